@@ -1,0 +1,31 @@
+"""The two ways in: `.clf` on a frame, and `evaluate`."""
+
+from typing import Any, Unpack, overload
+
+import pandas as pd
+import polars as pl
+
+from clframe.evaluation import Evaluation
+from clframe.frames import open_source
+from clframe.inputs.roles import Roles
+
+pl.api.register_dataframe_namespace("clf")(Evaluation)
+pl.api.register_lazyframe_namespace("clf")(Evaluation)
+pd.api.extensions.register_dataframe_accessor("clf")(Evaluation)
+
+
+@overload
+def evaluate(frame: pl.DataFrame, **roles: Unpack[Roles]) -> Evaluation[pl.DataFrame]: ...
+@overload
+def evaluate(frame: pl.LazyFrame, **roles: Unpack[Roles]) -> Evaluation[pl.LazyFrame]: ...
+@overload
+def evaluate(frame: pd.DataFrame, **roles: Unpack[Roles]) -> Evaluation[pd.DataFrame]: ...
+def evaluate(frame: object, **roles: Unpack[Roles]) -> Evaluation[Any]:
+    """The same as `frame.clf(**roles)`, in a form that editors and type checkers can see.
+
+    >>> df = pl.DataFrame({"fraud": [1, 1, 0], "p": [0.9, 0.2, 0.1]})
+    >>> evaluate(df, y_true="fraud", y_score="p").report()["recall"].item()
+    0.5
+    """
+    open_source(frame)
+    return Evaluation(frame, **roles)

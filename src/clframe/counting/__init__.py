@@ -1,0 +1,1 @@
+"""The only code that reads rows. It reduces them to sums per slice."""

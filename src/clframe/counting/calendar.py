@@ -1,0 +1,98 @@
+"""Calendar windows. `dt.truncate` alone decides where one starts; all else is derived from it."""
+
+from functools import lru_cache, partial
+from math import gcd
+
+import numpy as np
+import polars as pl
+
+from clframe.errors import DataError
+from clframe.inputs.slices import DAY, TICK, longest
+from clframe.schema import Windows, refuse_huge_result
+
+# Every zone's offset has been a multiple of this for decades.
+_QUARTER_HOUR = 15 * 60 * 10**9
+# Spans are rounded out to whole blocks, so that batches share one cached table.
+_BLOCK, _MOST_BLOCKS = 2048, 256
+
+
+def step_start(time: pl.Expr, windows: Windows) -> pl.Expr:
+    """The start of the step that each time falls in."""
+    if zone := _zone(windows):
+        time = time.dt.convert_time_zone(zone)
+    slow_per_row = zone not in (None, "UTC") or windows.step.unit == "mo"
+    if windows.dtype == pl.Date or not slow_per_row:
+        return time.dt.truncate(windows.every)
+    look_up = partial(_truncate_by_table, every=windows.every)
+    return time.map_batches(look_up, return_dtype=windows.dtype, is_elementwise=True)
+
+
+def steps_around(starts: pl.Series, windows: Windows) -> pl.Series:
+    """All step starts within a window's length of the given ascending ones, and one beyond.
+
+    They are found by truncating probe times. Adding a duration would go wrong wherever a
+    change of the clock skips or repeats the time that it lands on.
+    """
+    if starts.is_empty():
+        return starts
+    tick = TICK[starts.dtype.time_unit] if isinstance(starts.dtype, pl.Datetime) else DAY
+    length = longest(windows.step)
+    if windows.step.unit != "ns":
+        spacing = max(length // 2, tick)
+    else:
+        spacing = length if _zone(windows) in (None, "UTC") else gcd(length, _QUARTER_HOUR)
+    slack = 0 if _zone(windows) is None else 2
+    ahead = (windows.steps + slack) * length // tick + spacing // tick
+    behind = ahead if windows.steps > 1 else 0
+
+    ticks = starts.to_physical().to_numpy().astype(np.int64)
+    apart = np.diff(ticks) > ahead + behind
+    first, last = ticks[np.r_[True, apart]] - behind, ticks[np.r_[apart, True]] + ahead
+    if windows.steps > 1:
+        refuse_huge_result(steps_of_every=int((last - first).sum() // (length // tick)))
+    probes = pl.int_ranges(pl.Series(first), pl.Series(last + 1), spacing // tick, eager=True)
+    return _truncate_in_order(_as_time(probes.explode(), starts.dtype), windows).unique(
+        maintain_order=True
+    )
+
+
+def _truncate_in_order(times: pl.Series, windows: Windows) -> pl.Series:
+    steps = times.dt.truncate(windows.every)
+    if not steps.is_sorted() or (steps > times).any():
+        raise DataError(
+            f"Windows of every={windows.every!r} overlap where the clocks change in "
+            f"{_zone(windows)}. Use a step that divides an hour or a day, or time_zone='UTC'."
+        )
+    return steps
+
+
+def _zone(windows: Windows) -> str | None:
+    return windows.dtype.time_zone if isinstance(windows.dtype, pl.Datetime) else None
+
+
+def _as_time(ticks: pl.Series, dtype: pl.DataType) -> pl.Series:
+    return ticks.cast(pl.Int32 if dtype == pl.Date else pl.Int64).cast(dtype)
+
+
+def _truncate_by_table(times: pl.Series, every: str) -> pl.Series:
+    """`dt.truncate`, worked out once per quarter of an hour in place of once per row."""
+    assert isinstance(times.dtype, pl.Datetime)
+    width = _QUARTER_HOUR // TICK[times.dtype.time_unit]
+    quarter = times.to_physical() // width
+    if len(times) > _BLOCK and times.count():
+        first, last = int(quarter.min()) // _BLOCK, int(quarter.max()) // _BLOCK  # type: ignore[arg-type]
+        if last - first < _MOST_BLOCKS:
+            table = _quarter_hour_steps(first, last, width, times.dtype, every)
+            if table is not None:
+                return table.gather(quarter - first * _BLOCK)
+    return times.dt.truncate(every)
+
+
+@lru_cache(maxsize=8)
+def _quarter_hour_steps(
+    first: int, last: int, width: int, dtype: pl.DataType, every: str
+) -> pl.Series | None:
+    """The step of each quarter of an hour in these blocks, or None if a step splits one."""
+    opening = pl.int_range(first * _BLOCK, (last + 1) * _BLOCK, eager=True) * width
+    steps = opening.cast(dtype).dt.truncate(every)
+    return steps if steps.equals((opening + (width - 1)).cast(dtype).dt.truncate(every)) else None

@@ -1,0 +1,112 @@
+"""An exact sort of rows by slice and score, and running sums that restart with each slice."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from clframe.schema import Array
+
+
+@dataclass(frozen=True)
+class Order:
+    rows: Array
+    """Row positions, ascending by group and then by score."""
+    is_new: Array
+    """In that order, whether a row differs in group or score from the one before."""
+    group_starts: Array
+    """Where each group begins in that order, and last the number of rows."""
+
+    def in_row_order(self, values: Array) -> Array:
+        unsorted = np.empty_like(values)
+        unsorted[self.rows] = values
+        return unsorted
+
+
+def sort_by_score(groups: Array, group_count: int, scores: Array) -> Order:
+    """Sort as one array of integers, which is several times faster than an indirect sort.
+
+    Each integer packs the group, the leading bits of the score and the row's position. The few
+    neighbours whose leading bits agree are then compared, and sorted, by their whole scores.
+    """
+    count = len(scores)
+    position_bits, group_bits = count.bit_length(), max(group_count.bit_length(), 1)
+    score_bits = 64 - position_bits - group_bits
+    keys = _leading_bits(scores, score_bits)
+    keys |= np.left_shift(groups, np.uint64(score_bits), dtype=np.uint64, casting="unsafe")
+    keys <<= np.uint64(position_bits)
+    keys |= np.arange(count, dtype=np.uint32)
+    keys = pl.Series(keys).sort().to_numpy()
+
+    lowest_keys = np.arange(group_count + 1, dtype=np.uint64) << np.uint64(64 - group_bits)
+    rows = keys.astype(np.uint32)
+    rows &= np.uint32((1 << position_bits) - 1)
+    is_new = np.ones(count, bool)
+    np.greater_equal(keys[1:] ^ keys[:-1], np.uint64(1 << position_bits), out=is_new[1:])
+    _settle_near_ties(rows, is_new, scores)
+    return Order(rows, is_new, np.searchsorted(keys, lowest_keys))
+
+
+def _leading_bits(scores: Array, bits: int) -> Array:
+    """Whole numbers below 2**bits that never fall as the score rises."""
+    # Adding zero makes a copy, and turns -0.0 into the 0.0 that it equals.
+    signed = np.add(scores, 0.0, dtype=np.float64).view(np.int64)
+    if len(signed) == 0:
+        return signed.view(np.uint64)
+    if signed.min() < 0:
+        signed ^= (signed >> 63) & np.int64(2**63 - 1)
+    lowest = signed.min()
+    span = int(signed.max()) - int(lowest)
+    signed -= lowest
+    keys: Array = signed.view(np.uint64)
+    keys >>= np.uint64(max(span.bit_length() - bits, 0))
+    return keys
+
+
+def _settle_near_ties(rows: Array, is_new: Array, scores: Array) -> None:
+    close = ~is_new
+    close[:-1] |= close[1:]
+    at = np.flatnonzero(close)
+    values, opens_run = scores[rows[at]], is_new[at]
+    falls = (values[1:] < values[:-1]) & ~opens_run[1:]
+    if falls.any():
+        run = np.cumsum(opens_run)
+        is_unsorted = np.zeros(run[-1] + 1, bool)
+        is_unsorted[run[1:][falls]] = True
+        redo = np.flatnonzero(is_unsorted[run])
+        runs = pl.DataFrame({"run": run[redo], "score": values[redo]})
+        settled = redo[runs.select(pl.arg_sort_by("run", "score")).to_series().to_numpy()]
+        rows[at[redo]], values[redo] = rows[at[settled]], values[settled]
+    is_new[at[1:]] |= values[1:] != values[:-1]
+
+
+def split_sums(values: Array, group_sizes: Array) -> tuple[Array, Array]:
+    """Within each group of consecutive values: the sum from each one on, and the sum before it."""
+    if values.dtype.kind == "f":
+        # Neither is taken as a difference, which would leave rounding dust in place of a zero.
+        value = pl.col("value")
+        sums = pl.DataFrame({"value": values, "group": group_of_each(group_sizes)}).select(
+            onward=value.cum_sum(reverse=True).over("group"),
+            before=value.shift(1, fill_value=0.0).cum_sum().over("group"),
+        )
+        return sums["onward"].to_numpy(), sums["before"].to_numpy()
+    running = np.zeros(len(values) + 1, np.int64)
+    np.cumsum(values, out=running[1:])
+    ends = np.cumsum(group_sizes)
+    onward = np.repeat(running[ends], group_sizes)
+    onward -= running[:-1]
+    before = np.repeat(-running[ends - group_sizes], group_sizes)
+    before += running[:-1]
+    return onward, before
+
+
+def group_of_each(group_sizes: Array) -> Array:
+    return np.repeat(np.arange(len(group_sizes), dtype=np.uint32), group_sizes)
+
+
+def sum_runs(values: Array, starts: Array) -> Array:
+    """The sum of each run of values, given where the runs start."""
+    dtype = np.float64 if values.dtype.kind == "f" else np.int64
+    if len(starts) == len(values):
+        return values.astype(dtype, copy=False)
+    return np.add.reduceat(values, starts, dtype=dtype)

@@ -1,0 +1,72 @@
+"""Synthetic data for examples, tests and benchmarks."""
+
+from datetime import UTC, datetime
+
+import numpy as np
+import polars as pl
+
+from clframe.errors import SchemaError
+from clframe.inputs.options import is_count
+from clframe.schema import Array
+
+__all__ = ["make_alerts"]
+
+_COUNTRIES = {"US": 0.3, "GB": 0.2, "DE": 0.2, "BR": 0.18, "JP": 0.11, "NZ": 0.01}
+_CHANNELS = {"web": 0.5, "app": 0.35, "store": 0.15}
+_PREVALENCE = 0.02
+_DAYS = 90
+
+
+def make_alerts(rows: int = 100_000, seed: int = 0) -> pl.DataFrame:
+    """Synthetic card payments, about 2% of them fraud, scored by two models.
+
+    The columns are `time` (the first 90 days of 2025, in UTC), `customer` (about five payments
+    each), `country`, `channel`, `amount`, `y_true`, `y_score` and `challenger`. `y_score` is a
+    calibrated probability, except that it barely sees fraud where `country` is "BR" and `channel`
+    is "app". `challenger` is a little better everywhere, and has no such weak slice.
+
+    >>> make_alerts(1000, seed=1).shape
+    (1000, 8)
+    """
+    if not (is_count(rows) and is_count(seed)) or min(rows, seed) < 0:
+        raise SchemaError(
+            f"rows and seed must be whole numbers, zero or more, as in make_alerts(100_000, 0); "
+            f"got {rows!r} and {seed!r}."
+        )
+    random = np.random.default_rng(seed)
+    customers = max(rows // 5, 1)
+    customer = random.integers(customers, size=rows)
+
+    def draw(shares: dict[str, float], size: int) -> pl.Series:
+        return pl.Series(list(shares)).gather(
+            random.choice(len(shares), size, p=[*shares.values()])
+        )
+
+    def partly_per_customer() -> Array:
+        return 0.4 * random.normal(size=customers)[customer] + 0.9165 * random.normal(size=rows)
+
+    country, channel = draw(_COUNTRIES, customers).gather(customer), draw(_CHANNELS, rows)
+    fraud = random.random(rows) < _PREVALENCE * random.gamma(2, 0.5, customers)[customer]
+    weak = ((country == "BR") & (channel == "app")).to_numpy()
+    noise = partly_per_customer()
+    second_noise = 0.8 * noise + 0.6 * partly_per_customer()
+    seconds = np.sort(random.integers(_DAYS * 86_400, size=rows))
+    start = int(datetime(2025, 1, 1, tzinfo=UTC).timestamp())
+    return pl.DataFrame(
+        {
+            "time": pl.Series((start + seconds) * 10**6).cast(pl.Datetime("us", "UTC")),
+            "customer": customer,
+            "country": country,
+            "channel": channel,
+            "amount": random.lognormal(3.5 + 0.8 * fraud, 1).round(2),
+            "y_true": fraud.astype(np.int8),
+            "y_score": _probability(noise + fraud * np.where(weak, 0.8, 2.6), 2.6),
+            "challenger": _probability(second_noise + fraud * 2.8, 2.8),
+        }
+    )
+
+
+def _probability(signal: Array, separation: float) -> Array:
+    """The chance of fraud, if its signal is normal and this far above that of other payments."""
+    log_odds = separation * (signal - separation / 2) + np.log(_PREVALENCE / (1 - _PREVALENCE))
+    return np.asarray(1 / (1 + np.exp(-log_odds)))

@@ -1,0 +1,52 @@
+"""`python -m clframe.demo`: the accuracy trap, a report by segment, and a sweep."""
+
+import tempfile
+from pathlib import Path
+
+import polars as pl
+
+from clframe.accessors import evaluate
+from clframe.datasets import make_alerts
+
+
+def main() -> None:
+    alerts = make_alerts(200_000, seed=0)
+    model = evaluate(alerts)
+    print(f"{len(alerts):,} synthetic payments, of which {alerts['y_true'].sum():,} are fraud.")
+
+    never = model.report(threshold=float("inf"))
+    _show(
+        "The accuracy trap: a model that never alerts is 98% accurate.",
+        never.select("tp", "fp", "fn", "tn", "accuracy", "recall", "mcc", "notes"),
+    )
+    report = model.report(by="country", threshold=0.3, totals=True)
+    _show(
+        "By country at a threshold of 0.3: accuracy is alike everywhere, and recall is not.",
+        report.select(
+            "country", "n", "accuracy", "recall", "precision", "mcc", "notes"
+        ).with_columns(pl.col("country").fill_null("(all)")),
+    )
+    sweep = model.sweep([0.05, 0.2, 0.5], by="channel")
+    _show(
+        "A sweep by channel: a lower threshold buys recall with precision.",
+        sweep.select("channel", "threshold", "tp", "fp", "fn", "recall", "precision", "mcc"),
+    )
+    path = Path(tempfile.mkdtemp(prefix="clframe-")) / "sweep.parquet"
+    sweep.write_parquet(path)
+    print(f"\nThe sweep is saved to {path}")
+
+
+def _show(heading: str, table: pl.DataFrame) -> None:
+    with pl.Config(
+        tbl_formatting="ASCII_MARKDOWN",
+        tbl_hide_dataframe_shape=True,
+        tbl_hide_column_data_types=True,
+        tbl_width_chars=120,
+        fmt_str_lengths=60,
+        float_precision=3,
+    ):
+        print(f"\n{heading}\n\n{table.with_columns(pl.col(pl.String).fill_null(''))}")
+
+
+if __name__ == "__main__":
+    main()

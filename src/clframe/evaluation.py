@@ -1,0 +1,369 @@
+"""`Evaluation`: a frame and what its columns mean. Each method answers one question."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import timedelta
+from typing import Any, Generic, Literal, TypeAlias, TypeVar, Unpack, cast
+
+import polars as pl
+
+from clframe.frames import Table, open_source
+from clframe.inputs.roles import Columns, Roles, merge
+from clframe.inputs.slices import Slices
+from clframe.inputs.thresholds import Threshold
+from clframe.schema import Column
+from clframe.tables import multiclass
+from clframe.tables.bounds import Bounds
+from clframe.tables.calibration import calibration
+from clframe.tables.check import check
+from clframe.tables.compare import Challenger, compare
+from clframe.tables.confusion_matrix import confusion_matrix
+from clframe.tables.measures import Values
+from clframe.tables.pick_threshold import Goal, pick_threshold
+from clframe.tables.report import report, sweep
+from clframe.tables.rollup import rollup
+from clframe.tables.weak_slices import weak_slices
+
+Result = TypeVar("Result")
+By: TypeAlias = Column | Sequence[Column]
+Duration: TypeAlias = str | timedelta | None
+Cut: TypeAlias = float | Column | Table
+Metrics: TypeAlias = str | pl.Expr | Sequence[str | pl.Expr] | None
+Thresholds: TypeAlias = int | Iterable[float] | Literal["all"]
+Limits: TypeAlias = Mapping[str, float] | None
+CiMethod: TypeAlias = Literal["auto", "exact", "delong"]
+
+
+class Evaluation(Generic[Result]):
+    """A frame and the roles of its columns: what `df.clf` and `clframe.evaluate` give.
+
+    Every method returns the kind of frame that went in, and takes any role for that call alone:
+
+    - `y_true`, the actual label; `y_score`, a number, higher for more likely positive; `y_pred`,
+      the predicted label. Columns of those names are the defaults.
+    - `pos_label`, the positive label or a list of them; `labels`, the classes in order.
+    - `sample_weight`; `cluster`, shared by rows that are not independent; `time` and `time_zone`.
+    - `costs`, from "tp", "fp", "fn" and "tn" to a number or a column.
+
+    These arguments mean the same wherever they appear:
+
+    - `by`: columns or expressions to slice by. `totals` adds pooled rows.
+    - `every`: a calendar window such as "1w". `period` makes it trailing, as in "28d".
+    - `threshold`: a number, a column or a policy. `default_threshold` fills a policy's gaps.
+    - `metrics`: names from `list_metrics()`, or aliased expressions over tp, fp, fn and tn.
+    - `ci`: a level such as 0.95, which adds `<metric>_low` and `<metric>_high`.
+    - `assume_prevalence`: restate for this base rate. `zero_division`: fill undefined metrics.
+    """
+
+    def __init__(self, frame: object, **roles: Unpack[Roles]) -> None:
+        self._frame = frame
+        self._roles = merge({}, roles)
+
+    def __call__(self, **roles: Unpack[Roles]) -> "Evaluation[Result]":
+        """A new evaluation with these roles added. None takes a role away."""
+        return Evaluation(self._frame, **merge(self._roles, roles))
+
+    def __repr__(self) -> str:
+        roles = "".join(f", {role}={value!r}" for role, value in self._roles.items())
+        return f"Evaluation({type(self._frame).__name__}{roles})"
+
+    def report(
+        self,
+        *,
+        by: By = None,
+        every: Duration = None,
+        period: Duration = None,
+        totals: bool = False,
+        threshold: Cut = None,
+        default_threshold: float | None = None,
+        metrics: Metrics = None,
+        ci: float | None = None,
+        ci_method: CiMethod = "auto",
+        assume_prevalence: float | None = None,
+        zero_division: float | None = None,
+        average: Literal["binary", "per_class", "macro", "weighted", "micro"] = "binary",
+        **roles: Unpack[Roles],
+    ) -> Result:
+        """One row per slice: the four counts, notes on what to distrust, and metrics.
+
+        A row alerts when its score is at or above `threshold`, 0.5 unless passed. For more than
+        two classes, pass `average`.
+
+        >>> df = pl.DataFrame({"y_true": [1, 1, 0, 0], "y_score": [0.9, 0.4, 0.2, 0.1]})
+        >>> df.clf.report().select("tp", "fp", "fn", "tn", "notes", "recall")
+        shape: (1, 6)
+        ┌─────┬─────┬─────┬─────┬───────────────┬────────┐
+        │ tp  ┆ fp  ┆ fn  ┆ tn  ┆ notes         ┆ recall │
+        │ --- ┆ --- ┆ --- ┆ --- ┆ ---           ┆ ---    │
+        │ i64 ┆ i64 ┆ i64 ┆ i64 ┆ str           ┆ f64    │
+        ╞═════╪═════╪═════╪═════╪═══════════════╪════════╡
+        │ 1   ┆ 0   ┆ 1   ┆ 2   ┆ few_positives ┆ 0.5    │
+        └─────┴─────┴─────┴─────┴───────────────┴────────┘
+        """
+        slices, cut = Slices(by, every, period, totals), Threshold(threshold, default_threshold)
+        values = Values(metrics, ci, ci_method, assume_prevalence, zero_division)
+        if average == "binary":
+            return cast(Result, report(self._columns(roles), slices, cut, values))
+        return cast(Result, multiclass.report(self._columns(roles), slices, cut, values, average))
+
+    def sweep(
+        self,
+        thresholds: Thresholds = 101,
+        *,
+        by: By = None,
+        every: Duration = None,
+        period: Duration = None,
+        totals: bool = False,
+        metrics: Metrics = None,
+        ci: float | None = None,
+        ci_method: CiMethod = "auto",
+        assume_prevalence: float | None = None,
+        zero_division: float | None = None,
+        **roles: Unpack[Roles],
+    ) -> Result:
+        """`report` at many thresholds: a list, a count spread over 0..1, or "all" distinct scores.
+
+        >>> df = pl.DataFrame({"y_true": [1, 1, 0, 0], "y_score": [0.9, 0.4, 0.6, 0.1]})
+        >>> df.clf.sweep([0.3, 0.8]).select("threshold", "tp", "fp", "recall")
+        shape: (2, 4)
+        ┌───────────┬─────┬─────┬────────┐
+        │ threshold ┆ tp  ┆ fp  ┆ recall │
+        │ ---       ┆ --- ┆ --- ┆ ---    │
+        │ f64       ┆ i64 ┆ i64 ┆ f64    │
+        ╞═══════════╪═════╪═════╪════════╡
+        │ 0.3       ┆ 2   ┆ 1   ┆ 1.0    │
+        │ 0.8       ┆ 1   ┆ 0   ┆ 0.5    │
+        └───────────┴─────┴─────┴────────┘
+        """
+        slices = Slices(by, every, period, totals)
+        values = Values(metrics, ci, ci_method, assume_prevalence, zero_division)
+        return cast(Result, sweep(self._columns(roles), thresholds, slices, values))
+
+    def rollup(
+        self,
+        *,
+        by: By = None,
+        every: Duration = None,
+        period: Duration = None,
+        totals: bool = False,
+        metrics: Metrics = None,
+        ci: float | None = None,
+        ci_method: CiMethod = "auto",
+        assume_prevalence: float | None = None,
+        zero_division: float | None = None,
+        **roles: Unpack[Roles],
+    ) -> Result:
+        """Add up a saved report or sweep, or any frame of tp, fp, fn and tn, into coarser slices.
+
+        >>> saved = pl.DataFrame({"shop": ["a", "b"], "tp": [1, 5], "fp": 2, "fn": 1, "tn": 50})
+        >>> saved.clf.rollup().select("n", "tp", "fn", "recall")
+        shape: (1, 4)
+        ┌─────┬─────┬─────┬────────┐
+        │ n   ┆ tp  ┆ fn  ┆ recall │
+        │ --- ┆ --- ┆ --- ┆ ---    │
+        │ i64 ┆ i64 ┆ i64 ┆ f64    │
+        ╞═════╪═════╪═════╪════════╡
+        │ 112 ┆ 6   ┆ 2   ┆ 0.75   │
+        └─────┴─────┴─────┴────────┘
+        """
+        slices = Slices(by, every, period, totals)
+        values = Values(metrics, ci, ci_method, assume_prevalence, zero_division)
+        return cast(Result, rollup(self._columns(roles), slices, values))
+
+    def confusion_matrix(
+        self,
+        *,
+        by: By = None,
+        every: Duration = None,
+        period: Duration = None,
+        totals: bool = False,
+        threshold: Cut = None,
+        default_threshold: float | None = None,
+        **roles: Unpack[Roles],
+    ) -> Result:
+        """Actual classes as rows and predicted ones as columns. `labels` names the classes.
+
+        >>> df = pl.DataFrame({"y_true": [1, 1, 0, 0], "y_pred": [1, 0, 0, 0]})
+        >>> df.clf.confusion_matrix()
+        shape: (2, 3)
+        ┌──────────┬────────────────────┬────────────────────┐
+        │ actual   ┆ predicted_negative ┆ predicted_positive │
+        │ ---      ┆ ---                ┆ ---                │
+        │ str      ┆ i64                ┆ i64                │
+        ╞══════════╪════════════════════╪════════════════════╡
+        │ negative ┆ 2                  ┆ 0                  │
+        │ positive ┆ 1                  ┆ 1                  │
+        └──────────┴────────────────────┴────────────────────┘
+        """
+        slices, cut = Slices(by, every, period, totals), Threshold(threshold, default_threshold)
+        return cast(Result, confusion_matrix(self._columns(roles), slices, cut))
+
+    def calibration(
+        self,
+        *,
+        by: By = None,
+        every: Duration = None,
+        period: Duration = None,
+        totals: bool = False,
+        bins: int | Sequence[float] | Literal["logit"] = 10,
+        ci: float | None = None,
+        **roles: Unpack[Roles],
+    ) -> Result:
+        """Predicted against observed, per bin of probability. "logit" bins suit rare events.
+
+        >>> df = pl.DataFrame({"y_true": [1, 0, 0, 0], "y_score": [0.9, 0.7, 0.3, 0.1]})
+        >>> df.clf.calibration(bins=2)
+        shape: (2, 6)
+        ┌─────────┬──────────┬─────┬────────────┬───────────┬──────────┐
+        │ bin_low ┆ bin_high ┆ n   ┆ n_positive ┆ predicted ┆ observed │
+        │ ---     ┆ ---      ┆ --- ┆ ---        ┆ ---       ┆ ---      │
+        │ f64     ┆ f64      ┆ i64 ┆ i64        ┆ f64       ┆ f64      │
+        ╞═════════╪══════════╪═════╪════════════╪═══════════╪══════════╡
+        │ 0.0     ┆ 0.5      ┆ 2   ┆ 0          ┆ 0.2       ┆ 0.0      │
+        │ 0.5     ┆ 1.0      ┆ 2   ┆ 1          ┆ 0.8       ┆ 0.5      │
+        └─────────┴──────────┴─────┴────────────┴───────────┴──────────┘
+        """
+        slices = Slices(by, every, period, totals)
+        return cast(Result, calibration(self._columns(roles), slices, bins, ci))
+
+    def pick_threshold(
+        self,
+        *,
+        by: By = None,
+        every: Duration = None,
+        period: Duration = None,
+        totals: bool = False,
+        at_least: Limits = None,
+        at_most: Limits = None,
+        confidence: float | None = None,
+        maximize: str | pl.Expr | None = None,
+        minimize: str | pl.Expr | None = None,
+        thresholds: Thresholds = "all",
+        shared_alerts: float | None = None,
+        metrics: Metrics = None,
+        assume_prevalence: float | None = None,
+        **roles: Unpack[Roles],
+    ) -> Result:
+        """A policy: each slice's best threshold (by MCC unless told) among those within bounds.
+
+        With `confidence`, the bounds hold in the population and not just in these rows.
+        `shared_alerts` spreads one budget over all slices. Pass the result as `threshold=`.
+
+        >>> df = pl.DataFrame({"y_true": [0, 1, 1, 0], "y_score": [0.9, 0.7, 0.6, 0.2]})
+        >>> df.clf.pick_threshold(maximize="f1").select("threshold", "f1", "status")
+        shape: (1, 3)
+        ┌───────────┬─────┬────────┐
+        │ threshold ┆ f1  ┆ status │
+        │ ---       ┆ --- ┆ ---    │
+        │ f64       ┆ f64 ┆ str    │
+        ╞═══════════╪═════╪════════╡
+        │ 0.6       ┆ 0.8 ┆ ok     │
+        └───────────┴─────┴────────┘
+        """
+        slices, bounds = Slices(by, every, period, totals), Bounds(at_least, at_most, confidence)
+        goal = Goal(maximize, minimize, shared_alerts)
+        values = Values(metrics, assume_prevalence=assume_prevalence)
+        return cast(
+            Result, pick_threshold(self._columns(roles), slices, bounds, goal, thresholds, values)
+        )
+
+    def check(
+        self,
+        *,
+        by: By = None,
+        every: Duration = None,
+        period: Duration = None,
+        totals: bool = False,
+        threshold: Cut = None,
+        default_threshold: float | None = None,
+        at_least: Limits = None,
+        at_most: Limits = None,
+        confidence: float | None = None,
+        allow_unscored: bool = False,
+        **roles: Unpack[Roles],
+    ) -> Result:
+        """Each slice against each bound: "pass", "fail", "inconclusive" or "no_evidence".
+
+        Hand the table to `clframe.assert_passed` to stop a test or a pipeline.
+
+        >>> df = pl.DataFrame({"y_true": [1, 1, 0, 0], "y_score": [0.9, 0.4, 0.2, 0.1]})
+        >>> df.clf.check(at_least={"recall": 0.6, "precision": 0.6})
+        shape: (2, 4)
+        ┌───────────┬───────┬───────┬────────┐
+        │ metric    ┆ bound ┆ value ┆ status │
+        │ ---       ┆ ---   ┆ ---   ┆ ---    │
+        │ str       ┆ f64   ┆ f64   ┆ str    │
+        ╞═══════════╪═══════╪═══════╪════════╡
+        │ recall    ┆ 0.6   ┆ 0.5   ┆ fail   │
+        │ precision ┆ 0.6   ┆ 1.0   ┆ pass   │
+        └───────────┴───────┴───────┴────────┘
+        """
+        slices, cut = Slices(by, every, period, totals), Threshold(threshold, default_threshold)
+        bounds = Bounds(at_least, at_most, confidence)
+        return cast(Result, check(self._columns(roles), slices, cut, bounds, allow_unscored))
+
+    def compare(
+        self,
+        challenger: Column,
+        *,
+        by: By = None,
+        every: Duration = None,
+        period: Duration = None,
+        totals: bool = False,
+        threshold: Cut = None,
+        default_threshold: float | None = None,
+        challenger_threshold: Cut = None,
+        match: Literal["alerts"] | None = None,
+        metrics: Metrics = None,
+        ci: float = 0.95,
+        **roles: Unpack[Roles],
+    ) -> Result:
+        """A paired test of a second model, on the rows that both scored, per slice and metric.
+
+        `match="alerts"` gives the challenger no more alerts than the champion raises.
+
+        >>> df = pl.DataFrame({"y_true": 1, "y_pred": [0, 1] * 20, "new": 1})
+        >>> df.clf.compare("new", metrics="recall").select("champion", "challenger", "verdict")
+        shape: (1, 3)
+        ┌──────────┬────────────┬─────────┐
+        │ champion ┆ challenger ┆ verdict │
+        │ ---      ┆ ---        ┆ ---     │
+        │ f64      ┆ f64        ┆ str     │
+        ╞══════════╪════════════╪═════════╡
+        │ 0.5      ┆ 1.0        ┆ better  │
+        └──────────┴────────────┴─────────┘
+        """
+        slices, cut = Slices(by, every, period, totals), Threshold(threshold, default_threshold)
+        second = Challenger(challenger, challenger_threshold, match)
+        return cast(Result, compare(self._columns(roles), second, slices, cut, metrics, ci))
+
+    def weak_slices(
+        self,
+        columns: By,
+        *,
+        threshold: Cut = None,
+        default_threshold: float | None = None,
+        metric: str = "recall",
+        depth: int = 2,
+        q: float = 0.05,
+        **roles: Unpack[Roles],
+    ) -> Result:
+        """The values of `columns`, and pairs of them, that do worse than the rest beyond luck.
+
+        `q` is the false discovery rate. The slice with the most excess errors comes first.
+
+        >>> df = pl.DataFrame({"y_true": 1, "y_pred": [0, 1] * 20, "shop": ["a", "b"] * 20})
+        >>> df.clf.weak_slices("shop").select("slice", "value", "rest", "excess_errors")
+        shape: (1, 4)
+        ┌────────┬───────┬──────┬───────────────┐
+        │ slice  ┆ value ┆ rest ┆ excess_errors │
+        │ ---    ┆ ---   ┆ ---  ┆ ---           │
+        │ str    ┆ f64   ┆ f64  ┆ f64           │
+        ╞════════╪═══════╪══════╪═══════════════╡
+        │ shop=a ┆ 0.0   ┆ 1.0  ┆ 20.0          │
+        └────────┴───────┴──────┴───────────────┘
+        """
+        cut = Threshold(threshold, default_threshold)
+        return cast(Result, weak_slices(self._columns(roles), columns, cut, metric, depth, q))
+
+    def _columns(self, roles: Mapping[str, Any]) -> Columns:
+        return Columns(open_source(self._frame), merge(self._roles, roles))

@@ -1,0 +1,1 @@
+"""Every check of arguments, and the rules that labels must meet."""

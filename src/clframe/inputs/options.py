@@ -1,0 +1,60 @@
+"""Plain arguments: numbers, levels, flags and choices."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from decimal import Decimal
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from clframe.errors import SchemaError, did_you_mean, listing
+
+
+def is_number(value: object) -> bool:
+    return isinstance(value, Real | Decimal) and not isinstance(value, bool)
+
+
+def is_count(value: object) -> bool:
+    return isinstance(value, Integral) and not isinstance(value, bool)
+
+
+def is_list(value: object) -> bool:
+    return isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping | pl.Expr)
+
+
+def number(value: Any, name: str, *, finite: bool = False) -> float:
+    if not is_number(value) or math.isnan(value) or (finite and math.isinf(value)):
+        kind = "a finite number" if finite else "a number"
+        raise SchemaError(f"{name} must be {kind}, such as 0.5, not {value!r}.")
+    return float(value)
+
+
+def fraction(value: Any, name: str, example: float = 0.95) -> float:
+    """A level or a rate, strictly between 0 and 1."""
+    if not is_number(value) or not 0 < value < 1:
+        raise SchemaError(
+            f"{name}={value!r} must be a number strictly between 0 and 1, as in {name}={example}."
+        )
+    return float(value)
+
+
+def flag(value: object, name: str) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise SchemaError(f"{name}={value!r} must be True or False.")
+    return bool(value)
+
+
+def choice(value: object, name: str, options: Sequence[str]) -> str:
+    if not isinstance(value, str) or value not in options:
+        raise SchemaError(
+            f"{name}={value!r} is not known.{did_you_mean(value, options)} "
+            f"Use one of: {listing(options)}."
+        )
+    return value
+
+
+def plain(value: Any) -> Any:
+    """A numpy scalar as the Python value that it stands for."""
+    return value.item() if isinstance(value, np.generic) else value

@@ -1,0 +1,1 @@
+"""What each metric is, and how its value and limits follow from the sums."""

@@ -1,0 +1,1 @@
+"""Interval and test formulas, on arrays with one entry per row of a table."""

@@ -1,0 +1,151 @@
+"""Limits for any function of the four counts, under weights and clusters.
+
+Each count is treated as a number of rows times the weight of one row. Its uncertainty then needs
+only that weight, which clusters raise by the metric's design effect. A count of zero keeps its
+uncertainty, because the weight of the row that was not seen can be told from the other counts.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TypeAlias
+
+import numpy as np
+
+from clframe.schema import CELLS, Array
+from clframe.uncertainty import proportions
+
+Formula: TypeAlias = Callable[[Array], Array]
+"""From an array of tp, fp, fn and tn to the metric."""
+
+_SAME_CLASS, _SAME_DECISION, _OPPOSITE = [2, 3, 0, 1], [1, 0, 3, 2], [3, 2, 1, 0]
+_POSITIVES, _NEGATIVES = np.array([1, 0, 1, 0]), np.array([0, 1, 0, 1])
+
+
+@dataclass(frozen=True)
+class Share:
+    """A metric that is the proportion of some cells among others."""
+
+    part: tuple[str, ...]
+    whole: tuple[str, ...]
+
+    @property
+    def within_class(self) -> bool:
+        return set(self.whole) in ({"tp", "fn"}, {"fp", "tn"})
+
+    @property
+    def masks(self) -> tuple[Array, Array]:
+        """The cells of the part, and those of the rest of the whole, as columns of 0 and 1."""
+        part, whole = (np.isin(CELLS, cells)[:, None] * 1.0 for cells in (self.part, self.whole))
+        return part, whole - part
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The first axis of each array is tp, fp, fn, tn; the last is the rows of a table."""
+
+    cells: Array
+    squares: Array
+    """Sums of squared weights."""
+    products: Array | None = None
+    """Sums over clusters of the products of two of a cluster's own counts."""
+    absent_class_weight: Array | None = None
+    """For each cell, the weight of a row if its class has none here. By default, any row's."""
+
+    @cached_property
+    def row_weight(self) -> Array:
+        """What one more sampled row in each cell would weigh."""
+        own = self.squares / self.cells
+        of_class = (self.squares + self.squares[_SAME_CLASS]) / (
+            self.cells + self.cells[_SAME_CLASS]
+        )
+        # Few rows seldom include the heavy ones, so one typical row of the class is added.
+        seen = np.maximum(own, (self.squares + of_class**2) / (self.cells + of_class))
+        # If sampling went by decision as well as by class, the other three cells show it.
+        by_analogy = own[_SAME_CLASS] * own[_SAME_DECISION] / own[_OPPOSITE]
+        unseen = np.fmax(of_class, by_analogy)
+        for guess in (self.absent_class_weight, self.squares.sum(0) / self.cells.sum(0)):
+            unseen = unseen if guess is None else np.where(np.isnan(unseen), guess, unseen)
+        return np.asarray(np.where(self.cells > 0, seen, unseen))
+
+    def unit_weight(self, slopes: Array, units: Array | None) -> Array:
+        """`row_weight`, raised by what clustering costs a metric with these slopes."""
+        if self.products is None or units is None:
+            return self.row_weight
+        slopes = np.where(self.cells > 0, slopes, 0)
+        by_cluster = np.einsum("an,abn,bn->n", slopes, self.products, slopes) * units / (units - 1)
+        effect = np.fmax(by_cluster / (slopes**2 * self.squares).sum(0), 1)
+        effect = np.where(np.isfinite(effect), effect, 1)
+        # Nothing shows whether unseen errors would come alone, so they come a cluster at a time.
+        positives, negatives = (
+            self._second_moment(mask) / (mask @ self.squares) for mask in (_POSITIVES, _NEGATIVES)
+        )
+        cluster_size = np.array([positives, negatives, positives, negatives])
+        cluster_size = np.where(np.isnan(cluster_size), cluster_size[_SAME_DECISION], cluster_size)
+        return np.asarray(
+            self.row_weight * np.where(self.cells > 0, effect, np.fmax(effect, cluster_size))
+        )
+
+    def units(self, mask: Array) -> Array | None:
+        """The effective number of clusters that hold rows in these cells."""
+        if self.products is None:
+            return None
+        together = (mask @ self.cells) ** 2 / self._second_moment(mask)
+        apart = np.where(self.cells > 0, self.cells**2 / np.einsum("aan->an", self.products), 0)
+        return np.asarray(np.maximum(together, (apart * mask[:, None]).max(0)))
+
+    def units_of_rarer_class(self) -> Array | None:
+        positives, negatives = self.units(_POSITIVES), self.units(_NEGATIVES)
+        return None if positives is None or negatives is None else np.fmin(positives, negatives)
+
+    def _second_moment(self, mask: Array) -> Array:
+        assert self.products is not None
+        return np.asarray(np.einsum("a,abn,b->n", mask, self.products, mask))
+
+
+def effective_size(sample: Sample, share: Share, tail: Array | float) -> Array:
+    """The number of independent, unweighted rows that would know the share as well."""
+    part, rest = share.masks
+    hits, misses = (sample.cells * part).sum(0), (sample.cells * rest).sum(0)
+    units = sample.units((part + rest)[:, 0])
+    weight = sample.unit_weight(part * misses - rest * hits, units)
+
+    def typical_weight(mask: Array) -> Array:
+        with_one_more = (sample.cells + weight) * mask
+        return np.asarray((with_one_more * weight).sum(0) / with_one_more.sum(0))
+
+    size = (hits + misses) ** 2 / (misses * typical_weight(part) + hits * typical_weight(rest))
+    shortfall = proportions.critical_value(tail) / proportions.critical_value(tail, units)
+    return np.asarray(size * shortfall**2)
+
+
+def formula_limits(sample: Sample, formula: Formula, tail: Array | float) -> tuple[Array, Array]:
+    """Move each count to its score limits in turn, and add the effects in quadrature (MOVER)."""
+    units = sample.units_of_rarer_class()
+    weight = sample.row_weight
+    if units is not None:
+        weight = sample.unit_weight(slopes_of(formula, sample.cells, weight), units)
+    z, value = proportions.critical_value(tail, units), formula(sample.cells)
+    centre = sample.cells + z**2 * weight / 2
+    reach = z * np.sqrt(weight * sample.cells + (z * weight / 2) ** 2)
+    falls, rises = np.zeros_like(value), np.zeros_like(value)
+    for cell in range(4):
+        limits = (sample.cells[cell] ** 2 / (centre + reach)[cell], (centre + reach)[cell])
+        first, second = (formula(_moved(sample.cells, cell, to)) - value for to in limits)
+        falls += np.fmin(np.fmin(first, second), 0) ** 2
+        rises += np.fmax(np.fmax(first, second), 0) ** 2
+    return value - np.sqrt(falls), value + np.sqrt(rises)
+
+
+def slopes_of(formula: Formula, cells: Array, row_weight: Array) -> Array:
+    """The formula's slope in each count. In an empty cell, where it may jump, over a whole row."""
+    value, steps = formula(cells), np.where(cells > 0, cells * 1e-6, row_weight)
+    moved = [formula(_moved(cells, cell, cells[cell] + steps[cell])) for cell in range(4)]
+    return np.asarray((np.array(moved) - value) / steps)
+
+
+def _moved(cells: Array, cell: int, to: Array) -> Array:
+    """The counts with one changed and their total kept, as the size of a sample is given."""
+    moved = cells.copy()
+    moved[cell] = to
+    return np.asarray(moved * (cells.sum(0) / moved.sum(0)))
