@@ -1,0 +1,32 @@
+"""The synthetic rows that every speed benchmark runs on."""
+
+import numpy as np
+import polars as pl
+
+ROWS = 10_000_000
+
+
+def make_rows(
+    rows=ROWS, segments=100, prevalence=0.02, seed=0, *, with_time=False, with_clusters=False
+):
+    """Rows in random order, with string segments and Float64 probabilities."""
+    random = np.random.default_rng(seed)
+    customer = random.integers(max(rows // 10, segments), size=rows)
+    positive = random.random(rows) < prevalence
+    columns = {
+        "segment": pl.Series([f"segment_{i}" for i in range(segments)]).gather(customer % segments),
+        "y_true": positive.astype(np.int8),
+        "y_score": 1 / (1 + np.exp(2 - 2 * positive - random.normal(size=rows))),
+    }
+    if with_time:
+        # From 1 February 2025, so across the change to summer time.
+        micros = (1_738_364_400 + random.integers(90 * 86_400 - 3600, size=rows)) * 10**6
+        columns["time"] = pl.Series(micros).cast(pl.Datetime("us", "Europe/Berlin"))
+    if with_clusters:
+        columns |= {"customer": customer, "roaming": random.permutation(customer)}
+    return pl.DataFrame(columns)
+
+
+def floor(rows):
+    """The least that any report by segment must do: read the three columns and add."""
+    return rows.lazy().group_by("segment").agg(pl.col("y_true", "y_score").sum()).collect()

@@ -1,0 +1,1 @@
+"""Seeded simulations on synthetic rows, where the truth is known."""

@@ -1,0 +1,282 @@
+"""`python -m benchmarks.speed [part ...]`: clframe beside other ways to get the same answer.
+
+Every figure is a ratio of times taken in the same run, each the best of several tries made in
+turn. Answers are compared before anything is timed. The rows are synthetic.
+"""
+
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import duckdb
+import numpy as np
+import polars as pl
+import polars_ds
+import rapidstats
+from fairlearn.metrics import MetricFrame
+from sklearn import metrics as sk
+
+import clframe  # noqa: F401
+from benchmarks.markdown import show
+from benchmarks.rows import ROWS, floor, make_rows
+
+CELLS = ["tp", "fp", "fn", "tn"]
+RANKING = ["roc_auc", "average_precision"]
+
+
+def race(title, base, contenders, tries=7):
+    """Time each contender against the one named `base`. Slow ones are tried fewer times."""
+    best = dict.fromkeys(contenders, np.inf)
+    for attempt in range(tries):
+        for name, run in contenders.items():
+            if best[name] < 2 or attempt < (2 if best[name] < 10 else 1):
+                start = time.perf_counter()
+                run()
+                best[name] = min(best[name], time.perf_counter() - start)
+    rows = [(name, seconds, f"{seconds / best[base]:.2f}") for name, seconds in best.items()]
+    show(pl.DataFrame(rows, schema=[title, "seconds", f"x {base}"], orient="row"))
+
+
+def agree(ours, *theirs, tolerance=1e-9):
+    for other in theirs:
+        np.testing.assert_allclose(
+            np.asarray(other, float), np.asarray(ours, float), rtol=tolerance
+        )
+
+
+def per_segment(rows, measure):
+    parts = rows.partition_by("segment", as_dict=True)
+    return [measure(parts[key]["y_true"], parts[key]["y_score"]) for key in sorted(parts)]
+
+
+def with_pandas_and_sklearn(frame):
+    def cells(part):
+        return sk.confusion_matrix(part["y_true"], part["y_score"] >= 0.5).ravel()[[3, 1, 2, 0]]
+
+    return frame.groupby("segment")[["y_true", "y_score"]].apply(cells).tolist()
+
+
+def with_fairlearn(rows, **bootstrap):
+    return MetricFrame(
+        metrics={"recall": sk.recall_score, "precision": sk.precision_score},
+        y_true=rows["y_true"].to_numpy(),
+        y_pred=(rows["y_score"] >= 0.5).to_numpy(),
+        sensitive_features=rows["segment"].to_numpy(),
+        **bootstrap,
+    ).by_group
+
+
+def with_duckdb(connection):
+    return connection.sql(
+        """select count_if(y_true = 1 and y_score >= 0.5), count_if(y_true = 0 and y_score >= 0.5),
+                  count_if(y_true = 1 and y_score < 0.5), count_if(y_true = 0 and y_score < 0.5)
+           from scores group by segment order by segment"""
+    ).fetchall()
+
+
+def with_polars_ds(rows, query):
+    found = rows.lazy().group_by("segment").agg(query.alias("found")).sort("segment")
+    return found.select(pl.col("found").struct.unnest()).collect()
+
+
+def counts():
+    rows = make_rows()
+    frame, connection, arrow = rows.to_pandas(), duckdb.connect(), rows.to_arrow()
+    connection.from_arrow(arrow).create("scores")
+
+    def with_polars_ds_counts(y, score):
+        # Inside group_by, this query of polars-ds 0.13 panics.
+        query = polars_ds.query_confusion_matrix("y_true", "y_score", 0.5)
+        return pl.DataFrame([y, score]).select(query.struct.unnest()).select(CELLS).row(0)
+
+    def rapid(y, score):
+        found = rapidstats.metrics.confusion_matrix(y, score >= 0.5)
+        return [getattr(found, cell) for cell in CELLS]
+
+    contenders = {
+        "clframe report": lambda: rows.clf.report(by="segment").select(CELLS),
+        "clframe report from pandas": lambda: frame.clf.report(by="segment")[CELLS],
+        "clframe report, ci=0.95": lambda: rows.clf.report(by="segment", ci=0.95).select(CELLS),
+        "DuckDB SQL on its own table, no checks": lambda: with_duckdb(connection),
+        "polars-ds per segment": lambda: per_segment(rows, with_polars_ds_counts),
+        "rapidstats per segment": lambda: per_segment(rows, rapid),
+        "pandas groupby.apply with scikit-learn": lambda: with_pandas_and_sklearn(frame),
+    }
+    agree(*(run() for run in contenders.values()))
+    sweep = rows.clf.sweep(by="segment").filter(threshold=0.5).select(CELLS)
+    agree(contenders["clframe report"](), sweep)
+    contenders["clframe sweep, 101 thresholds"] = lambda: rows.clf.sweep(by="segment")
+    race("counts", "floor", {"floor": lambda: floor(rows), **contenders}, tries=15)
+
+    few = rows.head(100_000)
+    agree(few.clf.report(by="segment").select("recall", "precision"), with_fairlearn(few))
+    race(
+        "100,000 rows",
+        "clframe report",
+        {
+            "clframe report": lambda: few.clf.report(by="segment"),
+            "fairlearn MetricFrame": lambda: with_fairlearn(few),
+        },
+    )
+
+
+def small():
+    rows = make_rows(1000)
+    y, alerts = rows["y_true"].to_numpy(), (rows["y_score"] >= 0.5).to_numpy().astype(np.int8)
+    agree(
+        rows.clf.report()["f1"],
+        [sk.classification_report(y, alerts, output_dict=True)["1"]["f1-score"]],
+    )
+    race(
+        "1,000 rows",
+        "scikit-learn",
+        {
+            "scikit-learn": lambda: sk.classification_report(y, alerts),
+            "clframe report": rows.clf.report,
+        },
+        tries=200,
+    )
+
+
+def windows():
+    rows = make_rows(with_time=True)
+    daily = rows.group_by(pl.col("time").dt.truncate("1d")).len().sort("time")
+    model = rows.clf(time="time")
+    agree(model.report(every="1d")["n"], daily["len"])
+    race(
+        "90 days in Europe/Berlin",
+        "floor",
+        {
+            "floor": lambda: floor(rows),
+            "clframe report by day": lambda: model.report(every="1d"),
+            "clframe report by day and segment": lambda: model.report(every="1d", by="segment"),
+        },
+    )
+
+
+def ranking():
+    query = polars_ds.query_binary_metrics(pl.col("y_true").cast(pl.UInt32), "y_score")
+
+    def measured_by(*functions):
+        return lambda y, score: [function(y, score) for function in functions]
+
+    def side_by_side(title, rows):
+        rapid = measured_by(rapidstats.metrics.roc_auc, rapidstats.metrics.average_precision)
+        contenders = {
+            "clframe": lambda: rows.clf.report(by="segment", metrics=RANKING).select(RANKING),
+            "polars-ds": lambda: with_polars_ds(rows, query).select("roc_auc", "avg_precision"),
+            "rapidstats": lambda: per_segment(rows, rapid),
+            "scikit-learn": lambda: per_segment(
+                rows, measured_by(sk.roc_auc_score, sk.average_precision_score)
+            ),
+        }
+        agree(*(run() for run in contenders.values()), tolerance=1e-6)
+        race(title, "polars-ds", contenders, tries=5)
+
+    side_by_side("ROC AUC and average precision", make_rows())
+    side_by_side("50% positives", make_rows(prevalence=0.5))
+    side_by_side("a single slice", make_rows(segments=1))
+    frames = {f"{n:,} segments": make_rows(segments=n) for n in (100, 100_000)}
+    race(
+        "clframe ROC AUC",
+        "100 segments",
+        {
+            name: lambda f=f: f.clf.report(by="segment", metrics="roc_auc")
+            for name, f in frames.items()
+        },
+    )
+
+
+def intervals():
+    rows = make_rows(with_clusters=True)
+    model = rows.clf
+    agree(
+        model.report(by="segment")["recall"],
+        model.report(by="segment", ci=0.95, cluster="customer")["recall"],
+    )
+    race(
+        "intervals",
+        "floor",
+        {
+            "floor": lambda: floor(rows),
+            "a million clusters, each in one segment": lambda: model.report(
+                by="segment", ci=0.95, cluster="customer"
+            ),
+            "a million clusters across segments": lambda: model.report(
+                by="segment", ci=0.95, cluster="roaming"
+            ),
+        },
+    )
+    few = make_rows(20_000, segments=2)
+    bootstrap = rapidstats.Bootstrap(iterations=100, seed=0)
+
+    def rapid(y, score):
+        return bootstrap.confusion_matrix(y, score >= 0.5).tpr[1]
+
+    agree(
+        few.clf.report(by="segment")["recall"],
+        per_segment(few, rapid),
+        with_fairlearn(few)["recall"],
+        tolerance=0.02,
+    )
+    race(
+        "20,000 rows, 2 segments",
+        "clframe",
+        {
+            "clframe": lambda: few.clf.report(by="segment", ci=0.95),
+            "rapidstats, 100 resamples": lambda: per_segment(few, rapid),
+            "fairlearn, 100 resamples": lambda: with_fairlearn(
+                few, n_boot=100, ci_quantiles=[0.025, 0.975], random_state=0
+            ),
+        },
+    )
+
+
+def picking():
+    rows = make_rows()
+
+    def best_by_mcc(y, score):
+        tn, fp, fn, tp, thresholds = sk.confusion_matrix_at_thresholds(y, score)
+        with np.errstate(invalid="ignore"):
+            mcc = (tp * tn - fp * fn) / np.sqrt((tp + fp) * (tp + fn) * (tn + fp) * (tn + fn))
+        return thresholds[np.nanargmax(mcc)]
+
+    agree(rows.clf.pick_threshold(by="segment")["threshold"], per_segment(rows, best_by_mcc))
+    race(
+        "the best of all thresholds",
+        "scikit-learn's counts alone",
+        {
+            "scikit-learn's counts alone": lambda: per_segment(
+                rows, sk.confusion_matrix_at_thresholds
+            ),
+            "clframe pick_threshold": lambda: rows.clf.pick_threshold(by="segment"),
+        },
+    )
+
+
+_SWEEP_TO_PARQUET = """
+import sys, polars as pl, clframe
+rows = pl.scan_parquet(sys.argv[1] + "/rows_*.parquet")
+rows.clf.sweep(by="segment").sink_parquet(sys.argv[1] + "/sweep")
+print(next(line.split()[1] for line in open("/proc/self/status") if line.startswith("VmHWM")))
+"""
+
+
+def memory():
+    with tempfile.TemporaryDirectory() as folder:
+        for seed in range(10):
+            make_rows(seed=seed).write_parquet(Path(folder, f"rows_{seed}.parquet"))
+        peak = int(subprocess.check_output([sys.executable, "-c", _SWEEP_TO_PARQUET, folder]))
+        agree(10 * ROWS, pl.read_parquet(Path(folder, "sweep")).filter(threshold=0)["n"].sum())
+    print(f"A sweep of 100 million parquet rows peaks at {peak * 1024 / 1e6:.0f} MB resident.\n")
+
+
+PARTS = {
+    part.__name__: part for part in (counts, small, windows, ranking, intervals, picking, memory)
+}
+
+if __name__ == "__main__":
+    for name in sys.argv[1:] or PARTS:
+        PARTS[name]()
