@@ -7,7 +7,6 @@ turn. Answers are compared before anything is timed. The rows are synthetic.
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import duckdb
@@ -19,31 +18,11 @@ from fairlearn.metrics import MetricFrame
 from sklearn import metrics as sk
 
 import clframe  # noqa: F401
-from benchmarks.markdown import show
+from benchmarks.racing import agree, race
 from benchmarks.rows import ROWS, floor, make_rows
 
 CELLS = ["tp", "fp", "fn", "tn"]
 RANKING = ["roc_auc", "average_precision"]
-
-
-def race(title, base, contenders, tries=7):
-    """Time each contender against the one named `base`. Slow ones are tried fewer times."""
-    best = dict.fromkeys(contenders, np.inf)
-    for attempt in range(tries):
-        for name, run in contenders.items():
-            if best[name] < 2 or attempt < (2 if best[name] < 10 else 1):
-                start = time.perf_counter()
-                run()
-                best[name] = min(best[name], time.perf_counter() - start)
-    rows = [(name, seconds, f"{seconds / best[base]:.2f}") for name, seconds in best.items()]
-    show(pl.DataFrame(rows, schema=[title, "seconds", f"x {base}"], orient="row"))
-
-
-def agree(ours, *theirs, tolerance=1e-9):
-    for other in theirs:
-        np.testing.assert_allclose(
-            np.asarray(other, float), np.asarray(ours, float), rtol=tolerance
-        )
 
 
 def per_segment(rows, measure):

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable
+from importlib.util import find_spec
 from typing import Any, TypeAlias
 
 import pandas as pd
@@ -33,6 +34,9 @@ class Source(ABC):
     def examples(self, column: Field) -> pl.Series:
         """The column's values, for an error message, if they are in memory already."""
         return pl.Series()
+
+    def require_polars(self, what: str) -> None:  # noqa: B027
+        """Refuse work that another engine could do only by handing over its rows."""
 
     @abstractmethod
     def lazy(self) -> pl.LazyFrame:
@@ -159,12 +163,79 @@ class PandasSource(Source):
             )
         for name in expression.meta.root_names():
             column = self._frame.iloc[:, self._position(name, role)]
-            self._converted[name] = pandas_columns.to_polars(column)
+            converted = pandas_columns.to_polars(column)
+            # The user's expression must see what pandas calls missing as null.
+            self._converted[name] = (
+                converted.fill_nan(None) if converted.dtype.is_float() else converted
+            )
         return super()._expression(expression, role)
 
 
+class EngineSource(Source):
+    """A Spark DataFrame or a DuckDB relation, whose rows never leave the engine.
+
+    `native` has the columns under plain names, so that no dot or quote in one needs escaping.
+    """
+
+    def __init__(self, frame: Any, engine: str) -> None:
+        if find_spec("narwhals") is None:
+            raise ImportError(
+                f"Evaluating in {engine} needs narwhals. In a clone of clframe, run: "
+                f'pip install ".[{engine.lower()}]"'
+            )
+        self.engine, self.names = engine, list(frame.columns)
+        plain = [f"c{i}" for i in range(len(self.names))]
+        renaming = ", ".join(f"#{i + 1} as {name}" for i, name in enumerate(plain))
+        self.native = frame.toDF(*plain) if engine == "Spark" else frame.project(renaming)
+        self.used: dict[str, pl.DataType] = {}
+
+    def refusal(self, what: str, fix: str | None = None) -> SchemaError:
+        fetch = "pl.DataFrame(frame.toArrow())" if self.engine == "Spark" else "frame.pl()"
+        return SchemaError(
+            f"{what} does not run in {self.engine}. {f'{fix}; or e' if fix else 'E'}valuate in "
+            f"polars, from parquet files with pl.scan_parquet or, if it is small, from {fetch}."
+        )
+
+    def require_polars(self, what: str) -> None:
+        raise self.refusal(what)
+
+    def lazy(self) -> pl.LazyFrame:
+        raise self.refusal("Reading a saved table or a policy")
+
+    def deliver(self, query: pl.LazyFrame, finish: Finish) -> Any:
+        raise self.refusal("A polars query")
+
+    def _named(self, position: int) -> Field:
+        import narwhals as nw
+
+        name = f"c{position}"
+        found = nw.from_native(self.native.select(name)).collect_schema()
+        if found[name] == nw.Datetime:
+            # A zoned column has no zone of its own there; the engine's setting must not lend one.
+            zoned = found[name].time_zone is not None
+            self.used[name] = pl.Datetime("us", "UTC" if zoned else None)
+        else:
+            # Such as a UUID, which is grouped by its text.
+            self.used[name] = pl.String() if found[name] == nw.Unknown else found.to_polars()[name]
+        return Field(str(self.names[position]), self.used[name], pl.col(name))
+
+    def _expression(self, expression: pl.Expr, role: str) -> Field:
+        raise self.refusal(
+            f"The polars expression for {role}=",
+            f"Add the column in {self.engine} and pass its name",
+        )
+
+
+def _engine_of(frame: object) -> str | None:
+    """Told from the type's name, so that neither engine has to be installed."""
+    kind = type(frame)
+    if kind.__module__.startswith("pyspark.sql.") and kind.__name__ == "DataFrame":
+        return "Spark"
+    return "DuckDB" if kind.__name__ == "DuckDBPyRelation" else None
+
+
 def is_table(value: object) -> bool:
-    return isinstance(value, pl.DataFrame | pl.LazyFrame | pd.DataFrame)
+    return isinstance(value, pl.DataFrame | pl.LazyFrame | pd.DataFrame) or bool(_engine_of(value))
 
 
 def open_source(frame: object) -> Source:
@@ -174,8 +245,10 @@ def open_source(frame: object) -> Source:
         return LazySource(frame)
     if isinstance(frame, pd.DataFrame):
         return PandasSource(frame)
+    if engine := _engine_of(frame):
+        return EngineSource(frame, engine)
     raise SchemaError(
-        f"clframe takes a polars DataFrame or LazyFrame or a pandas DataFrame, not a "
+        f"clframe takes a polars, pandas or Spark frame or a DuckDB relation, not a "
         f"{type(frame).__name__}. For arrays, use pl.DataFrame({{'y_true': y, 'y_score': p}})."
     )
 
@@ -184,4 +257,5 @@ def read_table(table: object) -> pl.DataFrame:
     """A result that the user hands back, of any kind, in memory as polars."""
     source = open_source(table)
     columns = [source.key(name, "table") for name in source.names]
-    return source.lazy().select(column.read.alias(column.name) for column in columns).collect()
+    named = source.lazy().select(column.read.alias(column.name) for column in columns)
+    return named.fill_nan(None).collect()

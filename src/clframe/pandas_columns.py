@@ -17,6 +17,9 @@ def to_polars(column: "pd.Series[Any]", *, keep_order: bool = False) -> pl.Serie
         return _from_categorical(column, keep_order)
     if isinstance(column.dtype, pd.SparseDtype):
         column = column.astype(column.dtype.subtype)
+    if column.dtype == "float64":
+        # No copy. NaN is read as missing later, as it is in any polars column.
+        return pl.Series(column.to_numpy())
     try:
         return pl.Series(pa.array(column, from_pandas=True))
     except (pa.ArrowException, pl.exceptions.PolarsError, TypeError, OverflowError) as error:

@@ -78,6 +78,12 @@ class Slicing:
         return [f"key_{i}" for i in range(len(self.keys))]
 
     @property
+    def text_keys(self) -> list[str]:
+        return [
+            c for c, key in zip(self.key_columns, self.keys, strict=True) if key.dtype == pl.String
+        ]
+
+    @property
     def finest(self) -> list[str]:
         """The columns that tell the smallest slices apart."""
         return self.key_columns + (["step"] if self.windows else [])
@@ -198,6 +204,16 @@ class Request:
     """Whether sums are not enough, and the rows themselves are sorted or grouped again."""
     sums_to_one: bool = False
     """Whether the class probabilities of a row must add up to 1."""
+
+    def rows_per_slice(self, slices: int, classes: int) -> int:
+        """The rows that each slice has in the result, which must not pass the limit in all."""
+        cut = self.models[0].cut
+        factors = {"classes": classes} if self.labelling.multiclass else {}
+        if isinstance(cut, Grid):
+            factors = {"thresholds": len(cut.thresholds)}
+        name = "slices_and_windows" if self.slicing.windows else "slices"
+        refuse_huge_result(**{name: slices}, **factors)
+        return max(factors.values(), default=1)
 
     @property
     def highest_score_predicts(self) -> bool:

@@ -8,7 +8,7 @@ import polars as pl
 
 from clframe.errors import DataError
 from clframe.inputs.slices import DAY, TICK, longest
-from clframe.schema import Windows, refuse_huge_result
+from clframe.schema import Array, Windows, refuse_huge_result
 
 # Every zone's offset has been a multiple of this for decades.
 _QUARTER_HOUR = 15 * 60 * 10**9
@@ -28,71 +28,95 @@ def step_start(time: pl.Expr, windows: Windows) -> pl.Expr:
 
 
 def steps_around(starts: pl.Series, windows: Windows) -> pl.Series:
-    """All step starts within a window's length of the given ascending ones, and one beyond.
+    """All step starts within a window's length of the given ascending ones, and one beyond."""
+    if starts.is_empty():
+        return starts
+    length = longest(windows.step) // _tick(windows)
+    slack = 0 if _zone(windows) is None else 2
+    ahead = (windows.steps + slack) * length + _probe_spacing(windows)
+    behind = ahead if windows.steps > 1 else 0
+    ticks = _as_ticks(starts)
+    apart = np.diff(ticks) > ahead + behind
+    first, last = ticks[np.r_[True, apart]] - behind, ticks[np.r_[apart, True]] + ahead
+    if windows.steps > 1:
+        refuse_huge_result(steps_of_every=int((last - first).sum() // length))
+    return _steps_within(first, last, windows)
+
+
+def steps_between(ends: pl.Series, windows: Windows) -> pl.Series:
+    """The start of every step from that of the first time to that of the last, at least."""
+    ticks = _as_ticks(ends)
+    return _steps_within(ticks[:1], ticks[-1:] + _probe_spacing(windows), windows)
+
+
+def about_how_many_steps(ends: pl.Series, windows: Windows) -> int:
+    return int(np.ptp(_as_ticks(ends))) * _tick(windows) // longest(windows.step)
+
+
+def _tick(windows: Windows) -> int:
+    return TICK[windows.dtype.time_unit] if isinstance(windows.dtype, pl.Datetime) else DAY
+
+
+def _as_ticks(times: pl.Series) -> Array:
+    return times.to_physical().to_numpy().astype(np.int64)
+
+
+def _probe_spacing(windows: Windows) -> int:
+    """So few ticks that no step can fit between two probes."""
+    length = longest(windows.step)
+    if windows.step.unit != "ns":
+        return max(length // 2 // _tick(windows), 1)
+    spacing = length if _zone(windows) in (None, "UTC") else gcd(length, _QUARTER_HOUR)
+    return spacing // _tick(windows)
+
+
+def _steps_within(first: Array, last: Array, windows: Windows) -> pl.Series:
+    """The steps that these spans of ticks touch.
 
     They are found by truncating probe times. Adding a duration would go wrong wherever a
     change of the clock skips or repeats the time that it lands on.
     """
-    if starts.is_empty():
-        return starts
-    tick = TICK[starts.dtype.time_unit] if isinstance(starts.dtype, pl.Datetime) else DAY
-    length = longest(windows.step)
-    if windows.step.unit != "ns":
-        spacing = max(length // 2, tick)
-    else:
-        spacing = length if _zone(windows) in (None, "UTC") else gcd(length, _QUARTER_HOUR)
-    slack = 0 if _zone(windows) is None else 2
-    ahead = (windows.steps + slack) * length // tick + spacing // tick
-    behind = ahead if windows.steps > 1 else 0
-
-    ticks = starts.to_physical().to_numpy().astype(np.int64)
-    apart = np.diff(ticks) > ahead + behind
-    first, last = ticks[np.r_[True, apart]] - behind, ticks[np.r_[apart, True]] + ahead
-    if windows.steps > 1:
-        refuse_huge_result(steps_of_every=int((last - first).sum() // (length // tick)))
-    probes = pl.int_ranges(pl.Series(first), pl.Series(last + 1), spacing // tick, eager=True)
-    return _truncate_in_order(_as_time(probes.explode(), starts.dtype), windows).unique(
-        maintain_order=True
-    )
-
-
-def _truncate_in_order(times: pl.Series, windows: Windows) -> pl.Series:
+    spacing = _probe_spacing(windows)
+    probes = pl.int_ranges(pl.Series(first), pl.Series(last + 1), spacing, eager=True).explode()
+    times = probes.cast(pl.Int32 if windows.dtype == pl.Date else pl.Int64).cast(windows.dtype)
     steps = times.dt.truncate(windows.every)
     if not steps.is_sorted() or (steps > times).any():
         raise DataError(
             f"Windows of every={windows.every!r} overlap where the clocks change in "
             f"{_zone(windows)}. Use a step that divides an hour or a day, or time_zone='UTC'."
         )
-    return steps
+    return steps.unique(maintain_order=True)
 
 
 def _zone(windows: Windows) -> str | None:
     return windows.dtype.time_zone if isinstance(windows.dtype, pl.Datetime) else None
 
 
-def _as_time(ticks: pl.Series, dtype: pl.DataType) -> pl.Series:
-    return ticks.cast(pl.Int32 if dtype == pl.Date else pl.Int64).cast(dtype)
-
-
 def _truncate_by_table(times: pl.Series, every: str) -> pl.Series:
     """`dt.truncate`, worked out once per quarter of an hour in place of once per row."""
     assert isinstance(times.dtype, pl.Datetime)
     width = _QUARTER_HOUR // TICK[times.dtype.time_unit]
-    quarter = times.to_physical() // width
     if len(times) > _BLOCK and times.count():
-        first, last = int(quarter.min()) // _BLOCK, int(quarter.max()) // _BLOCK  # type: ignore[arg-type]
+        ticks = times.to_physical()
+        quarter = (
+            ticks.fill_null(strategy="min") if ticks.has_nulls() else ticks
+        ).to_numpy() // width
+        first, last = int(quarter.min()) // _BLOCK, int(quarter.max()) // _BLOCK
         if last - first < _MOST_BLOCKS:
             table = _quarter_hour_steps(first, last, width, times.dtype, every)
             if table is not None:
-                return table.gather(quarter - first * _BLOCK)
+                quarter -= first * _BLOCK
+                steps = pl.Series(table.take(quarter)).cast(times.dtype)
+                return steps.zip_with(times.is_not_null(), times) if ticks.has_nulls() else steps
     return times.dt.truncate(every)
 
 
 @lru_cache(maxsize=8)
 def _quarter_hour_steps(
     first: int, last: int, width: int, dtype: pl.DataType, every: str
-) -> pl.Series | None:
+) -> Array | None:
     """The step of each quarter of an hour in these blocks, or None if a step splits one."""
     opening = pl.int_range(first * _BLOCK, (last + 1) * _BLOCK, eager=True) * width
     steps = opening.cast(dtype).dt.truncate(every)
-    return steps if steps.equals((opening + (width - 1)).cast(dtype).dt.truncate(every)) else None
+    closing_steps = (opening + (width - 1)).cast(dtype).dt.truncate(every)
+    return _as_ticks(steps) if steps.equals(closing_steps) else None

@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from clframe.counting.ladders import Ladder
-from clframe.counting.ordering import Order, sort_by_score, split_sums, sum_runs
+from clframe.counting.ordering import Order, group_of_each, sort_by_score, split_sums
 from clframe.schema import CELLS, Array
 
 PRODUCTS = {f"{a}_by_{b}": (a, b) for a, b in combinations_with_replacement(CELLS, 2)}
@@ -37,15 +37,28 @@ def products(rows: pl.DataFrame, slices: int, j: int) -> dict[str, Array]:
     """The products per slice, for a model that makes one decision per row."""
     order = by_cluster(rows, slices)
     negative, silent = ~rows["actual"].to_numpy(), rows[f"level_{j}"].to_numpy() == 0
-    cell = (negative.view(np.int8) + 2 * silent.view(np.int8))[order.rows]
-    weights = rows["weight"].to_numpy()[order.rows] if "weight" in rows else True
-    starts = np.flatnonzero(order.is_new)
-    own = {name: sum_runs((cell == i) * weights, starts) for i, name in enumerate(CELLS)}
-    bounds = np.searchsorted(starts, order.group_starts)
-    occupied = np.diff(bounds) > 0
-    found = {name: np.zeros(slices) for name in PRODUCTS}
-    for name, (a, b) in PRODUCTS.items():
-        found[name][occupied] = sum_runs(own[a] * own[b], bounds[:-1][occupied])
+    cell = order.in_this_order(negative.view(np.uint8) + 2 * silent.view(np.uint8))
+    weights = order.in_this_order(rows["weight"].to_numpy()) if "weight" in rows else None
+    at = group_of_each(np.diff(order.group_starts))
+
+    def per_cell(groups: Array, count: int, among: Array, values: Array | None) -> Array:
+        places = groups * np.int64(4) + cell[among]
+        return np.bincount(places, None if values is None else values[among], 4 * count).reshape(
+            -1, 4
+        )
+
+    # A cluster of one row adds only to its own cell's square, and needs no sums of its own.
+    alone = order.is_new.copy()
+    alone[:-1] &= order.is_new[1:]
+    squares = per_cell(at[alone], slices, alone, None if weights is None else weights**2)
+    opens = order.is_new[~alone]
+    own = per_cell(np.cumsum(opens) - 1, int(opens.sum()), ~alone, weights)
+    own_slice = at[order.is_new & ~alone].astype(np.int64)
+    found = {}
+    for name, cells in PRODUCTS.items():
+        a, b = map(CELLS.index, cells)
+        shared = np.bincount(own_slice, own[:, a] * own[:, b], slices)
+        found[name] = shared.astype(float) + squares[:, a] * (a == b)
     return found
 
 
@@ -60,7 +73,7 @@ def products_along(ladder: Ladder, rows: pl.DataFrame, slices: int) -> dict[str,
     sizes = np.diff(order.group_starts)
     before, after = {}, {}
     for alert, silent, in_class in (("tp", "fn", positive), ("fp", "tn", ~positive)):
-        moved = (weights * in_class)[order.rows]
+        moved = order.in_this_order(weights * in_class)
         before[alert], before[silent] = split_sums(moved, sizes)
         after[alert], after[silent] = before[alert] - moved, before[silent] + moved
     first_rows = order.group_starts[:-1]

@@ -167,7 +167,7 @@ class Pulls:
 
     def _cluster_squares(self, values: Array) -> Array:
         rows, starts = self._clusters
-        sums = sum_runs(values[rows], starts)
+        sums = sum_runs(values.take(rows), starts)
         return np.bincount(self.slice[rows[starts]], sums**2, self._slices)
 
     def _curve(self, j: int) -> tuple[ranking.Curve, Array]:

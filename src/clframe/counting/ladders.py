@@ -64,9 +64,9 @@ class ScoreLadder:
         self._empty_rungs = ends[1:][gets_empty_rung]
         self._sizes = np.diff(ends) + gets_empty_rung
         self.slice = group_of_each(self._sizes)
-        scores = self.height[self._rows[self._starts]]
+        scores = self.height.take(self._rows.take(self._starts))
         self.threshold = np.insert(scores, self._empty_rungs, np.inf if and_infinity else np.nan)
 
     def split(self, values: Array) -> tuple[Array, Array]:
-        per_rung = sum_runs(values[self._rows], self._starts)
+        per_rung = sum_runs(values.take(self._rows), self._starts)
         return split_sums(np.insert(per_rung, self._empty_rungs, 0), self._sizes)

@@ -7,6 +7,9 @@ import polars as pl
 
 from clframe.schema import Array
 
+# Few enough that the intermediate arrays of a block stay in the processor's cache.
+_CACHED_ROWS = 32_768
+
 
 @dataclass(frozen=True)
 class Order:
@@ -16,6 +19,10 @@ class Order:
     """In that order, whether a row differs in group or score from the one before."""
     group_starts: Array
     """Where each group begins in that order, and last the number of rows."""
+
+    def in_this_order(self, values: Array) -> Array:
+        # Twice as fast as indexing, with 32-bit positions.
+        return values.take(self.rows)
 
     def in_row_order(self, values: Array) -> Array:
         unsorted = np.empty_like(values)
@@ -33,9 +40,11 @@ def sort_by_score(groups: Array, group_count: int, scores: Array) -> Order:
     position_bits, group_bits = count.bit_length(), max(group_count.bit_length(), 1)
     score_bits = 64 - position_bits - group_bits
     keys = _leading_bits(scores, score_bits)
-    keys |= np.left_shift(groups, np.uint64(score_bits), dtype=np.uint64, casting="unsafe")
-    keys <<= np.uint64(position_bits)
-    keys |= np.arange(count, dtype=np.uint32)
+    for start in range(0, count, _CACHED_ROWS):
+        block = keys[start : start + _CACHED_ROWS]
+        block |= groups[start : start + _CACHED_ROWS].astype(np.uint64) << np.uint64(score_bits)
+        block <<= np.uint64(position_bits)
+        block |= np.arange(start, start + len(block), dtype=np.uint64)
     keys = pl.Series(keys).sort().to_numpy()
 
     lowest_keys = np.arange(group_count + 1, dtype=np.uint64) << np.uint64(64 - group_bits)
@@ -67,7 +76,7 @@ def _settle_near_ties(rows: Array, is_new: Array, scores: Array) -> None:
     close = ~is_new
     close[:-1] |= close[1:]
     at = np.flatnonzero(close)
-    values, opens_run = scores[rows[at]], is_new[at]
+    values, opens_run = scores.take(rows.take(at)), is_new[at]
     falls = (values[1:] < values[:-1]) & ~opens_run[1:]
     if falls.any():
         run = np.cumsum(opens_run)
@@ -109,4 +118,8 @@ def sum_runs(values: Array, starts: Array) -> Array:
     dtype = np.float64 if values.dtype.kind == "f" else np.int64
     if len(starts) == len(values):
         return values.astype(dtype, copy=False)
+    if values.dtype == bool:
+        return np.diff(
+            np.searchsorted(marked := np.flatnonzero(values), starts), append=len(marked)
+        )
     return np.add.reduceat(values, starts, dtype=dtype)

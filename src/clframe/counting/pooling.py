@@ -36,11 +36,22 @@ class Layout:
             self._pool()
         if slicing.windows:
             self._name_windows(slicing.windows.steps)
+        if slicing.text_keys:
+            self.slices = self.slices.with_columns(pl.col(slicing.text_keys).cast(pl.String))
 
     def tag(self, frame: pl.LazyFrame) -> pl.LazyFrame:
         """Replace the keys of sums or rows by the number of their part."""
         if not (finest := self._slicing.finest):
             return frame.with_columns(part=pl.lit(0, pl.UInt32))
+        if len(finest) == 1 and self.parts.schema[finest[0]] in (pl.Categorical, pl.Enum):
+            # Codes can index a table directly, which beats a join.
+            code = (pl.col(finest[0]).to_physical().cast(pl.UInt32) + 1).fill_null(0)
+            codes = self.parts.select(code).to_series().to_numpy()
+            part_of_code = np.zeros(int(codes.max(initial=0)) + 1, np.uint32)
+            part_of_code[codes] = np.arange(len(codes))
+            look_up = pl.Series(part_of_code).gather
+            part = code.map_batches(look_up, pl.UInt32, is_elementwise=True)
+            return frame.with_columns(part=part).drop(finest)
         return frame.join(
             self.parts.lazy(), on=finest, how="left", nulls_equal=True, maintain_order="left"
         ).drop(finest)

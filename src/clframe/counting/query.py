@@ -2,23 +2,24 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, TypeAlias
 
 import numpy as np
 import polars as pl
 
 from clframe.counting import guards, rows, sums
+from clframe.counting.meanings import interpret_labels
 from clframe.counting.pooling import Layout
-from clframe.frames import Source
-from clframe.inputs import labels
+from clframe.frames import EngineSource, Source
 from clframe.schema import (
-    MAX_CLASSES,
     MAX_RESULT_ROWS,
     EveryScore,
-    Grid,
     Request,
     refuse_huge_result,
 )
+
+Ranker: TypeAlias = Callable[[pl.DataFrame, float | None], pl.DataFrame]
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,8 @@ class Batch:
     sums: pl.DataFrame
     kept_rows: pl.DataFrame | None
     classes: list[Any]
+    rank_in_engine: Callable[[float | None], pl.DataFrame] | None = None
+    """Where the rows stay in another engine: their ranking sums, at an assumed prevalence."""
 
     @property
     def rows(self) -> pl.DataFrame:
@@ -45,25 +48,38 @@ class Batch:
 
 def run(source: Source, request: Request, build: Callable[[Iterable[Batch]], pl.DataFrame]) -> Any:
     """The table that `build` makes, as the kind of frame that the source is."""
-    prepared = rows.prepare(source.lazy(), request)
+    if isinstance(source, EngineSource):
+        from clframe.counting.engines.counter import Counter
+
+        counter = Counter(source, request)
+        # A dry run, so that a wrong argument does not have to wait for the engine.
+        build(_batches(request, pl.DataFrame(schema=counter.schema), ranker=counter.ranking_sums))
+        return build(_batches(request, counter.sums(), ranker=counter.ranking_sums))
+    prepared = rows.prepare(source.lazy(), request, rows.Polars())
     if not request.keeps_rows:
         summed = sums.aggregate(prepared, request)
         return source.deliver(summed, lambda found: build(_batches(request, found)))
 
     def finish(kept: pl.DataFrame) -> pl.DataFrame:
-        return build(_batches(request, sums.aggregate(kept.lazy(), request).collect(), kept))
+        # Kept rows are grouped and then placed in their slices: hash their text only once.
+        codes = {key: pl.Categorical(pl.Categories.random()) for key in request.slicing.text_keys}
+        coded = kept.lazy().cast(codes).collect()  # type: ignore[arg-type]
+        return build(_batches(request, sums.aggregate(coded.lazy(), request).collect(), coded))
 
     return source.deliver(prepared, finish)
 
 
 def _batches(
-    request: Request, found: pl.DataFrame, kept: pl.DataFrame | None = None
+    request: Request,
+    found: pl.DataFrame,
+    kept: pl.DataFrame | None = None,
+    ranker: Ranker | None = None,
 ) -> Iterator[Batch]:
     guards.check_scores(found, request)
-    meanings, classes = _interpret_labels(found, request)
+    meanings, classes = interpret_labels(found, request)
     counts = pl.all_horizontal(pl.col("actual", r"^level_\d+$").is_not_null())
     layout = Layout(found, request.slicing)
-    rows_per_slice = _rows_per_slice(request, layout, classes)
+    rows_per_slice = request.rows_per_slice(len(layout.slices), len(classes))
     # Without weights, a sum of weights or of their squares is a count.
     as_counts = {} if request.weight else {"mass": pl.col("n"), "squares": pl.col("n")}
     tagged = layout.tag(found.lazy()).with_columns(**meanings, **as_counts)
@@ -81,67 +97,12 @@ def _batches(
     for span, (summed, *pooled_rows) in layout.batches(frames, rows_per_slice):
         slices = layout.slices[span.start : span.stop]
         slices = slices.hstack(_tallies(summed, len(slices)))
-        yield Batch(
-            request, slices, summed.filter("counts"), next(iter(pooled_rows), None), classes
-        )
-
-
-def _interpret_labels(
-    found: pl.DataFrame, request: Request
-) -> tuple[dict[str, pl.Expr], list[Any]]:
-    """Check the labels seen, and say how to get `actual` and each predicted level from them."""
-    labelling = request.labelling
-    spelt = {"label": labelling.actual}
-    meanings = {}
-    for j, model in enumerate(request.models):
-        if (prediction := model.prediction) is None:
-            continue
-        says_alert = prediction.dtype == pl.Boolean and labelling.actual.dtype != pl.Boolean
-        if says_alert and not labelling.multiclass:
-            meanings[f"prediction_{j}"] = pl.col(f"prediction_{j}")
-        else:
-            spelt[f"prediction_{j}"] = prediction
-    distinct = {name: found.get_column(name).drop_nulls().unique() for name in spelt}
-    values = {name: series.head(MAX_CLASSES + 1).to_list() for name, series in distinct.items()}
-    seen = labels.Seen([(column, values[name]) for name, column in spelt.items()])
-
-    # With no label at all, one null class still gives each slice its row.
-    classes = (labels.classes(labelling, seen) or [None]) if labelling.multiclass else []
-    place = {label: i for i, label in enumerate(classes)}
-    positives = set() if labelling.multiclass else labels.positive_labels(labelling, seen)
-    for name, series in distinct.items():
-        if series.is_empty():
-            meanings[name] = pl.lit(None, pl.Int64 if labelling.multiclass else pl.Boolean)
-        elif labelling.multiclass:
-            places = [place[value] for value in values[name]]
-            meanings[name] = pl.col(name).replace_strict(series, places, return_dtype=pl.Int64)
-        else:
-            meanings[name] = _is_one_of(name, series.filter([v in positives for v in values[name]]))
-
-    columns = {"actual": meanings.pop("label")}
-    for name, meaning in meanings.items():
-        j = int(name.removeprefix("prediction_"))
-        level = meaning.cast(pl.Int64 if labelling.multiclass else pl.Int8)
-        # A row that lacks the score is unscored even if it has a prediction.
-        scored = pl.col(f"level_{j}").is_not_null()
-        columns[f"level_{j}"] = pl.when(scored).then(level) if request.models[j].score else level
-    return columns, classes
-
-
-def _is_one_of(name: str, values: pl.Series) -> pl.Expr:
-    return (
-        pl.col(name) == pl.lit(values) if len(values) == 1 else pl.col(name).is_in(values.implode())
-    )
-
-
-def _rows_per_slice(request: Request, layout: Layout, classes: list[Any]) -> int:
-    cut = request.models[0].cut
-    factors = {"classes": len(classes)} if request.labelling.multiclass else {}
-    if isinstance(cut, Grid):
-        factors = {"thresholds": len(cut.thresholds)}
-    slices = "slices_and_windows" if request.slicing.windows else "slices"
-    refuse_huge_result(**{slices: len(layout.slices)}, **factors)
-    return max(factors.values(), default=1)
+        counted_sums, rank = summed.filter("counts"), None
+        if ranker is not None and "ranking" in request.needs:
+            members = layout.members(span.start, span.stop).join(layout.parts, on="part")
+            actual = counted_sums.select("label", "actual").unique()
+            rank = partial(ranker, members.drop("part").join(actual, how="cross"))
+        yield Batch(request, slices, counted_sums, next(iter(pooled_rows), None), classes, rank)
 
 
 def _refuse_too_many_scores(request: Request, layout: Layout, kept: pl.DataFrame) -> None:

@@ -9,6 +9,8 @@ import polars as pl
 from clframe.counting.ordering import Order, group_of_each, sort_by_score, split_sums, sum_runs
 from clframe.schema import Array
 
+STEP_SUMS = ("pos", "neg", "tp", "fp", "positives", "negatives")
+
 
 @dataclass(frozen=True)
 class Curve:
@@ -31,10 +33,10 @@ class Curve:
 
 def curve(rows: pl.DataFrame, slices: int, j: int) -> Curve:
     order = sort_by_score(rows["slice"].to_numpy(), slices, rows[f"score_{j}"].to_numpy())
-    positive = rows["actual"].to_numpy()[order.rows]
+    positive = order.in_this_order(rows["actual"].to_numpy())
     starts = _step_starts(order, positive)
     if "weight" in rows:
-        weights = rows["weight"].to_numpy()[order.rows]
+        weights = order.in_this_order(rows["weight"].to_numpy())
         pos, neg = sum_runs(weights * positive, starts), sum_runs(weights * ~positive, starts)
     else:
         pos = sum_runs(positive, starts)
@@ -64,10 +66,7 @@ def _step_starts(order: Order, positive: Array) -> Array:
 
 def summarise(steps: Any, prevalence: float | None, ns: Any = pl) -> Any:
     """One row of sums per slice from a lazy table of steps, in any library's frame."""
-    pos, neg, tp, fp, positives, negatives = (
-        ns.col(name).cast(ns.Float64)
-        for name in ("pos", "neg", "tp", "fp", "positives", "negatives")
-    )
+    pos, neg, tp, fp, positives, negatives = (ns.col(name).cast(ns.Float64) for name in STEP_SUMS)
     # Each denominator is kept from zero by a `when`, as some engines raise on division by it.
     both = (positives > 0) & (negatives > 0)
     restated_fp, ranked = fp, pos

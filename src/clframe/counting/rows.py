@@ -5,91 +5,155 @@ each position `score_<j>`, `prediction_<j>`, `level_<j>` (how many thresholds th
 null when it is missing) and `bin_<j>` (its calibration bin).
 """
 
+from math import inf
+from typing import Any, Protocol
+
 import polars as pl
 
 from clframe.counting import calendar
 from clframe.inputs.policy import missing_as_null
-from clframe.schema import Array, Field, Model, Policy, Request, ThresholdColumn
+from clframe.schema import Array, Field, Model, Policy, Request, ThresholdColumn, Windows
 
 NO_THRESHOLD = -1
 """The level of a row for which a policy or a column gives no threshold."""
 
 
-def prepare(frame: pl.LazyFrame, request: Request) -> pl.LazyFrame:
-    rows = frame.select(**_columns(request))
-    derived = {}
+class Dialect(Protocol):
+    """What differs between polars and other engines. `ns` builds the expressions."""
+
+    ns: Any
+
+    def value(self, column: Field, matched_as: pl.DataType | None = None) -> Any:
+        """The column with NaN as null, in the type that a policy matches it in if that is given."""
+
+    def step(self, windows: Windows) -> Any:
+        """The column `step`, or what `with_steps` makes it from."""
+
+    def with_steps(self, rows: Any, windows: Windows) -> Any: ...
+
+    def with_edges_reached(self, rows: Any, name: str, column: str, edges: Array) -> Any:
+        """Add how many of two or more ascending edges are at or below the column."""
+
+    def with_policy(self, rows: Any, policy: Policy, table: pl.LazyFrame, on: list[str]) -> Any:
+        """A left join in which null keys match."""
+
+    def rounded_to(self, threshold: Any, dtype: pl.DataType) -> Any: ...
+
+
+class Polars:
+    ns: Any = pl
+
+    def value(self, column: Field, matched_as: pl.DataType | None = None) -> pl.Expr:
+        value = missing_as_null(column)
+        return value if matched_as is None else value.cast(matched_as)
+
+    def step(self, windows: Windows) -> pl.Expr:
+        return calendar.step_start(windows.time.read, windows)
+
+    def with_steps(self, rows: pl.LazyFrame, windows: Windows) -> pl.LazyFrame:
+        return rows
+
+    def with_edges_reached(
+        self, rows: pl.LazyFrame, name: str, column: str, edges: Array
+    ) -> pl.LazyFrame:
+        reached = pl.col(column).bin_intervals(pl.Series(edges), labels=False)
+        return rows.with_columns(reached.alias(name))
+
+    def with_policy(
+        self, rows: pl.LazyFrame, policy: Policy, table: pl.LazyFrame, on: list[str]
+    ) -> pl.LazyFrame:
+        if not on:
+            return rows.join(table, how="cross")
+        return rows.join(table, on=on, how="left", nulls_equal=True, build_side="force_right")
+
+    def rounded_to(self, threshold: pl.Expr, dtype: pl.DataType) -> pl.Expr:
+        return threshold.cast(dtype)
+
+
+def prepare(frame: Any, request: Request, dialect: Dialect) -> Any:
+    rows = frame.select(**_columns(request, dialect))
+    if request.slicing.windows:
+        rows = dialect.with_steps(rows, request.slicing.windows)
     for j, model in enumerate(request.models):
         if isinstance(model.cut, Policy):
-            rows = _join_policy(rows, model.cut, j)
-        if model.score is not None:
-            derived[f"level_{j}"] = _level(model, j)
-            if request.bin_edges:
-                inner_edges = model.as_compared(request.bin_edges[1:-1])
-                derived[f"bin_{j}"] = _count_reached(pl.col(f"score_{j}"), inner_edges)
+            rows = _with_policy(rows, model.cut, j, dialect)
+        if isinstance(model.cut, Policy | ThresholdColumn):
+            rows = rows.with_columns(_level_at_own_threshold(model, j, dialect).alias(f"level_{j}"))
+        elif model.score:
+            rows = _with_reached(rows, f"level_{j}", f"score_{j}", model.edges, dialect)
+        if model.score and request.bin_edges:
+            inner_edges = model.as_compared(request.bin_edges[1:-1])
+            rows = _with_reached(rows, f"bin_{j}", f"score_{j}", inner_edges, dialect)
     if request.highest_score_predicts:
-        scores = [pl.col(f"score_{j}") for j in range(1, len(request.models))]
-        derived["level_0"] = pl.concat_list(scores).list.arg_max()
-    return rows.with_columns(**derived)
+        rows = _with_highest_class(rows, len(request.models) - 1, dialect.ns)
+    return rows
 
 
-def _columns(request: Request) -> dict[str, pl.Expr]:
+def _columns(request: Request, dialect: Dialect) -> dict[str, Any]:
+    def as_float(column: Field) -> Any:
+        # NaN must become null before this: in every engine, NaN >= 0.5 is true.
+        return dialect.value(column).cast(dialect.ns.Float64)
+
     slicing = request.slicing
-    columns = dict(zip(slicing.key_columns, map(missing_as_null, slicing.keys), strict=True))
+    columns = dict(zip(slicing.key_columns, map(dialect.value, slicing.keys), strict=True))
     if slicing.windows:
-        columns["step"] = calendar.step_start(slicing.windows.time.read, slicing.windows)
-    columns["label"] = missing_as_null(request.labelling.actual)
+        columns["step"] = dialect.step(slicing.windows)
+    columns["label"] = dialect.value(request.labelling.actual)
     if request.cluster:
-        columns["cluster"] = missing_as_null(request.cluster)
-    columns |= {name: _as_float(column) for name, column in request.amounts.items()}
+        columns["cluster"] = dialect.value(request.cluster)
+    columns |= {name: as_float(column) for name, column in request.amounts.items()}
     for j, model in enumerate(request.models):
         if model.score:
-            columns[f"score_{j}"] = _as_float(model.score)
+            columns[f"score_{j}"] = as_float(model.score)
         if model.prediction:
-            columns[f"prediction_{j}"] = missing_as_null(model.prediction)
+            columns[f"prediction_{j}"] = dialect.value(model.prediction)
         if isinstance(model.cut, ThresholdColumn):
-            columns[f"threshold_{j}"] = _as_float(model.cut.column)
+            columns[f"threshold_{j}"] = as_float(model.cut.column)
         if isinstance(model.cut, Policy):
-            for name, key, dtype in zip(
-                model.cut.key_columns(j), model.cut.keys, model.cut.key_dtypes, strict=True
-            ):
-                columns[name] = missing_as_null(key).cast(dtype)
+            keys = map(dialect.value, model.cut.keys, model.cut.key_dtypes)
+            columns |= dict(zip(model.cut.key_columns(j), keys, strict=True))
     return columns
 
 
-def _as_float(column: Field) -> pl.Expr:
-    # NaN must become null: in polars, NaN >= 0.5 is true.
-    return column.read.cast(pl.Float64).fill_nan(None)
-
-
-def _join_policy(rows: pl.LazyFrame, policy: Policy, j: int) -> pl.LazyFrame:
-    keys, threshold = policy.key_columns(j), f"threshold_{j}"
-    table = policy.table.rename({f"key_{i}": key for i, key in enumerate(keys)})
-    table = table.rename({"threshold": threshold})
+def _with_policy(rows: Any, policy: Policy, j: int, dialect: Dialect) -> Any:
+    ns, keys, threshold = dialect.ns, policy.key_columns(j), f"threshold_{j}"
+    names = {f"key_{i}": key for i, key in enumerate(keys)} | {"threshold": threshold}
+    table = policy.table.rename(names)
     if not keys:
-        return rows.join(table.max(), how="cross")
-    joined = rows.join(table, on=keys, how="left", nulls_equal=True, build_side="force_right")
+        return dialect.with_policy(rows, policy, table.max(), keys)
     # The keys go on only where they are needed to name a slice that the policy lacks.
-    return joined.with_columns(pl.when(pl.col(threshold).is_null()).then(key) for key in keys)
+    lacking = {key: ns.when(ns.col(threshold).is_null()).then(ns.col(key)) for key in keys}
+    return dialect.with_policy(rows, policy, table, keys).with_columns(**lacking)
 
 
-def _level(model: Model, j: int) -> pl.Expr:
-    score = pl.col(f"score_{j}")
-    if not isinstance(model.cut, Policy | ThresholdColumn):
-        return _count_reached(score, model.edges)
+def _level_at_own_threshold(model: Model, j: int, dialect: Dialect) -> Any:
     assert model.score is not None
-    threshold = pl.col(f"threshold_{j}").fill_null(pl.lit(model.cut.default, pl.Float64))
-    compared = threshold.cast(model.score.dtype) if model.score.dtype.is_float() else threshold
-    alerts = pl.when(score.is_not_null()).then((score >= compared) & (threshold < float("inf")))
+    assert isinstance(model.cut, Policy | ThresholdColumn)
+    ns, dtype = dialect.ns, model.score.dtype
+    score, threshold = ns.col(f"score_{j}"), ns.col(f"threshold_{j}")
+    if model.cut.default is not None:
+        threshold = threshold.fill_null(model.cut.default)
+    compared = (
+        dialect.rounded_to(threshold, dtype) if dtype in (pl.Float32, pl.Float16) else threshold
+    )
+    alerts = ns.when(~score.is_null()).then((score >= compared) & (threshold < inf))
     lacking = threshold.is_null()
     if isinstance(model.cut, ThresholdColumn):
-        lacking &= score.is_not_null()
-    return pl.when(lacking).then(NO_THRESHOLD).otherwise(alerts.cast(pl.Int8))
+        lacking &= ~score.is_null()
+    return ns.when(lacking).then(ns.lit(NO_THRESHOLD, ns.Int8)).otherwise(alerts.cast(ns.Int8))
 
 
-def _count_reached(score: pl.Expr, edges: Array) -> pl.Expr:
-    """How many of the ascending edges are at or below the score."""
-    if len(edges) == 0:
-        return (score > float("inf")).cast(pl.Int8)
-    if len(edges) == 1:
-        return (score >= float(edges[0])).cast(pl.Int8)
-    return score.bin_intervals(pl.Series(edges), labels=False)
+def _with_reached(rows: Any, name: str, column: str, edges: Array, dialect: Dialect) -> Any:
+    if len(edges) > 1:
+        return dialect.with_edges_reached(rows, name, column, edges)
+    score = dialect.ns.col(column)
+    reached = score >= float(edges[0]) if len(edges) else score > inf
+    return rows.with_columns(reached.cast(dialect.ns.Int8).alias(name))
+
+
+def _with_highest_class(rows: Any, classes: int, ns: Any) -> Any:
+    """Of classes that tie, the first."""
+    scores = [ns.col(f"score_{k + 1}") for k in range(classes)]
+    places = [ns.when(score == ns.col("level_0")).then(k) for k, score in enumerate(scores)]
+    highest = rows.with_columns(level_0=ns.max_horizontal(*scores))
+    return highest.with_columns(level_0=ns.min_horizontal(*places).cast(ns.Int64))

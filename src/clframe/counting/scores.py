@@ -13,8 +13,11 @@ def score_sums(batch: Batch, j: int, prevalence: float | None = None) -> pl.Data
     needs, slices, sums = batch.request.needs, len(batch.slices), batch.sums
     table = pl.DataFrame(height=slices).with_row_index("slice")
     if "ranking" in needs:
-        steps = ranking.curve(batch.rows, slices, j).steps
-        found = ranking.summarise(steps.lazy(), prevalence).collect()
+        if batch.rank_in_engine:
+            found = batch.rank_in_engine(prevalence)
+        else:
+            steps = ranking.curve(batch.rows, slices, j).steps
+            found = ranking.summarise(steps.lazy(), prevalence).collect()
         table = table.join(found, on="slice", how="left", maintain_order="left")
     if needs & {"brier", "log_loss", "ece"}:
         at, positive = sums["slice"].to_numpy(), sums["actual"].to_numpy()

@@ -76,17 +76,10 @@ def _terms(request: Request, ns: Any) -> dict[str, Any]:
         if request.bin_edges:
             terms[f"score_sum_{j}"] = weighted(score)
     if request.sums_to_one:
-        terms["off_one"] = (class_total(request, ns) - 1).abs() > sum_tolerance(request)
+        total = ns.sum_horizontal(*(ns.col(f"score_{j}") for j in range(1, len(request.models))))
+        # With room for class probabilities that were saved with two decimals.
+        terms["off_one"] = ((total - 1).abs() > 0.005 * len(request.models)).cast(ns.Int64)
     return terms
-
-
-def class_total(request: Request, ns: Any) -> Any:
-    return ns.sum_horizontal(*(ns.col(f"score_{j}") for j in range(1, len(request.models))))
-
-
-def sum_tolerance(request: Request) -> float:
-    """Room for class probabilities that were saved with two decimals."""
-    return 0.005 * len(request.models)
 
 
 def _watched(request: Request) -> list[str]:

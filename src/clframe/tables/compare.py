@@ -82,6 +82,7 @@ class Challenger:
 def compare(
     columns: Columns, challenger: Challenger, slices: Slices, cut: Threshold, metrics: Any, ci: Any
 ) -> Any:
+    columns.source.require_polars("compare")
     slicing, measures = slices.resolve(columns), Values(metrics).resolve(columns, _DEFAULTS)
     level = options.fraction(ci, "ci")
     if not measures.asked:

@@ -23,6 +23,7 @@ from clframe.tables.report import DESIGNS, count_columns
 
 
 def rollup(columns: Columns, slices: Slices, values: Values) -> Any:
+    columns.source.require_polars("rollup")
     saved = read_saved(columns, lambda name: registry.lookup(name) is not None)
     if slices.every is not None and "window_start" not in saved.found:
         raise SchemaError(

@@ -29,6 +29,7 @@ _SIZE = pl.col("right") + pl.col("wrong")
 def weak_slices(
     columns: Columns, searched: Any, cut: Threshold, metric_name: Any, depth: Any, q: Any
 ) -> Any:
+    columns.source.require_polars("weak_slices")
     slicing = Slicing(find_keys(columns.source, searched, "columns"))
     metric, q = registry.find(metric_name).metric, options.fraction(q, "q", 0.05)
     if not slicing.keys:

@@ -1,0 +1,1 @@
+"""Counting inside Spark or DuckDB. Imported only when a frame of theirs is evaluated."""

@@ -1,0 +1,145 @@
+"""Row-level work in another engine, said once in narwhals.
+
+Inside the engine every date or time is a number of microseconds and `step` is a position among
+`steps`, so that no setting of the engine can move one.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+import polars as pl
+
+from clframe.counting import calendar
+from clframe.counting.engines.native import NATIVE
+from clframe.errors import DataError
+from clframe.frames import EngineSource
+from clframe.schema import Array, Field, Policy, Windows
+
+_MOST_STEPS = 1_000_000
+
+
+class Engine:
+    ns: Any = nw
+
+    def __init__(self, source: EngineSource) -> None:
+        self._native = NATIVE[source.engine]
+        self.steps = pl.Series()
+        frame = source.native
+        for name, dtype in source.used.items():
+            if dtype in (pl.Date, pl.Datetime):
+                frame = self._native.with_microseconds(frame, name, dtype)
+            elif dtype.is_float():
+                frame = self._native.with_nan_as_null(frame, name)
+        self.frame: Any = nw.from_native(frame)
+
+    def value(self, column: Field, matched_as: pl.DataType | None = None) -> Any:
+        value = nw.col(column.read.meta.output_name())
+        return value.cast(nw.String) if column.dtype in (pl.String, pl.Enum) else value
+
+    def step(self, windows: Windows) -> Any:
+        return self.value(windows.time)
+
+    def with_steps(self, rows: Any, windows: Windows) -> Any:
+        span = fetch(rows.select(first=nw.col("step").min(), last=nw.col("step").max()))
+        ends = from_microseconds(pl.concat(span.cast(pl.Int64)).drop_nulls(), windows.dtype)
+        if len(ends) and calendar.about_how_many_steps(ends, windows) > _MOST_STEPS:
+            raise DataError(
+                f"Time column {windows.time.name!r} runs from {ends[0]} to {ends[1]}, which is "
+                f"over {_MOST_STEPS:,} steps of every={windows.every!r}, the limit in this engine. "
+                "Use a longer step, or filter out far-off times."
+            )
+        self.steps = calendar.steps_between(ends, windows)
+        return self.with_edges_reached(rows, "step", "step", to_microseconds(self.steps).to_numpy())
+
+    def with_edges_reached(self, rows: Any, name: str, column: str, edges: Array) -> Any:
+        value = nw.col(column)
+        if (reached := self._reached_on_even_grid(value, edges)) is not None:
+            return rows.with_columns(reached.alias(name))
+        finite = edges[np.isfinite(edges)]
+        if len(finite):
+            rows = self._natively(rows, self._native.with_edges_reached, name, column, finite)
+        else:
+            rows = rows.with_columns((value > np.inf).cast(nw.Int32).alias(name))
+        for edge in edges[~np.isfinite(edges)]:
+            rows = rows.with_columns(
+                (nw.col(name) + (value >= float(edge)).cast(nw.Int32)).alias(name)
+            )
+        return rows
+
+    def with_policy(self, rows: Any, policy: Policy, table: pl.LazyFrame, on: list[str]) -> Any:
+        found = table.collect()
+        for name, key, shared in zip(on, policy.keys, policy.key_dtypes, strict=True):
+            own = pl.col(name).cast(pl.String if shared == pl.String else key.dtype, strict=False)
+            # A key that the engine's column cannot hold matches none of its rows.
+            found = found.filter(own.cast(shared).eq_missing(pl.col(name))).with_columns(own)
+        if found.is_empty():
+            return rows.with_columns(nw.lit(None, nw.Float64).alias(found.columns[-1]))
+        joined = self.join_small(rows, found, on)
+        return joined.with_columns(nw.col(found.columns[-1]).cast(nw.Float64))
+
+    def rounded_to(self, threshold: Any, dtype: pl.DataType) -> Any:
+        # DuckDB raises where polars rounds to infinity.
+        fits = threshold.abs() < 2.0**128 - 2.0**103
+        return (
+            nw.when(fits)
+            .then(threshold.cast(nw.Float32).cast(nw.Float64))
+            .otherwise(threshold * np.inf)
+        )
+
+    def join_small(self, rows: Any, table: pl.DataFrame, on: list[str]) -> Any:
+        def as_in_engine(column: pl.Series) -> pl.Series:
+            if column.name == "step":
+                places = self.steps.search_sorted(column).cast(pl.Int32) + 1
+                return places.scatter(column.is_null().arg_true(), None).alias("step")
+            if column.dtype in (pl.Date, pl.Datetime):
+                return to_microseconds(column)
+            return column.cast(pl.String) if column.dtype in (pl.Enum, pl.Null) else column
+
+        return self._natively(
+            rows, self._native.join_small, pl.DataFrame(map(as_in_engine, table)), on
+        )
+
+    def as_in_polars(self, found: pl.DataFrame, schema: pl.Schema) -> pl.DataFrame:
+        def restored(column: pl.Series) -> pl.Series:
+            dtype = schema[column.name]
+            if column.name == "step":
+                return self.steps.gather(column.cast(pl.Int64) - 1).alias("step")
+            return (
+                from_microseconds(column, dtype)
+                if dtype in (pl.Date, pl.Datetime)
+                else column.cast(dtype)
+            )
+
+        return pl.DataFrame([restored(column) for column in found])
+
+    def _natively(self, rows: Any, change: Callable[..., Any], *arguments: Any) -> Any:
+        return nw.from_native(change(rows.to_native(), *arguments))
+
+    def _reached_on_even_grid(self, value: Any, edges: Array) -> Any:
+        """For a grid given as a count: find the nearest edge by arithmetic, and compare."""
+        last = len(edges) - 1
+        exact = np.arange(last + 1) / max(last, 1)
+        is_narrow = not np.array_equal(edges, exact)
+        if last < 1 or (is_narrow and not np.array_equal(edges, exact.astype(np.float32))):
+            return None
+        nearest = (value.clip(0.0, 1.0) * float(last) + 0.5).floor().cast(nw.Float64)
+        edge = nearest / float(last)
+        edge = edge.cast(nw.Float32).cast(nw.Float64) if is_narrow else edge
+        return nearest.cast(nw.Int32) + (value >= edge).cast(nw.Int32)
+
+
+def fetch(frame: Any) -> pl.DataFrame:
+    """The one place where anything comes back from an engine."""
+    native = frame.to_native()
+    return pl.DataFrame(native.toArrow() if hasattr(native, "toArrow") else native.to_arrow_table())
+
+
+def to_microseconds(times: pl.Series) -> pl.Series:
+    return times.dt.epoch("us")
+
+
+def from_microseconds(numbers: pl.Series, dtype: pl.DataType) -> pl.Series:
+    zone = dtype.time_zone if isinstance(dtype, pl.Datetime) else None
+    return numbers.cast(pl.Int64).cast(pl.Datetime("us", zone)).cast(dtype)
