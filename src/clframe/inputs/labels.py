@@ -3,7 +3,7 @@
 The positive class is never guessed. These functions see only the distinct values.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +12,8 @@ import polars as pl
 from clframe.errors import DataError, did_you_mean, listing
 from clframe.inputs.options import is_number
 from clframe.schema import MAX_CLASSES, Field, Labelling
+
+_WORDS_FOR_MISSING = ("", "na", "n/a", "#n/a", "nan", "null")
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,9 @@ class Seen:
         return sorted(
             distinct, key=lambda value: ("" if _numeric(value) else str(type(value)), value)
         )
+
+    def holder(self, value: Any) -> str:
+        return next(column.name for column, values in self.columns if value in values)
 
     def error(self, problem: str) -> DataError:
         names = " and ".join(dict.fromkeys(repr(column.name) for column, _ in self.columns))
@@ -43,6 +48,7 @@ def positive_labels(labelling: Labelling, seen: Seen) -> set[Any]:
     several = isinstance(labelling.pos_label, tuple)
     positives = labelling.pos_label if several else (labelling.pos_label,)
     _refuse_respellings(labelling, seen, positives)
+    _refuse_words_for_missing(labelling, seen, positives)
     if several:
         _require_each_known(labelling, seen)
     else:
@@ -59,6 +65,7 @@ def classes(labelling: Labelling, seen: Seen) -> list[Any]:
         return list(labelling.declared)
     found = seen.values
     _refuse_respellings(labelling, seen, found)
+    _refuse_words_for_missing(labelling, seen, ())
     if enum_order := _enum_categories(labelling):
         place = {label: i for i, label in enumerate(enum_order)}
         for label in set(found) - place.keys():
@@ -68,6 +75,13 @@ def classes(labelling: Labelling, seen: Seen) -> list[Any]:
             )
         found.sort(key=place.__getitem__)
     return found
+
+
+def too_many_labels(column: Field, values: Iterable[Any]) -> DataError:
+    return DataError(
+        f"Column {column.name!r} has more than {MAX_CLASSES:,} distinct labels, which is the "
+        f"limit: {listing(values, most=3)}. Pass scores as y_score=, or merge rare classes."
+    )
 
 
 def _numeric(value: object) -> bool:
@@ -92,11 +106,7 @@ def _refuse_scores(labelling: Labelling, seen: Seen, *, skip_actual: bool) -> No
             )
     for column, values in seen.columns:
         if len(values) > MAX_CLASSES:
-            raise DataError(
-                f"Column {column.name!r} has more than {MAX_CLASSES:,} distinct labels, which is "
-                f"the limit: {listing(values, most=3)}. Check that it is the label, or merge rare "
-                "classes."
-            )
+            raise too_many_labels(column, values)
 
 
 def _refuse_mixed_types(labelling: Labelling, seen: Seen) -> None:
@@ -173,8 +183,21 @@ def _refuse_respellings(labelling: Labelling, seen: Seen, wanted: Sequence[Any])
     for value in seen.values:
         twin = spelt.get(value.strip().casefold(), value) if isinstance(value, str) else value
         if twin != value and (labelling.multiclass or value not in exact):
+            column = seen.holder(value)
             raise seen.error(
                 f"{value!r} and {twin!r} differ only in case or spaces. Spell them alike, as with "
-                f"pl.col({labelling.actual.name!r}).str.strip_chars().str.to_lowercase(), or list "
+                f"pl.col({column!r}).str.strip_chars().str.to_lowercase(), or list "
                 "both in labels= if they are two classes."
+            )
+
+
+def _refuse_words_for_missing(labelling: Labelling, seen: Seen, named: Sequence[Any]) -> None:
+    """A CSV reader may leave 'NA' as text, which would count every unlabelled row as a negative."""
+    for value in seen.values if labelling.declared is None else ():
+        is_blank = isinstance(value, str) and value.strip().casefold() in _WORDS_FOR_MISSING
+        if is_blank and value not in named:
+            raise seen.error(
+                f"{value!r} looks like a missing label. Make it null, as with "
+                f"pl.col({seen.holder(value)!r}).replace({value!r}, None), or list all the classes "
+                "in labels= if it is one."
             )
