@@ -39,3 +39,12 @@ def test_the_demo_runs_and_says_where_its_file_is(capsys, monkeypatch, tmp_path)
     assert "accuracy_trap" in printed
     saved = demo.pl.read_parquet(printed.split("saved to ")[1].strip())
     assert clframe.evaluate(saved).rollup()["n"].to_list() == [200_000] * 3
+
+
+def test_the_reference_lists_exactly_the_metrics_of_the_code():
+    reference = (ROOT / "docs" / "reference.md").read_text("utf-8")
+    rows = [
+        f"| `{name}` | {aliases or ''} | {definition} | {span} | {better or ''} |"
+        for name, aliases, definition, span, better in clframe.list_metrics().rows()
+    ]
+    assert "| --- |\n" + "\n".join(rows) + "\n\n" in reference
