@@ -3,8 +3,9 @@
 The names below are the public surface; every other module is private.
 """
 
-from clframe import datasets
+from clframe import datasets, plot
 from clframe.accessors import evaluate
+from clframe.display.entry import style
 from clframe.errors import CheckFailed, ClframeError, DataError, SchemaError
 from clframe.evaluation import Evaluation
 from clframe.metrics.registry import list_metrics
@@ -20,4 +21,6 @@ __all__ = [
     "datasets",
     "evaluate",
     "list_metrics",
+    "plot",
+    "style",
 ]

@@ -2,10 +2,12 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import timedelta
+from os import PathLike
 from typing import Any, Generic, Literal, TypeAlias, TypeVar, Unpack, cast
 
 import polars as pl
 
+from clframe.display.entry import to_html
 from clframe.frames import Table, open_source
 from clframe.inputs.roles import Columns, Roles, merge
 from clframe.inputs.slices import Slices
@@ -364,6 +366,26 @@ class Evaluation(Generic[Result]):
         """
         cut = Threshold(threshold, default_threshold)
         return cast(Result, weak_slices(self._columns(roles), columns, cut, metric, depth, q))
+
+    def to_html(
+        self,
+        path: str | PathLike[str],
+        *,
+        by: By = None,
+        every: Duration = None,
+        threshold: Cut = None,
+        default_threshold: float | None = None,
+        title: str | None = None,
+        **roles: Unpack[Roles],
+    ) -> None:
+        """Write a review as one page that works offline. Needs the `plot` extra.
+
+        It has a verdict, the confusion matrix, the segments of `by`, the trend over `every` and,
+        given scores, the curves and an explorer of thresholds and base rates. A lazy frame is
+        read now. If anything fails, a page already at `path` stays as it was.
+        """
+        cut = Threshold(threshold, default_threshold)
+        to_html(self._columns(roles), path, Slices(by, every), cut, title)
 
     def _columns(self, roles: Mapping[str, Any]) -> Columns:
         return Columns(open_source(self._frame), merge(self._roles, roles))

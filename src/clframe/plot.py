@@ -1,0 +1,79 @@
+"""Altair charts of clframe's tables. They need the `plot` extra.
+
+Each takes a polars, lazy or pandas table, and finds the segments, windows and intervals in its
+columns. Up to 8 slices share a chart, and up to 24 get a panel each. A metric of the four counts
+can be drawn even if the table lacks its column, though then without an interval.
+"""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from clframe.display.entry import plot_extra
+from clframe.frames import Table
+
+if TYPE_CHECKING:
+    from clframe.display.drawing import Chart
+
+__all__ = ["calibration", "confusion", "pr", "roc", "scores", "slices", "sweep", "trend"]
+
+
+def trend(table: Table, metric: str | None = None) -> "Chart":
+    """A metric over the windows of a `report(every=...)`: recall, or else the table's first."""
+    with plot_extra():
+        from clframe.display import of_reports
+    return of_reports.trend(table, metric)
+
+
+def slices(table: Table, metric: str | None = None) -> "Chart":
+    """A metric for each of up to 200 rows of a `report`, lowest first. Default as in `trend`.
+
+    >>> import clframe
+    >>> report = clframe.datasets.make_alerts(1000).clf.report(by="country", ci=0.95)
+    >>> slices(report, "precision").title.text
+    'Precision by country'
+    """
+    with plot_extra():
+        from clframe.display import of_reports
+    return of_reports.slices(table, metric)
+
+
+def sweep(table: Table, metric: str | Sequence[str] | None = None) -> "Chart":
+    """One or more metrics of a `sweep` against the threshold: recall, precision and MCC."""
+    with plot_extra():
+        from clframe.display import of_sweeps
+    return of_sweeps.sweep(table, metric)
+
+
+def roc(table: Table) -> "Chart":
+    """Recall against the false positive rate, from a `sweep`. `sweep("all")` gives every step."""
+    with plot_extra():
+        from clframe.display import of_sweeps
+    return of_sweeps.roc(table)
+
+
+def pr(table: Table) -> "Chart":
+    """Precision against recall, from a `sweep`, with the base rate as the chance line."""
+    with plot_extra():
+        from clframe.display import of_sweeps
+    return of_sweeps.pr(table)
+
+
+def scores(table: Table) -> "Chart":
+    """How the scores of the two classes are spread, from a `sweep`."""
+    with plot_extra():
+        from clframe.display import of_sweeps
+    return of_sweeps.scores(table)
+
+
+def calibration(table: Table) -> "Chart":
+    """Observed against predicted, from a `calibration` table."""
+    with plot_extra():
+        from clframe.display import of_classes
+    return of_classes.calibration(table)
+
+
+def confusion(table: Table) -> "Chart":
+    """A `confusion_matrix` of up to 40 classes, shaded by the share of each actual class."""
+    with plot_extra():
+        from clframe.display import of_classes
+    return of_classes.confusion(table)

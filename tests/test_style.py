@@ -1,0 +1,83 @@
+import html
+import re
+
+import polars as pl
+import pytest
+
+import clframe
+from tests.helpers import from_counts
+
+
+def shown(table):
+    """Each row as a dict from heading to text, with whether it is shaded."""
+    page = clframe.style(table).as_raw_html()
+    head, *body = (
+        re.findall(r"<t[hd] ([^>]*)>(.*?)</t[hd]>", row, re.DOTALL)
+        for row in re.findall(r"<tr.*?</tr>", page.split("<tfoot")[0], re.DOTALL)
+    )
+
+    def text(cells):
+        return [html.unescape(re.sub(r"<[^>]*>", "", content)) for _, content in cells]
+
+    return [
+        dict(zip(text(head), text(row), strict=True), shaded="background-color" in row[0][0])
+        for row in body
+    ]
+
+
+@pytest.mark.parametrize("kind", [pl.DataFrame.clone, pl.DataFrame.lazy, pl.DataFrame.to_pandas])
+def test_percentages_intervals_undefined_and_notes(kind):
+    frame = pl.concat(
+        pl.DataFrame({"model": name} | from_counts(*counts))
+        for name, counts in {"candidate": (6, 20, 4, 970), "silent": (0, 0, 10, 990)}.items()
+    )
+    candidate, silent = shown(kind(frame).clf.report(by="model", ci=0.95))
+    assert candidate["Rows"] == "1,000"
+    assert candidate["Recall"] == "60.0% (31.3% to 83.2%)"
+    assert re.fullmatch(r"0\.363 \(0\.\d{3} to 0\.\d{3}\)", candidate["MCC"])
+    assert not [heading for heading in candidate if heading.endswith(("low", "high"))]
+    assert (candidate["Notes"], candidate["shaded"]) == ("", False)
+    assert silent["Precision"] == "undefined"
+    assert (silent["Notes"], silent["shaded"]) == ("never_alerts, accuracy_trap", True)
+
+
+def test_a_metric_without_limits_stands_alone():
+    table = pl.DataFrame(from_counts(0, 0, 0, 5)).clf.report(ci=0.95)
+    assert shown(table)[0]["Recall"] == "undefined"
+
+
+def test_a_near_miss_does_not_read_as_perfect():
+    (row,) = shown(pl.DataFrame({"tp": 1, "fp": 0, "fn": 1, "tn": 9_998}).clf.rollup())
+    assert (row["Accuracy"], row["Prevalence"]) == ("99.990%", "0.020%")
+    assert row["Precision"] == "100.0%"
+
+
+@pytest.mark.parametrize("key", ["<i>k</i>", '"><b>', "^k.*$", "*", "a.b"])
+def test_names_stay_text(key):
+    names = ["</script><b>", "a.b", "it's", "東京", None]
+    table = pl.DataFrame({key: names, "y_true": 1, "y_pred": 1}).clf.report(by=key, totals=True)
+    assert [row[key] for row in shown(table)] == [*names[:-1], "(missing)", "(all)"]
+    assert "<b>" not in clframe.style(table).as_raw_html()
+
+
+def test_the_other_tables(alerts):
+    ev = alerts.clf(time="time")
+    recall, mcc = shown(ev.check(at_least={"recall": 0.9, "mcc": 0.1}))
+    assert (recall["Bound"], recall["Status"], recall["shaded"]) == ("90.0%", "fail", True)
+    assert (mcc["Bound"], mcc["Status"], mcc["shaded"]) == ("0.100", "pass", False)
+    assert re.fullmatch(r".+% \(.+% to .+%\)", shown(ev.compare("challenger"))[0]["Difference"])
+    assert shown(ev.weak_slices(["country", "channel"], threshold=0.2))[0]["country"] == "BR"
+    assert shown(ev.calibration(bins=2))[1]["Bin low"] == "0.5"
+    assert [row["Actual"] for row in shown(ev.confusion_matrix())] == ["negative", "positive"]
+    assert shown(ev.report(every="1mo"))[1]["Window start"] == "2025-02-01"
+    assert shown(ev.sweep([float("inf")]))[0]["Threshold"] == "inf"
+    (policy,) = shown(ev.pick_threshold(at_least={"recall": 1, "precision": 1}))
+    assert (policy["Threshold"], policy["shaded"]) == ("undefined", True)
+    assert shown(ev.report(by="country", ci=0.95).clear()) == []
+
+
+def test_raw_rows_and_long_tables_are_refused(alerts):
+    with pytest.raises(clframe.SchemaError, match=r"df\.clf\.report"):
+        clframe.style(alerts)
+    with pytest.raises(clframe.DataError, match="Filter it"):
+        clframe.style(alerts.clf.sweep("all"))
