@@ -78,6 +78,19 @@ def test_matching_alerts_never_raises_more(clf):
     ]
 
 
+def test_a_policy_shows_its_threshold_where_a_slice_has_one(alerts):
+    policy = pl.DataFrame({"channel": ["app"], "threshold": [0.1]})
+    table = alerts.clf.compare(
+        "challenger",
+        by="channel",
+        totals=True,
+        threshold=policy,
+        default_threshold=0.3,
+        metrics="f1",
+    )
+    assert table["challenger_threshold"].to_list() == [0.1, 0.3, 0.3, None]
+
+
 def test_equal_models_seldom_get_a_verdict():
     rates = decisions.equal_models("clustered, down-sampled", positives=30, runs=600)
     assert max(rates[metric] for metric in decisions.COMPARED) < 0.07

@@ -193,6 +193,7 @@ def fetched(monkeypatch):
         ),
         (lambda m: m.compare("challenger"), "scan_parquet"),
         (lambda m: m.weak_slices("country"), "scan_parquet"),
+        (lambda m: m.to_html("review.html"), "scan_parquet"),
         (lambda m: m.rollup(), "scan_parquet"),
     ],
 )

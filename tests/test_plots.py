@@ -244,5 +244,5 @@ def test_without_the_extra_each_call_says_what_to_install(monkeypatch, alerts, t
         monkeypatch.delattr(module, raising=False)
     calls = [getattr(plot, name) for name in plot.__all__]
     for call in (*calls, clframe.style, lambda frame: frame.clf.to_html(tmp_path / "page.html")):
-        with pytest.raises(ImportError, match=r"pip install 'clframe\[plot\]'"):
+        with pytest.raises(ImportError, match=r"pip install '\.\[plot\]'"):
             call(alerts)

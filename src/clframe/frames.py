@@ -180,8 +180,8 @@ class EngineSource(Source):
     def __init__(self, frame: Any, engine: str) -> None:
         if find_spec("narwhals") is None:
             raise ImportError(
-                f"Evaluating in {engine} needs narwhals. In a clone of clframe, run: "
-                f'pip install ".[{engine.lower()}]"'
+                f"{engine} needs narwhals, which comes with the extra clframe[{engine.lower()}]. "
+                f"In a clone of clframe, run: pip install '.[{engine.lower()}]'"
             )
         self.engine, self.names = engine, list(frame.columns)
         plain = [f"c{i}" for i in range(len(self.names))]
@@ -254,7 +254,7 @@ def open_source(frame: object) -> Source:
 
 
 def read_table(table: object) -> pl.DataFrame:
-    """A result that the user hands back, of any kind, in memory as polars."""
+    """A result that the user hands back, of any kind, in memory as polars, with NaN as null."""
     source = open_source(table)
     columns = [source.key(name, "table") for name in source.names]
     named = source.lazy().select(column.read.alias(column.name) for column in columns)

@@ -78,6 +78,10 @@ def prepare(frame: Any, request: Request, dialect: Dialect) -> Any:
         if isinstance(model.cut, Policy):
             rows = _with_policy(rows, model.cut, j, dialect)
         if isinstance(model.cut, Policy | ThresholdColumn):
+            if model.cut.default is not None:
+                rows = rows.with_columns(
+                    dialect.ns.col(f"threshold_{j}").fill_null(model.cut.default)
+                )
             rows = rows.with_columns(_level_at_own_threshold(model, j, dialect).alias(f"level_{j}"))
         elif model.score:
             rows = _with_reached(rows, f"level_{j}", f"score_{j}", model.edges, dialect)
@@ -128,11 +132,8 @@ def _with_policy(rows: Any, policy: Policy, j: int, dialect: Dialect) -> Any:
 
 def _level_at_own_threshold(model: Model, j: int, dialect: Dialect) -> Any:
     assert model.score is not None
-    assert isinstance(model.cut, Policy | ThresholdColumn)
     ns, dtype = dialect.ns, model.score.dtype
     score, threshold = ns.col(f"score_{j}"), ns.col(f"threshold_{j}")
-    if model.cut.default is not None:
-        threshold = threshold.fill_null(model.cut.default)
     compared = (
         dialect.rounded_to(threshold, dtype) if dtype in (pl.Float32, pl.Float16) else threshold
     )

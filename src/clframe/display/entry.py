@@ -25,8 +25,8 @@ def plot_extra() -> Iterator[None]:
         if error.name not in _EXTRA:
             raise
         raise ModuleNotFoundError(
-            f"Plots, styled tables and to_html need {error.name}, which comes with the plot "
-            "extra: pip install 'clframe[plot]'",
+            f"Plots, styled tables and to_html need {error.name}, which comes with the extra "
+            "clframe[plot]. In a clone of clframe, run: pip install '.[plot]'",
             name=error.name,
         ) from error
 
@@ -50,6 +50,7 @@ def style(table: Table) -> "GT":
 def to_html(
     columns: Columns, path: str | PathLike[str], slices: Slices, cut: Threshold, title: str | None
 ) -> None:
+    columns.source.require_polars("to_html")
     with plot_extra():
         from clframe.display.page import write_page
     write_page(columns, path, slices, cut, title)

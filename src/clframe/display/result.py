@@ -128,13 +128,8 @@ class Result:
         return self.has("tp") and not self.table.is_empty() and self["tp"].is_null().all()
 
 
-def read_with_nulls(table: object) -> pl.DataFrame:
-    """Any kind of table as polars, with null where pandas has NaN."""
-    return read_table(table).fill_nan(None)
-
-
 def read_result(table: object) -> Result:
-    frame = read_with_nulls(table)
+    frame = read_table(table)
     names = frame.columns
     kind, body = _kind_and_first_column(frame)
     start = names.index(body) if body else 0

@@ -6,9 +6,9 @@ from typing import Any
 
 import polars as pl
 
-from clframe.display.result import read_result, read_with_nulls
+from clframe.display.result import read_result
 from clframe.display.score_grid import ScoreGrid, find_grid
-from clframe.frames import is_table
+from clframe.frames import is_table, read_table
 from clframe.inputs.roles import Columns
 from clframe.inputs.slices import Slices
 from clframe.inputs.thresholds import DEFAULT_THRESHOLD, Threshold
@@ -48,7 +48,7 @@ def review(columns: Columns, slices: Slices, cut: Threshold) -> Review:
     # Refuse bad arguments before the first row is read.
     keys = [key.name for key in slices.resolve(columns).keys]
     by = slices.by if keys else None
-    table = read_with_nulls(report(columns, Slices(by, totals=bool(keys)), cut, _VALUES))
+    table = read_table(report(columns, Slices(by, totals=bool(keys)), cut, _VALUES))
     overall = _grand_total(table, keys).row(0, named=True)
     segments = _finest(table, keys) if keys else None
     sizes = pl.Series(dtype=pl.Int64) if segments is None else segments["n"]
@@ -58,7 +58,7 @@ def review(columns: Columns, slices: Slices, cut: Threshold) -> Review:
         # A policy may be keyed by a column that only `by` computes.
         pooled = keys if is_table(cut.threshold) else []
         over_time = Slices(by if pooled else None, slices.every, totals=bool(pooled))
-        windows = _grand_total(read_with_nulls(report(columns, over_time, cut, _VALUES)), pooled)
+        windows = _grand_total(read_table(report(columns, over_time, cut, _VALUES)), pooled)
     found = Review(overall, segments, largest, windows, None)
     if "y_score" not in columns.roles or columns.has_class_scores:
         return found
@@ -78,7 +78,7 @@ def _finest(table: pl.DataFrame, keys: Sequence[str]) -> pl.DataFrame:
 
 def _scores(columns: Columns, by: Any, found: Review) -> Scores:
     def swept(thresholds: Sequence[float], by: Any = None) -> pl.DataFrame:
-        return read_with_nulls(sweep(columns, thresholds, Slices(by), _ONLY_COUNTS))
+        return read_table(sweep(columns, thresholds, Slices(by), _ONLY_COUNTS))
 
     threshold = found.overall.get("threshold")
     grid = find_grid(swept, threshold)
@@ -91,7 +91,7 @@ def _scores(columns: Columns, by: Any, found: Review) -> Scores:
     areas = None
     if sum(found.overall[name] for name in ("n", "n_unlabelled", "n_unscored")) <= MOST_ROWS_RANKED:
         ranking = Values(["roc_auc", "average_precision"])
-        areas = read_with_nulls(report(columns, Slices(), Threshold(), ranking)).row(0, named=True)
+        areas = read_table(report(columns, Slices(), Threshold(), ranking)).row(0, named=True)
     explorer = {
         # As text, because JSON has no infinity.
         "stops": [repr(stop).replace("inf", "Infinity") for stop in grid.stops],

@@ -135,12 +135,26 @@ def _table(batch: Batch, measures: Measures, tail: float) -> pl.DataFrame:
         pl.Series("metric", [each.column for each in measures.asked]).gather(which),
         batch.slices["n"].gather(at),
         batch.slices["n_unscored"].gather(at).alias("n_unpaired"),
-        *(counts[j]["threshold"].gather(at).alias(name) for j, name in enumerate(names)),
+        *(
+            _threshold_per_slice(batch, counts[j], j).gather(at).alias(name)
+            for j, name in enumerate(names)
+        ),
         *(floats(name, np.array(figures)[:, i].T.ravel()) for i, name in enumerate(_FIGURES)),
         # Filled in once the p-values of all batches are known.
         *(pl.Series(name).clear(len(at)) for name in ("q_value", "verdict")),
     ]
     return assemble(batch.request.slicing, batch.slices, at, columns)
+
+
+def _threshold_per_slice(batch: Batch, counts: pl.DataFrame, j: int) -> pl.Series:
+    """A policy's or a column's threshold is shown where all rows of the slice share it."""
+    if f"threshold_{j}" not in batch.rows.columns:
+        return counts["threshold"]
+    own = pl.col(f"threshold_{j}")
+    shared = batch.rows.group_by("slice").agg(
+        shared=pl.when(own.min() == own.max()).then(own.min())
+    )
+    return counts.join(shared, on="slice", how="left", maintain_order="left")["shared"]
 
 
 def _at_matching_alerts(batch: Batch, champion: pl.DataFrame) -> tuple[Batch, pl.DataFrame]:
