@@ -61,6 +61,11 @@ def test_a_model_is_no_better_than_itself(alerts):
     assert table.select("difference", "p_value", "verdict").rows() == [(0, 1, "inconclusive")] * 3
 
 
+def test_the_same_gain_on_every_row_is_a_verdict():
+    frame = pl.DataFrame({"y_true": [1, 0] * 100, "y_score": 0.5, "b": [0.9, 0.1] * 100})
+    assert set(frame.clf.compare("b", metrics=["brier", "roc_auc"])["verdict"]) == {"better"}
+
+
 def test_one_cluster_gives_no_verdict(alerts):
     table = alerts.clf.compare(
         "challenger", cluster=pl.lit(0), metrics=["recall", "roc_auc", "brier"]

@@ -102,9 +102,15 @@ def test_a_saved_policy_gives_its_own_rows_back(clf, alerts, tmp_path):
 
 
 def test_a_policy_on_a_computed_key(clf, alerts):
-    large = (pl.col("amount") > 50).alias("large")
+    large = pl.col("amount") > 50
     policy = clf(alerts).pick_threshold(by=large)
     assert counts(clf(alerts).report(by=large, threshold=policy)) == counts(policy)
+
+
+def test_a_policy_without_any_threshold_survives_csv(clf):
+    policy = pl.read_csv(b"g,threshold,status\na,,infeasible\n")
+    model = clf({"g": ["a"], "y_true": 1, "y_score": 0.4})
+    assert one(model.report(threshold=policy, default_threshold=0.3))["tp"] == 1
 
 
 def test_a_slice_that_the_policy_lacks(clf):

@@ -223,3 +223,16 @@ def test_limits_are_enforced_before_the_sums_are_fetched(in_engine, fetched, mon
         model.sweep(100_000, by="amount")
     assert max(fetched) == 101
     assert model.report(by="customer")["n"].sum() == model.report()["n"].item()
+
+
+def test_a_collation_does_not_merge_keys(load):
+    rows = pl.DataFrame({"g": ["br", "BR", "BR", "br"], "y_true": [1, 1, 0, 0]})
+    rows = rows.with_columns(y_score=pl.Series([0.9, 0.1, 0.8, 0.2]))
+    frame = load(rows)
+    if isinstance(frame, duckdb.DuckDBPyRelation):
+        frame = frame.project("g collate nocase as g, y_true, y_score")
+    else:
+        frame = frame.selectExpr("g collate UTF8_LCASE as g", "y_true", "y_score")
+    policy = pl.DataFrame({"g": ["br", "BR"], "threshold": 0.5})
+    options = {"by": "g", "threshold": policy, "metrics": "roc_auc"}
+    assert_same(clframe.evaluate(frame).report(**options), rows.clf.report(**options))

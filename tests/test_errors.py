@@ -4,6 +4,7 @@ from datetime import date, datetime
 from math import inf
 
 import numpy as np
+import pandas as pd
 import polars as pl
 import pytest
 
@@ -68,6 +69,23 @@ FLOOR = {"at_least": {"recall": 0.5}}
         ("report", {"threshold": pl.DataFrame({"t": [1]})}, "needs a column 'threshold'"),
         ("report", {"threshold": pl.DataFrame({"country": [1], "threshold": 1})}, "no row would"),
         ("report", {"threshold": pl.DataFrame({"grouped_by": "all", "threshold": 1})}, "totals="),
+        (
+            "report",
+            {"threshold": pl.DataFrame({"threshold": 1, "country": "a"})},
+            "Move it in front",
+        ),
+        (
+            "report",
+            {
+                "threshold": pl.DataFrame({"country": "a", "threshold": 1}),
+                "by": pl.col("country") + "x",
+            },
+            "the column or the expression",
+        ),
+        ("report", {"threshold": True}, "must be a number"),
+        ("report", {"threshold": 10**400}, "must be a number"),
+        ("report", {"labels": [1, pd.NA]}, "none missing"),
+        ("sweep", {"threshold": 0.5}, "Did you mean 'thresholds'"),
         ("report", {"ci": 95}, "ci=0.95"),
         ("report", {"ci": 0.95, "ci_method": "bootstrap"}, "'auto', 'exact', 'delong'"),
         ("report", {"assume_prevalence": 0}, "strictly between"),
@@ -128,7 +146,7 @@ def test_raised_at_the_call(clf, method, arguments, message):
         ({"y_true": ["a", "a ", "b", "c"]}, "report", {"pos_label": ["a"]}, "case or spaces"),
         ({"y_pred": [-1, 1, -1, 1]}, "report", {}, "'y_true' and 'y_pred' are -1, 0, 1"),
         ({"y_pred": [0.9, 0.2, 0.4, 0.1]}, "report", {}, "'y_pred'.*0.1, 0.2.*y_score="),
-        ({"y_pred": list("1010")}, "report", {"pos_label": [1]}, "mix text"),
+        ({"y_pred": list("1010")}, "report", {"pos_label": [1]}, "different types"),
         ({"y_pred": [0.9, 0.2, 0.4, 0.1]}, "report", {"average": "macro"}, "y_score="),
         (
             {"y_true": [0, 1, 2, 2]},
@@ -149,6 +167,13 @@ def test_raised_at_the_call(clf, method, arguments, message):
         ({"y_score": [2**60, 1, 0, 0]}, "report", {"threshold": 1}, "cannot be told apart"),
         ({}, "calibration", {"bins": [0, 0.5]}, "leaves some out"),
         ({"w": [2, 1, -1, 1]}, "report", {"sample_weight": "w"}, "column 'w'.*-1.0"),
+        ({"w": [1e-90] * 4}, "report", {"sample_weight": "w"}, "by its mean"),
+        (
+            {"y_true": [0, 1, 2, 2]},
+            "report",
+            {"y_pred": "flag", "average": "macro"},
+            "different types",
+        ),
         ({"w": [2, 1, inf, 1]}, "report", {"sample_weight": "w"}, "column 'w'.*inf"),
         ({"w": [2, 1, np.nan, None]}, "sweep", {"sample_weight": "w"}, "column 'w'.*2 missing"),
         ({"c": [2, 1, None, 1]}, "report", {"costs": {"fn": "c"}}, r"costs\['fn'\] column 'c'"),
@@ -169,6 +194,18 @@ def test_raised_on_evaluation(clf, columns, method, arguments, message):
         getattr(model.evaluation, method)(**arguments)
     with pytest.raises(DataError, match=message):
         getattr(model, method)(**arguments)
+
+
+def test_an_enum_shows_a_misspelt_positive_label():
+    labels = pl.Series(["fraud"], dtype=pl.Enum(["ok", "fraud"]))
+    with pytest.raises(DataError, match="Did you mean 'fraud'"):
+        pl.DataFrame({"y_true": labels, "y_score": 0.9}).clf.report(pos_label="frad")
+
+
+def test_a_time_at_the_end_of_its_type(clf):
+    times = pl.Series([datetime(2262, 4, 11)], dtype=pl.Datetime("ns"))
+    with pytest.raises(DataError, match="make it null"):
+        clf({"t": times, "y_true": 1, "y_pred": 1}).report(time="t", every="1d")
 
 
 def test_text_in_memory_is_quoted():

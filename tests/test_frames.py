@@ -160,6 +160,15 @@ def test_pandas_faults(frame, message):
         frame.clf.report(by="k")
 
 
+def test_pandas_categories_of_two_columns_may_differ():
+    frame = pd.DataFrame({"y_true": list("aab"), "y_pred": list("acb")}).astype("category")
+    assert frame.clf.report(average="per_class")["class_label"].tolist() == list("abc")
+
+
+def test_constants_stand_for_every_row(clf):
+    assert clf({"x": [1, 2, 3]}).report(y_true=pl.lit(1), y_score=pl.lit(0.7))["tp"].item() == 3
+
+
 def test_other_objects_are_refused():
     with pytest.raises(clframe.SchemaError, match="not a dict"):
         clframe.evaluate({"y_true": [1]})

@@ -124,7 +124,7 @@ def mixed_groupings(model):
             DataError,
             "pooled over",
         ),
-        (mixed_groupings, {}, DataError, "some windows lack it"),
+        (mixed_groupings, {}, DataError, "slices lack it"),
         (
             lambda m: m.report(metrics=["f1", "roc_auc"]),
             {"metrics": "roc_auc"},
@@ -133,6 +133,8 @@ def mixed_groupings(model):
         ),
         (lambda m: m.report(), {"metrics": "cost"}, SchemaError, "saved 'cost'"),
         (lambda m: m.report(), {"every": "1mo"}, SchemaError, "window_start"),
+        (lambda m: m.report(by="channel"), {"cluster": "channel"}, SchemaError, "raw rows"),
+        (lambda m: m.report().with_row_index("Unnamed: 0"), {}, SchemaError, "index=False"),
         (lambda m: m.report(), {"by": "threshold"}, SchemaError, "named like"),
     ],
 )

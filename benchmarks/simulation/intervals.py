@@ -11,7 +11,7 @@ from clframe.metrics.registry import METRICS
 COVERED = [
     metric for metric in METRICS if metric.name not in ("ks", "ece", "roc_auc_ovo", "baseline_cost")
 ]
-GRID = list(product((*DESIGNS, "restated"), (30, 300), (1.0, 2.5, 4.0)))
+GRID = list(product((*DESIGNS, "large clusters", "restated"), (30, 300), (1.0, 2.5, 4.0)))
 LEAST_ROWS = 20
 _COSTS = {"fp": 1, "fn": 10}
 _BOTH_CLASSES = [("tp", "fn"), ("fp", "tn")]

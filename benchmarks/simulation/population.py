@@ -9,7 +9,7 @@ from scipy.special import expit, logit, ndtri
 import clframe  # noqa: F401
 
 DESIGNS = ("plain", "down-sampled", "uneven weights", "clustered", "clustered, down-sampled")
-_CLUSTER_SIZE = 5
+_CLUSTER_SIZES = {"clustered": 5, "large clusters": 30}
 _SHARED_NOISE = 0.5
 _SHARED_LABEL = 0.4
 
@@ -45,7 +45,7 @@ class Population:
         random = np.random.default_rng(seed)
         kept = negatives_kept if "down-sampled" in design else 1
         share = self.prevalence / (self.prevalence + (1 - self.prevalence) * kept)
-        size = _CLUSTER_SIZE if "clustered" in design else 1
+        size = _CLUSTER_SIZES.get(design.split(",")[0], 1)
         clusters = round(positives / share / size)
         count = runs * clusters * size
 

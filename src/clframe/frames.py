@@ -1,7 +1,7 @@
 """Each kind of frame in, and the same kind out again."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from importlib.util import find_spec
 from typing import Any, TypeAlias
 
@@ -20,6 +20,7 @@ class Source(ABC):
     """The user's frame for the length of one call."""
 
     names: list[Hashable]
+    index_names: Sequence[Hashable] = ()
 
     def field(self, column: Column, role: str) -> Field:
         """Find a column given by name or as an expression."""
@@ -55,6 +56,8 @@ class Source(ABC):
                 f"{role}= takes a column name or a polars expression, not a "
                 f"{type(name).__name__}. Add the values to the frame and pass the column's name."
             )
+        if name not in self.names and name in self.index_names:
+            raise SchemaError(f"{role}={name!r} is in the index. Call .reset_index() first.")
         if name not in self.names:
             raise SchemaError(
                 f"{role}={name!r} is not a column.{did_you_mean(name, self.names)} "
@@ -81,7 +84,14 @@ class Source(ABC):
                 f"The expression for {role}= must give one column with a value for every row, "
                 f"and {expression} does not. Filter the frame itself, and list columns one by one."
             )
-        return Field(outputs.names()[0], outputs.dtypes()[0], expression)
+        name = outputs.names()[0]
+        # `1 - pl.col("p")` is named after its 1, which no message could be understood by.
+        name = (
+            next(iter(expression.meta.root_names()), name)
+            if name == "literal" and role != "by"
+            else name
+        )
+        return Field(name, outputs.dtypes()[0], expression)
 
 
 class LazySource(Source):
@@ -120,6 +130,7 @@ class PandasSource(Source):
         self._converted: dict[str, pl.Series] = {}
         self._key_positions: dict[str, int] = {}
         self.names = list(frame.columns)
+        self.index_names = [name for name in frame.index.names if name is not None]
 
     def key(self, column: Column, role: str) -> Field:
         if isinstance(column, pl.Expr):
@@ -132,7 +143,7 @@ class PandasSource(Source):
         return self.lazy().select(column.read).collect().to_series()
 
     def lazy(self) -> pl.LazyFrame:
-        return pl.LazyFrame(self._converted)
+        return pl.DataFrame(self._converted or None, height=len(self._frame)).lazy()
 
     def deliver(self, query: pl.LazyFrame, finish: Finish) -> Any:
         table = finish(query.collect())
@@ -142,11 +153,6 @@ class PandasSource(Source):
             original = self._frame.dtypes.iloc[position]
             result[name] = pandas_columns.to_pandas_like(table.get_column(name), original)
         return result.rename(columns={name: self.names[at] for name, at in keys.items()})
-
-    def _position(self, name: object, role: str) -> int:
-        if isinstance(name, str) and name not in self.names and name in self._frame.index.names:
-            raise SchemaError(f"{role}={name!r} is in the index. Call .reset_index() first.")
-        return super()._position(name, role)
 
     def _named(self, position: int, keep_order: bool = False) -> Field:
         alias = f"__clframe_{position}_{keep_order}"
@@ -210,6 +216,8 @@ class EngineSource(Source):
 
         name = f"c{position}"
         found = nw.from_native(self.native.select(name)).collect_schema()
+        if found[name] == nw.Duration:
+            raise self.refusal(f"The interval column {self.names[position]!r}", "Cast it to text")
         if found[name] == nw.Datetime:
             # A zoned column has no zone of its own there; the engine's setting must not lend one.
             zoned = found[name].time_zone is not None

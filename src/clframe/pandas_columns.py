@@ -23,6 +23,11 @@ def to_polars(column: "pd.Series[Any]", *, keep_order: bool = False) -> pl.Serie
     try:
         return pl.Series(pa.array(column, from_pandas=True))
     except (pa.ArrowException, pl.exceptions.PolarsError, TypeError, OverflowError) as error:
+        if isinstance(column.dtype, pd.DatetimeTZDtype):
+            raise SchemaError(
+                f"Column {column.name!r} is in {column.dtype.tz}, which is an offset and not a "
+                "zone. Name its zone, as in .dt.tz_convert('Asia/Kolkata')."
+            ) from error
         present = column.dropna()
         one_of_each_type = present[~present.map(type).duplicated()]
         raise SchemaError(
@@ -36,6 +41,8 @@ def to_pandas_like(column: pl.Series, original: Any) -> "pd.Series[Any]":
     """A key of the result in the pandas type that it came in, or that type's nullable twin."""
     if _spans(original) or _spans(getattr(getattr(original, "categories", None), "dtype", None)):
         return column.to_pandas()
+    if isinstance(original, pd.SparseDtype):
+        original = original.subtype
     if isinstance(original, pd.CategoricalDtype):
         values = column.to_list()
         if isinstance(column.dtype, pl.Enum):
@@ -65,6 +72,8 @@ def _from_categorical(column: "pd.Series[Any]", keep_order: bool) -> pl.Series:
     else:
         values = to_polars(pd.Series(categories, name=column.name))
         if values.dtype == pl.String:
-            values = values.cast(pl.Enum(values if ordered else values.sort()))
+            values = values.cast(
+                pl.Enum(values) if ordered else pl.Categorical(pl.Categories.random())
+            )
     codes = pl.Series(column.cat.codes.to_numpy())
     return values.gather(codes.replace(-1, None))

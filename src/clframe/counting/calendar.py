@@ -36,6 +36,11 @@ def steps_around(starts: pl.Series, windows: Windows) -> pl.Series:
     ahead = (windows.steps + slack) * length + _probe_spacing(windows)
     behind = ahead if windows.steps > 1 else 0
     ticks = _as_ticks(starts)
+    if max(int(ticks[-1]) + ahead, behind - int(ticks[0])) >= 2**63:
+        raise DataError(
+            f"Time column {windows.time.name!r} runs from {starts[0]} to {starts[-1]}, too near "
+            "the end of what its type holds. If that date stands for 'unknown', make it null."
+        )
     apart = np.diff(ticks) > ahead + behind
     first, last = ticks[np.r_[True, apart]] - behind, ticks[np.r_[apart, True]] + ahead
     if windows.steps > 1:

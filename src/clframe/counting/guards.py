@@ -57,6 +57,12 @@ def check_counted(counted: pl.DataFrame, request: Request) -> None:
                 f"but has {' and '.join(found)}. Filter those rows out, or give them a value, as "
                 f"in pl.col({column.name!r}).fill_nan(None).fill_null(0)."
             )
+    heaviest = (_span(counted, "weight") or (0, 0))[1] if request.weight else 0
+    if request.weight and heaviest and not 1e-60 < heaviest < 1e60:
+        raise DataError(
+            f"sample_weight column {request.weight.name!r} reaches {heaviest!r}, and products of "
+            "such weights do not fit a float. Divide the column by its mean."
+        )
     if request.cluster and (missing := counted.get_column("missing_cluster").sum()):
         raise DataError(
             f"cluster column {request.cluster.name!r} is missing on {missing:,} of the rows that "

@@ -71,7 +71,9 @@ class Polars:
 
 
 def prepare(frame: Any, request: Request, dialect: Dialect) -> Any:
-    rows = frame.select(**_columns(request, dialect))
+    columns = _columns(request, dialect)
+    # Added before they are selected, so that constants are as long as the frame.
+    rows = frame.with_columns(**columns).select(*columns)
     if request.slicing.windows:
         rows = dialect.with_steps(rows, request.slicing.windows)
     for j, model in enumerate(request.models):

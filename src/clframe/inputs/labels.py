@@ -52,7 +52,7 @@ def positive_labels(labelling: Labelling, seen: Seen) -> set[Any]:
     if several:
         _require_each_known(labelling, seen)
     else:
-        _require_one_other(labelling.pos_label, seen)
+        _require_one_other(labelling, seen)
     return set(positives)
 
 
@@ -110,9 +110,11 @@ def _refuse_scores(labelling: Labelling, seen: Seen, *, skip_actual: bool) -> No
 
 
 def _refuse_mixed_types(labelling: Labelling, seen: Seen) -> None:
-    if len({isinstance(value, str) for value in seen.values}) > 1:
+    kinds = {float if _numeric(value) else type(value) for value in seen.values}
+    has_boolean = any(column.dtype == pl.Boolean for column, _ in seen.columns)
+    if len(kinds) > 1 or (labelling.multiclass and has_boolean and len(seen.values) > 2):
         raise seen.error(
-            "They mix text with other values. Spell predictions as the actual labels are spelt"
+            "They mix values of different types. Spell predictions as the actual labels are spelt"
             + ("." if labelling.multiclass else ", or pass a Boolean y_pred.")
         )
 
@@ -135,20 +137,23 @@ def _require_default_coding(seen: Seen) -> None:
         return
     if len(values) > 2:
         raise seen.error(_too_many(values))
+    choices = [f"pos_label={value!r}" for value in values]
+    choices += ["the label of the class that is absent"] if len(values) == 1 else []
     raise seen.error(
-        "Only True and False, 0 and 1, or -1 and 1 say which class is positive. Name it, as in "
-        f"{' or '.join(f'pos_label={value!r}' for value in values)}."
+        "Only True and False, 0 and 1, or -1 and 1 say which class is positive. Name it: "
+        f"{' or '.join(choices)}."
     )
 
 
-def _require_one_other(pos_label: Any, seen: Seen) -> None:
-    values = seen.values
+def _require_one_other(labelling: Labelling, seen: Seen) -> None:
+    values, pos_label, categories = seen.values, labelling.pos_label, _enum_categories(labelling)
     others = [value for value in values if value != pos_label]
     wrong_type = any(isinstance(value, str) != isinstance(pos_label, str) for value in others)
-    if pos_label not in values and (len(others) > 1 or wrong_type):
+    not_a_category = bool(categories) and pos_label not in categories
+    if pos_label not in values and (len(others) > 1 or wrong_type or not_a_category):
         raise seen.error(
-            f"pos_label={pos_label!r} is not one of them.{did_you_mean(pos_label, values)} "
-            "Pass the positive label as the column spells it."
+            f"pos_label={pos_label!r} is not one of them."
+            f"{did_you_mean(pos_label, categories or values)} Pass it as the column spells it."
         )
     if len(others) > 1:
         raise seen.error(_too_many(values, pos_label))

@@ -1,6 +1,7 @@
 """Plain arguments: numbers, levels, flags and choices."""
 
 import math
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
 from numbers import Integral, Real
@@ -25,7 +26,8 @@ def is_list(value: object) -> bool:
 
 
 def number(value: Any, name: str, *, finite: bool = False) -> float:
-    if not is_number(value) or math.isnan(value) or (finite and math.isinf(value)):
+    too_large = is_count(value) and abs(value) > sys.float_info.max
+    if not is_number(value) or too_large or math.isnan(value) or (finite and math.isinf(value)):
         kind = "a finite number" if finite else "a number"
         raise SchemaError(f"{name} must be {kind}, such as 0.5, not {value!r}.")
     return float(value)

@@ -1,16 +1,17 @@
 """A policy frame passed as `threshold=`."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import polars as pl
 
 from clframe.errors import DataError, SchemaError, listing
-from clframe.frames import open_source
+from clframe.frames import Source, open_source
 from clframe.inputs.roles import Columns
-from clframe.schema import WINDOW, Field, Policy, Slicing
+from clframe.schema import CELLS, TALLIES, WINDOW, Field, Policy, Slicing
 
 _TEXT = (pl.String, pl.Categorical, pl.Enum)
+_NEVER_KEYS = (*TALLIES, *CELLS, "design", "notes", "alerts", "status")
 
 
 def read_policy(frame: Any, columns: Columns, slicing: Slicing, default: float | None) -> Policy:
@@ -28,10 +29,11 @@ def read_policy(frame: Any, columns: Columns, slicing: Slicing, default: float |
         )
     theirs = [source.field(name, "policy key") for name in names]
     threshold = Columns(source, {}).numeric("threshold", "policy")
-    # A key that `by` computes has no column of its own, or has one with other values.
-    computed = {k.name: k for k in slicing.keys if not k.read.meta.is_column_selection()}
-    ours = [computed.get(str(name)) or columns.label(name, "policy key") for name in names]
-    dtypes = [_shared_dtype(mine, other) for mine, other in zip(ours, theirs, strict=True)]
+    _refuse_misplaced_keys(source, names, columns.source)
+    sides = [
+        _our_side(name, key, columns, slicing) for name, key in zip(names, theirs, strict=True)
+    ]
+    ours, dtypes = [side[0] for side in sides], [side[1] for side in sides]
     table = source.lazy().select(
         *(
             missing_as_null(key).cast(dtype).alias(f"key_{i}")
@@ -56,7 +58,42 @@ def name_slices(slices: pl.DataFrame, keys: Sequence[Field], most: int = 5) -> s
     return "; ".join(named) + ("; ..." if len(slices) > most else "")
 
 
-def _shared_dtype(ours: Field, theirs: Field) -> pl.DataType:
+def _refuse_misplaced_keys(policy: Source, keys: list[Hashable], frame: Source) -> None:
+    """Without its key, one segment's threshold would be applied to all."""
+    elsewhere = [name for name in policy.names if name not in (*keys, *_NEVER_KEYS)]
+    elsewhere = [name for name in elsewhere if not policy.field(name, "policy").dtype.is_float()]
+    for name in (*elsewhere, *policy.index_names):
+        if name in frame.names and name != "threshold":
+            raise SchemaError(
+                f"A policy's keys are its columns before 'threshold', and {name!r} is not there. "
+                "Move it in front (from a pandas index, with .reset_index()), or drop it."
+            )
+
+
+def _our_side(
+    name: Hashable, theirs: Field, columns: Columns, slicing: Slicing
+) -> tuple[Field, pl.DataType]:
+    """What the key is in the evaluated frame, a column or an expression in `by`, and its type."""
+    options = [k for k in slicing.keys if k.name == name and not k.read.meta.is_column_selection()]
+    if name in columns.source.names or not options:
+        options.append(columns.label(name, "policy key"))
+    fitting = [(ours, dtype) for ours in options if (dtype := _shared_dtype(ours, theirs))]
+    if len(fitting) > 1:
+        raise SchemaError(
+            f"The policy's key {name!r} could be the column or the expression of that name in by=. "
+            "Give the expression a name of its own with .alias('...'), and if it is the key, pick "
+            "the policy under that name too."
+        )
+    if not fitting:
+        raise SchemaError(
+            f"Key {name!r} is {theirs.dtype} in the policy and {options[0].dtype} in the frame, so "
+            "no row would match. Load the policy with the frame's type for it: parquet keeps "
+            "types, and CSV loses them along with leading zeros."
+        )
+    return fitting[0]
+
+
+def _shared_dtype(ours: Field, theirs: Field) -> pl.DataType | None:
     """Saving and loading may change a key's type, but not what kind of thing it holds."""
     mine, other = ours.dtype, theirs.dtype
     if mine in _TEXT and other in _TEXT:
@@ -71,10 +108,7 @@ def _shared_dtype(ours: Field, theirs: Field) -> pl.DataType:
         return other
     if mine == pl.Datetime and other in (pl.Date, pl.Datetime):
         return mine
-    raise SchemaError(
-        f"Key {ours.name!r} is {other} in the policy and {mine} in the frame, so no row would "
-        f"match. Cast one of them, as in pl.col({ours.name!r}).cast(pl.{mine.base_type()})."
-    )
+    return None
 
 
 def _one_row_per_slice(policy: pl.DataFrame, keys: Sequence[Field]) -> pl.DataFrame:

@@ -32,7 +32,8 @@ def merge(earlier: Mapping[str, Any], later: Mapping[str, Any]) -> dict[str, Any
     for name in later.keys() - known:
         raise SchemaError(
             f"{name}= is neither an argument of this method nor a role."
-            f"{did_you_mean(name, [*known, *_COMMON_ARGUMENTS])} The roles are: {listing(known)}."
+            f"{did_you_mean(name, {*known, *_COMMON_ARGUMENTS} - {name})} "
+            f"The roles are: {listing(known)}."
         )
     return {name: value for name, value in {**earlier, **later}.items() if value is not None}
 
@@ -128,7 +129,11 @@ class Columns:
         found = self.source.field(column, role)
         if found.dtype.is_numeric() or found.dtype in (pl.Boolean, pl.Null):
             return found
-        values = self.source.examples(found).drop_nulls()
+        values = self.source.examples(found)
+        if len(values) and values.count() == 0:
+            # A column that is empty in a CSV file is read as text.
+            return Field(found.name, pl.Float64(), found.read.cast(pl.Float64))
+        values = values.drop_nulls()
         if found.dtype == pl.String and len(values):
             unreadable = values.filter(values.cast(pl.Float64, strict=False).is_null())
             values = unreadable if len(unreadable) else values
@@ -182,7 +187,7 @@ def _label_list(given: Any, name: str) -> tuple[Any, ...]:
         raise SchemaError(
             f"{name}= has {len(labels):,} classes; the limit is {MAX_CLASSES:,}. Merge rare ones."
         )
-    usable = all(isinstance(v, Hashable) and v is not None and v == v for v in labels)
+    usable = all(isinstance(v, Hashable) and v is not None and (v == v) is True for v in labels)
     if not labels or not usable or len(set(labels)) < len(labels):
         raise SchemaError(
             f"{name}={given!r} must list label values, each once and none missing, "

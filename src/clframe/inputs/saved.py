@@ -38,9 +38,16 @@ class Saved:
             columns[name] = columns[name].cast(pl.String)
         for name in {"threshold", "cost"} & self.found.keys():
             columns[name] = columns[name].cast(pl.Float64)
+        if "window_end" in self.found:
+            columns["window_end"] = columns["window_end"].cast(self.found["window_start"].dtype)
         whole = all(_is_whole(self.found[cell].dtype) for cell in CELLS)
-        columns |= {cell: columns[cell].cast(pl.Int64 if whole else pl.Float64) for cell in CELLS}
-        columns |= {name: columns[name].cast(pl.Int64) for name in TALLIES if name in self.found}
+        count_type = pl.Int64 if whole else pl.Float64
+        columns |= {cell: columns[cell].cast(count_type, strict=False) for cell in CELLS}
+        columns |= {
+            name: columns[name].cast(pl.Int64, strict=False)
+            for name in TALLIES
+            if name in self.found
+        }
         positives, nothing = columns["tp"] + columns["fn"], pl.lit(0, pl.Int64)
         implied = (positives + columns["fp"] + columns["tn"], positives, nothing, nothing)
         return dict(zip(TALLIES, implied, strict=True)) | columns
@@ -52,6 +59,11 @@ def read_saved(columns: Columns, is_metric: Callable[[str], bool]) -> Saved:
         raise SchemaError(
             f"rollup adds up tp, fp, fn and tn, and this frame lacks {listing(absent)}. Call it on "
             "a saved report or sweep; for rows of labels and scores, call report."
+        )
+    if row_numbers := [name for name in names if name in ("", "Unnamed: 0")]:
+        raise SchemaError(
+            f"Column {row_numbers[0]!r} is a saved pandas index, and would pass as a key. Drop it, "
+            "or save with to_csv(index=False)."
         )
     first_of_ours = min(names.index(name) for name in ("threshold", "n", *CELLS) if name in names)
     later = names[first_of_ours:]

@@ -88,10 +88,11 @@ def time_field(source: Source, column: Column, role: str) -> Field:
     found = source.field(column, role)
     if found.dtype not in (pl.Date, pl.Datetime):
         raise SchemaError(
-            f"{role} column {found.name!r} must be a Date or Datetime, but is {found.dtype}"
+            f"{role} column {found.name!r} must be a Date or Datetime, but is "
+            f"{found.dtype.base_type()}"
             f"{such_as(source.examples(found))}. Parse it and say its format, as in "
             f"pl.col({found.name!r}).str.to_datetime('%Y-%m-%d %H:%M:%S'), .str.to_date(...), "
-            "pl.from_epoch(...) or pd.to_datetime(..., format=...)."
+            "pl.from_epoch(...), pd.to_datetime(..., format=...) or a Period's .dt.to_timestamp()."
         )
     return found
 

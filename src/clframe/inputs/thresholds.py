@@ -56,7 +56,7 @@ class Threshold:
             raise SchemaError(
                 f"{name}= takes one number, a column or a policy. For several, call sweep([...])."
             )
-        if given is not None and not options.is_number(given):
+        if given is not None and not (options.is_number(given) or isinstance(given, bool)):
             return ThresholdColumn(columns.numeric(given, name), default)
         if default is not None:
             raise SchemaError(

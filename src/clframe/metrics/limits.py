@@ -46,11 +46,16 @@ def of_counts(
     if not method.covers(metric):
         return _none(value)
     sample = replace(sample_of(sums), absent_class_weight=absent_class_weight)
-    if metric.share and (method.prevalence is None or metric.share.within_class):
+    share = metric.share or metric.counted
+    if share and (method.prevalence is None or share.within_class):
         interval = proportions.clopper_pearson if method.name == "exact" else proportions.wilson
-        limits = interval(value, counts.effective_size(sample, metric.share, tail), tail)
+        scale = sample.cells.sum(0) if metric.counted else 1
+        low, high = interval(value / scale, counts.effective_size(sample, share, tail), tail)
+        limits = low * scale, high * scale
     else:
-        limits = counts.formula_limits(sample, as_formula(sums, metric, method), tail)
+        # Cost and net benefit add up over all rows; the other formulas set rates side by side.
+        formula, of_all_rows = as_formula(sums, metric, method), metric.needs != "counts"
+        limits = counts.formula_limits(sample, formula, tail, of_all_rows)
     return _tidy(limits, value, metric)
 
 

@@ -27,8 +27,12 @@ class Metric:
     """Set for a proportion, which has Wilson and exact limits. Other count metrics get MOVER's."""
     multiclass: pl.Expr | None = None
     """Its form for all classes at once, aggregating per-class rows. Else the rows are averaged."""
-    is_count: bool = False
-    """Whether it has the type of the counts, and not Float64."""
+    counted: Share | None = None
+    """Set for a number of rows, which has the counts' type, and this share's limits scaled up."""
+
+    @property
+    def is_count(self) -> bool:
+        return self.counted is not None
 
     @property
     def at_threshold(self) -> bool:

@@ -109,7 +109,7 @@ METRICS = (
     _proportion("fnr", "fn", "tp + fn", "lower", "Positives missed"),
     _proportion("fdr", "fp", "tp + fp", "lower", "Alerts that are wrong"),
     _proportion("false_omission_rate", "fn", "fn + tn", "lower", "Silences that are wrong"),
-    Metric("alerts", "tp + fp", alerts, None, (0, inf), is_count=True),
+    Metric("alerts", "tp + fp", alerts, None, (0, inf), counted=Share(("tp", "fp"), CELLS)),
     _proportion("alert_rate", "tp + fp", _ALL, None, "Rows that alert"),
     Metric(
         "lift", "Precision over prevalence", tp * total / (alerts * positives), "higher", (0, inf)

@@ -29,10 +29,12 @@ def variance_and_units(
         negative, positive = pulls.class_weight
         lost = sum(pulls.precision_lost_to_unseen(j, 1) for j in (0, 1)) / 2
         variance = variance + np.fmax(1 - positive / negative, 0) * lost**2 / 8
-    if metric.needs == "ranking":
-        # A perfect ranking against a constant one has no spread; let one row of each class differ.
-        no_spread = (variance < 1e-24) & (difference != 0)
-        variance = np.where(no_spread, one_more, variance)
+    # A gain that is the same on every row has no spread. Then one row of each class is let differ,
+    # or for a mean loss each unit's gain could as well have gone the other way.
+    least = (
+        one_more if metric.needs == "ranking" else difference**2 / np.nansum(spread.class_units, 0)
+    )
+    variance = np.where(variance < (1e-9 * difference) ** 2, least, variance)
     # DeLong's test is normal. The others hang on the rarer class, so they take Student's t.
     units = scores.units(spread) if metric.name == "roc_auc" else np.fmin(*spread.class_units)
     return variance, units

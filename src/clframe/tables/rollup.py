@@ -24,6 +24,11 @@ from clframe.tables.report import DESIGNS, count_columns
 
 def rollup(columns: Columns, slices: Slices, values: Values) -> Any:
     columns.source.require_polars("rollup")
+    for role in columns.roles.keys() & {"sample_weight", "cluster"}:
+        raise SchemaError(
+            f"{role}= describes raw rows, and rollup has only their counts. Pass it to the report "
+            "or sweep that you save, and not here."
+        )
     saved = read_saved(columns, lambda name: registry.lookup(name) is not None)
     if slices.every is not None and "window_start" not in saved.found:
         raise SchemaError(

@@ -40,9 +40,10 @@ def finest_rows(rows: pl.DataFrame, saved: Saved, kept_keys: set[str]) -> pl.Dat
             + (
                 f"those rows are pooled over {listing(pooled)}"
                 if pooled
-                else "some windows lack it"
+                else "some saved slices lack it"
             )
-            + ". Keep the finest rows of every file, or filter to one grouping that all share."
+            + ". Keep the finest rows of every file under their saved key names, or filter to one "
+            "grouping that all share."
         )
     return rows.filter(is_finest)
 
@@ -58,7 +59,8 @@ def check_counts(rows: pl.DataFrame, *, for_intervals: bool, for_cost: bool) -> 
         column = rows[name]
         if column.has_nulls():
             raise DataError(
-                f"{name!r} is missing on {column.null_count():,} rows. Averaged rows have no "
+                f"{name!r} is missing or too large on {column.null_count():,} rows."
+                " Averaged rows have no "
                 "counts to add: save average='per_class'. Otherwise fill or drop those rows."
             )
         faults = column.filter(~column.is_finite() | ((column < 0) & (name != "cost")))
@@ -126,5 +128,6 @@ def check_same_grid(pooled: pl.DataFrame, saved: Saved) -> None:
         raise DataError(
             f"The slices to be added do not share one grid: only some have "
             f"{name_slices(uneven.unique().sort(saved.never_summed), fields, most=3)}. Save them "
-            "with the same thresholds (not 'all') and labels=, or keep only what all of them have."
+            "with the same thresholds (not 'all') and labels=, or keep only what all of them have. "
+            f"The keys that tell slices apart: {listing(key.name for key in saved.keys) or 'none'}."
         )

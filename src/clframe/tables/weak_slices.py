@@ -196,5 +196,8 @@ class _Search:
 
 
 def _spelt(values: pl.Series) -> pl.Expr:
-    text = values.dt.to_string("polars") if values.dtype == pl.Duration else values.cast(pl.String)
-    return pl.lit(text.fill_null("null"))
+    if values.dtype == pl.Duration:
+        values = values.dt.to_string("polars")
+    elif values.dtype == pl.Binary:
+        values = values.bin.encode("hex")
+    return pl.lit(values.cast(pl.String).fill_null("null"))

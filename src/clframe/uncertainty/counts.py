@@ -68,23 +68,33 @@ class Sample:
             unseen = unseen if guess is None else np.where(np.isnan(unseen), guess, unseen)
         return np.asarray(np.where(self.cells > 0, seen, unseen))
 
-    def unit_weight(self, slopes: Array, units: Array | None) -> Array:
+    def unit_weight(self, slopes: Array, units: Array | None, of_all_rows: bool = False) -> Array:
         """`row_weight`, raised by what clustering costs a metric with these slopes."""
         if self.products is None or units is None:
             return self.row_weight
-        slopes = np.where(self.cells > 0, slopes, 0)
+        slopes, size = np.where(self.cells > 0, slopes, 0), self._cluster_size
+        by_row = (slopes**2 * self.squares).sum(0)
         by_cluster = np.einsum("an,abn,bn->n", slopes, self.products, slopes) * units / (units - 1)
-        effect = np.fmax(by_cluster / (slopes**2 * self.squares).sum(0), 1)
+        # Few errors seldom include a long burst, so one of twice the usual length is added.
+        burst = np.fmin(size, 2 * np.fmax(by_cluster / by_row, 1))
+        if of_all_rows:
+            # Among all rows, a burst can also be a cluster that turns positive as a whole.
+            whole = self._second_moment(np.ones(4)) / self.squares.sum(0)
+            burst = np.fmax(burst, proportions.unseen_burst(whole))
+        added = (slopes * self.row_weight) ** 2 * burst
+        effect = np.fmax((by_cluster + (added * burst).sum(0)) / (by_row + added.sum(0)), 1)
         effect = np.where(np.isfinite(effect), effect, 1)
         # Nothing shows whether unseen errors would come alone, so they come a cluster at a time.
+        return np.asarray(self.row_weight * np.where(self.cells > 0, effect, np.fmax(effect, size)))
+
+    @cached_property
+    def _cluster_size(self) -> Array:
+        """For each cell, the rows of its class in a typical cluster."""
         positives, negatives = (
             self._second_moment(mask) / (mask @ self.squares) for mask in (_POSITIVES, _NEGATIVES)
         )
-        cluster_size = np.array([positives, negatives, positives, negatives])
-        cluster_size = np.where(np.isnan(cluster_size), cluster_size[_SAME_DECISION], cluster_size)
-        return np.asarray(
-            self.row_weight * np.where(self.cells > 0, effect, np.fmax(effect, cluster_size))
-        )
+        size = np.array([positives, negatives, positives, negatives])
+        return np.where(np.isnan(size), size[_SAME_DECISION], size)
 
     def units(self, mask: Array) -> Array | None:
         """The effective number of clusters that hold rows in these cells."""
@@ -108,7 +118,7 @@ def effective_size(sample: Sample, share: Share, tail: Array | float) -> Array:
     part, rest = share.masks
     hits, misses = (sample.cells * part).sum(0), (sample.cells * rest).sum(0)
     units = sample.units((part + rest)[:, 0])
-    weight = sample.unit_weight(part * misses - rest * hits, units)
+    weight = sample.unit_weight(part * misses - rest * hits, units, len(share.whole) == 4)
 
     def typical_weight(mask: Array) -> Array:
         with_one_more = (sample.cells + weight) * mask
@@ -119,12 +129,14 @@ def effective_size(sample: Sample, share: Share, tail: Array | float) -> Array:
     return np.asarray(size * shortfall**2)
 
 
-def formula_limits(sample: Sample, formula: Formula, tail: Array | float) -> tuple[Array, Array]:
+def formula_limits(
+    sample: Sample, formula: Formula, tail: Array | float, of_all_rows: bool
+) -> tuple[Array, Array]:
     """Move each count to its score limits in turn, and add the effects in quadrature (MOVER)."""
     units = sample.units_of_rarer_class()
     weight = sample.row_weight
     if units is not None:
-        weight = sample.unit_weight(slopes_of(formula, sample.cells, weight), units)
+        weight = sample.unit_weight(slopes_of(formula, sample.cells, weight), units, of_all_rows)
     z, value = proportions.critical_value(tail, units), formula(sample.cells)
     centre = sample.cells + z**2 * weight / 2
     reach = z * np.sqrt(weight * sample.cells + (z * weight / 2) ** 2)
@@ -141,7 +153,9 @@ def slopes_of(formula: Formula, cells: Array, row_weight: Array) -> Array:
     """The formula's slope in each count. In an empty cell, where it may jump, over a whole row."""
     value, steps = formula(cells), np.where(cells > 0, cells * 1e-6, row_weight)
     moved = [formula(_moved(cells, cell, cells[cell] + steps[cell])) for cell in range(4)]
-    return np.asarray((np.array(moved) - value) / steps)
+    change = np.array(moved) - value
+    # Where the formula is flat, rounding must not pass for a slope.
+    return np.asarray(change * (np.abs(change) > 1e-13 * np.abs(value)) / steps)
 
 
 def _moved(cells: Array, cell: int, to: Array) -> Array:

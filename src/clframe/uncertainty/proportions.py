@@ -11,9 +11,7 @@ def critical_value(tail: Array | float, units: Array | None = None) -> Array:
 
     if units is None:
         return np.asarray(-ndtri(tail))
-    # Fewer than one degree of freedom overflows, and means no more than one does: very little.
-    freedom = np.where(units > 1 + 1e-9, np.maximum(units - 1, 1), np.nan)
-    return np.asarray(-stdtrit(freedom, tail))
+    return np.asarray(-stdtrit(_freedom(units), tail))
 
 
 def tail_beyond(statistic: Array, units: Array | None = None) -> Array:
@@ -22,8 +20,17 @@ def tail_beyond(statistic: Array, units: Array | None = None) -> Array:
 
     if units is None:
         return np.asarray(ndtr(-statistic))
-    freedom = np.where(units > 1 + 1e-9, np.maximum(units - 1, 1), np.nan)
-    return np.asarray(stdtr(freedom, -statistic))
+    return np.asarray(stdtr(_freedom(units), -statistic))
+
+
+def _freedom(units: Array) -> Array:
+    # Under one degree of freedom t overflows, and one already says very little.
+    return np.where(units > 1 + 1e-9, np.maximum(units - 1, 1), np.nan)
+
+
+def unseen_burst(cluster_size: Array) -> Array:
+    """How many like rows to allow for in one cluster that was not sampled; set by simulation."""
+    return np.fmin(cluster_size / 4, 5)
 
 
 def wilson(share: Array, size: Array, tail: Array | float) -> tuple[Array, Array]:

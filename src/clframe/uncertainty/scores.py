@@ -71,5 +71,6 @@ def mean_loss(value: Array, spread: Spread, bad_miss: Array, tail: float) -> tup
         return np.asarray(z * np.sqrt(spread.variance + (z * jump / 2) ** 2))
 
     typical = np.where(value > 0, spread.variance / value, spread.variance)
-    up = np.fmax(typical, bad_miss)
+    cluster_size = np.fmax(*(spread.class_rows / spread.class_units))
+    up = np.fmax(typical, bad_miss * np.fmax(proportions.unseen_burst(cluster_size), 1))
     return value + z**2 * typical / 2 - reach(typical), value + z**2 * up / 2 + reach(up)

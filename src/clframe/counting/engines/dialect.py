@@ -30,13 +30,14 @@ class Engine:
         for name, dtype in source.used.items():
             if dtype in (pl.Date, pl.Datetime):
                 frame = self._native.with_microseconds(frame, name, dtype)
+            elif dtype in (pl.String, pl.Enum):
+                frame = self._native.with_exact_text(frame, name)
             elif dtype.is_float():
                 frame = self._native.with_nan_as_null(frame, name)
         self.frame: Any = nw.from_native(frame)
 
     def value(self, column: Field, matched_as: pl.DataType | None = None) -> Any:
-        value = nw.col(column.read.meta.output_name())
-        return value.cast(nw.String) if column.dtype in (pl.String, pl.Enum) else value
+        return nw.col(column.read.meta.output_name())
 
     def step(self, windows: Windows) -> Any:
         return self.value(windows.time)

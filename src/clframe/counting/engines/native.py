@@ -12,6 +12,9 @@ from clframe.schema import Array
 
 
 class Native(Protocol):
+    def with_exact_text(self, frame: Any, column: str) -> Any:
+        """As text without a collation, under which 'a' and 'A' would be one value."""
+
     def with_nan_as_null(self, frame: Any, column: str) -> Any: ...
 
     def with_microseconds(self, frame: Any, column: str, dtype: pl.DataType) -> Any:
@@ -25,6 +28,11 @@ class Native(Protocol):
 
 
 class Spark:
+    def with_exact_text(self, frame: Any, column: str) -> Any:
+        from pyspark.sql import functions as f
+
+        return frame.withColumn(column, f.collate(f.col(column).cast("string"), "UTF8_BINARY"))
+
     def with_nan_as_null(self, frame: Any, column: str) -> Any:
         from pyspark.sql import functions as f
 
@@ -64,6 +72,9 @@ class Spark:
 
 
 class DuckDB:
+    def with_exact_text(self, frame: Any, column: str) -> Any:
+        return frame.project(f'* replace (cast({column} as varchar) collate "binary" as {column})')
+
     def with_nan_as_null(self, frame: Any, column: str) -> Any:
         # Not isnan, which DuckDB 2.0 optimises to false from parquet statistics that omit NaN.
         is_number = f"isfinite({column}) or isinf({column})"
