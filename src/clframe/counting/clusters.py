@@ -20,7 +20,7 @@ def row_weights(rows: pl.DataFrame) -> Array:
     return rows["weight"].to_numpy() if "weight" in rows else np.ones(len(rows), np.int8)
 
 
-def by_cluster(rows: pl.DataFrame, slices: int) -> Order:
+def by_cluster(rows: pl.DataFrame, slices: int, tags: Array | None = None) -> Order:
     """The rows in an order that brings each cluster of each slice together."""
     ids = rows.get_column("cluster")
     if ids.dtype == pl.String:
@@ -30,19 +30,20 @@ def by_cluster(rows: pl.DataFrame, slices: int) -> Order:
     if floats is None or not floats.is_between(0.0, 2.0**52 - 1).all():
         floats = ids.rank("dense").cast(pl.Float64)
     # From 2**52 on, floats count in ones, so no bits of the sort key go unused.
-    return sort_by_score(rows.get_column("slice").to_numpy(), slices, floats.to_numpy() + 2.0**52)
+    return sort_by_score(
+        rows.get_column("slice").to_numpy(), slices, floats.to_numpy() + 2.0**52, tags
+    )
 
 
 def products(rows: pl.DataFrame, slices: int, j: int) -> dict[str, Array]:
     """The products per slice, for a model that makes one decision per row."""
-    order = by_cluster(rows, slices)
     negative, silent = ~rows["actual"].to_numpy(), rows[f"level_{j}"].to_numpy() == 0
-    cell = order.in_this_order(negative.view(np.uint8) + 2 * silent.view(np.uint8))
+    order = by_cluster(rows, slices, negative.view(np.uint8) + 2 * silent.view(np.uint8))
     weights = order.in_this_order(rows["weight"].to_numpy()) if "weight" in rows else None
     at = group_of_each(np.diff(order.group_starts))
 
     def per_cell(groups: Array, count: int, among: Array, values: Array | None) -> Array:
-        places = groups * np.int64(4) + cell[among]
+        places = groups * np.int64(4) + order.tags[among]
         return np.bincount(places, None if values is None else values[among], 4 * count).reshape(
             -1, 4
         )

@@ -57,16 +57,16 @@ class ScoreLadder:
         # An infinite threshold alerts on nothing, so an infinite score offers the largest float.
         self.height = np.minimum(rows.get_column(f"score_{j}").to_numpy(), np.finfo(float).max)
         order = sort_by_score(rows.get_column("slice").to_numpy(), slices, self.height)
-        self._rows, self._starts = order.rows, np.flatnonzero(order.is_new)
+        self._order, self._starts = order, np.flatnonzero(order.is_new)
         ends = np.searchsorted(self._starts, order.group_starts)
         # A slice without scores still gets a row.
         gets_empty_rung = and_infinity | (np.diff(ends) == 0)
         self._empty_rungs = ends[1:][gets_empty_rung]
         self._sizes = np.diff(ends) + gets_empty_rung
         self.slice = group_of_each(self._sizes)
-        scores = self.height.take(self._rows.take(self._starts))
+        scores = order.in_this_order(self.height)[order.is_new]
         self.threshold = np.insert(scores, self._empty_rungs, np.inf if and_infinity else np.nan)
 
     def split(self, values: Array) -> tuple[Array, Array]:
-        per_rung = sum_runs(values.take(self._rows), self._starts)
+        per_rung = sum_runs(self._order.in_this_order(values), self._starts)
         return split_sums(np.insert(per_rung, self._empty_rungs, 0), self._sizes)

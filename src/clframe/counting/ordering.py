@@ -1,5 +1,6 @@
 """An exact sort of rows by slice and score, and running sums that restart with each slice."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,13 +16,14 @@ _CACHED_ROWS = 32_768
 class Order:
     rows: Array
     """Row positions, ascending by group and then by score."""
+    tags: Array
+    """The rows' tags in that order."""
     is_new: Array
     """In that order, whether a row differs in group or score from the one before."""
     group_starts: Array
     """Where each group begins in that order, and last the number of rows."""
 
     def in_this_order(self, values: Array) -> Array:
-        # Twice as fast as indexing, with 32-bit positions.
         return values.take(self.rows)
 
     def in_row_order(self, values: Array) -> Array:
@@ -30,30 +32,41 @@ class Order:
         return unsorted
 
 
-def sort_by_score(groups: Array, group_count: int, scores: Array) -> Order:
+def sort_by_score(
+    groups: Array, group_count: int, scores: Array, tags: Array | None = None
+) -> Order:
     """Sort as one array of integers, which is several times faster than an indirect sort.
 
-    Each integer packs the group, the leading bits of the score and the row's position. The few
-    neighbours whose leading bits agree are then compared, and sorted, by their whole scores.
+    Each integer packs the group, the leading bits of the score, the row's position and its tag,
+    a number below 4 that then need not be fetched from all over memory. The few neighbours whose
+    leading bits agree are compared, and sorted, by their whole scores.
     """
     count = len(scores)
-    position_bits, group_bits = count.bit_length(), max(group_count.bit_length(), 1)
-    score_bits = 64 - position_bits - group_bits
+    tags = np.zeros(count, np.uint8) if tags is None else tags.view(np.uint8)
+    row_bits, group_bits = count.bit_length() + 2, max(group_count.bit_length(), 1)
+    score_bits = 64 - row_bits - group_bits
     keys = _leading_bits(scores, score_bits)
-    for start in range(0, count, _CACHED_ROWS):
-        block = keys[start : start + _CACHED_ROWS]
-        block |= groups[start : start + _CACHED_ROWS].astype(np.uint64) << np.uint64(score_bits)
-        block <<= np.uint64(position_bits)
-        block |= np.arange(start, start + len(block), dtype=np.uint64)
+    for block in _blocks(count):
+        keys[block] |= groups[block].astype(np.uint64) << np.uint64(score_bits)
+        keys[block] <<= np.uint64(row_bits)
+        keys[block] |= np.arange(4 * block.start, 4 * block.stop, 4, dtype=np.uint64) | tags[block]
     keys = pl.Series(keys).sort().to_numpy()
 
+    rows, is_new = np.empty(count, np.uint32), np.ones(count, bool)
+    for block in _blocks(count):
+        rows[block] = (keys[block] & np.uint64((1 << row_bits) - 1)) >> np.uint64(2)
+    for block in _blocks(count - 1):
+        is_new[1:][block] = (keys[1:][block] ^ keys[block]) >= np.uint64(1 << row_bits)
+    sorted_tags = keys.astype(np.uint8) & 3
+    moved = _settle_near_ties(rows, is_new, scores)
+    sorted_tags[moved] = tags[rows[moved]]
     lowest_keys = np.arange(group_count + 1, dtype=np.uint64) << np.uint64(64 - group_bits)
-    rows = keys.astype(np.uint32)
-    rows &= np.uint32((1 << position_bits) - 1)
-    is_new = np.ones(count, bool)
-    np.greater_equal(keys[1:] ^ keys[:-1], np.uint64(1 << position_bits), out=is_new[1:])
-    _settle_near_ties(rows, is_new, scores)
-    return Order(rows, is_new, np.searchsorted(keys, lowest_keys))
+    return Order(rows, sorted_tags, is_new, np.searchsorted(keys, lowest_keys))
+
+
+def _blocks(count: int) -> Iterator[slice]:
+    for start in range(0, count, _CACHED_ROWS):
+        yield slice(start, min(start + _CACHED_ROWS, count))
 
 
 def _leading_bits(scores: Array, bits: int) -> Array:
@@ -72,12 +85,14 @@ def _leading_bits(scores: Array, bits: int) -> Array:
     return keys
 
 
-def _settle_near_ties(rows: Array, is_new: Array, scores: Array) -> None:
+def _settle_near_ties(rows: Array, is_new: Array, scores: Array) -> Array:
+    """Correct both arrays in place, and return the places whose rows may have changed."""
     close = ~is_new
     close[:-1] |= close[1:]
     at = np.flatnonzero(close)
     values, opens_run = scores.take(rows.take(at)), is_new[at]
     falls = (values[1:] < values[:-1]) & ~opens_run[1:]
+    redo = at[:0]
     if falls.any():
         run = np.cumsum(opens_run)
         is_unsorted = np.zeros(run[-1] + 1, bool)
@@ -87,6 +102,7 @@ def _settle_near_ties(rows: Array, is_new: Array, scores: Array) -> None:
         settled = redo[runs.select(pl.arg_sort_by("run", "score")).to_series().to_numpy()]
         rows[at[redo]], values[redo] = rows[at[settled]], values[settled]
     is_new[at[1:]] |= values[1:] != values[:-1]
+    return at[redo]
 
 
 def split_sums(values: Array, group_sizes: Array) -> tuple[Array, Array]:

@@ -32,8 +32,9 @@ class Curve:
 
 
 def curve(rows: pl.DataFrame, slices: int, j: int) -> Curve:
-    order = sort_by_score(rows["slice"].to_numpy(), slices, rows[f"score_{j}"].to_numpy())
-    positive = order.in_this_order(rows["actual"].to_numpy())
+    at, scores, actual = (rows[name].to_numpy() for name in ("slice", f"score_{j}", "actual"))
+    order = sort_by_score(at, slices, scores, actual)
+    positive = order.tags.view(bool)
     starts = _step_starts(order, positive)
     if "weight" in rows:
         weights = order.in_this_order(rows["weight"].to_numpy())
