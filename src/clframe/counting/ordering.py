@@ -45,7 +45,7 @@ def sort_by_score(
     tags = np.zeros(count, np.uint8) if tags is None else tags.view(np.uint8)
     row_bits, group_bits = count.bit_length() + 2, max(group_count.bit_length(), 1)
     score_bits = 64 - row_bits - group_bits
-    keys = _leading_bits(scores, score_bits)
+    keys, are_whole = _leading_bits(scores, score_bits)
     for block in _blocks(count):
         keys[block] |= groups[block].astype(np.uint64) << np.uint64(score_bits)
         keys[block] <<= np.uint64(row_bits)
@@ -58,8 +58,9 @@ def sort_by_score(
     for block in _blocks(count - 1):
         is_new[1:][block] = (keys[1:][block] ^ keys[block]) >= np.uint64(1 << row_bits)
     sorted_tags = keys.astype(np.uint8) & 3
-    moved = _settle_near_ties(rows, is_new, scores)
-    sorted_tags[moved] = tags[rows[moved]]
+    if not are_whole:
+        moved = _settle_near_ties(rows, is_new, scores)
+        sorted_tags[moved] = tags[rows[moved]]
     lowest_keys = np.arange(group_count + 1, dtype=np.uint64) << np.uint64(64 - group_bits)
     return Order(rows, sorted_tags, is_new, np.searchsorted(keys, lowest_keys))
 
@@ -69,12 +70,12 @@ def _blocks(count: int) -> Iterator[slice]:
         yield slice(start, min(start + _CACHED_ROWS, count))
 
 
-def _leading_bits(scores: Array, bits: int) -> Array:
-    """Whole numbers below 2**bits that never fall as the score rises."""
+def _leading_bits(scores: Array, bits: int) -> tuple[Array, bool]:
+    """Numbers below 2**bits that never fall as the score rises, and whether no bit was dropped."""
     # Adding zero makes a copy, and turns -0.0 into the 0.0 that it equals.
     signed = np.add(scores, 0.0, dtype=np.float64).view(np.int64)
     if len(signed) == 0:
-        return signed.view(np.uint64)
+        return signed.view(np.uint64), True
     if signed.min() < 0:
         signed ^= (signed >> 63) & np.int64(2**63 - 1)
     lowest = signed.min()
@@ -82,7 +83,7 @@ def _leading_bits(scores: Array, bits: int) -> Array:
     signed -= lowest
     keys: Array = signed.view(np.uint64)
     keys >>= np.uint64(max(span.bit_length() - bits, 0))
-    return keys
+    return keys, span.bit_length() <= bits
 
 
 def _settle_near_ties(rows: Array, is_new: Array, scores: Array) -> Array:
