@@ -1,7 +1,8 @@
 """Confidence limits: which method each metric gets, and the rules that all of them keep."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from itertools import islice
 
 import numpy as np
 import polars as pl
@@ -18,6 +19,7 @@ Limits = tuple[Array, Array]
 
 # What a confident miss costs: a probability of 0, and for log loss one of 1 in 100.
 _BAD_MISS = {"brier": 1.0, "log_loss": 4.6}
+_ROWS_PER_QUERY = 100_000
 
 
 @dataclass(frozen=True)
@@ -104,14 +106,19 @@ def sample_of(sums: pl.DataFrame) -> Sample:
 
 def as_formula(sums: pl.DataFrame, metric: Metric, method: Method) -> Formula:
     """The metric at other counts than the table's, all else being as it is in each row."""
-    threshold = [sums.get_column("threshold")] if metric.needs == "threshold" else []
+    # A query takes longer to start than to run on a short table, so such tables share one.
+    per_query = 1 + _ROWS_PER_QUERY // (1 + len(sums))
 
-    def formula(cells: Array) -> Array:
-        table = pl.DataFrame(dict(zip(CELLS, cells, strict=True))).hstack(threshold)
-        table = values.restate(table, method.prevalence)
-        if metric.needs == "costs":
-            table = with_fixed_costs(table, method.fixed_costs)
-        return values.evaluate(table, [metric])[0].to_numpy()
+    def formula(variants: Iterable[Array]) -> Iterator[Array]:
+        remaining = iter(variants)
+        while stack := list(islice(remaining, per_query)):
+            table = pl.DataFrame(dict(zip(CELLS, np.hstack(stack), strict=True)))
+            if metric.needs == "threshold":
+                table = table.with_columns(pl.concat([sums.get_column("threshold")] * len(stack)))
+            table = values.restate(table, method.prevalence)
+            if metric.needs == "costs":
+                table = with_fixed_costs(table, method.fixed_costs)
+            yield from np.split(values.evaluate(table, [metric])[0].to_numpy(), len(stack))
 
     return formula
 

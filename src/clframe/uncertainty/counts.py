@@ -5,9 +5,10 @@ only that weight, which clusters raise by the metric's design effect. A count of
 uncertainty, because the weight of the row that was not seen can be told from the other counts.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from typing import TypeAlias
 
 import numpy as np
@@ -15,8 +16,8 @@ import numpy as np
 from clframe.schema import CELLS, Array
 from clframe.uncertainty import proportions
 
-Formula: TypeAlias = Callable[[Array], Array]
-"""From an array of tp, fp, fn and tn to the metric."""
+Formula: TypeAlias = Callable[[Iterable[Array]], Iterator[Array]]
+"""From arrays of tp, fp, fn and tn to the metric at each of them."""
 
 _SAME_CLASS, _SAME_DECISION, _OPPOSITE = [2, 3, 0, 1], [1, 0, 3, 2], [3, 2, 1, 0]
 _POSITIVES, _NEGATIVES = np.array([1, 0, 1, 0]), np.array([0, 1, 0, 1])
@@ -137,13 +138,16 @@ def formula_limits(
     weight = sample.row_weight
     if units is not None:
         weight = sample.unit_weight(slopes_of(formula, sample.cells, weight), units, of_all_rows)
-    z, value = proportions.critical_value(tail, units), formula(sample.cells)
+    z = proportions.critical_value(tail, units)
     centre = sample.cells + z**2 * weight / 2
     reach = z * np.sqrt(weight * sample.cells + (z * weight / 2) ** 2)
+    limits = (sample.cells**2 / (centre + reach), centre + reach)
+    moved = (_moved(sample.cells, cell, to[cell]) for cell in range(4) for to in limits)
+    found = formula(chain([sample.cells], moved))
+    value = next(found)
     falls, rises = np.zeros_like(value), np.zeros_like(value)
-    for cell in range(4):
-        limits = (sample.cells[cell] ** 2 / (centre + reach)[cell], (centre + reach)[cell])
-        first, second = (formula(_moved(sample.cells, cell, to)) - value for to in limits)
+    for _ in CELLS:
+        first, second = next(found) - value, next(found) - value
         falls += np.fmin(np.fmin(first, second), 0) ** 2
         rises += np.fmax(np.fmax(first, second), 0) ** 2
     return value - np.sqrt(falls), value + np.sqrt(rises)
@@ -151,9 +155,10 @@ def formula_limits(
 
 def slopes_of(formula: Formula, cells: Array, row_weight: Array) -> Array:
     """The formula's slope in each count. In an empty cell, where it may jump, over a whole row."""
-    value, steps = formula(cells), np.where(cells > 0, cells * 1e-6, row_weight)
-    moved = [formula(_moved(cells, cell, cells[cell] + steps[cell])) for cell in range(4)]
-    change = np.array(moved) - value
+    steps = np.where(cells > 0, cells * 1e-6, row_weight)
+    moved = (_moved(cells, cell, cells[cell] + steps[cell]) for cell in range(4))
+    value, *after_a_step = formula(chain([cells], moved))
+    change = np.array(after_a_step) - value
     # Where the formula is flat, rounding must not pass for a slope.
     return np.asarray(change * (np.abs(change) > 1e-13 * np.abs(value)) / steps)
 
