@@ -87,6 +87,6 @@ def policies(design, bounded, confidence, runs, seed=0):
         "confidence": str(confidence or "none"),
         "breaks_floor": (truth[bounded] < 0.8).sum() / runs,
         "returns_threshold": len(signal) / runs,
-        "mean_recall": truth["recall"].mean(),
-        "mean_precision": truth["precision"].mean(),
+        "mean_recall": pl.Series(truth["recall"]).mean(),
+        "mean_precision": pl.Series(truth["precision"]).mean(),
     }
