@@ -8,6 +8,8 @@ import pyarrow as pa
 
 from clframe.errors import SchemaError, listing
 
+_BLOCK_ROWS = 125_000
+
 
 def to_polars(column: "pd.Series[Any]", *, keep_order: bool = False) -> pl.Series:
     """Convert a column. With `keep_order`, any ordered categorical becomes an Enum."""
@@ -21,7 +23,10 @@ def to_polars(column: "pd.Series[Any]", *, keep_order: bool = False) -> pl.Serie
         # No copy. NaN is read as missing later, as it is in any polars column.
         return pl.Series(column.to_numpy())
     try:
-        return pl.Series(pa.array(column, from_pandas=True))
+        # In blocks, which polars converts on all cores.
+        whole = pa.table({"values": pa.array(column, from_pandas=True)})
+        blocks = pa.Table.from_batches(whole.to_batches(_BLOCK_ROWS), whole.schema)
+        return pl.DataFrame(pl.from_arrow(blocks, rechunk=False)).to_series()
     except (pa.ArrowException, pl.exceptions.PolarsError, TypeError, OverflowError) as error:
         if isinstance(column.dtype, pd.DatetimeTZDtype):
             raise SchemaError(
