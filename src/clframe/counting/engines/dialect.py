@@ -56,8 +56,10 @@ class Engine:
 
     def with_edges_reached(self, rows: Any, name: str, column: str, edges: Array) -> Any:
         value = nw.col(column)
-        if (reached := self._reached_on_even_grid(value, edges)) is not None:
-            return rows.with_columns(reached.alias(name))
+        even = np.arange(len(edges)) / max(len(edges) - 1, 1)
+        for dtype, rounded in ((nw.Float64, even), (nw.Float32, even.astype(np.float32))):
+            if len(edges) > 1 and np.array_equal(edges, rounded):
+                return _with_even_edges_reached(rows, name, value, len(edges) - 1, dtype)
         finite = edges[np.isfinite(edges)]
         if len(finite):
             rows = self._natively(rows, self._native.with_edges_reached, name, column, finite)
@@ -118,17 +120,15 @@ class Engine:
     def _natively(self, rows: Any, change: Callable[..., Any], *arguments: Any) -> Any:
         return nw.from_native(change(rows.to_native(), *arguments))
 
-    def _reached_on_even_grid(self, value: Any, edges: Array) -> Any:
-        """For a grid given as a count: find the nearest edge by arithmetic, and compare."""
-        last = len(edges) - 1
-        exact = np.arange(last + 1) / max(last, 1)
-        is_narrow = not np.array_equal(edges, exact)
-        if last < 1 or (is_narrow and not np.array_equal(edges, exact.astype(np.float32))):
-            return None
-        nearest = (value.clip(0.0, 1.0) * float(last) + 0.5).floor().cast(nw.Float64)
-        edge = nearest / float(last)
-        edge = edge.cast(nw.Float32).cast(nw.Float64) if is_narrow else edge
-        return nearest.cast(nw.Int32) + (value >= edge).cast(nw.Int32)
+
+def _with_even_edges_reached(rows: Any, name: str, value: Any, steps: int, dtype: Any) -> Any:
+    """For a grid given as a count: find the nearest edge by arithmetic, and compare."""
+    # Not `clip`, which is slower in DuckDB.
+    clipped = nw.when(value > 1.0).then(1.0).when(value < 0.0).then(0.0).otherwise(value)
+    nearest = (clipped * float(steps) + 0.5).floor().cast(nw.Float64)
+    edge = (nw.col(name) / float(steps)).cast(dtype).cast(nw.Float64)
+    reached = nw.col(name).cast(nw.Int32) + (value >= edge).cast(nw.Int32)
+    return rows.with_columns(nearest.alias(name)).with_columns(reached.alias(name))
 
 
 def fetch(frame: Any) -> pl.DataFrame:
