@@ -101,9 +101,11 @@ def _add_up(pooled: pl.DataFrame, slices: int, saved: Saved, class_order: Any) -
     design = pl.col("design") if "design" in saved.found else pl.lit(None, pl.String)
     words = {word: design.str.contains(word, literal=True).fill_null(False) for word in DESIGNS}
     sums = (
-        pooled.with_columns(**words)
+        pooled.lazy()
+        .with_columns(**words)
         .group_by("slice", *saved.never_summed)
         .agg(pl.col(summed).sum(), pl.col(DESIGNS).any())
+        .collect()
     )
     if sums.is_empty() and slices:
         sums = sums.clear(1).with_columns(pl.col("slice", *summed).fill_null(0))

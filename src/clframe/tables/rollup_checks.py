@@ -80,10 +80,12 @@ def check_counts(rows: pl.DataFrame, *, for_intervals: bool, for_cost: bool) -> 
 def check_each_case_once(rows: pl.DataFrame, saved: Saved) -> None:
     names = [name for name in ("window_start", *saved.never_summed) if name in saved.found]
     identity = [*saved.key_columns, *names]
-    repeated = rows.select(identity).is_duplicated() if identity else [len(rows) > 1] * len(rows)
-    if len(twice := rows.filter(repeated)):
+    cases = rows.select(identity or pl.repeat(0, pl.len()))
+    # Distinct hashes prove distinct rows, in a fraction of the time and memory.
+    may_repeat = cases.hash_rows().n_unique() < len(cases)
+    if may_repeat and len(twice := cases.filter(cases.is_duplicated())):
         fields = [*saved.keys, *(saved.found[name] for name in names)]
-        which = name_slices(twice.select(identity).head(1), fields) if identity else "its one slice"
+        which = name_slices(twice.head(1), fields) if identity else "its one slice"
         raise DataError(
             f"The table has {which} twice, which would count its cases twice. Drop the copy or, "
             "if they are different rows (shards), add a text or integer column that says so."
