@@ -41,6 +41,9 @@ METHODS = {
 OVER_THE_LIMIT = {
     "a billion thresholds": lambda m: m.sweep(10**9),
     "a million slices x 101 thresholds": lambda m: m.sweep(by="customer"),
+    "ten million slices x 101 thresholds": lambda m: m.sweep(
+        by=["customer", "roaming"], totals=True
+    ),
     "slices x trailing windows": lambda m: m.report(**BY, every="1s", period="1d"),
     "a million classes": lambda m: m.report(y_true="customer", y_pred="roaming", average="macro"),
     "scores as labels": lambda m: m.report(y_true="y_score"),

@@ -2,13 +2,14 @@
 
 from datetime import UTC, date, datetime, timedelta
 
+import numpy as np
 import polars as pl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 import clframe
-from clframe.counting import pooling
+from clframe.counting import pooling, query
 from tests.helpers import assert_same, counts, one
 
 
@@ -138,3 +139,32 @@ def test_batching_changes_nothing(alerts, monkeypatch, call):
     whole = call(model)
     monkeypatch.setattr(pooling, "_BATCH_ROWS", 3)
     assert_same(call(model), whole)
+
+
+@pytest.mark.parametrize(
+    ("every", "period", "hours"),
+    [("1h", "5h", 3000), ("1d", None, 9000), ("1d", "3d", 9000), ("1mo", "2mo", 90_000)],
+)
+@pytest.mark.parametrize("rows", [0, 40, 4000])
+def test_the_quick_bound_on_slices_never_refuses_a_result_that_fits(
+    monkeypatch, every, period, hours, rows
+):
+    random, bounds = np.random.default_rng(rows), []
+    times = pl.Series(random.integers(hours, size=rows) * 3600 * 10**6 + 1_735_689_600 * 10**6)
+    frame = at(times.cast(pl.Datetime("us", "Europe/Berlin")), g=random.integers(3, size=rows))
+    frame = frame.with_columns(t=pl.when(pl.int_range(pl.len()) % 9 > 0).then("t"))
+
+    def recorded(*arguments):
+        bounds.append(pooling.fewest_slices(*arguments))
+        return bounds[-1]
+
+    monkeypatch.setattr(query, "_MANY_SUMS", -1)
+    monkeypatch.setattr(query, "fewest_slices", recorded)
+    table = frame.clf(time="t").report(by="g", every=every, period=period)
+    assert len(table) / 5 <= bounds[0] <= len(table)
+
+
+def test_a_huge_result_of_many_rows_is_refused_before_its_slices_are_laid_out():
+    frame = at(pl.Series(np.arange(1_100_000) * 1_000_000).cast(pl.Datetime("ms")))
+    with pytest.raises(clframe.DataError, match="or more slices and windows"):
+        frame.clf(time="t").report(every="1s", period="1h")

@@ -205,14 +205,14 @@ class Request:
     sums_to_one: bool = False
     """Whether the class probabilities of a row must add up to 1."""
 
-    def rows_per_slice(self, slices: int, classes: int) -> int:
+    def rows_per_slice(self, slices: int, classes: int, or_more: bool = False) -> int:
         """The rows that each slice has in the result, which must not pass the limit in all."""
         cut = self.models[0].cut
         factors = {"classes": classes} if self.labelling.multiclass else {}
-        if isinstance(cut, Grid):
+        if isinstance(cut, Grid) and len(cut.thresholds) > 1:
             factors = {"thresholds": len(cut.thresholds)}
         name = "slices_and_windows" if self.slicing.windows else "slices"
-        refuse_huge_result(**{name: slices}, **factors)
+        refuse_huge_result(**{f"or_more_{name}" if or_more else name: slices}, **factors)
         return max(factors.values(), default=1)
 
     @property

@@ -58,6 +58,11 @@ def about_how_many_steps(ends: pl.Series, windows: Windows) -> int:
     return int(np.ptp(_as_ticks(ends))) * _tick(windows) // longest(windows.step)
 
 
+def window_ticks(windows: Windows) -> int:
+    """The longest that a window can be, in the time column's own unit."""
+    return min(windows.steps * longest(windows.step) // _tick(windows), 2**63 - 1)
+
+
 def _tick(windows: Windows) -> int:
     return TICK[windows.dtype.time_unit] if isinstance(windows.dtype, pl.Datetime) else DAY
 
@@ -90,7 +95,7 @@ def _steps_within(first: Array, last: Array, windows: Windows) -> pl.Series:
             f"Windows of every={windows.every!r} overlap where the clocks change in "
             f"{_zone(windows)}. Use a step that divides an hour or a day, or time_zone='UTC'."
         )
-    return steps.unique(maintain_order=True)
+    return steps.set_sorted().unique(maintain_order=True)
 
 
 def _zone(windows: Windows) -> str | None:

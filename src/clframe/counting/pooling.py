@@ -23,15 +23,17 @@ class Layout:
     def __init__(self, sums: pl.DataFrame, slicing: Slicing) -> None:
         self._slicing = slicing
         finest = slicing.finest
-        parts = sums.select(finest).unique().sort(finest, nulls_last=True) if finest else None
-        self.parts = (pl.DataFrame(height=1) if parts is None else parts).with_row_index("part")
+        parts = _distinct_in_order(sums.select(finest)) if finest else pl.DataFrame(height=1)
+        self.parts = parts.with_row_index("part")
         self.slices = self.parts
         self._ranges: pl.DataFrame | None = None
         if slicing.windows:
             occupied = self.parts.get_column("step").drop_nulls().unique().sort()
             self._steps = calendar.steps_around(occupied, slicing.windows)
-            places = self._steps.to_frame("step").with_row_index("end").cast({"end": pl.Int64})
-            self.slices = self.parts.join(places, on="step", how="left", maintain_order="left")
+            place = self._steps.search_sorted(self.parts.get_column("step")).cast(pl.Int64)
+            self.slices = self.parts.with_columns(
+                end=pl.when(pl.col("step").is_not_null()).then(place)
+            )
         if slicing.overlaps:
             self._pool()
         if slicing.windows:
@@ -107,22 +109,19 @@ class Layout:
         parts = (
             self.slices if slicing.windows else self.slices.with_columns(end=pl.lit(0, pl.Int64))
         )
-        stacked = pl.concat(
-            parts.with_columns(
-                *(pl.when(False).then(key).alias(key) for key in keys if key not in in_force),
-                grouping=pl.lit(place),
-                grouped_by=pl.lit(name),
-            )
-            for place, (name, in_force) in enumerate(groupings.items())
-        )
+        members, occupied = [], []
+        for place, in_force in enumerate(groupings.values()):
+            pooled = [pl.when(False).then(key).alias(key) for key in keys if key not in in_force]
+            members.append(parts.with_columns(*pooled, grouping=pl.lit(place, pl.Int32)))
+            own = members[-1].select("grouping", *keys, "end")
+            occupied.append(_distinct_in_order(own) if pooled else own)
         series = ["grouping", *keys]
-        entries = stacked.select(*series, "end", "grouped_by").unique()
-        entries = self._with_ranges(entries.sort(*series, "end", nulls_last=True), series)
-        self._ranges = stacked.join(entries, on=[*series, "end"], nulls_equal=True).select(
-            "part", "first", "last"
-        )
+        entries = self._with_ranges(pl.concat(occupied), series)
+        joined = pl.concat(members).join(entries, on=[*series, "end"], nulls_equal=True)
+        self._ranges = joined.select("part", "first", "last")
+        names = pl.Series("grouped_by", list(groupings))
         self.slices = (
-            entries.with_columns(ahead=pl.int_ranges("opened"))
+            entries.with_columns(names.gather(entries["grouping"]), ahead=pl.int_ranges("opened"))
             .explode("ahead")
             .select(*keys, "grouped_by", end=pl.col("end") + pl.col("ahead"))
         )
@@ -137,7 +136,7 @@ class Layout:
         continues = pl.all_horizontal(pl.col(c).eq_missing(pl.col(c).shift(-1)) for c in series)
         # A step opens the windows that end before the series' next occupied step.
         opened = pl.min_horizontal(spanned, pl.when(continues).then(end.shift(-1) - end))
-        entries = entries.with_columns(spanned=spanned, opened=opened)
+        entries = entries.lazy().with_columns(spanned=spanned, opened=opened).collect()
         refuse_huge_result(slices_and_windows=int(entries.get_column("opened").sum()))
         first = pl.col("opened").cum_sum() - pl.col("opened")
         return entries.with_columns(first=first, last=first + pl.col("spanned") - 1)
@@ -150,3 +149,28 @@ class Layout:
             window_end=self._steps.gather(end + 1),
             partial=pl.lit(start) < pl.col("end").min(),
         )
+
+
+def fewest_slices(sums: pl.DataFrame, slicing: Slicing) -> int:
+    """A lower bound on the slices of a `Layout`, found without the memory that one takes."""
+
+    def distinct(*columns: str | pl.Expr) -> int:
+        return sums.select(columns).hash_rows().n_unique() if columns else 1
+
+    parts, keys, windows = distinct(*slicing.finest), slicing.key_columns, slicing.windows
+    if windows is None or windows.steps == 1:
+        return parts
+    # Steps in every other stretch of one window's length share no window. A series loses at most
+    # two stretches: its last, whose windows may be cut short, and that of the missing times.
+    stretch = pl.col("step").to_physical().cast(pl.Int64) // calendar.window_ticks(windows)
+    return max(parts, windows.steps * (distinct(*keys, stretch) // 2 - 2 * distinct(*keys)))
+
+
+def _distinct_in_order(frame: pl.DataFrame) -> pl.DataFrame:
+    distinct = frame.lazy().unique().collect()
+    order = [pl.col(name) for name in frame.columns]
+    for i, column in enumerate(distinct):
+        # Beside other columns, text sorts several times more slowly than its place in a list.
+        if frame.width > 1 and column.dtype in (pl.String, pl.Categorical):
+            order[i] = order[i].cast(pl.Enum(column.unique().drop_nulls().cast(pl.String).sort()))
+    return distinct.sort(order, nulls_last=True)

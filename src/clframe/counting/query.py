@@ -10,7 +10,7 @@ import polars as pl
 
 from clframe.counting import guards, rows, sums
 from clframe.counting.meanings import interpret_labels
-from clframe.counting.pooling import Layout
+from clframe.counting.pooling import Layout, fewest_slices
 from clframe.frames import EngineSource, Source
 from clframe.schema import (
     MAX_RESULT_ROWS,
@@ -20,6 +20,9 @@ from clframe.schema import (
 )
 
 Ranker: TypeAlias = Callable[[pl.DataFrame, float | None], pl.DataFrame]
+
+# Laying out the slices of more sums than this takes seconds, so their number is bounded first.
+_MANY_SUMS = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -78,6 +81,9 @@ def _batches(
     guards.check_scores(found, request)
     meanings, classes = interpret_labels(found, request)
     counts = pl.all_horizontal(pl.col("actual", r"^level_\d+$").is_not_null())
+    if len(found) > _MANY_SUMS:
+        fewest = fewest_slices(found, request.slicing)
+        request.rows_per_slice(fewest, len(classes), or_more=request.slicing.overlaps)
     layout = Layout(found, request.slicing)
     rows_per_slice = request.rows_per_slice(len(layout.slices), len(classes))
     # Without weights, a sum of weights or of their squares is a count.
