@@ -13,7 +13,7 @@ import numpy as np
 import polars as pl
 
 from clframe.counting import clusters, ranking, scores
-from clframe.counting.ordering import split_sums, sum_runs
+from clframe.counting.ordering import sum_runs, sums_before
 from clframe.counting.query import Batch
 from clframe.counting.sums import losses
 from clframe.schema import Array
@@ -71,7 +71,7 @@ class Pulls:
         pos, tp, fp, scale = self._precision_steps(curve)
 
         def at_or_below(values: Array) -> Array:
-            return np.asarray(split_sums(values, curve.steps_per_slice)[1] + values)
+            return np.asarray(sums_before(values, curve.steps_per_slice) + values)
 
         shared = pos / (tp + fp) ** 2
         precision, at = tp / (tp + fp), curve.steps["slice"].to_numpy()

@@ -108,22 +108,40 @@ def _settle_near_ties(rows: Array, is_new: Array, scores: Array) -> Array:
 
 def split_sums(values: Array, group_sizes: Array) -> tuple[Array, Array]:
     """Within each group of consecutive values: the sum from each one on, and the sum before it."""
+    return sums_onward(values, group_sizes), sums_before(values, group_sizes)
+
+
+def sums_onward(values: Array, group_sizes: Array) -> Array:
     if values.dtype.kind == "f":
-        # Neither is taken as a difference, which would leave rounding dust in place of a zero.
-        value = pl.col("value")
-        sums = pl.DataFrame({"value": values, "group": group_of_each(group_sizes)}).select(
-            onward=value.cum_sum(reverse=True).over("group"),
-            before=value.shift(1, fill_value=0.0).cum_sum().over("group"),
-        )
-        return sums["onward"].to_numpy(), sums["before"].to_numpy()
-    running = np.zeros(len(values) + 1, np.int64)
-    np.cumsum(values, out=running[1:])
-    ends = np.cumsum(group_sizes)
-    onward = np.repeat(running[ends], group_sizes)
-    onward -= running[:-1]
-    before = np.repeat(-running[ends - group_sizes], group_sizes)
-    before += running[:-1]
-    return onward, before
+        return _within_groups(pl.col("value").cum_sum(reverse=True), values, group_sizes)
+    # One running sum serves all groups, if it rises by a group's total where the group starts.
+    starts, totals = _starts_and_totals(values, group_sizes)
+    moves = np.zeros(len(values), np.int64)
+    np.negative(values[:-1], out=moves[1:], dtype=np.int64)
+    moves[starts] += totals
+    return np.cumsum(moves, out=moves)
+
+
+def sums_before(values: Array, group_sizes: Array) -> Array:
+    if values.dtype.kind == "f":
+        before = pl.col("value").shift(1, fill_value=0.0).cum_sum()
+        return _within_groups(before, values, group_sizes)
+    starts, totals = _starts_and_totals(values, group_sizes)
+    moves = np.zeros(len(values), np.int64)
+    moves[1:] = values[:-1]
+    moves[starts[1:]] -= totals[:-1]
+    return np.cumsum(moves, out=moves)
+
+
+def _within_groups(running: pl.Expr, values: Array, group_sizes: Array) -> Array:
+    """For floats, where one running sum for all groups would leave rounding dust for a zero."""
+    frame = pl.DataFrame({"value": values, "group": group_of_each(group_sizes)})
+    return frame.select(running.over("group")).to_series().to_numpy()
+
+
+def _starts_and_totals(values: Array, group_sizes: Array) -> tuple[Array, Array]:
+    starts = (np.cumsum(group_sizes) - group_sizes)[group_sizes > 0]
+    return starts, sum_runs(values, starts)
 
 
 def group_of_each(group_sizes: Array) -> Array:
@@ -135,8 +153,4 @@ def sum_runs(values: Array, starts: Array) -> Array:
     dtype = np.float64 if values.dtype.kind == "f" else np.int64
     if len(starts) == len(values):
         return values.astype(dtype, copy=False)
-    if values.dtype == bool:
-        return np.diff(
-            np.searchsorted(marked := np.flatnonzero(values), starts), append=len(marked)
-        )
     return np.add.reduceat(values, starts, dtype=dtype)

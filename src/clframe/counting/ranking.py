@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from clframe.counting.ordering import Order, group_of_each, sort_by_score, split_sums, sum_runs
+from clframe.counting.ordering import Order, group_of_each, sort_by_score, sum_runs, sums_onward
 from clframe.schema import Array
 
 STEP_SUMS = ("pos", "neg", "tp", "fp", "positives", "negatives")
@@ -46,7 +46,7 @@ def curve(rows: pl.DataFrame, slices: int, j: int) -> Curve:
     sizes = np.diff(bounds)
     columns = {"pos": pos, "neg": neg}
     for in_step, above, whole in (("pos", "tp", "positives"), ("neg", "fp", "negatives")):
-        columns[above] = split_sums(columns[in_step], sizes)[0]
+        columns[above] = sums_onward(columns[in_step], sizes)
         columns[whole] = np.repeat(columns[above][bounds[:-1][sizes > 0]], sizes[sizes > 0])
     return Curve(pl.DataFrame({"slice": group_of_each(sizes), **columns}), sizes, order, starts)
 
