@@ -11,6 +11,9 @@ from clframe.schema import Array
 # Few enough that the intermediate arrays of a block stay in the processor's cache.
 _CACHED_ROWS = 32_768
 
+_ONWARD = pl.col("value").cum_sum(reverse=True)
+_BEFORE = pl.col("value").shift(1, fill_value=0.0).cum_sum()
+
 
 @dataclass(frozen=True)
 class Order:
@@ -108,12 +111,15 @@ def _settle_near_ties(rows: Array, is_new: Array, scores: Array) -> Array:
 
 def split_sums(values: Array, group_sizes: Array) -> tuple[Array, Array]:
     """Within each group of consecutive values: the sum from each one on, and the sum before it."""
+    if values.dtype.kind == "f":
+        onward, before = _within_groups(values, group_sizes, _ONWARD, _BEFORE)
+        return onward, before
     return sums_onward(values, group_sizes), sums_before(values, group_sizes)
 
 
 def sums_onward(values: Array, group_sizes: Array) -> Array:
     if values.dtype.kind == "f":
-        return _within_groups(pl.col("value").cum_sum(reverse=True), values, group_sizes)
+        return _within_groups(values, group_sizes, _ONWARD)[0]
     # One running sum serves all groups, if it rises by a group's total where the group starts.
     starts, totals = _starts_and_totals(values, group_sizes)
     moves = np.zeros(len(values), np.int64)
@@ -124,8 +130,7 @@ def sums_onward(values: Array, group_sizes: Array) -> Array:
 
 def sums_before(values: Array, group_sizes: Array) -> Array:
     if values.dtype.kind == "f":
-        before = pl.col("value").shift(1, fill_value=0.0).cum_sum()
-        return _within_groups(before, values, group_sizes)
+        return _within_groups(values, group_sizes, _BEFORE)[0]
     starts, totals = _starts_and_totals(values, group_sizes)
     moves = np.zeros(len(values), np.int64)
     moves[1:] = values[:-1]
@@ -133,10 +138,11 @@ def sums_before(values: Array, group_sizes: Array) -> Array:
     return np.cumsum(moves, out=moves)
 
 
-def _within_groups(running: pl.Expr, values: Array, group_sizes: Array) -> Array:
+def _within_groups(values: Array, group_sizes: Array, *running: pl.Expr) -> list[Array]:
     """For floats, where one running sum for all groups would leave rounding dust for a zero."""
     frame = pl.DataFrame({"value": values, "group": group_of_each(group_sizes)})
-    return frame.select(running.over("group")).to_series().to_numpy()
+    sums = frame.select(each.over("group").alias(str(i)) for i, each in enumerate(running))
+    return [column.to_numpy() for column in sums]
 
 
 def _starts_and_totals(values: Array, group_sizes: Array) -> tuple[Array, Array]:
