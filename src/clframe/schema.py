@@ -205,7 +205,7 @@ class Request:
     sums_to_one: bool = False
     """Whether the class probabilities of a row must add up to 1."""
 
-    def rows_per_slice(self, slices: int, classes: int, or_more: bool = False) -> int:
+    def rows_per_slice(self, slices: int, classes: int, *, or_more: bool = False) -> int:
         """The rows that each slice has in the result, which must not pass the limit in all."""
         cut = self.models[0].cut
         factors = {"classes": classes} if self.labelling.multiclass else {}

@@ -72,7 +72,8 @@ class Counter:
                 raise too_many_labels(column, dialect.fetch(self._rows.select(name).head(3))[name])
         classes = len(request.labelling.declared or ()) or distinct(["label"])
         finest = request.slicing.finest
-        request.rows_per_slice(distinct(finest) if finest else 1, classes, request.slicing.overlaps)
+        parts = distinct(finest) if finest else 1
+        request.rows_per_slice(parts, classes, or_more=request.slicing.overlaps)
 
 
 def _refuse_what_needs_rows(source: EngineSource, request: Request) -> None:
