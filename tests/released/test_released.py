@@ -1,0 +1,42 @@
+"""What a release gave, on synthetic rows, is what the code gives now."""
+
+import json
+from pathlib import Path
+from zipfile import ZipFile
+
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal
+
+from tests.released.calls import CALLS, arguments
+
+RELEASE = Path(__file__).parents[1] / "saved" / "7da3eb0"
+ARGUMENTS = json.loads((RELEASE / "arguments.json").read_text())
+
+
+@pytest.fixture(scope="module")
+def rows():
+    return pl.read_parquet(RELEASE / "synthetic_rows.parquet")
+
+
+@pytest.fixture(scope="module")
+def stored():
+    with ZipFile(RELEASE / "tables.zip") as archive:
+        return {Path(name).stem: pl.read_ipc(archive.read(name)) for name in archive.namelist()}
+
+
+def test_every_stored_table_has_its_call(stored):
+    assert stored.keys() == CALLS.keys()
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_a_call_gives_the_released_table(name, rows, stored):
+    table = CALLS[name](rows)
+    assert list(table.schema.items()) == list(stored[name].schema.items())
+    assert_frame_equal(table, stored[name], rel_tol=1e-9, abs_tol=1e-9)
+
+
+@pytest.mark.parametrize("name", ARGUMENTS)
+def test_a_released_name_keeps_its_arguments_and_defaults(name):
+    now = arguments(name)
+    assert {argument: now.get(argument) for argument in ARGUMENTS[name]} == ARGUMENTS[name]
