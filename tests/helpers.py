@@ -5,7 +5,7 @@ import pytest
 from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 
-from clframe.metrics.registry import METRICS
+from clframe._metrics.registry import METRICS
 
 CELLS = ("tp", "fp", "fn", "tn")
 COUNT_METRICS = [metric.name for metric in METRICS if metric.needs == "counts"]

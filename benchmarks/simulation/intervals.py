@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from benchmarks.simulation.population import DESIGNS, Population
-from clframe.metrics.registry import METRICS
+from clframe._metrics.registry import METRICS
 
 COVERED = [
     metric for metric in METRICS if metric.name not in ("ks", "ece", "roc_auc_ovo", "baseline_cost")

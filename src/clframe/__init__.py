@@ -4,12 +4,12 @@ The names below are the public surface; every other module is private.
 """
 
 from clframe import datasets, plot
-from clframe.accessors import evaluate
-from clframe.display.entry import style
+from clframe._accessors import evaluate
+from clframe._display.entry import style
+from clframe._metrics.registry import list_metrics
+from clframe._tables.check import assert_passed
 from clframe.errors import CheckFailed, ClframeError, DataError, SchemaError
 from clframe.evaluation import Evaluation
-from clframe.metrics.registry import list_metrics
-from clframe.tables.check import assert_passed
 
 __all__ = [
     "CheckFailed",

@@ -5,9 +5,9 @@ from datetime import UTC, datetime
 import numpy as np
 import polars as pl
 
+from clframe._spec.options import is_count
+from clframe._spec.plan import Array
 from clframe.errors import SchemaError
-from clframe.inputs.options import is_count
-from clframe.schema import Array
 
 __all__ = ["make_alerts"]
 

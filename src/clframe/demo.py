@@ -5,7 +5,7 @@ from pathlib import Path
 
 import polars as pl
 
-from clframe.accessors import evaluate
+from clframe._accessors import evaluate
 from clframe.datasets import make_alerts
 
 

@@ -7,23 +7,23 @@ from typing import Any, Generic, Literal, TypeAlias, TypeVar, Unpack, cast
 
 import polars as pl
 
-from clframe.display.entry import to_html
-from clframe.frames import Table, open_source
-from clframe.inputs.roles import Columns, Roles, merge
-from clframe.inputs.slices import Slices
-from clframe.inputs.thresholds import Threshold
-from clframe.schema import Column
-from clframe.tables import multiclass
-from clframe.tables.bounds import Bounds
-from clframe.tables.calibration import calibration
-from clframe.tables.check import check
-from clframe.tables.compare import Challenger, compare
-from clframe.tables.confusion_matrix import confusion_matrix
-from clframe.tables.measures import Values
-from clframe.tables.pick_threshold import Goal, pick_threshold
-from clframe.tables.report import report, sweep
-from clframe.tables.rollup import rollup
-from clframe.tables.weak_slices import weak_slices
+from clframe._backends.frames import Table, open_source
+from clframe._display.entry import to_html
+from clframe._spec.plan import Column
+from clframe._spec.roles import Columns, Roles, merge
+from clframe._spec.slices import Slices
+from clframe._spec.thresholds import Threshold
+from clframe._tables import multiclass
+from clframe._tables.bounds import Bounds
+from clframe._tables.calibration import calibration
+from clframe._tables.check import check
+from clframe._tables.compare import Challenger, compare
+from clframe._tables.confusion_matrix import confusion_matrix
+from clframe._tables.metric_spec import Values
+from clframe._tables.pick_threshold import Goal, pick_threshold
+from clframe._tables.report import report, sweep
+from clframe._tables.rollup import rollup
+from clframe._tables.weak_slices import weak_slices
 
 Result = TypeVar("Result")
 By: TypeAlias = Column | Sequence[Column]

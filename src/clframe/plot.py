@@ -8,11 +8,11 @@ can be drawn even if the table lacks its column, though then without an interval
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from clframe.display.entry import plot_extra
-from clframe.frames import Table
+from clframe._backends.frames import Table
+from clframe._display.entry import plot_extra
 
 if TYPE_CHECKING:
-    from clframe.display.drawing import Chart
+    from clframe._display.drawing import Chart
 
 __all__ = ["calibration", "confusion", "pr", "roc", "scores", "slices", "sweep", "trend"]
 
@@ -20,7 +20,7 @@ __all__ = ["calibration", "confusion", "pr", "roc", "scores", "slices", "sweep",
 def trend(table: Table, metric: str | None = None) -> "Chart":
     """A metric over the windows of a `report(every=...)`: recall, or else the table's first."""
     with plot_extra():
-        from clframe.display import of_reports
+        from clframe._display import of_reports
     return of_reports.trend(table, metric)
 
 
@@ -33,47 +33,47 @@ def slices(table: Table, metric: str | None = None) -> "Chart":
     'Precision by country'
     """
     with plot_extra():
-        from clframe.display import of_reports
+        from clframe._display import of_reports
     return of_reports.slices(table, metric)
 
 
 def sweep(table: Table, metric: str | Sequence[str] | None = None) -> "Chart":
     """One or more metrics of a `sweep` against the threshold: recall, precision and MCC."""
     with plot_extra():
-        from clframe.display import of_sweeps
+        from clframe._display import of_sweeps
     return of_sweeps.sweep(table, metric)
 
 
 def roc(table: Table) -> "Chart":
     """Recall against the false positive rate, from a `sweep`. `sweep("all")` gives every step."""
     with plot_extra():
-        from clframe.display import of_sweeps
+        from clframe._display import of_sweeps
     return of_sweeps.roc(table)
 
 
 def pr(table: Table) -> "Chart":
     """Precision against recall, from a `sweep`, with the base rate as the chance line."""
     with plot_extra():
-        from clframe.display import of_sweeps
+        from clframe._display import of_sweeps
     return of_sweeps.pr(table)
 
 
 def scores(table: Table) -> "Chart":
     """How the scores of the two classes are spread, from a `sweep`."""
     with plot_extra():
-        from clframe.display import of_sweeps
+        from clframe._display import of_sweeps
     return of_sweeps.scores(table)
 
 
 def calibration(table: Table) -> "Chart":
     """Observed against predicted, from a `calibration` table."""
     with plot_extra():
-        from clframe.display import of_classes
+        from clframe._display import of_classes
     return of_classes.calibration(table)
 
 
 def confusion(table: Table) -> "Chart":
     """A `confusion_matrix` of up to 40 classes, shaded by the share of each actual class."""
     with plot_extra():
-        from clframe.display import of_classes
+        from clframe._display import of_classes
     return of_classes.confusion(table)

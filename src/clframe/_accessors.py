@@ -1,0 +1,41 @@
+"""The two ways in: `.clf` on a frame, and `evaluate`."""
+
+from typing import Any, Protocol, Unpack, overload
+
+import pandas as pd
+import polars as pl
+
+from clframe._backends.frames import open_source
+from clframe._spec.roles import Roles
+from clframe.evaluation import Evaluation
+
+pl.api.register_dataframe_namespace("clf")(Evaluation)
+pl.api.register_lazyframe_namespace("clf")(Evaluation)
+pd.api.extensions.register_dataframe_accessor("clf")(Evaluation)
+
+
+class EngineFrame(Protocol):
+    """A Spark DataFrame or a DuckDB relation, without needing either to be installed."""
+
+    def distinct(self) -> Any: ...
+
+
+@overload
+def evaluate(frame: pl.DataFrame, **roles: Unpack[Roles]) -> Evaluation[pl.DataFrame]: ...
+@overload
+def evaluate(frame: pl.LazyFrame, **roles: Unpack[Roles]) -> Evaluation[pl.LazyFrame]: ...
+@overload
+def evaluate(frame: pd.DataFrame, **roles: Unpack[Roles]) -> Evaluation[pd.DataFrame]: ...
+@overload
+def evaluate(frame: EngineFrame, **roles: Unpack[Roles]) -> Evaluation[pl.DataFrame]: ...
+def evaluate(frame: object, **roles: Unpack[Roles]) -> Evaluation[Any]:
+    """The same as `frame.clf(**roles)`, in a form that editors and type checkers can see.
+
+    It also takes a Spark DataFrame or a DuckDB relation, and then gives polars DataFrames.
+
+    >>> df = pl.DataFrame({"fraud": [1, 1, 0], "p": [0.9, 0.2, 0.1]})
+    >>> evaluate(df, y_true="fraud", y_score="p").report()["recall"].item()
+    0.5
+    """
+    open_source(frame)
+    return Evaluation(frame, **roles)

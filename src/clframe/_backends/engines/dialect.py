@@ -1,0 +1,146 @@
+"""Row-level work in another engine, said once in narwhals.
+
+Inside the engine every date or time is a number of microseconds and `step` is a position among
+`steps`, so that no setting of the engine can move one.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+import polars as pl
+
+from clframe._backends.engines.native import NATIVE
+from clframe._backends.frames import EngineSource
+from clframe._spec.plan import Array, Field, Policy, Windows
+from clframe._stats import calendar
+from clframe.errors import DataError
+
+_MOST_STEPS = 1_000_000
+
+
+class Engine:
+    ns: Any = nw
+
+    def __init__(self, source: EngineSource) -> None:
+        self._native = NATIVE[source.engine]
+        self.steps = pl.Series()
+        frame = source.native
+        for name, dtype in source.used.items():
+            if dtype in (pl.Date, pl.Datetime):
+                frame = self._native.with_microseconds(frame, name, dtype)
+            elif dtype in (pl.String, pl.Enum):
+                frame = self._native.with_exact_text(frame, name)
+            elif dtype.is_float():
+                frame = self._native.with_nan_as_null(frame, name)
+        self.frame: Any = nw.from_native(frame)
+
+    def value(self, column: Field, matched_as: pl.DataType | None = None) -> Any:
+        return nw.col(column.read.meta.output_name())
+
+    def step(self, windows: Windows) -> Any:
+        return self.value(windows.time)
+
+    def with_steps(self, rows: Any, windows: Windows) -> Any:
+        span = fetch(rows.select(first=nw.col("step").min(), last=nw.col("step").max()))
+        ends = from_microseconds(pl.concat(span.cast(pl.Int64)).drop_nulls(), windows.dtype)
+        if len(ends) and calendar.about_how_many_steps(ends, windows) > _MOST_STEPS:
+            raise DataError(
+                f"Time column {windows.time.name!r} runs from {ends[0]} to {ends[1]}, which is "
+                f"over {_MOST_STEPS:,} steps of every={windows.every!r}, the limit in this engine. "
+                "Use a longer step, or filter out far-off times."
+            )
+        self.steps = calendar.steps_between(ends, windows)
+        return self.with_edges_reached(rows, "step", "step", to_microseconds(self.steps).to_numpy())
+
+    def with_edges_reached(self, rows: Any, name: str, column: str, edges: Array) -> Any:
+        value = nw.col(column)
+        even = np.arange(len(edges)) / max(len(edges) - 1, 1)
+        for dtype, rounded in ((nw.Float64, even), (nw.Float32, even.astype(np.float32))):
+            if len(edges) > 1 and np.array_equal(edges, rounded):
+                return _with_even_edges_reached(rows, name, value, len(edges) - 1, dtype)
+        finite = edges[np.isfinite(edges)]
+        if len(finite):
+            rows = self._natively(rows, self._native.with_edges_reached, name, column, finite)
+        else:
+            rows = rows.with_columns((value > np.inf).cast(nw.Int32).alias(name))
+        for edge in edges[~np.isfinite(edges)]:
+            rows = rows.with_columns(
+                (nw.col(name) + (value >= float(edge)).cast(nw.Int32)).alias(name)
+            )
+        return rows
+
+    def with_policy(self, rows: Any, policy: Policy, table: pl.LazyFrame, on: list[str]) -> Any:
+        found = table.collect()
+        for name, key, shared in zip(on, policy.keys, policy.key_dtypes, strict=True):
+            own = pl.col(name).cast(pl.String if shared == pl.String else key.dtype, strict=False)
+            # A key that the engine's column cannot hold matches none of its rows.
+            found = found.filter(own.cast(shared).eq_missing(pl.col(name))).with_columns(own)
+        if found.is_empty():
+            return rows.with_columns(nw.lit(None, nw.Float64).alias(found.columns[-1]))
+        joined = self.join_small(rows, found, on)
+        return joined.with_columns(nw.col(found.columns[-1]).cast(nw.Float64))
+
+    def rounded_to(self, threshold: Any, dtype: pl.DataType) -> Any:
+        # DuckDB raises where polars rounds to infinity.
+        fits = threshold.abs() < 2.0**128 - 2.0**103
+        return (
+            nw.when(fits)
+            .then(threshold.cast(nw.Float32).cast(nw.Float64))
+            .otherwise(threshold * np.inf)
+        )
+
+    def join_small(self, rows: Any, table: pl.DataFrame, on: list[str]) -> Any:
+        def as_in_engine(column: pl.Series) -> pl.Series:
+            if column.name == "step":
+                places = self.steps.search_sorted(column).cast(pl.Int32) + 1
+                return places.scatter(column.is_null().arg_true(), None).alias("step")
+            if column.dtype in (pl.Date, pl.Datetime):
+                return to_microseconds(column)
+            return column.cast(pl.String) if column.dtype in (pl.Enum, pl.Null) else column
+
+        return self._natively(
+            rows, self._native.join_small, pl.DataFrame(map(as_in_engine, table)), on
+        )
+
+    def as_in_polars(self, found: pl.DataFrame, schema: pl.Schema) -> pl.DataFrame:
+        def restored(column: pl.Series) -> pl.Series:
+            dtype = schema[column.name]
+            if column.name == "step":
+                return self.steps.gather(column.cast(pl.Int64) - 1).alias("step")
+            return (
+                from_microseconds(column, dtype)
+                if dtype in (pl.Date, pl.Datetime)
+                else column.cast(dtype)
+            )
+
+        return pl.DataFrame([restored(column) for column in found])
+
+    def _natively(self, rows: Any, change: Callable[..., Any], *arguments: Any) -> Any:
+        return nw.from_native(change(rows.to_native(), *arguments))
+
+
+def _with_even_edges_reached(rows: Any, name: str, value: Any, steps: int, dtype: Any) -> Any:
+    """For a grid given as a count: find the nearest edge by arithmetic, and compare."""
+    # Not `clip`, which is slower in DuckDB.
+    clipped = nw.when(value > 1.0).then(1.0).when(value < 0.0).then(0.0).otherwise(value)
+    nearest = (clipped * float(steps) + 0.5).floor().cast(nw.Float64)
+    edge = (nw.col(name) / float(steps)).cast(dtype).cast(nw.Float64)
+    reached = nw.col(name).cast(nw.Int32) + (value >= edge).cast(nw.Int32)
+    return rows.with_columns(nearest.alias(name)).with_columns(reached.alias(name))
+
+
+def fetch(frame: Any) -> pl.DataFrame:
+    """The one place where anything comes back from an engine."""
+    native = frame.to_native()
+    return pl.DataFrame(native.toArrow() if hasattr(native, "toArrow") else native.to_arrow_table())
+
+
+def to_microseconds(times: pl.Series) -> pl.Series:
+    return times.dt.epoch("us")
+
+
+def from_microseconds(numbers: pl.Series, dtype: pl.DataType) -> pl.Series:
+    zone = dtype.time_zone if isinstance(dtype, pl.Datetime) else None
+    return numbers.cast(pl.Int64).cast(pl.Datetime("us", zone)).cast(dtype)

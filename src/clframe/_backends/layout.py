@@ -1,0 +1,176 @@
+"""Which slices the result has, in what order, and which sums or rows go into each.
+
+The finest slices, one per combination of all keys and a step, are called parts. A total or a
+trailing window pools several. Slices are numbered in their final order, in which a part always
+belongs to one unbroken range of them per grouping.
+"""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import polars as pl
+
+from clframe._spec.plan import ALL_KEYS_POOLED, Array, Slicing, refuse_huge_result
+from clframe._stats import calendar
+
+# The rows handled at once. Overlapping slices repeat rows, and must not do it all at one time.
+_BATCH_ROWS = 4_000_000
+
+
+class Layout:
+    """`slices` has the key columns, then `grouped_by`, the window and `partial` if they apply."""
+
+    def __init__(self, sums: pl.DataFrame, slicing: Slicing) -> None:
+        self._slicing = slicing
+        finest = slicing.finest
+        parts = _distinct_in_order(sums.select(finest)) if finest else pl.DataFrame(height=1)
+        self.parts = parts.with_row_index("part")
+        self.slices = self.parts
+        self._ranges: pl.DataFrame | None = None
+        if slicing.windows:
+            occupied = self.parts.get_column("step").drop_nulls().unique().sort()
+            self._steps = calendar.steps_around(occupied, slicing.windows)
+            place = self._steps.search_sorted(self.parts.get_column("step")).cast(pl.Int64)
+            self.slices = self.parts.with_columns(
+                end=pl.when(pl.col("step").is_not_null()).then(place)
+            )
+        if slicing.overlaps:
+            self._pool()
+        if slicing.windows:
+            self._name_windows(slicing.windows.steps)
+        if slicing.text_keys:
+            self.slices = self.slices.with_columns(pl.col(slicing.text_keys).cast(pl.String))
+
+    def tag(self, frame: pl.LazyFrame) -> pl.LazyFrame:
+        """Replace the keys of sums or rows by the number of their part."""
+        if not (finest := self._slicing.finest):
+            return frame.with_columns(part=pl.lit(0, pl.UInt32))
+        if len(finest) == 1 and self.parts.schema[finest[0]] in (pl.Categorical, pl.Enum):
+            # Codes can index a table directly, which beats a join.
+            code = (pl.col(finest[0]).to_physical().cast(pl.UInt32) + 1).fill_null(0)
+            codes = self.parts.select(code).to_series().to_numpy()
+            part_of_code = np.zeros(int(codes.max(initial=0)) + 1, np.uint32)
+            part_of_code[codes] = np.arange(len(codes))
+            look_up = pl.Series(part_of_code).gather
+            part = code.map_batches(look_up, pl.UInt32, is_elementwise=True)
+            return frame.with_columns(part=part).drop(finest)
+        return frame.join(
+            self.parts.lazy(), on=finest, how="left", nulls_equal=True, maintain_order="left"
+        ).drop(finest)
+
+    def load(self, frame: pl.DataFrame) -> Array:
+        """How many rows of a tagged frame go into each slice."""
+        sizes = np.bincount(frame.get_column("part").to_numpy(), minlength=len(self.parts))
+        if self._ranges is None:
+            return sizes
+        part, first, last = (self._ranges[name].to_numpy() for name in ("part", "first", "last"))
+        length = len(self.slices) + 1
+        change = np.bincount(first, sizes[part], length) - np.bincount(
+            last + 1, sizes[part], length
+        )
+        return np.cumsum(change[:-1]).astype(np.int64)
+
+    def members(self, start: int, stop: int) -> pl.DataFrame:
+        """Each pair of `part` and `slice` in a range of slices, which are numbered from 0."""
+        ranges = self._ranges
+        if ranges is None:
+            ranges = self.parts.select("part", first=pl.col("part"), last=pl.col("part"))
+        first, last = pl.col("first").cast(pl.Int64), pl.col("last").cast(pl.Int64)
+        within = pl.int_ranges(first.clip(start) - start, (last + 1).clip(None, stop) - start)
+        return (
+            ranges.filter(first < stop, last >= start)
+            .select("part", slice=within)
+            .explode("slice")
+            .cast({"slice": pl.UInt32})
+        )
+
+    def batches(
+        self, frames: Sequence[pl.DataFrame], rows_per_slice: int = 1
+    ) -> Iterator[tuple[range, list[pl.DataFrame]]]:
+        """Ranges of slices, each with the rows of the tagged frames that go into it."""
+        count, largest = len(self.slices), max(frames, key=len)
+        if self._ranges is None and count * rows_per_slice <= _BATCH_ROWS:
+            yield range(count), [frame.rename({"part": "slice"}) for frame in frames]
+            return
+        work = np.cumsum(self.load(largest) + rows_per_slice)
+        batch = work // max(len(largest), _BATCH_ROWS)
+        starts = [0, *(np.flatnonzero(np.diff(batch)) + 1).tolist()]
+        for start, stop in zip(starts, [*starts[1:], count], strict=True):
+            members = self.members(start, stop)
+            joined = (f.join(members, on="part", maintain_order="left_right") for f in frames)
+            yield range(start, stop), [frame.drop("part") for frame in joined]
+
+    def _pool(self) -> None:
+        slicing, keys = self._slicing, self._slicing.key_columns
+        groupings = {", ".join(key.name for key in slicing.keys) or ALL_KEYS_POOLED: keys}
+        if slicing.totals:
+            groupings |= {key.name: [k] for key, k in zip(slicing.keys, keys, strict=True)}
+            groupings[ALL_KEYS_POOLED] = []
+        parts = (
+            self.slices if slicing.windows else self.slices.with_columns(end=pl.lit(0, pl.Int64))
+        )
+        members, occupied = [], []
+        for place, in_force in enumerate(groupings.values()):
+            pooled = [pl.when(False).then(key).alias(key) for key in keys if key not in in_force]
+            members.append(parts.with_columns(*pooled, grouping=pl.lit(place, pl.Int32)))
+            own = members[-1].select("grouping", *keys, "end")
+            occupied.append(_distinct_in_order(own) if pooled else own)
+        series = ["grouping", *keys]
+        entries = self._with_ranges(pl.concat(occupied), series)
+        joined = pl.concat(members).join(entries, on=[*series, "end"], nulls_equal=True)
+        self._ranges = joined.select("part", "first", "last")
+        names = pl.Series("grouped_by", list(groupings))
+        self.slices = (
+            entries.with_columns(names.gather(entries["grouping"]), ahead=pl.int_ranges("opened"))
+            .explode("ahead")
+            .select(*keys, "grouped_by", end=pl.col("end") + pl.col("ahead"))
+        )
+        if self.slices.is_empty() and not slicing.windows:
+            self.slices = self.slices.clear(1).with_columns(grouped_by=pl.lit(ALL_KEYS_POOLED))
+
+    def _with_ranges(self, entries: pl.DataFrame, series: list[str]) -> pl.DataFrame:
+        """Number the windows that each occupied step of a series falls in, `first` to `last`."""
+        windows, end = self._slicing.windows, pl.col("end")
+        steps = windows.steps if windows else 1
+        spanned = (end.max() - end + 1).clip(None, steps).fill_null(1)
+        continues = pl.all_horizontal(pl.col(c).eq_missing(pl.col(c).shift(-1)) for c in series)
+        # A step opens the windows that end before the series' next occupied step.
+        opened = pl.min_horizontal(spanned, pl.when(continues).then(end.shift(-1) - end))
+        entries = entries.lazy().with_columns(spanned=spanned, opened=opened).collect()
+        refuse_huge_result(slices_and_windows=int(entries.get_column("opened").sum()))
+        first = pl.col("opened").cum_sum() - pl.col("opened")
+        return entries.with_columns(first=first, last=first + pl.col("spanned") - 1)
+
+    def _name_windows(self, steps: int) -> None:
+        end = self.slices.get_column("end")
+        start = end - (steps - 1)
+        self.slices = self.slices.with_columns(
+            window_start=self._steps.gather(start),
+            window_end=self._steps.gather(end + 1),
+            partial=pl.lit(start) < pl.col("end").min(),
+        )
+
+
+def fewest_slices(sums: pl.DataFrame, slicing: Slicing) -> int:
+    """A lower bound on the slices of a `Layout`, found without the memory that one takes."""
+
+    def distinct(*columns: str | pl.Expr) -> int:
+        return sums.select(columns).hash_rows().n_unique() if columns else 1
+
+    parts, keys, windows = distinct(*slicing.finest), slicing.key_columns, slicing.windows
+    if windows is None or windows.steps == 1:
+        return parts
+    # Steps in every other stretch of one window's length share no window. A series loses at most
+    # two stretches: its last, whose windows may be cut short, and that of the missing times.
+    stretch = pl.col("step").to_physical().cast(pl.Int64) // calendar.window_ticks(windows)
+    return max(parts, windows.steps * (distinct(*keys, stretch) // 2 - 2 * distinct(*keys)))
+
+
+def _distinct_in_order(frame: pl.DataFrame) -> pl.DataFrame:
+    distinct = frame.lazy().unique().collect()
+    order = [pl.col(name) for name in frame.columns]
+    for i, column in enumerate(distinct):
+        # Beside other columns, text sorts several times more slowly than its place in a list.
+        if frame.width > 1 and column.dtype in (pl.String, pl.Categorical):
+            order[i] = order[i].cast(pl.Enum(column.unique().drop_nulls().cast(pl.String).sort()))
+    return distinct.sort(order, nulls_last=True)

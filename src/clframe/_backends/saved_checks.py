@@ -1,0 +1,135 @@
+"""What a roll-up refuses, because adding the rows would give a wrong table without a sign."""
+
+import polars as pl
+
+from clframe._backends.saved_columns import Saved
+from clframe._spec.plan import ALL_KEYS_POOLED, CELLS, TALLIES, Slicing
+from clframe._spec.policy import name_slices
+from clframe._stats import calendar
+from clframe.errors import DataError, listing
+
+
+def finest_rows(rows: pl.DataFrame, saved: Saved, kept_keys: set[str]) -> pl.DataFrame:
+    """Drop the totals, which count the same cases again."""
+    if "grouped_by" not in saved.found:
+        return rows
+    groupings = rows["grouped_by"].drop_nulls().unique().sort().to_list()
+    if not groupings:
+        return rows
+
+    def keys_in(grouping: str) -> set[str]:
+        named = {key.name for key in saved.keys if f", {key.name}, " in f", {grouping}, "}
+        return set() if grouping == ALL_KEYS_POOLED else named
+
+    finest = max(groupings, key=lambda g: (len(keys_in(g)), len(keys_in(g) & kept_keys)))
+    is_finest = pl.col("grouped_by").fill_null(finest) == finest
+    in_any = set().union(*map(keys_in, groupings))
+    pooled = [
+        key.name
+        for key, column in zip(saved.keys, saved.key_columns, strict=True)
+        if key.name in kept_keys - keys_in(finest)
+        and (key.name in in_any or rows[column].null_count() == len(rows))
+    ]
+    # Files of different groupings would otherwise drop out whole.
+    apart = [c for k, c in zip(saved.keys, saved.key_columns, strict=True) if k.name not in in_any]
+    apart += ["window_start"] if "window_start" in saved.found else []
+    covered = rows.group_by(*apart, whole=pl.lit(0)).agg(covered=is_finest.any())["covered"].all()
+    if pooled or not covered:
+        raise DataError(
+            f"rollup uses only the finest grouped_by, here {finest!r}, and "
+            + (
+                f"those rows are pooled over {listing(pooled)}"
+                if pooled
+                else "some saved slices lack it"
+            )
+            + ". Keep the finest rows of every file under their saved key names, or filter to one "
+            "grouping that all share."
+        )
+    return rows.filter(is_finest)
+
+
+def check_counts(rows: pl.DataFrame, *, for_intervals: bool, for_cost: bool) -> None:
+    designs = rows["design"].drop_nulls().unique().to_list() if "design" in rows else []
+    if any("restated" in design for design in designs):
+        raise DataError(
+            "Restated rows do not add up, as each was reweighted on its own. Save the table "
+            "without assume_prevalence=, and pass that to rollup."
+        )
+    for name in (*CELLS, *TALLIES, *(["cost"] if for_cost else [])):
+        column = rows[name]
+        if column.has_nulls():
+            raise DataError(
+                f"{name!r} is missing or too large on {column.null_count():,} rows."
+                " Averaged rows have no "
+                "counts to add: save average='per_class'. Otherwise fill or drop those rows."
+            )
+        faults = column.filter(~column.is_finite() | ((column < 0) & (name != "cost")))
+        if len(faults):
+            raise DataError(
+                f"{name!r} must be finite and a count not negative, but has {listing(faults)}. "
+                "Correct those rows."
+            )
+    fractional = any((rows[cell] % 1 != 0).any() for cell in CELLS)
+    if for_intervals and (designs or fractional):
+        raise DataError(
+            f"ci= needs plain counts of independent rows, and these are "
+            f"{', '.join(sorted(designs)) or 'fractional'}. Drop ci=, or report on the raw rows."
+        )
+
+
+def check_each_case_once(rows: pl.DataFrame, saved: Saved) -> None:
+    names = [name for name in ("window_start", *saved.never_summed) if name in saved.found]
+    identity = [*saved.key_columns, *names]
+    cases = rows.select(identity or pl.repeat(0, pl.len()))
+    # Distinct hashes prove distinct rows, in a fraction of the time and memory.
+    may_repeat = cases.hash_rows().n_unique() < len(cases)
+    if may_repeat and len(twice := cases.filter(cases.is_duplicated())):
+        fields = [*saved.keys, *(saved.found[name] for name in names)]
+        which = name_slices(twice.head(1), fields) if identity else "its one slice"
+        raise DataError(
+            f"The table has {which} twice, which would count its cases twice. Drop the copy or, "
+            "if they are different rows (shards), add a text or integer column that says so."
+        )
+    if "window_end" not in saved.found:
+        return
+    start, end = pl.col("window_start"), pl.col("window_end")
+    windows = rows.select(*saved.key_columns, start, end).unique().sort(start)
+    overlapping = windows.filter((start < end.shift(1)).over(saved.key_columns or pl.lit(0)))
+    if len(overlapping):
+        raise DataError(
+            f"Saved windows overlap at {overlapping['window_start'][0]}, so cases would count "
+            "twice. Save one every= without period=, and pass period= to rollup."
+        )
+
+
+def check_windows_fit(rows: pl.DataFrame, slicing: Slicing) -> None:
+    if slicing.windows is None or "window_end" not in rows.columns:
+        return
+    end = pl.col("window_end").cast(slicing.windows.time.dtype)
+    last_instant = (end.to_physical() - 1).cast(slicing.windows.time.dtype)
+    astride = rows.filter(calendar.step_start(last_instant, slicing.windows) != pl.col("step"))
+    if len(astride):
+        start, end = astride.sort("window_start").select("window_start", "window_end").row(0)
+        raise DataError(
+            f"The saved window from {start} to {end} straddles two of every="
+            f"{slicing.windows.every!r}. Use an every= made of whole saved windows, in their zone; "
+            "days fit weeks and months."
+        )
+
+
+def check_same_grid(pooled: pl.DataFrame, saved: Saved) -> None:
+    """Every saved slice that goes into a new one must bring the same thresholds and classes."""
+    if not saved.never_summed:
+        return
+    identity = [*saved.key_columns, *(["window_start"] if "window_start" in saved.found else [])]
+    sources = pooled.select("slice", *identity).unique().group_by("slice").len("sources")
+    found = pooled.group_by("slice", *saved.never_summed).len().join(sources, on="slice")
+    uneven = found.filter(pl.col("len") != pl.col("sources")).select(saved.never_summed)
+    if len(uneven):
+        fields = [saved.found[name] for name in saved.never_summed]
+        raise DataError(
+            f"The slices to be added do not share one grid: only some have "
+            f"{name_slices(uneven.unique().sort(saved.never_summed), fields, most=3)}. Save them "
+            "with the same thresholds (not 'all') and labels=, or keep only what all of them have. "
+            f"The keys that tell slices apart: {listing(key.name for key in saved.keys) or 'none'}."
+        )

@@ -1,0 +1,94 @@
+"""Reading a saved report or sweep, or any table of the four counts, by its columns alone."""
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+
+import polars as pl
+
+from clframe._spec.plan import CELLS, TALLIES, WINDOW, Field
+from clframe._spec.policy import missing_as_null
+from clframe._spec.roles import Columns
+from clframe._spec.slices import time_field
+from clframe.errors import SchemaError, listing
+
+_STRUCTURE = ("grouped_by", *WINDOW, "class_label", "threshold", *TALLIES, *CELLS)
+_AFTER_THE_COUNTS = ("design", "notes", "status")
+
+
+@dataclass(frozen=True)
+class Saved:
+    keys: list[Field]
+    """Everything that tells one saved slice from another, its window aside."""
+    found: dict[str, Field]
+    """Those of our own columns that the table has."""
+
+    @property
+    def key_columns(self) -> list[str]:
+        return [f"saved_{i}" for i in range(len(self.keys))]
+
+    @property
+    def never_summed(self) -> list[str]:
+        return [name for name in ("class_label", "threshold") if name in self.found]
+
+    def selection(self) -> dict[str, pl.Expr]:
+        """Keys as `saved_<i>`, and our own columns in their own types."""
+        columns = dict(zip(self.key_columns, map(missing_as_null, self.keys), strict=True))
+        columns |= {name: missing_as_null(column) for name, column in self.found.items()}
+        for name in {"grouped_by", "design"} & self.found.keys():
+            columns[name] = columns[name].cast(pl.String)
+        for name in {"threshold", "cost"} & self.found.keys():
+            columns[name] = columns[name].cast(pl.Float64)
+        if "window_end" in self.found:
+            columns["window_end"] = columns["window_end"].cast(self.found["window_start"].dtype)
+        whole = all(_is_whole(self.found[cell].dtype) for cell in CELLS)
+        count_type = pl.Int64 if whole else pl.Float64
+        columns |= {cell: columns[cell].cast(count_type, strict=False) for cell in CELLS}
+        columns |= {
+            name: columns[name].cast(pl.Int64, strict=False)
+            for name in TALLIES
+            if name in self.found
+        }
+        positives, nothing = columns["tp"] + columns["fn"], pl.lit(0, pl.Int64)
+        implied = (positives + columns["fp"] + columns["tn"], positives, nothing, nothing)
+        return dict(zip(TALLIES, implied, strict=True)) | columns
+
+
+def read_saved(columns: Columns, is_metric: Callable[[str], bool]) -> Saved:
+    source, names = columns.source, columns.source.names
+    if absent := [cell for cell in CELLS if cell not in names]:
+        raise SchemaError(
+            f"rollup adds up tp, fp, fn and tn, and this frame lacks {listing(absent)}. Call it on "
+            "a saved report or sweep; for rows of labels and scores, call report."
+        )
+    if row_numbers := [name for name in names if name in ("", "Unnamed: 0")]:
+        raise SchemaError(
+            f"Column {row_numbers[0]!r} is a saved pandas index, and would pass as a key. Drop it, "
+            "or save with to_csv(index=False)."
+        )
+    first_of_ours = min(names.index(name) for name in ("threshold", "n", *CELLS) if name in names)
+    later = names[first_of_ours:]
+
+    def is_key(name: Hashable) -> bool:
+        if name in _STRUCTURE:
+            return False
+        if name not in later:
+            return True
+        ours = name in _AFTER_THE_COUNTS or is_metric(str(name))
+        return not ours and not source.field(name, "rollup").dtype.is_float()
+
+    numbers = [name for name in ("threshold", *TALLIES, *CELLS, "cost") if name in later]
+    found = {name: columns.numeric(name, "rollup") for name in numbers}
+    found |= {name: time_field(source, name, "rollup") for name in WINDOW if name in names}
+    if "window_start" not in found:
+        found.pop("window_end", None)
+    if "design" in later:
+        found["design"] = source.field("design", "rollup")
+    if "grouped_by" in names:
+        found["grouped_by"] = source.field("grouped_by", "rollup")
+    if "class_label" in names:
+        found["class_label"] = source.key("class_label", "rollup")
+    return Saved([columns.label(name, "rollup") for name in names if is_key(name)], found)
+
+
+def _is_whole(dtype: pl.DataType) -> bool:
+    return dtype.is_integer() or (isinstance(dtype, pl.Decimal) and dtype.scale == 0)

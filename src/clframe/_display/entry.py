@@ -1,0 +1,56 @@
+"""The ways in. The libraries of the `plot` extra load on first use, not with clframe."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from os import PathLike
+from typing import TYPE_CHECKING
+
+from clframe._backends.frames import Table
+from clframe._spec.roles import Columns
+from clframe._spec.slices import Slices
+from clframe._spec.thresholds import Threshold
+
+if TYPE_CHECKING:
+    from great_tables import GT
+
+_EXTRA = ("altair", "great_tables", "vl_convert", "jinja2", "markupsafe")
+
+
+@contextmanager
+def plot_extra() -> Iterator[None]:
+    """Turn a failed import of one of the extra's libraries into what to install."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        if error.name not in _EXTRA:
+            raise
+        raise ModuleNotFoundError(
+            f"Plots, styled tables and to_html need {error.name}, which comes with the extra "
+            "clframe[plot]. In a clone of clframe, run: pip install '.[plot]'",
+            name=error.name,
+        ) from error
+
+
+def style(table: Table) -> "GT":
+    """Any clframe table as a Great Tables table, for people to read.
+
+    Proportions are percentages, intervals stand beside their values, an undefined value says so,
+    and rows with notes or a bad status are shaded.
+
+    >>> import polars as pl
+    >>> report = pl.DataFrame({"y_true": [1, 1, 0], "y_pred": [1, 0, 0]}).clf.report(ci=0.95)
+    >>> "50.0% (9.5% to 90.5%)" in style(report).as_raw_html()
+    True
+    """
+    with plot_extra():
+        from clframe._display.styled import styled
+    return styled(table)
+
+
+def to_html(
+    columns: Columns, path: str | PathLike[str], slices: Slices, cut: Threshold, title: str | None
+) -> None:
+    columns.source.require_polars("to_html")
+    with plot_extra():
+        from clframe._display.page import write_page
+    write_page(columns, path, slices, cut, title)

@@ -1,0 +1,161 @@
+"""Charts of a report: a metric over time, and a metric by slice."""
+
+import altair as alt
+import polars as pl
+
+from clframe._display import drawing, words
+from clframe._display.drawing import Chart
+from clframe._display.result import Result, read_kind, wrong_table
+from clframe._spec.plan import WINDOW
+from clframe.errors import SchemaError
+
+_MOST_SLICES = 200
+_ROW_HEIGHT = 22
+# What a model that ignores its input scores, for the metrics where that is one number.
+_CHANCE = {
+    **dict.fromkeys(("mcc", "kappa", "youden_j", "markedness", "d_prime"), 0),
+    **dict.fromkeys(("lift", "lr_positive", "lr_negative", "diagnostic_odds_ratio"), 1),
+    **dict.fromkeys(("roc_auc", "roc_auc_ovo", "balanced_accuracy"), 0.5),
+}
+
+
+def trend(table: object, metric: str | None) -> Chart:
+    call = "report(time='...', every='1w')"
+    result = _read_report(table, "trend", call)
+    if not result.has("window_start"):
+        raise wrong_table("trend", call, "has no windows")
+    if not all(result[edge].dtype in (pl.Date, pl.Datetime) for edge in WINDOW if result.has(edge)):
+        raise SchemaError(
+            "plot.trend needs window_start and window_end as dates or times. If the table was "
+            "saved as CSV, read it with try_parse_dates=True (in pandas, parse_dates=)."
+        )
+    metric = result.default_metric() if metric is None else metric
+    edge = "window_end" if result.has_trailing_windows else "window_start"
+    dated = result.measure(metric).with_columns(
+        **drawing.lay_out("trend", result.segments(with_windows=False)),
+        x=_on_the_wall_clock(result[edge]),
+        start=result["window_start"],
+        end=result["window_end" if result.has("window_end") else "window_start"],
+        window=result.window_text(),
+        notes=result.notes().fill_null("none"),
+    )
+    in_order = drawing.in_order(dated.drop_nulls("x"), "start")
+    gaps = in_order.with_columns(after_gap=_follows_absent_window(result).over("segment"))
+    points = drawing.drawable(gaps.drop("start", "end"))
+    zone = getattr(result[edge].dtype, "time_zone", None)
+    x = alt.X(
+        "x:T",
+        title=words.heading(edge) + (f" ({zone})" if zone else ""),
+        scale=alt.Scale(type="utc"),
+        axis=alt.Axis(format=_tick_format(points["x"]), tickCount=5, labelOverlap=True),
+    )
+    y = alt.Y("value:Q", title=drawing.plain(words.heading(metric)), axis=drawing.axis(metric))
+    keys = result.segment_title(with_windows=False)
+    tips = [
+        *drawing.segment_tips(keys),
+        alt.Tooltip("window:N", title="Window"),
+        *drawing.value_tips(points, metric),
+        alt.Tooltip("notes:N", title="Notes"),
+    ]
+    layers = [
+        *_chance_line(result, metric, "y"),
+        *drawing.curves(points, x, y, drawing.colour(points, keys), tips),
+    ]
+    remarks = [
+        _chance_remark(result, metric),
+        "A gap is a window where it is undefined." if points["value"].has_nulls() else None,
+        "Rows without a time are left out." if dated["x"].has_nulls() else None,
+    ]
+    title = f"{words.heading(metric)} over time"
+    return drawing.finish(layers, points, title, remarks, drawing.WIDE)
+
+
+def slices(table: object, metric: str | None) -> Chart:
+    result = _read_report(table, "slices", "report(by='...')")
+    drawing.refuse_crowd("slices", len(result.table), _MOST_SLICES)
+    metric = result.default_metric() if metric is None else metric
+    points = result.measure(metric).with_columns(
+        segment=result.segments(), notes=result.notes().fill_null("none")
+    )
+    worst_first = points.sort("value", nulls_last=True, maintain_order=True)
+    keys, name = result.segment_title(), drawing.plain(words.heading(metric))
+    base = alt.Chart().encode(
+        y=alt.Y(
+            "segment:N",
+            title=None,
+            scale=alt.Scale(domain=worst_first["segment"].to_list()),
+            axis=alt.Axis(grid=True, ticks=False, labelPadding=6, labelLimit=160),
+        ),
+        tooltip=[
+            *drawing.segment_tips(keys),
+            *drawing.value_tips(points, metric),
+            alt.Tooltip("notes:N", title="Notes"),
+        ],
+    )
+    noted = alt.when("datum.notes != 'none'").then(alt.value("white"))
+    layers = [
+        *_chance_line(result, metric, "x"),
+        base.mark_rule(color=drawing.BLUE, strokeWidth=2, opacity=0.5).encode(
+            x=alt.X("low:Q", title=name), x2="high:Q"
+        ),
+        base.mark_point(size=60, stroke=drawing.BLUE, opacity=1).encode(
+            x=alt.X("value:Q", title=name, axis=drawing.axis(metric)),
+            fill=noted.otherwise(alt.value(drawing.BLUE)),
+        ),
+        base.transform_filter("!isValid(datum.value)")
+        .mark_text(text=words.UNDEFINED, align="left", color=drawing.GREY, fontStyle="italic")
+        .encode(x=alt.value(6)),
+    ]
+    remarks = [
+        _chance_remark(result, metric),
+        "A hollow point has notes." if result.notes().is_not_null().any() else None,
+    ]
+    title = words.heading(metric) + (f" by {keys}" if keys else "")
+    return drawing.finish(layers, points, title, remarks, (400, _ROW_HEIGHT * max(len(points), 2)))
+
+
+def _read_report(table: object, plot: str, call: str) -> Result:
+    result = read_kind(table, plot, "report", call)
+    if result.segments().is_duplicated().any():
+        raise SchemaError(
+            f"plot.{plot} draws one row per slice, as df.clf.{call} gives, and this table has "
+            "several. Filter a sweep to one threshold, or draw it with plot.sweep. Keep the "
+            "columns that tell slices apart."
+        )
+    return result
+
+
+def _on_the_wall_clock(times: pl.Series) -> pl.Series:
+    """Local times passed off as UTC, so that they read the same in any viewer's zone."""
+    naive = times.dt.replace_time_zone(None) if times.dtype == pl.Datetime else times
+    return naive.cast(pl.Datetime("us")).dt.replace_time_zone("UTC")
+
+
+def _follows_absent_window(result: Result) -> pl.Expr:
+    """A window without rows has no row in the table, and must still break the line."""
+    if result.has_trailing_windows:
+        step = result["window_end"].unique().sort().diff().to_physical().drop_nulls().to_numpy()
+        # Calendar steps differ a little in length.
+        return (pl.col("end").diff().to_physical() > 1.5 * float(step.min())).fill_null(False)
+    if not result.has("window_end"):
+        return pl.col("start").is_null()
+    return (pl.col("start") > pl.col("end").shift()).fill_null(False)
+
+
+def _tick_format(times: pl.Series) -> str:
+    days = (
+        times.to_frame().select((pl.first().max() - pl.first().min()).dt.total_days()).item() or 0
+    )
+    return "%b %Y" if days > 300 else "%-d %b" if days > 3 else "%-d %b %H:%M"
+
+
+def _chance_line(result: Result, metric: str, channel: str) -> list[alt.Chart]:
+    if _chance_remark(result, metric) is None:
+        return []
+    return [drawing.guide(**{channel: alt.datum(_CHANCE[metric])})]
+
+
+def _chance_remark(result: Result, metric: str) -> str | None:
+    # With k classes, chance is a balanced accuracy of 1 / k, and the table does not hold k.
+    unknown = metric == "balanced_accuracy" and result.is_averaged
+    return "The dashed line is chance." if metric in _CHANCE and not unknown else None

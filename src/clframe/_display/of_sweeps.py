@@ -1,0 +1,184 @@
+"""Charts of a sweep: metrics against the threshold, the two curves, and the scores."""
+
+from collections.abc import Sequence
+
+import altair as alt
+import numpy as np
+import polars as pl
+
+from clframe._display import drawing, words
+from clframe._display.drawing import Chart
+from clframe._display.histogram import histogram
+from clframe._display.result import Result, read_kind, wrong_table
+from clframe._spec.options import is_list
+from clframe._spec.plan import CELLS
+from clframe.errors import SchemaError
+
+_UNIT = alt.Scale(domain=[0, 1])
+# An infinite score offers the largest float as its threshold, and no axis can hold that either.
+_ON_AN_AXIS = pl.col("threshold").abs() < np.finfo(float).max
+
+
+def sweep(table: object, metric: str | Sequence[str] | None) -> Chart:
+    result = _read_sweep(table, "sweep", counts=False)
+    if metric is None:
+        usual = [name for name in ("recall", "precision", "mcc") if name in result.metrics]
+        metric = usual or result.default_metric()
+    names = list(metric) if is_list(metric) else [str(metric)]
+    if not 0 < len(names) <= len(drawing.COLOURS):
+        raise SchemaError(
+            f"plot.sweep draws 1 to {len(drawing.COLOURS)} metrics, not {len(names)}. Name them, "
+            "as in plot.sweep(table, ['recall', 'precision'])."
+        )
+    several = len(names) > 1
+    places = drawing.lay_out("sweep", result.segments(), colour_taken=several)
+
+    def of_metric(name: str) -> pl.DataFrame:
+        rows = result.measure(name).with_columns(**places, threshold=result["threshold"])
+        return rows.with_columns(line=pl.lit(words.heading(name))) if several else rows
+
+    stacked = pl.concat(map(of_metric, names)).filter(_ON_AN_AXIS)
+    points = drawing.drawable(drawing.in_order(stacked, "threshold").rename({"threshold": "x"}))
+    spelt_as = names[0] if not several or all(map(words.is_percentage, names)) else "value"
+    x = alt.X("x:Q", title="Threshold", scale=alt.Scale(zero=False), axis=alt.Axis(tickCount=6))
+    label = "Value" if several else drawing.plain(words.heading(names[0]))
+    y = alt.Y("value:Q", title=label, axis=drawing.axis(spelt_as))
+    value, *limits = drawing.value_tips(points, spelt_as)
+    tips = [
+        *drawing.segment_tips(result.segment_title()),
+        alt.Tooltip("x:Q", title="Threshold", format=".7~g"),
+        *([alt.Tooltip("line:N", title="Metric")] if several else []),
+        drawing.tip("value", spelt_as, "Value") if several else value,
+        *limits,
+    ]
+    color = drawing.colour(points, None if several else result.segment_title())
+    title = f"{', '.join(map(words.heading, names))} by threshold"
+    return drawing.finish(
+        drawing.curves(points, x, y, color, tips), points, title, [], drawing.WIDE
+    )
+
+
+def roc(table: object) -> Chart:
+    result = _read_sweep(table, "roc")
+    rows = _curve(result, "roc", "fpr", "recall")
+    # Alerting on nothing and on everything are on every curve, whatever the grid.
+    drawn = rows.drop_nulls("value").select("panel", "line", "segment").unique(maintain_order=True)
+    corners = [
+        drawn.with_columns(x=pl.lit(place), value=pl.lit(place), threshold=pl.lit(threshold))
+        for place, threshold in ((0.0, np.inf), (1.0, -np.inf))
+    ]
+    points = _drawable_curve(pl.concat([rows, *corners], how="diagonal"))
+    layers = _curve_layers(result, points, "fpr", "recall", "linear")
+    remarks = ["The dashed line is chance.", _undefined_remark(points, "both classes")]
+    return drawing.finish(
+        [drawing.diagonal(), *layers], points, "ROC curve", remarks, drawing.SQUARE
+    )
+
+
+def pr(table: object) -> Chart:
+    result = _read_sweep(table, "pr")
+    rows = _curve(result, "pr", "recall", "precision")
+    points = _drawable_curve(rows.with_columns(chance=result.measure("prevalence")["value"]))
+    chance = (
+        alt.Chart()
+        .transform_aggregate(chance="mean(chance)", groupby=["line"])
+        .mark_rule(strokeDash=[4, 4], aria=False)
+        .encode(y=alt.Y("chance:Q", title="Precision"), color=_by_segment(result, points))
+    )
+    # Steps, as in average precision: a straight line between two points would flatter.
+    layers = [chance, *_curve_layers(result, points, "recall", "precision", "step-before")]
+    remarks = [
+        "The dashed line is chance: the base rate.",
+        _undefined_remark(points, "a positive and an alert"),
+    ]
+    return drawing.finish(layers, points, "Precision-recall curve", remarks, drawing.SQUARE)
+
+
+def scores(table: object) -> Chart:
+    result = _read_sweep(table, "scores")
+    places = drawing.lay_out("scores", result.segments(), colour_taken=True)
+    rows = result.table.select("threshold", *CELLS).with_columns(**places).filter(_ON_AN_AXIS)
+    bars = histogram(drawing.in_order(rows, "threshold"))
+    classes = alt.Scale(domain=["negative", "positive"], range=[drawing.BLUE, drawing.VERMILION])
+    layer = (
+        alt.Chart()
+        .mark_rect(opacity=0.55)
+        .encode(
+            x=alt.X("x:Q", title="Score", scale=alt.Scale(zero=False), axis=alt.Axis(tickCount=6)),
+            x2="x2:Q",
+            # A rare-event model piles one class into one bar, which would flatten the rest.
+            y=alt.Y(
+                "share:Q",
+                title="Share of the class",
+                scale=alt.Scale(type="sqrt"),
+                axis=alt.Axis(format="%", values=[0, 0.01, 0.05, 0.1, 0.2, 0.4, 0.6, 0.8, 1]),
+            ),
+            y2=alt.datum(0),
+            color=alt.Color("actual:N", title="Actual", scale=classes),
+            tooltip=[
+                *drawing.segment_tips(result.segment_title()),
+                alt.Tooltip("actual:N", title="Actual"),
+                alt.Tooltip("scores:N", title="Scores"),
+                drawing.tip("count", "count"),
+                drawing.tip("share", "recall", "Share of the class"),
+            ],
+        )
+    )
+    remarks = ["Each class adds up to 100%. Heights are on a square-root scale."]
+    return drawing.finish([layer], bars, "Scores of the two classes", remarks, drawing.WIDE)
+
+
+def _read_sweep(table: object, plot: str, *, counts: bool = True) -> Result:
+    result = read_kind(table, plot, "report", "sweep()")
+    needed = ("threshold", *(CELLS if counts else ()))
+    if not result.has(*needed):
+        raise wrong_table(plot, "sweep()", f"lacks some of {', '.join(needed)}")
+    places = pl.DataFrame({"segment": result.segments(), "threshold": result["threshold"]})
+    if places["threshold"].is_not_null().any() and places["segment"].is_unique().all():
+        raise wrong_table(plot, "sweep()", "has only one threshold per slice")
+    if places.is_duplicated().any():
+        raise wrong_table(
+            plot, "sweep()", "repeats a threshold without a key to tell which is which"
+        )
+    return result
+
+
+def _curve(result: Result, plot: str, across: str, up: str) -> pl.DataFrame:
+    rows = result.measure(up).with_columns(
+        **drawing.lay_out(plot, result.segments()),
+        x=result.measure(across)["value"],
+        threshold=result["threshold"].cast(pl.Float64),
+    )
+    return rows.with_columns(
+        pl.when(pl.col("x").is_not_null()).then(pl.col("value", "low", "high"))
+    )
+
+
+def _drawable_curve(rows: pl.DataFrame) -> pl.DataFrame:
+    thinned = drawing.drawable(drawing.in_order(rows, "threshold", descending=True))
+    # As text, because JSON has no infinity.
+    return thinned.with_columns(pl.col("threshold").round_sig_figs(7).cast(pl.String))
+
+
+def _curve_layers(
+    result: Result, points: pl.DataFrame, across: str, up: str, interpolate: str
+) -> list[alt.Chart]:
+    label = "False positive rate" if across == "fpr" else words.heading(across)
+    x = alt.X("x:Q", title=label, scale=_UNIT, axis=drawing.axis(across))
+    y = alt.Y("value:Q", title=words.heading(up), scale=_UNIT, axis=drawing.axis(up))
+    tips = [
+        *drawing.segment_tips(result.segment_title()),
+        alt.Tooltip("threshold:N", title="Threshold"),
+        drawing.tip("x", across, label),
+        *drawing.value_tips(points, up),
+    ]
+    return drawing.curves(points, x, y, _by_segment(result, points), tips, interpolate)
+
+
+def _by_segment(result: Result, points: pl.DataFrame) -> alt.Color:
+    return drawing.colour(points, result.segment_title())
+
+
+def _undefined_remark(points: pl.DataFrame, needs: str) -> str | None:
+    blank = points.group_by("segment").agg(pl.col("value").is_null().all())["value"].any()
+    return f"A slice needs {needs} to have a curve." if blank else None

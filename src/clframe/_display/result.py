@@ -1,0 +1,175 @@
+"""A table handed back by the user, understood from its columns alone."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import polars as pl
+
+from clframe._backends.frames import read_table
+from clframe._display import words
+from clframe._metrics import values
+from clframe._metrics.registry import lookup
+from clframe._spec.plan import CELLS, TALLIES, WINDOW
+from clframe.errors import SchemaError, did_you_mean, listing
+
+POOLED, MISSING = "(all)", "(missing)"
+# For each method, the columns that give its table away. The first comes right after the keys.
+_SIGNATURES = {
+    "calibration": ("bin_low", "predicted", "observed"),
+    "compare": ("metric", "champion", "challenger"),
+    "check": ("metric", "bound", "status"),
+    "weak_slices": ("n", "slice", "value", "rest"),
+}
+_REPORT_STARTS = ("threshold", *TALLIES, *CELLS)
+_REMARKS = ("design", "notes", "status")
+
+
+@dataclass(frozen=True, eq=False)
+class Result:
+    table: pl.DataFrame
+    kind: str | None
+    """The method that gives such a table. Sweeps, rollups and policies count as "report"."""
+    keys: list[str]
+
+    def __getitem__(self, name: str) -> pl.Series:
+        # Renamed, because a Series method would read a name like "^a.*$" as a pattern.
+        return self.table.get_column(name).alias("column")
+
+    def has(self, *names: str) -> bool:
+        return all(name in self.table.columns and name not in self.keys for name in names)
+
+    @cached_property
+    def metrics(self) -> list[str]:
+        """The metric columns, the user's own included, without their limits."""
+        others = (*self.keys, *_REPORT_STARTS, *_REMARKS)
+        numbers = [c.name for c in self.table if c.dtype.is_numeric() and c.name not in others]
+        limits = {f"{name}_{end}" for name in numbers for end in ("low", "high")}
+        return [name for name in numbers if name not in limits]
+
+    def default_metric(self) -> str:
+        return "recall" if "recall" in self.metrics or not self.metrics else self.metrics[0]
+
+    def measure(self, name: str) -> pl.DataFrame:
+        """A metric as `value`, `low` and `high`: from its column, or else from the counts."""
+        if not isinstance(name, str):
+            raise SchemaError(f"metric={name!r} must be one name, such as 'recall'.")
+        metric = lookup(name)
+        aliases = (metric.name, *metric.aliases) if metric else ()
+        column = next((each for each in (name, *aliases) if each in self.metrics), None)
+        nothing = pl.Series(dtype=pl.Float64).clear(len(self.table))
+        if column is not None:
+            limits = [f"{column}_low", f"{column}_high"]
+            parts = [self[column], *(self[c] if self.has(*limits) else nothing for c in limits)]
+        elif metric and metric.needs == "counts" and self.has(*CELLS) and not self.is_averaged:
+            parts = [values.evaluate(self.table.select(CELLS), [metric])[0], nothing, nothing]
+        else:
+            raise SchemaError(
+                f"The table has no metric {name!r}.{did_you_mean(name, self.metrics)} It has: "
+                f"{listing(self.metrics, most=20) or 'none'}. Ask for others with metrics=[...] "
+                "when you make the table."
+            )
+        measured = pl.DataFrame(dict(zip(("value", "low", "high"), parts, strict=True)))
+        return measured.cast(pl.Float64)
+
+    def key_text(self, key: str) -> pl.Series:
+        """A key's values for a reader, telling a pooled row from one whose key is missing."""
+        text = words.key_text(self[key]).fill_null(MISSING)
+        if not self.has("grouped_by") or key == "class_label":
+            return text
+        in_force = ", " + self["grouped_by"].cast(pl.String) + ", "
+        pooled = pl.repeat(POOLED, len(text), eager=True)
+        return text.zip_with(in_force.str.contains(f", {key}, ", literal=True), pooled)
+
+    def segments(self, *, with_windows: bool = True) -> pl.Series:
+        """For each row, a name that only the rows of its slice share."""
+        parts = [self.key_text(key) for key in self.keys]
+        identity = [*self.keys, *(["grouped_by"] if self.has("grouped_by") else [])]
+        if with_windows and self.has("window_start"):
+            parts.append(self.window_text())
+            identity.append("window_start")
+        if not parts:
+            return pl.repeat(POOLED, len(self.table), eager=True)
+        frame = pl.DataFrame(
+            {f"text_{i}": part for i, part in enumerate(parts)}
+            | {f"key_{i}": self[name] for i, name in enumerate(identity)}
+        )
+        name = pl.concat_str(pl.col("^text_.*$"), separator=", ")
+        first_row = pl.col("row").min().over(f"key_{i}" for i in range(len(identity)))
+        named = frame.with_row_index("row").select(name=name, first_row=first_row)
+        # Different keys can read alike, and must not be drawn as one line.
+        nth = pl.col("first_row").rank("dense").over("name")
+        return named.select(
+            pl.when(nth > 1).then(pl.format("{} #{}", "name", nth)).otherwise("name")
+        ).to_series()
+
+    def segment_title(self, *, with_windows: bool = True) -> str:
+        window = ["window"] if with_windows and self.has("window_start") else []
+        return ", ".join([*self.keys, *window])
+
+    def window_text(self) -> pl.Series:
+        start = words.key_text(self["window_start"])
+        if self.has_trailing_windows:
+            start = start + " until " + words.key_text(self["window_end"])
+        return start.fill_null(MISSING)
+
+    @cached_property
+    def has_trailing_windows(self) -> bool:
+        if not self.has(*WINDOW):
+            return False
+        windows = self.table.select(WINDOW).unique().sort("window_start")
+        return bool((windows["window_start"] < windows["window_end"].shift()).any())
+
+    def notes(self) -> pl.Series:
+        none = pl.Series(dtype=pl.String).clear(len(self.table))
+        return self["notes"].cast(pl.String) if self.has("notes") else none
+
+    @property
+    def is_averaged(self) -> bool:
+        return self.has("tp") and not self.table.is_empty() and self["tp"].is_null().all()
+
+
+def read_result(table: object) -> Result:
+    frame = read_table(table)
+    names = frame.columns
+    kind, body = _kind_and_first_column(frame)
+    start = names.index(body) if body else 0
+    keys = [name for name in names[:start] if name not in ("grouped_by", *WINDOW)]
+    if kind == "report":
+        # As in rollup, a column added to tell models or shards apart is a key too.
+        keys += [
+            column.name
+            for column in frame.get_columns()[start:]
+            if not (column.dtype.is_float() or column.dtype.is_nested() or lookup(column.name))
+            and column.name not in (*_REPORT_STARTS, *_REMARKS, "grouped_by", *WINDOW)
+            and not column.name.endswith(("_low", "_high"))
+        ]
+    return Result(frame, kind, keys)
+
+
+def read_kind(table: object, plot: str, kind: str, call: str) -> Result:
+    result = read_result(table)
+    if result.kind != kind:
+        raise wrong_table(plot, call, f"has the columns {listing(result.table.columns)}")
+    return result
+
+
+def wrong_table(plot: str, call: str, fault: str) -> SchemaError:
+    return SchemaError(
+        f"plot.{plot} draws the table that df.clf.{call} gives, and this one {fault}. "
+        f"Call clframe.plot.{plot}(df.clf.{call})."
+    )
+
+
+def _kind_and_first_column(frame: pl.DataFrame) -> tuple[str | None, str | None]:
+    names = frame.columns
+    if "tp" not in names:
+        for kind, signature in _SIGNATURES.items():
+            if set(signature) <= set(names):
+                return kind, signature[0]
+        if "actual" in names and names[-1].startswith("predicted_"):
+            return "confusion_matrix", "actual"
+    # A table cut down to keys and metrics is still a report.
+    metrics = [column.name for column in frame if lookup(column.name) and column.dtype.is_float()]
+    if not metrics and "n" not in names and "tp" not in names:
+        return None, None
+    return "report", next(name for name in names if name in (*_REPORT_STARTS, *metrics))

@@ -1,0 +1,89 @@
+"""How columns, numbers and keys are spelt for a reader."""
+
+import math
+
+import polars as pl
+
+from clframe._metrics.registry import lookup
+
+UNDEFINED = "undefined"
+_LONGEST_KEY = 80
+_HEADINGS = {
+    **{name: name.upper() for name in ("tp", "fp", "fn", "tn", "mcc", "ks", "ece")},
+    **{name: name.upper() for name in ("npv", "ppv", "tpr", "tnr", "fpr", "fnr", "fdr")},
+    "n": "Rows",
+    "n_positive": "Positives",
+    "n_unlabelled": "Unlabelled",
+    "n_unscored": "Unscored",
+    "n_unpaired": "Unpaired",
+    "roc_auc": "ROC AUC",
+    "roc_auc_ovo": "ROC AUC, one against one",
+    "lr_positive": "LR+",
+    "lr_negative": "LR-",
+    "youden_j": "Youden's J",
+    "p_value": "p-value",
+    "q_value": "q-value",
+}
+
+
+def heading(column: str) -> str:
+    return _HEADINGS.get(column) or column[:1].upper() + column[1:].replace("_", " ")
+
+
+def is_percentage(column: str) -> bool:
+    metric = lookup(column)
+    if metric is None:
+        return column in ("predicted", "observed")
+    return metric.share is not None or metric.name == "balanced_accuracy"
+
+
+def percent(value: float | None) -> str:
+    """With one decimal, or as many as keep a near miss from reading as 0% or 100%."""
+    if value is None:
+        return UNDEFINED
+    from_an_end = round(min(abs(value), abs(1 - value)), 12)
+    decimals = -math.floor(math.log10(from_an_end)) - 1 if 0 < from_an_end < 0.001 else 1
+    return f"{value:.{min(decimals, 6)}%}"
+
+
+def count(value: float) -> str:
+    """Weighted counts may be fractions."""
+    if value == round(value) or abs(value) >= 1000:
+        return f"{value:,.0f}"
+    return f"{value:.1f}" if abs(value) >= 1 else f"{value:.2g}"
+
+
+def number(value: float | None) -> str:
+    if value is None:
+        return UNDEFINED
+    if 0 < abs(value) < 0.001:
+        return f"{value:.1e}"
+    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.3f}"
+
+
+def score(value: float) -> str:
+    return f"{value:.7g}"
+
+
+def key_text(values: pl.Series) -> pl.Series:
+    """Key values or window edges as text of a bounded length. Null stays null."""
+    if values.dtype == pl.Datetime:
+        text = values.dt.to_string(_shortest_format(values))
+    elif values.dtype == pl.Duration:
+        text = values.dt.to_string("polars")
+    elif values.dtype == pl.Binary:
+        text = values.bin.encode("hex")
+    else:
+        text = values.cast(pl.String)
+    shortened = text.str.head(_LONGEST_KEY) + "…"
+    return shortened.zip_with(text.str.len_chars().fill_null(0) > _LONGEST_KEY, text)
+
+
+def _shortest_format(times: pl.Series) -> str:
+    clock = times.dt.replace_time_zone(None)
+    if (clock == clock.dt.truncate("1d")).all():
+        return "%Y-%m-%d"
+    seconds = "" if (clock == clock.dt.truncate("1m")).all() else ":%S%.f"
+    # The zone's name tells apart the two passes through an hour when clocks go back.
+    zone = " %Z" if getattr(times.dtype, "time_zone", None) else ""
+    return f"%Y-%m-%d %H:%M{seconds}{zone}"

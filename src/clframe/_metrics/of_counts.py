@@ -1,0 +1,183 @@
+"""The metrics of the four counts. A new one is one more entry in `METRICS`."""
+
+from math import inf
+from typing import Any, Literal
+
+import polars as pl
+
+from clframe._metrics.metric import Metric
+from clframe._metrics.uncertainty.counts import Share
+from clframe._spec.plan import CELLS
+
+tp, fp, fn, tn = map(pl.col, CELLS)
+positives, negatives = tp + fn, fp + tn
+alerts, silent = tp + fp, fn + tn
+total = positives + negatives
+recall, specificity = tp / positives, tn / negatives
+# Exactly zero for a model that knows nothing, which sums of rates would not be.
+covariance = tp * tn - fp * fn
+
+# Over a slice's per-class rows, where `positives` is a class's size and `alerts` its predictions.
+_rows = positives.sum()
+_beyond_chance = tp.sum() * _rows - (positives * alerts).sum()
+_actual_variety = (positives * (_rows - positives)).sum()
+_predicted_variety = (alerts * (_rows - alerts)).sum()
+
+
+def _proportion(
+    name: str,
+    part: str,
+    whole: str,
+    better: Literal["higher", "lower"] | None,
+    meaning: str,
+    **more: Any,
+) -> Metric:
+    """`part` and `whole` are sums of cells, written as in "tp + fn"."""
+    share = Share(tuple(part.split(" + ")), tuple(whole.split(" + ")))
+    above, below = (
+        sum(map(pl.col, cells[1:]), pl.col(cells[0])) for cells in (share.part, share.whole)
+    )
+    written = " / ".join(f"({cells})" if "+" in cells else cells for cells in (part, whole))
+    return Metric(name, f"{meaning}: {written}", above / below, better, share=share, **more)
+
+
+def _correlation(covariance: pl.Expr, actual: pl.Expr, predicted: pl.Expr) -> pl.Expr:
+    """Zero if the prediction never varies, and undefined only if the truth never does."""
+    value = (covariance / (actual * predicted).sqrt()).clip(-1, 1)
+    return pl.when(actual > 0).then(pl.when(predicted > 0).then(value).otherwise(0.0))
+
+
+def _probit(rate: pl.Expr) -> pl.Expr:
+    def inverse_normal(rates: pl.Series) -> pl.Series:
+        from scipy.special import ndtri
+
+        return pl.Series(ndtri(rates.to_numpy()))
+
+    return rate.map_batches(inverse_normal, pl.Float64, is_elementwise=True)
+
+
+def f_score(name: str, beta: float) -> Metric:
+    hits = (1 + beta**2) * tp
+    return Metric(
+        name,
+        "Harmonic mean of precision and recall. Any beta works, as f2 or f0.5",
+        hits / (hits + beta**2 * fn + fp),
+        "higher",
+    )
+
+
+_ALL = "tp + fp + fn + tn"
+
+METRICS = (
+    _proportion(
+        "accuracy", "tp + tn", _ALL, "higher", "Rows called right", multiclass=tp.sum() / _rows
+    ),
+    Metric(
+        "baseline_accuracy",
+        "Accuracy of always calling the slice's larger class",
+        pl.max_horizontal(positives, negatives) / total,
+        None,
+        (0.5, 1),
+        # As uncertain as the prevalence, which it equals or mirrors.
+        share=Share(("tp", "fn"), CELLS),
+        multiclass=positives.max() / _rows,
+    ),
+    Metric(
+        "balanced_accuracy",
+        "Mean of recall and specificity",
+        (recall + specificity) / 2,
+        "higher",
+        multiclass=pl.when((positives > 0).sum() > 1).then(recall.filter(positives > 0).mean()),
+    ),
+    _proportion("specificity", "tn", "fp + tn", "higher", "Negatives left alone", aliases=("tnr",)),
+    _proportion("npv", "tn", "fn + tn", "higher", "Silences that are right"),
+    f_score("f1", 1),
+    _proportion("prevalence", "tp + fn", _ALL, None, "Rows that are positive"),
+    _proportion(
+        "recall", "tp", "tp + fn", "higher", "Positives caught", aliases=("sensitivity", "tpr")
+    ),
+    _proportion("precision", "tp", "tp + fp", "higher", "Alerts that are right", aliases=("ppv",)),
+    Metric(
+        "mcc",
+        "Matthews correlation between label and prediction",
+        _correlation(covariance, positives * negatives, alerts * silent),
+        "higher",
+        (-1, 1),
+        multiclass=_correlation(_beyond_chance, _actual_variety, _predicted_variety),
+    ),
+    _proportion("fpr", "fp", "fp + tn", "lower", "Negatives that alert"),
+    _proportion("fnr", "fn", "tp + fn", "lower", "Positives missed"),
+    _proportion("fdr", "fp", "tp + fp", "lower", "Alerts that are wrong"),
+    _proportion("false_omission_rate", "fn", "fn + tn", "lower", "Silences that are wrong"),
+    Metric("alerts", "tp + fp", alerts, None, (0, inf), counted=Share(("tp", "fp"), CELLS)),
+    _proportion("alert_rate", "tp + fp", _ALL, None, "Rows that alert"),
+    Metric(
+        "lift", "Precision over prevalence", tp * total / (alerts * positives), "higher", (0, inf)
+    ),
+    Metric(
+        "youden_j",
+        "Recall + specificity - 1",
+        covariance / (positives * negatives),
+        "higher",
+        (-1, 1),
+    ),
+    Metric("markedness", "Precision + NPV - 1", covariance / (alerts * silent), "higher", (-1, 1)),
+    Metric(
+        "kappa",
+        "Cohen's kappa: accuracy beyond chance agreement",
+        2 * covariance / (alerts * negatives + positives * silent),
+        "higher",
+        (-1, 1),
+        multiclass=_beyond_chance / (positives * (_rows - alerts)).sum(),
+    ),
+    _proportion("jaccard", "tp", "tp + fp + fn", "higher", "Hits among positives and alerts"),
+    Metric(
+        "g_mean",
+        "Geometric mean of recall and specificity",
+        (recall * specificity).sqrt(),
+        "higher",
+    ),
+    Metric("lr_positive", "Recall over FPR", tp * negatives / (fp * positives), "higher", (0, inf)),
+    Metric(
+        "lr_negative", "FNR over specificity", fn * negatives / (tn * positives), "lower", (0, inf)
+    ),
+    Metric(
+        "diagnostic_odds_ratio", "(tp x tn) / (fp x fn)", tp * tn / (fp * fn), "higher", (0, inf)
+    ),
+    Metric(
+        "d_prime",
+        "Normal quantile of recall less that of FPR",
+        _probit(recall) - _probit(fp / negatives),
+        "higher",
+        (-inf, inf),
+    ),
+    Metric(
+        "cost",
+        "Sum over rows of weight x the cost of the row's outcome",
+        pl.col("spent_tp") + pl.col("spent_fp") + pl.col("spent_fn") + pl.col("spent_tn"),
+        "lower",
+        (-inf, inf),
+        needs="costs",
+    ),
+    Metric(
+        "baseline_cost",
+        "Cost of never alerting or of always alerting, whichever is less",
+        pl.min_horizontal(
+            pl.col("spent_if_all_fn") + pl.col("spent_if_all_tn"),
+            pl.col("spent_if_all_tp") + pl.col("spent_if_all_fp"),
+        ),
+        None,
+        (-inf, inf),
+        needs="costs",
+    ),
+    Metric(
+        "net_benefit",
+        "Hits per row, less false alarms per row x the odds of the threshold",
+        pl.when(pl.col("threshold").is_between(0, 1, closed="left")).then(
+            (tp - fp * pl.col("threshold") / (1 - pl.col("threshold"))) / total
+        ),
+        "higher",
+        (-inf, 1),
+        needs="threshold",
+    ),
+)

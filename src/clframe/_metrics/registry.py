@@ -1,0 +1,102 @@
+"""Finding metrics by name, and listing them."""
+
+import re
+from dataclasses import dataclass
+from math import inf
+from typing import Any
+
+import polars as pl
+
+from clframe._metrics import of_counts, of_scores
+from clframe._metrics.metric import Metric
+from clframe._spec import options
+from clframe._spec.plan import CELLS
+from clframe.errors import SchemaError, did_you_mean, listing
+
+METRICS = (*of_counts.METRICS, *of_scores.METRICS)
+# The last four are the ones that polars' short print shows.
+DEFAULTS = (
+    *("accuracy", "baseline_accuracy", "balanced_accuracy", "specificity", "npv", "f1"),
+    *("prevalence", "recall", "precision", "mcc"),
+)
+_BY_NAME = {name: metric for metric in METRICS for name in (metric.name, *metric.aliases)}
+
+
+@dataclass(frozen=True)
+class Asked:
+    """A metric, under the name that it was asked for by."""
+
+    column: str
+    metric: Metric
+
+
+def lookup(name: str) -> Metric | None:
+    if name not in _BY_NAME and re.fullmatch(r"f\d{1,6}(\.\d{1,6})?", name) and float(name[1:]):
+        return of_counts.f_score(name, float(name[1:]))
+    return _BY_NAME.get(name)
+
+
+def find(given: object) -> Asked:
+    if isinstance(given, pl.Expr):
+        return _custom(given)
+    if isinstance(given, str) and (metric := lookup(given)):
+        return Asked(given, metric)
+    spelt = str(given).removesuffix("_score")
+    raise SchemaError(
+        f"{given!r} is not a metric.{did_you_mean(spelt, _BY_NAME)} clframe.list_metrics() shows "
+        "them all; your own is an aliased polars expression over tp, fp, fn and tn."
+    )
+
+
+def choose(given: Any, defaults: tuple[str, ...] = DEFAULTS) -> list[Asked]:
+    """The `metrics=` argument."""
+    given = defaults if given is None else given
+    asked = [find(each) for each in (given if options.is_list(given) else [given])]
+    columns = [each.column for each in asked]
+    if repeated := [column for column in dict.fromkeys(columns) if columns.count(column) > 1]:
+        raise SchemaError(f"metrics= has {listing(repeated)} twice. Name each once.")
+    return asked
+
+
+def list_metrics() -> pl.DataFrame:
+    """Every metric: its name, aliases, definition, range and which way is better.
+
+    >>> import clframe
+    >>> clframe.list_metrics().row(7)
+    ('recall', 'sensitivity, tpr', 'Positives caught: tp / (tp + fn)', '0 to 1', 'higher')
+    """
+    return pl.DataFrame(
+        {
+            "name": metric.name,
+            "aliases": ", ".join(metric.aliases) or None,
+            "definition": metric.definition,
+            "range": "{:g} to {:g}".format(*metric.range),
+            "better": metric.better,
+        }
+        for metric in METRICS
+    )
+
+
+def _custom(formula: pl.Expr) -> Asked:
+    example = "(pl.col('fp') / pl.col('tp')).alias('false_alarms_per_hit')"
+    counts = pl.Schema(dict.fromkeys(CELLS, pl.Float64))
+    try:
+        ((name, dtype),) = pl.LazyFrame(schema=counts).select(formula).collect_schema().items()
+    except (pl.exceptions.PolarsError, ValueError) as error:
+        raise SchemaError(
+            f"A metric of your own is one expression over tp, fp, fn and tn, as in {example}; "
+            f"{formula} is not."
+        ) from error
+    if name in (*CELLS, "literal") or lookup(name):
+        raise SchemaError(
+            f"The metric {formula} needs a name of its own, not {name!r}, as in {example}."
+        )
+    # An aggregate would reach across slices and thresholds, and vary with how they are batched.
+    if not (dtype.is_numeric() or dtype == pl.Boolean) or not formula.meta.is_row_separable(
+        schema=counts
+    ):
+        raise SchemaError(
+            f"The metric {name!r} must give a number from each row's own counts, as {example} "
+            "does. Work across rows afterwards, on the table."
+        )
+    return Asked(name, Metric(name, str(formula), formula.cast(pl.Float64), None, (-inf, inf)))

@@ -1,0 +1,208 @@
+"""Which of the label values that occur are positive, or which classes they make.
+
+The positive class is never guessed. These functions see only the distinct values.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import polars as pl
+
+from clframe._spec.options import is_number
+from clframe._spec.plan import MAX_CLASSES, Field, Labelling
+from clframe.errors import DataError, did_you_mean, listing
+
+_WORDS_FOR_MISSING = ("", "na", "n/a", "#n/a", "nan", "null")
+
+
+@dataclass(frozen=True)
+class Seen:
+    """The distinct values of the actual label, then of each prediction that is spelt like it."""
+
+    columns: Sequence[tuple[Field, list[Any]]]
+
+    @property
+    def values(self) -> list[Any]:
+        distinct = dict.fromkeys(value for _, values in self.columns for value in values)
+        return sorted(
+            distinct, key=lambda value: ("" if _numeric(value) else str(type(value)), value)
+        )
+
+    def holder(self, value: Any) -> str:
+        return next(column.name for column, values in self.columns if value in values)
+
+    def error(self, problem: str) -> DataError:
+        names = " and ".join(dict.fromkeys(repr(column.name) for column, _ in self.columns))
+        return DataError(f"The labels in {names} are {listing(self.values)}. {problem}")
+
+
+def positive_labels(labelling: Labelling, seen: Seen) -> set[Any]:
+    """The values that count as positive, once the binary rules are known to hold."""
+    _refuse_scores(labelling, seen, skip_actual=True)
+    _refuse_mixed_types(labelling, seen)
+    _refuse_undeclared(labelling, seen)
+    if labelling.pos_label is None:
+        _require_default_coding(seen)
+        return {1}
+    several = isinstance(labelling.pos_label, tuple)
+    positives = labelling.pos_label if several else (labelling.pos_label,)
+    _refuse_respellings(labelling, seen, positives)
+    _refuse_words_for_missing(labelling, seen, positives)
+    if several:
+        _require_each_known(labelling, seen)
+    else:
+        _require_one_other(labelling, seen)
+    return set(positives)
+
+
+def classes(labelling: Labelling, seen: Seen) -> list[Any]:
+    """The classes in order: as declared, or those seen."""
+    _refuse_scores(labelling, seen, skip_actual=False)
+    _refuse_mixed_types(labelling, seen)
+    _refuse_undeclared(labelling, seen)
+    if labelling.declared is not None:
+        return list(labelling.declared)
+    found = seen.values
+    _refuse_respellings(labelling, seen, found)
+    _refuse_words_for_missing(labelling, seen, ())
+    if enum_order := _enum_categories(labelling):
+        place = {label: i for i, label in enumerate(enum_order)}
+        for label in set(found) - place.keys():
+            raise seen.error(
+                f"{label!r} is not a category of {labelling.actual.name!r}. Correct it, or cast "
+                "that column to text."
+            )
+        found.sort(key=place.__getitem__)
+    return found
+
+
+def too_many_labels(column: Field, values: Iterable[Any]) -> DataError:
+    return DataError(
+        f"Column {column.name!r} has more than {MAX_CLASSES:,} distinct labels, which is the "
+        f"limit: {listing(values, most=3)}. Pass scores as y_score=, or merge rare classes."
+    )
+
+
+def _numeric(value: object) -> bool:
+    return is_number(value) or isinstance(value, bool)
+
+
+def _enum_categories(labelling: Labelling) -> list[str]:
+    dtype = labelling.actual.dtype
+    return dtype.categories.to_list() if isinstance(dtype, pl.Enum) else []
+
+
+def _refuse_scores(labelling: Labelling, seen: Seen, *, skip_actual: bool) -> None:
+    legitimate = set(labelling.declared or ()) | set(seen.columns[0][1] if skip_actual else ())
+    for column, values in seen.columns[skip_actual:]:
+        fractions = [v for v in values if is_number(v) and v % 1 and v not in legitimate]
+        if fractions:
+            raise DataError(
+                f"Column {column.name!r} should hold class labels, but has values such as "
+                f"{listing(sorted(fractions), most=3)}. If they are scores, pass them as y_score= "
+                "(for several classes, a dict from class to column); if they are classes, list "
+                "them in labels=."
+            )
+    for column, values in seen.columns:
+        if len(values) > MAX_CLASSES:
+            raise too_many_labels(column, values)
+
+
+def _refuse_mixed_types(labelling: Labelling, seen: Seen) -> None:
+    kinds = {float if _numeric(value) else type(value) for value in seen.values}
+    has_boolean = any(column.dtype == pl.Boolean for column, _ in seen.columns)
+    if len(kinds) > 1 or (labelling.multiclass and has_boolean and len(seen.values) > 2):
+        raise seen.error(
+            "They mix values of different types. Spell predictions as the actual labels are spelt"
+            + ("." if labelling.multiclass else ", or pass a Boolean y_pred.")
+        )
+
+
+def _refuse_undeclared(labelling: Labelling, seen: Seen) -> None:
+    if labelling.declared is None:
+        return
+    declared = set(labelling.declared)
+    if strays := [value for value in seen.values if value not in declared]:
+        raise seen.error(
+            f"Not among the classes given ({listing(labelling.declared)}): {listing(strays)}."
+            f"{did_you_mean(strays[0], labelling.declared)} Correct those rows, or give each class "
+            "a place in labels= and, with class probabilities, a column in y_score=."
+        )
+
+
+def _require_default_coding(seen: Seen) -> None:
+    values = seen.values
+    if set(values) <= {0, 1} or set(values) <= {-1, 1}:
+        return
+    if len(values) > 2:
+        raise seen.error(_too_many(values))
+    choices = [f"pos_label={value!r}" for value in values]
+    choices += ["the label of the class that is absent"] if len(values) == 1 else []
+    raise seen.error(
+        "Only True and False, 0 and 1, or -1 and 1 say which class is positive. Name it: "
+        f"{' or '.join(choices)}."
+    )
+
+
+def _require_one_other(labelling: Labelling, seen: Seen) -> None:
+    values, pos_label, categories = seen.values, labelling.pos_label, _enum_categories(labelling)
+    others = [value for value in values if value != pos_label]
+    wrong_type = any(isinstance(value, str) != isinstance(pos_label, str) for value in others)
+    not_a_category = bool(categories) and pos_label not in categories
+    if pos_label not in values and (len(others) > 1 or wrong_type or not_a_category):
+        raise seen.error(
+            f"pos_label={pos_label!r} is not one of them."
+            f"{did_you_mean(pos_label, categories or values)} Pass it as the column spells it."
+        )
+    if len(others) > 1:
+        raise seen.error(_too_many(values, pos_label))
+
+
+def _too_many(values: list[Any], pos_label: Any = None) -> str:
+    example = pos_label if pos_label is not None else values[-1]
+    return (
+        "A binary evaluation takes two. Correct or filter out the stray rows; or set some labels "
+        f"against the rest, as in pos_label=[{example!r}]; or, for several classes, call "
+        "report(average='per_class'), 'macro', 'weighted' or 'micro', or "
+        "confusion_matrix(labels=[...])."
+    )
+
+
+def _require_each_known(labelling: Labelling, seen: Seen) -> None:
+    known = {*seen.values, *(labelling.declared or ()), *_enum_categories(labelling)}
+    for label in labelling.pos_label:
+        if seen.values and label not in known:
+            raise seen.error(
+                f"pos_label {label!r} does not occur.{did_you_mean(label, seen.values)} If it is "
+                "a real class that is absent here, declare all the classes in labels=."
+            )
+
+
+def _refuse_respellings(labelling: Labelling, seen: Seen, wanted: Sequence[Any]) -> None:
+    """'Fraud ' beside 'fraud' would pass as another class, and the numbers would look fine."""
+    if labelling.declared is not None:
+        return
+    exact = {label for label in wanted if isinstance(label, str)}
+    spelt = {label.strip().casefold(): label for label in sorted(exact)}
+    for value in seen.values:
+        twin = spelt.get(value.strip().casefold(), value) if isinstance(value, str) else value
+        if twin != value and (labelling.multiclass or value not in exact):
+            column = seen.holder(value)
+            raise seen.error(
+                f"{value!r} and {twin!r} differ only in case or spaces. Spell them alike, as with "
+                f"pl.col({column!r}).str.strip_chars().str.to_lowercase(), or list "
+                "both in labels= if they are two classes."
+            )
+
+
+def _refuse_words_for_missing(labelling: Labelling, seen: Seen, named: Sequence[Any]) -> None:
+    """A CSV reader may leave 'NA' as text, which would count every unlabelled row as a negative."""
+    for value in seen.values if labelling.declared is None else ():
+        is_blank = isinstance(value, str) and value.strip().casefold() in _WORDS_FOR_MISSING
+        if is_blank and value not in named:
+            raise seen.error(
+                f"{value!r} looks like a missing label. Make it null, as with "
+                f"pl.col({seen.holder(value)!r}).replace({value!r}, None), or list all the classes "
+                "in labels= if it is one."
+            )

@@ -1,0 +1,126 @@
+"""A policy frame passed as `threshold=`."""
+
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import polars as pl
+
+from clframe._backends.frames import Source, open_source
+from clframe._spec.plan import CELLS, TALLIES, WINDOW, Field, Policy, Slicing
+from clframe._spec.roles import Columns
+from clframe.errors import DataError, SchemaError, listing
+
+_TEXT = (pl.String, pl.Categorical, pl.Enum)
+_NEVER_KEYS = (*TALLIES, *CELLS, "design", "notes", "alerts", "status")
+
+
+def read_policy(frame: Any, columns: Columns, slicing: Slicing, default: float | None) -> Policy:
+    source = open_source(frame)
+    if "threshold" not in source.names:
+        raise SchemaError(
+            "A policy needs a column 'threshold' with its keys before it, as pick_threshold gives. "
+            f"This frame has: {listing(source.names)}."
+        )
+    names = source.names[: source.names.index("threshold")]
+    if pooled := [name for name in names if name in ("grouped_by", *WINDOW)]:
+        raise SchemaError(
+            f"A policy has one threshold per segment, and this one has {listing(pooled)}. Pick it "
+            "without totals= and every=, or keep one grouping and window and drop those columns."
+        )
+    theirs = [source.field(name, "policy key") for name in names]
+    threshold = Columns(source, {}).numeric("threshold", "policy")
+    _refuse_misplaced_keys(source, names, columns.source)
+    sides = [
+        _our_side(name, key, columns, slicing) for name, key in zip(names, theirs, strict=True)
+    ]
+    ours, dtypes = [side[0] for side in sides], [side[1] for side in sides]
+    table = source.lazy().select(
+        *(
+            missing_as_null(key).cast(dtype).alias(f"key_{i}")
+            for i, (key, dtype) in enumerate(zip(theirs, dtypes, strict=True))
+        ),
+        threshold=threshold.read.cast(pl.Float64).fill_nan(None),
+    )
+    checked = table.map_batches(lambda rows: _one_row_per_slice(rows, theirs))
+    return Policy(checked, tuple(ours), tuple(dtypes), default)
+
+
+def missing_as_null(column: Field) -> pl.Expr:
+    return column.read.fill_nan(None) if column.dtype.is_float() else column.read
+
+
+def name_slices(slices: pl.DataFrame, keys: Sequence[Field], most: int = 5) -> str:
+    """The first rows of a table of key values, as `country='BR', channel='app'; ...`."""
+    named = [
+        ", ".join(f"{key.name}={listing([value])}" for key, value in zip(keys, row, strict=True))
+        for row in slices.head(most).rows()
+    ]
+    return "; ".join(named) + ("; ..." if len(slices) > most else "")
+
+
+def _refuse_misplaced_keys(policy: Source, keys: list[Hashable], frame: Source) -> None:
+    """Without its key, one segment's threshold would be applied to all."""
+    elsewhere = [name for name in policy.names if name not in (*keys, *_NEVER_KEYS)]
+    elsewhere = [name for name in elsewhere if not policy.field(name, "policy").dtype.is_float()]
+    for name in (*elsewhere, *policy.index_names):
+        if name in frame.names and name != "threshold":
+            raise SchemaError(
+                f"A policy's keys are its columns before 'threshold', and {name!r} is not there. "
+                "Move it in front (from a pandas index, with .reset_index()), or drop it."
+            )
+
+
+def _our_side(
+    name: Hashable, theirs: Field, columns: Columns, slicing: Slicing
+) -> tuple[Field, pl.DataType]:
+    """What the key is in the evaluated frame, a column or an expression in `by`, and its type."""
+    options = [k for k in slicing.keys if k.name == name and not k.read.meta.is_column_selection()]
+    if name in columns.source.names or not options:
+        options.append(columns.label(name, "policy key"))
+    fitting = [(ours, dtype) for ours in options if (dtype := _shared_dtype(ours, theirs))]
+    if len(fitting) > 1:
+        raise SchemaError(
+            f"The policy's key {name!r} could be the column or the expression of that name in by=. "
+            "Give the expression a name of its own with .alias('...'), and if it is the key, pick "
+            "the policy under that name too."
+        )
+    if not fitting:
+        raise SchemaError(
+            f"Key {name!r} is {theirs.dtype} in the policy and {options[0].dtype} in the frame, so "
+            "no row would match. Load the policy with the frame's type for it: parquet keeps "
+            "types, and CSV loses them along with leading zeros."
+        )
+    return fitting[0]
+
+
+def _shared_dtype(ours: Field, theirs: Field) -> pl.DataType | None:
+    """Saving and loading may change a key's type, but not what kind of thing it holds."""
+    mine, other = ours.dtype, theirs.dtype
+    if mine in _TEXT and other in _TEXT:
+        return pl.String()
+    if mine == other or pl.Null in (mine, other):
+        return other if mine == pl.Null else mine
+    if mine.is_integer() and other.is_integer():
+        return pl.Int128()
+    if mine.is_numeric() and other.is_numeric():
+        return pl.Float32() if pl.Float32 in (mine, other) else pl.Float64()
+    if mine == pl.Date and other == pl.Datetime:
+        return other
+    if mine == pl.Datetime and other in (pl.Date, pl.Datetime):
+        return mine
+    return None
+
+
+def _one_row_per_slice(policy: pl.DataFrame, keys: Sequence[Field]) -> pl.DataFrame:
+    if not keys and len(policy) > 1:
+        raise DataError(
+            f"The policy has {len(policy)} rows and no key before 'threshold'. Keep one row, or "
+            "move its keys in front of 'threshold'."
+        )
+    slices = policy.drop("threshold")
+    if keys and len(repeated := slices.filter(slices.is_duplicated()).unique(maintain_order=True)):
+        raise DataError(
+            f"The policy repeats {name_slices(repeated, keys)}. Keep one threshold per slice, "
+            "as pick_threshold gives."
+        )
+    return policy

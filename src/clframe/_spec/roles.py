@@ -1,0 +1,196 @@
+"""Roles: which column means what, and whether its type can."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any, TypedDict
+
+import polars as pl
+
+from clframe._backends.frames import Source
+from clframe._spec import options
+from clframe._spec.plan import CELLS, MAX_CLASSES, Column, Field, Labelling
+from clframe.errors import SchemaError, did_you_mean, listing
+
+
+class Roles(TypedDict, total=False):
+    """What the columns mean. A column is a name or a polars expression."""
+
+    y_true: Column
+    y_score: Column | Mapping[Any, Column]
+    y_pred: Column
+    pos_label: Any
+    labels: Sequence[Any] | None
+    sample_weight: Column
+    cluster: Column
+    time: Column
+    time_zone: str | None
+    costs: Mapping[str, float | Column] | None
+
+
+def merge(earlier: Mapping[str, Any], later: Mapping[str, Any]) -> dict[str, Any]:
+    """Later roles replace earlier ones, and None takes a role away."""
+    known = list(Roles.__annotations__)
+    for name in later.keys() - known:
+        raise SchemaError(
+            f"{name}= is neither an argument of this method nor a role."
+            f"{did_you_mean(name, {*known, *_COMMON_ARGUMENTS} - {name})} "
+            f"The roles are: {listing(known)}."
+        )
+    return {name: value for name, value in {**earlier, **later}.items() if value is not None}
+
+
+_COMMON_ARGUMENTS = ("by", "every", "period", "totals", "threshold", "thresholds", "metrics")
+
+
+class Columns:
+    """The roles of one call, looked up in its frame as they are needed."""
+
+    def __init__(self, source: Source, roles: Mapping[str, Any]) -> None:
+        self.source = source
+        self.roles = dict(roles)
+        if "y_score" not in roles and "y_pred" not in roles:
+            self.roles |= {name: name for name in ("y_score", "y_pred") if name in source.names}
+
+    def labelling(self, *, multiclass: bool = False) -> Labelling:
+        if "y_true" not in self.roles and "y_true" not in self.source.names:
+            raise self._unnamed("the actual label with y_true='...'", "y_true")
+        actual = self.label(self.roles.get("y_true", "y_true"), "y_true")
+        declared = self._declared_classes()
+        pos_label = self.roles.get("pos_label")
+        if multiclass or pos_label is None:
+            return Labelling(actual, None, declared, multiclass)
+        several = options.is_list(pos_label)
+        positives = _label_list(pos_label if several else [pos_label], "pos_label")
+        for label in positives:
+            if declared is not None and label not in declared:
+                raise SchemaError(
+                    f"pos_label {label!r} is not in labels=.{did_you_mean(label, declared)} "
+                    f"Use one of: {listing(declared)}."
+                )
+        return Labelling(actual, positives if several else positives[0], declared)
+
+    @property
+    def has_class_scores(self) -> bool:
+        return isinstance(self.roles.get("y_score"), Mapping)
+
+    def require_output(self) -> None:
+        if "y_score" not in self.roles and "y_pred" not in self.roles:
+            raise self._unnamed("the model's output with y_score='...' or y_pred='...'", "y_score")
+
+    def score(self, needed_for: str) -> Field:
+        self.require_output()
+        if "y_score" not in self.roles:
+            raise SchemaError(
+                f"{needed_for} needs scores, and only y_pred is in force. Name the column of "
+                "scores with y_score='...'."
+            )
+        if self.has_class_scores:
+            raise SchemaError(
+                "y_score= has a column per class, and this call is for two classes. Pass one "
+                "class's column with pos_label=[that class], or call report(average='per_class'), "
+                "'macro', 'weighted' or 'micro'."
+            )
+        return self.numeric(self.roles["y_score"], "y_score")
+
+    def class_scores(self, classes: Sequence[Any]) -> list[Field]:
+        return [self.numeric(self.roles["y_score"][label], "y_score") for label in classes]
+
+    def prediction(self) -> Field | None:
+        return self.label(self.roles["y_pred"], "y_pred") if "y_pred" in self.roles else None
+
+    def weight(self) -> Field | None:
+        column = self.roles.get("sample_weight")
+        return None if column is None else self.numeric(column, "sample_weight")
+
+    def cluster(self) -> Field | None:
+        column = self.roles.get("cluster")
+        return None if column is None else self.label(column, "cluster")
+
+    def costs(self) -> dict[str, float | Field]:
+        given = self.roles.get("costs")
+        if given is None:
+            return {}
+        if not isinstance(given, Mapping) or not given:
+            raise SchemaError(
+                f"costs={given!r} must be a dict such as {{'fp': 5, 'fn': 'amount'}}."
+            )
+        for cell in given:
+            options.choice(cell, "costs key", CELLS)
+        return {
+            cell: options.number(cost, f"costs[{cell!r}]", finite=True)
+            if options.is_number(cost)
+            else self.numeric(cost, f"costs[{cell!r}]")
+            for cell, cost in (dict.fromkeys(CELLS, 0) | dict(given)).items()
+        }
+
+    def label(self, column: Column, role: str) -> Field:
+        return single_valued(self.source.field(column, role), role)
+
+    def numeric(self, column: Column, role: str) -> Field:
+        found = self.source.field(column, role)
+        if found.dtype.is_numeric() or found.dtype in (pl.Boolean, pl.Null):
+            return found
+        values = self.source.examples(found)
+        if len(values) and values.count() == 0:
+            # A column that is empty in a CSV file is read as text.
+            return Field(found.name, pl.Float64(), found.read.cast(pl.Float64))
+        values = values.drop_nulls()
+        if found.dtype == pl.String and len(values):
+            unreadable = values.filter(values.cast(pl.Float64, strict=False).is_null())
+            values = unreadable if len(unreadable) else values
+        raise SchemaError(
+            f"{role} column {found.name!r} must hold numbers, but is {found.dtype}"
+            f"{such_as(values)}. Convert it, as in pl.col({found.name!r}).str.strip_chars()"
+            ".cast(pl.Float64), or read the file again with its decimal mark and its word for "
+            "missing (decimal_comma=, null_values=; in pandas decimal=, na_values=)."
+            + (" For predicted labels, use y_pred=." if role == "y_score" else "")
+        )
+
+    def _declared_classes(self) -> tuple[Any, ...] | None:
+        declared = _label_list(self.roles["labels"], "labels") if "labels" in self.roles else None
+        if not self.has_class_scores:
+            return declared
+        scored = _label_list(list(self.roles["y_score"]), "y_score")
+        if declared is not None and set(declared) != set(scored):
+            raise SchemaError(
+                f"y_score= needs exactly one column for each class in labels=, and they differ in "
+                f"{listing(c for c in (*declared, *scored) if (c in declared) != (c in scored))}. "
+                "Give both the same classes."
+            )
+        return declared or scored
+
+    def _unnamed(self, what: str, default: str) -> SchemaError:
+        return SchemaError(
+            f"The frame has no column {default!r}, so name {what}."
+            f"{did_you_mean(default, [n for n in self.source.names if n != 'y_true'])} "
+            f"It has: {listing(self.source.names, most=20)}."
+        )
+
+
+def single_valued(column: Field, role: str) -> Field:
+    if column.dtype.is_nested() or column.dtype == pl.Object:
+        raise SchemaError(
+            f"{role} column {column.name!r} is {column.dtype}, and must hold one plain value per "
+            "row. Pick one part of it with an expression, or explode the frame first."
+        )
+    return column
+
+
+def such_as(values: pl.Series) -> str:
+    shown = values.drop_nulls().head(1000).to_list()
+    distinct = dict.fromkeys(map(str, shown))
+    return f", with values such as {listing(distinct, most=3)}" if distinct else ""
+
+
+def _label_list(given: Any, name: str) -> tuple[Any, ...]:
+    labels = tuple(map(options.plain, given)) if options.is_list(given) else ()
+    if len(labels) > MAX_CLASSES:
+        raise SchemaError(
+            f"{name}= has {len(labels):,} classes; the limit is {MAX_CLASSES:,}. Merge rare ones."
+        )
+    usable = all(isinstance(v, Hashable) and v is not None and (v == v) is True for v in labels)
+    if not labels or not usable or len(set(labels)) < len(labels):
+        raise SchemaError(
+            f"{name}={given!r} must list label values, each once and none missing, "
+            "as in ['ok', 'fraud']."
+        )
+    return labels

@@ -1,0 +1,153 @@
+"""`by`, `every`, `period` and `totals`."""
+
+import re
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any
+
+import polars as pl
+
+from clframe._backends.frames import Source
+from clframe._spec import options
+from clframe._spec.plan import ALL_KEYS_POOLED, Column, Duration, Field, Slicing, Windows
+from clframe._spec.roles import Columns, single_valued, such_as
+from clframe.errors import SchemaError
+
+DAY = 86_400 * 10**9
+TICK = {"ns": 1, "us": 10**3, "ms": 10**6}
+_NANOSECONDS = TICK | {"s": 10**9, "m": 60 * 10**9, "h": 3600 * 10**9}
+_UNITS = {
+    **{name: Duration(length, "ns") for name, length in _NANOSECONDS.items()},
+    **{"d": Duration(1, "d"), "w": Duration(7, "d")},
+    **{"mo": Duration(1, "mo"), "q": Duration(3, "mo"), "y": Duration(12, "mo")},
+}
+_PART = re.compile(r"(\d+)(ns|us|ms|mo|s|m|h|d|w|q|y)")
+
+
+@dataclass(frozen=True)
+class Slices:
+    """The slicing arguments, as the user passed them."""
+
+    by: Any = None
+    every: Any = None
+    period: Any = None
+    totals: Any = False
+
+    def resolve(self, columns: Columns, time: Column = None) -> Slicing:
+        keys = find_keys(columns.source, self.by, "by")
+        totals = options.flag(self.totals, "totals")
+        if totals and any(key.name == ALL_KEYS_POOLED for key in keys):
+            raise SchemaError(
+                "With totals=True, a key named 'all' could not be told from the grand total in "
+                "grouped_by. Rename it, as in by=pl.col('all').alias('all_')."
+            )
+        if self.every is None:
+            if self.period is not None:
+                raise SchemaError("period= needs a step to move by. Add every=, as in every='1d'.")
+            return Slicing(keys, None, totals)
+        time = columns.roles.get("time") if time is None else time
+        return Slicing(keys, self._windows(columns, time), totals)
+
+    def _windows(self, columns: Columns, time: Column) -> Windows:
+        if time is None:
+            raise SchemaError("every= needs to know when each row happened. Add time='...'.")
+        column = time_field(columns.source, time, "time")
+        every = _spell(self.every)
+        step = _parse(every, "every")
+        if isinstance(column.dtype, pl.Datetime):
+            tick, finest = TICK[column.dtype.time_unit], f"1{column.dtype.time_unit}"
+        else:
+            tick, finest = DAY, "1d"
+        if step.unit == "ns" and step.amount % tick:
+            raise SchemaError(
+                f"every={every!r} is finer than time column {column.name!r} ({column.dtype}) can "
+                f"tell. Use a whole number of {finest!r}, or a more precise Datetime column."
+            )
+        steps = 1 if self.period is None else _steps_in(_spell(self.period), every, step)
+        return Windows(column, _in_zone(column, columns.roles.get("time_zone")), every, step, steps)
+
+
+def find_keys(source: Source, given: Any, role: str) -> tuple[Field, ...]:
+    one_label = isinstance(given, tuple) and not any(isinstance(g, pl.Expr) for g in given)
+    if given is None:
+        return ()
+    several = isinstance(given, list | tuple) and not (one_label and given in source.names)
+    keys = tuple(
+        single_valued(source.key(column, role), role) for column in (given if several else [given])
+    )
+    names = [key.name for key in keys]
+    for name in names:
+        if names.count(name) > 1:
+            raise SchemaError(
+                f"{role}= has two keys named {name!r}. Drop one, or rename it with .alias('...')."
+            )
+    return keys
+
+
+def time_field(source: Source, column: Column, role: str) -> Field:
+    found = source.field(column, role)
+    if found.dtype not in (pl.Date, pl.Datetime):
+        raise SchemaError(
+            f"{role} column {found.name!r} must be a Date or Datetime, but is "
+            f"{found.dtype.base_type()}"
+            f"{such_as(source.examples(found))}. Parse it and say its format, as in "
+            f"pl.col({found.name!r}).str.to_datetime('%Y-%m-%d %H:%M:%S'), .str.to_date(...), "
+            "pl.from_epoch(...), pd.to_datetime(..., format=...) or a Period's .dt.to_timestamp()."
+        )
+    return found
+
+
+def _in_zone(column: Field, zone: object) -> pl.DataType:
+    if zone is None:
+        return column.dtype
+    if not isinstance(column.dtype, pl.Datetime) or column.dtype.time_zone is None:
+        raise SchemaError(
+            f"time_zone={zone!r} needs a time column with a zone, and {column.name!r} is "
+            f"{column.dtype}. Drop time_zone=, or say which zone the values are in, as in "
+            f"time=pl.col({column.name!r}).dt.replace_time_zone('UTC')."
+        )
+    try:
+        return pl.Series(dtype=column.dtype).dt.convert_time_zone(str(zone)).dtype
+    except pl.exceptions.PolarsError as error:
+        raise SchemaError(
+            f"time_zone={zone!r} is not a zone. Use a name such as 'Europe/Berlin'."
+        ) from error
+
+
+def _spell(duration: Any) -> Any:
+    if not isinstance(duration, timedelta):
+        return duration
+    days, rest = divmod(duration, timedelta(days=1))
+    return f"{duration // timedelta(microseconds=1)}us" if rest else f"{days}d"
+
+
+def _parse(text: object, name: str) -> Duration:
+    parts = _PART.findall(text) if isinstance(text, str) and not _PART.sub("", text) else []
+    total = sum(int(count) * _UNITS[unit].amount for count, unit in parts)
+    units = {_UNITS[unit].unit for _, unit in parts}
+    mixes_weeks_and_days = {"w", "d"} <= {unit for _, unit in parts} and name == "every"
+    if total == 0 or len(units) != 1 or mixes_weeks_and_days:
+        raise SchemaError(
+            f"{name}={text!r} is not a duration in one kind of unit. Use, for example, '15m' "
+            "(minutes), '1h', '1d', '1w', '1mo', '1q' or '1y'."
+        )
+    duration = Duration(total, units.pop())
+    if longest(duration) > 100 * 372 * DAY:
+        raise SchemaError(f"{name}={text!r} is over 100 years. Use a shorter one.")
+    return duration
+
+
+def longest(duration: Duration) -> int:
+    """The nanoseconds that a duration can take, changes of the clock aside."""
+    return duration.amount * {"ns": 1, "d": DAY, "mo": 31 * DAY}[duration.unit]
+
+
+def _steps_in(period: object, every: str, step: Duration) -> int:
+    length = _parse(period, "period")
+    steps, rest = divmod(longest(length), longest(step))
+    if rest or (length.unit == "mo") != (step.unit == "mo"):
+        raise SchemaError(
+            f"period={period!r} is not a whole number of steps of every={every!r}. Use a multiple, "
+            "as in every='1d', period='28d' or every='1mo', period='3mo'."
+        )
+    return steps

@@ -1,0 +1,124 @@
+"""How scores become alerts: one threshold, a grid, a column or a policy. And probability bins."""
+
+import math
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+from clframe._backends.frames import is_table
+from clframe._spec import options
+from clframe._spec.plan import (
+    MAX_THRESHOLDS,
+    Cut,
+    EveryScore,
+    Grid,
+    Model,
+    Slicing,
+    ThresholdColumn,
+)
+from clframe._spec.policy import read_policy
+from clframe._spec.roles import Columns
+from clframe.errors import SchemaError
+
+DEFAULT_THRESHOLD = 0.5
+
+
+@dataclass(frozen=True)
+class Threshold:
+    """`threshold` and `default_threshold`, as the user passed them."""
+
+    threshold: Any = None
+    default: Any = None
+
+    def model(self, columns: Columns, slicing: Slicing, score_for: str | None = None) -> Model:
+        """The deciding model. `score_for` names what needs scores even if y_pred decides."""
+        columns.require_output()
+        cut = self.cut(columns, slicing)
+        if cut is not None:
+            return Model(columns.score("threshold="), cut=cut)
+        if (prediction := columns.prediction()) is not None:
+            return Model(columns.score(score_for) if score_for else None, prediction)
+        return Model(
+            columns.score("A threshold"),
+            cut=Grid((DEFAULT_THRESHOLD,)),
+            why_probabilities=f"The default threshold of {DEFAULT_THRESHOLD} is for "
+            "probabilities. Pass threshold= on the score's own scale.",
+        )
+
+    def cut(self, columns: Columns, slicing: Slicing, name: str = "threshold") -> Cut | None:
+        given = self.threshold
+        default = (
+            None if self.default is None else options.number(self.default, "default_threshold")
+        )
+        if is_table(given):
+            return read_policy(given, columns, slicing, default)
+        if options.is_list(given) and not isinstance(given, tuple):
+            raise SchemaError(
+                f"{name}= takes one number, a column or a policy. For several, call sweep([...])."
+            )
+        if given is not None and not (options.is_number(given) or isinstance(given, bool)):
+            return ThresholdColumn(columns.numeric(given, name), default)
+        if default is not None:
+            raise SchemaError(
+                "default_threshold= fills the gaps of a policy or a column passed as threshold=. "
+                "For one threshold everywhere, pass only threshold=."
+            )
+        return None if given is None else Grid((options.number(given, name),))
+
+
+def swept_model(columns: Columns, thresholds: Any, *, and_infinity: bool = False) -> Model:
+    score = columns.score("A search over thresholds")
+    if isinstance(thresholds, str) and thresholds == "all":
+        return Model(score, cut=EveryScore(and_infinity))
+    why_probabilities = None
+    if options.is_count(thresholds) and thresholds >= 2:
+        values = _evenly_spaced(int(thresholds), "thresholds")
+        why_probabilities = (
+            f"thresholds={thresholds} spreads a grid over 0..1. Pass a list on the score's own "
+            "scale, as in thresholds=[500, 600, 700], or thresholds='all'."
+        )
+    elif options.is_list(thresholds) and len(listed := list(thresholds)):
+        _refuse_long_grid(len(set(listed := _numbers(listed, "thresholds"))), "thresholds")
+        values = listed
+    else:
+        raise SchemaError(
+            f"thresholds={thresholds!r} must be a list such as [0.2, 0.5], a count of at least 2 "
+            "such as 101, or 'all'."
+        )
+    grid = Grid(tuple(sorted({*values, *([math.inf] if and_infinity else [])})))
+    return Model(score, cut=grid, why_probabilities=why_probabilities)
+
+
+def bin_edges(bins: Any) -> tuple[float, ...]:
+    """The edges of calibration bins, both outer ones included."""
+    if isinstance(bins, str) and bins == "logit":
+        # Half-decades of the odds, from 1 in a million to a million to 1.
+        return (0.0, *(1 / (1 + 10 ** (-half / 2)) for half in range(-12, 13)), 1.0)
+    if options.is_count(bins) and bins >= 1:
+        return tuple(_evenly_spaced(int(bins) + 1, "bins"))
+    edges = _numbers(list(bins), "bins") if options.is_list(bins) else []
+    _refuse_long_grid(len(edges), "bins")
+    if len(edges) < 2 or edges[0] < 0 or edges[-1] > 1 or any(a >= b for a, b in pairwise(edges)):
+        raise SchemaError(
+            f"bins={bins!r} must be a count such as 10, 'logit', or rising edges within 0..1 such "
+            "as [0, 0.01, 0.1, 1]."
+        )
+    return tuple(edges)
+
+
+def _numbers(values: list[Any], name: str) -> list[float]:
+    return [options.number(value, f"Each of {name}=") for value in values]
+
+
+def _evenly_spaced(count: int, name: str) -> list[float]:
+    _refuse_long_grid(count, name)
+    # True division in Python, so that 3 / 10 is the 0.3 that a user types.
+    return [i / (count - 1) for i in range(count)]
+
+
+def _refuse_long_grid(count: int, name: str) -> None:
+    if count > MAX_THRESHOLDS:
+        raise SchemaError(
+            f"{name}= asks for {count:,} cuts; the limit is {MAX_THRESHOLDS:,}. Use fewer"
+            + (", or thresholds='all' for every distinct score." if name == "thresholds" else ".")
+        )

@@ -1,0 +1,204 @@
+"""`weak_slices`: the values, and pairs of values, where the model really does worse."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from clframe._backends import batches as query
+from clframe._backends.batches import Batch
+from clframe._metrics import registry
+from clframe._metrics.metric import Metric
+from clframe._metrics.uncertainty.significance import fisher_more_errors, q_values
+from clframe._spec import options
+from clframe._spec.plan import Array, Slicing
+from clframe._spec.roles import Columns
+from clframe._spec.slices import find_keys
+from clframe._spec.thresholds import Threshold
+from clframe._stats import errors_by_group
+from clframe._stats.errors_by_group import SUMS
+from clframe._tables.assembly import assemble
+from clframe._tables.metric_spec import counts_only, request_for
+from clframe.errors import SchemaError, listing
+
+_SIZE = pl.col("right") + pl.col("wrong")
+
+
+def weak_slices(
+    columns: Columns, searched: Any, cut: Threshold, metric_name: Any, depth: Any, q: Any
+) -> Any:
+    columns.source.require_polars("weak_slices")
+    slicing = Slicing(find_keys(columns.source, searched, "columns"))
+    metric, q = registry.find(metric_name).metric, options.fraction(q, "q", 0.05)
+    if not slicing.keys:
+        raise SchemaError("weak_slices needs columns to search, as in ['country', 'channel'].")
+    if not options.is_count(depth) or depth not in (1, 2):
+        raise SchemaError(f"depth={depth!r} must be 1 for single values, or 2 for pairs as well.")
+    if metric.share is None or metric.better is None:
+        usable = (m.name for m in registry.METRICS if m.share and m.better)
+        raise SchemaError(
+            f"weak_slices counts errors, so metric= must be a share of rows that are right or "
+            f"wrong, and {metric_name!r} is not. Use one of: {listing(usable)}."
+        )
+    request = request_for(columns, slicing, [cut.model(columns, slicing)], counts_only())
+    request = replace(request, with_spread=True, keeps_rows=request.cluster is not None)
+
+    def build(batches: Iterable[Batch]) -> pl.DataFrame:
+        search = _Search(list(batches), metric)
+        return search.table(search.findings(depth, q))
+
+    return query.run(columns.source, request, build)
+
+
+class _Search:
+    """A group is a code for each searched column, null for a column that is not part of it.
+
+    A value's code is the position of the first finest slice that has it.
+    """
+
+    def __init__(self, batches: list[Batch], metric: Metric) -> None:
+        assert metric.share is not None
+        self._slicing, self._higher_is_better = (
+            batches[0].request.slicing,
+            metric.better == "higher",
+        )
+        self._keys = self._slicing.key_columns
+        self._slices = pl.concat(batch.slices for batch in batches)
+        sides = [metric.share.part, [c for c in metric.share.whole if c not in metric.share.part]]
+        right, wrong = sides if self._higher_is_better else sides[::-1]
+        offsets = np.cumsum([0, *(len(batch.slices) for batch in batches)]).tolist()
+        atoms = pl.concat(
+            errors_by_group.atoms(batch, right, wrong).with_columns(pl.col("slice") + offset)
+            for batch, offset in zip(batches, offsets, strict=False)
+        )
+        codes = self._slices.with_row_index().select(
+            pl.col("index").min().over(key).alias(key) for key in self._keys
+        )
+        self._atoms = atoms.hstack(codes[atoms["slice"]]).with_columns(everything=0)
+        self._rate = atoms.select((pl.col("wrong").sum() / _SIZE.sum()).fill_nan(0)).item()
+        self._whole = errors_by_group.add_up(self._atoms, ["everything"], self._rate)
+
+    def findings(self, depth: int, q: float) -> pl.DataFrame:
+        groupings = [list(g) for size in range(depth) for g in combinations(self._keys, size + 1)]
+        groups = pl.concat(
+            (self._add_up(self._atoms, by).with_columns(depth=len(by)) for by in groupings),
+            how="diagonal",
+        )
+        groups = self._beside(groups, self._whole, "everything").filter(
+            _SIZE > 0, pl.col("other_right") + pl.col("other_wrong") > 0
+        )
+        groups = groups.with_columns(p_value=self._test(groups))
+        tested = groups.with_columns(q_value=q_values(pl.col("p_value")))
+        found = tested.filter(pl.col("q_value") <= q).with_row_index("finding")
+        cutoff = q * len(found) / max(len(tested), 1)
+        singles, pairs = found.filter(depth=1), found.filter(depth=2)
+        pairs = self._not_explained_by_parents(pairs, singles, cutoff)
+        pairs = self._not_explained_by_surer_pairs(pairs, cutoff)
+        return pl.concat([self._not_explained_by_pairs(singles, pairs, cutoff), pairs])
+
+    def table(self, findings: pl.DataFrame) -> pl.DataFrame:
+        side = "right" if self._higher_is_better else "wrong"
+        other_size = pl.col("other_right") + pl.col("other_wrong")
+        values = pl.DataFrame(self._slices[key].gather(findings[key]) for key in self._keys)
+        parts = [
+            pl.when(findings[column].is_not_null()).then(
+                pl.lit(f"{key.name}=") + _spelt(values[column])
+            )
+            for key, column in zip(self._slicing.keys, self._keys, strict=True)
+        ]
+        figures = findings.select(
+            "n",
+            value=pl.col(side) / _SIZE,
+            rest=pl.col(f"other_{side}") / other_size,
+            p_value="p_value",
+            q_value="q_value",
+            excess_errors=pl.col("wrong") - _SIZE * pl.col("other_wrong") / other_size,
+            slice=pl.concat_str(parts, separator=", ", ignore_nulls=True),
+        )
+        table = assemble(self._slicing, values, np.arange(len(values)), figures.get_columns())
+        table = table.insert_column(0, table.drop_in_place("slice"))
+        return table.sort("excess_errors", "slice", descending=[True, False])
+
+    def _add_up(self, atoms: pl.DataFrame, by: list[str]) -> pl.DataFrame:
+        return errors_by_group.add_up(atoms, by, self._rate).with_columns(everything=0)
+
+    def _beside(self, groups: pl.DataFrame, wholes: pl.DataFrame, on: str) -> pl.DataFrame:
+        """Each group with what remains of the whole that it is part of, as `other_<sum>`."""
+        names = [*SUMS, "design_effect"]
+        joined = groups.drop(r"^other_.*$").join(
+            wholes.select(on, pl.col(names).name.prefix("other_")), on=on
+        )
+
+        def remainder(name: str) -> pl.Expr:
+            left = pl.col(f"other_{name}") - pl.col(name)
+            # Weights that cancel leave rounding dust.
+            return (left * (left > pl.col(name) * 1e-10)).alias(f"other_{name}")
+
+        return joined.with_columns(map(remainder, SUMS))
+
+    @np.errstate(all="ignore")
+    def _test(self, groups: pl.DataFrame) -> pl.Series:
+        """The p-value that each group errs more than the one beside it."""
+
+        def rate_and_size(prefix: str) -> tuple[Array, Array]:
+            def read(name: str) -> Array:
+                return groups[prefix + name].to_numpy()
+
+            def row_weight(side: str) -> Array:
+                overall = self._whole[f"{side}_squares"] / self._whole[side]
+                return np.where(read(side) > 0, read(f"{side}_squares") / read(side), overall)
+
+            size = read("right") + read("wrong")
+            rate, right, wrong = read("wrong") / size, row_weight("right"), row_weight("wrong")
+            # Taken at the group's own rate or the overall one, whichever claims less.
+            weight = np.maximum(*(r * right + (1 - r) * wrong for r in (rate, self._rate)))
+            return rate, size / (weight * read("design_effect"))
+
+        return pl.Series(fisher_more_errors(*rate_and_size(""), *rate_and_size("other_")))
+
+    def _not_explained_by_parents(
+        self, pairs: pl.DataFrame, singles: pl.DataFrame, cutoff: float
+    ) -> pl.DataFrame:
+        for key in self._keys:
+            in_parent = self._beside(pairs, singles, key)
+            no_worse = in_parent.filter(self._test(in_parent) > cutoff)
+            pairs = pairs.join(no_worse, on="finding", how="anti")
+        return pairs
+
+    def _not_explained_by_surer_pairs(self, pairs: pl.DataFrame, cutoff: float) -> pl.DataFrame:
+        """With three columns, a pair can look weak just for overlapping the one that is."""
+        atoms = self._atoms.with_row_index("atom")
+        memberships = [
+            atoms.join(pairs.select(*both, "finding", "p_value"), on=both)
+            for both in combinations(self._keys, 2)
+        ]
+        if not memberships:
+            return pairs
+        is_surest = pl.col("p_value") == pl.col("p_value").min().over("atom")
+        remains = self._add_up(pl.concat(memberships).filter(is_surest), ["finding"])
+        remains = remains.join(pairs.select("finding", r"^other_.*$"), on="finding")
+        return pairs.join(remains.filter(self._test(remains) <= cutoff), on="finding", how="semi")
+
+    def _not_explained_by_pairs(
+        self, singles: pl.DataFrame, pairs: pl.DataFrame, cutoff: float
+    ) -> pl.DataFrame:
+        for key in self._keys:
+            outside = self._atoms
+            for other in set(self._keys) - {key}:
+                outside = outside.join(pairs, on=[key, other], how="anti")
+            own = singles.filter(pl.col(key).is_not_null()).select(key, "finding", r"^other_.*$")
+            remains = self._add_up(outside, [key]).join(own, on=key)
+            still_weak = remains.filter(self._test(remains) <= cutoff)["finding"].implode()
+            singles = singles.filter(pl.col(key).is_null() | pl.col("finding").is_in(still_weak))
+        return singles
+
+
+def _spelt(values: pl.Series) -> pl.Expr:
+    if values.dtype == pl.Duration:
+        values = values.dt.to_string("polars")
+    elif values.dtype == pl.Binary:
+        values = values.bin.encode("hex")
+    return pl.lit(values.cast(pl.String).fill_null("null"))

@@ -1,0 +1,239 @@
+"""Spark and DuckDB give the tables that polars gives, and bring back only sums."""
+
+import os
+import sys
+from datetime import UTC, date, datetime
+from decimal import Decimal
+from math import inf, nan
+
+import duckdb
+import numpy as np
+import polars as pl
+import pytest
+
+import clframe
+from clframe._backends.engines import backend as counter
+from clframe._backends.engines import dialect
+from tests.helpers import assert_same
+
+# Neither UTC nor a zone that the cases use, and with clock changes in the data's span.
+ENGINE_ZONE = "America/Los_Angeles"
+ODD_NAME = "it's a.\"b`"
+ODD_VALUE = "x'); drop table t; --"
+
+
+@pytest.fixture(scope="session")
+def spark():
+    pyspark = pytest.importorskip("pyspark.sql", reason="PySpark is not installed")
+    os.environ.update(SPARK_LOCAL_IP="127.0.0.1", PYSPARK_PYTHON=sys.executable)
+    session = (
+        pyspark.SparkSession.builder.master("local-cluster[2,1,1024]")
+        .config("spark.driver.host", "127.0.0.1")
+        .config("spark.driver.bindAddress", "127.0.0.1")
+        .config("spark.ui.enabled", "false")
+        .config("spark.ui.showConsoleProgress", "false")
+        .config("spark.sql.shuffle.partitions", "2")
+        .config("spark.sql.session.timeZone", ENGINE_ZONE)
+        .getOrCreate()
+    )
+    yield session
+    session.stop()
+
+
+@pytest.fixture(
+    scope="session",
+    params=[
+        "duckdb",
+        # PySpark leaves its sockets to the garbage collector.
+        pytest.param("spark", marks=pytest.mark.filterwarnings("ignore::ResourceWarning")),
+    ],
+)
+def load(request, tmp_path_factory):
+    """Puts a polars frame into the engine, by way of a parquet file."""
+    if request.param == "spark":
+        read = request.getfixturevalue("spark").read.parquet
+    else:
+        connection = duckdb.connect()
+        connection.execute(f"set timezone = '{ENGINE_ZONE}'")
+        read = connection.read_parquet
+
+    def loaded(frame):
+        path = tmp_path_factory.mktemp("engine") / "rows.parquet"
+        frame.write_parquet(path)
+        return read(str(path))
+
+    return loaded
+
+
+@pytest.fixture(scope="session")
+def rows():
+    alerts, row = clframe.datasets.make_alerts(4000, seed=5), pl.int_range(pl.len())
+
+    def sometimes(every, value, column):
+        return pl.when(row % every == 1).then(value).otherwise(column)
+
+    score = sometimes(53, nan, sometimes(59, None, pl.col("y_score").sqrt().round(2)))
+    return alerts.with_columns(
+        sometimes(7, None, pl.col("channel").replace("app", ODD_VALUE)).alias(ODD_NAME),
+        time=sometimes(97, None, "time"),
+        naive=pl.col("time").dt.replace_time_zone(None),
+        day=pl.col("time").dt.date(),
+        month=pl.col("time").dt.truncate("1mo"),
+        y_true=sometimes(61, nan, sometimes(11, 1, pl.col("y_true").cast(pl.Float64))),
+        y_score=score,
+        narrow=score.cast(pl.Float32),
+        wild=sometimes(13, inf, sometimes(17, -inf, sometimes(19, -0.0, score * 10 - 1))),
+        band=sometimes(5, nan, sometimes(9, None, (row % 3).cast(pl.Float64))),
+        w=(row % 4).cast(pl.Decimal(6, 2)) * Decimal("0.5"),
+        guess=sometimes(3, pl.lit("web"), sometimes(31, None, "channel")),
+        rest=1 - score,
+        own=(row % 10) / 10,
+    )
+
+
+@pytest.fixture(scope="session")
+def in_engine(load, rows):
+    return load(rows)
+
+
+SCORES = ["roc_auc", "average_precision", "ks", "brier", "log_loss", "ece"]
+COSTS = {"costs": {"fn": "amount", "fp": 3}}
+CLASSES = {"y_true": "channel", "y_pred": "guess"}
+POLICY = pl.DataFrame({ODD_NAME: [ODD_VALUE, None, "web"], "threshold": [0.07, 0.3, inf]})
+MONTHS = pl.DataFrame({"month": [datetime(2025, 2, 1, tzinfo=UTC)], "band": 1, "threshold": 0.1})
+CASES = {
+    "report": lambda m: m.report(ci=0.95),
+    "keys": lambda m: m.report(by=[ODD_NAME, "band", "month", "w"], totals=True),
+    "weights": lambda m: m.sweep(11, sample_weight="w", ci=0.9, metrics=["mcc", "cost"], **COSTS),
+    "float32 count": lambda m: m.sweep(y_score="narrow", by="country"),
+    "float32 list": lambda m: m.sweep([0.07, 0.07 + 1e-12, 0.3, 1e300], y_score="narrow"),
+    "infinities": lambda m: m.sweep([-inf, 0, 0.5, 2, inf], y_score="wild"),
+    "zoned days": lambda m: m.report(every="1d", time="time", time_zone="Europe/Berlin"),
+    "utc hours": lambda m: m.report(every="6h", time="time"),
+    "naive hours": lambda m: m.report(every="1h", time="naive"),
+    "dates": lambda m: m.report(by="day", every="1mo", time="day"),
+    "scores": lambda m: m.report(
+        by=ODD_NAME, totals=True, every="1w", period="3w", time="time", metrics=SCORES
+    ),
+    "restated scores": lambda m: m.report(
+        by="band", sample_weight="w", assume_prevalence=0.01, metrics=["recall", *SCORES]
+    ),
+    "infinite ranks": lambda m: m.report(y_score="wild", metrics=SCORES[:3]),
+    "text labels": lambda m: m.report(
+        **CLASSES, y_score="narrow", pos_label=["app"], metrics=["f1", "roc_auc"]
+    ),
+    "per class": lambda m: m.report(**CLASSES, average="per_class", by="country", ci=0.9),
+    "class scores": lambda m: m.report(
+        y_score={0: "rest", 1: "y_score"}, average="macro", metrics=["f1", "log_loss"]
+    ),
+    "matrix": lambda m: m.confusion_matrix(**CLASSES, labels=["web", "app", "store"]),
+    "calibration": lambda m: m.calibration(by="channel", bins="logit", ci=0.9),
+    "pick": lambda m: m.pick_threshold(
+        by="country", thresholds=51, at_least={"precision": 0.2}, confidence=0.9
+    ),
+    "policy": lambda m: m.report(y_score="narrow", threshold=POLICY, default_threshold=1e300),
+    "policy on times": lambda m: m.report(by="band", threshold=MONTHS, default_threshold=0.5),
+    "keyless policy": lambda m: m.report(threshold=pl.DataFrame({"threshold": 0.2})),
+    "column": lambda m: m.check(threshold="own", y_score="narrow", at_least={"recall": 0.1}),
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_equals_polars(in_engine, rows, name):
+    assert_same(CASES[name](clframe.evaluate(in_engine)), CASES[name](rows.clf))
+
+
+@pytest.mark.parametrize("name", ["report", "scores", "infinite ranks", "policy"])
+def test_no_rows(in_engine, rows, name):
+    assert_same(CASES[name](clframe.evaluate(in_engine.limit(0))), CASES[name](rows.clear().clf))
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        {"y_score": "wild"},
+        {"y_true": "channel"},
+        {"sample_weight": "band"},
+        {"threshold": POLICY},
+        {"by": "contry"},
+    ],
+)
+def test_errors_equal_polars(in_engine, rows, arguments):
+    with pytest.raises(clframe.ClframeError) as expected:
+        rows.clf.report(**arguments)
+    with pytest.raises(expected.type) as found:
+        clframe.evaluate(in_engine).report(**arguments)
+    assert str(found.value) == str(expected.value)
+
+
+@pytest.fixture
+def fetched(monkeypatch):
+    """The length of each table that comes back from the engine."""
+    lengths, fetch = [], dialect.fetch
+
+    def counting(frame):
+        table = fetch(frame)
+        lengths.append(len(table))
+        return table
+
+    monkeypatch.setattr(dialect, "fetch", counting)
+    return lengths
+
+
+@pytest.mark.parametrize(
+    ("call", "advice"),
+    [
+        (lambda m: m.report(by=pl.col("amount") > 5), "Add the column in"),
+        (lambda m: m.sweep("all"), "Pass a grid"),
+        (lambda m: m.pick_threshold(), "Pass a grid"),
+        (lambda m: m.report(cluster="customer", ci=0.9), "Drop it"),
+        (lambda m: m.report(metrics="roc_auc", ci=0.9), "a call of their own"),
+        (
+            lambda m: m.report(y_score={0: "rest", 1: "own"}, average="macro", metrics="ks"),
+            "one class",
+        ),
+        (lambda m: m.compare("challenger"), "scan_parquet"),
+        (lambda m: m.weak_slices("country"), "scan_parquet"),
+        (lambda m: m.to_html("review.html"), "scan_parquet"),
+        (lambda m: m.rollup(), "scan_parquet"),
+    ],
+)
+def test_what_needs_the_rows_is_refused(in_engine, fetched, call, advice):
+    with pytest.raises(clframe.SchemaError, match=f"does not run in.*{advice}"):
+        call(clframe.evaluate(in_engine))
+    assert fetched == []
+
+
+def test_what_comes_back_does_not_grow_with_the_rows(load, fetched):
+    def brought_back(size):
+        fetched.clear()
+        random = np.random.default_rng(0)
+        columns = {"y_true": random.integers(2, size=size), "y_score": random.random(size)}
+        frame = pl.DataFrame(columns | {"g": random.integers(3, size=size)})
+        frame = frame.with_columns(day=pl.lit(date(2025, 1, 1)) + pl.duration(days="g"))
+        clframe.evaluate(load(frame), time="day").sweep(5, by="g", every="1d", metrics=["f1", "ks"])
+        return sum(fetched)
+
+    assert brought_back(2000) == brought_back(40_000) == 1 + 3 * 2 * 4 + 3
+
+
+def test_limits_are_enforced_before_the_sums_are_fetched(in_engine, fetched, monkeypatch):
+    monkeypatch.setattr(counter, "_UNMEASURED_ROWS", 100)
+    model = clframe.evaluate(in_engine)
+    with pytest.raises(clframe.DataError, match="slices x 100,000 thresholds"):
+        model.sweep(100_000, by="amount")
+    assert max(fetched) == 101
+    assert model.report(by="customer")["n"].sum() == model.report()["n"].item()
+
+
+def test_a_collation_does_not_merge_keys(load):
+    rows = pl.DataFrame({"g": ["br", "BR", "BR", "br"], "y_true": [1, 1, 0, 0]})
+    rows = rows.with_columns(y_score=pl.Series([0.9, 0.1, 0.8, 0.2]))
+    frame = load(rows)
+    if isinstance(frame, duckdb.DuckDBPyRelation):
+        frame = frame.project("g collate nocase as g, y_true, y_score")
+    else:
+        frame = frame.selectExpr("g collate UTF8_LCASE as g", "y_true", "y_score")
+    policy = pl.DataFrame({"g": ["br", "BR"], "threshold": 0.5})
+    options = {"by": "g", "threshold": policy, "metrics": "roc_auc"}
+    assert_same(clframe.evaluate(frame).report(**options), rows.clf.report(**options))
