@@ -6,10 +6,11 @@ from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 
 from clframe._metrics.registry import METRICS
+from clframe._stats.confusion import CONFUSION
 
 CELLS = ("tp", "fp", "fn", "tn")
-COUNT_METRICS = [metric.name for metric in METRICS if metric.needs == "counts"]
-BINARY_METRICS = [metric.name for metric in METRICS if metric.needs != "class_pairs"]
+COUNT_METRICS = [metric.name for metric in METRICS if metric.statistic == CONFUSION]
+BINARY_METRICS = [metric.name for metric in METRICS if metric.name != "roc_auc_ovo"]
 
 
 def from_counts(tp, fp, fn, tn):

@@ -7,6 +7,7 @@ import polars as pl
 
 from benchmarks.simulation.population import DESIGNS, Population
 from clframe._metrics.registry import METRICS
+from clframe._stats.confusion import CONFUSION
 
 COVERED = [
     metric for metric in METRICS if metric.name not in ("ks", "ece", "roc_auc_ovo", "baseline_cost")
@@ -41,7 +42,7 @@ def cell(design, positives, separation, runs, seed=0):
     total = table.select(pl.sum_horizontal("tp", "fp", "fn", "tn")).to_series().to_numpy()
     results = []
     for metric in COVERED:
-        needed = [metric.share.whole] if metric.share else _BOTH_CLASSES
+        needed = [metric.proportion.whole] if metric.proportion else _BOTH_CLASSES
         needed = needed + _DENOMINATORS.get(metric.name, [])
         if min(sum(rows[c] for c in cells) for cells in needed) / runs < LEAST_ROWS:
             continue
@@ -57,7 +58,7 @@ def cell(design, positives, separation, runs, seed=0):
         width = np.nanmean(high - low) / (3.92 * spread)
         results.append(
             {"metric": metric.name, "design": design, "positives": positives}
-            | {"separation": separation, "of_counts": metric.needs == "counts"}
+            | {"separation": separation, "of_counts": metric.statistic == CONFUSION}
             | {"coverage": ((low <= true) & (true <= high))[defined].mean()}
             | {"width": width if away_from_ends else None}
         )

@@ -17,7 +17,7 @@ pd.api.extensions.register_dataframe_accessor("clf")(Evaluation)
 class EngineFrame(Protocol):
     """A Spark DataFrame or a DuckDB relation, without needing either to be installed."""
 
-    def distinct(self) -> Any: ...
+    def distinct(self) -> object: ...
 
 
 @overload

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from clframe._spec.options import is_count
-from clframe._spec.plan import Array
+from clframe._spec.types import Array
 from clframe.errors import SchemaError
 
 __all__ = ["make_alerts"]

@@ -3,19 +3,19 @@
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import timedelta
 from os import PathLike
-from typing import Any, Generic, Literal, TypeAlias, TypeVar, Unpack, cast
+from typing import Generic, Literal, TypeAlias, TypeVar, Unpack, cast
 
 import polars as pl
 
-from clframe._backends.frames import Table, open_source
+from clframe._backends.frames import is_table, open_source
 from clframe._display.entry import to_html
-from clframe._spec.plan import Column
-from clframe._spec.roles import Columns, Roles, merge
+from clframe._spec.roles import Roles, merge
 from clframe._spec.slices import Slices
 from clframe._spec.thresholds import Threshold
-from clframe._tables import multiclass
+from clframe._spec.types import Column, Table
 from clframe._tables.bounds import Bounds
 from clframe._tables.calibration import calibration
+from clframe._tables.call import Call
 from clframe._tables.check import check
 from clframe._tables.compare import Challenger, compare
 from clframe._tables.confusion_matrix import confusion_matrix
@@ -25,17 +25,17 @@ from clframe._tables.report import report, sweep
 from clframe._tables.rollup import rollup
 from clframe._tables.weak_slices import weak_slices
 
-Result = TypeVar("Result")
+FrameT = TypeVar("FrameT")
 By: TypeAlias = Column | Sequence[Column]
-Duration: TypeAlias = str | timedelta | None
-Cut: TypeAlias = float | Column | Table
+Length: TypeAlias = str | timedelta | None
+Decision: TypeAlias = float | Column | Table
 Metrics: TypeAlias = str | pl.Expr | Sequence[str | pl.Expr] | None
 Thresholds: TypeAlias = int | Iterable[float] | Literal["all"]
-Limits: TypeAlias = Mapping[str, float] | None
+MetricBounds: TypeAlias = Mapping[str, float] | None
 CiMethod: TypeAlias = Literal["auto", "exact", "delong"]
 
 
-class Evaluation(Generic[Result]):
+class Evaluation(Generic[FrameT]):
     """A frame and the roles of its columns: what `df.clf` and `clframe.evaluate` give.
 
     Every method returns the kind of frame that went in, and takes any role for that call alone:
@@ -60,9 +60,9 @@ class Evaluation(Generic[Result]):
         self._frame = frame
         self._roles = merge({}, roles)
 
-    def __call__(self, **roles: Unpack[Roles]) -> "Evaluation[Result]":
+    def __call__(self, **roles: Unpack[Roles]) -> "Evaluation[FrameT]":
         """A new evaluation with these roles added. None takes a role away."""
-        return Evaluation(self._frame, **merge(self._roles, roles))
+        return Evaluation(self._frame, **cast(Roles, merge(self._roles, roles)))
 
     def __repr__(self) -> str:
         roles = "".join(f", {role}={value!r}" for role, value in self._roles.items())
@@ -72,10 +72,10 @@ class Evaluation(Generic[Result]):
         self,
         *,
         by: By = None,
-        every: Duration = None,
-        period: Duration = None,
+        every: Length = None,
+        period: Length = None,
         totals: bool = False,
-        threshold: Cut = None,
+        threshold: Decision = None,
         default_threshold: float | None = None,
         metrics: Metrics = None,
         ci: float | None = None,
@@ -84,7 +84,7 @@ class Evaluation(Generic[Result]):
         zero_division: float | None = None,
         average: Literal["binary", "per_class", "macro", "weighted", "micro"] = "binary",
         **roles: Unpack[Roles],
-    ) -> Result:
+    ) -> FrameT:
         """One row per slice: the four counts, notes on what to distrust, and metrics.
 
         A row alerts when its score is at or above `threshold`, 0.5 unless passed. For more than
@@ -101,19 +101,20 @@ class Evaluation(Generic[Result]):
         │ 1   ┆ 0   ┆ 1   ┆ 2   ┆ few_positives ┆ 0.5    │
         └─────┴─────┴─────┴─────┴───────────────┴────────┘
         """
-        slices, cut = Slices(by, every, period, totals), Threshold(threshold, default_threshold)
+        slices, rule = (
+            Slices(by, every, period, totals),
+            Threshold(_opened(threshold), default_threshold),
+        )
         values = Values(metrics, ci, ci_method, assume_prevalence, zero_division)
-        if average == "binary":
-            return cast(Result, report(self._columns(roles), slices, cut, values))
-        return cast(Result, multiclass.report(self._columns(roles), slices, cut, values, average))
+        return cast(FrameT, report(self._call(roles), slices, rule, values, average))
 
     def sweep(
         self,
         thresholds: Thresholds = 101,
         *,
         by: By = None,
-        every: Duration = None,
-        period: Duration = None,
+        every: Length = None,
+        period: Length = None,
         totals: bool = False,
         metrics: Metrics = None,
         ci: float | None = None,
@@ -121,7 +122,7 @@ class Evaluation(Generic[Result]):
         assume_prevalence: float | None = None,
         zero_division: float | None = None,
         **roles: Unpack[Roles],
-    ) -> Result:
+    ) -> FrameT:
         """`report` at many thresholds: a list, a count spread over 0..1, or "all" distinct scores.
 
         >>> df = pl.DataFrame({"y_true": [1, 1, 0, 0], "y_score": [0.9, 0.4, 0.6, 0.1]})
@@ -138,14 +139,14 @@ class Evaluation(Generic[Result]):
         """
         slices = Slices(by, every, period, totals)
         values = Values(metrics, ci, ci_method, assume_prevalence, zero_division)
-        return cast(Result, sweep(self._columns(roles), thresholds, slices, values))
+        return cast(FrameT, sweep(self._call(roles), thresholds, slices, values))
 
     def rollup(
         self,
         *,
         by: By = None,
-        every: Duration = None,
-        period: Duration = None,
+        every: Length = None,
+        period: Length = None,
         totals: bool = False,
         metrics: Metrics = None,
         ci: float | None = None,
@@ -153,7 +154,7 @@ class Evaluation(Generic[Result]):
         assume_prevalence: float | None = None,
         zero_division: float | None = None,
         **roles: Unpack[Roles],
-    ) -> Result:
+    ) -> FrameT:
         """Add up a saved report or sweep, or any frame of tp, fp, fn and tn, into coarser slices.
 
         >>> saved = pl.DataFrame({"shop": ["a", "b"], "tp": [1, 5], "fp": 2, "fn": 1, "tn": 50})
@@ -169,19 +170,19 @@ class Evaluation(Generic[Result]):
         """
         slices = Slices(by, every, period, totals)
         values = Values(metrics, ci, ci_method, assume_prevalence, zero_division)
-        return cast(Result, rollup(self._columns(roles), slices, values))
+        return cast(FrameT, rollup(self._call(roles), slices, values))
 
     def confusion_matrix(
         self,
         *,
         by: By = None,
-        every: Duration = None,
-        period: Duration = None,
+        every: Length = None,
+        period: Length = None,
         totals: bool = False,
-        threshold: Cut = None,
+        threshold: Decision = None,
         default_threshold: float | None = None,
         **roles: Unpack[Roles],
-    ) -> Result:
+    ) -> FrameT:
         """Actual classes as rows and predicted ones as columns. `labels` names the classes.
 
         >>> df = pl.DataFrame({"y_true": [1, 1, 0, 0], "y_pred": [1, 0, 0, 0]})
@@ -196,20 +197,23 @@ class Evaluation(Generic[Result]):
         │ positive ┆ 1                  ┆ 1                  │
         └──────────┴────────────────────┴────────────────────┘
         """
-        slices, cut = Slices(by, every, period, totals), Threshold(threshold, default_threshold)
-        return cast(Result, confusion_matrix(self._columns(roles), slices, cut))
+        slices, rule = (
+            Slices(by, every, period, totals),
+            Threshold(_opened(threshold), default_threshold),
+        )
+        return cast(FrameT, confusion_matrix(self._call(roles), slices, rule))
 
     def calibration(
         self,
         *,
         by: By = None,
-        every: Duration = None,
-        period: Duration = None,
+        every: Length = None,
+        period: Length = None,
         totals: bool = False,
         bins: int | Sequence[float] | Literal["logit"] = 10,
         ci: float | None = None,
         **roles: Unpack[Roles],
-    ) -> Result:
+    ) -> FrameT:
         """Predicted against observed, per bin of probability. "logit" bins suit rare events.
 
         >>> df = pl.DataFrame({"y_true": [1, 0, 0, 0], "y_score": [0.9, 0.7, 0.3, 0.1]})
@@ -225,17 +229,17 @@ class Evaluation(Generic[Result]):
         └─────────┴──────────┴─────┴────────────┴───────────┴──────────┘
         """
         slices = Slices(by, every, period, totals)
-        return cast(Result, calibration(self._columns(roles), slices, bins, ci))
+        return cast(FrameT, calibration(self._call(roles), slices, bins, ci))
 
     def pick_threshold(
         self,
         *,
         by: By = None,
-        every: Duration = None,
-        period: Duration = None,
+        every: Length = None,
+        period: Length = None,
         totals: bool = False,
-        at_least: Limits = None,
-        at_most: Limits = None,
+        at_least: MetricBounds = None,
+        at_most: MetricBounds = None,
         confidence: float | None = None,
         maximize: str | pl.Expr | None = None,
         minimize: str | pl.Expr | None = None,
@@ -244,7 +248,7 @@ class Evaluation(Generic[Result]):
         metrics: Metrics = None,
         assume_prevalence: float | None = None,
         **roles: Unpack[Roles],
-    ) -> Result:
+    ) -> FrameT:
         """A policy: each slice's best threshold (by MCC unless told) among those within bounds.
 
         With `confidence`, the bounds hold in the population and not just in these rows.
@@ -265,24 +269,24 @@ class Evaluation(Generic[Result]):
         goal = Goal(maximize, minimize, shared_alerts)
         values = Values(metrics, assume_prevalence=assume_prevalence)
         return cast(
-            Result, pick_threshold(self._columns(roles), slices, bounds, goal, thresholds, values)
+            FrameT, pick_threshold(self._call(roles), slices, bounds, goal, thresholds, values)
         )
 
     def check(
         self,
         *,
         by: By = None,
-        every: Duration = None,
-        period: Duration = None,
+        every: Length = None,
+        period: Length = None,
         totals: bool = False,
-        threshold: Cut = None,
+        threshold: Decision = None,
         default_threshold: float | None = None,
-        at_least: Limits = None,
-        at_most: Limits = None,
+        at_least: MetricBounds = None,
+        at_most: MetricBounds = None,
         confidence: float | None = None,
         allow_unscored: bool = False,
         **roles: Unpack[Roles],
-    ) -> Result:
+    ) -> FrameT:
         """Each slice against each bound: "pass", "fail", "inconclusive" or "no_evidence".
 
         Hand the table to `clframe.assert_passed` to stop a test or a pipeline.
@@ -299,26 +303,29 @@ class Evaluation(Generic[Result]):
         │ precision ┆ 0.6   ┆ 1.0   ┆ pass   │
         └───────────┴───────┴───────┴────────┘
         """
-        slices, cut = Slices(by, every, period, totals), Threshold(threshold, default_threshold)
+        slices, rule = (
+            Slices(by, every, period, totals),
+            Threshold(_opened(threshold), default_threshold),
+        )
         bounds = Bounds(at_least, at_most, confidence)
-        return cast(Result, check(self._columns(roles), slices, cut, bounds, allow_unscored))
+        return cast(FrameT, check(self._call(roles), slices, rule, bounds, allow_unscored))
 
     def compare(
         self,
         challenger: Column,
         *,
         by: By = None,
-        every: Duration = None,
-        period: Duration = None,
+        every: Length = None,
+        period: Length = None,
         totals: bool = False,
-        threshold: Cut = None,
+        threshold: Decision = None,
         default_threshold: float | None = None,
-        challenger_threshold: Cut = None,
+        challenger_threshold: Decision = None,
         match: Literal["alerts"] | None = None,
         metrics: Metrics = None,
         ci: float = 0.95,
         **roles: Unpack[Roles],
-    ) -> Result:
+    ) -> FrameT:
         """A paired test of a second model, on the rows that both scored, per slice and metric.
 
         `match="alerts"` gives the challenger no more alerts than the champion raises.
@@ -334,21 +341,24 @@ class Evaluation(Generic[Result]):
         │ 0.5      ┆ 1.0        ┆ better  │
         └──────────┴────────────┴─────────┘
         """
-        slices, cut = Slices(by, every, period, totals), Threshold(threshold, default_threshold)
-        second = Challenger(challenger, challenger_threshold, match)
-        return cast(Result, compare(self._columns(roles), second, slices, cut, metrics, ci))
+        slices, rule = (
+            Slices(by, every, period, totals),
+            Threshold(_opened(threshold), default_threshold),
+        )
+        second = Challenger(challenger, _opened(challenger_threshold), match)
+        return cast(FrameT, compare(self._call(roles), second, slices, rule, metrics, ci))
 
     def weak_slices(
         self,
         columns: By,
         *,
-        threshold: Cut = None,
+        threshold: Decision = None,
         default_threshold: float | None = None,
         metric: str = "recall",
         depth: int = 2,
         q: float = 0.05,
         **roles: Unpack[Roles],
-    ) -> Result:
+    ) -> FrameT:
         """The values of `columns`, and pairs of them, that do worse than the rest beyond luck.
 
         `q` is the false discovery rate. The slice with the most excess errors comes first.
@@ -364,16 +374,16 @@ class Evaluation(Generic[Result]):
         │ shop=a ┆ 0.0   ┆ 1.0  ┆ 20.0          │
         └────────┴───────┴──────┴───────────────┘
         """
-        cut = Threshold(threshold, default_threshold)
-        return cast(Result, weak_slices(self._columns(roles), columns, cut, metric, depth, q))
+        rule = Threshold(_opened(threshold), default_threshold)
+        return cast(FrameT, weak_slices(self._call(roles), columns, rule, metric, depth, q))
 
     def to_html(
         self,
         path: str | PathLike[str],
         *,
         by: By = None,
-        every: Duration = None,
-        threshold: Cut = None,
+        every: Length = None,
+        threshold: Decision = None,
         default_threshold: float | None = None,
         title: str | None = None,
         **roles: Unpack[Roles],
@@ -384,8 +394,12 @@ class Evaluation(Generic[Result]):
         given scores, the curves and an explorer of thresholds and base rates. A lazy frame is
         read now. If anything fails, a page already at `path` stays as it was.
         """
-        cut = Threshold(threshold, default_threshold)
-        to_html(self._columns(roles), path, Slices(by, every), cut, title)
+        rule = Threshold(_opened(threshold), default_threshold)
+        to_html(self._call(roles), path, Slices(by, every), rule, title)
 
-    def _columns(self, roles: Mapping[str, Any]) -> Columns:
-        return Columns(open_source(self._frame), merge(self._roles, roles))
+    def _call(self, roles: Mapping[str, object]) -> Call:
+        return Call(open_source(self._frame), merge(self._roles, roles))
+
+
+def _opened(threshold: object) -> object:
+    return open_source(threshold) if is_table(threshold) else threshold

@@ -8,8 +8,8 @@ can be drawn even if the table lacks its column, though then without an interval
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from clframe._backends.frames import Table
 from clframe._display.entry import plot_extra
+from clframe._spec.types import Table
 
 if TYPE_CHECKING:
     from clframe._display.drawing import Chart

@@ -12,8 +12,7 @@ import polars as pl
 import pytest
 
 import clframe
-from clframe._backends.engines import backend as counter
-from clframe._backends.engines import dialect
+from clframe._backends.engines import dialect, queries
 from tests.helpers import assert_same
 
 # Neither UTC nor a zone that the cases use, and with clock changes in the data's span.
@@ -194,7 +193,6 @@ def fetched(monkeypatch):
         ),
         (lambda m: m.compare("challenger"), "scan_parquet"),
         (lambda m: m.weak_slices("country"), "scan_parquet"),
-        (lambda m: m.to_html("review.html"), "scan_parquet"),
         (lambda m: m.rollup(), "scan_parquet"),
     ],
 )
@@ -218,7 +216,7 @@ def test_what_comes_back_does_not_grow_with_the_rows(load, fetched):
 
 
 def test_limits_are_enforced_before_the_sums_are_fetched(in_engine, fetched, monkeypatch):
-    monkeypatch.setattr(counter, "_UNMEASURED_ROWS", 100)
+    monkeypatch.setattr(queries, "_UNMEASURED_ROWS", 100)
     model = clframe.evaluate(in_engine)
     with pytest.raises(clframe.DataError, match="slices x 100,000 thresholds"):
         model.sweep(100_000, by="amount")

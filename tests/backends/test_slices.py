@@ -9,8 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import clframe
-from clframe._backends import batches as query
-from clframe._backends import layout as pooling
+from clframe._backends import batches, layout
 from tests.helpers import assert_same, counts, one
 
 
@@ -138,7 +137,7 @@ def test_trailing_windows_against_a_direct_count(rows, period):
 def test_batching_changes_nothing(alerts, monkeypatch, call):
     model = alerts.clf(time="time", cluster="customer")
     whole = call(model)
-    monkeypatch.setattr(pooling, "_BATCH_ROWS", 3)
+    monkeypatch.setattr(layout, "_BATCH_ROWS", 3)
     assert_same(call(model), whole)
 
 
@@ -156,11 +155,11 @@ def test_the_quick_bound_on_slices_never_refuses_a_result_that_fits(
     frame = frame.with_columns(t=pl.when(pl.int_range(pl.len()) % 9 > 0).then("t"))
 
     def recorded(*arguments):
-        bounds.append(pooling.fewest_slices(*arguments))
+        bounds.append(layout.fewest_slices(*arguments))
         return bounds[-1]
 
-    monkeypatch.setattr(query, "_MANY_SUMS", -1)
-    monkeypatch.setattr(query, "fewest_slices", recorded)
+    monkeypatch.setattr(batches, "_MANY_SUMS", -1)
+    monkeypatch.setattr(batches, "fewest_slices", recorded)
     table = frame.clf(time="t").report(by="g", every=every, period=period)
     assert len(table) / 5 <= bounds[0] <= len(table)
 

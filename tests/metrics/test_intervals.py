@@ -160,15 +160,17 @@ def test_the_variance_is_that_of_nudging_each_weight(monkeypatch, metric, preval
         }
     )
     options = {"metrics": metric, "sample_weight": "w", "assume_prevalence": prevalence}
-    spreads, original = [], influence.Pulls.spread
+    variances, original = [], influence.RowSample.variance
     monkeypatch.setattr(
-        influence.Pulls, "spread", lambda *a, **k: spreads.append(original(*a, **k)) or spreads[-1]
+        influence.RowSample,
+        "variance",
+        lambda *a, **k: variances.append(original(*a, **k)) or variances[-1],
     )
     value = rows.clf.report(ci=0.95, **options)[metric].item()
     nudged = rows.with_row_index().join(pl.DataFrame({"nudge": range(200)}), how="cross")
     nudged = nudged.with_columns(w=pl.col("w") * (1 + 1e-6 * (pl.col("index") == pl.col("nudge"))))
-    pulls = (nudged.clf.report(by="nudge", **options)[metric] - value) / 1e-6
-    assert spreads[0].variance[0] == pytest.approx((pulls**2).sum(), rel=0.02)
+    influences = (nudged.clf.report(by="nudge", **options)[metric] - value) / 1e-6
+    assert variances[0][0] == pytest.approx((influences**2).sum(), rel=0.02)
 
 
 def test_cluster_ids_of_any_type_give_the_same_limits(alerts):

@@ -1,143 +1,147 @@
-"""Runs a request: one pass over the rows, then checks, then the slices in batches."""
+"""From the sums of the one pass to summaries: checks, then the slices in batches."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 import polars as pl
 
-from clframe._backends import guards, rows, sums
-from clframe._backends.frames import EngineSource, Source
-from clframe._backends.label_encoding import interpret_labels
+from clframe._backends import guards
+from clframe._backends.label_encoding import encode_labels
 from clframe._backends.layout import Layout, fewest_slices
-from clframe._spec.plan import (
-    MAX_RESULT_ROWS,
-    EveryScore,
-    Request,
-    refuse_huge_result,
-)
+from clframe._backends.sums import of_model
+from clframe._spec.plan import EveryScore, Plan
+from clframe._spec.size_limits import MAX_RESULT_ROWS, refuse_huge_result
+from clframe._stats.curve import CurveSums, for_every_slice
+from clframe._stats.records import Records
+from clframe._stats.summary import Request, Statistic, Summary
 
-Ranker: TypeAlias = Callable[[pl.DataFrame, float | None], pl.DataFrame]
+CurveQuery: TypeAlias = Callable[[int, pl.DataFrame, CurveSums], pl.DataFrame]
+"""Takes a model's position, and the `slice` and `actual` of each finest group and label."""
 
 # Laying out the slices of more sums than this takes seconds, so their number is bounded first.
 _MANY_SUMS = 1_000_000
 
 
-@dataclass(frozen=True)
-class Batch:
-    """Consecutive slices of the result, with what was counted in them.
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _WithRowsInEngine(Summary):
+    curve_sums: Callable[[pl.DataFrame, CurveSums], pl.DataFrame]
+    members: Callable[[], pl.DataFrame]
 
-    `sums` and `rows` hold only rows with a label and a score. In both, `slice` is a position in
-    `slices`, `actual` is True for a positive or else a position in `classes`, and `level_<j>` is
-    model j's decision: the thresholds reached, 0 or 1, or a position in `classes`.
-    """
-
-    request: Request
-    slices: pl.DataFrame
-    sums: pl.DataFrame
-    kept_rows: pl.DataFrame | None
-    classes: list[Any]
-    rank_in_engine: Callable[[float | None], pl.DataFrame] | None = None
-    """Where the rows stay in another engine: their ranking sums, at an assumed prevalence."""
-
-    @property
-    def rows(self) -> pl.DataFrame:
-        """The rows themselves, less those of zero weight."""
-        assert self.kept_rows is not None, "the request did not keep its rows"
-        return self.kept_rows
+    def _compute(self, statistic: Statistic[object]) -> object:
+        if not isinstance(statistic, CurveSums):
+            return statistic.compute(self)
+        actual = self.sums.frame.select("label", "actual").unique()
+        members = self.members().join(actual, how="cross")
+        if (prevalence := self.assumed_prevalence) is not None:
+            members = members.with_columns(assumed_prevalence=prevalence[members["slice"]])
+        return for_every_slice(self.curve_sums(members, statistic), len(self))
 
 
-def run(source: Source, request: Request, build: Callable[[Iterable[Batch]], pl.DataFrame]) -> Any:
-    """The table that `build` makes, as the kind of frame that the source is."""
-    if isinstance(source, EngineSource):
-        from clframe._backends.engines.backend import Counter
-
-        counter = Counter(source, request)
-        # A dry run, so that a wrong argument does not have to wait for the engine.
-        build(_batches(request, pl.DataFrame(schema=counter.schema), ranker=counter.ranking_sums))
-        return build(_batches(request, counter.sums(), ranker=counter.ranking_sums))
-    prepared = rows.prepare(source.lazy(), request, rows.Polars())
-    if not request.keeps_rows:
-        summed = sums.aggregate(prepared, request)
-        return source.deliver(summed, lambda found: build(_batches(request, found)))
-
-    def finish(kept: pl.DataFrame) -> pl.DataFrame:
-        # Kept rows are grouped and then placed in their slices: hash their text only once.
-        codes = {key: pl.Categorical(pl.Categories.random()) for key in request.slicing.text_keys}
-        coded = kept.lazy().cast(codes).collect()  # type: ignore[arg-type]
-        return build(_batches(request, sums.aggregate(coded.lazy(), request).collect(), coded))
-
-    return source.deliver(prepared, finish)
+def summaries(
+    request: Request,
+    found: pl.DataFrame,
+    kept: pl.DataFrame | None = None,
+    curve_query: CurveQuery | None = None,
+) -> Iterator[Iterator[Summary]]:
+    """For each model, its summaries. `kept` has the rows, if the request needs them here."""
+    for position, model in enumerate(request.plan.models):
+        alone = request.with_plan(request.plan.alone(model))
+        rows = None if kept is None else of_model(kept, position)
+        query = None if curve_query is None else partial(curve_query, position)
+        yield _batches(alone, request.plan, of_model(found, position), rows, query)
 
 
 def _batches(
     request: Request,
+    whole_plan: Plan,
     found: pl.DataFrame,
-    kept: pl.DataFrame | None = None,
-    ranker: Ranker | None = None,
-) -> Iterator[Batch]:
+    kept: pl.DataFrame | None,
+    curve_query: Callable[[pl.DataFrame, CurveSums], pl.DataFrame] | None,
+) -> Iterator[Summary]:
+    plan = request.plan
     guards.check_scores(found, request)
-    meanings, classes = interpret_labels(found, request)
-    counts = pl.all_horizontal(pl.col("actual", r"^level_\d+$").is_not_null())
+    encoded, classes = encode_labels(found, plan)
     if len(found) > _MANY_SUMS:
-        fewest = fewest_slices(found, request.slicing)
-        request.rows_per_slice(fewest, len(classes), or_more=request.slicing.overlaps)
-    layout = Layout(found, request.slicing)
-    rows_per_slice = request.rows_per_slice(len(layout.slices), len(classes))
+        fewest = fewest_slices(found, plan.slicing)
+        whole_plan.rows_per_slice(fewest, len(classes), or_more=plan.slicing.overlaps)
+    layout = Layout(found, plan.slicing)
+    rows_per_slice = whole_plan.rows_per_slice(len(layout.slices), len(classes))
+    scored = pl.all_horizontal(pl.col("^.*decision$").is_not_null())
+    labelled = pl.col("actual").is_not_null()
     # Without weights, a sum of weights or of their squares is a count.
-    as_counts = {} if request.weight else {"mass": pl.col("n"), "squares": pl.col("n")}
-    tagged = layout.tag(found.lazy()).with_columns(**meanings, **as_counts)
-    frames = [tagged.with_columns(counts=counts).collect(engine="in-memory")]
-    if request.amounts or request.cluster or request.sums_to_one:
-        guards.check_counted(frames[0].filter("counts"), request)
+    as_counts = {} if plan.weight else {"weight": pl.col("n"), "squared_weight": pl.col("n")}
+    tagged = layout.tag(found.lazy()).with_columns(**encoded, **as_counts)
+    frames = [
+        tagged.with_columns(scored=scored, counts=scored & labelled).collect(engine="in-memory")
+    ]
+    guards.check_counted(frames[0], request)
     if kept is not None:
-        counted = layout.tag(kept.lazy()).with_columns(**meanings).drop("label")
-        if not frames[0].get_column("counts").all():
-            counted = counted.filter(counts)
-        frames.append(
-            (counted.filter(pl.col("weight") > 0) if request.weight else counted).collect()
+        rows = layout.tag(kept.lazy()).with_columns(**encoded).drop("label")
+        rows = rows if frames[0]["scored"].all() else rows.filter(scored)
+        frames.append((rows.filter(pl.col("weight") > 0) if plan.weight else rows).collect())
+        _refuse_too_many_scores(plan, layout, frames[1])
+    for span, (summed, *pooled) in layout.batches(frames, rows_per_slice):
+        slices = layout.slices[span.start : span.stop].hstack(_row_counts(summed, len(span)))
+        sums, unlabelled_sums = _by_label(
+            summed if summed["scored"].all() else summed.filter("scored")
         )
-        _refuse_too_many_scores(request, layout, frames[1])
-    for span, (summed, *pooled_rows) in layout.batches(frames, rows_per_slice):
-        slices = layout.slices[span.start : span.stop]
-        slices = slices.hstack(_tallies(summed, len(slices)))
-        counted_sums, rank = summed.filter("counts"), None
-        if ranker is not None and "ranking" in request.needs:
-            members = layout.members(span.start, span.stop).join(layout.parts, on="part")
-            actual = counted_sums.select("label", "actual").unique()
-            rank = partial(ranker, members.drop("part").join(actual, how="cross"))
-        yield Batch(request, slices, counted_sums, next(iter(pooled_rows), None), classes, rank)
+        if curve_query is None:
+            kept_rows, unlabelled_rows = _by_label(pooled[0]) if pooled else (None, None)
+            yield Summary(
+                request, slices, sums, unlabelled_sums, kept_rows, unlabelled_rows, classes
+            )
+        else:
+            members = partial(layout.members_by_key, span)
+            yield _WithRowsInEngine(
+                request,
+                slices,
+                sums,
+                unlabelled_sums,
+                classes=classes,
+                curve_sums=curve_query,
+                members=members,
+            )
 
 
-def _refuse_too_many_scores(request: Request, layout: Layout, kept: pl.DataFrame) -> None:
+def _by_label(frame: pl.DataFrame) -> tuple[Records, Records]:
+    """The records with a label, and those without."""
+    if not frame["actual"].has_nulls():
+        return Records(frame), Records(frame.clear())
+    labelled = frame["actual"].is_not_null()
+    return Records(frame.filter(labelled)), Records(frame.filter(~labelled))
+
+
+def _refuse_too_many_scores(plan: Plan, layout: Layout, kept: pl.DataFrame) -> None:
     """A sweep of every score is as long as the distinct scores of all slices together."""
-    if request.models[0].cut != EveryScore() or layout.load(kept).sum() <= MAX_RESULT_ROWS:
+    if plan.model.rule != EveryScore() or layout.load(kept).sum() <= MAX_RESULT_ROWS:
         return
     total = 0
-    for _, (scores,) in layout.batches([kept.select("part", "score_0").unique()]):
-        total += scores.n_unique() if request.slicing.overlaps else len(scores)
+    for _, (scores,) in layout.batches(
+        [kept.drop_nulls("actual").select("group", "score").unique()]
+    ):
+        total += scores.n_unique() if plan.slicing.overlaps else len(scores)
         refuse_huge_result(or_more_distinct_scores_as_thresholds=total)
 
 
-def _tallies(summed: pl.DataFrame, slices: int) -> pl.DataFrame:
+def _row_counts(summed: pl.DataFrame, slices: int) -> pl.DataFrame:
     """`n` and its kin, and the weight of each class."""
-    at, n, counts = (summed.get_column(name).to_numpy() for name in ("slice", "n", "counts"))
+    at, n, counts, weight = (summed[name].to_numpy() for name in ("slice", "n", "counts", "weight"))
     actual = summed.get_column("actual")
     labelled = actual.is_not_null().to_numpy()
     positive = counts & (
         actual.fill_null(False).to_numpy() if actual.dtype == pl.Boolean else False
     )
-    mass = summed.get_column("mass").to_numpy()
     rows_where = {
         "n": counts,
         "n_positive": positive,
         "n_unlabelled": ~labelled,
         "n_unscored": labelled & ~counts,
     }
-    mass_where = {"positives": positive, "negatives": counts & ~positive}
+    weight_where = {"positives": positive, "negatives": counts & ~positive}
     return pl.DataFrame(
         {k: np.bincount(at[v], n[v], slices).astype(np.int64) for k, v in rows_where.items()}
-        | {k: np.bincount(at[v], mass[v], slices).astype(float) for k, v in mass_where.items()}
+        | {k: np.bincount(at[v], weight[v], slices).astype(float) for k, v in weight_where.items()}
     )

@@ -1,26 +1,26 @@
 """From labels as the user spelt them to positive or negative, or to a class's position."""
 
-from typing import Any
-
 import polars as pl
 
 from clframe._spec import labels
-from clframe._spec.plan import MAX_CLASSES, Request
+from clframe._spec.plan import Plan
+from clframe._spec.size_limits import MAX_CLASSES
+from clframe._spec.types import Label
+from clframe._stats.records import champion_outputs, outputs
 
 
-def interpret_labels(found: pl.DataFrame, request: Request) -> tuple[dict[str, pl.Expr], list[Any]]:
-    """Check the labels seen, and say how to get `actual` and each predicted level from them."""
-    labelling = request.labelling
-    spelt = {"label": labelling.actual}
-    meanings = {}
-    for j, model in enumerate(request.models):
-        if (prediction := model.prediction) is None:
-            continue
-        says_alert = prediction.dtype == pl.Boolean and labelling.actual.dtype != pl.Boolean
-        if says_alert and not labelling.multiclass:
-            meanings[f"prediction_{j}"] = pl.col(f"prediction_{j}")
-        else:
-            spelt[f"prediction_{j}"] = prediction
+def encode_labels(found: pl.DataFrame, plan: Plan) -> tuple[dict[str, pl.Expr], tuple[Label, ...]]:
+    """Check the labels seen, and say how to get `actual` and each decision from them."""
+    labelling = plan.labelling
+    models = champion_outputs(plan) | outputs(plan.model)
+    predictions = {f"{p}prediction": m.prediction for p, m in models.items() if m.prediction}
+    labels_are_boolean = labelling.actual.dtype == pl.Boolean
+    spelt = {"label": labelling.actual} | {
+        name: column
+        for name, column in predictions.items()
+        # Otherwise a Boolean prediction means "alert".
+        if column.dtype != pl.Boolean or labels_are_boolean or labelling.multiclass
+    }
     distinct = {name: found.get_column(name).drop_nulls().unique() for name in spelt}
     values = {name: series.head(MAX_CLASSES + 1).to_list() for name, series in distinct.items()}
     seen = labels.Seen([(column, values[name]) for name, column in spelt.items()])
@@ -29,23 +29,24 @@ def interpret_labels(found: pl.DataFrame, request: Request) -> tuple[dict[str, p
     classes = (labels.classes(labelling, seen) or [None]) if labelling.multiclass else []
     place = {label: i for i, label in enumerate(classes)}
     positives = set() if labelling.multiclass else labels.positive_labels(labelling, seen)
+    codes = {name: pl.col(name) for name in predictions}
     for name, series in distinct.items():
         if series.is_empty():
-            meanings[name] = pl.lit(None, pl.Int64 if labelling.multiclass else pl.Boolean)
+            codes[name] = pl.lit(None, pl.Int64 if labelling.multiclass else pl.Boolean)
         elif labelling.multiclass:
             places = [place[value] for value in values[name]]
-            meanings[name] = pl.col(name).replace_strict(series, places, return_dtype=pl.Int64)
+            codes[name] = pl.col(name).replace_strict(series, places, return_dtype=pl.Int64)
         else:
-            meanings[name] = _is_one_of(name, series.filter([v in positives for v in values[name]]))
+            codes[name] = _is_one_of(name, series.filter([v in positives for v in values[name]]))
 
-    columns = {"actual": meanings.pop("label")}
-    for name, meaning in meanings.items():
-        j = int(name.removeprefix("prediction_"))
-        level = meaning.cast(pl.Int64 if labelling.multiclass else pl.Int8)
+    columns = {"actual": codes.pop("label")}
+    for name, code in codes.items():
+        prefix = name.removesuffix("prediction")
+        code = code.cast(pl.Int64 if labelling.multiclass else pl.Int8)
         # A row that lacks the score is unscored even if it has a prediction.
-        scored = pl.col(f"level_{j}").is_not_null()
-        columns[f"level_{j}"] = pl.when(scored).then(level) if request.models[j].score else level
-    return columns, classes
+        scored = pl.col(f"{prefix}decision").is_not_null()
+        columns[f"{prefix}decision"] = pl.when(scored).then(code) if models[prefix].score else code
+    return columns, tuple(classes)
 
 
 def _is_one_of(name: str, values: pl.Series) -> pl.Expr:

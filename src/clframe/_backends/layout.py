@@ -1,7 +1,7 @@
 """Which slices the result has, in what order, and which sums or rows go into each.
 
-The finest slices, one per combination of all keys and a step, are called parts. A total or a
-trailing window pools several. Slices are numbered in their final order, in which a part always
+There is a finest group for each combination of all keys and a step. A total or a trailing window
+pools several. Slices are numbered in their final order, in which a finest group always
 belongs to one unbroken range of them per grouping.
 """
 
@@ -10,8 +10,12 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import polars as pl
 
-from clframe._spec.plan import ALL_KEYS_POOLED, Array, Slicing, refuse_huge_result
-from clframe._stats import calendar
+from clframe._backends import calendar
+from clframe._spec.plan import Slicing
+from clframe._spec.schema import ALL_KEYS_POOLED
+from clframe._spec.size_limits import refuse_huge_result
+from clframe._spec.types import Array
+from clframe._stats.records import finest_columns, key_columns
 
 # The rows handled at once. Overlapping slices repeat rows, and must not do it all at one time.
 _BATCH_ROWS = 4_000_000
@@ -22,67 +26,72 @@ class Layout:
 
     def __init__(self, sums: pl.DataFrame, slicing: Slicing) -> None:
         self._slicing = slicing
-        finest = slicing.finest
-        parts = _distinct_in_order(sums.select(finest)) if finest else pl.DataFrame(height=1)
-        self.parts = parts.with_row_index("part")
-        self.slices = self.parts
+        finest = finest_columns(slicing)
+        groups = _distinct_in_order(sums.select(finest)) if finest else pl.DataFrame(height=1)
+        self.groups = groups.with_row_index("group")
+        self.slices = self.groups
         self._ranges: pl.DataFrame | None = None
         if slicing.windows:
-            occupied = self.parts.get_column("step").drop_nulls().unique().sort()
+            occupied = self.groups.get_column("step").drop_nulls().unique().sort()
             self._steps = calendar.steps_around(occupied, slicing.windows)
-            place = self._steps.search_sorted(self.parts.get_column("step")).cast(pl.Int64)
-            self.slices = self.parts.with_columns(
+            place = self._steps.search_sorted(self.groups.get_column("step")).cast(pl.Int64)
+            self.slices = self.groups.with_columns(
                 end=pl.when(pl.col("step").is_not_null()).then(place)
             )
         if slicing.overlaps:
             self._pool()
         if slicing.windows:
             self._name_windows(slicing.windows.steps)
-        if slicing.text_keys:
-            self.slices = self.slices.with_columns(pl.col(slicing.text_keys).cast(pl.String))
+        keys = zip(key_columns(slicing), slicing.keys, strict=True)
+        if text := [column for column, key in keys if key.dtype == pl.String]:
+            self.slices = self.slices.with_columns(pl.col(text).cast(pl.String))
 
     def tag(self, frame: pl.LazyFrame) -> pl.LazyFrame:
-        """Replace the keys of sums or rows by the number of their part."""
-        if not (finest := self._slicing.finest):
-            return frame.with_columns(part=pl.lit(0, pl.UInt32))
-        if len(finest) == 1 and self.parts.schema[finest[0]] in (pl.Categorical, pl.Enum):
+        """Replace the keys of sums or rows by the number of their group."""
+        if not (finest := finest_columns(self._slicing)):
+            return frame.with_columns(group=pl.lit(0, pl.UInt32))
+        if len(finest) == 1 and self.groups.schema[finest[0]] in (pl.Categorical, pl.Enum):
             # Codes can index a table directly, which beats a join.
             code = (pl.col(finest[0]).to_physical().cast(pl.UInt32) + 1).fill_null(0)
-            codes = self.parts.select(code).to_series().to_numpy()
-            part_of_code = np.zeros(int(codes.max(initial=0)) + 1, np.uint32)
-            part_of_code[codes] = np.arange(len(codes))
-            look_up = pl.Series(part_of_code).gather
-            part = code.map_batches(look_up, pl.UInt32, is_elementwise=True)
-            return frame.with_columns(part=part).drop(finest)
+            codes = self.groups.select(code).to_series().to_numpy()
+            group_of_code = np.zeros(int(codes.max(initial=0)) + 1, np.uint32)
+            group_of_code[codes] = np.arange(len(codes))
+            look_up = pl.Series(group_of_code).gather
+            group = code.map_batches(look_up, pl.UInt32, is_elementwise=True)
+            return frame.with_columns(group=group).drop(finest)
         return frame.join(
-            self.parts.lazy(), on=finest, how="left", nulls_equal=True, maintain_order="left"
+            self.groups.lazy(), on=finest, how="left", nulls_equal=True, maintain_order="left"
         ).drop(finest)
 
     def load(self, frame: pl.DataFrame) -> Array:
         """How many rows of a tagged frame go into each slice."""
-        sizes = np.bincount(frame.get_column("part").to_numpy(), minlength=len(self.parts))
+        sizes = np.bincount(frame.get_column("group").to_numpy(), minlength=len(self.groups))
         if self._ranges is None:
             return sizes
-        part, first, last = (self._ranges[name].to_numpy() for name in ("part", "first", "last"))
+        group, first, last = (self._ranges[name].to_numpy() for name in ("group", "first", "last"))
         length = len(self.slices) + 1
-        change = np.bincount(first, sizes[part], length) - np.bincount(
-            last + 1, sizes[part], length
+        change = np.bincount(first, sizes[group], length) - np.bincount(
+            last + 1, sizes[group], length
         )
         return np.cumsum(change[:-1]).astype(np.int64)
 
     def members(self, start: int, stop: int) -> pl.DataFrame:
-        """Each pair of `part` and `slice` in a range of slices, which are numbered from 0."""
+        """Each pair of `group` and `slice` in a range of slices, which are numbered from 0."""
         ranges = self._ranges
         if ranges is None:
-            ranges = self.parts.select("part", first=pl.col("part"), last=pl.col("part"))
+            ranges = self.groups.select("group", first=pl.col("group"), last=pl.col("group"))
         first, last = pl.col("first").cast(pl.Int64), pl.col("last").cast(pl.Int64)
         within = pl.int_ranges(first.clip(start) - start, (last + 1).clip(None, stop) - start)
         return (
             ranges.filter(first < stop, last >= start)
-            .select("part", slice=within)
+            .select("group", slice=within)
             .explode("slice")
             .cast({"slice": pl.UInt32})
         )
+
+    def members_by_key(self, span: range) -> pl.DataFrame:
+        """The same, with each finest group spelt out as its keys and step."""
+        return self.members(span.start, span.stop).join(self.groups, on="group").drop("group")
 
     def batches(
         self, frames: Sequence[pl.DataFrame], rows_per_slice: int = 1
@@ -90,35 +99,35 @@ class Layout:
         """Ranges of slices, each with the rows of the tagged frames that go into it."""
         count, largest = len(self.slices), max(frames, key=len)
         if self._ranges is None and count * rows_per_slice <= _BATCH_ROWS:
-            yield range(count), [frame.rename({"part": "slice"}) for frame in frames]
+            yield range(count), [frame.rename({"group": "slice"}) for frame in frames]
             return
         work = np.cumsum(self.load(largest) + rows_per_slice)
         batch = work // max(len(largest), _BATCH_ROWS)
         starts = [0, *(np.flatnonzero(np.diff(batch)) + 1).tolist()]
         for start, stop in zip(starts, [*starts[1:], count], strict=True):
             members = self.members(start, stop)
-            joined = (f.join(members, on="part", maintain_order="left_right") for f in frames)
-            yield range(start, stop), [frame.drop("part") for frame in joined]
+            joined = (f.join(members, on="group", maintain_order="left_right") for f in frames)
+            yield range(start, stop), [frame.drop("group") for frame in joined]
 
     def _pool(self) -> None:
-        slicing, keys = self._slicing, self._slicing.key_columns
+        slicing, keys = self._slicing, key_columns(self._slicing)
         groupings = {", ".join(key.name for key in slicing.keys) or ALL_KEYS_POOLED: keys}
         if slicing.totals:
             groupings |= {key.name: [k] for key, k in zip(slicing.keys, keys, strict=True)}
             groupings[ALL_KEYS_POOLED] = []
-        parts = (
+        groups = (
             self.slices if slicing.windows else self.slices.with_columns(end=pl.lit(0, pl.Int64))
         )
         members, occupied = [], []
         for place, in_force in enumerate(groupings.values()):
             pooled = [pl.when(False).then(key).alias(key) for key in keys if key not in in_force]
-            members.append(parts.with_columns(*pooled, grouping=pl.lit(place, pl.Int32)))
+            members.append(groups.with_columns(*pooled, grouping=pl.lit(place, pl.Int32)))
             own = members[-1].select("grouping", *keys, "end")
             occupied.append(_distinct_in_order(own) if pooled else own)
         series = ["grouping", *keys]
         entries = self._with_ranges(pl.concat(occupied), series)
         joined = pl.concat(members).join(entries, on=[*series, "end"], nulls_equal=True)
-        self._ranges = joined.select("part", "first", "last")
+        self._ranges = joined.select("group", "first", "last")
         names = pl.Series("grouped_by", list(groupings))
         self.slices = (
             entries.with_columns(names.gather(entries["grouping"]), ahead=pl.int_ranges("opened"))
@@ -157,13 +166,17 @@ def fewest_slices(sums: pl.DataFrame, slicing: Slicing) -> int:
     def distinct(*columns: str | pl.Expr) -> int:
         return sums.select(columns).hash_rows().n_unique() if columns else 1
 
-    parts, keys, windows = distinct(*slicing.finest), slicing.key_columns, slicing.windows
+    groups, keys, windows = (
+        distinct(*finest_columns(slicing)),
+        key_columns(slicing),
+        slicing.windows,
+    )
     if windows is None or windows.steps == 1:
-        return parts
+        return groups
     # Steps in every other stretch of one window's length share no window. A series loses at most
     # two stretches: its last, whose windows may be cut short, and that of the missing times.
     stretch = pl.col("step").to_physical().cast(pl.Int64) // calendar.window_ticks(windows)
-    return max(parts, windows.steps * (distinct(*keys, stretch) // 2 - 2 * distinct(*keys)))
+    return max(groups, windows.steps * (distinct(*keys, stretch) // 2 - 2 * distinct(*keys)))
 
 
 def _distinct_in_order(frame: pl.DataFrame) -> pl.DataFrame:

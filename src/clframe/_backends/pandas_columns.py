@@ -1,17 +1,20 @@
 """One pandas column to polars and back, keeping the order and types that `from_pandas` loses."""
 
-from typing import Any
+from typing import Any, TypeAlias
 
+import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
 
 from clframe.errors import SchemaError, listing
 
+PandasColumn: TypeAlias = "pd.Series[Any]"
+Dtype: TypeAlias = "np.dtype[np.generic] | pd.api.extensions.ExtensionDtype"
 _BLOCK_ROWS = 125_000
 
 
-def to_polars(column: "pd.Series[Any]", *, keep_order: bool = False) -> pl.Series:
+def to_polars(column: PandasColumn, *, keep_order: bool = False) -> pl.Series:
     """Convert a column. With `keep_order`, any ordered categorical becomes an Enum."""
     if _spans(column.dtype):
         column = column.astype("category")
@@ -42,7 +45,7 @@ def to_polars(column: "pd.Series[Any]", *, keep_order: bool = False) -> pl.Serie
         ) from error
 
 
-def to_pandas_like(column: pl.Series, original: Any) -> "pd.Series[Any]":
+def to_pandas_like(column: pl.Series, original: Dtype) -> PandasColumn:
     """A key of the result in the pandas type that it came in, or that type's nullable twin."""
     if _spans(original) or _spans(getattr(getattr(original, "categories", None), "dtype", None)):
         return column.to_pandas()
@@ -69,7 +72,7 @@ def _spans(dtype: object) -> bool:
     return isinstance(dtype, pd.IntervalDtype | pd.PeriodDtype)
 
 
-def _from_categorical(column: "pd.Series[Any]", keep_order: bool) -> pl.Series:
+def _from_categorical(column: PandasColumn, keep_order: bool) -> pl.Series:
     categories, ordered = column.cat.categories, column.cat.ordered or False
     if _spans(categories.dtype) or (ordered and keep_order):
         names = [str(category) for category in categories]

@@ -1,51 +1,63 @@
-"""The user's rows under our own column names, with every score placed among its thresholds.
+"""The user's rows as `Records` name them, with every score placed among its thresholds."""
 
-Columns: `key_<i>`, `step`, `label`, `weight`, `cluster`, `cost_<cell>`, and for the model at
-each position `score_<j>`, `prediction_<j>`, `level_<j>` (how many thresholds the score reaches;
-null when it is missing) and `bin_<j>` (its calibration bin).
-"""
-
+from collections.abc import Sequence
 from math import inf
-from typing import Any, Protocol
+from types import ModuleType
+from typing import Protocol, TypeAlias
 
 import polars as pl
 
-from clframe._spec.plan import Array, Field, Model, Policy, Request, ThresholdColumn, Windows
-from clframe._spec.policy import missing_as_null
-from clframe._stats import calendar
+from clframe._backends import calendar
+from clframe._spec.plan import Field, Model, Plan, Policy, ThresholdColumn, Windows
+from clframe._spec.types import AnyExpr, AnyFrame, Array
+from clframe._stats.records import (
+    champion_outputs,
+    class_prefix,
+    key_columns,
+    model_prefix,
+    outputs,
+)
+from clframe._stats.summary import Request
 
 NO_THRESHOLD = -1
-"""The level of a row for which a policy or a column gives no threshold."""
+"""The decision of a row for which a policy or a column gives no threshold."""
+
+Grouping: TypeAlias = tuple[list[str], dict[str, AnyExpr]]
+"""Columns to group by, and what to aggregate."""
 
 
 class Dialect(Protocol):
     """What differs between polars and other engines. `ns` builds the expressions."""
 
-    ns: Any
+    ns: ModuleType
 
-    def value(self, column: Field, matched_as: pl.DataType | None = None) -> Any:
+    def value(self, column: Field, matched_as: pl.DataType | None = None) -> AnyExpr:
         """The column with NaN as null, in the type that a policy matches it in if that is given."""
 
-    def step(self, windows: Windows) -> Any:
+    def step(self, windows: Windows) -> AnyExpr:
         """The column `step`, or what `with_steps` makes it from."""
 
-    def with_steps(self, rows: Any, windows: Windows) -> Any: ...
+    def with_steps(self, rows: AnyFrame, windows: Windows) -> AnyFrame: ...
 
-    def with_edges_reached(self, rows: Any, name: str, column: str, edges: Array) -> Any:
+    def with_edges_reached(self, rows: AnyFrame, name: str, column: str, edges: Array) -> AnyFrame:
         """Add how many of two or more ascending edges are at or below the column."""
 
-    def with_policy(self, rows: Any, policy: Policy, table: pl.LazyFrame, on: list[str]) -> Any:
+    def with_policy(
+        self, rows: AnyFrame, policy: Policy, table: pl.LazyFrame, on: list[str]
+    ) -> AnyFrame:
         """A left join in which null keys match."""
 
-    def rounded_to(self, threshold: Any, dtype: pl.DataType) -> Any: ...
+    def rounded_to(self, threshold: AnyExpr, dtype: pl.DataType) -> AnyExpr: ...
+
+    def group_each(self, rows: AnyFrame, shared: list[str], sets: Sequence[Grouping]) -> AnyFrame:
+        """SQL's grouping sets, from one scan. The column `model` numbers them."""
 
 
 class Polars:
-    ns: Any = pl
+    ns: ModuleType = pl
 
     def value(self, column: Field, matched_as: pl.DataType | None = None) -> pl.Expr:
-        value = missing_as_null(column)
-        return value if matched_as is None else value.cast(matched_as)
+        return column.values if matched_as is None else column.values.cast(matched_as)
 
     def step(self, windows: Windows) -> pl.Expr:
         return calendar.step_start(windows.time.read, windows)
@@ -69,62 +81,90 @@ class Polars:
     def rounded_to(self, threshold: pl.Expr, dtype: pl.DataType) -> pl.Expr:
         return threshold.cast(dtype)
 
+    def group_each(
+        self, rows: pl.LazyFrame, shared: list[str], sets: Sequence[Grouping]
+    ) -> pl.LazyFrame:
+        once = rows.cache()
+        grouped = [
+            once.group_by(*shared, *keys).agg(**sums).with_columns(model=position)
+            for position, (keys, sums) in enumerate(sets)
+        ]
+        return pl.concat(grouped, how="diagonal")
 
-def prepare(frame: Any, request: Request, dialect: Dialect) -> Any:
-    columns = _columns(request, dialect)
+
+def all_outputs(plan: Plan) -> dict[str, Model]:
+    found = champion_outputs(plan)
+    for position, model in enumerate(plan.models):
+        found |= outputs(model, model_prefix(position))
+    return found
+
+
+def quantities(plan: Plan) -> dict[str, Field]:
+    """The weight and cost columns, which must be finite on every row that counts."""
+    costs = {f"cost_{cell}": column for cell, column in plan.cost_columns.items()}
+    return ({"weight": plan.weight} if plan.weight else {}) | costs
+
+
+def policy_keys(model: Model, prefix: str = "") -> list[str]:
+    keys = model.rule.keys if isinstance(model.rule, Policy) else ()
+    return [f"{prefix}policy_key_{i}" for i in range(len(keys))]
+
+
+def prepare(frame: AnyFrame, request: Request, dialect: Dialect) -> AnyFrame:
+    plan, columns = request.plan, _columns(request.plan, dialect)
     # Added before they are selected, so that constants are as long as the frame.
     rows = frame.with_columns(**columns).select(*columns)
-    if request.slicing.windows:
-        rows = dialect.with_steps(rows, request.slicing.windows)
-    for j, model in enumerate(request.models):
-        if isinstance(model.cut, Policy):
-            rows = _with_policy(rows, model.cut, j, dialect)
-        if isinstance(model.cut, Policy | ThresholdColumn):
-            if model.cut.default is not None:
-                rows = rows.with_columns(
-                    dialect.ns.col(f"threshold_{j}").fill_null(model.cut.default)
-                )
-            rows = rows.with_columns(_level_at_own_threshold(model, j, dialect).alias(f"level_{j}"))
+    if plan.slicing.windows:
+        rows = dialect.with_steps(rows, plan.slicing.windows)
+    for prefix, model in all_outputs(plan).items():
+        score, decision = f"{prefix}score", f"{prefix}decision"
+        if isinstance(model.rule, Policy):
+            rows = _with_policy(rows, model, prefix, dialect)
+        if isinstance(model.rule, Policy | ThresholdColumn):
+            if (default := model.rule.default) is not None:
+                rows = rows.with_columns(dialect.ns.col(f"{prefix}threshold").fill_null(default))
+            rows = rows.with_columns(_at_own_threshold(model, prefix, dialect).alias(decision))
         elif model.score:
-            rows = _with_reached(rows, f"level_{j}", f"score_{j}", model.edges, dialect)
+            rows = _with_reached(rows, decision, score, model.edges, dialect)
         if model.score and request.bin_edges:
             inner_edges = model.as_compared(request.bin_edges[1:-1])
-            rows = _with_reached(rows, f"bin_{j}", f"score_{j}", inner_edges, dialect)
-    if request.highest_score_predicts:
-        rows = _with_highest_class(rows, len(request.models) - 1, dialect.ns)
+            rows = _with_reached(rows, f"{prefix}score_bin", score, inner_edges, dialect)
+        if model.class_scores and not model.prediction:
+            rows = _with_highest_class(rows, len(model.class_scores), prefix, dialect.ns)
     return rows
 
 
-def _columns(request: Request, dialect: Dialect) -> dict[str, Any]:
-    def as_float(column: Field) -> Any:
+def _columns(plan: Plan, dialect: Dialect) -> dict[str, AnyExpr]:
+    def as_float(column: Field) -> AnyExpr:
         # NaN must become null before this: in every engine, NaN >= 0.5 is true.
         return dialect.value(column).cast(dialect.ns.Float64)
 
-    slicing = request.slicing
-    columns = dict(zip(slicing.key_columns, map(dialect.value, slicing.keys), strict=True))
+    slicing = plan.slicing
+    columns = dict(zip(key_columns(slicing), map(dialect.value, slicing.keys), strict=True))
     if slicing.windows:
         columns["step"] = dialect.step(slicing.windows)
-    columns["label"] = dialect.value(request.labelling.actual)
-    if request.cluster:
-        columns["cluster"] = dialect.value(request.cluster)
-    columns |= {name: as_float(column) for name, column in request.amounts.items()}
-    for j, model in enumerate(request.models):
+    columns["label"] = dialect.value(plan.labelling.actual)
+    if plan.cluster:
+        columns["cluster"] = dialect.value(plan.cluster)
+    columns |= {name: as_float(column) for name, column in quantities(plan).items()}
+    for prefix, model in all_outputs(plan).items():
         if model.score:
-            columns[f"score_{j}"] = as_float(model.score)
+            columns[f"{prefix}score"] = as_float(model.score)
         if model.prediction:
-            columns[f"prediction_{j}"] = dialect.value(model.prediction)
-        if isinstance(model.cut, ThresholdColumn):
-            columns[f"threshold_{j}"] = as_float(model.cut.column)
-        if isinstance(model.cut, Policy):
-            keys = map(dialect.value, model.cut.keys, model.cut.key_dtypes)
-            columns |= dict(zip(model.cut.key_columns(j), keys, strict=True))
+            columns[f"{prefix}prediction"] = dialect.value(model.prediction)
+        if isinstance(model.rule, ThresholdColumn):
+            columns[f"{prefix}threshold"] = as_float(model.rule.column)
+        if isinstance(model.rule, Policy):
+            keys = map(dialect.value, model.rule.keys, model.rule.key_dtypes)
+            columns |= dict(zip(policy_keys(model, prefix), keys, strict=True))
     return columns
 
 
-def _with_policy(rows: Any, policy: Policy, j: int, dialect: Dialect) -> Any:
-    ns, keys, threshold = dialect.ns, policy.key_columns(j), f"threshold_{j}"
-    names = {f"key_{i}": key for i, key in enumerate(keys)} | {"threshold": threshold}
-    table = policy.table.rename(names)
+def _with_policy(rows: AnyFrame, model: Model, prefix: str, dialect: Dialect) -> AnyFrame:
+    policy, ns = model.rule, dialect.ns
+    assert isinstance(policy, Policy)
+    keys, threshold = policy_keys(model, prefix), f"{prefix}threshold"
+    table = policy.table.select(pl.nth(i).alias(name) for i, name in enumerate([*keys, threshold]))
     if not keys:
         return dialect.with_policy(rows, policy, table.max(), keys)
     # The keys go on only where they are needed to name a slice that the policy lacks.
@@ -132,21 +172,23 @@ def _with_policy(rows: Any, policy: Policy, j: int, dialect: Dialect) -> Any:
     return dialect.with_policy(rows, policy, table, keys).with_columns(**lacking)
 
 
-def _level_at_own_threshold(model: Model, j: int, dialect: Dialect) -> Any:
+def _at_own_threshold(model: Model, prefix: str, dialect: Dialect) -> AnyExpr:
     assert model.score is not None
     ns, dtype = dialect.ns, model.score.dtype
-    score, threshold = ns.col(f"score_{j}"), ns.col(f"threshold_{j}")
+    score, threshold = ns.col(f"{prefix}score"), ns.col(f"{prefix}threshold")
     compared = (
         dialect.rounded_to(threshold, dtype) if dtype in (pl.Float32, pl.Float16) else threshold
     )
     alerts = ns.when(~score.is_null()).then((score >= compared) & (threshold < inf))
     lacking = threshold.is_null()
-    if isinstance(model.cut, ThresholdColumn):
+    if isinstance(model.rule, ThresholdColumn):
         lacking &= ~score.is_null()
     return ns.when(lacking).then(ns.lit(NO_THRESHOLD, ns.Int8)).otherwise(alerts.cast(ns.Int8))
 
 
-def _with_reached(rows: Any, name: str, column: str, edges: Array, dialect: Dialect) -> Any:
+def _with_reached(
+    rows: AnyFrame, name: str, column: str, edges: Array, dialect: Dialect
+) -> AnyFrame:
     if len(edges) > 1:
         return dialect.with_edges_reached(rows, name, column, edges)
     score = dialect.ns.col(column)
@@ -154,9 +196,10 @@ def _with_reached(rows: Any, name: str, column: str, edges: Array, dialect: Dial
     return rows.with_columns(reached.cast(dialect.ns.Int8).alias(name))
 
 
-def _with_highest_class(rows: Any, classes: int, ns: Any) -> Any:
+def _with_highest_class(rows: AnyFrame, classes: int, prefix: str, ns: ModuleType) -> AnyFrame:
     """Of classes that tie, the first."""
-    scores = [ns.col(f"score_{k + 1}") for k in range(classes)]
-    places = [ns.when(score == ns.col("level_0")).then(k) for k, score in enumerate(scores)]
-    highest = rows.with_columns(level_0=ns.max_horizontal(*scores))
-    return highest.with_columns(level_0=ns.min_horizontal(*places).cast(ns.Int64))
+    decision = f"{prefix}decision"
+    scores = [ns.col(f"{prefix}{class_prefix(k)}score") for k in range(classes)]
+    places = [ns.when(score == ns.col(decision)).then(k) for k, score in enumerate(scores)]
+    highest = rows.with_columns(ns.max_horizontal(*scores).alias(decision))
+    return highest.with_columns(ns.min_horizontal(*places).cast(ns.Int64).alias(decision))

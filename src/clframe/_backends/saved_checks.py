@@ -2,14 +2,15 @@
 
 import polars as pl
 
-from clframe._backends.saved_columns import Saved
-from clframe._spec.plan import ALL_KEYS_POOLED, CELLS, TALLIES, Slicing
-from clframe._spec.policy import name_slices
-from clframe._stats import calendar
+from clframe._backends import calendar
+from clframe._backends.saved_columns import SavedColumns
+from clframe._spec.plan import Slicing
+from clframe._spec.schema import ALL_KEYS_POOLED, CELLS, ROW_COUNTS
+from clframe._spec.slices import name_slices
 from clframe.errors import DataError, listing
 
 
-def finest_rows(rows: pl.DataFrame, saved: Saved, kept_keys: set[str]) -> pl.DataFrame:
+def finest_rows(rows: pl.DataFrame, saved: SavedColumns, kept_keys: set[str]) -> pl.DataFrame:
     """Drop the totals, which count the same cases again."""
     if "grouped_by" not in saved.found:
         return rows
@@ -55,7 +56,7 @@ def check_counts(rows: pl.DataFrame, *, for_intervals: bool, for_cost: bool) -> 
             "Restated rows do not add up, as each was reweighted on its own. Save the table "
             "without assume_prevalence=, and pass that to rollup."
         )
-    for name in (*CELLS, *TALLIES, *(["cost"] if for_cost else [])):
+    for name in (*CELLS, *ROW_COUNTS, *(["cost"] if for_cost else [])):
         column = rows[name]
         if column.has_nulls():
             raise DataError(
@@ -77,7 +78,7 @@ def check_counts(rows: pl.DataFrame, *, for_intervals: bool, for_cost: bool) -> 
         )
 
 
-def check_each_case_once(rows: pl.DataFrame, saved: Saved) -> None:
+def check_each_case_once(rows: pl.DataFrame, saved: SavedColumns) -> None:
     names = [name for name in ("window_start", *saved.never_summed) if name in saved.found]
     identity = [*saved.key_columns, *names]
     cases = rows.select(identity or pl.repeat(0, pl.len()))
@@ -117,7 +118,7 @@ def check_windows_fit(rows: pl.DataFrame, slicing: Slicing) -> None:
         )
 
 
-def check_same_grid(pooled: pl.DataFrame, saved: Saved) -> None:
+def check_same_grid(pooled: pl.DataFrame, saved: SavedColumns) -> None:
     """Every saved slice that goes into a new one must bring the same thresholds and classes."""
     if not saved.never_summed:
         return

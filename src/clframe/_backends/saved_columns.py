@@ -1,22 +1,19 @@
 """Reading a saved report or sweep, or any table of the four counts, by its columns alone."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import polars as pl
 
-from clframe._spec.plan import CELLS, TALLIES, WINDOW, Field
-from clframe._spec.policy import missing_as_null
+from clframe._spec.plan import Field
 from clframe._spec.roles import Columns
+from clframe._spec.schema import CELLS, CLASS, REPORT, ROW_COUNTS, WINDOW
 from clframe._spec.slices import time_field
 from clframe.errors import SchemaError, listing
 
-_STRUCTURE = ("grouped_by", *WINDOW, "class_label", "threshold", *TALLIES, *CELLS)
-_AFTER_THE_COUNTS = ("design", "notes", "status")
-
 
 @dataclass(frozen=True)
-class Saved:
+class SavedColumns:
     keys: list[Field]
     """Everything that tells one saved slice from another, its window aside."""
     found: dict[str, Field]
@@ -32,8 +29,8 @@ class Saved:
 
     def selection(self) -> dict[str, pl.Expr]:
         """Keys as `saved_<i>`, and our own columns in their own types."""
-        columns = dict(zip(self.key_columns, map(missing_as_null, self.keys), strict=True))
-        columns |= {name: missing_as_null(column) for name, column in self.found.items()}
+        columns = dict(zip(self.key_columns, (key.values for key in self.keys), strict=True))
+        columns |= {name: column.values for name, column in self.found.items()}
         for name in {"grouped_by", "design"} & self.found.keys():
             columns[name] = columns[name].cast(pl.String)
         for name in {"threshold", "cost"} & self.found.keys():
@@ -45,15 +42,15 @@ class Saved:
         columns |= {cell: columns[cell].cast(count_type, strict=False) for cell in CELLS}
         columns |= {
             name: columns[name].cast(pl.Int64, strict=False)
-            for name in TALLIES
+            for name in ROW_COUNTS
             if name in self.found
         }
         positives, nothing = columns["tp"] + columns["fn"], pl.lit(0, pl.Int64)
         implied = (positives + columns["fp"] + columns["tn"], positives, nothing, nothing)
-        return dict(zip(TALLIES, implied, strict=True)) | columns
+        return dict(zip(ROW_COUNTS, implied, strict=True)) | columns
 
 
-def read_saved(columns: Columns, is_metric: Callable[[str], bool]) -> Saved:
+def read_saved(columns: Columns, is_metric: Callable[[str], bool]) -> SavedColumns:
     source, names = columns.source, columns.source.names
     if absent := [cell for cell in CELLS if cell not in names]:
         raise SchemaError(
@@ -65,18 +62,9 @@ def read_saved(columns: Columns, is_metric: Callable[[str], bool]) -> Saved:
             f"Column {row_numbers[0]!r} is a saved pandas index, and would pass as a key. Drop it, "
             "or save with to_csv(index=False)."
         )
-    first_of_ours = min(names.index(name) for name in ("threshold", "n", *CELLS) if name in names)
-    later = names[first_of_ours:]
-
-    def is_key(name: Hashable) -> bool:
-        if name in _STRUCTURE:
-            return False
-        if name not in later:
-            return True
-        ours = name in _AFTER_THE_COUNTS or is_metric(str(name))
-        return not ours and not source.field(name, "rollup").dtype.is_float()
-
-    numbers = [name for name in ("threshold", *TALLIES, *CELLS, "cost") if name in later]
+    keys = [name for name in REPORT.keys_of(source.dtypes(), is_metric) if name != CLASS]
+    later = [name for name in names if name not in keys]
+    numbers = [name for name in ("threshold", *ROW_COUNTS, *CELLS, "cost") if name in later]
     found = {name: columns.numeric(name, "rollup") for name in numbers}
     found |= {name: time_field(source, name, "rollup") for name in WINDOW if name in names}
     if "window_start" not in found:
@@ -87,7 +75,9 @@ def read_saved(columns: Columns, is_metric: Callable[[str], bool]) -> Saved:
         found["grouped_by"] = source.field("grouped_by", "rollup")
     if "class_label" in names:
         found["class_label"] = source.key("class_label", "rollup")
-    return Saved([columns.label(name, "rollup") for name in names if is_key(name)], found)
+    return SavedColumns(
+        [columns.label(name, "rollup") for name in names if str(name) in keys], found
+    )
 
 
 def _is_whole(dtype: pl.DataType) -> bool:

@@ -1,50 +1,55 @@
-"""The one pass: rows that agree in slice, label and level collapse into one row of sums.
+"""The one pass: rows that agree in slice, label and decision collapse into one row of sums.
 
 Labels are group keys as the user spelt them, so the same pass also finds out which occur.
-Until then no row is known to be positive, and losses are summed for both cases.
 """
 
-from typing import Any
+from collections.abc import Mapping
+from math import inf, prod
+from types import ModuleType
 
-import numpy as np
 import polars as pl
 
-from clframe._spec.plan import Model, Policy, Request
+from clframe._backends.rows import Dialect, all_outputs, policy_keys, quantities
+from clframe._spec.plan import Model, Policy, ThresholdColumn
+from clframe._spec.types import AnyExpr, AnyFrame
+from clframe._stats.records import (
+    champion_outputs,
+    class_prefix,
+    finest_columns,
+    model_prefix,
+    outputs,
+    without_prefix,
+)
+from clframe._stats.summary import Request
 
-# As in scikit-learn: one certain miss costs about 36, not infinity.
-_SUREST = float(np.finfo(np.float64).eps)
-
-
-def aggregate(rows: Any, request: Request, ns: Any = pl) -> Any:
-    """Group prepared rows. `ns` is the library that builds expressions for their kind of frame."""
-    terms, extremes = _terms(request, ns), _watched(request)
-    sums = [ns.col(name).sum() for name in terms]
-    sums += [ns.col(name).min().alias(f"lowest_{name}") for name in extremes]
-    sums += [ns.col(name).max().alias(f"highest_{name}") for name in extremes]
-    prepared = rows.with_columns(**terms)
-    return prepared.group_by(*group_keys(request)).agg(*sums)
-
-
-def group_keys(request: Request) -> list[str]:
-    keys = [*request.slicing.finest, "label"]
-    for j, model in enumerate(request.models):
-        if model.prediction:
-            keys.append(f"prediction_{j}")
-        if model.score or not model.prediction:
-            keys.append(f"level_{j}")
-        if model.score and request.bin_edges:
-            keys.append(f"bin_{j}")
-        if isinstance(model.cut, Policy):
-            keys += model.cut.key_columns(j)
-    return keys
+# Up to here, grouping by all models' decisions at once is faster than grouping by each in turn.
+_MOST_JOINT_DECISIONS = 64
 
 
-def losses(kind: str, score: Any) -> tuple[Any, Any]:
-    """A row's loss if it is positive, and if it is negative."""
-    if kind == "brier":
-        return (1 - score) * (1 - score), score * score
-    surest = (_SUREST, 1 - _SUREST)
-    return score.clip(*surest).log() * -1, (1 - score).clip(*surest).log() * -1
+def aggregate(rows: AnyFrame, request: Request, dialect: Dialect) -> AnyFrame:
+    """The sums of prepared rows, for all models. `of_model` takes them apart."""
+    plan, ns = request.plan, dialect.ns
+    shared = _Sums(request, ns)
+    shared.add_rows()
+    shared.add_outputs(champion_outputs(plan))
+    models = [_Sums(request, ns) for _ in plan.models]
+    for position, (own, model) in enumerate(zip(models, plan.models, strict=True)):
+        own.add_outputs(outputs(model, model_prefix(position)))
+    everything = (shared, *models)
+    rows = rows.with_columns(**{name: t for each in everything for name, t in each.terms.items()})
+    if len(models) == 1 or _joint_decisions(request) <= _MOST_JOINT_DECISIONS:
+        sums = {name: column for each in everything for name, column in each.sums.items()}
+        return rows.group_by(*(key for each in everything for key in each.keys)).agg(**sums)
+    sets = [(own.keys, shared.sums | own.sums) for own in models]
+    return dialect.group_each(rows, shared.keys, sets)
+
+
+def of_model(frame: pl.DataFrame, position: int) -> pl.DataFrame:
+    """One model's sums or rows, with its columns under their plain names."""
+    if "model" in frame:
+        frame = frame.filter(model=position).drop("model")
+    own = without_prefix(frame, model_prefix(position))
+    return own.drop(name for name in own.columns if name.startswith("model_"))
 
 
 def may_lose_digits(model: Model) -> bool:
@@ -53,41 +58,81 @@ def may_lose_digits(model: Model) -> bool:
     return model.score is not None and model.score.dtype in wide
 
 
-def _terms(request: Request, ns: Any) -> dict[str, Any]:
-    def weighted(value: Any) -> Any:
-        return value * ns.col("weight") if request.weight else value
-
-    # A sum of ones, because polars counts rows in 32 bits.
-    terms = {"n": ns.lit(1, ns.Int64)}
-    if request.weight:
-        terms["mass"] = ns.col("weight")
-        if request.with_spread:
-            terms["squares"] = weighted(ns.col("weight"))
-    for cell in request.cost_columns:
-        terms[f"spent_{cell}"] = weighted(ns.col(f"cost_{cell}"))
-    for name in [*request.amounts, *(["cluster"] if request.cluster else [])]:
-        terms[f"missing_{name}"] = ns.col(name).is_null().cast(ns.Int64)
-    for j in (j for j, model in enumerate(request.models) if model.score):
-        score = ns.col(f"score_{j}")
-        for kind in sorted(request.needs & {"brier", "log_loss"}):
-            if_positive, if_negative = losses(kind, score)
-            terms[f"{kind}_if_positive_{j}"] = weighted(if_positive)
-            terms[f"{kind}_if_negative_{j}"] = weighted(if_negative)
-        if request.bin_edges:
-            terms[f"score_sum_{j}"] = weighted(score)
-    if request.sums_to_one:
-        total = ns.sum_horizontal(*(ns.col(f"score_{j}") for j in range(1, len(request.models))))
-        # With room for class probabilities that were saved with two decimals.
-        terms["off_one"] = ((total - 1).abs() > 0.005 * len(request.models)).cast(ns.Int64)
-    return terms
+def _joint_decisions(request: Request) -> float:
+    if request.plan.labelling.multiclass:
+        return inf
+    bins = max(len(request.bin_edges) - 1, 1)
+    return prod((model.thresholds + 1) * bins for model in all_outputs(request.plan).values())
 
 
-def _watched(request: Request) -> list[str]:
-    """The columns whose lowest and highest values are wanted, mostly by the guards."""
-    names = list(request.amounts)
-    for j, model in enumerate(request.models):
-        if model.why_probabilities or may_lose_digits(model) or (j and model.integer_scores):
-            names.append(f"score_{j}")
-        if isinstance(model.cut, Policy) and not model.cut.keys:
-            names.append(f"threshold_{j}")
-    return names
+class _Sums:
+    """Collects group keys, the terms to add to each row, and the aggregations."""
+
+    def __init__(self, request: Request, ns: ModuleType) -> None:
+        self._request, self._plan, self._ns = request, request.plan, ns
+        self.keys: list[str] = []
+        self.terms: dict[str, AnyExpr] = {}
+        self.sums: dict[str, AnyExpr] = {}
+
+    def add_rows(self) -> None:
+        plan, ns = self._plan, self._ns
+        self.keys += [*finest_columns(plan.slicing), "label"]
+        # A sum of ones, because polars counts rows in 32 bits.
+        self._sum("n", ns.lit(1, ns.Int64))
+        if plan.weight:
+            self.sums["weight"] = ns.col("weight").sum()
+        if plan.weight and plan.with_variance:
+            self._sum("squared_weight", ns.col("weight") * ns.col("weight"))
+        for statistic in self._request.statistics:
+            self._weighted_totals("", statistic.row_terms(plan, ns.col))
+        for name in quantities(plan):
+            self._extremes("", name)
+        for name in [*quantities(plan), *(["cluster"] if plan.cluster else [])]:
+            self._count(f"missing_{name}", ns.col(name).is_null())
+
+    def add_outputs(self, models: Mapping[str, Model]) -> None:
+        for prefix, model in models.items():
+            if model.prediction:
+                self.keys.append(f"{prefix}prediction")
+            if model.score or not model.prediction:
+                self.keys.append(f"{prefix}decision")
+            self.keys += policy_keys(model, prefix)
+            if model.score:
+                self._add_score(prefix, model)
+            if model.class_scores and self._request.sums_to_one:
+                classes = range(len(model.class_scores))
+                scores = (self._ns.col(f"{prefix}{class_prefix(k)}score") for k in classes)
+                off = (self._ns.sum_horizontal(*scores) - 1).abs()
+                # With room for class probabilities that were saved with two decimals.
+                self._count(f"{prefix}off_one", off > 0.005 * (len(classes) + 1))
+
+    def _add_score(self, prefix: str, model: Model) -> None:
+        assert model.score is not None
+        is_paired = self._plan.champion is not None
+        if self._request.bin_edges:
+            self.keys.append(f"{prefix}score_bin")
+        for statistic in self._request.statistics:
+            self._weighted_totals(prefix, statistic.score_terms(self._ns.col(f"{prefix}score")))
+        could_be_labels = is_paired and model.score.dtype.is_integer()
+        if model.why_probabilities or may_lose_digits(model) or could_be_labels:
+            self._extremes(prefix, "score")
+        if isinstance(model.rule, Policy | ThresholdColumn) and (is_paired or model.has_one_number):
+            self._extremes(prefix, "threshold")
+
+    def _sum(self, name: str, term: AnyExpr) -> None:
+        self.terms[name], self.sums[name] = term, self._ns.col(name).sum()
+
+    def _count(self, name: str, holds: AnyExpr) -> None:
+        self._sum(name, holds.cast(self._ns.Int64))
+
+    def _weighted_totals(self, prefix: str, terms: Mapping[str, AnyExpr]) -> None:
+        for name, term in terms.items():
+            weighted = term * self._ns.col("weight") if self._plan.weight else term
+            self._sum(f"{prefix}total_{name}", weighted)
+
+    def _extremes(self, prefix: str, name: str) -> None:
+        column = self._ns.col(prefix + name)
+        self.sums |= {
+            f"{prefix}lowest_{name}": column.min(),
+            f"{prefix}highest_{name}": column.max(),
+        }

@@ -5,7 +5,7 @@ or a title, and is never read as a Vega field path.
 """
 
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Literal, TypeAlias
 
 import altair as alt
 import polars as pl
@@ -14,6 +14,7 @@ from clframe._display import words
 from clframe._display.thinning import thin
 from clframe.errors import DataError
 
+Interpolation: TypeAlias = Literal["linear", "step-before"]
 Chart: TypeAlias = alt.LayerChart | alt.FacetChart
 
 # Okabe and Ito's palette for colour-blind readers, with grey for the yellow that white swallows.
@@ -100,7 +101,7 @@ def curves(
     y: alt.Y,
     color: alt.Color,
     tips: Sequence[alt.Tooltip],
-    interpolate: Any = "linear",
+    interpolate: Interpolation = "linear",
 ) -> list[alt.Chart]:
     """Layers for the rows of `drawable`: bands, lines, and dots that carry the tooltips."""
     base = alt.Chart().encode(x=x, color=color)
@@ -122,7 +123,7 @@ def curves(
     ]
 
 
-def guide(**position: Any) -> alt.Chart:
+def guide(**position: object) -> alt.Chart:
     """One dashed line in each panel."""
     once = alt.Chart().transform_aggregate(rows="count()")
     line: alt.Chart = once.mark_rule(color=GREY, strokeDash=[4, 4], aria=False).encode(**position)

@@ -5,10 +5,10 @@ from contextlib import contextmanager
 from os import PathLike
 from typing import TYPE_CHECKING
 
-from clframe._backends.frames import Table
-from clframe._spec.roles import Columns
 from clframe._spec.slices import Slices
 from clframe._spec.thresholds import Threshold
+from clframe._spec.types import Table
+from clframe._tables.call import Call
 
 if TYPE_CHECKING:
     from great_tables import GT
@@ -48,9 +48,8 @@ def style(table: Table) -> "GT":
 
 
 def to_html(
-    columns: Columns, path: str | PathLike[str], slices: Slices, cut: Threshold, title: str | None
+    call: Call, path: str | PathLike[str], slices: Slices, rule: Threshold, title: str | None
 ) -> None:
-    columns.source.require_polars("to_html")
     with plot_extra():
         from clframe._display.page import write_page
-    write_page(columns, path, slices, cut, title)
+    write_page(call, path, slices, rule, title)

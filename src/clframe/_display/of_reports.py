@@ -6,17 +6,12 @@ import polars as pl
 from clframe._display import drawing, words
 from clframe._display.drawing import Chart
 from clframe._display.result import Result, read_kind, wrong_table
-from clframe._spec.plan import WINDOW
+from clframe._metrics.registry import lookup
+from clframe._spec.schema import WINDOW
 from clframe.errors import SchemaError
 
 _MOST_SLICES = 200
 _ROW_HEIGHT = 22
-# What a model that ignores its input scores, for the metrics where that is one number.
-_CHANCE = {
-    **dict.fromkeys(("mcc", "kappa", "youden_j", "markedness", "d_prime"), 0),
-    **dict.fromkeys(("lift", "lr_positive", "lr_negative", "diagnostic_odds_ratio"), 1),
-    **dict.fromkeys(("roc_auc", "roc_auc_ovo", "balanced_accuracy"), 0.5),
-}
 
 
 def trend(table: object, metric: str | None) -> Chart:
@@ -150,12 +145,16 @@ def _tick_format(times: pl.Series) -> str:
 
 
 def _chance_line(result: Result, metric: str, channel: str) -> list[alt.Chart]:
-    if _chance_remark(result, metric) is None:
-        return []
-    return [drawing.guide(**{channel: alt.datum(_CHANCE[metric])})]
+    chance = _chance(result, metric)
+    return [] if chance is None else [drawing.guide(**{channel: alt.datum(chance)})]
 
 
 def _chance_remark(result: Result, metric: str) -> str | None:
-    # With k classes, chance is a balanced accuracy of 1 / k, and the table does not hold k.
-    unknown = metric == "balanced_accuracy" and result.is_averaged
-    return "The dashed line is chance." if metric in _CHANCE and not unknown else None
+    return None if _chance(result, metric) is None else "The dashed line is chance."
+
+
+def _chance(result: Result, name: str) -> float | None:
+    metric = lookup(name)
+    # An averaged table does not say how many classes there are.
+    unknown = metric is None or (metric.chance_follows_classes and result.is_averaged)
+    return None if metric is None or unknown else metric.chance

@@ -11,7 +11,7 @@ from clframe._display.drawing import Chart
 from clframe._display.histogram import histogram
 from clframe._display.result import Result, read_kind, wrong_table
 from clframe._spec.options import is_list
-from clframe._spec.plan import CELLS
+from clframe._spec.schema import CELLS
 from clframe.errors import SchemaError
 
 _UNIT = alt.Scale(domain=[0, 1])
@@ -24,7 +24,7 @@ def sweep(table: object, metric: str | Sequence[str] | None) -> Chart:
     if metric is None:
         usual = [name for name in ("recall", "precision", "mcc") if name in result.metrics]
         metric = usual or result.default_metric()
-    names = list(metric) if is_list(metric) else [str(metric)]
+    names = list(map(str, metric)) if is_list(metric) else [str(metric)]
     if not 0 < len(names) <= len(drawing.COLOURS):
         raise SchemaError(
             f"plot.sweep draws 1 to {len(drawing.COLOURS)} metrics, not {len(names)}. Name them, "
@@ -161,7 +161,7 @@ def _drawable_curve(rows: pl.DataFrame) -> pl.DataFrame:
 
 
 def _curve_layers(
-    result: Result, points: pl.DataFrame, across: str, up: str, interpolate: str
+    result: Result, points: pl.DataFrame, across: str, up: str, interpolate: drawing.Interpolation
 ) -> list[alt.Chart]:
     label = "False positive rate" if across == "fpr" else words.heading(across)
     x = alt.X("x:Q", title=label, scale=_UNIT, axis=drawing.axis(across))

@@ -2,7 +2,6 @@
 
 import os
 from pathlib import Path
-from typing import Any
 from uuid import uuid4
 
 import jinja2
@@ -10,13 +9,13 @@ import polars as pl
 import vl_convert
 from markupsafe import Markup
 
-from clframe._backends.frames import is_table
 from clframe._display import of_reports, of_sweeps, review, words
 from clframe._display.drawing import Chart
 from clframe._display.styled import styled
-from clframe._spec.roles import Columns
 from clframe._spec.slices import Slices
+from clframe._spec.source import Source
 from clframe._spec.thresholds import Threshold
+from clframe._tables.call import Call
 from clframe.errors import SchemaError
 
 _MOST_SEGMENTS_DRAWN = 20
@@ -25,15 +24,15 @@ _CHART_WIDTH = 320
 """Two fit side by side on a desk, and one fits a phone without its text shrinking much."""
 
 
-def write_page(columns: Columns, path: Any, slices: Slices, cut: Threshold, title: Any) -> None:
+def write_page(call: Call, path: object, slices: Slices, rule: Threshold, title: object) -> None:
     target = _target(path)
     if not isinstance(title, str | None):
         raise SchemaError(f"title={title!r} must be text, as in title='March review'.")
-    found = review.review(columns, slices, cut)
+    found = review.review(call, slices, rule)
     page = _template().render(
         title="Classifier review" if title is None else title,
         overall=found.overall,
-        decided_by=_decided_by(found, cut),
+        decided_by=_decided_by(found, rule),
         segments=_segments(found),
         trend=_trend(found.windows),
         scores=found.scores,
@@ -43,7 +42,7 @@ def write_page(columns: Columns, path: Any, slices: Slices, cut: Threshold, titl
     _replace(target, page)
 
 
-def _target(path: Any) -> Path:
+def _target(path: object) -> Path:
     if not isinstance(path, str | os.PathLike):
         raise SchemaError(f"path={path!r} must name a file, as in to_html('review.html').")
     # Resolved, so that a link is written through and not replaced.
@@ -81,15 +80,19 @@ def _template() -> jinja2.Template:
     return environment.get_template("page.html")
 
 
-def _decided_by(found: review.Review, cut: Threshold) -> str:
+def _decided_by(found: review.Review, rule: Threshold) -> str:
     if found.overall.get("threshold") is not None:
         return f"a threshold of {words.score(found.overall['threshold'])}"
-    if cut.threshold is None:
+    if rule.threshold is None:
         return "the predicted labels"
-    return "a policy's thresholds" if is_table(cut.threshold) else "each row's own threshold"
+    return (
+        "a policy's thresholds"
+        if isinstance(rule.threshold, Source)
+        else "each row's own threshold"
+    )
 
 
-def _segments(found: review.Review) -> dict[str, Any] | None:
+def _segments(found: review.Review) -> dict[str, object] | None:
     if found.segments is None or found.segments.is_empty():
         return None
     table, listed = found.segments, found.segments[found.largest]
@@ -115,7 +118,7 @@ def _segments(found: review.Review) -> dict[str, Any] | None:
     }
 
 
-def _trend(windows: pl.DataFrame | None) -> dict[str, Any] | None:
+def _trend(windows: pl.DataFrame | None) -> dict[str, object] | None:
     if windows is None:
         return None
     dated = windows.drop_nulls("window_start")

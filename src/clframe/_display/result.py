@@ -8,20 +8,13 @@ import polars as pl
 from clframe._backends.frames import read_table
 from clframe._display import words
 from clframe._metrics import values
-from clframe._metrics.registry import lookup
-from clframe._spec.plan import CELLS, TALLIES, WINDOW
+from clframe._metrics.registry import is_metric, lookup
+from clframe._spec.schema import CELLS, REPORT, WINDOW
+from clframe._stats.confusion import CONFUSION
+from clframe._tables.schemas import schema_of
 from clframe.errors import SchemaError, did_you_mean, listing
 
 POOLED, MISSING = "(all)", "(missing)"
-# For each method, the columns that give its table away. The first comes right after the keys.
-_SIGNATURES = {
-    "calibration": ("bin_low", "predicted", "observed"),
-    "compare": ("metric", "champion", "challenger"),
-    "check": ("metric", "bound", "status"),
-    "weak_slices": ("n", "slice", "value", "rest"),
-}
-_REPORT_STARTS = ("threshold", *TALLIES, *CELLS)
-_REMARKS = ("design", "notes", "status")
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +34,7 @@ class Result:
     @cached_property
     def metrics(self) -> list[str]:
         """The metric columns, the user's own included, without their limits."""
-        others = (*self.keys, *_REPORT_STARTS, *_REMARKS)
+        others = (*self.keys, *REPORT.columns)
         numbers = [c.name for c in self.table if c.dtype.is_numeric() and c.name not in others]
         limits = {f"{name}_{end}" for name in numbers for end in ("low", "high")}
         return [name for name in numbers if name not in limits]
@@ -60,7 +53,7 @@ class Result:
         if column is not None:
             limits = [f"{column}_low", f"{column}_high"]
             parts = [self[column], *(self[c] if self.has(*limits) else nothing for c in limits)]
-        elif metric and metric.needs == "counts" and self.has(*CELLS) and not self.is_averaged:
+        elif metric and metric.statistic == CONFUSION and self.has(*CELLS) and not self.is_averaged:
             parts = [values.evaluate(self.table.select(CELLS), [metric])[0], nothing, nothing]
         else:
             raise SchemaError(
@@ -130,20 +123,9 @@ class Result:
 
 def read_result(table: object) -> Result:
     frame = read_table(table)
-    names = frame.columns
-    kind, body = _kind_and_first_column(frame)
-    start = names.index(body) if body else 0
-    keys = [name for name in names[:start] if name not in ("grouped_by", *WINDOW)]
-    if kind == "report":
-        # As in rollup, a column added to tell models or shards apart is a key too.
-        keys += [
-            column.name
-            for column in frame.get_columns()[start:]
-            if not (column.dtype.is_float() or column.dtype.is_nested() or lookup(column.name))
-            and column.name not in (*_REPORT_STARTS, *_REMARKS, "grouped_by", *WINDOW)
-            and not column.name.endswith(("_low", "_high"))
-        ]
-    return Result(frame, kind, keys)
+    if (schema := schema_of(frame)) is None:
+        return Result(frame, None, [])
+    return Result(frame, schema.method, schema.keys_of(frame.schema, is_metric))
 
 
 def read_kind(table: object, plot: str, kind: str, call: str) -> Result:
@@ -158,18 +140,3 @@ def wrong_table(plot: str, call: str, fault: str) -> SchemaError:
         f"plot.{plot} draws the table that df.clf.{call} gives, and this one {fault}. "
         f"Call clframe.plot.{plot}(df.clf.{call})."
     )
-
-
-def _kind_and_first_column(frame: pl.DataFrame) -> tuple[str | None, str | None]:
-    names = frame.columns
-    if "tp" not in names:
-        for kind, signature in _SIGNATURES.items():
-            if set(signature) <= set(names):
-                return kind, signature[0]
-        if "actual" in names and names[-1].startswith("predicted_"):
-            return "confusion_matrix", "actual"
-    # A table cut down to keys and metrics is still a report.
-    metrics = [column.name for column in frame if lookup(column.name) and column.dtype.is_float()]
-    if not metrics and "n" not in names and "tp" not in names:
-        return None, None
-    return "report", next(name for name in names if name in (*_REPORT_STARTS, *metrics))

@@ -2,17 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import polars as pl
 
-from clframe._backends.frames import is_table, read_table
+from clframe._backends.frames import read_table
 from clframe._display.result import read_result
 from clframe._display.score_grid import ScoreGrid, find_grid
-from clframe._spec.plan import ALL_KEYS_POOLED, CELLS
-from clframe._spec.roles import Columns
+from clframe._spec.schema import ALL_KEYS_POOLED, CELLS
 from clframe._spec.slices import Slices
+from clframe._spec.source import Source
 from clframe._spec.thresholds import DEFAULT_THRESHOLD, Threshold
+from clframe._tables.call import Call
 from clframe._tables.metric_spec import Values
 from clframe._tables.report import report, sweep
 
@@ -30,25 +30,29 @@ class Scores:
     """What the page shows of a model that has scores."""
 
     curve: pl.DataFrame
-    areas: dict[str, Any] | None
-    explorer: dict[str, Any]
+    areas: dict[str, object] | None
+    explorer: dict[str, object]
 
 
 @dataclass(frozen=True)
 class Review:
-    overall: dict[str, Any]
+    overall: dict[str, float]
     segments: pl.DataFrame | None
     """Every segment. `largest` says which of them the page lists."""
     largest: pl.Series
     windows: pl.DataFrame | None
     scores: Scores | None
 
+    @property
+    def threshold(self) -> float | None:
+        return self.overall.get("threshold")
 
-def review(columns: Columns, slices: Slices, cut: Threshold) -> Review:
+
+def review(call: Call, slices: Slices, rule: Threshold) -> Review:
     # Refuse bad arguments before the first row is read.
-    keys = [key.name for key in slices.resolve(columns).keys]
+    keys = [key.name for key in slices.resolve(call).keys]
     by = slices.by if keys else None
-    table = read_table(report(columns, Slices(by, totals=bool(keys)), cut, _VALUES))
+    table = read_table(report(call, Slices(by, totals=bool(keys)), rule, _VALUES))
     overall = _grand_total(table, keys).row(0, named=True)
     segments = _finest(table, keys) if keys else None
     sizes = pl.Series(dtype=pl.Int64) if segments is None else segments["n"]
@@ -56,13 +60,13 @@ def review(columns: Columns, slices: Slices, cut: Threshold) -> Review:
     windows = None
     if slices.every is not None:
         # A policy may be keyed by a column that only `by` computes.
-        pooled = keys if is_table(cut.threshold) else []
+        pooled = keys if isinstance(rule.threshold, Source) else []
         over_time = Slices(by if pooled else None, slices.every, totals=bool(pooled))
-        windows = _grand_total(read_table(report(columns, over_time, cut, _VALUES)), pooled)
+        windows = _grand_total(read_table(report(call, over_time, rule, _VALUES)), pooled)
     found = Review(overall, segments, largest, windows, None)
-    if "y_score" not in columns.roles or columns.has_class_scores:
+    if "y_score" not in call.roles or call.has_class_scores:
         return found
-    return replace(found, scores=_scores(columns, by, found))
+    return replace(found, scores=_scores(call, by, found))
 
 
 def _grand_total(table: pl.DataFrame, keys: Sequence[str]) -> pl.DataFrame:
@@ -76,11 +80,11 @@ def _finest(table: pl.DataFrame, keys: Sequence[str]) -> pl.DataFrame:
     return table.filter(pl.col("grouped_by") == ", ".join(keys))[:, 1:]
 
 
-def _scores(columns: Columns, by: Any, found: Review) -> Scores:
-    def swept(thresholds: Sequence[float], by: Any = None) -> pl.DataFrame:
-        return read_table(sweep(columns, thresholds, Slices(by), _ONLY_COUNTS))
+def _scores(call: Call, by: object, found: Review) -> Scores:
+    def swept(thresholds: Sequence[float], by: object = None) -> pl.DataFrame:
+        return read_table(sweep(call, thresholds, Slices(by), _ONLY_COUNTS))
 
-    threshold = found.overall.get("threshold")
+    threshold = found.threshold
     grid = find_grid(swept, threshold)
     counts = [_as_lists(swept(grid.stops), len(grid.stops)).with_columns(name=pl.lit("All rows"))]
     if found.segments is not None and 0 < len(found.segments) <= _MOST_SEGMENTS_SWEPT:
@@ -91,7 +95,7 @@ def _scores(columns: Columns, by: Any, found: Review) -> Scores:
     areas = None
     if sum(found.overall[name] for name in ("n", "n_unlabelled", "n_unscored")) <= MOST_ROWS_RANKED:
         ranking = Values(["roc_auc", "average_precision"])
-        areas = read_table(report(columns, Slices(), Threshold(), ranking)).row(0, named=True)
+        areas = read_table(report(call, Slices(), Threshold(), ranking)).row(0, named=True)
     explorer = {
         # As text, because JSON has no infinity.
         "stops": [repr(stop).replace("inf", "Infinity") for stop in grid.stops],

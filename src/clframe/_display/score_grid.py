@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from clframe._spec.plan import Array
+from clframe._spec.types import Array
 
 _JUST_OVER_ONE = 1.000001
 _MAGNITUDES = [

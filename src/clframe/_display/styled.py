@@ -8,8 +8,8 @@ from great_tables import style as cell
 
 from clframe._display import words
 from clframe._display.result import Result, read_result
-from clframe._metrics.registry import METRICS
-from clframe._spec.plan import CELLS, WINDOW
+from clframe._metrics.registry import METRICS, lookup
+from clframe._spec.schema import CELLS, WINDOW
 from clframe.errors import DataError, SchemaError, listing
 
 _MOST_ROWS = 2000
@@ -84,7 +84,12 @@ def _spellings(result: Result, name: str) -> list[tuple[Callable[[float], str], 
     """How to spell a column's numbers, and in which rows. Later entries win."""
     if name in _SCORES:
         return [(words.score, None)]
-    if name in (*CELLS, "alerts", "excess_errors") or name.startswith("predicted_"):
+    metric = lookup(name)
+    if (
+        name in (*CELLS, "excess_errors")
+        or name.startswith("predicted_")
+        or (metric and metric.is_count)
+    ):
         return [(words.count, None)]
     if result[name].dtype.is_integer():
         return [(words.count, None)]

@@ -5,36 +5,33 @@ import math
 import polars as pl
 
 from clframe._metrics.registry import lookup
+from clframe._spec.schema import CELLS
 
 UNDEFINED = "undefined"
 _LONGEST_KEY = 80
 _HEADINGS = {
-    **{name: name.upper() for name in ("tp", "fp", "fn", "tn", "mcc", "ks", "ece")},
-    **{name: name.upper() for name in ("npv", "ppv", "tpr", "tnr", "fpr", "fnr", "fdr")},
+    **{name: name.upper() for name in (*CELLS, "npv", "ppv", "tpr", "tnr", "fpr", "fnr", "fdr")},
     "n": "Rows",
     "n_positive": "Positives",
     "n_unlabelled": "Unlabelled",
     "n_unscored": "Unscored",
     "n_unpaired": "Unpaired",
-    "roc_auc": "ROC AUC",
-    "roc_auc_ovo": "ROC AUC, one against one",
-    "lr_positive": "LR+",
-    "lr_negative": "LR-",
-    "youden_j": "Youden's J",
     "p_value": "p-value",
     "q_value": "q-value",
 }
 
 
 def heading(column: str) -> str:
-    return _HEADINGS.get(column) or column[:1].upper() + column[1:].replace("_", " ")
+    metric = lookup(column)
+    title = _HEADINGS.get(column) or (metric.title if metric else None)
+    return title or column[:1].upper() + column[1:].replace("_", " ")
 
 
 def is_percentage(column: str) -> bool:
     metric = lookup(column)
     if metric is None:
         return column in ("predicted", "observed")
-    return metric.share is not None or metric.name == "balanced_accuracy"
+    return metric.proportion is not None or metric.as_percentage
 
 
 def percent(value: float | None) -> str:

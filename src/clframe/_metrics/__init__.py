@@ -1,1 +1,1 @@
-"""What each metric is, and how its value and limits follow from the sums."""
+"""One declaration for each metric, and how values, intervals and tests follow from a summary."""

@@ -1,15 +1,55 @@
 """What a metric declares about itself."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Literal, TypeAlias
 
 import polars as pl
 
-from clframe._metrics.uncertainty.counts import Share
+from clframe._metrics.uncertainty.counts import Proportion
+from clframe._spec.plan import Plan
+from clframe._spec.types import Array
+from clframe._stats.confusion import CONFUSION, Confusion
+from clframe._stats.counts import Counts
+from clframe._stats.influence import INFLUENCE, RowSample
+from clframe._stats.summary import Statistic, Summary
 
-Needs: TypeAlias = Literal[
-    "counts", "costs", "threshold", "ranking", "brier", "log_loss", "ece", "class_pairs"
-]
+Interval: TypeAlias = tuple[Array, Array]
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A metric of the scores in each slice, as an interval method is given it."""
+
+    value: Array
+    variance: Array
+    summary: Summary
+    alpha: float
+    """The chance that is allowed beyond each of the two limits."""
+    method: str
+    """The user's `ci_method`."""
+
+    @property
+    def sample(self) -> RowSample:
+        return self.summary.of(INFLUENCE)
+
+
+@dataclass(frozen=True)
+class Inference:
+    """How uncertain a metric is that is not a function of the four counts alone."""
+
+    gradient: Callable[[Summary], Array]
+    """For each row, the derivative of its slice's value in the row's weight."""
+    interval: Callable[[Estimate], Interval] | None = None
+    within_class: bool = False
+    """Whether the proportion of positives cannot move it."""
+    hidden_variance: Callable[[Summary, Summary], Array] | None = None
+    """What two models' gradients miss of the variance of their difference."""
+    is_normal: bool = False
+    """Whether a paired test on independent rows is normal, and not Student's."""
+    scale: float = 1
+    shift: float = 0
+    """The metric is `scale` times what the functions above describe, plus `shift`."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,18 +57,30 @@ class Metric:
     name: str
     definition: str
     formula: pl.Expr
-    """Over Float64 sums. A result that is NaN or infinite is undefined, and is shown as null."""
+    """Over what the statistic offers. NaN or infinity is undefined, and is shown as null."""
     better: Literal["higher", "lower"] | None
     range: tuple[float, float] = (0, 1)
     aliases: tuple[str, ...] = ()
-    needs: Needs = "counts"
-    """Which sums the formula reads. `costs` and `threshold` come on top of the four counts."""
-    share: Share | None = None
+    statistic: Statistic[Counts] | Statistic[pl.DataFrame] = CONFUSION
+    proportion: Proportion | None = None
     """Set for a proportion, which has Wilson and exact limits. Other count metrics get MOVER's."""
+    counted: Proportion | None = None
+    """Set for a number of rows, which has the counts' type, and these limits scaled up."""
+    inference: Inference | None = None
     multiclass: pl.Expr | None = None
     """Its form for all classes at once, aggregating per-class rows. Else the rows are averaged."""
-    counted: Share | None = None
-    """Set for a number of rows, which has the counts' type, and this share's limits scaled up."""
+    pooled_gain: pl.Expr | None = None
+    """Over the counts: what to raise in every slice so as to improve it for all slices together."""
+    family: tuple[str, Callable[[str], "Metric | None"]] | None = None
+    """If its name ends in a number: the start of the name, and the metric for another number."""
+    chance: float | None = None
+    """What a model that ignores its input scores on two classes, if that is one number."""
+    chance_follows_classes: bool = False
+    """Whether that number is another with more classes."""
+    title: str | None = None
+    """How to spell it for a reader, unless that is its name with spaces."""
+    as_percentage: bool = False
+    """Whether to show it as a percentage, as every proportion is."""
 
     @property
     def is_count(self) -> bool:
@@ -36,11 +88,11 @@ class Metric:
 
     @property
     def at_threshold(self) -> bool:
-        return self.needs in ("counts", "costs", "threshold")
+        return self.statistic.at_threshold
 
     @property
-    def of_probabilities(self) -> bool:
-        return self.needs in ("brier", "log_loss", "ece")
+    def direction(self) -> int:
+        return {"higher": 1, "lower": -1, None: 0}[self.better]
 
     @property
     def worst(self) -> float | None:
@@ -48,6 +100,29 @@ class Metric:
             return None
         end = self.range[self.better == "lower"]
         return end if abs(end) < float("inf") else None
+
+    def has_interval(self, plan: Plan) -> bool:
+        if isinstance(self.statistic, Confusion):
+            return self.statistic.is_of_counts_alone(plan)
+        return self.inference is not None and self.inference.interval is not None
+
+    def statistics(self, plan: Plan) -> list[Statistic[object]]:
+        """All that its value needs, and its interval if the plan asks for one."""
+        from_rows = plan.with_variance and not self.at_threshold and self.has_interval(plan)
+        return [self.statistic, *([INFLUENCE] if from_rows else [])]
+
+    def rescaled(self, name: str, definition: str, scale: float, shift: float) -> "Metric":
+        """A metric of the scores that is this one times a positive number, plus another."""
+        return Metric(
+            name,
+            definition,
+            self.formula * scale + shift,
+            self.better,
+            (self.range[0] * scale + shift, self.range[1] * scale + shift),
+            statistic=self.statistic,
+            inference=self.inference and replace(self.inference, scale=scale, shift=shift),
+            chance=None if self.chance is None else self.chance * scale + shift,
+        )
 
 
 def defined(value: pl.Expr) -> pl.Expr:

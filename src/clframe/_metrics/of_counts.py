@@ -1,13 +1,17 @@
 """The metrics of the four counts. A new one is one more entry in `METRICS`."""
 
+from dataclasses import replace
 from math import inf
-from typing import Any, Literal
+from typing import Literal
 
+import numpy as np
 import polars as pl
 
-from clframe._metrics.metric import Metric
-from clframe._metrics.uncertainty.counts import Share
-from clframe._spec.plan import CELLS
+from clframe._metrics.metric import Inference, Metric
+from clframe._metrics.uncertainty.counts import Proportion
+from clframe._spec.schema import CELLS
+from clframe._stats.confusion import ConfusionAndThreshold, Costs, cost_of_each_row
+from clframe._stats.counts import spent, spent_if_all
 
 tp, fp, fn, tn = map(pl.col, CELLS)
 positives, negatives = tp + fn, fp + tn
@@ -24,21 +28,23 @@ _actual_variety = (positives * (_rows - positives)).sum()
 _predicted_variety = (alerts * (_rows - alerts)).sum()
 
 
-def _proportion(
+def proportion(
     name: str,
     part: str,
     whole: str,
     better: Literal["higher", "lower"] | None,
     meaning: str,
-    **more: Any,
+    aliases: tuple[str, ...] = (),
 ) -> Metric:
     """`part` and `whole` are sums of cells, written as in "tp + fn"."""
-    share = Share(tuple(part.split(" + ")), tuple(whole.split(" + ")))
+    cells = Proportion(tuple(part.split(" + ")), tuple(whole.split(" + ")))
     above, below = (
-        sum(map(pl.col, cells[1:]), pl.col(cells[0])) for cells in (share.part, share.whole)
+        sum(map(pl.col, each[1:]), pl.col(each[0])) for each in (cells.part, cells.whole)
     )
-    written = " / ".join(f"({cells})" if "+" in cells else cells for cells in (part, whole))
-    return Metric(name, f"{meaning}: {written}", above / below, better, share=share, **more)
+    written = " / ".join(f"({each})" if "+" in each else each for each in (part, whole))
+    return Metric(
+        name, f"{meaning}: {written}", above / below, better, aliases=aliases, proportion=cells
+    )
 
 
 def _correlation(covariance: pl.Expr, actual: pl.Expr, predicted: pl.Expr) -> pl.Expr:
@@ -56,22 +62,32 @@ def _probit(rate: pl.Expr) -> pl.Expr:
     return rate.map_batches(inverse_normal, pl.Float64, is_elementwise=True)
 
 
-def f_score(name: str, beta: float) -> Metric:
-    hits = (1 + beta**2) * tp
+def _f_score(beta: str) -> Metric:
+    hits = (1 + float(beta) ** 2) * tp
     return Metric(
-        name,
+        f"f{beta}",
         "Harmonic mean of precision and recall. Any beta works, as f2 or f0.5",
-        hits / (hits + beta**2 * fn + fp),
+        hits / (hits + float(beta) ** 2 * fn + fp),
         "higher",
+        family=("f", _f_score),
     )
 
 
 _ALL = "tp + fp + fn + tn"
+_cost = spent("tp") + spent("fp") + spent("fn") + spent("tn")
+
+ACCURACY = replace(
+    proportion("accuracy", "tp + tn", _ALL, "higher", "Rows called right"),
+    multiclass=tp.sum() / _rows,
+)
+PREVALENCE = proportion("prevalence", "tp + fn", _ALL, None, "Rows that are positive")
+RECALL = replace(
+    proportion("recall", "tp", "tp + fn", "higher", "Positives caught", ("sensitivity", "tpr")),
+    pooled_gain=tp,
+)
 
 METRICS = (
-    _proportion(
-        "accuracy", "tp + tn", _ALL, "higher", "Rows called right", multiclass=tp.sum() / _rows
-    ),
+    ACCURACY,
     Metric(
         "baseline_accuracy",
         "Accuracy of always calling the slice's larger class",
@@ -79,7 +95,7 @@ METRICS = (
         None,
         (0.5, 1),
         # As uncertain as the prevalence, which it equals or mirrors.
-        share=Share(("tp", "fn"), CELLS),
+        proportion=Proportion(("tp", "fn"), CELLS),
         multiclass=positives.max() / _rows,
     ),
     Metric(
@@ -88,15 +104,16 @@ METRICS = (
         (recall + specificity) / 2,
         "higher",
         multiclass=pl.when((positives > 0).sum() > 1).then(recall.filter(positives > 0).mean()),
+        chance=0.5,
+        chance_follows_classes=True,
+        as_percentage=True,
     ),
-    _proportion("specificity", "tn", "fp + tn", "higher", "Negatives left alone", aliases=("tnr",)),
-    _proportion("npv", "tn", "fn + tn", "higher", "Silences that are right"),
-    f_score("f1", 1),
-    _proportion("prevalence", "tp + fn", _ALL, None, "Rows that are positive"),
-    _proportion(
-        "recall", "tp", "tp + fn", "higher", "Positives caught", aliases=("sensitivity", "tpr")
-    ),
-    _proportion("precision", "tp", "tp + fp", "higher", "Alerts that are right", aliases=("ppv",)),
+    proportion("specificity", "tn", "fp + tn", "higher", "Negatives left alone", aliases=("tnr",)),
+    proportion("npv", "tn", "fn + tn", "higher", "Silences that are right"),
+    _f_score("1"),
+    PREVALENCE,
+    RECALL,
+    proportion("precision", "tp", "tp + fp", "higher", "Alerts that are right", aliases=("ppv",)),
     Metric(
         "mcc",
         "Matthews correlation between label and prediction",
@@ -104,15 +121,22 @@ METRICS = (
         "higher",
         (-1, 1),
         multiclass=_correlation(_beyond_chance, _actual_variety, _predicted_variety),
+        chance=0,
+        title="MCC",
     ),
-    _proportion("fpr", "fp", "fp + tn", "lower", "Negatives that alert"),
-    _proportion("fnr", "fn", "tp + fn", "lower", "Positives missed"),
-    _proportion("fdr", "fp", "tp + fp", "lower", "Alerts that are wrong"),
-    _proportion("false_omission_rate", "fn", "fn + tn", "lower", "Silences that are wrong"),
-    Metric("alerts", "tp + fp", alerts, None, (0, inf), counted=Share(("tp", "fp"), CELLS)),
-    _proportion("alert_rate", "tp + fp", _ALL, None, "Rows that alert"),
+    proportion("fpr", "fp", "fp + tn", "lower", "Negatives that alert"),
+    proportion("fnr", "fn", "tp + fn", "lower", "Positives missed"),
+    proportion("fdr", "fp", "tp + fp", "lower", "Alerts that are wrong"),
+    proportion("false_omission_rate", "fn", "fn + tn", "lower", "Silences that are wrong"),
+    Metric("alerts", "tp + fp", alerts, None, (0, inf), counted=Proportion(("tp", "fp"), CELLS)),
+    proportion("alert_rate", "tp + fp", _ALL, None, "Rows that alert"),
     Metric(
-        "lift", "Precision over prevalence", tp * total / (alerts * positives), "higher", (0, inf)
+        "lift",
+        "Precision over prevalence",
+        tp * total / (alerts * positives),
+        "higher",
+        (0, inf),
+        chance=1,
     ),
     Metric(
         "youden_j",
@@ -120,8 +144,17 @@ METRICS = (
         covariance / (positives * negatives),
         "higher",
         (-1, 1),
+        chance=0,
+        title="Youden's J",
     ),
-    Metric("markedness", "Precision + NPV - 1", covariance / (alerts * silent), "higher", (-1, 1)),
+    Metric(
+        "markedness",
+        "Precision + NPV - 1",
+        covariance / (alerts * silent),
+        "higher",
+        (-1, 1),
+        chance=0,
+    ),
     Metric(
         "kappa",
         "Cohen's kappa: accuracy beyond chance agreement",
@@ -129,20 +162,40 @@ METRICS = (
         "higher",
         (-1, 1),
         multiclass=_beyond_chance / (positives * (_rows - alerts)).sum(),
+        chance=0,
     ),
-    _proportion("jaccard", "tp", "tp + fp + fn", "higher", "Hits among positives and alerts"),
+    proportion("jaccard", "tp", "tp + fp + fn", "higher", "Hits among positives and alerts"),
     Metric(
         "g_mean",
         "Geometric mean of recall and specificity",
         (recall * specificity).sqrt(),
         "higher",
     ),
-    Metric("lr_positive", "Recall over FPR", tp * negatives / (fp * positives), "higher", (0, inf)),
     Metric(
-        "lr_negative", "FNR over specificity", fn * negatives / (tn * positives), "lower", (0, inf)
+        "lr_positive",
+        "Recall over FPR",
+        tp * negatives / (fp * positives),
+        "higher",
+        (0, inf),
+        chance=1,
+        title="LR+",
     ),
     Metric(
-        "diagnostic_odds_ratio", "(tp x tn) / (fp x fn)", tp * tn / (fp * fn), "higher", (0, inf)
+        "lr_negative",
+        "FNR over specificity",
+        fn * negatives / (tn * positives),
+        "lower",
+        (0, inf),
+        chance=1,
+        title="LR-",
+    ),
+    Metric(
+        "diagnostic_odds_ratio",
+        "(tp x tn) / (fp x fn)",
+        tp * tn / (fp * fn),
+        "higher",
+        (0, inf),
+        chance=1,
     ),
     Metric(
         "d_prime",
@@ -150,25 +203,30 @@ METRICS = (
         _probit(recall) - _probit(fp / negatives),
         "higher",
         (-inf, inf),
+        chance=0,
     ),
     Metric(
         "cost",
         "Sum over rows of weight x the cost of the row's outcome",
-        pl.col("spent_tp") + pl.col("spent_fp") + pl.col("spent_fn") + pl.col("spent_tn"),
+        _cost,
         "lower",
         (-inf, inf),
-        needs="costs",
+        statistic=Costs(),
+        inference=Inference(cost_of_each_row),
+        pooled_gain=-_cost,
     ),
     Metric(
         "baseline_cost",
         "Cost of never alerting or of always alerting, whichever is less",
         pl.min_horizontal(
-            pl.col("spent_if_all_fn") + pl.col("spent_if_all_tn"),
-            pl.col("spent_if_all_tp") + pl.col("spent_if_all_fp"),
+            spent_if_all("fn") + spent_if_all("tn"),
+            spent_if_all("tp") + spent_if_all("fp"),
         ),
         None,
         (-inf, inf),
-        needs="costs",
+        statistic=Costs(),
+        # No decision moves it.
+        inference=Inference(lambda summary: np.zeros(len(summary.rows))),
     ),
     Metric(
         "net_benefit",
@@ -178,6 +236,6 @@ METRICS = (
         ),
         "higher",
         (-inf, 1),
-        needs="threshold",
+        statistic=ConfusionAndThreshold(),
     ),
 )

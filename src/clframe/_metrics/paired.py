@@ -1,68 +1,87 @@
-"""The variance of the difference between two models that were scored on the same rows."""
+"""The difference between two models that were scored on the same rows: its interval and test."""
+
+from dataclasses import dataclass
 
 import numpy as np
-import polars as pl
 
-from clframe._metrics import intervals as limits
+from clframe._metrics import intervals, values
 from clframe._metrics.metric import Metric
-from clframe._metrics.uncertainty import scores
-from clframe._metrics.uncertainty.counts import slopes_of
-from clframe._spec.plan import CELLS, Array
-from clframe._stats.influence import Pulls
+from clframe._metrics.of_ranks import one_row_of_each_class
+from clframe._metrics.uncertainty import proportions
+from clframe._metrics.uncertainty.counts import gradient_of
+from clframe._spec.types import Array
+from clframe._stats.confusion import Confusion
+from clframe._stats.curve import CurveSums
+from clframe._stats.influence import INFLUENCE
+from clframe._stats.summary import Summary
 
 
-def variance_and_units(
-    pulls: Pulls, metric: Metric, counts: list[pl.DataFrame], difference: Array
+@dataclass(frozen=True)
+class Difference:
+    champion: Array
+    challenger: Array
+    difference: Array
+    difference_low: Array
+    difference_high: Array
+    p_value: Array
+
+
+@np.errstate(all="ignore")
+def difference(champion: Summary, challenger: Summary, metric: Metric, alpha: float) -> Difference:
+    first, second = values.as_floats(champion, metric), values.as_floats(challenger, metric)
+    gain = second - first
+    if isinstance(metric.statistic, Confusion):
+        variance, units = _of_counts(champion, challenger, metric, metric.statistic)
+    else:
+        variance, units = _of_scores(champion, challenger, metric, gain)
+    # Less variance than this is rounding, and would give an interval that is a point.
+    error = np.where(variance > (1e-9 * first) ** 2, np.sqrt(variance), np.nan)
+    margin, widest = proportions.critical_value(alpha, units) * error, np.ptp(metric.range)
+    low, high = np.clip([gain - margin, gain + margin], -widest, widest)
+    statistic = np.where((gain == 0) & (variance >= 0), 0, np.abs(gain) / error)
+    return Difference(first, second, gain, low, high, 2 * proportions.tail_beyond(statistic, units))
+
+
+def _of_scores(
+    first: Summary, second: Summary, metric: Metric, gain: Array
 ) -> tuple[Array, Array | None]:
     """The variance, and the number of units that it rests on if they are few enough to matter."""
-    if metric.at_threshold:
-        return _of_counts(pulls, metric, counts)
-    slopes = limits.slopes(pulls, 1, metric) - limits.slopes(pulls, 0, metric)
-    spread = pulls.spread(slopes, within_class=limits.within_class(metric))
-    variance = spread.variance
-    one_more = (spread.class_rows**-2.0).sum(0)
-    if metric.name == "ks":
-        # Taking the widest gap hides some of the disagreement between the models.
-        variance = variance + one_more
-    if metric.name == "average_precision":
-        # One heavy negative near the top moves it by far more than its slope says.
-        negative, positive = pulls.class_weight
-        lost = sum(pulls.precision_lost_to_unseen(j, 1) for j in (0, 1)) / 2
-        variance = variance + np.fmax(1 - positive / negative, 0) * lost**2 / 8
-    # A gain that is the same on every row has no spread. Then one row of each class is let differ,
-    # or for a mean loss each unit's gain could as well have gone the other way.
-    least = (
-        one_more if metric.needs == "ranking" else difference**2 / np.nansum(spread.class_units, 0)
-    )
-    variance = np.where(variance < (1e-9 * difference) ** 2, least, variance)
-    # DeLong's test is normal. The others hang on the rarer class, so they take Student's t.
-    units = scores.units(spread) if metric.name == "roc_auc" else np.fmin(*spread.class_units)
-    return variance, units
+    inference, sample = metric.inference, second.of(INFLUENCE)
+    assert inference is not None
+    gradient = inference.gradient(second) - inference.gradient(first)
+    variance = sample.variance(gradient, within_class=inference.within_class)
+    if inference.hidden_variance:
+        variance = variance + inference.hidden_variance(first, second)
+    # A gain that is the same on every row has no variance. Then one row of each class is let
+    # differ, or for a mean loss each unit's gain could as well have gone the other way.
+    if isinstance(metric.statistic, CurveSums):
+        least = one_row_of_each_class(first, second)
+    else:
+        least = gain**2 / np.nansum(sample.class_units, 0)
+    variance = np.where(variance < (1e-9 * gain) ** 2, least, variance) * inference.scale**2
+    return variance, sample.clusters if inference.is_normal else np.fmin(*sample.class_units)
 
 
 def _of_counts(
-    pulls: Pulls, metric: Metric, counts: list[pl.DataFrame]
+    first: Summary, second: Summary, metric: Metric, statistic: Confusion
 ) -> tuple[Array, Array | None]:
     """The larger of the variances as estimated and if the models were interchangeable.
 
     For recall the second is McNemar's. One more disagreement in each class is added, so that a
     handful of rows, or none in dispute, does not give a confident answer.
     """
-    if metric.needs == "costs":
-        estimated = swapped = (
-            pulls.cost(1) - pulls.cost(0) if metric.name == "cost" else 0.0 * pulls.slice
-        )
-        one_more = np.zeros(len(counts[0]))
+    sample, one_more = second.of(INFLUENCE), np.zeros(len(first))
+    if metric.inference:
+        estimated = swapped = metric.inference.gradient(second) - metric.inference.gradient(first)
     else:
-        negative, positive = pulls.class_weight
+        negative, positive = sample.row_weight
         row = np.nan_to_num([positive, negative, positive, negative], nan=1)
-        cells = [table.select(CELLS).to_numpy().T.astype(float) for table in counts]
-        formulas = [limits.as_formula(table, metric, limits.Method()) for table in counts]
-        own = [slopes_of(formula, c, row) for formula, c in zip(formulas, cells, strict=True)]
-        midway = slopes_of(formulas[0], (cells[0] + cells[1]) / 2, row)
-        first, second = ((pulls.cell(j), pulls.slice) for j in (0, 1))
-        estimated, swapped = own[1][second] - own[0][first], midway[second] - midway[first]
+        counts = [each.of(statistic) for each in (first, second)]
+        formulas = [intervals.as_formula(each, metric) for each in counts]
+        own = [gradient_of(f, c.cells, row) for f, c in zip(formulas, counts, strict=True)]
+        midway = gradient_of(formulas[0], (counts[0].cells + counts[1].cells) / 2, row)
+        was, now = ((each.rows.cell, each.rows.slice) for each in (first, second))
+        estimated, swapped = own[1][now] - own[0][was], midway[now] - midway[was]
         one_more = np.nansum(((midway[:2] - midway[2:]) * [positive, negative]) ** 2, axis=0)
-    spread = pulls.spread(estimated, within_class=False)
-    variance = np.maximum(spread.variance, pulls.sum_of_squares(swapped))
-    return variance + one_more, scores.units(spread)
+    variance = sample.variance(estimated, within_class=False)
+    return np.maximum(variance, sample.sum_of_squares(swapped)) + one_more, sample.clusters

@@ -3,23 +3,23 @@
 import re
 from dataclasses import dataclass
 from math import inf
-from typing import Any
 
 import polars as pl
 
-from clframe._metrics import of_counts, of_scores
+from clframe._metrics import of_counts, of_probabilities, of_ranks
 from clframe._metrics.metric import Metric
 from clframe._spec import options
-from clframe._spec.plan import CELLS
+from clframe._spec.schema import CELLS
 from clframe.errors import SchemaError, did_you_mean, listing
 
-METRICS = (*of_counts.METRICS, *of_scores.METRICS)
+METRICS = (*of_counts.METRICS, *of_ranks.METRICS, *of_probabilities.METRICS)
 # The last four are the ones that polars' short print shows.
 DEFAULTS = (
     *("accuracy", "baseline_accuracy", "balanced_accuracy", "specificity", "npv", "f1"),
     *("prevalence", "recall", "precision", "mcc"),
 )
 _BY_NAME = {name: metric for metric in METRICS for name in (metric.name, *metric.aliases)}
+_FAMILIES = dict(metric.family for metric in METRICS if metric.family)
 
 
 @dataclass(frozen=True)
@@ -31,9 +31,14 @@ class Asked:
 
 
 def lookup(name: str) -> Metric | None:
-    if name not in _BY_NAME and re.fullmatch(r"f\d{1,6}(\.\d{1,6})?", name) and float(name[1:]):
-        return of_counts.f_score(name, float(name[1:]))
+    numbered = re.fullmatch(r"(\D+)(\d{1,6}(?:\.\d{1,6})?)", name)
+    if name not in _BY_NAME and numbered and numbered[1] in _FAMILIES and float(numbered[2]):
+        return _FAMILIES[numbered[1]](numbered[2])
     return _BY_NAME.get(name)
+
+
+def is_metric(name: str) -> bool:
+    return lookup(name) is not None
 
 
 def find(given: object) -> Asked:
@@ -48,7 +53,7 @@ def find(given: object) -> Asked:
     )
 
 
-def choose(given: Any, defaults: tuple[str, ...] = DEFAULTS) -> list[Asked]:
+def choose(given: object, defaults: tuple[str, ...] = DEFAULTS) -> list[Asked]:
     """The `metrics=` argument."""
     given = defaults if given is None else given
     asked = [find(each) for each in (given if options.is_list(given) else [given])]

@@ -1,13 +1,45 @@
-"""Metric values from a table of sums, and restating sums for another base rate."""
+"""The value of each metric, from what its statistic offers."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import cast
 
 import polars as pl
 
 from clframe._metrics.metric import Metric, defined
-from clframe._spec.plan import CELLS, POSITIVE_CELLS
+from clframe._spec.schema import CELLS
+from clframe._spec.types import Array
+from clframe._stats.counts import Counts
+from clframe._stats.summary import Statistic, Summary
 
 _SMALL = 100_000
+
+
+def of(summary: Summary, metrics: Sequence[Metric]) -> list[pl.Series]:
+    """For each slice and threshold if the metric has a threshold, and else for each slice."""
+    found: dict[Metric, pl.Series] = {}
+    for statistic, alike in by_statistic(summary, metrics).items():
+        found |= zip(alike, evaluate(offered(summary, statistic), alike), strict=True)
+    return [found[metric] for metric in metrics]
+
+
+def as_floats(summary: Summary, metric: Metric) -> Array:
+    return of(summary, [metric])[0].cast(pl.Float64).to_numpy()
+
+
+def by_statistic(
+    summary: Summary, metrics: Iterable[Metric]
+) -> dict[Statistic[object], list[Metric]]:
+    grouped: dict[Statistic[object], list[Metric]] = {}
+    for metric in metrics:
+        shared = metric.statistic.shared_with(summary.request.statistics)
+        grouped.setdefault(shared, []).append(metric)
+    return grouped
+
+
+def offered(summary: Summary, statistic: Statistic[object]) -> pl.DataFrame:
+    """The table that formulas read."""
+    found = summary.of(statistic)
+    return found.reweighted.table if isinstance(found, Counts) else cast(pl.DataFrame, found)
 
 
 def evaluate(sums: pl.DataFrame, metrics: Sequence[Metric]) -> list[pl.Series]:
@@ -23,23 +55,3 @@ def evaluate(sums: pl.DataFrame, metrics: Sequence[Metric]) -> list[pl.Series]:
         column.cast(sums.schema["tp"]) if metric.is_count else column
         for column, metric in zip(columns, metrics, strict=True)
     ]
-
-
-def restate(counts: pl.DataFrame, prevalence: float | None) -> pl.DataFrame:
-    """Reweight each class to this prevalence, keeping the total. Null if a class is absent."""
-    if prevalence is None or "tp" not in counts.columns:
-        return counts
-    positives, negatives = pl.col("tp") + pl.col("fn"), pl.col("fp") + pl.col("tn")
-    total = pl.when(positives > 0, negatives > 0).then(positives + negatives)
-
-    def rescaled(name: str) -> pl.Expr:
-        column = pl.col(name)
-        # A sum of squares or products scales once for each of its two factors.
-        for cell in name.split("_") * (2 if name.startswith("squares") else 1):
-            if cell in POSITIVE_CELLS:
-                column = column / positives * (total * prevalence)
-            elif cell in CELLS:
-                column = column / negatives * (total * (1 - prevalence))
-        return column
-
-    return counts.with_columns(map(rescaled, counts.columns))

@@ -1,1 +1,1 @@
-"""Every check of arguments, and the rules that labels must meet."""
+"""A call's arguments, checked and frozen into a `Plan`."""

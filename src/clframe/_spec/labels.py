@@ -5,13 +5,14 @@ The positive class is never guessed. These functions see only the distinct value
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import polars as pl
 
 from clframe._spec.options import is_number
-from clframe._spec.plan import MAX_CLASSES, Field, Labelling
-from clframe.errors import DataError, did_you_mean, listing
+from clframe._spec.plan import Field, Labelling, Plan
+from clframe._spec.size_limits import MAX_CLASSES
+from clframe._spec.types import Label
+from clframe.errors import DataError, SchemaError, did_you_mean, listing
 
 _WORDS_FOR_MISSING = ("", "na", "n/a", "#n/a", "nan", "null")
 
@@ -20,16 +21,16 @@ _WORDS_FOR_MISSING = ("", "na", "n/a", "#n/a", "nan", "null")
 class Seen:
     """The distinct values of the actual label, then of each prediction that is spelt like it."""
 
-    columns: Sequence[tuple[Field, list[Any]]]
+    columns: Sequence[tuple[Field, list[Label]]]
 
     @property
-    def values(self) -> list[Any]:
+    def values(self) -> list[Label]:
         distinct = dict.fromkeys(value for _, values in self.columns for value in values)
         return sorted(
             distinct, key=lambda value: ("" if _numeric(value) else str(type(value)), value)
         )
 
-    def holder(self, value: Any) -> str:
+    def holder(self, value: Label) -> str:
         return next(column.name for column, values in self.columns if value in values)
 
     def error(self, problem: str) -> DataError:
@@ -37,7 +38,7 @@ class Seen:
         return DataError(f"The labels in {names} are {listing(self.values)}. {problem}")
 
 
-def positive_labels(labelling: Labelling, seen: Seen) -> set[Any]:
+def positive_labels(labelling: Labelling, seen: Seen) -> set[Label]:
     """The values that count as positive, once the binary rules are known to hold."""
     _refuse_scores(labelling, seen, skip_actual=True)
     _refuse_mixed_types(labelling, seen)
@@ -56,7 +57,7 @@ def positive_labels(labelling: Labelling, seen: Seen) -> set[Any]:
     return set(positives)
 
 
-def classes(labelling: Labelling, seen: Seen) -> list[Any]:
+def classes(labelling: Labelling, seen: Seen) -> list[Label]:
     """The classes in order: as declared, or those seen."""
     _refuse_scores(labelling, seen, skip_actual=False)
     _refuse_mixed_types(labelling, seen)
@@ -77,7 +78,7 @@ def classes(labelling: Labelling, seen: Seen) -> list[Any]:
     return found
 
 
-def too_many_labels(column: Field, values: Iterable[Any]) -> DataError:
+def too_many_labels(column: Field, values: Iterable[Label]) -> DataError:
     return DataError(
         f"Column {column.name!r} has more than {MAX_CLASSES:,} distinct labels, which is the "
         f"limit: {listing(values, most=3)}. Pass scores as y_score=, or merge rare classes."
@@ -159,7 +160,7 @@ def _require_one_other(labelling: Labelling, seen: Seen) -> None:
         raise seen.error(_too_many(values, pos_label))
 
 
-def _too_many(values: list[Any], pos_label: Any = None) -> str:
+def _too_many(values: list[Label], pos_label: Label = None) -> str:
     example = pos_label if pos_label is not None else values[-1]
     return (
         "A binary evaluation takes two. Correct or filter out the stray rows; or set some labels "
@@ -179,7 +180,7 @@ def _require_each_known(labelling: Labelling, seen: Seen) -> None:
             )
 
 
-def _refuse_respellings(labelling: Labelling, seen: Seen, wanted: Sequence[Any]) -> None:
+def _refuse_respellings(labelling: Labelling, seen: Seen, wanted: Sequence[Label]) -> None:
     """'Fraud ' beside 'fraud' would pass as another class, and the numbers would look fine."""
     if labelling.declared is not None:
         return
@@ -196,7 +197,7 @@ def _refuse_respellings(labelling: Labelling, seen: Seen, wanted: Sequence[Any])
             )
 
 
-def _refuse_words_for_missing(labelling: Labelling, seen: Seen, named: Sequence[Any]) -> None:
+def _refuse_words_for_missing(labelling: Labelling, seen: Seen, named: Sequence[Label]) -> None:
     """A CSV reader may leave 'NA' as text, which would count every unlabelled row as a negative."""
     for value in seen.values if labelling.declared is None else ():
         is_blank = isinstance(value, str) and value.strip().casefold() in _WORDS_FOR_MISSING
@@ -206,3 +207,28 @@ def _refuse_words_for_missing(labelling: Labelling, seen: Seen, named: Sequence[
                 f"pl.col({seen.holder(value)!r}).replace({value!r}, None), or list all the classes "
                 "in labels= if it is one."
             )
+
+
+def class_labels(name: str, classes: list[Label], plan: Plan) -> pl.Series:
+    """The classes in the actual label's own type, which is known before any row is read."""
+    label, declared = plan.labelling.actual, plan.labelling.declared
+    prediction = plan.model.prediction
+    given = pl.Series(name, classes, strict=False)
+    dtype = label.dtype
+    if declared and (dtype in (pl.Null, pl.Enum) and not _holds(given, dtype)):
+        dtype = given.dtype
+    elif dtype == pl.Null and prediction:
+        dtype = prediction.dtype
+    if not _holds(given, dtype):
+        raise (SchemaError if declared else DataError)(
+            f"The classes {listing(classes)} do not fit {label.name!r}, which is {dtype}. Spell "
+            "them as that column does, or cast it to a type that holds them all."
+        )
+    return given.cast(dtype)
+
+
+def _holds(classes: pl.Series, dtype: pl.DataType) -> bool:
+    try:
+        return bool(classes.cast(dtype).to_list() == classes.to_list())
+    except pl.exceptions.PolarsError:
+        return False

@@ -5,27 +5,28 @@ import sys
 from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
 from numbers import Integral, Real
-from typing import Any
+from typing import TypeGuard
 
 import numpy as np
 import polars as pl
 
+from clframe._spec.types import Label
 from clframe.errors import SchemaError, did_you_mean, listing
 
 
-def is_number(value: object) -> bool:
+def is_number(value: object) -> TypeGuard[float]:
     return isinstance(value, Real | Decimal) and not isinstance(value, bool)
 
 
-def is_count(value: object) -> bool:
+def is_count(value: object) -> TypeGuard[int]:
     return isinstance(value, Integral) and not isinstance(value, bool)
 
 
-def is_list(value: object) -> bool:
+def is_list(value: object) -> TypeGuard[Iterable[object]]:
     return isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping | pl.Expr)
 
 
-def number(value: Any, name: str, *, finite: bool = False) -> float:
+def number(value: object, name: str, *, finite: bool = False) -> float:
     too_large = is_count(value) and abs(value) > sys.float_info.max
     if not is_number(value) or too_large or math.isnan(value) or (finite and math.isinf(value)):
         kind = "a finite number" if finite else "a number"
@@ -33,7 +34,7 @@ def number(value: Any, name: str, *, finite: bool = False) -> float:
     return float(value)
 
 
-def fraction(value: Any, name: str, example: float = 0.95) -> float:
+def fraction(value: object, name: str, example: float = 0.95) -> float:
     """A level or a rate, strictly between 0 and 1."""
     if not is_number(value) or not 0 < value < 1:
         raise SchemaError(
@@ -57,6 +58,6 @@ def choice(value: object, name: str, options: Sequence[str]) -> str:
     return value
 
 
-def plain(value: Any) -> Any:
+def plain(value: object) -> Label:
     """A numpy scalar as the Python value that it stands for."""
     return value.item() if isinstance(value, np.generic) else value

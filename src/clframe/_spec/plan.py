@@ -1,41 +1,15 @@
-"""Result columns, size limits, and the typed request for sums."""
+"""What was asked: the columns in force, the slices, and how each model decides."""
 
-from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, field
-from math import prod
-from typing import Any, Literal, TypeAlias
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Literal, TypeAlias
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike
 
-from clframe.errors import DataError
-
-Column: TypeAlias = Hashable | pl.Expr
-Array: TypeAlias = NDArray[Any]
-
-CELLS = ("tp", "fp", "fn", "tn")
-POSITIVE_CELLS = ("tp", "fn")
-ALERT_CELLS = ("tp", "fp")
-TALLIES = ("n", "n_positive", "n_unlabelled", "n_unscored")
-WINDOW = ("window_start", "window_end")
-ALL_KEYS_POOLED = "all"
-
-MAX_THRESHOLDS = 100_000
-MAX_CLASSES = 10_000
-MAX_RESULT_ROWS = 50_000_000
-
-
-def refuse_huge_result(**factors: int) -> None:
-    """Stop before building a table of `slices=..., thresholds=...` rows that is over the limit."""
-    rows = prod(factors.values())
-    if rows > MAX_RESULT_ROWS:
-        product = " x ".join(f"{n:,} {name.replace('_', ' ')}" for name, n in factors.items())
-        raise DataError(
-            f"The result would have {rows:,} rows ({product}); the limit is {MAX_RESULT_ROWS:,}. "
-            "Use fewer keys in by=, a longer every=, a shorter period= or fewer thresholds, "
-            "or filter the frame first."
-        )
+from clframe._spec.size_limits import refuse_huge_result
+from clframe._spec.types import Array, Label
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +19,11 @@ class Field:
     name: str
     dtype: pl.DataType
     read: pl.Expr
+
+    @property
+    def values(self) -> pl.Expr:
+        """The column with NaN as null."""
+        return self.read.fill_nan(None) if self.dtype.is_float() else self.read
 
 
 @dataclass(frozen=True)
@@ -71,22 +50,6 @@ class Slicing:
     keys: tuple[Field, ...] = ()
     windows: Windows | None = None
     totals: bool = False
-
-    @property
-    def key_columns(self) -> list[str]:
-        """Keys travel under these names, so that no name of the user's can clash with ours."""
-        return [f"key_{i}" for i in range(len(self.keys))]
-
-    @property
-    def text_keys(self) -> list[str]:
-        return [
-            c for c, key in zip(self.key_columns, self.keys, strict=True) if key.dtype == pl.String
-        ]
-
-    @property
-    def finest(self) -> list[str]:
-        """The columns that tell the smallest slices apart."""
-        return self.key_columns + (["step"] if self.windows else [])
 
     @property
     def overlaps(self) -> bool:
@@ -116,7 +79,7 @@ class ThresholdColumn:
 
 @dataclass(frozen=True, eq=False)
 class Policy:
-    """A threshold per slice. The table has `threshold` and `key_0`, `key_1`, ..."""
+    """A threshold per slice. The table has a column for each key, and last the threshold."""
 
     table: pl.LazyFrame
     keys: tuple[Field, ...]
@@ -124,49 +87,55 @@ class Policy:
     key_dtypes: tuple[pl.DataType, ...]
     """The type in which the two sides of each key are matched."""
     default: float | None
-
-    def key_columns(self, model: int) -> list[str]:
-        return [f"policy_{model}_key_{i}" for i in range(len(self.keys))]
-
-
-Cut: TypeAlias = Grid | EveryScore | ThresholdColumn | Policy
+    of_one_model: bool = False
+    """Whether these are one model's rows of a table that has `model_column`."""
 
 
-@dataclass(frozen=True)
+DecisionRule: TypeAlias = Grid | EveryScore | ThresholdColumn | Policy
+
+
+@dataclass(frozen=True, eq=False)
 class Model:
-    """One model's output. With a cut the score decides; without one, the prediction if any."""
+    """One model's output. With a rule the score decides; without one, the prediction if any.
+
+    With class scores and no prediction, the highest score predicts.
+    """
 
     score: Field | None = None
     prediction: Field | None = None
-    cut: Cut | None = None
+    rule: DecisionRule | None = None
+    class_scores: tuple[Field, ...] = ()
     why_probabilities: str | None = None
     """If scores must lie in 0..1, the reason and the fix to show when one does not."""
+    name: str | None = None
+    """What `model_column` shows, if the model was named in a list."""
 
     @property
     def decides(self) -> bool:
-        return self.cut is not None or self.prediction is not None
-
-    @property
-    def integer_scores(self) -> bool:
-        return self.score is not None and self.score.dtype.is_integer()
+        return self.rule is not None or self.prediction is not None
 
     @property
     def has_one_number(self) -> bool:
         """Whether every row of a slice meets the same threshold, so that a table can show it."""
-        keyless = isinstance(self.cut, Policy) and not self.cut.keys
-        return keyless or isinstance(self.cut, Grid | EveryScore)
+        keyless = isinstance(self.rule, Policy) and not self.rule.keys
+        return keyless or isinstance(self.rule, Grid | EveryScore)
 
-    def as_compared(self, thresholds: Any) -> Array:
+    @property
+    def thresholds(self) -> int:
+        """How many it has in each slice, if that is known before the rows are read."""
+        return len(self.rule.thresholds) if isinstance(self.rule, Grid) else 1
+
+    def as_compared(self, thresholds: ArrayLike) -> Array:
         """Thresholds rounded to the score's own type, as `score >= 0.7` rounds them."""
-        narrow: dict[Any, Any] = {pl.Float32: np.float32, pl.Float16: np.float16}
-        dtype = narrow.get(self.score.dtype.base_type(), np.float64) if self.score else np.float64
+        dtype = self.score.dtype if self.score else pl.Float64
+        narrow = "f4" if dtype == pl.Float32 else "f2" if dtype == pl.Float16 else "f8"
         with np.errstate(over="ignore"):
-            return np.asarray(thresholds, np.float64).astype(dtype).astype(np.float64)
+            return np.asarray(thresholds, np.float64).astype(narrow).astype(np.float64)
 
     @property
     def edges(self) -> Array:
-        """The distinct values at which a grid cuts the scores. Infinity cuts nothing."""
-        thresholds = np.array(self.cut.thresholds if isinstance(self.cut, Grid) else ())
+        """The distinct values at which a grid divides the scores. Infinity divides nothing."""
+        thresholds = np.array(self.rule.thresholds if isinstance(self.rule, Grid) else ())
         return np.unique(self.as_compared(thresholds[thresholds < np.inf]))
 
 
@@ -175,55 +144,53 @@ class Labelling:
     """The actual label, and what the user said about its values."""
 
     actual: Field
-    pos_label: Any = None
+    pos_label: Label = None
     """None, one label, or a tuple of labels that stand against all the rest."""
-    declared: tuple[Any, ...] | None = None
-    multiclass: bool = False
+    declared: tuple[Label, ...] | None = None
+    average: str = "binary"
+
+    @property
+    def multiclass(self) -> bool:
+        return self.average != "binary"
+
+    @property
+    def averaged(self) -> bool:
+        return self.average not in ("binary", "per_class")
 
 
-@dataclass(frozen=True)
-class Request:
-    """Everything that one pass over the rows must find out.
-
-    With class probabilities, the first model predicts the class and the others each score one
-    declared class, in order. If the first has no prediction, the highest score predicts.
-    """
-
+@dataclass(frozen=True, eq=False)
+class Plan:
     labelling: Labelling
     models: tuple[Model, ...]
+    """Each is evaluated as if it were alone, from the same pass over the rows."""
     slicing: Slicing
+    champion: Model | None = None
+    """In a comparison, the model that each of the others is paired with, row by row."""
     weight: Field | None = None
     cluster: Field | None = None
     costs: Mapping[str, float | Field] = field(default_factory=dict)
-    needs: frozenset[str] = frozenset()
-    """The kinds of sum that the metrics asked for; see `Metric.needs`."""
-    bin_edges: tuple[float, ...] = ()
-    with_spread: bool = False
+    prevalence: float | None = None
+    """The base rate that the classes are reweighted to."""
+    with_variance: bool = False
     """Whether intervals or tests will follow, which need sums of squares."""
-    keeps_rows: bool = False
-    """Whether sums are not enough, and the rows themselves are sorted or grouped again."""
-    sums_to_one: bool = False
-    """Whether the class probabilities of a row must add up to 1."""
+
+    @property
+    def model(self) -> Model:
+        (only,) = self.models
+        return only
+
+    def alone(self, model: Model) -> "Plan":
+        return replace(self, models=(model,))
 
     def rows_per_slice(self, slices: int, classes: int, *, or_more: bool = False) -> int:
-        """The rows that each slice has in the result, which must not pass the limit in all."""
-        cut = self.models[0].cut
+        """The rows that each slice has for a model, which must not pass the limit in all."""
         factors = {"classes": classes} if self.labelling.multiclass else {}
-        if isinstance(cut, Grid) and len(cut.thresholds) > 1:
-            factors = {"thresholds": len(cut.thresholds)}
+        if (thresholds := self.models[0].thresholds) > 1:
+            factors = {"thresholds": thresholds}
         name = "slices_and_windows" if self.slicing.windows else "slices"
-        refuse_huge_result(**{f"or_more_{name}" if or_more else name: slices}, **factors)
+        models = {"models": len(self.models)} if len(self.models) > 1 else {}
+        refuse_huge_result(**{f"or_more_{name}" if or_more else name: slices}, **factors, **models)
         return max(factors.values(), default=1)
-
-    @property
-    def highest_score_predicts(self) -> bool:
-        return self.labelling.multiclass and self.models[0].prediction is None
-
-    @property
-    def amounts(self) -> dict[str, Field]:
-        """The weight and cost columns, which must be finite on every row that counts."""
-        costs = {f"cost_{cell}": column for cell, column in self.cost_columns.items()}
-        return ({"weight": self.weight} if self.weight else {}) | costs
 
     @property
     def cost_columns(self) -> dict[str, Field]:

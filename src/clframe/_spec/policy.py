@@ -1,69 +1,66 @@
 """A policy frame passed as `threshold=`."""
 
 from collections.abc import Hashable, Sequence
-from typing import Any
 
 import polars as pl
 
-from clframe._backends.frames import Source, open_source
-from clframe._spec.plan import CELLS, TALLIES, WINDOW, Field, Policy, Slicing
+from clframe._spec.plan import Field, Policy, Slicing
 from clframe._spec.roles import Columns
+from clframe._spec.schema import GROUPED_BY, MODEL, REPORT, WINDOW
+from clframe._spec.slices import name_slices
+from clframe._spec.source import Source
 from clframe.errors import DataError, SchemaError, listing
 
 _TEXT = (pl.String, pl.Categorical, pl.Enum)
-_NEVER_KEYS = (*TALLIES, *CELLS, "design", "notes", "alerts", "status")
 
 
-def read_policy(frame: Any, columns: Columns, slicing: Slicing, default: float | None) -> Policy:
-    source = open_source(frame)
+def read_policy(
+    source: Source, columns: Columns, slicing: Slicing, default: float | None
+) -> Policy:
     if "threshold" not in source.names:
         raise SchemaError(
             "A policy needs a column 'threshold' with its keys before it, as pick_threshold gives. "
             f"This frame has: {listing(source.names)}."
         )
     names = source.names[: source.names.index("threshold")]
-    if pooled := [name for name in names if name in ("grouped_by", *WINDOW)]:
+    if pooled := [name for name in names if name in (GROUPED_BY, *WINDOW)]:
         raise SchemaError(
             f"A policy has one threshold per segment, and this one has {listing(pooled)}. Pick it "
             "without totals= and every=, or keep one grouping and window and drop those columns."
         )
+    of_one_model = MODEL in names and MODEL not in columns.source.names
+    names = [name for name in names if name != MODEL or not of_one_model]
     theirs = [source.field(name, "policy key") for name in names]
     threshold = Columns(source, {}).numeric("threshold", "policy")
-    _refuse_misplaced_keys(source, names, columns.source)
+    _refuse_misplaced_keys(source, columns.source)
     sides = [
         _our_side(name, key, columns, slicing) for name, key in zip(names, theirs, strict=True)
     ]
     ours, dtypes = [side[0] for side in sides], [side[1] for side in sides]
-    table = source.lazy().select(
-        *(
-            missing_as_null(key).cast(dtype).alias(f"key_{i}")
-            for i, (key, dtype) in enumerate(zip(theirs, dtypes, strict=True))
-        ),
-        threshold=threshold.read.cast(pl.Float64).fill_nan(None),
+    is_own = pl.lit(True)
+    if of_one_model:
+        name = columns.model_name or columns.score("threshold=").name
+        is_own = source.field(MODEL, "policy key").read.cast(pl.String) == name
+    table = (
+        source.lazy()
+        .filter(is_own)
+        .select(
+            *(key.values.cast(dtypes[i]).alias(str(i)) for i, key in enumerate(theirs)),
+            threshold=threshold.read.cast(pl.Float64).fill_nan(None),
+        )
     )
     checked = table.map_batches(lambda rows: _one_row_per_slice(rows, theirs))
-    return Policy(checked, tuple(ours), tuple(dtypes), default)
+    return Policy(checked, tuple(ours), tuple(dtypes), default, of_one_model)
 
 
-def missing_as_null(column: Field) -> pl.Expr:
-    return column.read.fill_nan(None) if column.dtype.is_float() else column.read
-
-
-def name_slices(slices: pl.DataFrame, keys: Sequence[Field], most: int = 5) -> str:
-    """The first rows of a table of key values, as `country='BR', channel='app'; ...`."""
-    named = [
-        ", ".join(f"{key.name}={listing([value])}" for key, value in zip(keys, row, strict=True))
-        for row in slices.head(most).rows()
-    ]
-    return "; ".join(named) + ("; ..." if len(slices) > most else "")
-
-
-def _refuse_misplaced_keys(policy: Source, keys: list[Hashable], frame: Source) -> None:
+def _refuse_misplaced_keys(policy: Source, frame: Source) -> None:
     """Without its key, one segment's threshold would be applied to all."""
-    elsewhere = [name for name in policy.names if name not in (*keys, *_NEVER_KEYS)]
-    elsewhere = [name for name in elsewhere if not policy.field(name, "policy").dtype.is_float()]
-    for name in (*elsewhere, *policy.index_names):
-        if name in frame.names and name != "threshold":
+    dtypes = policy.dtypes()
+    later = dict(list(dtypes.items())[list(dtypes).index("threshold") :])
+    # A count of alerts is the one metric that is not a float.
+    added = REPORT.keys_of(later, lambda name: name.endswith("alerts"))
+    for name in (*added, *policy.index_names):
+        if str(name) in map(str, frame.names) and name != "threshold":
             raise SchemaError(
                 f"A policy's keys are its columns before 'threshold', and {name!r} is not there. "
                 "Move it in front (from a pandas index, with .reset_index()), or drop it."

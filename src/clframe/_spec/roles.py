@@ -1,13 +1,16 @@
 """Roles: which column means what, and whether its type can."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from typing import Any, TypedDict
+from typing import TypedDict
 
 import polars as pl
 
-from clframe._backends.frames import Source
 from clframe._spec import options
-from clframe._spec.plan import CELLS, MAX_CLASSES, Column, Field, Labelling
+from clframe._spec.plan import Field, Labelling
+from clframe._spec.schema import CELLS
+from clframe._spec.size_limits import MAX_CLASSES
+from clframe._spec.source import Source
+from clframe._spec.types import Column, Label
 from clframe.errors import SchemaError, did_you_mean, listing
 
 
@@ -15,10 +18,10 @@ class Roles(TypedDict, total=False):
     """What the columns mean. A column is a name or a polars expression."""
 
     y_true: Column
-    y_score: Column | Mapping[Any, Column]
-    y_pred: Column
-    pos_label: Any
-    labels: Sequence[Any] | None
+    y_score: Column | Sequence[Column] | Mapping[Label, Column]
+    y_pred: Column | Sequence[Column]
+    pos_label: Label
+    labels: Sequence[Label] | None
     sample_weight: Column
     cluster: Column
     time: Column
@@ -26,7 +29,7 @@ class Roles(TypedDict, total=False):
     costs: Mapping[str, float | Column] | None
 
 
-def merge(earlier: Mapping[str, Any], later: Mapping[str, Any]) -> dict[str, Any]:
+def merge(earlier: Mapping[str, object], later: Mapping[str, object]) -> dict[str, object]:
     """Later roles replace earlier ones, and None takes a role away."""
     known = list(Roles.__annotations__)
     for name in later.keys() - known:
@@ -44,20 +47,57 @@ _COMMON_ARGUMENTS = ("by", "every", "period", "totals", "threshold", "thresholds
 class Columns:
     """The roles of one call, looked up in its frame as they are needed."""
 
-    def __init__(self, source: Source, roles: Mapping[str, Any]) -> None:
-        self.source = source
+    def __init__(
+        self, source: Source, roles: Mapping[str, object], name: str | None = None
+    ) -> None:
+        self.source, self.model_name = source, name
         self.roles = dict(roles)
         if "y_score" not in roles and "y_pred" not in roles:
             self.roles |= {name: name for name in ("y_score", "y_pred") if name in source.names}
 
-    def labelling(self, *, multiclass: bool = False) -> Labelling:
+    def each_model(self) -> list["Columns"]:
+        """The roles as each model sees them, if `y_score` or `y_pred` lists several."""
+        given = {role: self.roles[role] for role in ("y_score", "y_pred") if role in self.roles}
+        lists = {role: self.source.listed(value) for role, value in given.items()}
+        if all(listed is None for listed in lists.values()):
+            return [self]
+        if len({None if listed is None else len(listed) for listed in lists.values()}) > 1:
+            raise SchemaError(
+                "y_score= and y_pred= must list the same models, in the same order. Or take one "
+                "of the two away, as in y_pred=None."
+            )
+        role = next(iter(lists))
+        return [
+            Columns(self.source, self.roles | dict(zip(lists, own, strict=True)), name)
+            for name, *own in zip(
+                self.model_names(lists[role] or [], role),
+                *(listed or [] for listed in lists.values()),
+                strict=True,
+            )
+        ]
+
+    def model_names(self, listed: Sequence[object], role: str) -> list[str]:
+        if not listed or any(isinstance(each, Mapping) for each in listed):
+            raise SchemaError(
+                f"As a list, {role}= takes one column for each model, as in {role}=['v1', 'v2']. "
+                "Evaluate models that have a column per class one at a time."
+            )
+        names = [self.source.field(each, role).name for each in listed]
+        if repeated := [name for name in dict.fromkeys(names) if names.count(name) > 1]:
+            raise SchemaError(
+                f"{role}= has the model {listing(repeated)} twice. List each once, or name an "
+                "expression with .alias('...')."
+            )
+        return names
+
+    def labelling(self, average: str = "binary") -> Labelling:
         if "y_true" not in self.roles and "y_true" not in self.source.names:
             raise self._unnamed("the actual label with y_true='...'", "y_true")
         actual = self.label(self.roles.get("y_true", "y_true"), "y_true")
-        declared = self._declared_classes()
+        declared = self.declared_classes()
         pos_label = self.roles.get("pos_label")
-        if multiclass or pos_label is None:
-            return Labelling(actual, None, declared, multiclass)
+        if average != "binary" or pos_label is None:
+            return Labelling(actual, None, declared, average)
         several = options.is_list(pos_label)
         positives = _label_list(pos_label if several else [pos_label], "pos_label")
         for label in positives:
@@ -91,8 +131,10 @@ class Columns:
             )
         return self.numeric(self.roles["y_score"], "y_score")
 
-    def class_scores(self, classes: Sequence[Any]) -> list[Field]:
-        return [self.numeric(self.roles["y_score"][label], "y_score") for label in classes]
+    def class_scores(self) -> tuple[Field, ...]:
+        given, classes = self.roles["y_score"], self.declared_classes() or ()
+        assert isinstance(given, Mapping)
+        return tuple(self.numeric(given[label], "y_score") for label in classes)
 
     def prediction(self) -> Field | None:
         return self.label(self.roles["y_pred"], "y_pred") if "y_pred" in self.roles else None
@@ -122,10 +164,10 @@ class Columns:
             for cell, cost in (dict.fromkeys(CELLS, 0) | dict(given)).items()
         }
 
-    def label(self, column: Column, role: str) -> Field:
+    def label(self, column: object, role: str) -> Field:
         return single_valued(self.source.field(column, role), role)
 
-    def numeric(self, column: Column, role: str) -> Field:
+    def numeric(self, column: object, role: str) -> Field:
         found = self.source.field(column, role)
         if found.dtype.is_numeric() or found.dtype in (pl.Boolean, pl.Null):
             return found
@@ -145,11 +187,11 @@ class Columns:
             + (" For predicted labels, use y_pred=." if role == "y_score" else "")
         )
 
-    def _declared_classes(self) -> tuple[Any, ...] | None:
+    def declared_classes(self) -> tuple[Label, ...] | None:
         declared = _label_list(self.roles["labels"], "labels") if "labels" in self.roles else None
-        if not self.has_class_scores:
+        if not isinstance(given := self.roles.get("y_score"), Mapping):
             return declared
-        scored = _label_list(list(self.roles["y_score"]), "y_score")
+        scored = _label_list(list(given), "y_score")
         if declared is not None and set(declared) != set(scored):
             raise SchemaError(
                 f"y_score= needs exactly one column for each class in labels=, and they differ in "
@@ -181,7 +223,7 @@ def such_as(values: pl.Series) -> str:
     return f", with values such as {listing(distinct, most=3)}" if distinct else ""
 
 
-def _label_list(given: Any, name: str) -> tuple[Any, ...]:
+def _label_list(given: object, name: str) -> tuple[Label, ...]:
     labels = tuple(map(options.plain, given)) if options.is_list(given) else ()
     if len(labels) > MAX_CLASSES:
         raise SchemaError(

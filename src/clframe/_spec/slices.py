@@ -1,17 +1,18 @@
 """`by`, `every`, `period` and `totals`."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any
 
 import polars as pl
 
-from clframe._backends.frames import Source
 from clframe._spec import options
-from clframe._spec.plan import ALL_KEYS_POOLED, Column, Duration, Field, Slicing, Windows
+from clframe._spec.plan import Duration, Field, Slicing, Windows
 from clframe._spec.roles import Columns, single_valued, such_as
-from clframe.errors import SchemaError
+from clframe._spec.schema import ALL_KEYS_POOLED, GROUPED_BY
+from clframe._spec.source import Source
+from clframe.errors import SchemaError, listing
 
 DAY = 86_400 * 10**9
 TICK = {"ns": 1, "us": 10**3, "ms": 10**6}
@@ -28,12 +29,12 @@ _PART = re.compile(r"(\d+)(ns|us|ms|mo|s|m|h|d|w|q|y)")
 class Slices:
     """The slicing arguments, as the user passed them."""
 
-    by: Any = None
-    every: Any = None
-    period: Any = None
-    totals: Any = False
+    by: object = None
+    every: object = None
+    period: object = None
+    totals: object = False
 
-    def resolve(self, columns: Columns, time: Column = None) -> Slicing:
+    def resolve(self, columns: Columns, time: object = None) -> Slicing:
         keys = find_keys(columns.source, self.by, "by")
         totals = options.flag(self.totals, "totals")
         if totals and any(key.name == ALL_KEYS_POOLED for key in keys):
@@ -41,6 +42,8 @@ class Slices:
                 "With totals=True, a key named 'all' could not be told from the grand total in "
                 "grouped_by. Rename it, as in by=pl.col('all').alias('all_')."
             )
+        if any(key.name == GROUPED_BY for key in keys):
+            raise key_named_like_ours(GROUPED_BY)
         if self.every is None:
             if self.period is not None:
                 raise SchemaError("period= needs a step to move by. Add every=, as in every='1d'.")
@@ -48,12 +51,12 @@ class Slices:
         time = columns.roles.get("time") if time is None else time
         return Slicing(keys, self._windows(columns, time), totals)
 
-    def _windows(self, columns: Columns, time: Column) -> Windows:
+    def _windows(self, columns: Columns, time: object) -> Windows:
         if time is None:
             raise SchemaError("every= needs to know when each row happened. Add time='...'.")
         column = time_field(columns.source, time, "time")
         every = _spell(self.every)
-        step = _parse(every, "every")
+        step, every = _parse(every, "every"), str(every)
         if isinstance(column.dtype, pl.Datetime):
             tick, finest = TICK[column.dtype.time_unit], f"1{column.dtype.time_unit}"
         else:
@@ -67,14 +70,19 @@ class Slices:
         return Windows(column, _in_zone(column, columns.roles.get("time_zone")), every, step, steps)
 
 
-def find_keys(source: Source, given: Any, role: str) -> tuple[Field, ...]:
-    one_label = isinstance(given, tuple) and not any(isinstance(g, pl.Expr) for g in given)
+def key_named_like_ours(name: str) -> SchemaError:
+    return SchemaError(
+        f"The key {name!r} is named like a column of the result. Rename it, as in "
+        f"by=pl.col({name!r}).alias({name + '_'!r})."
+    )
+
+
+def find_keys(source: Source, given: object, role: str) -> tuple[Field, ...]:
     if given is None:
         return ()
-    several = isinstance(given, list | tuple) and not (one_label and given in source.names)
-    keys = tuple(
-        single_valued(source.key(column, role), role) for column in (given if several else [given])
-    )
+    listed = source.listed(given)
+    columns = [given] if listed is None else listed
+    keys = tuple(single_valued(source.key(column, role), role) for column in columns)
     names = [key.name for key in keys]
     for name in names:
         if names.count(name) > 1:
@@ -84,7 +92,7 @@ def find_keys(source: Source, given: Any, role: str) -> tuple[Field, ...]:
     return keys
 
 
-def time_field(source: Source, column: Column, role: str) -> Field:
+def time_field(source: Source, column: object, role: str) -> Field:
     found = source.field(column, role)
     if found.dtype not in (pl.Date, pl.Datetime):
         raise SchemaError(
@@ -114,7 +122,7 @@ def _in_zone(column: Field, zone: object) -> pl.DataType:
         ) from error
 
 
-def _spell(duration: Any) -> Any:
+def _spell(duration: object) -> object:
     if not isinstance(duration, timedelta):
         return duration
     days, rest = divmod(duration, timedelta(days=1))
@@ -151,3 +159,12 @@ def _steps_in(period: object, every: str, step: Duration) -> int:
             "as in every='1d', period='28d' or every='1mo', period='3mo'."
         )
     return steps
+
+
+def name_slices(slices: pl.DataFrame, keys: Sequence[Field], most: int = 5) -> str:
+    """The first rows of a table of key values, as `country='BR', channel='app'; ...`."""
+    named = [
+        ", ".join(f"{key.name}={listing([value])}" for key, value in zip(keys, row, strict=True))
+        for row in slices.head(most).rows()
+    ]
+    return "; ".join(named) + ("; ..." if len(slices) > most else "")

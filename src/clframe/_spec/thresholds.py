@@ -3,21 +3,13 @@
 import math
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
 
-from clframe._backends.frames import is_table
 from clframe._spec import options
-from clframe._spec.plan import (
-    MAX_THRESHOLDS,
-    Cut,
-    EveryScore,
-    Grid,
-    Model,
-    Slicing,
-    ThresholdColumn,
-)
+from clframe._spec.plan import DecisionRule, EveryScore, Grid, Model, Slicing, ThresholdColumn
 from clframe._spec.policy import read_policy
 from clframe._spec.roles import Columns
+from clframe._spec.size_limits import MAX_THRESHOLDS
+from clframe._spec.source import Source
 from clframe.errors import SchemaError
 
 DEFAULT_THRESHOLD = 0.5
@@ -25,32 +17,38 @@ DEFAULT_THRESHOLD = 0.5
 
 @dataclass(frozen=True)
 class Threshold:
-    """`threshold` and `default_threshold`, as the user passed them."""
+    """`threshold` and `default_threshold`, as the user passed them, with a policy opened."""
 
-    threshold: Any = None
-    default: Any = None
+    threshold: object = None
+    default: object = None
+
+    @property
+    def is_given(self) -> bool:
+        return self.threshold is not None or self.default is not None
 
     def model(self, columns: Columns, slicing: Slicing, score_for: str | None = None) -> Model:
         """The deciding model. `score_for` names what needs scores even if y_pred decides."""
         columns.require_output()
-        cut = self.cut(columns, slicing)
-        if cut is not None:
-            return Model(columns.score("threshold="), cut=cut)
+        rule = self.rule(columns, slicing)
+        if rule is not None:
+            return Model(columns.score("threshold="), rule=rule)
         if (prediction := columns.prediction()) is not None:
             return Model(columns.score(score_for) if score_for else None, prediction)
         return Model(
             columns.score("A threshold"),
-            cut=Grid((DEFAULT_THRESHOLD,)),
+            rule=Grid((DEFAULT_THRESHOLD,)),
             why_probabilities=f"The default threshold of {DEFAULT_THRESHOLD} is for "
             "probabilities. Pass threshold= on the score's own scale.",
         )
 
-    def cut(self, columns: Columns, slicing: Slicing, name: str = "threshold") -> Cut | None:
+    def rule(
+        self, columns: Columns, slicing: Slicing, name: str = "threshold"
+    ) -> DecisionRule | None:
         given = self.threshold
         default = (
             None if self.default is None else options.number(self.default, "default_threshold")
         )
-        if is_table(given):
+        if isinstance(given, Source):
             return read_policy(given, columns, slicing, default)
         if options.is_list(given) and not isinstance(given, tuple):
             raise SchemaError(
@@ -66,10 +64,10 @@ class Threshold:
         return None if given is None else Grid((options.number(given, name),))
 
 
-def swept_model(columns: Columns, thresholds: Any, *, and_infinity: bool = False) -> Model:
+def swept_model(columns: Columns, thresholds: object, *, and_infinity: bool = False) -> Model:
     score = columns.score("A search over thresholds")
     if isinstance(thresholds, str) and thresholds == "all":
-        return Model(score, cut=EveryScore(and_infinity))
+        return Model(score, rule=EveryScore(and_infinity))
     why_probabilities = None
     if options.is_count(thresholds) and thresholds >= 2:
         values = _evenly_spaced(int(thresholds), "thresholds")
@@ -77,19 +75,43 @@ def swept_model(columns: Columns, thresholds: Any, *, and_infinity: bool = False
             f"thresholds={thresholds} spreads a grid over 0..1. Pass a list on the score's own "
             "scale, as in thresholds=[500, 600, 700], or thresholds='all'."
         )
-    elif options.is_list(thresholds) and len(listed := list(thresholds)):
-        _refuse_long_grid(len(set(listed := _numbers(listed, "thresholds"))), "thresholds")
-        values = listed
+    elif options.is_list(thresholds) and (listed := list(thresholds)):
+        values = _numbers(listed, "thresholds")
+        _refuse_long_grid(len(set(values)), "thresholds")
     else:
         raise SchemaError(
             f"thresholds={thresholds!r} must be a list such as [0.2, 0.5], a count of at least 2 "
             "such as 101, or 'all'."
         )
     grid = Grid(tuple(sorted({*values, *([math.inf] if and_infinity else [])})))
-    return Model(score, cut=grid, why_probabilities=why_probabilities)
+    return Model(score, rule=grid, why_probabilities=why_probabilities)
 
 
-def bin_edges(bins: Any) -> tuple[float, ...]:
+def class_model(columns: Columns, threshold: Threshold, scores_for: str | None = None) -> Model:
+    """What predicts one of several classes, with each class's score if that is needed."""
+    if threshold.is_given:
+        raise for_two_classes("threshold=")
+    columns.require_output()
+    prediction = columns.prediction()
+    if prediction is not None and scores_for is None:
+        return Model(prediction=prediction)
+    if not columns.has_class_scores:
+        raise SchemaError(
+            f"With several classes, {scores_for or 'a prediction'} needs "
+            f"{'' if scores_for else 'y_pred=, or '}y_score= as a dict from class to column, as in "
+            "y_score={'cat': 'p_cat', 'dog': 'p_dog', 'bird': 'p_bird'}."
+        )
+    return Model(prediction=prediction, class_scores=columns.class_scores())
+
+
+def for_two_classes(what: str) -> SchemaError:
+    return SchemaError(
+        f"{what} is for two classes. Drop it, or set one class against the rest with "
+        "pos_label=[...] in place of average=."
+    )
+
+
+def bin_edges(bins: object) -> tuple[float, ...]:
     """The edges of calibration bins, both outer ones included."""
     if isinstance(bins, str) and bins == "logit":
         # Half-decades of the odds, from 1 in a million to a million to 1.
@@ -106,7 +128,7 @@ def bin_edges(bins: Any) -> tuple[float, ...]:
     return tuple(edges)
 
 
-def _numbers(values: list[Any], name: str) -> list[float]:
+def _numbers(values: list[object], name: str) -> list[float]:
     return [options.number(value, f"Each of {name}=") for value in values]
 
 

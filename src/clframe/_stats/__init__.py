@@ -1,1 +1,1 @@
-"""The only code that reads rows. It reduces them to sums per slice."""
+"""Each statistic: what it sums per row, and what it offers once the sums are merged per slice."""

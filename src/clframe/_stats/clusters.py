@@ -4,25 +4,32 @@ These ten sums give the variance of any function of the counts when clusters, no
 was sampled.
 """
 
-from itertools import combinations_with_replacement
+from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
 
-from clframe._spec.plan import CELLS, Array
-from clframe._stats.cumulative import Ladder
+from clframe._spec.schema import CELLS
+from clframe._spec.types import Array
+from clframe._stats.counts import PRODUCTS
+from clframe._stats.cumulative import ThresholdIndex
 from clframe._stats.ordering import Order, group_of_each, sort_by_score, split_sums
-
-PRODUCTS = {f"{a}_by_{b}": (a, b) for a, b in combinations_with_replacement(CELLS, 2)}
-
-
-def row_weights(rows: pl.DataFrame) -> Array:
-    return rows["weight"].to_numpy() if "weight" in rows else np.ones(len(rows), np.int8)
+from clframe._stats.records import Records
+from clframe._stats.summary import Statistic, Summary
 
 
-def by_cluster(rows: pl.DataFrame, slices: int, tags: Array | None = None) -> Order:
+@dataclass(frozen=True)
+class Clusters(Statistic[Order]):
+    needs_rows = True
+    asked_by, alternative = "cluster=", "Drop it"
+
+    def compute(self, summary: Summary) -> Order:
+        return by_cluster(summary.rows, len(summary))
+
+
+def by_cluster(rows: Records, slices: int, tags: Array | None = None) -> Order:
     """The rows in an order that brings each cluster of each slice together."""
-    ids = rows.get_column("cluster")
+    ids = rows.frame.get_column("cluster")
     if ids.dtype == pl.String:
         ids = ids.cast(pl.Categorical(pl.Categories.random()))
     ids = ids.to_physical()
@@ -30,16 +37,13 @@ def by_cluster(rows: pl.DataFrame, slices: int, tags: Array | None = None) -> Or
     if floats is None or not floats.is_between(0.0, 2.0**52 - 1).all():
         floats = ids.rank("dense").cast(pl.Float64)
     # From 2**52 on, floats count in ones, so no bits of the sort key go unused.
-    return sort_by_score(
-        rows.get_column("slice").to_numpy(), slices, floats.to_numpy() + 2.0**52, tags
-    )
+    return sort_by_score(rows["slice"], slices, floats.to_numpy() + 2.0**52, tags)
 
 
-def products(rows: pl.DataFrame, slices: int, j: int) -> dict[str, Array]:
+def products(rows: Records, slices: int) -> dict[str, Array]:
     """The products per slice, for a model that makes one decision per row."""
-    negative, silent = ~rows["actual"].to_numpy(), rows[f"level_{j}"].to_numpy() == 0
-    order = by_cluster(rows, slices, negative.view(np.uint8) + 2 * silent.view(np.uint8))
-    weights = order.in_this_order(rows["weight"].to_numpy()) if "weight" in rows else None
+    order = by_cluster(rows, slices, rows.cell)
+    weights = order.in_this_order(rows.weight) if rows.is_weighted else None
     at = group_of_each(np.diff(order.group_starts))
 
     def per_cell(groups: Array, count: int, among: Array, values: Array | None) -> Array:
@@ -63,14 +67,14 @@ def products(rows: pl.DataFrame, slices: int, j: int) -> dict[str, Array]:
     return found
 
 
-def products_along(ladder: Ladder, rows: pl.DataFrame, slices: int) -> dict[str, Array]:
-    """The products at every entry of a ladder that was built on these rows."""
-    positive, weights = rows.get_column("actual").to_numpy(), row_weights(rows)
+def products_along(index: ThresholdIndex, rows: Records, slices: int) -> dict[str, Array]:
+    """The products at every entry of an index that was built on these rows."""
+    positive, weights = rows.positive, rows.weight
     grouped = by_cluster(rows, slices)
     clusters = grouped.in_row_order(np.cumsum(grouped.is_new, dtype=np.uint32) - 1)
     count = int(grouped.is_new.sum())
     # As the threshold rises past a row, its cluster's counts change from `before` to `after`.
-    order = sort_by_score(clusters, count, ladder.height)
+    order = sort_by_score(clusters, count, index.position)
     sizes = np.diff(order.group_starts)
     before, after = {}, {}
     for alert, silent, in_class in (("tp", "fn", positive), ("fp", "tn", ~positive)):
@@ -83,7 +87,7 @@ def products_along(ladder: Ladder, rows: pl.DataFrame, slices: int) -> dict[str,
         was = before[a] * before[b]
         at_start = np.zeros(len(was))
         at_start[first_rows] = was[first_rows]
-        changes = ladder.split(order.in_row_order(after[a] * after[b] - was))[1]
-        start = np.add(*ladder.split(order.in_row_order(at_start)))
+        changes = index.split(order.in_row_order(after[a] * after[b] - was))[1]
+        start = np.add(*index.split(order.in_row_order(at_start)))
         found[name] = np.maximum(start + changes, 0)
     return found

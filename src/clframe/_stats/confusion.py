@@ -1,75 +1,134 @@
-"""The four counts of a binary model per slice and threshold, with their costs and spread."""
+"""The confusion counts of a binary model, for each slice and threshold."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 
+import numpy as np
 import polars as pl
 
-from clframe._backends.batches import Batch
-from clframe._spec.plan import ALERT_CELLS, CELLS, POSITIVE_CELLS, Array, EveryScore
+from clframe._spec.plan import EveryScore, Plan
+from clframe._spec.schema import ALERT_CELLS, CELLS, POSITIVE_CELLS
+from clframe._spec.thresholds import for_two_classes
+from clframe._spec.types import AnyExpr, Array
 from clframe._stats import clusters
-from clframe._stats.cumulative import GridLadder, Ladder, ScoreLadder
+from clframe._stats.counts import Counts
+from clframe._stats.cumulative import DistinctScores, GridIndex, ThresholdIndex
+from clframe._stats.records import Records
+from clframe._stats.summary import Statistic, Summary
+from clframe.errors import SchemaError
 
 
-def count(batch: Batch, j: int = 0) -> pl.DataFrame:
-    """`slice`, `threshold` and the four counts of model j.
+@dataclass(frozen=True)
+class Confusion(Statistic[Counts]):
+    """Offers `tp`, `fp`, `fn` and `tn`."""
 
-    With costs, also `spent_<cell>`, and `spent_if_all_<cell>` had the whole class gone there.
-    With spread, also `squares_<cell>` and, for clusters, `<cell>_by_<cell>`.
-    """
-    request, model, slices = batch.request, batch.request.models[j], len(batch.slices)
-    ladder: Ladder
-    if isinstance(model.cut, EveryScore):
-        frame = _rows_as_sums(batch)
-        ladder = ScoreLadder(frame, slices, j, model.cut.and_infinity)
-    else:
-        frame = batch.sums
-        ladder = GridLadder(frame, slices, model, j)
-    positive = frame.get_column("actual").to_numpy()
+    at_threshold = True
 
-    def split(name: str, in_class: Array) -> tuple[Array, Array]:
-        # A row without a weight stands for one case.
-        return ladder.split(frame[name].to_numpy() * in_class if name in frame else in_class)
+    def builds_on(self, plan: Plan) -> Iterable[Statistic[object]]:
+        if any(isinstance(model.rule, EveryScore) for model in plan.models):
+            yield DistinctScores()
+        if plan.with_variance and plan.cluster:
+            yield clusters.Clusters()
 
-    def four(name: str) -> dict[str, Array]:
-        (tp, fn), (fp, tn) = split(name, positive), split(name, ~positive)
-        return {"tp": tp, "fp": fp, "fn": fn, "tn": tn}
+    def is_of_counts_alone(self, plan: Plan) -> bool:
+        """Whether all that it offers follows from the four counts, as intervals assume."""
+        return True
 
-    columns = four("mass")
-    if request.with_spread:
-        squares = four("squares") if request.weight else columns
-        columns |= {f"squares_{cell}": squares[cell] for cell in CELLS}
-    if request.with_spread and request.cluster:
-        if isinstance(model.cut, EveryScore):
-            columns |= clusters.products_along(ladder, batch.rows, slices)
-        elif len(ladder.slice) == slices:
-            columns |= clusters.products(batch.rows, slices, j)
-        else:
-            on_rows = GridLadder(batch.rows, slices, model, j)
-            columns |= clusters.products_along(on_rows, batch.rows, slices)
-    if "costs" in request.needs:
-        for cell in request.cost_columns:
-            above, below = split(f"spent_{cell}", positive == (cell in POSITIVE_CELLS))
+    def compute(self, summary: Summary) -> Counts:
+        plan, (records, index) = summary.plan, _indexed(summary)
+
+        def four(values: Array | None) -> dict[str, Array]:
+            in_classes = (records.positive, ~records.positive)
+            (tp, fn), (fp, tn) = (
+                index.split(c if values is None else values * c) for c in in_classes
+            )
+            return {"tp": tp, "fp": fp, "fn": fn, "tn": tn}
+
+        columns = four(records.weight if records.is_weighted else None)
+        if plan.with_variance:
+            squares = four(records.squared_weight) if plan.weight else columns
+            columns |= {f"squares_{cell}": squares[cell] for cell in CELLS}
+        if plan.with_variance and plan.cluster:
+            columns |= _cluster_products(summary, records, index)
+        if (prevalence := summary.assumed_prevalence) is not None:
+            columns["assumed_prevalence"] = prevalence[index.slice]
+        threshold = pl.Series(index.threshold, nan_to_null=True)
+        return Counts(pl.DataFrame({"slice": index.slice, "threshold": threshold, **columns}))
+
+
+CONFUSION = Confusion()
+
+
+@dataclass(frozen=True)
+class ConfusionAndThreshold(Confusion):
+    """Also offers `threshold`."""
+
+    needs_score = True
+
+    def shared_with(self, others: Iterable[Statistic[object]]) -> Statistic[Counts]:
+        return CONFUSION
+
+    def require(self, plan: Plan, metric: str) -> None:
+        if plan.labelling.multiclass:
+            raise for_two_classes(metric)
+        if not all(model.has_one_number for model in (*plan.models, plan.champion) if model):
+            raise SchemaError(
+                f"{metric} needs scores and one number as threshold=, as in threshold=0.1."
+            )
+
+
+@dataclass(frozen=True)
+class Costs(Confusion):
+    """Also offers `spent` and `spent_if_all` for each cell."""
+
+    def require(self, plan: Plan, metric: str) -> None:
+        if plan.labelling.multiclass:
+            raise for_two_classes(metric)
+        if not plan.costs:
+            raise SchemaError(
+                f"{metric} needs to know what each outcome costs. Add costs=, as in "
+                "costs={'fp': 5, 'fn': 'amount'}."
+            )
+
+    def is_of_counts_alone(self, plan: Plan) -> bool:
+        return not plan.cost_columns
+
+    def row_terms(self, plan: Plan, col: Callable[[str], AnyExpr]) -> dict[str, AnyExpr]:
+        return {f"cost_{cell}": col(f"cost_{cell}") for cell in plan.cost_columns}
+
+    def compute(self, summary: Summary) -> Counts:
+        columns = {}
+        for cell in summary.plan.cost_columns:
+            records, index = _indexed(summary)
+            in_class = records.positive == (cell in POSITIVE_CELLS)
+            above, below = index.split(records.total(f"cost_{cell}") * in_class)
             columns[f"spent_{cell}"] = above if cell in ALERT_CELLS else below
             columns[f"spent_if_all_{cell}"] = above + below
-    table = pl.DataFrame({"slice": ladder.slice, **columns})
-    table = table.with_columns(threshold=pl.Series(ladder.threshold, nan_to_null=True))
-    return with_fixed_costs(table, request.fixed_costs) if "costs" in request.needs else table
+        table = summary.of(CONFUSION).table.with_columns(**columns)
+        return Counts(table).priced(summary.plan.fixed_costs)
 
 
-def with_fixed_costs(counts: pl.DataFrame, costs: Mapping[str, float]) -> pl.DataFrame:
-    """Costs that are the same for every row follow from the counts."""
-    spent = {}
-    for cell, cost in costs.items():
-        own_class = [c for c in CELLS if (c in POSITIVE_CELLS) == (cell in POSITIVE_CELLS)]
-        spent[f"spent_{cell}"] = pl.col(cell) * cost
-        spent[f"spent_if_all_{cell}"] = (pl.col(own_class[0]) + pl.col(own_class[1])) * cost
-    return counts.with_columns(**spent)
+def cost_of_each_row(summary: Summary) -> Array:
+    """What each row's outcome costs, given one decision for each."""
+    plan, rows = summary.plan, summary.rows
+    fixed = {cell: np.array(cost) for cell, cost in plan.fixed_costs.items()}
+    by_cell = [fixed[cell] if cell in fixed else rows[f"cost_{cell}"] for cell in CELLS]
+    return np.asarray(np.choose(rows.cell, by_cell), float)
 
 
-def _rows_as_sums(batch: Batch) -> pl.DataFrame:
-    request = batch.request
-    weight = pl.col("weight") if request.weight else pl.lit(1.0)
-    terms = {f"spent_{cell}": weight * pl.col(f"cost_{cell}") for cell in request.cost_columns}
-    if request.weight:
-        terms |= {"mass": weight, "squares": weight * weight}
-    return batch.rows.with_columns(**terms)
+def _indexed(summary: Summary) -> tuple[Records, ThresholdIndex]:
+    model = summary.plan.model
+    if isinstance(model.rule, EveryScore):
+        return summary.rows, summary.of(DistinctScores())
+    return summary.sums, GridIndex(summary.sums, len(summary), model)
+
+
+def _cluster_products(
+    summary: Summary, records: Records, index: ThresholdIndex
+) -> dict[str, Array]:
+    rows, slices = summary.rows, len(summary)
+    if records.are_rows:
+        return clusters.products_along(index, rows, slices)
+    if len(index.slice) == slices:
+        return clusters.products(rows, slices)
+    return clusters.products_along(GridIndex(rows, slices, summary.plan.model), rows, slices)

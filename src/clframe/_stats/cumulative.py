@@ -1,72 +1,95 @@
-"""Thresholds as the rungs of a ladder: a sum per rung gives what is above and below each.
+"""Cumulative counts: for each slice and threshold, a sum over the rows on either side of it.
 
-A ladder has one entry per slice and threshold, in the order of the result.
+An index has one entry per slice and threshold, in the order of the result.
 """
 
+from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
-import polars as pl
 
-from clframe._spec.plan import Array, Grid, Model
+from clframe._spec.plan import EveryScore, Grid, Model
+from clframe._spec.types import Array
 from clframe._stats.ordering import group_of_each, sort_by_score, split_sums, sum_runs
+from clframe._stats.records import Records
+from clframe._stats.summary import Statistic, Summary
 
 
-class Ladder(Protocol):
+class ThresholdIndex(Protocol):
     slice: Array
     threshold: Array
     """NaN where there is no number to show."""
-    height: Array
-    """For each row of the frame, a number that orders it among the thresholds."""
+    position: Array
+    """For each record, a number that orders it among the thresholds."""
 
     def split(self, values: Array) -> tuple[Array, Array]:
-        """Per entry, the sum of a value over the rows that alert, and over those that do not."""
+        """Per entry, the sum of a value over the records that alert, and over the others."""
 
 
-class GridLadder:
+class GridIndex:
     """A grid of thresholds, or one decision of any kind, which is a grid of one."""
 
-    def __init__(self, frame: pl.DataFrame, slices: int, model: Model, j: int) -> None:
-        if isinstance(model.cut, Grid):
-            thresholds, edges = np.array(model.cut.thresholds), model.edges
+    def __init__(self, records: Records, slices: int, model: Model) -> None:
+        if isinstance(model.rule, Grid):
+            thresholds, edges = np.array(model.rule.thresholds), model.edges
             reached = np.searchsorted(edges, model.as_compared(thresholds))
-            self._rungs = np.where(thresholds < np.inf, reached, len(edges)) + 1
+            self._first_bins = np.where(thresholds < np.inf, reached, len(edges)) + 1
+            self.threshold = np.tile(thresholds, slices)
         else:
-            shown = frame.get_column(f"highest_threshold_{j}", default=pl.Series([None])).max()
-            thresholds, self._rungs = np.array([shown], float), np.array([1])
-        self._shape = (slices, int(self._rungs.max()) + 1)
-        self.height = frame.get_column(f"level_{j}").to_numpy()
-        self._at = (
-            frame.get_column("slice").to_numpy().astype(np.int64) * self._shape[1] + self.height
-        )
-        self.slice = group_of_each(np.full(slices, len(thresholds)))
-        self.threshold = np.tile(thresholds, slices)
+            self._first_bins, self.threshold = np.array([1]), _shared(records, slices, model)
+        self._shape = (slices, int(self._first_bins.max()) + 1)
+        self.position = records["decision"]
+        self._bins = records.slice * self._shape[1] + self.position
+        self.slice = group_of_each(np.full(slices, len(self._first_bins)))
 
     def split(self, values: Array) -> tuple[Array, Array]:
         dtype = np.float64 if values.dtype.kind == "f" else np.int64
-        flat = np.bincount(self._at, values, self._shape[0] * self._shape[1])
-        per_rung = flat.astype(dtype, copy=False).reshape(self._shape)
-        above = per_rung[:, ::-1].cumsum(axis=1)[:, ::-1][:, self._rungs]
-        return above.ravel(), per_rung.cumsum(axis=1)[:, self._rungs - 1].ravel()
+        flat = np.bincount(self._bins, values, self._shape[0] * self._shape[1])
+        per_bin = flat.astype(dtype, copy=False).reshape(self._shape)
+        above = per_bin[:, ::-1].cumsum(axis=1)[:, ::-1][:, self._first_bins]
+        return above.ravel(), per_bin.cumsum(axis=1)[:, self._first_bins - 1].ravel()
 
 
-class ScoreLadder:
+def _shared(records: Records, slices: int, model: Model) -> Array:
+    """A policy's or a column's threshold, in the slices where all rows have the same one."""
+    lowest, highest = np.full((2, slices), np.nan)
+    if "lowest_threshold" in records.frame and len(records):
+        if model.has_one_number:
+            return np.full(slices, records["lowest_threshold"][0])
+        at, weighs = records.slice, records.weight > 0
+        np.fmin.at(lowest, at[weighs], records["lowest_threshold"][weighs])
+        np.fmax.at(highest, at[weighs], records["highest_threshold"][weighs])
+    return np.where(lowest == highest, lowest, np.nan)
+
+
+class ScoreIndex:
     """Every distinct score of each slice."""
 
-    def __init__(self, rows: pl.DataFrame, slices: int, j: int, and_infinity: bool) -> None:
+    def __init__(self, rows: Records, slices: int, and_infinity: bool) -> None:
         # An infinite threshold alerts on nothing, so an infinite score offers the largest float.
-        self.height = np.minimum(rows.get_column(f"score_{j}").to_numpy(), np.finfo(float).max)
-        order = sort_by_score(rows.get_column("slice").to_numpy(), slices, self.height)
+        self.position = np.minimum(rows.score, np.finfo(float).max)
+        order = sort_by_score(rows["slice"], slices, self.position)
         self._order, self._starts = order, np.flatnonzero(order.is_new)
         ends = np.searchsorted(self._starts, order.group_starts)
         # A slice without scores still gets a row.
-        gets_empty_rung = and_infinity | (np.diff(ends) == 0)
-        self._empty_rungs = ends[1:][gets_empty_rung]
-        self._sizes = np.diff(ends) + gets_empty_rung
+        gets_empty_entry = and_infinity | (np.diff(ends) == 0)
+        self._empty_entries = ends[1:][gets_empty_entry]
+        self._sizes = np.diff(ends) + gets_empty_entry
         self.slice = group_of_each(self._sizes)
-        scores = order.in_this_order(self.height)[order.is_new]
-        self.threshold = np.insert(scores, self._empty_rungs, np.inf if and_infinity else np.nan)
+        scores = order.in_this_order(self.position)[order.is_new]
+        self.threshold = np.insert(scores, self._empty_entries, np.inf if and_infinity else np.nan)
 
     def split(self, values: Array) -> tuple[Array, Array]:
-        per_rung = sum_runs(self._order.in_this_order(values), self._starts)
-        return split_sums(np.insert(per_rung, self._empty_rungs, 0), self._sizes)
+        per_score = sum_runs(self._order.in_this_order(values), self._starts)
+        return split_sums(np.insert(per_score, self._empty_entries, 0), self._sizes)
+
+
+@dataclass(frozen=True)
+class DistinctScores(Statistic[ScoreIndex]):
+    needs_rows = needs_score = True
+    asked_by, alternative = "thresholds='all'", "Pass a grid, as in thresholds=1001"
+
+    def compute(self, summary: Summary) -> ScoreIndex:
+        rule = summary.plan.model.rule
+        assert isinstance(rule, EveryScore)
+        return ScoreIndex(summary.rows, len(summary), rule.and_infinity)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from clframe._spec.plan import Array
+from clframe._spec.types import Array
 
 # Few enough that the intermediate arrays of a block stay in the processor's cache.
 _CACHED_ROWS = 32_768

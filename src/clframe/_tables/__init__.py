@@ -1,1 +1,1 @@
-"""One module per question that a user asks, and the parts that they share."""
+"""One file for each question that a user can ask."""

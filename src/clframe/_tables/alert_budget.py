@@ -7,7 +7,7 @@ hull, and the stretches that gain most per alert are bought first.
 import numpy as np
 import polars as pl
 
-from clframe._spec.plan import Array
+from clframe._spec.types import Array
 from clframe._stats.ordering import group_of_each
 
 

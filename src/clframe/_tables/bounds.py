@@ -2,14 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from clframe._metrics import registry
 from clframe._metrics.registry import Asked
 from clframe._spec import options
-from clframe._spec.plan import Array
+from clframe._spec.types import Array
 from clframe.errors import SchemaError
 
 RELATIVE_TOLERANCE = 1e-12
@@ -34,14 +33,14 @@ class Bound:
 class Bounds:
     """The bounding arguments, as the user passed them."""
 
-    at_least: Any = None
-    at_most: Any = None
-    confidence: Any = None
+    at_least: object = None
+    at_most: object = None
+    confidence: object = None
 
     def resolve(self) -> list[Bound]:
         return [*_read(self.at_least, "at_least"), *_read(self.at_most, "at_most")]
 
-    def tail(self) -> float | None:
+    def alpha(self) -> float | None:
         """The chance that is allowed beyond a one-sided limit."""
         if self.confidence is None:
             return None
@@ -59,7 +58,7 @@ def distinct(asked: list[Asked]) -> list[Asked]:
     return list({each.column: each for each in asked}.values())
 
 
-def _read(given: Any, name: str) -> list[Bound]:
+def _read(given: object, name: str) -> list[Bound]:
     if given is None:
         return []
     if not isinstance(given, Mapping):

@@ -1,73 +1,68 @@
 """`check` and `assert_passed`: acceptance criteria that cannot pass for lack of evidence."""
 
-from dataclasses import replace
-from typing import Any
-
 import numpy as np
 import polars as pl
 
-from clframe._backends import batches as query
-from clframe._backends.batches import Batch
-from clframe._backends.frames import Table, read_table
+from clframe._backends.frames import read_table
 from clframe._spec import options
-from clframe._spec.plan import Array
-from clframe._spec.roles import Columns
+from clframe._spec.schema import Schema
 from clframe._spec.slices import Slices
 from clframe._spec.thresholds import Threshold
+from clframe._spec.types import Array, Table
+from clframe._stats.summary import Summary
 from clframe._tables import metric_columns
-from clframe._tables.assembly import assemble, floats
-from clframe._tables.bounds import Bound, Bounds, distinct
-from clframe._tables.metric_spec import Measures, Values, model_for, request_for
-from clframe._tables.report import counts_of
+from clframe._tables.assembly import assemble, floats, for_each, interleaved
+from clframe._tables.bounds import Bound, Bounds
+from clframe._tables.call import Call
+from clframe._tables.metric_spec import MetricSpec
 from clframe.errors import CheckFailed, SchemaError, listing
 
+SCHEMA = Schema("check", ("metric", "bound", "value", "status"), ("metric", "bound", "status"))
 _STATUSES = pl.Series("status", ["no_evidence", "fail", "inconclusive", "pass"])
 _ROWS_SHOWN = 20
 
 
 def check(
-    columns: Columns, slices: Slices, cut: Threshold, given: Bounds, allow_unscored: Any
-) -> Any:
-    slicing, bounds = slices.resolve(columns), given.resolve()
-    allow_unscored = options.flag(allow_unscored, "allow_unscored")
+    call: Call, slices: Slices, threshold: Threshold, given: Bounds, allow_unscored: object
+) -> Table:
+    slicing, bounds = slices.resolve(call), given.resolve()
+    unscored_pass = options.flag(allow_unscored, "allow_unscored")
     if not bounds:
         raise SchemaError("check needs a criterion. Add one, as in at_least={'recall': 0.6}.")
-    measures = Values(ci_method="exact").resolve(columns)
-    measures = replace(measures, asked=distinct([b.asked for b in bounds]), tail=given.tail())
-    request = request_for(columns, slicing, [model_for(columns, slicing, cut, measures)], measures)
-    for each in measures.asked:
-        if measures.tail is not None and not measures.method.covers(each.metric):
+    spec = MetricSpec([bound.asked for bound in bounds], given.alpha(), "exact")
+    request = call.request(
+        slicing, call.models(lambda own: spec.model(own, slicing, threshold)), spec
+    )
+    for each in spec.asked:
+        if spec.alpha is not None and not each.metric.has_interval(request.plan):
             raise SchemaError(
                 f"{each.column} has no confidence limits here. Check it in a call of its own, "
                 "without confidence=."
             )
-    return query.run(
-        columns.source,
-        request,
-        lambda batches: pl.concat(_table(b, bounds, measures, allow_unscored) for b in batches),
-    )
+    return call.run(request, lambda summary: _table(summary, bounds, spec, unscored_pass))
 
 
 def _table(
-    batch: Batch, bounds: list[Bound], measures: Measures, allow_unscored: bool
+    summary: Summary, bounds: list[Bound], spec: MetricSpec, allow_unscored: bool
 ) -> pl.DataFrame:
-    measured, slices = metric_columns.of_batch(batch, counts_of(batch), measures), batch.slices
-    # No alerts among no rows is not a low count of alerts.
-    has_rows = (slices["positives"] + slices["negatives"]).to_numpy() > 0
-    complete = allow_unscored | (slices["n_unscored"].to_numpy() == 0)
+    measured = metric_columns.measure(summary, spec).cast(pl.Float64)
+    complete = allow_unscored | (summary.row_counts["n_unscored"].to_numpy() == 0)
     values, statuses = [], []
-    for bound in bounds:
-        value, *limits = (c.cast(pl.Float64).to_numpy() for c in measured[bound.asked.column])
-        values.append(np.where(has_rows, value, np.nan))
+    for i, bound in enumerate(bounds):
+        value, *limits = (column.to_numpy() for column in metric_columns.of_metric(measured, i))
+        # No alerts among no rows is not a low count of alerts.
+        values.append(np.where(summary.has_rows, value, np.nan))
         statuses.append(_status(bound, values[-1], limits or [value, value], complete))
-    at, which = np.divmod(np.arange(len(slices) * len(bounds)), len(bounds))
-    columns = [
-        pl.Series("metric", [bound.asked.column for bound in bounds]).gather(which),
-        pl.Series("bound", [bound.limit for bound in bounds]).gather(which),
-        floats("value", np.ravel(values, order="F")),
-        _STATUSES.gather(np.ravel(statuses, order="F")),
-    ]
-    return assemble(batch.request.slicing, slices, at, columns)
+    at, which = for_each(len(summary), len(bounds))
+    return assemble(
+        SCHEMA,
+        summary.keys(),
+        at,
+        metric=pl.Series([bound.asked.column for bound in bounds]).gather(which),
+        bound=pl.Series([bound.limit for bound in bounds]).gather(which),
+        value=floats(interleaved(values)),
+        status=_STATUSES.gather(interleaved(statuses)),
+    )
 
 
 def _status(bound: Bound, value: Array, limits: list[Array], complete: Array) -> Array:
@@ -90,7 +85,7 @@ def assert_passed(table: Table) -> None:
     """
     __tracebackhide__ = True
     rows = read_table(table)
-    if absent := [name for name in ("metric", "bound", "value", "status") if name not in rows]:
+    if absent := [name for name in SCHEMA.columns if name not in rows]:
         raise SchemaError(
             f"assert_passed takes a table from .clf.check(...); this one lacks {listing(absent)}."
         )

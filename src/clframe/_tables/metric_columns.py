@@ -4,64 +4,67 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from clframe._backends.batches import Batch
-from clframe._metrics import intervals as limits
-from clframe._metrics import values
-from clframe._stats.influence import Pulls
-from clframe._stats.probabilities import score_sums
+from clframe._metrics import averages, intervals, values
+from clframe._metrics.metric import Metric
+from clframe._stats.classes import Averaged
+from clframe._stats.confusion import CONFUSION
+from clframe._stats.summary import Summary
 from clframe._tables.assembly import floats
-from clframe._tables.metric_spec import Measures
-
-Measured = dict[str, list[pl.Series]]
-"""From a metric's column to its values, and then its lower and upper limits if any."""
+from clframe._tables.metric_spec import MetricSpec
 
 
-def of_counts(counts: pl.DataFrame, measures: Measures) -> Measured:
-    """For each row of counts, which are restated already if they are to be."""
-    asked = [each for each in measures.asked if each.metric.at_threshold]
-    found = values.evaluate(counts, [each.metric for each in asked])
-    measured = {each.column: [value] for each, value in zip(asked, found, strict=True)}
-    if measures.tail is not None:
-        for each, value in zip(asked, found, strict=True):
-            point = value.cast(pl.Float64).to_numpy()
-            bounds = limits.of_counts(counts, each.metric, point, measures.tail, measures.method)
-            measured[each.column] += [floats("", bound) for bound in bounds]
-    return measured
+def measure(summary: Summary, spec: MetricSpec) -> pl.DataFrame:
+    """A row for each slice and threshold, to be read with `of_metric` or `shown`."""
+    metrics = {str(i): each.metric for i, each in enumerate(spec.asked)}
+    if isinstance(summary, Averaged):
+        found = averages.of(summary, list(metrics.values()), spec.zero_division)
+        return _with_limits(summary, metrics, found, spec)
+
+    def columns(of: Summary, at_threshold: bool) -> pl.DataFrame:
+        own = {name: m for name, m in metrics.items() if m.at_threshold == at_threshold}
+        return _with_limits(of, own, values.of(of, list(own.values())), spec)
+
+    table = columns(summary, True)
+    if all(metric.at_threshold for metric in metrics.values()):
+        return table
+    per_slice = summary.per_binary_problem(lambda one: columns(one, False))
+    return pl.DataFrame([*table, *per_slice[slice_of_each_row(summary)]])
 
 
-def of_scores(batch: Batch, measures: Measures, j: int = 0) -> Measured:
-    """For each slice."""
-    asked = [each for each in measures.asked if not each.metric.at_threshold]
-    if not asked:
-        return {}
-    method = measures.method
-    found = values.evaluate(score_sums(batch, j, method.prevalence), [a.metric for a in asked])
-    measured = {each.column: [value] for each, value in zip(asked, found, strict=True)}
-    if measures.tail is not None:
-        pulls = Pulls(batch, method.prevalence)
-        for each, value in zip(asked, found, strict=True):
-            bounds = limits.of_scores(
-                pulls, j, each.metric, value.to_numpy(), measures.tail, method
-            )
-            measured[each.column] += [floats("", bound) for bound in bounds]
-    return measured
+def of_metric(measured: pl.DataFrame, position: int) -> list[pl.Series]:
+    """A metric's values, and then its lower and upper limits if there are any."""
+    names = (f"{position}{end}" for end in ("", "_low", "_high"))
+    return [measured[name] for name in names if name in measured]
 
 
-def of_batch(batch: Batch, counts: pl.DataFrame, measures: Measures, j: int = 0) -> Measured:
-    """Metrics of both kinds, for each row of counts."""
-    return of_counts(counts, measures) | gathered(of_scores(batch, measures, j), counts["slice"])
-
-
-def gathered(measured: Measured, at: pl.Series) -> Measured:
-    return {name: [part.gather(at) for part in parts] for name, parts in measured.items()}
-
-
-def in_order(measured: Measured, measures: Measures) -> Sequence[pl.Series]:
+def shown(measured: pl.DataFrame, spec: MetricSpec) -> list[pl.Series]:
+    """In order, and under the names that they were asked for by."""
     columns = []
-    for each in measures.asked:
-        value, *bounds = measured[each.column]
-        if measures.zero_division is not None and not each.metric.is_count:
-            value = value.fill_null(measures.zero_division)
+    for i, each in enumerate(spec.asked):
+        value, *limits = of_metric(measured, i)
+        if spec.zero_division is not None and not each.metric.is_count:
+            value = value.fill_null(spec.zero_division)
         names = (f"{each.column}_low", f"{each.column}_high")
-        columns += [value.alias(each.column), *map(pl.Series.alias, bounds, names)]
+        columns += [value.alias(each.column), *map(pl.Series.alias, limits, names)]
     return columns
+
+
+def slice_of_each_row(summary: Summary) -> pl.Series:
+    if summary.has_counts:
+        return summary.of(CONFUSION).slice
+    return pl.int_range(len(summary), eager=True)
+
+
+def _with_limits(
+    summary: Summary, metrics: dict[str, Metric], found: Sequence[pl.Series], spec: MetricSpec
+) -> pl.DataFrame:
+    columns = dict(zip(metrics, found, strict=True))
+    for name, metric in metrics.items() if spec.alpha is not None else ():
+        assert spec.alpha is not None
+        if isinstance(summary, Averaged):
+            low, high = averages.interval(summary, metric, spec.alpha, spec.ci_method)
+        else:
+            value = columns[name].cast(pl.Float64).to_numpy()
+            low, high = intervals.of(summary, metric, value, spec.alpha, spec.ci_method)
+        columns |= {f"{name}_low": floats(low), f"{name}_high": floats(high)}
+    return pl.DataFrame(columns)

@@ -5,7 +5,10 @@ from functools import cache
 import numpy as np
 import polars as pl
 
-from clframe._spec.plan import CELLS, Array
+from clframe._spec.schema import CELLS
+from clframe._spec.types import Array
+from clframe._stats.confusion import CONFUSION
+from clframe._stats.summary import Summary
 
 NOTES = (
     *("no_data", "no_positives", "no_negatives", "few_positives"),
@@ -14,27 +17,22 @@ NOTES = (
 )
 
 
-def notes(slices: pl.DataFrame, counts: pl.DataFrame) -> pl.Series:
-    """For each row of `counts`, which names its `slice`. Null counts say nothing."""
-
-    def of_slice(name: str) -> Array:
-        return slices.get_column(name).to_numpy()
-
-    n, positives, n_positive = of_slice("n"), of_slice("positives"), of_slice("n_positive")
-    unlabelled, unscored, at = of_slice("n_unlabelled"), of_slice("n_unscored"), counts["slice"]
+def notes(summary: Summary, at: pl.Series) -> pl.Series:
+    """For rows of these slices, from the counts as sampled. Null counts say nothing."""
+    n, n_positive, unlabelled, unscored = (column.to_numpy() for column in summary.row_counts)
+    negatives, positives = summary.class_totals
     per_slice = {
         "no_data": n == 0,
         "no_positives": (n > 0) & (positives == 0),
-        "no_negatives": (n > 0) & (of_slice("negatives") == 0),
+        "no_negatives": (n > 0) & (negatives == 0),
         "few_positives": (positives > 0) & (n_positive > 0) & (n_positive < 10),
         "unlabelled": 10 * unlabelled > n + unlabelled + unscored,
         "unscored": unscored > 0,
+        "partial_window": summary.is_partial,
     }
-    if "partial" in slices.columns:
-        per_slice["partial_window"] = slices["partial"].fill_null(False).to_numpy()
     found = _as_bits(per_slice)[at.to_numpy()]
-    if "tp" in counts.columns:
-        tp, fp, fn, tn = (counts.get_column(cell).to_numpy() for cell in CELLS)
+    if summary.has_counts:
+        tp, fp, fn, tn = (summary.of(CONFUSION)[cell] for cell in CELLS)
         per_row = {
             "never_alerts": (tp + fp == 0) & (fn + tn > 0),
             "always_alerts": (fn + tn == 0) & (tp + fp > 0),

@@ -1,56 +1,68 @@
 """`weak_slices`: the values, and pairs of values, where the model really does worse."""
 
 from collections.abc import Iterable
-from dataclasses import replace
 from itertools import combinations
-from typing import Any
 
 import numpy as np
 import polars as pl
 
-from clframe._backends import batches as query
-from clframe._backends.batches import Batch
 from clframe._metrics import registry
-from clframe._metrics.metric import Metric
 from clframe._metrics.uncertainty.significance import fisher_more_errors, q_values
 from clframe._spec import options
-from clframe._spec.plan import Array, Slicing
-from clframe._spec.roles import Columns
+from clframe._spec.plan import Slicing
+from clframe._spec.schema import Schema
 from clframe._spec.slices import find_keys
 from clframe._spec.thresholds import Threshold
+from clframe._spec.types import Array, Table
 from clframe._stats import errors_by_group
-from clframe._stats.errors_by_group import SUMS
+from clframe._stats.errors_by_group import SUMS, ErrorsByGroup
+from clframe._stats.summary import Summary
 from clframe._tables.assembly import assemble
-from clframe._tables.metric_spec import counts_only, request_for
+from clframe._tables.call import Call
+from clframe._tables.metric_spec import MetricSpec
 from clframe.errors import SchemaError, listing
 
 _SIZE = pl.col("right") + pl.col("wrong")
 
 
+SCHEMA = Schema(
+    "weak_slices",
+    ("n", "value", "rest", "p_value", "q_value", "excess_errors", "slice"),
+    known_by=("n", "slice", "value", "rest"),
+)
+
+
 def weak_slices(
-    columns: Columns, searched: Any, cut: Threshold, metric_name: Any, depth: Any, q: Any
-) -> Any:
-    columns.source.require_polars("weak_slices")
-    slicing = Slicing(find_keys(columns.source, searched, "columns"))
-    metric, q = registry.find(metric_name).metric, options.fraction(q, "q", 0.05)
+    call: Call,
+    searched: object,
+    threshold: Threshold,
+    metric_name: object,
+    depth: object,
+    q: object,
+) -> Table:
+    slicing = Slicing(find_keys(call.source, searched, "columns"))
+    metric, rate = registry.find(metric_name).metric, options.fraction(q, "q", 0.05)
     if not slicing.keys:
         raise SchemaError("weak_slices needs columns to search, as in ['country', 'channel'].")
     if not options.is_count(depth) or depth not in (1, 2):
         raise SchemaError(f"depth={depth!r} must be 1 for single values, or 2 for pairs as well.")
-    if metric.share is None or metric.better is None:
-        usable = (m.name for m in registry.METRICS if m.share and m.better)
+    if metric.proportion is None or metric.better is None:
+        usable = (m.name for m in registry.METRICS if m.proportion and m.better)
         raise SchemaError(
             f"weak_slices counts errors, so metric= must be a share of rows that are right or "
             f"wrong, and {metric_name!r} is not. Use one of: {listing(usable)}."
         )
-    request = request_for(columns, slicing, [cut.model(columns, slicing)], counts_only())
-    request = replace(request, with_spread=True, keeps_rows=request.cluster is not None)
+    part, whole = metric.proportion.part, metric.proportion.whole
+    sides = (part, tuple(cell for cell in whole if cell not in part))
+    errors = ErrorsByGroup(*sides[:: metric.direction])
+    models = call.models(lambda own: threshold.model(own, slicing))
+    request = call.request(slicing, models, MetricSpec(), also=[errors], with_variance=True)
 
-    def build(batches: Iterable[Batch]) -> pl.DataFrame:
-        search = _Search(list(batches), metric)
-        return search.table(search.findings(depth, q))
+    def build(batches: Iterable[Summary]) -> pl.DataFrame:
+        search = _Search(list(batches), errors, metric.better == "higher")
+        return search.table(search.findings(depth, rate))
 
-    return query.run(columns.source, request, build)
+    return call.run_whole(request, build)
 
 
 class _Search:
@@ -59,32 +71,30 @@ class _Search:
     A value's code is the position of the first finest slice that has it.
     """
 
-    def __init__(self, batches: list[Batch], metric: Metric) -> None:
-        assert metric.share is not None
-        self._slicing, self._higher_is_better = (
-            batches[0].request.slicing,
-            metric.better == "higher",
+    def __init__(
+        self, batches: list[Summary], errors: ErrorsByGroup, higher_is_better: bool
+    ) -> None:
+        self._slicing, self._higher_is_better = batches[0].plan.slicing, higher_is_better
+        self._keys = [f"column_{i}" for i in range(len(self._slicing.keys))]
+        self._slices = pl.concat(
+            pl.DataFrame(dict(zip(self._keys, batch.keys(), strict=True))) for batch in batches
         )
-        self._keys = self._slicing.key_columns
-        self._slices = pl.concat(batch.slices for batch in batches)
-        sides = [metric.share.part, [c for c in metric.share.whole if c not in metric.share.part]]
-        right, wrong = sides if self._higher_is_better else sides[::-1]
-        offsets = np.cumsum([0, *(len(batch.slices) for batch in batches)]).tolist()
-        atoms = pl.concat(
-            errors_by_group.atoms(batch, right, wrong).with_columns(pl.col("slice") + offset)
+        offsets = np.cumsum([0, *map(len, batches)]).tolist()
+        finest = pl.concat(
+            batch.of(errors).with_columns(pl.col("slice") + offset)
             for batch, offset in zip(batches, offsets, strict=False)
         )
         codes = self._slices.with_row_index().select(
             pl.col("index").min().over(key).alias(key) for key in self._keys
         )
-        self._atoms = atoms.hstack(codes[atoms["slice"]]).with_columns(everything=0)
-        self._rate = atoms.select((pl.col("wrong").sum() / _SIZE.sum()).fill_nan(0)).item()
-        self._whole = errors_by_group.add_up(self._atoms, ["everything"], self._rate)
+        self._finest = finest.hstack(codes[finest["slice"]]).with_columns(everything=0)
+        self._rate = finest.select((pl.col("wrong").sum() / _SIZE.sum()).fill_nan(0)).item()
+        self._whole = errors_by_group.add_up(self._finest, ["everything"], self._rate)
 
     def findings(self, depth: int, q: float) -> pl.DataFrame:
         groupings = [list(g) for size in range(depth) for g in combinations(self._keys, size + 1)]
         groups = pl.concat(
-            (self._add_up(self._atoms, by).with_columns(depth=len(by)) for by in groupings),
+            (self._add_up(self._finest, by).with_columns(depth=len(by)) for by in groupings),
             how="diagonal",
         )
         groups = self._beside(groups, self._whole, "everything").filter(
@@ -118,12 +128,15 @@ class _Search:
             excess_errors=pl.col("wrong") - _SIZE * pl.col("other_wrong") / other_size,
             slice=pl.concat_str(parts, separator=", ", ignore_nulls=True),
         )
-        table = assemble(self._slicing, values, np.arange(len(values)), figures.get_columns())
+        keys = [
+            column.alias(key.name) for column, key in zip(values, self._slicing.keys, strict=True)
+        ]
+        table = assemble(SCHEMA, keys, np.arange(len(values)), (), **figures.to_dict())
         table = table.insert_column(0, table.drop_in_place("slice"))
         return table.sort("excess_errors", "slice", descending=[True, False])
 
-    def _add_up(self, atoms: pl.DataFrame, by: list[str]) -> pl.DataFrame:
-        return errors_by_group.add_up(atoms, by, self._rate).with_columns(everything=0)
+    def _add_up(self, finest: pl.DataFrame, by: list[str]) -> pl.DataFrame:
+        return errors_by_group.add_up(finest, by, self._rate).with_columns(everything=0)
 
     def _beside(self, groups: pl.DataFrame, wholes: pl.DataFrame, on: str) -> pl.DataFrame:
         """Each group with what remains of the whole that it is part of, as `other_<sum>`."""
@@ -170,14 +183,14 @@ class _Search:
 
     def _not_explained_by_surer_pairs(self, pairs: pl.DataFrame, cutoff: float) -> pl.DataFrame:
         """With three columns, a pair can look weak just for overlapping the one that is."""
-        atoms = self._atoms.with_row_index("atom")
+        finest = self._finest.with_row_index("member")
         memberships = [
-            atoms.join(pairs.select(*both, "finding", "p_value"), on=both)
+            finest.join(pairs.select(*both, "finding", "p_value"), on=both)
             for both in combinations(self._keys, 2)
         ]
         if not memberships:
             return pairs
-        is_surest = pl.col("p_value") == pl.col("p_value").min().over("atom")
+        is_surest = pl.col("p_value") == pl.col("p_value").min().over("member")
         remains = self._add_up(pl.concat(memberships).filter(is_surest), ["finding"])
         remains = remains.join(pairs.select("finding", r"^other_.*$"), on="finding")
         return pairs.join(remains.filter(self._test(remains) <= cutoff), on="finding", how="semi")
@@ -186,7 +199,7 @@ class _Search:
         self, singles: pl.DataFrame, pairs: pl.DataFrame, cutoff: float
     ) -> pl.DataFrame:
         for key in self._keys:
-            outside = self._atoms
+            outside = self._finest
             for other in set(self._keys) - {key}:
                 outside = outside.join(pairs, on=[key, other], how="anti")
             own = singles.filter(pl.col(key).is_not_null()).select(key, "finding", r"^other_.*$")

@@ -4,45 +4,45 @@ Inside the engine every date or time is a number of microseconds and `step` is a
 `steps`, so that no setting of the engine can move one.
 """
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from types import ModuleType
 
 import narwhals as nw
 import numpy as np
 import polars as pl
 
+from clframe._backends import calendar
 from clframe._backends.engines.native import NATIVE
-from clframe._backends.frames import EngineSource
-from clframe._spec.plan import Array, Field, Policy, Windows
-from clframe._stats import calendar
+from clframe._backends.rows import Grouping
+from clframe._spec.plan import Field, Policy, Windows
+from clframe._spec.types import AnyExpr, AnyFrame, Array
 from clframe.errors import DataError
 
 _MOST_STEPS = 1_000_000
 
 
-class Engine:
-    ns: Any = nw
+class Narwhals:
+    ns: ModuleType = nw
 
-    def __init__(self, source: EngineSource) -> None:
-        self._native = NATIVE[source.engine]
+    def __init__(self, engine: str, frame: AnyFrame, used: Mapping[str, pl.DataType]) -> None:
+        self._native = NATIVE[engine]
         self.steps = pl.Series()
-        frame = source.native
-        for name, dtype in source.used.items():
+        for name, dtype in used.items():
             if dtype in (pl.Date, pl.Datetime):
                 frame = self._native.with_microseconds(frame, name, dtype)
             elif dtype in (pl.String, pl.Enum):
                 frame = self._native.with_exact_text(frame, name)
             elif dtype.is_float():
                 frame = self._native.with_nan_as_null(frame, name)
-        self.frame: Any = nw.from_native(frame)
+        self.frame: AnyFrame = nw.from_native(frame)
 
-    def value(self, column: Field, matched_as: pl.DataType | None = None) -> Any:
+    def value(self, column: Field, matched_as: pl.DataType | None = None) -> AnyExpr:
         return nw.col(column.read.meta.output_name())
 
-    def step(self, windows: Windows) -> Any:
+    def step(self, windows: Windows) -> AnyExpr:
         return self.value(windows.time)
 
-    def with_steps(self, rows: Any, windows: Windows) -> Any:
+    def with_steps(self, rows: AnyFrame, windows: Windows) -> AnyFrame:
         span = fetch(rows.select(first=nw.col("step").min(), last=nw.col("step").max()))
         ends = from_microseconds(pl.concat(span.cast(pl.Int64)).drop_nulls(), windows.dtype)
         if len(ends) and calendar.about_how_many_steps(ends, windows) > _MOST_STEPS:
@@ -54,7 +54,7 @@ class Engine:
         self.steps = calendar.steps_between(ends, windows)
         return self.with_edges_reached(rows, "step", "step", to_microseconds(self.steps).to_numpy())
 
-    def with_edges_reached(self, rows: Any, name: str, column: str, edges: Array) -> Any:
+    def with_edges_reached(self, rows: AnyFrame, name: str, column: str, edges: Array) -> AnyFrame:
         value = nw.col(column)
         even = np.arange(len(edges)) / max(len(edges) - 1, 1)
         for dtype, rounded in ((nw.Float64, even), (nw.Float32, even.astype(np.float32))):
@@ -71,7 +71,9 @@ class Engine:
             )
         return rows
 
-    def with_policy(self, rows: Any, policy: Policy, table: pl.LazyFrame, on: list[str]) -> Any:
+    def with_policy(
+        self, rows: AnyFrame, policy: Policy, table: pl.LazyFrame, on: list[str]
+    ) -> AnyFrame:
         found = table.collect()
         for name, key, shared in zip(on, policy.keys, policy.key_dtypes, strict=True):
             own = pl.col(name).cast(pl.String if shared == pl.String else key.dtype, strict=False)
@@ -82,7 +84,7 @@ class Engine:
         joined = self.join_small(rows, found, on)
         return joined.with_columns(nw.col(found.columns[-1]).cast(nw.Float64))
 
-    def rounded_to(self, threshold: Any, dtype: pl.DataType) -> Any:
+    def rounded_to(self, threshold: AnyExpr, dtype: pl.DataType) -> AnyExpr:
         # DuckDB raises where polars rounds to infinity.
         fits = threshold.abs() < 2.0**128 - 2.0**103
         return (
@@ -91,7 +93,19 @@ class Engine:
             .otherwise(threshold * np.inf)
         )
 
-    def join_small(self, rows: Any, table: pl.DataFrame, on: list[str]) -> Any:
+    def group_each(self, rows: AnyFrame, shared: list[str], sets: Sequence[Grouping]) -> AnyFrame:
+        # Each row is repeated, as the parts of a union would each read the source.
+        numbers = pl.DataFrame({"model": pl.int_range(len(sets), dtype=pl.Int32, eager=True)})
+        masked = {
+            key: nw.when(nw.col("model") == position).then(nw.col(key))
+            for position, (keys, _) in enumerate(sets)
+            for key in keys
+        }
+        repeated = self.join_small(rows, numbers, []).with_columns(**masked)
+        sums = {name: each for _, own in sets for name, each in own.items()}
+        return repeated.group_by(*shared, "model", *masked).agg(**sums)
+
+    def join_small(self, rows: AnyFrame, table: pl.DataFrame, on: list[str]) -> AnyFrame:
         def as_in_engine(column: pl.Series) -> pl.Series:
             if column.name == "step":
                 places = self.steps.search_sorted(column).cast(pl.Int32) + 1
@@ -117,11 +131,15 @@ class Engine:
 
         return pl.DataFrame([restored(column) for column in found])
 
-    def _natively(self, rows: Any, change: Callable[..., Any], *arguments: Any) -> Any:
+    def _natively(
+        self, rows: AnyFrame, change: Callable[..., AnyFrame], *arguments: object
+    ) -> AnyFrame:
         return nw.from_native(change(rows.to_native(), *arguments))
 
 
-def _with_even_edges_reached(rows: Any, name: str, value: Any, steps: int, dtype: Any) -> Any:
+def _with_even_edges_reached(
+    rows: AnyFrame, name: str, value: AnyExpr, steps: int, dtype: type[nw.dtypes.FloatType]
+) -> AnyFrame:
     """For a grid given as a count: find the nearest edge by arithmetic, and compare."""
     # Not `clip`, which is slower in DuckDB.
     clipped = nw.when(value > 1.0).then(1.0).when(value < 0.0).then(0.0).otherwise(value)
@@ -131,7 +149,7 @@ def _with_even_edges_reached(rows: Any, name: str, value: Any, steps: int, dtype
     return rows.with_columns(nearest.alias(name)).with_columns(reached.alias(name))
 
 
-def fetch(frame: Any) -> pl.DataFrame:
+def fetch(frame: AnyFrame) -> pl.DataFrame:
     """The one place where anything comes back from an engine."""
     native = frame.to_native()
     return pl.DataFrame(native.toArrow() if hasattr(native, "toArrow") else native.to_arrow_table())

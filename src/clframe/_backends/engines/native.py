@@ -3,42 +3,42 @@
 Values always travel as constants or Arrow data. The only SQL text is made of our own names.
 """
 
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 import polars as pl
 
-from clframe._spec.plan import Array
+from clframe._spec.types import AnyFrame, Array
 
 
 class Native(Protocol):
-    def with_exact_text(self, frame: Any, column: str) -> Any:
+    def with_exact_text(self, frame: AnyFrame, column: str) -> AnyFrame:
         """As text without a collation, under which 'a' and 'A' would be one value."""
 
-    def with_nan_as_null(self, frame: Any, column: str) -> Any: ...
+    def with_nan_as_null(self, frame: AnyFrame, column: str) -> AnyFrame: ...
 
-    def with_microseconds(self, frame: Any, column: str, dtype: pl.DataType) -> Any:
+    def with_microseconds(self, frame: AnyFrame, column: str, dtype: pl.DataType) -> AnyFrame:
         """Replace a date or time by its distance from 1970, whatever the engine's zone setting."""
 
-    def with_edges_reached(self, frame: Any, name: str, column: str, edges: Array) -> Any:
+    def with_edges_reached(self, frame: AnyFrame, name: str, column: str, edges: Array) -> AnyFrame:
         """Add how many of the ascending, finite, distinct edges are at or below the column."""
 
-    def join_small(self, frame: Any, table: pl.DataFrame, on: list[str]) -> Any:
+    def join_small(self, frame: AnyFrame, table: pl.DataFrame, on: list[str]) -> AnyFrame:
         """A left join with a table from this machine, in which null keys match."""
 
 
 class Spark:
-    def with_exact_text(self, frame: Any, column: str) -> Any:
+    def with_exact_text(self, frame: AnyFrame, column: str) -> AnyFrame:
         from pyspark.sql import functions as f
 
         return frame.withColumn(column, f.collate(f.col(column).cast("string"), "UTF8_BINARY"))
 
-    def with_nan_as_null(self, frame: Any, column: str) -> Any:
+    def with_nan_as_null(self, frame: AnyFrame, column: str) -> AnyFrame:
         from pyspark.sql import functions as f
 
         return frame.withColumn(column, f.when(~f.isnan(column), f.col(column)))
 
-    def with_microseconds(self, frame: Any, column: str, dtype: pl.DataType) -> Any:
+    def with_microseconds(self, frame: AnyFrame, column: str, dtype: pl.DataType) -> AnyFrame:
         from pyspark.sql import functions as f
 
         if dtype == pl.Date:
@@ -49,7 +49,7 @@ class Spark:
         elapsed = f.col(column) - f.expr("TIMESTAMP_NTZ '1970-01-01 00:00:00'")
         return frame.withColumn(column, (elapsed.cast("decimal(20, 6)") * 1_000_000).cast("long"))
 
-    def with_edges_reached(self, frame: Any, name: str, column: str, edges: Array) -> Any:
+    def with_edges_reached(self, frame: AnyFrame, name: str, column: str, edges: Array) -> AnyFrame:
         from pyspark.ml.feature import Bucketizer
 
         # Adding zero turns -0.0, which Java orders below 0.0, into 0.0.
@@ -60,7 +60,7 @@ class Spark:
         )
         return binned.withColumn(name, binned["binned"].cast("int")).drop("unbinned", "binned")
 
-    def join_small(self, frame: Any, table: pl.DataFrame, on: list[str]) -> Any:
+    def join_small(self, frame: AnyFrame, table: pl.DataFrame, on: list[str]) -> AnyFrame:
         from pyspark.sql import functions as f
 
         theirs = table.rename({key: f"{key}_here" for key in on})
@@ -72,18 +72,18 @@ class Spark:
 
 
 class DuckDB:
-    def with_exact_text(self, frame: Any, column: str) -> Any:
+    def with_exact_text(self, frame: AnyFrame, column: str) -> AnyFrame:
         return frame.project(f'* replace (cast({column} as varchar) collate "binary" as {column})')
 
-    def with_nan_as_null(self, frame: Any, column: str) -> Any:
+    def with_nan_as_null(self, frame: AnyFrame, column: str) -> AnyFrame:
         # Not isnan, which DuckDB 2.0 optimises to false from parquet statistics that omit NaN.
         is_number = f"isfinite({column}) or isinf({column})"
         return frame.project(f"* replace (case when {is_number} then {column} end as {column})")
 
-    def with_microseconds(self, frame: Any, column: str, dtype: pl.DataType) -> Any:
+    def with_microseconds(self, frame: AnyFrame, column: str, dtype: pl.DataType) -> AnyFrame:
         return frame.project(f"* replace (epoch_us({column}) as {column})")
 
-    def with_edges_reached(self, frame: Any, name: str, column: str, edges: Array) -> Any:
+    def with_edges_reached(self, frame: AnyFrame, name: str, column: str, edges: Array) -> AnyFrame:
         from duckdb import ColumnExpression, ConstantExpression, FunctionExpression, StarExpression
 
         # A binary search of a constant list, one projection for each bit of the answer.
@@ -99,7 +99,7 @@ class DuckDB:
         others = [other for other in frame.columns if other not in (name, "found")]
         return frame.project(*map(ColumnExpression, others), found.alias(name))
 
-    def join_small(self, frame: Any, table: pl.DataFrame, on: list[str]) -> Any:
+    def join_small(self, frame: AnyFrame, table: pl.DataFrame, on: list[str]) -> AnyFrame:
         from duckdb import ConstantExpression, FunctionExpression
 
         # A relation does not give up its connection, so the table is grown from one of its rows.

@@ -14,7 +14,8 @@ from typing import TypeAlias
 import numpy as np
 
 from clframe._metrics.uncertainty import proportions
-from clframe._spec.plan import CELLS, Array
+from clframe._spec.schema import CELLS
+from clframe._spec.types import Array
 
 Formula: TypeAlias = Callable[[Iterable[Array]], Iterator[Array]]
 """From arrays of tp, fp, fn and tn to the metric at each of them."""
@@ -24,7 +25,7 @@ _POSITIVES, _NEGATIVES = np.array([1, 0, 1, 0]), np.array([0, 1, 0, 1])
 
 
 @dataclass(frozen=True)
-class Share:
+class Proportion:
     """A metric that is the proportion of some cells among others."""
 
     part: tuple[str, ...]
@@ -69,20 +70,22 @@ class Sample:
             unseen = unseen if guess is None else np.where(np.isnan(unseen), guess, unseen)
         return np.asarray(np.where(self.cells > 0, seen, unseen))
 
-    def unit_weight(self, slopes: Array, units: Array | None, of_all_rows: bool = False) -> Array:
-        """`row_weight`, raised by what clustering costs a metric with these slopes."""
+    def unit_weight(self, gradient: Array, units: Array | None, of_all_rows: bool = False) -> Array:
+        """`row_weight`, raised by what clustering costs a metric with this gradient."""
         if self.products is None or units is None:
             return self.row_weight
-        slopes, size = np.where(self.cells > 0, slopes, 0), self._cluster_size
-        by_row = (slopes**2 * self.squares).sum(0)
-        by_cluster = np.einsum("an,abn,bn->n", slopes, self.products, slopes) * units / (units - 1)
+        gradient, size = np.where(self.cells > 0, gradient, 0), self._cluster_size
+        by_row = (gradient**2 * self.squares).sum(0)
+        by_cluster = (
+            np.einsum("an,abn,bn->n", gradient, self.products, gradient) * units / (units - 1)
+        )
         # Few errors seldom include a long burst, so one of twice the usual length is added.
         burst = np.fmin(size, 2 * np.fmax(by_cluster / by_row, 1))
         if of_all_rows:
             # Among all rows, a burst can also be a cluster that turns positive as a whole.
             whole = self._second_moment(np.ones(4)) / self.squares.sum(0)
             burst = np.fmax(burst, proportions.unseen_burst(whole))
-        added = (slopes * self.row_weight) ** 2 * burst
+        added = (gradient * self.row_weight) ** 2 * burst
         effect = np.fmax((by_cluster + (added * burst).sum(0)) / (by_row + added.sum(0)), 1)
         effect = np.where(np.isfinite(effect), effect, 1)
         # Nothing shows whether unseen errors would come alone, so they come a cluster at a time.
@@ -114,34 +117,34 @@ class Sample:
         return np.asarray(np.einsum("a,abn,b->n", mask, self.products, mask))
 
 
-def effective_size(sample: Sample, share: Share, tail: Array | float) -> Array:
-    """The number of independent, unweighted rows that would know the share as well."""
-    part, rest = share.masks
+def effective_size(sample: Sample, proportion: Proportion, alpha: Array | float) -> Array:
+    """The number of independent, unweighted rows that would know the proportion as well."""
+    part, rest = proportion.masks
     hits, misses = (sample.cells * part).sum(0), (sample.cells * rest).sum(0)
     units = sample.units((part + rest)[:, 0])
-    weight = sample.unit_weight(part * misses - rest * hits, units, len(share.whole) == 4)
+    weight = sample.unit_weight(part * misses - rest * hits, units, len(proportion.whole) == 4)
 
     def typical_weight(mask: Array) -> Array:
         with_one_more = (sample.cells + weight) * mask
         return np.asarray((with_one_more * weight).sum(0) / with_one_more.sum(0))
 
     size = (hits + misses) ** 2 / (misses * typical_weight(part) + hits * typical_weight(rest))
-    shortfall = proportions.critical_value(tail) / proportions.critical_value(tail, units)
+    shortfall = proportions.critical_value(alpha) / proportions.critical_value(alpha, units)
     return np.asarray(size * shortfall**2)
 
 
-def formula_limits(
-    sample: Sample, formula: Formula, tail: Array | float, of_all_rows: bool
+def mover(
+    sample: Sample, formula: Formula, alpha: Array | float, of_all_rows: bool
 ) -> tuple[Array, Array]:
     """Move each count to its score limits in turn, and add the effects in quadrature (MOVER)."""
     units = sample.units_of_rarer_class()
     weight = sample.row_weight
     if units is not None:
-        weight = sample.unit_weight(slopes_of(formula, sample.cells, weight), units, of_all_rows)
-    z = proportions.critical_value(tail, units)
+        weight = sample.unit_weight(gradient_of(formula, sample.cells, weight), units, of_all_rows)
+    z = proportions.critical_value(alpha, units)
     centre = sample.cells + z**2 * weight / 2
-    reach = z * np.sqrt(weight * sample.cells + (z * weight / 2) ** 2)
-    limits = (sample.cells**2 / (centre + reach), centre + reach)
+    margin = z * np.sqrt(weight * sample.cells + (z * weight / 2) ** 2)
+    limits = (sample.cells**2 / (centre + margin), centre + margin)
     moved = (_moved(sample.cells, cell, to[cell]) for cell in range(4) for to in limits)
     found = formula(chain([sample.cells], moved))
     value = next(found)
@@ -153,13 +156,13 @@ def formula_limits(
     return value - np.sqrt(falls), value + np.sqrt(rises)
 
 
-def slopes_of(formula: Formula, cells: Array, row_weight: Array) -> Array:
-    """The formula's slope in each count. In an empty cell, where it may jump, over a whole row."""
+def gradient_of(formula: Formula, cells: Array, row_weight: Array) -> Array:
+    """The derivative in each count. In an empty cell, where it may jump, over a whole row."""
     steps = np.where(cells > 0, cells * 1e-6, row_weight)
     moved = (_moved(cells, cell, cells[cell] + steps[cell]) for cell in range(4))
     value, *after_a_step = formula(chain([cells], moved))
     change = np.array(after_a_step) - value
-    # Where the formula is flat, rounding must not pass for a slope.
+    # Where the formula is flat, rounding must not pass for a derivative.
     return np.asarray(change * (np.abs(change) > 1e-13 * np.abs(value)) / steps)
 
 

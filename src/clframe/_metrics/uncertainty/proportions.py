@@ -1,17 +1,17 @@
-"""Limits for a proportion. `tail` is the chance of the truth lying beyond either one limit."""
+"""Limits for a proportion. `alpha` is the chance of the truth lying beyond either one limit."""
 
 import numpy as np
 
-from clframe._spec.plan import Array
+from clframe._spec.types import Array
 
 
-def critical_value(tail: Array | float, units: Array | None = None) -> Array:
+def critical_value(alpha: Array | float, units: Array | None = None) -> Array:
     """Normal, or Student's t when the variance rests on so many clusters. NaN for just one."""
     from scipy.special import ndtri, stdtrit
 
     if units is None:
-        return np.asarray(-ndtri(tail))
-    return np.asarray(-stdtrit(_freedom(units), tail))
+        return np.asarray(-ndtri(alpha))
+    return np.asarray(-stdtrit(_freedom(units), alpha))
 
 
 def tail_beyond(statistic: Array, units: Array | None = None) -> Array:
@@ -33,22 +33,22 @@ def unseen_burst(cluster_size: Array) -> Array:
     return np.fmin(cluster_size / 4, 5)
 
 
-def wilson(share: Array, size: Array, tail: Array | float) -> tuple[Array, Array]:
-    z = critical_value(tail)
+def wilson(proportion: Array, size: Array, alpha: Array | float) -> tuple[Array, Array]:
+    z = critical_value(alpha)
 
     def lower(p: Array) -> Array:
-        # The usual root, rearranged so that a share of zero gives exactly zero.
+        # The usual root, rearranged so that a proportion of zero gives exactly zero.
         return np.asarray(
             2 * size * p**2 / (2 * size * p + z**2 + z * np.sqrt(z**2 + 4 * size * p * (1 - p)))
         )
 
-    return lower(share), 1 - lower(1 - share)
+    return lower(proportion), 1 - lower(1 - proportion)
 
 
-def clopper_pearson(share: Array, size: Array, tail: Array | float) -> tuple[Array, Array]:
+def clopper_pearson(proportion: Array, size: Array, alpha: Array | float) -> tuple[Array, Array]:
     from scipy.special import betaincinv
 
     def lower(p: Array) -> Array:
-        return np.where(p == 0, 0.0 * size, betaincinv(p * size, (1 - p) * size + 1, tail))
+        return np.where(p == 0, 0.0 * size, betaincinv(p * size, (1 - p) * size + 1, alpha))
 
-    return lower(share), 1 - lower(1 - share)
+    return lower(proportion), 1 - lower(1 - proportion)

@@ -1,4 +1,4 @@
-"""Limits for ranking and probability metrics, from the spread of their rows' pulls.
+"""Limits for ranking and probability metrics, from the variance of their rows' influences.
 
 Each is a score-type interval: the variance is the one that would hold at the limit. The variance
 at the estimate is too small exactly when a small sample happens to look good.
@@ -7,21 +7,16 @@ at the estimate is too small exactly when a small sample happens to look good.
 import numpy as np
 
 from clframe._metrics.uncertainty import proportions
-from clframe._spec.plan import Array
-from clframe._stats.influence import Spread
+from clframe._spec.types import Array
+from clframe._stats.influence import RowSample
 
 
-def units(spread: Spread) -> Array | None:
-    """The effective number of clusters in the class that has fewer."""
-    return np.fmin(*spread.class_units) if spread.clustered else None
+def delong(auc: Array, variance: Array, sample: RowSample, alpha: float) -> tuple[Array, Array]:
+    margin = proportions.critical_value(alpha, sample.clusters) * np.sqrt(variance)
+    return auc - margin, auc + margin
 
 
-def delong(auc: Array, spread: Spread, tail: float) -> tuple[Array, Array]:
-    reach = proportions.critical_value(tail, units(spread)) * np.sqrt(spread.variance)
-    return auc - reach, auc + reach
-
-
-def newcombe(auc: Array, spread: Spread, tail: float) -> tuple[Array, Array]:
+def newcombe(auc: Array, variance: Array, sample: RowSample, alpha: float) -> tuple[Array, Array]:
     """Newcombe's interval for ROC AUC, widened where the rows vary more than it assumes."""
 
     def assumed(theta: Array, sizes: Array) -> Array:
@@ -29,9 +24,9 @@ def newcombe(auc: Array, spread: Spread, tail: float) -> tuple[Array, Array]:
         return np.asarray(theta * (1 - theta) * (1 + (sizes.mean(0) - 1) * shape) / sizes.prod(0))
 
     # With no pair out of order, the rows cannot show how alike a cluster's are.
-    sizes = np.where((auc == 0) | (auc == 1), spread.class_units, spread.class_rows)
-    excess = np.fmax(spread.variance / assumed(auc, sizes), 1)
-    scale = proportions.critical_value(tail, units(spread)) ** 2
+    sizes = np.where((auc == 0) | (auc == 1), sample.class_units, sample.class_rows)
+    excess = np.fmax(variance / assumed(auc, sizes), 1)
+    scale = proportions.critical_value(alpha, sample.clusters) ** 2
     scale = scale * np.where(np.isfinite(excess), excess, 1)
 
     def limit(end: float) -> Array:
@@ -46,31 +41,33 @@ def newcombe(auc: Array, spread: Spread, tail: float) -> tuple[Array, Array]:
 
 
 def average_precision(
-    value: Array, spread: Spread, lost_to_unseen: Array, tail: float
+    value: Array, variance: Array, sample: RowSample, lost_to_unseen: Array, alpha: float
 ) -> tuple[Array, Array]:
     """Wilson's interval at the size that gives this variance, but no surer than the positives are.
 
     The lower limit also allows for negatives at the top that a down-sampled set does not show.
     """
-    size = np.where(value < 1, value * (1 - value) / spread.variance, spread.class_units[1])
-    size = np.fmin(size, spread.class_rows[1] / value)
-    student = proportions.critical_value(tail, np.fmin(*spread.class_units))
-    size *= (proportions.critical_value(tail) / student) ** 2
-    low, high = proportions.wilson(value, size, tail)
+    size = np.where(value < 1, value * (1 - value) / variance, sample.class_units[1])
+    size = np.fmin(size, sample.class_rows[1] / value)
+    student = proportions.critical_value(alpha, np.fmin(*sample.class_units))
+    size *= (proportions.critical_value(alpha) / student) ** 2
+    low, high = proportions.wilson(value, size, alpha)
     return value - np.hypot(value - low, lost_to_unseen), high
 
 
-def mean_loss(value: Array, spread: Spread, bad_miss: Array, tail: float) -> tuple[Array, Array]:
+def mean_loss(
+    value: Array, variance: Array, sample: RowSample, bad_miss: Array, alpha: float
+) -> tuple[Array, Array]:
     """A sum of losses is made by a few large ones, so it varies like their count.
 
     `bad_miss` is how far one confident miss, seen or not, moves the mean.
     """
-    z = proportions.critical_value(tail, units(spread))
+    z = proportions.critical_value(alpha, sample.clusters)
 
-    def reach(jump: Array) -> Array:
-        return np.asarray(z * np.sqrt(spread.variance + (z * jump / 2) ** 2))
+    def margin(jump: Array) -> Array:
+        return np.asarray(z * np.sqrt(variance + (z * jump / 2) ** 2))
 
-    typical = np.where(value > 0, spread.variance / value, spread.variance)
-    cluster_size = np.fmax(*(spread.class_rows / spread.class_units))
+    typical = np.where(value > 0, variance / value, variance)
+    cluster_size = np.fmax(*(sample.class_rows / sample.class_units))
     up = np.fmax(typical, bad_miss * np.fmax(proportions.unseen_burst(cluster_size), 1))
-    return value + z**2 * typical / 2 - reach(typical), value + z**2 * up / 2 + reach(up)
+    return value + z**2 * typical / 2 - margin(typical), value + z**2 * up / 2 + margin(up)

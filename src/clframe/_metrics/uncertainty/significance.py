@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from clframe._spec.plan import Array
+from clframe._spec.types import Array
 
 
 def q_values(p_value: pl.Expr) -> pl.Expr:

@@ -6,8 +6,10 @@ from math import gcd
 import numpy as np
 import polars as pl
 
-from clframe._spec.plan import Array, Windows, refuse_huge_result
+from clframe._spec.plan import Windows
+from clframe._spec.size_limits import refuse_huge_result
 from clframe._spec.slices import DAY, TICK, longest
+from clframe._spec.types import Array
 from clframe.errors import DataError
 
 # Every zone's offset has been a multiple of this for decades.

@@ -1,0 +1,37 @@
+"""What every kind of frame does: compute statistics, and give a table back as its own kind."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from typing import ClassVar, TypeAlias
+
+import polars as pl
+
+from clframe._spec.source import Source
+from clframe._spec.types import Table
+from clframe._stats.summary import Request, Statistic, Summary
+from clframe.errors import SchemaError
+
+Build: TypeAlias = Callable[[Iterable[Iterable[Summary]]], pl.DataFrame]
+"""Makes the result from each model's summaries, which come in batches of slices."""
+Finish: TypeAlias = Callable[[pl.DataFrame], pl.DataFrame]
+
+
+class Backend(ABC):
+    supported: ClassVar[tuple[type[Statistic[object]], ...]] = (Statistic,)
+    """The statistics that it computes. It refuses a request for any other."""
+
+    def run(self, request: Request, build: Build) -> Table:
+        for statistic in request.statistics:
+            if not isinstance(statistic, self.supported):
+                raise self.refusal(statistic.asked_by, statistic.alternative)
+        return self._run(request, build)
+
+    def refusal(self, what: str, fix: str | None = None) -> SchemaError:
+        return SchemaError(f"{what} does not run on this kind of frame. {fix}.")
+
+    @abstractmethod
+    def _run(self, request: Request, build: Build) -> Table: ...
+
+
+class Frame(Source, Backend):
+    """A frame of rows: it has the columns, and it computes the statistics."""

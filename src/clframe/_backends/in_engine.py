@@ -1,0 +1,73 @@
+"""A Spark DataFrame or a DuckDB relation, whose rows never leave the engine."""
+
+from importlib.util import find_spec
+
+import polars as pl
+
+from clframe._backends.backend import Build, Frame
+from clframe._backends.batches import summaries
+from clframe._spec.plan import Field
+from clframe._spec.types import AnyFrame, Table
+from clframe._stats.confusion import Confusion
+from clframe._stats.curve import CurveSums
+from clframe._stats.probabilities import Losses, ScoreBins
+from clframe._stats.summary import Request
+from clframe.errors import SchemaError
+
+
+class Engine(Frame):
+    """`native` has the columns under plain names, so that no dot or quote in one needs escaping."""
+
+    supported = (Confusion, Losses, ScoreBins, CurveSums)
+
+    def __init__(self, frame: AnyFrame, engine: str) -> None:
+        if find_spec("narwhals") is None:
+            raise ImportError(
+                f"{engine} needs narwhals, which comes with the extra clframe[{engine.lower()}]. "
+                f"In a clone of clframe, run: pip install '.[{engine.lower()}]'"
+            )
+        self.engine, self.names = engine, list(frame.columns)
+        plain = [f"c{i}" for i in range(len(self.names))]
+        renaming = ", ".join(f"#{i + 1} as {name}" for i, name in enumerate(plain))
+        self.native = frame.toDF(*plain) if engine == "Spark" else frame.project(renaming)
+        self.used: dict[str, pl.DataType] = {}
+
+    def refusal(self, what: str, fix: str | None = None) -> SchemaError:
+        fetch = "pl.DataFrame(frame.toArrow())" if self.engine == "Spark" else "frame.pl()"
+        return SchemaError(
+            f"{what} does not run in {self.engine}. {f'{fix}; or e' if fix else 'E'}valuate in "
+            f"polars, from parquet files with pl.scan_parquet or, if it is small, from {fetch}."
+        )
+
+    def _run(self, request: Request, build: Build) -> Table:
+        from clframe._backends.engines.queries import Queries
+
+        queries = Queries(self.engine, self.native, self.used, request)
+        # A dry run, so that a wrong argument does not have to wait for the engine.
+        build(summaries(request, pl.DataFrame(schema=queries.schema), None, queries.curve_sums))
+        return build(summaries(request, queries.sums(), None, queries.curve_sums))
+
+    def lazy(self) -> pl.LazyFrame:
+        raise self.refusal("Reading a saved table or a policy")
+
+    def _named(self, position: int) -> Field:
+        import narwhals as nw
+
+        name = f"c{position}"
+        found = nw.from_native(self.native.select(name)).collect_schema()
+        if found[name] == nw.Duration:
+            raise self.refusal(f"The interval column {self.names[position]!r}", "Cast it to text")
+        if found[name] == nw.Datetime:
+            # A zoned column has no zone of its own there; the engine's setting must not lend one.
+            zoned = found[name].time_zone is not None
+            self.used[name] = pl.Datetime("us", "UTC" if zoned else None)
+        else:
+            # Such as a UUID, which is grouped by its text.
+            self.used[name] = pl.String() if found[name] == nw.Unknown else found.to_polars()[name]
+        return Field(str(self.names[position]), self.used[name], pl.col(name))
+
+    def _expression(self, expression: pl.Expr, role: str) -> Field:
+        raise self.refusal(
+            f"The polars expression for {role}=",
+            f"Add the column in {self.engine} and pass its name",
+        )

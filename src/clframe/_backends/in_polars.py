@@ -1,0 +1,123 @@
+"""polars frames, and pandas frames by way of polars."""
+
+from abc import abstractmethod
+
+import pandas as pd
+import polars as pl
+
+from clframe._backends import pandas_columns, rows, sums
+from clframe._backends.backend import Build, Finish, Frame
+from clframe._backends.batches import summaries
+from clframe._spec.plan import Field
+from clframe._spec.types import Table
+from clframe._stats.records import key_columns
+from clframe._stats.summary import Request
+from clframe.errors import SchemaError
+
+
+class PolarsBackend(Frame):
+    @abstractmethod
+    def deliver(self, query: pl.LazyFrame, finish: Finish) -> Table:
+        """`finish(query.collect())`, as the kind of frame that came in."""
+
+    def _run(self, request: Request, build: Build) -> Table:
+        dialect = rows.Polars()
+        prepared = rows.prepare(self.lazy(), request, dialect)
+        if not request.needs_rows:
+            summed = sums.aggregate(prepared, request, dialect)
+            return self.deliver(summed, lambda found: build(summaries(request, found)))
+        slicing = request.plan.slicing
+        keys = zip(key_columns(slicing), slicing.keys, strict=True)
+        # Kept rows are grouped and then placed in their slices: hash their text only once.
+        text = [column for column, key in keys if key.dtype == pl.String]
+
+        def finish(kept: pl.DataFrame) -> pl.DataFrame:
+            codes = (pl.col(key).cast(pl.Categorical(pl.Categories.random())) for key in text)
+            coded = kept.lazy().with_columns(codes).collect()
+            found = sums.aggregate(coded.lazy(), request, dialect).collect()
+            return build(summaries(request, found, coded))
+
+        return self.deliver(prepared, finish)
+
+
+class Lazy(PolarsBackend):
+    def __init__(self, frame: pl.LazyFrame) -> None:
+        self._frame = frame
+        self._schema = frame.collect_schema()
+        self.names = list(self._schema)
+
+    def lazy(self) -> pl.LazyFrame:
+        return self._frame
+
+    def deliver(self, query: pl.LazyFrame, finish: Finish) -> Table:
+        # Nothing is pushed down past `finish`, so its checks run whatever the user does next.
+        schema = finish(pl.DataFrame(schema=query.collect_schema())).schema
+        return query.map_batches(finish, schema=schema)
+
+    def _named(self, position: int) -> Field:
+        # By position, because pl.col would read "^s$" and "*" as patterns.
+        name = str(self.names[position])
+        return Field(name, self._schema[name], pl.nth(position))
+
+
+class Eager(Lazy):
+    def examples(self, column: Field) -> pl.Series:
+        return self.lazy().select(column.read).collect().to_series()
+
+    def deliver(self, query: pl.LazyFrame, finish: Finish) -> Table:
+        return finish(query.collect())
+
+
+class Pandas(PolarsBackend):
+    """Converts only the columns that are asked for."""
+
+    def __init__(self, frame: pd.DataFrame) -> None:
+        self._frame = frame
+        self._converted: dict[str, pl.Series] = {}
+        self._key_positions: dict[str, int] = {}
+        self.names = list(frame.columns)
+        self.index_names = [name for name in frame.index.names if name is not None]
+
+    def key(self, column: object, role: str) -> Field:
+        if isinstance(column, pl.Expr):
+            return self.field(column, role)
+        position = self._position(column, role)
+        self._key_positions[str(column)] = position
+        return self._named(position, keep_order=True)
+
+    def examples(self, column: Field) -> pl.Series:
+        return self.lazy().select(column.read).collect().to_series()
+
+    def lazy(self) -> pl.LazyFrame:
+        return pl.DataFrame(self._converted or None, height=len(self._frame)).lazy()
+
+    def deliver(self, query: pl.LazyFrame, finish: Finish) -> Table:
+        table = finish(query.collect())
+        result = table.to_pandas()
+        keys = {name: at for name, at in self._key_positions.items() if name in table.columns}
+        for name, position in keys.items():
+            original = self._frame.dtypes.iloc[position]
+            result[name] = pandas_columns.to_pandas_like(table.get_column(name), original)
+        return result.rename(columns={name: self.names[at] for name, at in keys.items()})
+
+    def _named(self, position: int, keep_order: bool = False) -> Field:
+        alias = f"__clframe_{position}_{keep_order}"
+        if alias not in self._converted:
+            column = self._frame.iloc[:, position]
+            self._converted[alias] = pandas_columns.to_polars(column, keep_order=keep_order)
+        return Field(str(self.names[position]), self._converted[alias].dtype, pl.col(alias))
+
+    def _expression(self, expression: pl.Expr, role: str) -> Field:
+        if expression.meta.has_multiple_outputs():
+            raise SchemaError(
+                f"On a pandas frame the expression for {role}= must name its columns, "
+                "as in pl.col('name')."
+            )
+        for name in expression.meta.root_names():
+            column = self._frame.iloc[:, self._position(name, role)]
+            converted = pandas_columns.to_polars(column)
+            # The user's expression must see what pandas calls missing as null.
+            self._converted[name] = (
+                converted.fill_nan(None) if converted.dtype.is_float() else converted
+            )
+        return super()._expression(expression, role)

@@ -1,0 +1,178 @@
+"""A saved report or sweep as the source of statistics, in place of the rows that it came from."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import polars as pl
+
+from clframe._backends import calendar, saved_checks
+from clframe._backends.backend import Backend, Build, Frame
+from clframe._backends.in_polars import PolarsBackend
+from clframe._backends.layout import Layout
+from clframe._backends.saved_columns import read_saved
+from clframe._spec.plan import Labelling, Model, Plan
+from clframe._spec.roles import Columns
+from clframe._spec.schema import CELLS, CLASS, DESIGNS, ROW_COUNTS
+from clframe._spec.size_limits import refuse_huge_result
+from clframe._spec.slices import Slices
+from clframe._spec.types import Label, Table
+from clframe._stats.confusion import Confusion, Costs
+from clframe._stats.counts import Counts
+from clframe._stats.records import Records, key_columns
+from clframe._stats.summary import Request, Statistic, Summary
+from clframe.errors import DataError, SchemaError, listing
+
+# A saved cost is a total, so one cell carries all of it.
+_SPENT = {f"spent_{cell}": pl.col("cost") * (cell == "tp") for cell in CELLS}
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _SavedSummary(Summary):
+    """Row counts come with every saved row, so each new row is described as a slice of its own."""
+
+    has_design: bool
+
+    def _compute(self, statistic: Statistic[object]) -> object:
+        table = self.slices.select(
+            *(name for name in ("threshold", *CELLS) if name in self.slices),
+            *(pl.col(cell).alias(f"squares_{cell}") for cell in CELLS),
+        ).with_row_index("slice")
+        if self.plan.prevalence is not None:
+            table = table.with_columns(assumed_prevalence=self.plan.prevalence)
+        if isinstance(statistic, Costs) and not self.plan.costs:
+            table = table.hstack(self.slices.select(**_SPENT))
+        return Counts(table).priced(self.plan.fixed_costs)
+
+    @property
+    def shows_threshold(self) -> bool:
+        return "threshold" in self.slices
+
+    @property
+    def design(self) -> pl.Series | None:
+        restated = self.plan.prevalence is not None
+        if not (self.has_design or restated):
+            return None
+        words = [pl.when(word).then(pl.lit(word)) for word in DESIGNS]
+        joined = pl.concat_str(words, separator=", ", ignore_nulls=True).replace("", None)
+        return self.slices.with_columns(restated=restated).select(joined).to_series()
+
+
+class Saved(Backend):
+    supported = (Confusion,)
+
+    def __init__(self, table: Frame, is_metric: Callable[[str], bool]) -> None:
+        if not isinstance(table, PolarsBackend):
+            raise table.refusal("rollup")
+        self._table, self.columns = table, read_saved(Columns(table, {}), is_metric)
+
+    def plan(
+        self, columns: Columns, slices: Slices, prevalence: float | None, *, with_variance: bool
+    ) -> Plan:
+        found = self.columns.found
+        for role in columns.roles.keys() & {"sample_weight", "cluster"}:
+            raise SchemaError(
+                f"{role}= describes raw rows, and a saved table has only their counts. Pass it to "
+                "the report or sweep that you save, and not here."
+            )
+        if slices.every is not None and "window_start" not in found:
+            raise SchemaError(
+                "every= needs the column window_start, which this table lacks. Save it with "
+                "every=, or rename its time column to window_start."
+            )
+        if CLASS in found and prevalence is not None:
+            raise SchemaError(
+                "assume_prevalence= is for two classes. Keep one class, and drop class_label."
+            )
+        plan = Plan(
+            Labelling(found.get(CLASS, found["tp"]), declared=columns.declared_classes()),
+            (Model(),),
+            slices.resolve(columns, time="window_start"),
+            costs=columns.costs(),
+            prevalence=prevalence,
+            with_variance=with_variance,
+        )
+        if plan.cost_columns:
+            raise SchemaError(
+                "rollup can take only numbers as costs=. For costs from a column, save the table "
+                "with 'cost' among its metrics, and call rollup without costs=."
+            )
+        return plan
+
+    def require(
+        self, statistic: Statistic[object], formula: pl.Expr, name: str, plan: Plan
+    ) -> None:
+        """Refuse a metric whose formula reads what the saved columns cannot give."""
+        found, reads = self.columns.found, set(formula.meta.root_names())
+        if not isinstance(statistic, self.supported):
+            raise self.refusal(name)
+        if "threshold" in reads - found.keys():
+            raise SchemaError(f"{name} needs a column 'threshold'. Add it, before the counts.")
+        adds_up = "cost" in found and not plan.prevalence and reads <= _SPENT.keys()
+        if isinstance(statistic, Costs) and not (plan.costs or adds_up):
+            raise SchemaError(
+                f"{name} cannot be had from these columns: only a saved 'cost' adds up, and not "
+                "under assume_prevalence=. Pass costs= as numbers, or call report on the raw rows."
+            )
+
+    def refusal(self, what: str, fix: str | None = None) -> SchemaError:
+        return SchemaError(f"{what} cannot be had from counts. Call report on the raw rows.")
+
+    def _run(self, request: Request, build: Build) -> Table:
+        slicing = request.plan.slicing
+        selection = self.columns.selection()
+        selection |= dict(zip(key_columns(slicing), (k.values for k in slicing.keys), strict=True))
+        if slicing.windows:
+            selection["step"] = calendar.step_start(slicing.windows.time.read, slicing.windows)
+        rows = self._table.lazy().select(**selection)
+        return self._table.deliver(rows, lambda found: build([self._summaries(found, request)]))
+
+    def _summaries(self, rows: pl.DataFrame, request: Request) -> Iterator[Summary]:
+        plan, saved = request.plan, self.columns
+        sums_cost = not plan.costs and any(isinstance(s, Costs) for s in request.statistics)
+        rows = saved_checks.finest_rows(rows, saved, {key.name for key in plan.slicing.keys})
+        saved_checks.check_counts(rows, for_intervals=plan.with_variance, for_cost=sums_cost)
+        saved_checks.check_each_case_once(rows, saved)
+        saved_checks.check_windows_fit(rows, plan.slicing)
+        layout = Layout(rows, plan.slicing)
+        if plan.slicing.overlaps:
+            grid = rows.select(saved.never_summed).n_unique() if saved.never_summed else 1
+            refuse_huge_result(slices=len(layout.slices), thresholds_or_classes=grid)
+        no_records = Records(pl.DataFrame())
+        for span, (pooled,) in layout.batches([layout.tag(rows.lazy()).collect()]):
+            saved_checks.check_same_grid(pooled, saved)
+            sums = self._add_up(pooled, len(span), plan.labelling.declared)
+            slices = sums.hstack(layout.slices[span.start : span.stop][sums["slice"]]).with_columns(
+                positives=pl.col("tp") + pl.col("fn"), negatives=pl.col("fp") + pl.col("tn")
+            )
+            has_design = "design" in saved.found
+            yield _SavedSummary(request, slices, no_records, no_records, has_design=has_design)
+
+    def _add_up(
+        self, pooled: pl.DataFrame, slices: int, class_order: tuple[Label, ...] | None
+    ) -> pl.DataFrame:
+        """One row for each slice, class and threshold, in order."""
+        saved = self.columns
+        summed = [name for name in (*ROW_COUNTS, *CELLS, "cost") if name in pooled.columns]
+        design = pl.col("design") if "design" in saved.found else pl.lit(None, pl.String)
+        words = {word: design.str.contains(word, literal=True).fill_null(False) for word in DESIGNS}
+        sums = (
+            pooled.lazy()
+            .with_columns(**words)
+            .group_by("slice", *saved.never_summed)
+            .agg(pl.col(summed).sum(), pl.col(DESIGNS).any())
+            .collect()
+        )
+        if sums.is_empty() and slices:
+            sums = sums.clear(1).with_columns(pl.col("slice", *summed).fill_null(0))
+        order = [pl.col(name) for name in saved.never_summed]
+        if class_order is not None and "class_label" in saved.found:
+            place = {label: i for i, label in enumerate(class_order)}
+            seen = sums["class_label"].drop_nulls().unique()
+            if strays := [label for label in seen if label not in place]:
+                raise DataError(
+                    f"class_label has {listing(strays)}. Add them to labels=, or drop it."
+                )
+            order[0] = order[0].replace_strict(
+                seen, [place[c] for c in seen], return_dtype=pl.Int64
+            )
+        return sums.sort("slice", *order, nulls_last=True)

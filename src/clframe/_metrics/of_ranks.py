@@ -1,0 +1,158 @@
+"""Metrics of how the scores rank the rows. A new one is one more entry in `METRICS`."""
+
+from types import ModuleType
+
+import numpy as np
+import polars as pl
+
+from clframe._metrics.metric import Estimate, Inference, Interval, Metric
+from clframe._metrics.uncertainty import scores
+from clframe._spec.types import AnyExpr, Array
+from clframe._stats.classes import ClassPairs
+from clframe._stats.curve import CURVE, CurveSums, Steps
+from clframe._stats.influence import INFLUENCE
+from clframe._stats.ordering import sums_before
+from clframe._stats.summary import Summary
+
+
+def _pairs(steps: Steps[AnyExpr], ns: ModuleType) -> dict[str, AnyExpr]:
+    above = steps.fp - steps.negatives_here / 2
+    return {
+        "ordered_pairs": steps.positives_here * (steps.negatives - above),
+        "inverted_pairs": steps.positives_here * above,
+    }
+
+
+def _placement_gradient(summary: Summary) -> Array:
+    curve = summary.of(CURVE)
+    return _by_class(summary, *curve.placements())
+
+
+def _by_class(summary: Summary, of_positive: Array, of_negative: Array) -> Array:
+    """The gradient, from what a positive and a negative in each step add to their class's mean."""
+    step = summary.of(CURVE).step_of_each_row
+    values = np.where(summary.rows.positive, of_positive[step], of_negative[step])
+    return summary.of(INFLUENCE).of_class_mean(values)
+
+
+def _auc_interval(auc: Estimate) -> Interval:
+    method = scores.delong if auc.method == "delong" else scores.newcombe
+    return method(auc.value, auc.variance, auc.sample, auc.alpha)
+
+
+ROC_AUC = Metric(
+    "roc_auc",
+    "Chance that a positive outranks a negative; a tie counts half",
+    pl.col("ordered_pairs") / (pl.col("ordered_pairs") + pl.col("inverted_pairs")),
+    "higher",
+    statistic=CurveSums.of(_pairs),
+    inference=Inference(_placement_gradient, _auc_interval, within_class=True, is_normal=True),
+    chance=0.5,
+    title="ROC AUC",
+)
+
+
+def _precisions(steps: Steps[AnyExpr], ns: ModuleType) -> dict[str, AnyExpr]:
+    here, alerts = steps.positives_here, steps.tp + steps.fp * steps.negative_scale
+    return {
+        "ranked_positives": ns.when(steps.negative_scale > 0).then(here),
+        "precision_sum": ns.when(here > 0).then(here * (steps.tp / alerts)),
+    }
+
+
+def _precision_gradient(summary: Summary) -> Array:
+    curve = summary.of(CURVE)
+    steps, step, positives = curve.steps, curve.step_of_each_row, summary.class_totals[1]
+    here, tp, fp = steps.positives_here, steps.tp, steps.fp * steps.negative_scale
+
+    def at_or_below(values: Array) -> Array:
+        return np.asarray(sums_before(values, curve.steps_per_slice) + values)
+
+    shared, precision = here / (tp + fp) ** 2, tp / (tp + fp)
+    value = curve.per_slice(here * precision) / positives
+    of_positive = precision - value[curve.slice] + at_or_below(shared * fp)
+    of_negative = -steps.negative_scale * at_or_below(shared * tp)
+    gradient = np.where(summary.rows.positive, of_positive[step], of_negative[step])
+    return np.asarray(gradient / positives[summary.rows.slice])
+
+
+def _precision_lost_to_unseen(summary: Summary, negatives: float) -> Array:
+    """The average precision that so many more sampled negatives at the top would cost."""
+    curve = summary.of(CURVE)
+    steps, typical = curve.steps, np.nan_to_num(summary.of(INFLUENCE).row_weight[0])
+    now, then = (
+        steps.tp / (steps.tp + (steps.fp + more) * steps.negative_scale)
+        for more in (0, negatives * typical[curve.slice])
+    )
+    return np.asarray(
+        curve.per_slice(steps.positives_here * (now - then)) / summary.class_totals[1]
+    )
+
+
+def _precision_interval(of: Estimate) -> Interval:
+    # A little over one unseen negative at 95% is what keeps down-sampled rows covered.
+    unseen = _precision_lost_to_unseen(of.summary, -np.log(2 * of.alpha) / 2.6)
+    return scores.average_precision(of.value, of.variance, of.sample, unseen, of.alpha)
+
+
+def _one_heavy_negative(first: Summary, second: Summary) -> Array:
+    """Near the top, one moves average precision by far more than its gradient says."""
+    negative, positive = first.of(INFLUENCE).row_weight
+    lost = (_precision_lost_to_unseen(first, 1) + _precision_lost_to_unseen(second, 1)) / 2
+    return np.asarray(np.fmax(1 - positive / negative, 0) * lost**2 / 8)
+
+
+def _gaps(steps: Steps[AnyExpr], ns: ModuleType) -> dict[str, AnyExpr]:
+    gap = (steps.tp * steps.negatives - steps.fp * steps.positives).abs()
+    pairs = steps.positives * steps.negatives
+    return {"widest_gap": ns.when(pairs > 0).then(gap / pairs)}
+
+
+def _gap_gradient(summary: Summary) -> Array:
+    curve, gap = summary.of(CURVE), pl.col("gap")
+    steps, widest = curve.steps, gap.fill_nan(0).abs().arg_max()
+    gaps = {"slice": curve.slice, "gap": steps.tp / steps.positives - steps.fp / steps.negatives}
+    from_widest = (pl.int_range(pl.len()) >= widest) * gap.get(widest).sign()
+    side = pl.DataFrame(gaps).select(from_widest.over("slice")).to_series().to_numpy()
+    return _by_class(summary, side, -side)
+
+
+def one_row_of_each_class(first: Summary, second: Summary) -> Array:
+    return np.asarray((first.of(INFLUENCE).class_rows ** -2.0).sum(axis=0))
+
+
+METRICS = (
+    ROC_AUC,
+    Metric(
+        "average_precision",
+        "Mean over positives of the precision at their score: steps, not trapezoids",
+        pl.col("precision_sum") / pl.col("ranked_positives"),
+        "higher",
+        statistic=CurveSums.of(_precisions),
+        inference=Inference(
+            _precision_gradient, _precision_interval, hidden_variance=_one_heavy_negative
+        ),
+    ),
+    Metric(
+        "ks",
+        "Kolmogorov-Smirnov: the widest gap, either way, between recall and FPR",
+        pl.col("widest_gap"),
+        "higher",
+        statistic=CurveSums.of(_gaps, "max"),
+        # Taking the widest gap hides some of the disagreement between two models.
+        inference=Inference(
+            _gap_gradient, within_class=True, hidden_variance=one_row_of_each_class
+        ),
+        title="KS",
+    ),
+    Metric(
+        "roc_auc_ovo",
+        "Hand and Till's mean ROC AUC over pairs of classes; averaged rows only",
+        pl.col("pairwise_auc"),
+        "higher",
+        statistic=ClassPairs(),
+        multiclass=pl.col("pairwise_auc").first(),
+        chance=0.5,
+        title="ROC AUC, one against one",
+    ),
+)

@@ -1,0 +1,91 @@
+"""Finding columns in the user's frame, whatever kind it is."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Sequence
+
+import pandas as pd
+import polars as pl
+
+from clframe._spec.plan import Field
+from clframe.errors import SchemaError, did_you_mean, listing
+
+
+class Source(ABC):
+    """The user's frame for the length of one call."""
+
+    names: list[Hashable]
+    index_names: Sequence[Hashable] = ()
+
+    def field(self, column: object, role: str) -> Field:
+        """Find a column given by name or as an expression."""
+        if isinstance(column, pl.Expr):
+            return self._expression(column, role)
+        return self._named(self._position(column, role))
+
+    def key(self, column: object, role: str) -> Field:
+        """Find a column whose values will stand in the result."""
+        return self.field(column, role)
+
+    def listed(self, given: object) -> list[object] | None:
+        """The entries of a list of columns. A tuple may also be one pandas column's label."""
+        plain = isinstance(given, tuple) and not any(isinstance(g, pl.Expr) for g in given)
+        if isinstance(given, list | tuple) and not (plain and given in self.names):
+            return list(given)
+        return None
+
+    def dtypes(self) -> dict[str, pl.DataType]:
+        return {str(name): self.field(name, "table").dtype for name in self.names}
+
+    def examples(self, column: Field) -> pl.Series:
+        """The column's values, for an error message, if they are in memory already."""
+        return pl.Series()
+
+    @abstractmethod
+    def lazy(self) -> pl.LazyFrame:
+        """The rows, with every field found so far."""
+
+    @abstractmethod
+    def _named(self, position: int) -> Field: ...
+
+    def _position(self, name: object, role: str) -> int:
+        if not isinstance(name, Hashable) or isinstance(name, pl.Series | pd.Series):
+            raise SchemaError(
+                f"{role}= takes a column name or a polars expression, not a "
+                f"{type(name).__name__}. Add the values to the frame and pass the column's name."
+            )
+        if name not in self.names and name in self.index_names:
+            raise SchemaError(f"{role}={name!r} is in the index. Call .reset_index() first.")
+        if name not in self.names:
+            raise SchemaError(
+                f"{role}={name!r} is not a column.{did_you_mean(name, self.names)} "
+                f"The frame has: {listing(self.names, most=20)}."
+            )
+        if self.names.count(name) > 1:
+            raise SchemaError(f"{role}={name!r} names several columns. Rename or drop all but one.")
+        return self.names.index(name)
+
+    def _expression(self, expression: pl.Expr, role: str) -> Field:
+        for name in expression.meta.root_names():
+            self._position(name, role)
+        try:
+            outputs = self.lazy().select(expression).collect_schema()
+        except pl.exceptions.PolarsError as error:
+            reason = str(error).splitlines()[0]
+            raise SchemaError(f"The expression for {role}= does not run: {reason}") from error
+        # polars cannot tell how long the result of a Python function is, so that is trusted.
+        if len(outputs) != 1 or not (
+            expression.meta.is_known_length(schema=self.lazy().collect_schema())
+            or "python_udf" in str(expression)
+        ):
+            raise SchemaError(
+                f"The expression for {role}= must give one column with a value for every row, "
+                f"and {expression} does not. Filter the frame itself, and list columns one by one."
+            )
+        name = outputs.names()[0]
+        # `1 - pl.col("p")` is named after its 1, which no message could be understood by.
+        name = (
+            next(iter(expression.meta.root_names()), name)
+            if name == "literal" and role != "by"
+            else name
+        )
+        return Field(name, outputs.dtypes()[0], expression)

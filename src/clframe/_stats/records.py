@@ -1,0 +1,118 @@
+"""Rows, and sums of rows, under our own column names. Backends write them; statistics read them.
+
+| column | in rows | in sums |
+| --- | --- | --- |
+| `key_<i>`, `step` | the keys and the window's step, until `slice` replaces them | the same |
+| `label`, then `actual` | True for a positive, or the position of the class | the same |
+| `weight` | the sample weight, if there is one | its sum, beside `n` and `squared_weight` |
+| `cluster`, `cost_<cell>` | as given | |
+| `total_<term>` | | the weighted sum of a statistic's term |
+
+Each model adds `score`, `threshold`, `score_bin` and `decision`: how many thresholds the score
+reaches, or the position of the predicted class, and null if the row is unscored. While several
+models share a frame, each one's columns carry a prefix.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+
+from clframe._spec.plan import Model, Plan, Slicing
+from clframe._spec.types import Array
+
+CHAMPION = "champion__"
+
+
+def model_prefix(position: int) -> str:
+    return f"model_{position}__"
+
+
+def class_prefix(position: int) -> str:
+    return f"class_{position}__"
+
+
+def outputs(model: Model, prefix: str = "") -> dict[str, Model]:
+    """By prefix: each class's score as a model of its own, and then the model."""
+    return {
+        prefix + class_prefix(k): Model(score, why_probabilities=model.why_probabilities)
+        for k, score in enumerate(model.class_scores)
+    } | {prefix: model}
+
+
+def champion_outputs(plan: Plan) -> dict[str, Model]:
+    return outputs(plan.champion, CHAMPION) if plan.champion else {}
+
+
+def without_prefix(frame: pl.DataFrame, prefix: str) -> pl.DataFrame:
+    """The frame as one model sees it: its own columns under their plain names."""
+    own = {name: name.removeprefix(prefix) for name in frame.columns if name.startswith(prefix)}
+    return frame.drop(set(own.values()) & set(frame.columns)).rename(own)
+
+
+def key_columns(slicing: Slicing) -> list[str]:
+    """Keys travel under these names, so that no name of the user's can clash with ours."""
+    return [f"key_{i}" for i in range(len(slicing.keys))]
+
+
+def finest_columns(slicing: Slicing) -> list[str]:
+    """The columns that tell the finest groups of rows apart."""
+    return key_columns(slicing) + (["step"] if slicing.windows else [])
+
+
+@dataclass(frozen=True, eq=False)
+class Records:
+    """Single rows, or sums of rows that agree in all that a statistic reads, placed in slices."""
+
+    frame: pl.DataFrame
+
+    def __len__(self) -> int:
+        return len(self.frame)
+
+    def __getitem__(self, name: str) -> Array:
+        return self.frame.get_column(name).to_numpy()
+
+    @property
+    def are_rows(self) -> bool:
+        return "n" not in self.frame
+
+    @property
+    def is_weighted(self) -> bool:
+        """False where every record stands for exactly one case."""
+        return "weight" in self.frame
+
+    @cached_property
+    def slice(self) -> Array:
+        return self["slice"].astype(np.int64)
+
+    @cached_property
+    def positive(self) -> Array:
+        return self["actual"]
+
+    @property
+    def score(self) -> Array:
+        return self["score"]
+
+    @property
+    def weight(self) -> Array:
+        return self["weight"] if self.is_weighted else np.ones(len(self), np.int8)
+
+    @property
+    def squared_weight(self) -> Array:
+        return self.weight**2 if self.are_rows else self["squared_weight"]
+
+    @cached_property
+    def cell(self) -> Array:
+        """The place of each record among tp, fp, fn and tn, given one decision for each."""
+        return np.asarray((~self.positive).view("u1") + 2 * (self["decision"] == 0).view("u1"))
+
+    def total(self, term: str) -> Array:
+        """The weighted sum of a term over each record's rows."""
+        return self[term] * self.weight if self.are_rows else self[f"total_{term}"]
+
+    def of(self, prefix: str) -> "Records":
+        return Records(without_prefix(self.frame, prefix))
+
+    def with_columns(self, **columns: pl.Expr | pl.Series) -> "Records":
+        return Records(self.frame.with_columns(**columns))

@@ -1,0 +1,224 @@
+"""The two sides of the one pass: the statistics that are wanted, and the summary that has them."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import ClassVar, Generic, TypeVar, cast
+
+import numpy as np
+import polars as pl
+
+from clframe._spec.plan import Plan
+from clframe._spec.schema import CLASS, DESIGNS, GROUPED_BY, ROW_COUNTS, WINDOW
+from clframe._spec.types import AnyExpr, Array, Label
+from clframe._stats.records import CHAMPION, Records, key_columns
+
+Offered = TypeVar("Offered", covariant=True)
+
+
+class Statistic(ABC, Generic[Offered]):
+    """A kind of summary. Equal statistics are computed once, so make each a frozen dataclass.
+
+    Terms are summed over rows that agree in slice, label and decision, and such sums merge by
+    adding. A statistic that `needs_rows` merges by putting the rows of its slices together.
+    """
+
+    at_threshold: ClassVar[bool] = False
+    """Whether it has an entry for each slice and threshold, and not one for each slice."""
+    needs_rows: ClassVar[bool] = False
+    needs_score: ClassVar[bool] = False
+    needs_probabilities: ClassVar[bool] = False
+    asked_by: ClassVar[str] = "This request"
+    """How a user asks for it, and what to ask instead, for a backend that must refuse it."""
+    alternative: ClassVar[str | None] = None
+
+    def require(self, plan: Plan, metric: str) -> None:
+        """Refuse a plan that lacks an ingredient, in the name of the metric that needs it."""
+
+    def builds_on(self, plan: Plan) -> Iterable["Statistic[object]"]:
+        return ()
+
+    def shared_with(self, others: Iterable["Statistic[object]"]) -> "Statistic[Offered]":
+        """A statistic that offers what this one does, and can serve some of the others too."""
+        return self
+
+    def row_terms(self, plan: Plan, col: Callable[[str], AnyExpr]) -> dict[str, AnyExpr]:
+        """Values of each row whose weighted sums it needs."""
+        return {}
+
+    def score_terms(self, score: AnyExpr) -> dict[str, AnyExpr]:
+        """The same, for values that follow from a model's score."""
+        return {}
+
+    @property
+    def bin_edges(self) -> tuple[float, ...]:
+        """If its sums are kept apart by score bin: the edges, both outer ones included."""
+        return ()
+
+    @property
+    def needs_sum_of_one(self) -> bool:
+        """Whether, for all classes at once, a row's class probabilities must add up to 1."""
+        return False
+
+    @abstractmethod
+    def compute(self, summary: "Summary") -> Offered: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Request:
+    """Everything that one pass over the rows must find out."""
+
+    plan: Plan
+    statistics: tuple[Statistic[object], ...]
+
+    @classmethod
+    def of(cls, plan: Plan, wanted: Iterable[Statistic[object]]) -> "Request":
+        def with_parts(statistic: Statistic[object]) -> list[Statistic[object]]:
+            return [statistic, *(s for part in statistic.builds_on(plan) for s in with_parts(part))]
+
+        return cls(plan, tuple(dict.fromkeys(s for each in wanted for s in with_parts(each))))
+
+    @property
+    def needs_rows(self) -> bool:
+        return any(statistic.needs_rows for statistic in self.statistics)
+
+    @property
+    def bin_edges(self) -> tuple[float, ...]:
+        return max((statistic.bin_edges for statistic in self.statistics), default=())
+
+    @property
+    def sums_to_one(self) -> bool:
+        return self.plan.labelling.averaged and any(s.needs_sum_of_one for s in self.statistics)
+
+    def with_plan(self, plan: Plan) -> "Request":
+        return Request(plan, self.statistics)
+
+
+@dataclass(frozen=True, eq=False)
+class Summary:
+    """One model's statistics for consecutive slices of the result."""
+
+    request: Request
+    slices: pl.DataFrame
+    """Each one's keys, window and row counts, and the weight of its `positives` and `negatives`."""
+    sums: Records
+    """Of the rows that have a label and a score."""
+    unlabelled_sums: Records
+    """Of the rows that have only a score."""
+    kept_rows: Records | None = None
+    unlabelled_rows: Records | None = None
+    classes: tuple[Label, ...] = ()
+    _computed: dict[object, object] = field(default_factory=dict, init=False, repr=False)
+
+    def __len__(self) -> int:
+        return len(self.slices)
+
+    def of(self, statistic: Statistic[Offered]) -> Offered:
+        shared = statistic.shared_with(self.request.statistics)
+        if shared not in self._computed:
+            self._computed[shared] = self._compute(shared)
+        return cast(Offered, self._computed[shared])
+
+    def _compute(self, statistic: Statistic[object]) -> object:
+        return statistic.compute(self)
+
+    def per_binary_problem(self, find: Callable[["Summary"], pl.DataFrame]) -> pl.DataFrame:
+        """Apply a function that takes two classes and gives a row for each slice."""
+        return find(self)
+
+    @property
+    def plan(self) -> Plan:
+        return self.request.plan
+
+    @property
+    def rows(self) -> Records:
+        """The rows behind `sums`, less those of zero weight."""
+        assert self.kept_rows is not None, "no statistic of the request needs the rows"
+        return self.kept_rows
+
+    @property
+    def has_counts(self) -> bool:
+        return any(statistic.at_threshold for statistic in self.request.statistics)
+
+    @property
+    def shows_threshold(self) -> bool:
+        return self.plan.model.has_one_number
+
+    @property
+    def row_counts(self) -> pl.DataFrame:
+        return self.slices.select(ROW_COUNTS)
+
+    @cached_property
+    def class_totals(self) -> Array:
+        """The weight of each slice's negatives, and then that of its positives."""
+        return np.array([self.slices[name].to_numpy() for name in ("negatives", "positives")])
+
+    @property
+    def has_rows(self) -> Array:
+        return np.asarray(self.class_totals.sum(axis=0) > 0)
+
+    @property
+    def is_partial(self) -> Array:
+        """Whether the slice is a trailing window that reaches before the frame's first step."""
+        if "partial" not in self.slices:
+            return np.zeros(len(self), bool)
+        return self.slices["partial"].fill_null(False).to_numpy()
+
+    @property
+    def assumed_prevalence(self) -> Array | None:
+        return None if self.plan.prevalence is None else np.full(len(self), self.plan.prevalence)
+
+    @cached_property
+    def class_scales(self) -> Array:
+        """What reweighting multiplies each of `class_totals` by. NaN if a class is absent."""
+        totals, prevalence = self.class_totals, self.assumed_prevalence
+        if prevalence is None:
+            return np.ones_like(totals)
+        wanted = np.array([1 - prevalence, prevalence]) * totals.sum(axis=0)
+        return np.asarray(wanted / np.where(totals.all(axis=0), totals, np.nan))
+
+    @property
+    def design(self) -> pl.Series | None:
+        """For each slice, how its rows were drawn, unless they are plain."""
+        in_force = (self.plan.weight, self.plan.cluster, self.plan.prevalence)
+        words = ", ".join(word for word, role in zip(DESIGNS, in_force, strict=True) if role)
+        return pl.repeat(words, len(self), eager=True) if words else None
+
+    def keys(self) -> list[pl.Series]:
+        """What names each slice in a result: the grouping, keys, window and class."""
+        slicing = self.plan.slicing
+        names = {GROUPED_BY: GROUPED_BY} if slicing.totals else {}
+        names |= dict(zip(key_columns(slicing), (key.name for key in slicing.keys), strict=True))
+        names |= {name: name for name in (*WINDOW, CLASS) if name in self.slices}
+        return [self.slices.get_column(column).alias(name) for column, name in names.items()]
+
+    @cached_property
+    def champion(self) -> "Summary":
+        """The same rows, as the model that this one is compared with decides on them."""
+        assert self.plan.champion is not None
+        request = self.request.with_plan(self.plan.alone(self.plan.champion))
+        return self.changed(lambda records: records.of(CHAMPION), request)
+
+    def changed(
+        self, change: Callable[[Records], Records], request: Request | None = None
+    ) -> "Summary":
+        """The same slices, with every kind of record changed alike."""
+        rows, unlabelled = self.kept_rows, self.unlabelled_rows
+        return replace(
+            self,
+            request=request or self.request,
+            sums=change(self.sums),
+            unlabelled_sums=change(self.unlabelled_sums),
+            kept_rows=None if rows is None else change(rows),
+            unlabelled_rows=None if unlabelled is None else change(unlabelled),
+        )
+
+    def with_class_totals(self) -> "Summary":
+        """After the classes have changed, with `positives` and `negatives` counted again."""
+        sums = self.sums
+        totals = (
+            pl.Series(name, np.bincount(sums.slice, sums.weight * where, len(self)), pl.Float64)
+            for name, where in (("positives", sums.positive), ("negatives", ~sums.positive))
+        )
+        return replace(self, slices=self.slices.with_columns(totals))

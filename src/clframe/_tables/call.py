@@ -1,0 +1,76 @@
+"""What every table does first and last: make the plan, and run it for each model."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+
+import polars as pl
+
+from clframe._backends.backend import Finish, Frame
+from clframe._spec.plan import Model, Plan, Slicing
+from clframe._spec.roles import Columns
+from clframe._spec.types import Table
+from clframe._stats.summary import Request, Statistic, Summary
+from clframe._tables.assembly import with_model
+from clframe._tables.metric_spec import MetricSpec
+
+
+class Call(Columns):
+    """One call of a method: its frame, and the roles in force."""
+
+    def __init__(self, frame: Frame, roles: Mapping[str, object]) -> None:
+        super().__init__(frame, roles)
+        self.frame = frame
+
+    def models(self, make: Callable[[Columns], Model]) -> list[Model]:
+        return [replace(make(own), name=own.model_name) for own in self.each_model()]
+
+    def request(
+        self,
+        slicing: Slicing,
+        models: Sequence[Model],
+        spec: MetricSpec,
+        *,
+        champion: Model | None = None,
+        average: str = "binary",
+        also: Iterable[Statistic[object]] = (),
+        with_variance: bool = False,
+    ) -> Request:
+        if name := next(
+            (a.column for a in spec.asked if a.metric.statistic.needs_probabilities), None
+        ):
+            models = [as_probabilities(model, name) for model in models]
+            champion = champion and as_probabilities(champion, name)
+        plan = Plan(
+            self.each_model()[0].labelling(average),
+            tuple(models),
+            slicing,
+            champion,
+            self.weight(),
+            self.cluster(),
+            self.costs(),
+            spec.prevalence,
+            with_variance or spec.alpha is not None,
+        )
+        return spec.request(plan, also)
+
+    def run(self, request: Request, table: Callable[[Summary], pl.DataFrame]) -> Table:
+        """For a table whose slices do not depend on each other, so that it is built in batches."""
+        return self.run_whole(request, lambda batches: pl.concat(map(table, batches)))
+
+    def run_whole(
+        self,
+        request: Request,
+        table: Callable[[Iterable[Summary]], pl.DataFrame],
+        across_models: Finish = lambda result: result,
+    ) -> Table:
+        """For a table that needs all of a model's batches."""
+        names = [model.name for model in request.plan.models]
+        return self.frame.run(
+            request,
+            lambda models: across_models(pl.concat(map(with_model, map(table, models), names))),
+        )
+
+
+def as_probabilities(model: Model, needed_by: str) -> Model:
+    why = f"{needed_by} needs probabilities. For a logit, pass 1 / (1 + (-logit).exp())."
+    return replace(model, why_probabilities=why)

@@ -1,0 +1,23 @@
+"""Telling from its columns which kind of table a user has handed back."""
+
+import polars as pl
+
+from clframe._metrics.registry import is_metric
+from clframe._spec.schema import REPORT, Schema
+from clframe._tables import calibration, check, compare, confusion_matrix, weak_slices
+
+_SCHEMAS = (calibration.SCHEMA, compare.SCHEMA, check.SCHEMA, weak_slices.SCHEMA)
+
+
+def schema_of(table: pl.DataFrame) -> Schema | None:
+    names = table.columns
+    if "tp" in names:
+        return REPORT
+    for schema in _SCHEMAS:
+        if set(schema.known_by) <= set(names):
+            return schema
+    if "actual" in names and names[-1].startswith("predicted_"):
+        return confusion_matrix.SCHEMA
+    # A table cut down to keys and metrics is still a report.
+    has_metric = any(is_metric(column.name) and column.dtype.is_float() for column in table)
+    return REPORT if has_metric or "n" in names else None
