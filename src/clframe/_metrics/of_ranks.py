@@ -1,18 +1,20 @@
 """Metrics of how the scores rank the rows. A new one is one more entry in `METRICS`."""
 
+from dataclasses import replace
 from types import ModuleType
 
 import numpy as np
 import polars as pl
 
 from clframe._metrics.metric import Estimate, Inference, Interval, Metric
-from clframe._metrics.uncertainty import scores
+from clframe._metrics.uncertainty import proportions, scores
 from clframe._spec.types import AnyExpr, Array
 from clframe._stats.classes import ClassPairs
 from clframe._stats.curve import CURVE, CurveSums, Steps
 from clframe._stats.influence import INFLUENCE
 from clframe._stats.ordering import sums_before
 from clframe._stats.summary import Summary
+from clframe.errors import SchemaError
 
 
 def _pairs(steps: Steps[AnyExpr], ns: ModuleType) -> dict[str, AnyExpr]:
@@ -117,6 +119,62 @@ def _gap_gradient(summary: Summary) -> Array:
     return _by_class(summary, side, -side)
 
 
+def _partial_auc(limit: str) -> Metric:
+    """McClish (1989) scales the area so that chance is 0.5 and a perfect model is 1."""
+    top, area = float(limit), f"area_up_to_{limit.replace('.', '_')}"
+    if top > 1:
+        raise SchemaError(
+            f"partial_auc_{limit} names a false positive rate over 1. "
+            "For 10%, ask for partial_auc_0.1."
+        )
+
+    def areas(steps: Steps[AnyExpr], ns: ModuleType) -> dict[str, AnyExpr]:
+        # In negatives across and positives up. Tied rows make a diagonal, cut off at the limit.
+        room = steps.negatives * top - (steps.fp - steps.negatives_here)
+        width = ns.when(room < steps.negatives_here).then(room).otherwise(steps.negatives_here)
+        rise = ns.when(width > 0).then(steps.positives_here * width / steps.negatives_here)
+        pairs = steps.positives * steps.negatives
+        below = width * (steps.tp - steps.positives_here + rise / 2)
+        return {area: ns.when(pairs > 0).then(below / pairs), f"pairs_{area}": pairs}
+
+    def gradient(summary: Summary) -> Array:
+        curve = summary.of(CURVE)
+        steps = curve.steps
+        across, up = steps.negatives_here / steps.negatives, steps.positives_here / steps.positives
+        room = np.maximum(top - (steps.fp / steps.negatives - across), 0)
+        within = np.where(across > 0, np.minimum(room / across, 1), room > 0)
+        recall_at_limit = curve.per_slice(up * within)[curve.slice]
+        recall = steps.tp / steps.positives - up * (1 - within / 2)
+        of_positive = within * (room - within * across / 2)
+        return _by_class(summary, of_positive, within * (recall - recall_at_limit)) / top
+
+    def interval(of: Estimate) -> Interval:
+        # Wilson's at the size that gives this variance, but no surer than the positives are.
+        size = np.fmin(of.value * (1 - of.value) / of.variance, 1.5 * of.sample.class_units[1])
+        size = np.where(size > 0, size, np.fmin(*(of.sample.class_units * [[top], [1]])))
+        student = proportions.critical_value(of.alpha, of.sample.clusters)
+        return proportions.wilson(
+            of.value, size * (proportions.critical_value(of.alpha) / student) ** 2, of.alpha
+        )
+
+    mean_recall = Metric(
+        "",
+        "",
+        pl.when(pl.col(f"pairs_{area}") > 0).then(pl.col(area).clip(0, top) / top),
+        "higher",
+        statistic=CurveSums.of(areas),
+        inference=Inference(gradient, interval, within_class=True),
+        chance=top / 2,
+    )
+    scaled = mean_recall.rescaled(
+        f"partial_auc_{limit}",
+        "ROC AUC up to that false positive rate, on McClish's scale. Any rate works",
+        1 / (2 - top),
+        (1 - top) / (2 - top),
+    )
+    return replace(scaled, family=("partial_auc_", _partial_auc), title=f"Partial AUC to {limit}")
+
+
 def one_row_of_each_class(first: Summary, second: Summary) -> Array:
     return np.asarray((first.of(INFLUENCE).class_rows ** -2.0).sum(axis=0))
 
@@ -155,4 +213,6 @@ METRICS = (
         chance=0.5,
         title="ROC AUC, one against one",
     ),
+    ROC_AUC.rescaled("gini", "2 x ROC AUC - 1, also called Somers' D", 2, -1),
+    _partial_auc("0.1"),
 )
