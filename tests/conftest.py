@@ -1,5 +1,8 @@
+import os
+import sys
 from pathlib import Path
 
+import duckdb
 import pandas as pd
 import polars as pl
 import pytest
@@ -7,6 +10,8 @@ import pytest
 import clframe
 
 PUBLIC_DATA = Path(__file__).parents[2] / "shared" / "data"
+# Neither UTC nor a zone that the tests use, and with clock changes in their data's span.
+ENGINE_ZONE = "America/Los_Angeles"
 
 
 class Runner:
@@ -46,3 +51,46 @@ def public_data():
 @pytest.fixture(scope="session")
 def alerts():
     return clframe.datasets.make_alerts(20_000, seed=3)
+
+
+@pytest.fixture(scope="session")
+def spark():
+    pyspark = pytest.importorskip("pyspark.sql", reason="PySpark is not installed")
+    os.environ.update(SPARK_LOCAL_IP="127.0.0.1", PYSPARK_PYTHON=sys.executable)
+    session = (
+        pyspark.SparkSession.builder.master("local-cluster[2,1,1024]")
+        .config("spark.driver.host", "127.0.0.1")
+        .config("spark.driver.bindAddress", "127.0.0.1")
+        .config("spark.ui.enabled", "false")
+        .config("spark.ui.showConsoleProgress", "false")
+        .config("spark.sql.shuffle.partitions", "2")
+        .config("spark.sql.session.timeZone", ENGINE_ZONE)
+        .getOrCreate()
+    )
+    yield session
+    session.stop()
+
+
+@pytest.fixture(
+    scope="session",
+    params=[
+        "duckdb",
+        # PySpark leaves its sockets to the garbage collector.
+        pytest.param("spark", marks=pytest.mark.filterwarnings("ignore::ResourceWarning")),
+    ],
+)
+def load(request, tmp_path_factory):
+    """Puts a polars frame into the engine, by way of a parquet file."""
+    if request.param == "spark":
+        read = request.getfixturevalue("spark").read.parquet
+    else:
+        connection = duckdb.connect()
+        connection.execute(f"set timezone = '{ENGINE_ZONE}'")
+        read = connection.read_parquet
+
+    def loaded(frame):
+        path = tmp_path_factory.mktemp("engine") / "rows.parquet"
+        frame.write_parquet(path)
+        return read(str(path))
+
+    return loaded

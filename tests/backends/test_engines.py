@@ -1,7 +1,5 @@
 """Spark and DuckDB give the tables that polars gives, and bring back only sums."""
 
-import os
-import sys
 from datetime import UTC, date, datetime
 from decimal import Decimal
 from math import inf, nan
@@ -15,53 +13,8 @@ import clframe
 from clframe._backends.engines import dialect, queries
 from tests.helpers import assert_same
 
-# Neither UTC nor a zone that the cases use, and with clock changes in the data's span.
-ENGINE_ZONE = "America/Los_Angeles"
 ODD_NAME = "it's a.\"b`"
 ODD_VALUE = "x'); drop table t; --"
-
-
-@pytest.fixture(scope="session")
-def spark():
-    pyspark = pytest.importorskip("pyspark.sql", reason="PySpark is not installed")
-    os.environ.update(SPARK_LOCAL_IP="127.0.0.1", PYSPARK_PYTHON=sys.executable)
-    session = (
-        pyspark.SparkSession.builder.master("local-cluster[2,1,1024]")
-        .config("spark.driver.host", "127.0.0.1")
-        .config("spark.driver.bindAddress", "127.0.0.1")
-        .config("spark.ui.enabled", "false")
-        .config("spark.ui.showConsoleProgress", "false")
-        .config("spark.sql.shuffle.partitions", "2")
-        .config("spark.sql.session.timeZone", ENGINE_ZONE)
-        .getOrCreate()
-    )
-    yield session
-    session.stop()
-
-
-@pytest.fixture(
-    scope="session",
-    params=[
-        "duckdb",
-        # PySpark leaves its sockets to the garbage collector.
-        pytest.param("spark", marks=pytest.mark.filterwarnings("ignore::ResourceWarning")),
-    ],
-)
-def load(request, tmp_path_factory):
-    """Puts a polars frame into the engine, by way of a parquet file."""
-    if request.param == "spark":
-        read = request.getfixturevalue("spark").read.parquet
-    else:
-        connection = duckdb.connect()
-        connection.execute(f"set timezone = '{ENGINE_ZONE}'")
-        read = connection.read_parquet
-
-    def loaded(frame):
-        path = tmp_path_factory.mktemp("engine") / "rows.parquet"
-        frame.write_parquet(path)
-        return read(str(path))
-
-    return loaded
 
 
 @pytest.fixture(scope="session")
@@ -95,7 +48,8 @@ def in_engine(load, rows):
     return load(rows)
 
 
-SCORES = ["roc_auc", "average_precision", "ks", "brier", "log_loss", "ece"]
+RANKS = ["roc_auc", "average_precision", "ks", "gini", "partial_auc_0.1"]
+SCORES = [*RANKS, "brier", "log_loss", "ece"]
 COSTS = {"costs": {"fn": "amount", "fp": 3}}
 CLASSES = {"y_true": "channel", "y_pred": "guess"}
 POLICY = pl.DataFrame({ODD_NAME: [ODD_VALUE, None, "web"], "threshold": [0.07, 0.3, inf]})
@@ -117,7 +71,7 @@ CASES = {
     "restated scores": lambda m: m.report(
         by="band", sample_weight="w", assume_prevalence=0.01, metrics=["recall", *SCORES]
     ),
-    "infinite ranks": lambda m: m.report(y_score="wild", metrics=SCORES[:3]),
+    "infinite ranks": lambda m: m.report(y_score="wild", metrics=RANKS),
     "text labels": lambda m: m.report(
         **CLASSES, y_score="narrow", pos_label=["app"], metrics=["f1", "roc_auc"]
     ),
@@ -133,6 +87,11 @@ CASES = {
     "policy": lambda m: m.report(y_score="narrow", threshold=POLICY, default_threshold=1e300),
     "policy on times": lambda m: m.report(by="band", threshold=MONTHS, default_threshold=0.5),
     "keyless policy": lambda m: m.report(threshold=pl.DataFrame({"threshold": 0.2})),
+    "models": lambda m: m.report(y_score=["y_score", "own"], by="band", metrics=["f1", "roc_auc"]),
+    "swept models": lambda m: m.sweep(11, y_score=["y_score", "own", "narrow"], sample_weight="w"),
+    "models of classes": lambda m: m.report(
+        y_true="channel", y_pred=["guess", "channel"], average="macro"
+    ),
     "column": lambda m: m.check(threshold="own", y_score="narrow", at_least={"recall": 0.1}),
 }
 
@@ -213,6 +172,21 @@ def test_what_comes_back_does_not_grow_with_the_rows(load, fetched):
         return sum(fetched)
 
     assert brought_back(2000) == brought_back(40_000) == 1 + 3 * 2 * 4 + 3
+
+
+@pytest.mark.parametrize("thresholds", [[0.5], 101])
+def test_several_models_take_one_scan(rows, tmp_path, monkeypatch, thresholds):
+    rows.write_parquet(tmp_path / "rows.parquet")
+    plans, fetch = [], dialect.fetch
+
+    def explained(frame):
+        plans.append(frame.to_native().explain(format="json"))
+        return fetch(frame)
+
+    monkeypatch.setattr(dialect, "fetch", explained)
+    relation = duckdb.read_parquet(str(tmp_path / "rows.parquet"))
+    clframe.evaluate(relation).sweep(thresholds, y_score=["y_score", "challenger"])
+    assert [plan.count("rows.parquet") for plan in plans] == [1]
 
 
 def test_limits_are_enforced_before_the_sums_are_fetched(in_engine, fetched, monkeypatch):

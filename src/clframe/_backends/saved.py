@@ -1,7 +1,7 @@
 """A saved report or sweep as the source of statistics, in place of the rows that it came from."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import polars as pl
 
@@ -12,7 +12,7 @@ from clframe._backends.layout import Layout
 from clframe._backends.saved_columns import read_saved
 from clframe._spec.plan import Labelling, Model, Plan
 from clframe._spec.roles import Columns
-from clframe._spec.schema import CELLS, CLASS, DESIGNS, ROW_COUNTS
+from clframe._spec.schema import CELLS, CLASS, DESIGNS, MODEL, ROW_COUNTS
 from clframe._spec.size_limits import refuse_huge_result
 from clframe._spec.slices import Slices
 from clframe._spec.types import Label, Table
@@ -83,10 +83,11 @@ class Saved(Backend):
             raise SchemaError(
                 "assume_prevalence= is for two classes. Keep one class, and drop class_label."
             )
+        slicing = slices.resolve(columns, time="window_start")
         plan = Plan(
             Labelling(found.get(CLASS, found["tp"]), declared=columns.declared_classes()),
             (Model(),),
-            slices.resolve(columns, time="window_start"),
+            replace(slicing, keys=tuple(key for key in slicing.keys if key.name != MODEL)),
             costs=columns.costs(),
             prevalence=prevalence,
             with_variance=with_variance,
@@ -124,9 +125,20 @@ class Saved(Backend):
         if slicing.windows:
             selection["step"] = calendar.step_start(slicing.windows.time.read, slicing.windows)
         rows = self._table.lazy().select(**selection)
-        return self._table.deliver(rows, lambda found: build([self._summaries(found, request)]))
+        return self._table.deliver(rows, lambda found: build(self._each_model(found, request)))
 
-    def _summaries(self, rows: pl.DataFrame, request: Request) -> Iterator[Summary]:
+    def _each_model(self, rows: pl.DataFrame, request: Request) -> Iterator[Iterator[Summary]]:
+        """In the order in which they first appear."""
+        if MODEL not in rows or rows.is_empty():
+            yield self._summaries(rows, request, "" if MODEL in rows else None)
+            return
+        for (name,), own in rows.partition_by(MODEL, as_dict=True).items():
+            yield self._summaries(own, request, "(missing)" if name is None else name)
+
+    def _summaries(
+        self, rows: pl.DataFrame, request: Request, name: str | None
+    ) -> Iterator[Summary]:
+        request = request.with_plan(request.plan.alone(replace(request.plan.model, name=name)))
         plan, saved = request.plan, self.columns
         sums_cost = not plan.costs and any(isinstance(s, Costs) for s in request.statistics)
         rows = saved_checks.finest_rows(rows, saved, {key.name for key in plan.slicing.keys})

@@ -7,7 +7,7 @@ import polars as pl
 
 from clframe._spec.plan import Field
 from clframe._spec.roles import Columns
-from clframe._spec.schema import CELLS, CLASS, REPORT, ROW_COUNTS, WINDOW
+from clframe._spec.schema import CELLS, CLASS, GROUPED_BY, MODEL, REPORT, ROW_COUNTS, WINDOW
 from clframe._spec.slices import time_field
 from clframe.errors import SchemaError, listing
 
@@ -31,7 +31,7 @@ class SavedColumns:
         """Keys as `saved_<i>`, and our own columns in their own types."""
         columns = dict(zip(self.key_columns, (key.values for key in self.keys), strict=True))
         columns |= {name: column.values for name, column in self.found.items()}
-        for name in {"grouped_by", "design"} & self.found.keys():
+        for name in {GROUPED_BY, MODEL, "design"} & self.found.keys():
             columns[name] = columns[name].cast(pl.String)
         for name in {"threshold", "cost"} & self.found.keys():
             columns[name] = columns[name].cast(pl.Float64)
@@ -62,7 +62,9 @@ def read_saved(columns: Columns, is_metric: Callable[[str], bool]) -> SavedColum
             f"Column {row_numbers[0]!r} is a saved pandas index, and would pass as a key. Drop it, "
             "or save with to_csv(index=False)."
         )
-    keys = [name for name in REPORT.keys_of(source.dtypes(), is_metric) if name != CLASS]
+    keys = [
+        name for name in REPORT.keys_of(source.dtypes(), is_metric) if name not in (CLASS, MODEL)
+    ]
     later = [name for name in names if name not in keys]
     numbers = [name for name in ("threshold", *ROW_COUNTS, *CELLS, "cost") if name in later]
     found = {name: columns.numeric(name, "rollup") for name in numbers}
@@ -71,8 +73,7 @@ def read_saved(columns: Columns, is_metric: Callable[[str], bool]) -> SavedColum
         found.pop("window_end", None)
     if "design" in later:
         found["design"] = source.field("design", "rollup")
-    if "grouped_by" in names:
-        found["grouped_by"] = source.field("grouped_by", "rollup")
+    found |= {name: source.field(name, "rollup") for name in (GROUPED_BY, MODEL) if name in names}
     if "class_label" in names:
         found["class_label"] = source.key("class_label", "rollup")
     return SavedColumns(

@@ -28,6 +28,8 @@ def write_page(call: Call, path: object, slices: Slices, rule: Threshold, title:
     target = _target(path)
     if not isinstance(title, str | None):
         raise SchemaError(f"title={title!r} must be text, as in title='March review'.")
+    if call.each_model()[0].model_name is not None:
+        raise SchemaError("to_html reviews one model. Name its column, as in y_score='v1'.")
     found = review.review(call, slices, rule)
     page = _template().render(
         title="Classifier review" if title is None else title,

@@ -9,7 +9,7 @@ from clframe._backends.frames import read_table
 from clframe._display import words
 from clframe._metrics import values
 from clframe._metrics.registry import is_metric, lookup
-from clframe._spec.schema import CELLS, REPORT, WINDOW
+from clframe._spec.schema import CELLS, CLASS, MODEL, REPORT, WINDOW
 from clframe._stats.confusion import CONFUSION
 from clframe._tables.schemas import schema_of
 from clframe.errors import SchemaError, did_you_mean, listing
@@ -67,7 +67,7 @@ class Result:
     def key_text(self, key: str) -> pl.Series:
         """A key's values for a reader, telling a pooled row from one whose key is missing."""
         text = words.key_text(self[key]).fill_null(MISSING)
-        if not self.has("grouped_by") or key == "class_label":
+        if not self.has("grouped_by") or key in (CLASS, MODEL):
             return text
         in_force = ", " + self["grouped_by"].cast(pl.String) + ", "
         pooled = pl.repeat(POOLED, len(text), eager=True)

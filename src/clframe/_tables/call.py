@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from itertools import chain
 
 import polars as pl
 
-from clframe._backends.backend import Finish, Frame
+from clframe._backends.backend import Backend, Finish, Frame
 from clframe._spec.plan import Model, Plan, Slicing
 from clframe._spec.roles import Columns
 from clframe._spec.types import Table
@@ -20,6 +21,7 @@ class Call(Columns):
     def __init__(self, frame: Frame, roles: Mapping[str, object]) -> None:
         super().__init__(frame, roles)
         self.frame = frame
+        self.backend: Backend = frame
 
     def models(self, make: Callable[[Columns], Model]) -> list[Model]:
         return [replace(make(own), name=own.model_name) for own in self.each_model()]
@@ -64,10 +66,13 @@ class Call(Columns):
         across_models: Finish = lambda result: result,
     ) -> Table:
         """For a table that needs all of a model's batches."""
-        names = [model.name for model in request.plan.models]
-        return self.frame.run(
-            request,
-            lambda models: across_models(pl.concat(map(with_model, map(table, models), names))),
+
+        def of_model(batches: Iterable[Summary]) -> pl.DataFrame:
+            first = next(rest := iter(batches))
+            return with_model(table(chain([first], rest)), first.plan.model.name)
+
+        return self.backend.run(
+            request, lambda models: across_models(pl.concat(map(of_model, models)))
         )
 
 

@@ -1,7 +1,5 @@
 """`rollup`: coarser slices from saved counts, as the raw rows would have given them."""
 
-import polars as pl
-
 from clframe._backends.saved import Saved
 from clframe._metrics import registry
 from clframe._spec.slices import Slices
@@ -19,6 +17,5 @@ def rollup(call: Call, slices: Slices, values: Values) -> Table:
     for each in spec.asked:
         saved.require(each.metric.statistic, each.metric.formula, each.column, plan)
     request = Request.of(plan, [CONFUSION, *(each.metric.statistic for each in spec.asked)])
-    return saved.run(
-        request, lambda models: pl.concat(measured_rows(one, spec) for own in models for one in own)
-    )
+    call.backend = saved
+    return call.run(request, lambda summary: measured_rows(summary, spec))
