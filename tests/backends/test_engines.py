@@ -186,7 +186,7 @@ def test_several_models_take_one_scan(rows, tmp_path, monkeypatch, thresholds):
     monkeypatch.setattr(dialect, "fetch", explained)
     relation = duckdb.read_parquet(str(tmp_path / "rows.parquet"))
     clframe.evaluate(relation).sweep(thresholds, y_score=["y_score", "challenger"])
-    assert [plan.count("rows.parquet") for plan in plans] == [1]
+    assert [plan.count('"name": "PARQUET_SCAN"') for plan in plans] == [1]
 
 
 def test_limits_are_enforced_before_the_sums_are_fetched(in_engine, fetched, monkeypatch):

@@ -74,9 +74,9 @@ def _batches(
     # Without weights, a sum of weights or of their squares is a count.
     as_counts = {} if plan.weight else {"weight": pl.col("n"), "squared_weight": pl.col("n")}
     tagged = layout.tag(found.lazy()).with_columns(**encoded, **as_counts)
-    frames = [
-        tagged.with_columns(scored=scored, counts=scored & labelled).collect(engine="in-memory")
-    ]
+    positive = pl.lit(False) if plan.labelling.multiclass else labelled & scored & pl.col("actual")
+    flags = {"scored": scored, "labelled": labelled, "counts": scored & labelled}
+    frames = [tagged.with_columns(**flags, positive=positive).collect(engine="in-memory")]
     guards.check_counted(frames[0], request)
     if kept is not None:
         rows = layout.tag(kept.lazy()).with_columns(**encoded).drop("label")
@@ -109,7 +109,7 @@ def _batches(
 def _by_label(frame: pl.DataFrame) -> tuple[Records, Records]:
     """The records with a label, and those without."""
     if not frame["actual"].has_nulls():
-        return Records(frame), Records(frame.clear())
+        return Records(frame), Records(frame.slice(0, 0))
     labelled = frame["actual"].is_not_null()
     return Records(frame.filter(labelled)), Records(frame.filter(~labelled))
 
@@ -128,12 +128,8 @@ def _refuse_too_many_scores(plan: Plan, layout: Layout, kept: pl.DataFrame) -> N
 
 def _row_counts(summed: pl.DataFrame, slices: int) -> pl.DataFrame:
     """`n` and its kin, and the weight of each class."""
-    at, n, counts, weight = (summed[name].to_numpy() for name in ("slice", "n", "counts", "weight"))
-    actual = summed.get_column("actual")
-    labelled = actual.is_not_null().to_numpy()
-    positive = counts & (
-        actual.fill_null(False).to_numpy() if actual.dtype == pl.Boolean else False
-    )
+    names = ("slice", "n", "weight", "counts", "labelled", "positive")
+    at, n, weight, counts, labelled, positive = (summed[name].to_numpy() for name in names)
     rows_where = {
         "n": counts,
         "n_positive": positive,

@@ -49,7 +49,8 @@ def of_model(frame: pl.DataFrame, position: int) -> pl.DataFrame:
     if "model" in frame:
         frame = frame.filter(model=position).drop("model")
     own = without_prefix(frame, model_prefix(position))
-    return own.drop(name for name in own.columns if name.startswith("model_"))
+    others = [name for name in own.columns if name.startswith("model_")]
+    return own.drop(others) if others else own
 
 
 def may_lose_digits(model: Model) -> bool:

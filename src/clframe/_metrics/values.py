@@ -47,8 +47,8 @@ def evaluate(sums: pl.DataFrame, metrics: Sequence[Metric]) -> list[pl.Series]:
     if not metrics:
         return []
     floats = sums.lazy().cast({cell: pl.Float64 for cell in CELLS if cell in sums.columns})
-    raw = floats.with_columns(m.formula.alias(f"value_{i}") for i, m in enumerate(metrics))
-    values = raw.select(defined(pl.col(f"value_{i}")) for i in range(len(metrics)))
+    raw = floats.select(**{str(i): metric.formula for i, metric in enumerate(metrics)})
+    values = raw.select(defined(pl.all()))
     # Streaming keeps a long table's intermediate columns in the cache, but takes time to start.
     columns = values.collect(engine="in-memory" if len(sums) < _SMALL else "streaming")
     return [

@@ -47,8 +47,9 @@ def champion_outputs(plan: Plan) -> dict[str, Model]:
 
 def without_prefix(frame: pl.DataFrame, prefix: str) -> pl.DataFrame:
     """The frame as one model sees it: its own columns under their plain names."""
-    own = {name: name.removeprefix(prefix) for name in frame.columns if name.startswith(prefix)}
-    return frame.drop(set(own.values()) & set(frame.columns)).rename(own)
+    # Not `drop` and `rename`, which each run a query: that shows on small frames.
+    columns = sorted(frame.get_columns(), key=lambda column: column.name.startswith(prefix))
+    return pl.DataFrame({column.name.removeprefix(prefix): column for column in columns})
 
 
 def key_columns(slicing: Slicing) -> list[str]:

@@ -147,7 +147,7 @@ class Summary:
 
     @property
     def row_counts(self) -> pl.DataFrame:
-        return self.slices.select(ROW_COUNTS)
+        return pl.DataFrame([self.slices.get_column(name) for name in ROW_COUNTS])
 
     @cached_property
     def class_totals(self) -> Array:

@@ -45,10 +45,10 @@ def report_rows(
     summary: Summary, metrics: Sequence[pl.Series], status: pl.Series | None = None
 ) -> pl.DataFrame:
     at, design = metric_columns.slice_of_each_row(summary), summary.design
-    columns = {column.name: column.gather(at) for column in summary.row_counts}
+    columns = (summary.row_counts if len(at) == len(summary) else summary.row_counts[at]).to_dict()
     if summary.has_counts:
         counts = summary.of(CONFUSION)
-        columns |= counts.reweighted.table.select(CELLS).to_dict()
+        columns |= {cell: counts.reweighted.table.get_column(cell) for cell in CELLS}
         columns |= {"threshold": counts.threshold} if summary.shows_threshold else {}
     columns |= {} if design is None else {"design": design.gather(at)}
     return assemble(
