@@ -41,6 +41,18 @@ def clf(request):
     return lambda data, **roles: Runner(request.param, data, roles)
 
 
+@pytest.fixture(params=["polars", "lazy", "pandas", "duckdb"])
+def anywhere(request):
+    """The same as `clf`, and on DuckDB too."""
+    if request.param != "duckdb":
+        return lambda data, **roles: Runner(request.param, data, roles)
+    connection = duckdb.connect()
+    connection.execute(f"set timezone = '{ENGINE_ZONE}'")
+    return lambda data, **roles: clframe.evaluate(
+        connection.from_arrow(pl.DataFrame(data).to_arrow()), **roles
+    )
+
+
 @pytest.fixture(scope="session")
 def public_data():
     if not PUBLIC_DATA.is_dir():

@@ -9,9 +9,10 @@ from clframe._backends.frames import open_source
 from clframe._spec.roles import Roles
 from clframe.evaluation import Evaluation
 
-pl.api.register_dataframe_namespace("clf")(Evaluation)
-pl.api.register_lazyframe_namespace("clf")(Evaluation)
-pd.api.extensions.register_dataframe_accessor("clf")(Evaluation)
+# Not the libraries' own registration, which keeps the accessor on the frame. That makes a cycle,
+# and a deleted frame's memory would wait for the garbage collector.
+for _kind in (pl.DataFrame, pl.LazyFrame, pd.DataFrame):
+    setattr(_kind, "clf", property(Evaluation, doc=Evaluation.__doc__))  # noqa: B010
 
 
 class EngineFrame(Protocol):

@@ -83,7 +83,11 @@ def test_windows_tile_the_calendar_across_clock_changes(zone, start, every):
     times = pl.datetime_range(start, start + timedelta(days=5), "1m", time_zone="UTC", eager=True)
     times = times.dt.convert_time_zone(zone)
     table = at(times).clf.report(time="t", every=every)
-    expected = times.dt.truncate(every).value_counts().sort(pl.first())
+    starts = times.dt.truncate(every)
+    if not every.endswith(("m", "h")):
+        # Havana repeats midnight, where polars alone would start the day twice.
+        starts = starts.to_frame("t").select(pl.min("t").over(pl.col("t").dt.date()))["t"]
+    expected = starts.value_counts().sort(pl.first())
     assert table.select("window_start", "n").rows() == expected.rows()
     assert table["window_end"][:-1].to_list() == table["window_start"][1:].to_list()
     assert table["window_end"][-1] > times[-1]

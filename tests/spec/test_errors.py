@@ -54,7 +54,7 @@ FLOOR = {"at_least": {"recall": 0.5}}
         ("report", {"costs": {"FN": 1}}, "Did you mean 'fn'"),
         ("report", {"costs": {"fn": inf}}, "finite"),
         ("report", {"every": "1d"}, "Add time="),
-        ("report", {"every": "1d", "time": "text"}, "'text' must be a Date.*to_datetime"),
+        ("report", {"every": "1d", "time": "n"}, "'n' must be a Date.*from_epoch"),
         ("report", {"every": "1 fortnight", "time": "ts"}, "not a duration"),
         ("report", {"every": "0d", "time": "ts"}, "not a duration"),
         ("report", {"every": "1h", "time": pl.col("ts").dt.date()}, "finer than"),

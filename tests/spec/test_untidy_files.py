@@ -71,7 +71,7 @@ def test_empty_rows_are_counted_apart(read):
         (CLEAN.replace("0.91", "91%"), SCORE, "'score'.*'91%'.*Convert"),
         (CLEAN.replace("0.91", "91"), SCORE, "'score' runs from 0.08 to 91.0.*threshold="),
         (CLEAN.replace("2025-01-13", "13 Jan 2025"), SCORE, "'day'.*'13 Jan 2025'.*to_datetime"),
-        (re.sub(r"(\d{4})-(\d\d)-(\d\d)", r"\1\2\3x", CLEAN), SCORE, "'day'.*'20250113x'.*format"),
+        (re.sub(r"(\d{4})-(\d\d)-(\d\d)", r"\1\2\3x", CLEAN), SCORE, "'day'.*'2025....x'.*format"),
     ],
 )
 def test_changes_that_must_be_named(read, text, output, message):

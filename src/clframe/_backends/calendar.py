@@ -1,14 +1,16 @@
-"""Calendar windows. `dt.truncate` alone decides where one starts; all else is derived from it."""
+"""Calendar windows. `_truncate` alone decides where one starts; all else is derived from it."""
 
+from dataclasses import replace
 from functools import lru_cache, partial
 from math import gcd
+from typing import TypeVar
 
 import numpy as np
 import polars as pl
 
-from clframe._spec.plan import Windows
+from clframe._spec.plan import Field, Windows
 from clframe._spec.size_limits import refuse_huge_result
-from clframe._spec.slices import DAY, TICK, longest
+from clframe._spec.slices import DAY, TICK, longest, readable
 from clframe._spec.types import Array
 from clframe.errors import DataError
 
@@ -16,6 +18,8 @@ from clframe.errors import DataError
 _QUARTER_HOUR = 15 * 60 * 10**9
 # Spans are rounded out to whole blocks, so that batches share one cached table.
 _BLOCK, _MOST_BLOCKS = 2048, 256
+_ANY_COLUMN = Field("", pl.Null(), pl.lit(None))
+_Times = TypeVar("_Times", pl.Series, pl.Expr)
 
 
 def step_start(time: pl.Expr, windows: Windows) -> pl.Expr:
@@ -24,8 +28,8 @@ def step_start(time: pl.Expr, windows: Windows) -> pl.Expr:
         time = time.dt.convert_time_zone(zone)
     slow_per_row = zone not in (None, "UTC") or windows.step.unit == "mo"
     if windows.dtype == pl.Date or not slow_per_row:
-        return time.dt.truncate(windows.every)
-    look_up = partial(_truncate_by_table, every=windows.every)
+        return _truncate(time, windows)
+    look_up = partial(_truncate_by_table, windows=replace(windows, time=_ANY_COLUMN))
     return time.map_batches(look_up, return_dtype=windows.dtype, is_elementwise=True)
 
 
@@ -39,8 +43,9 @@ def steps_around(starts: pl.Series, windows: Windows) -> pl.Series:
     behind = ahead if windows.steps > 1 else 0
     ticks = _as_ticks(starts)
     if max(int(ticks[-1]) + ahead, behind - int(ticks[0])) >= 2**63:
+        first, last = readable(starts.gather([0, -1]).to_frame()).to_series()
         raise DataError(
-            f"Time column {windows.time.name!r} runs from {starts[0]} to {starts[-1]}, too near "
+            f"Time column {windows.time.name!r} runs from {first} to {last}, too near "
             "the end of what its type holds. If that date stands for 'unknown', make it null."
         )
     apart = np.diff(ticks) > ahead + behind
@@ -91,7 +96,7 @@ def _steps_within(first: Array, last: Array, windows: Windows) -> pl.Series:
     spacing = _probe_spacing(windows)
     probes = pl.int_ranges(pl.Series(first), pl.Series(last + 1), spacing, eager=True).explode()
     times = probes.cast(pl.Int32 if windows.dtype == pl.Date else pl.Int64).cast(windows.dtype)
-    steps = times.dt.truncate(windows.every)
+    steps = _truncate(times, windows)
     if not steps.is_sorted() or (steps > times).any():
         raise DataError(
             f"Windows of every={windows.every!r} overlap where the clocks change in "
@@ -104,8 +109,20 @@ def _zone(windows: Windows) -> str | None:
     return windows.dtype.time_zone if isinstance(windows.dtype, pl.Datetime) else None
 
 
-def _truncate_by_table(times: pl.Series, every: str) -> pl.Series:
-    """`dt.truncate`, worked out once per quarter of an hour in place of once per row."""
+def _truncate(times: _Times, windows: Windows) -> _Times:
+    if windows.utc_offset:
+        seconds = int(windows.utc_offset.total_seconds())
+        local = times.dt.offset_by(f"{seconds}s")
+        return local.dt.truncate(windows.every).dt.offset_by(f"{-seconds}s")
+    starts, zone = times.dt.truncate(windows.every), _zone(windows)
+    if zone in (None, "UTC") or windows.step.unit == "ns":
+        return starts
+    # Where the clocks repeat midnight, the day starts at the first one.
+    return starts.dt.replace_time_zone(None).dt.replace_time_zone(zone, ambiguous="earliest")
+
+
+def _truncate_by_table(times: pl.Series, windows: Windows) -> pl.Series:
+    """`_truncate`, worked out once per quarter of an hour in place of once per row."""
     assert isinstance(times.dtype, pl.Datetime)
     width = _QUARTER_HOUR // TICK[times.dtype.time_unit]
     if len(times) > _BLOCK and times.count():
@@ -115,20 +132,18 @@ def _truncate_by_table(times: pl.Series, every: str) -> pl.Series:
         ).to_numpy() // width
         first, last = int(quarter.min()) // _BLOCK, int(quarter.max()) // _BLOCK
         if last - first < _MOST_BLOCKS:
-            table = _quarter_hour_steps(first, last, width, times.dtype, every)
+            table = _quarter_hour_steps(first, last, width, windows)
             if table is not None:
                 quarter -= first * _BLOCK
                 steps = pl.Series(table.take(quarter)).cast(times.dtype)
                 return steps.zip_with(times.is_not_null(), times) if ticks.has_nulls() else steps
-    return times.dt.truncate(every)
+    return _truncate(times, windows)
 
 
 @lru_cache(maxsize=8)
-def _quarter_hour_steps(
-    first: int, last: int, width: int, dtype: pl.DataType, every: str
-) -> Array | None:
+def _quarter_hour_steps(first: int, last: int, width: int, windows: Windows) -> Array | None:
     """The step of each quarter of an hour in these blocks, or None if a step splits one."""
     opening = pl.int_range(first * _BLOCK, (last + 1) * _BLOCK, eager=True) * width
-    steps = opening.cast(dtype).dt.truncate(every)
-    closing_steps = (opening + (width - 1)).cast(dtype).dt.truncate(every)
+    steps = _truncate(opening.cast(windows.dtype), windows)
+    closing_steps = _truncate((opening + (width - 1)).cast(windows.dtype), windows)
     return _as_ticks(steps) if steps.equals(closing_steps) else None

@@ -6,6 +6,7 @@ import polars as pl
 
 from clframe._backends.backend import Build, Frame
 from clframe._backends.batches import summaries
+from clframe._spec.iso_text import IsoText
 from clframe._spec.plan import Field
 from clframe._spec.types import AnyFrame, Table
 from clframe._stats.confusion import Confusion
@@ -31,6 +32,7 @@ class Engine(Frame):
         renaming = ", ".join(f"#{i + 1} as {name}" for i, name in enumerate(plain))
         self.native = frame.toDF(*plain) if engine == "Spark" else frame.project(renaming)
         self.used: dict[str, pl.DataType] = {}
+        self._times_as_text: dict[str, IsoText] = {}
 
     def refusal(self, what: str, fix: str | None = None) -> SchemaError:
         fetch = "pl.DataFrame(frame.toArrow())" if self.engine == "Spark" else "frame.pl()"
@@ -40,12 +42,24 @@ class Engine(Frame):
         )
 
     def _run(self, request: Request, build: Build) -> Table:
-        from clframe._backends.engines.queries import Queries
+        from clframe._backends.engines.queries import Queries, refuse_unreadable_times
 
+        for name, iso in self._times_as_text.items():
+            refuse_unreadable_times(self.native, name, iso)
         queries = Queries(self.engine, self.native, self.used, request)
         # A dry run, so that a wrong argument does not have to wait for the engine.
         build(summaries(request, pl.DataFrame(schema=queries.schema), None, queries.curve_sums))
         return build(summaries(request, queries.sums(), None, queries.curve_sums))
+
+    def parsed_times(self, text: Field, iso: IsoText) -> Field:
+        from clframe._backends.engines.native import NATIVE
+
+        column = text.read.meta.output_name()
+        name = f"{column}_time"
+        if name not in self.used:
+            self.native = NATIVE[self.engine].with_parsed_time(self.native, name, column, iso.zoned)
+            self.used[name], self._times_as_text[column] = iso.dtype, iso
+        return Field(text.name, iso.dtype, pl.col(name))
 
     def lazy(self) -> pl.LazyFrame:
         raise self.refusal("Reading a saved table or a policy")

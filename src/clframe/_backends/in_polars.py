@@ -1,6 +1,7 @@
 """polars frames, and pandas frames by way of polars."""
 
 from abc import abstractmethod
+from datetime import timedelta, timezone
 
 import pandas as pd
 import polars as pl
@@ -9,6 +10,7 @@ from clframe._backends import pandas_columns, rows, sums
 from clframe._backends.backend import Build, Finish, Frame
 from clframe._backends.batches import summaries
 from clframe._spec.plan import Field
+from clframe._spec.schema import WINDOW
 from clframe._spec.types import Table
 from clframe._stats.records import key_columns
 from clframe._stats.summary import Request
@@ -96,16 +98,20 @@ class Pandas(PolarsBackend):
         result = table.to_pandas()
         keys = {name: at for name, at in self._key_positions.items() if name in table.columns}
         for name, position in keys.items():
-            original = self._frame.dtypes.iloc[position]
+            original = self._frame.iloc[:, position]
             result[name] = pandas_columns.to_pandas_like(table.get_column(name), original)
+        for name in set(WINDOW) & set(table.columns) if self.window_offset else ():
+            result[name] = result[name].dt.tz_convert(timezone(self.window_offset or timedelta()))
         return result.rename(columns={name: self.names[at] for name, at in keys.items()})
 
     def _named(self, position: int, keep_order: bool = False) -> Field:
         alias = f"__clframe_{position}_{keep_order}"
+        column = self._frame.iloc[:, position]
+        offset = pandas_columns.offset_without_zone(column.dtype)
         if alias not in self._converted:
-            column = self._frame.iloc[:, position]
+            column = column.dt.tz_convert("UTC") if offset else column
             self._converted[alias] = pandas_columns.to_polars(column, keep_order=keep_order)
-        return Field(str(self.names[position]), self._converted[alias].dtype, pl.col(alias))
+        return Field(str(self.names[position]), self._converted[alias].dtype, pl.col(alias), offset)
 
     def _expression(self, expression: pl.Expr, role: str) -> Field:
         if expression.meta.has_multiple_outputs():

@@ -50,7 +50,7 @@ class Layout:
         """Replace the keys of sums or rows by the number of their group."""
         if not (finest := finest_columns(self._slicing)):
             return frame.with_columns(group=pl.lit(0, pl.UInt32))
-        if len(finest) == 1 and self.groups.schema[finest[0]] in (pl.Categorical, pl.Enum):
+        if len(finest) == 1 and isinstance(self.groups.dtypes[1], pl.Categorical | pl.Enum):
             # Codes can index a table directly, which beats a join.
             code = (pl.col(finest[0]).to_physical().cast(pl.UInt32) + 1).fill_null(0)
             codes = self.groups.select(code).to_series().to_numpy()
@@ -184,6 +184,6 @@ def _distinct_in_order(frame: pl.DataFrame) -> pl.DataFrame:
     order = [pl.col(name) for name in frame.columns]
     for i, column in enumerate(distinct):
         # Beside other columns, text sorts several times more slowly than its place in a list.
-        if frame.width > 1 and column.dtype in (pl.String, pl.Categorical):
+        if frame.width > 1 and isinstance(column.dtype, pl.String | pl.Categorical):
             order[i] = order[i].cast(pl.Enum(column.unique().drop_nulls().cast(pl.String).sort()))
     return distinct.sort(order, nulls_last=True)

@@ -1,12 +1,15 @@
 """One pandas column to polars and back, keeping the order and types that `from_pandas` loses."""
 
+from datetime import datetime, timedelta
 from typing import Any, TypeAlias
+from uuid import UUID
 
 import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
 
+from clframe._spec.types import is_text
 from clframe.errors import SchemaError, listing
 
 PandasColumn: TypeAlias = "pd.Series[Any]"
@@ -25,6 +28,8 @@ def to_polars(column: PandasColumn, *, keep_order: bool = False) -> pl.Series:
     if column.dtype == "float64":
         # No copy. NaN is read as missing later, as it is in any polars column.
         return pl.Series(column.to_numpy())
+    if column.dtype == object and pd.api.types.infer_dtype(column) in ("date", "datetime", "mixed"):
+        column = _of_one_kind(column)
     try:
         # In blocks, which polars converts on all cores.
         whole = pa.table({"values": pa.array(column, from_pandas=True)})
@@ -33,33 +38,57 @@ def to_polars(column: PandasColumn, *, keep_order: bool = False) -> pl.Series:
     except (pa.ArrowException, pl.exceptions.PolarsError, TypeError, OverflowError) as error:
         if isinstance(column.dtype, pd.DatetimeTZDtype):
             raise SchemaError(
-                f"Column {column.name!r} is in {column.dtype.tz}, which is an offset and not a "
-                "zone. Name its zone, as in .dt.tz_convert('Asia/Kolkata')."
+                f"Column {column.name!r} is in {column.dtype.tz}, an offset that a polars "
+                "expression cannot hold. Pass the column by its name, or convert it to a zone."
             ) from error
-        present = column.dropna()
-        one_of_each_type = present[~present.map(type).duplicated()]
-        raise SchemaError(
-            f"Column {column.name!r} ({column.dtype}) does not hold one plain type: it has "
-            f"{listing(one_of_each_type)}. Convert it first, with pd.to_numeric, "
-            "pd.to_datetime(..., utc=True) or .astype('string')."
-        ) from error
+        raise _mixed(column) from error
 
 
-def to_pandas_like(column: pl.Series, original: Dtype) -> PandasColumn:
+def offset_without_zone(dtype: Dtype) -> timedelta | None:
+    """The fixed offset of a column's times, unless it is whole hours, which polars can hold."""
+    offset = dtype.tz.utcoffset(None) if isinstance(dtype, pd.DatetimeTZDtype) else None
+    return offset if offset and offset % timedelta(hours=1) else None
+
+
+def _kind(value: object) -> object:
+    return ("time", value.tzinfo is None) if isinstance(value, datetime) else type(value)
+
+
+def _of_one_kind(column: PandasColumn) -> PandasColumn:
+    """Arrow would take a time for its date, a local time for UTC, and a UUID for its bytes."""
+    kinds = set(column.dropna().map(_kind))
+    if len(kinds) > 1:
+        raise _mixed(column)
+    return column.map(str, na_action="ignore") if kinds == {UUID} else column
+
+
+def _mixed(column: PandasColumn) -> SchemaError:
+    present, name = column.dropna(), f"df[{column.name!r}]"
+    return SchemaError(
+        f"Column {column.name!r} ({column.dtype}) does not hold one plain type: it has "
+        f"{listing(present[~present.map(_kind).duplicated()])}. Convert it first, with "
+        f"pd.to_numeric, pd.to_datetime or, to text, `{name} = {name}.astype('string')`."
+    )
+
+
+def to_pandas_like(column: pl.Series, came_as: PandasColumn) -> PandasColumn:
     """A key of the result in the pandas type that it came in, or that type's nullable twin."""
+    original: Dtype = came_as.dtype
     if _spans(original) or _spans(getattr(getattr(original, "categories", None), "dtype", None)):
         return column.to_pandas()
     if isinstance(original, pd.SparseDtype):
         original = original.subtype
     if isinstance(original, pd.CategoricalDtype):
         values = column.to_list()
-        if isinstance(column.dtype, pl.Enum):
+        if is_text(column.dtype):
             codes = pd.Index(original.categories.map(str)).get_indexer(pd.Index(values))
         else:
             codes = original.categories.get_indexer(pd.Index(values, dtype=object))
         return pd.Series(pd.Categorical.from_codes(codes, dtype=original))
     if pd.api.types.is_object_dtype(original):
-        return pd.Series(column.to_list(), dtype=object)
+        objects = pd.Series(column.to_list(), dtype=object)
+        are_ids = isinstance(next((v for v in came_as if pd.notna(v)), None), UUID)
+        return objects.map(UUID, na_action="ignore") if are_ids else objects
     if column.dtype.is_integer() or column.dtype == pl.Boolean:
         nullable = pd.Series(column.to_list(), dtype=str(column.dtype).replace("Bool", "bool"))
         holds_nulls = isinstance(original, pd.api.extensions.ExtensionDtype)

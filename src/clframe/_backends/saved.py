@@ -1,6 +1,6 @@
 """A saved report or sweep as the source of statistics, in place of the rows that it came from."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 import polars as pl
@@ -60,10 +60,12 @@ class _SavedSummary(Summary):
 class Saved(Backend):
     supported = (Confusion,)
 
-    def __init__(self, table: Frame, is_metric: Callable[[str], bool]) -> None:
+    def __init__(
+        self, table: Frame, roles: Mapping[str, object], is_metric: Callable[[str], bool]
+    ) -> None:
         if not isinstance(table, PolarsBackend):
             raise table.refusal("rollup")
-        self._table, self.columns = table, read_saved(Columns(table, {}), is_metric)
+        self._table, self.columns = table, read_saved(Columns(table, roles), is_metric)
 
     def plan(
         self, columns: Columns, slices: Slices, prevalence: float | None, *, with_variance: bool

@@ -5,8 +5,8 @@ import polars as pl
 from clframe._backends import calendar
 from clframe._backends.saved_columns import SavedColumns
 from clframe._spec.plan import Slicing
-from clframe._spec.schema import ALL_KEYS_POOLED, CELLS, ROW_COUNTS
-from clframe._spec.slices import name_slices
+from clframe._spec.schema import ALL_KEYS_POOLED, CELLS, ROW_COUNTS, WINDOW
+from clframe._spec.slices import name_slices, readable
 from clframe.errors import DataError, listing
 
 
@@ -98,8 +98,8 @@ def check_each_case_once(rows: pl.DataFrame, saved: SavedColumns) -> None:
     overlapping = windows.filter((start < end.shift(1)).over(saved.key_columns or pl.lit(0)))
     if len(overlapping):
         raise DataError(
-            f"Saved windows overlap at {overlapping['window_start'][0]}, so cases would count "
-            "twice. Save one every= without period=, and pass period= to rollup."
+            f"Saved windows overlap at {readable(overlapping)['window_start'][0]}, so cases would "
+            "count twice. Save one every= without period=, and pass period= to rollup."
         )
 
 
@@ -110,7 +110,7 @@ def check_windows_fit(rows: pl.DataFrame, slicing: Slicing) -> None:
     last_instant = (end.to_physical() - 1).cast(slicing.windows.time.dtype)
     astride = rows.filter(calendar.step_start(last_instant, slicing.windows) != pl.col("step"))
     if len(astride):
-        start, end = astride.sort("window_start").select("window_start", "window_end").row(0)
+        start, end = readable(astride.sort("window_start").select(WINDOW)).row(0)
         raise DataError(
             f"The saved window from {start} to {end} straddles two of every="
             f"{slicing.windows.every!r}. Use an every= made of whole saved windows, in their zone; "

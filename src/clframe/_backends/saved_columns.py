@@ -8,7 +8,7 @@ import polars as pl
 from clframe._spec.plan import Field
 from clframe._spec.roles import Columns
 from clframe._spec.schema import CELLS, CLASS, GROUPED_BY, MODEL, REPORT, ROW_COUNTS, WINDOW
-from clframe._spec.slices import time_field
+from clframe._spec.times import time_field
 from clframe.errors import SchemaError, listing
 
 
@@ -65,10 +65,13 @@ def read_saved(columns: Columns, is_metric: Callable[[str], bool]) -> SavedColum
     keys = [
         name for name in REPORT.keys_of(source.dtypes(), is_metric) if name not in (CLASS, MODEL)
     ]
+    zoned = "time_zone" in columns.roles
     later = [name for name in names if name not in keys]
     numbers = [name for name in ("threshold", *ROW_COUNTS, *CELLS, "cost") if name in later]
     found = {name: columns.numeric(name, "rollup") for name in numbers}
-    found |= {name: time_field(source, name, "rollup") for name in WINDOW if name in names}
+    found |= {
+        name: time_field(source, name, "rollup", zoned=zoned) for name in WINDOW if name in names
+    }
     if "window_start" not in found:
         found.pop("window_end", None)
     if "design" in later:

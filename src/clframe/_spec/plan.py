@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from datetime import timedelta
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -19,6 +20,8 @@ class Field:
     name: str
     dtype: pl.DataType
     read: pl.Expr
+    utc_offset: timedelta | None = None
+    """For times at an offset that polars has no zone for, and so holds in UTC."""
 
     @property
     def values(self) -> pl.Expr:
@@ -35,10 +38,16 @@ class Duration:
 
 
 @dataclass(frozen=True)
-class Windows:
+class Calendar:
     time: Field
     dtype: pl.DataType
     """The type of `window_start`: the time column's, in the zone whose calendar is used."""
+    utc_offset: timedelta | None = None
+    """Takes the place of that zone."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Windows(Calendar):
     every: str
     step: Duration
     steps: int

@@ -9,9 +9,8 @@ from clframe._spec.roles import Columns
 from clframe._spec.schema import GROUPED_BY, MODEL, REPORT, WINDOW
 from clframe._spec.slices import name_slices
 from clframe._spec.source import Source
+from clframe._spec.types import is_text
 from clframe.errors import DataError, SchemaError, listing
-
-_TEXT = (pl.String, pl.Categorical, pl.Enum)
 
 
 def read_policy(
@@ -93,7 +92,7 @@ def _our_side(
 def _shared_dtype(ours: Field, theirs: Field) -> pl.DataType | None:
     """Saving and loading may change a key's type, but not what kind of thing it holds."""
     mine, other = ours.dtype, theirs.dtype
-    if mine in _TEXT and other in _TEXT:
+    if is_text(mine) and is_text(other):
         return pl.String()
     if mine == other or pl.Null in (mine, other):
         return other if mine == pl.Null else mine

@@ -6,10 +6,11 @@ from typing import TypedDict
 import polars as pl
 
 from clframe._spec import options
-from clframe._spec.plan import Field, Labelling
+from clframe._spec.plan import Calendar, Field, Labelling
 from clframe._spec.schema import CELLS
 from clframe._spec.size_limits import MAX_CLASSES
-from clframe._spec.source import Source
+from clframe._spec.source import Source, such_as
+from clframe._spec.times import read_calendar
 from clframe._spec.types import Column, Label
 from clframe.errors import SchemaError, did_you_mean, listing
 
@@ -139,6 +140,14 @@ class Columns:
     def prediction(self) -> Field | None:
         return self.label(self.roles["y_pred"], "y_pred") if "y_pred" in self.roles else None
 
+    def calendar(self, needed_for: str, column: object = None) -> Calendar:
+        column = self.roles.get("time") if column is None else column
+        if column is None:
+            raise SchemaError(
+                f"{needed_for} needs to know when each row happened. Add time=, naming that column."
+            )
+        return read_calendar(self.source, column, self.roles.get("time_zone"))
+
     def weight(self) -> Field | None:
         column = self.roles.get("sample_weight")
         return None if column is None else self.numeric(column, "sample_weight")
@@ -215,12 +224,6 @@ def single_valued(column: Field, role: str) -> Field:
             "row. Pick one part of it with an expression, or explode the frame first."
         )
     return column
-
-
-def such_as(values: pl.Series) -> str:
-    shown = values.drop_nulls().head(1000).to_list()
-    distinct = dict.fromkeys(map(str, shown))
-    return f", with values such as {listing(distinct, most=3)}" if distinct else ""
 
 
 def _label_list(given: object, name: str) -> tuple[Label, ...]:

@@ -9,7 +9,7 @@ import polars as pl
 
 from clframe._spec import options
 from clframe._spec.plan import Duration, Field, Slicing, Windows
-from clframe._spec.roles import Columns, single_valued, such_as
+from clframe._spec.roles import Columns, single_valued
 from clframe._spec.schema import ALL_KEYS_POOLED, GROUPED_BY
 from clframe._spec.source import Source
 from clframe.errors import SchemaError, listing
@@ -48,13 +48,11 @@ class Slices:
             if self.period is not None:
                 raise SchemaError("period= needs a step to move by. Add every=, as in every='1d'.")
             return Slicing(keys, None, totals)
-        time = columns.roles.get("time") if time is None else time
         return Slicing(keys, self._windows(columns, time), totals)
 
     def _windows(self, columns: Columns, time: object) -> Windows:
-        if time is None:
-            raise SchemaError("every= needs to know when each row happened. Add time='...'.")
-        column = time_field(columns.source, time, "time")
+        calendar = columns.calendar("every=", time)
+        column = calendar.time
         every = _spell(self.every)
         step, every = _parse(every, "every"), str(every)
         if isinstance(column.dtype, pl.Datetime):
@@ -67,7 +65,8 @@ class Slices:
                 f"tell. Use a whole number of {finest!r}, or a more precise Datetime column."
             )
         steps = 1 if self.period is None else _steps_in(_spell(self.period), every, step)
-        return Windows(column, _in_zone(column, columns.roles.get("time_zone")), every, step, steps)
+        columns.source.window_offset = calendar.utc_offset
+        return Windows(**vars(calendar), every=every, step=step, steps=steps)
 
 
 def key_named_like_ours(name: str) -> SchemaError:
@@ -90,36 +89,6 @@ def find_keys(source: Source, given: object, role: str) -> tuple[Field, ...]:
                 f"{role}= has two keys named {name!r}. Drop one, or rename it with .alias('...')."
             )
     return keys
-
-
-def time_field(source: Source, column: object, role: str) -> Field:
-    found = source.field(column, role)
-    if found.dtype not in (pl.Date, pl.Datetime):
-        raise SchemaError(
-            f"{role} column {found.name!r} must be a Date or Datetime, but is "
-            f"{found.dtype.base_type()}"
-            f"{such_as(source.examples(found))}. Parse it and say its format, as in "
-            f"pl.col({found.name!r}).str.to_datetime('%Y-%m-%d %H:%M:%S'), .str.to_date(...), "
-            "pl.from_epoch(...), pd.to_datetime(..., format=...) or a Period's .dt.to_timestamp()."
-        )
-    return found
-
-
-def _in_zone(column: Field, zone: object) -> pl.DataType:
-    if zone is None:
-        return column.dtype
-    if not isinstance(column.dtype, pl.Datetime) or column.dtype.time_zone is None:
-        raise SchemaError(
-            f"time_zone={zone!r} needs a time column with a zone, and {column.name!r} is "
-            f"{column.dtype}. Drop time_zone=, or say which zone the values are in, as in "
-            f"time=pl.col({column.name!r}).dt.replace_time_zone('UTC')."
-        )
-    try:
-        return pl.Series(dtype=column.dtype).dt.convert_time_zone(str(zone)).dtype
-    except pl.exceptions.PolarsError as error:
-        raise SchemaError(
-            f"time_zone={zone!r} is not a zone. Use a name such as 'Europe/Berlin'."
-        ) from error
 
 
 def _spell(duration: object) -> object:
@@ -165,6 +134,16 @@ def name_slices(slices: pl.DataFrame, keys: Sequence[Field], most: int = 5) -> s
     """The first rows of a table of key values, as `country='BR', channel='app'; ...`."""
     named = [
         ", ".join(f"{key.name}={listing([value])}" for key, value in zip(keys, row, strict=True))
-        for row in slices.head(most).rows()
+        for row in readable(slices.head(most)).rows()
     ]
     return "; ".join(named) + ("; ..." if len(slices) > most else "")
+
+
+def readable(table: pl.DataFrame) -> pl.DataFrame:
+    """With dates and times as text, since Python has no year 10000 and its own rules for zones."""
+    return pl.DataFrame(
+        column.alias("time").dt.to_string().str.replace(r"\.0+\b", "").alias(column.name)
+        if column.dtype in (pl.Date, pl.Datetime)
+        else column
+        for column in table
+    )

@@ -2,10 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Sequence
+from datetime import timedelta
 
 import pandas as pd
 import polars as pl
 
+from clframe._spec.iso_text import IsoText
 from clframe._spec.plan import Field
 from clframe.errors import SchemaError, did_you_mean, listing
 
@@ -15,6 +17,8 @@ class Source(ABC):
 
     names: list[Hashable]
     index_names: Sequence[Hashable] = ()
+    window_offset: timedelta | None = None
+    """The offset to show windows at, for a kind of frame that can."""
 
     def field(self, column: object, role: str) -> Field:
         """Find a column given by name or as an expression."""
@@ -39,6 +43,13 @@ class Source(ABC):
     def examples(self, column: Field) -> pl.Series:
         """The column's values, for an error message, if they are in memory already."""
         return pl.Series()
+
+    def such_as(self, column: Field) -> str:
+        return such_as(self.examples(column))
+
+    def parsed_times(self, text: Field, iso: IsoText) -> Field:
+        times = text.read.map_batches(iso.parse, iso.dtype, is_elementwise=True)
+        return Field(text.name, iso.dtype, times)
 
     @abstractmethod
     def lazy(self) -> pl.LazyFrame:
@@ -89,3 +100,9 @@ class Source(ABC):
             else name
         )
         return Field(name, outputs.dtypes()[0], expression)
+
+
+def such_as(values: pl.Series) -> str:
+    shown = values.drop_nulls().head(1000).to_list()
+    distinct = dict.fromkeys(map(str, shown))
+    return f", with values such as {listing(distinct, most=3)}" if distinct else ""

@@ -17,3 +17,8 @@ Label: TypeAlias = Any
 # no base class, and a user's Spark or DuckDB frame has no type that is sure to be installed.
 AnyFrame: TypeAlias = Any
 AnyExpr: TypeAlias = Any
+
+
+def is_text(dtype: pl.DataType) -> bool:
+    # Not `==`, by which a Categorical with categories of its own is no Categorical.
+    return isinstance(dtype, pl.String | pl.Categorical | pl.Enum)

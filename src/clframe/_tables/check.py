@@ -6,7 +6,7 @@ import polars as pl
 from clframe._backends.frames import read_table
 from clframe._spec import options
 from clframe._spec.schema import Schema
-from clframe._spec.slices import Slices
+from clframe._spec.slices import Slices, readable
 from clframe._spec.thresholds import Threshold
 from clframe._spec.types import Array, Table
 from clframe._stats.summary import Summary
@@ -95,7 +95,7 @@ def assert_passed(table: Table) -> None:
     if len(faults):
         lines = [
             ", ".join(f"{name}={value}" for name, value in row.items())
-            for row in faults.head(_ROWS_SHOWN).to_dicts()
+            for row in readable(faults.head(_ROWS_SHOWN)).to_dicts()
         ]
         lines += [f"and {len(faults) - _ROWS_SHOWN:,} more"] if len(faults) > _ROWS_SHOWN else []
         raise CheckFailed(

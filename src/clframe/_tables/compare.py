@@ -14,7 +14,7 @@ from clframe._spec.roles import Columns
 from clframe._spec.schema import Schema
 from clframe._spec.slices import Slices
 from clframe._spec.thresholds import Threshold
-from clframe._spec.types import Table
+from clframe._spec.types import Table, is_text
 from clframe._stats.confusion import CONFUSION
 from clframe._stats.counts import Counts
 from clframe._stats.influence import PairedInfluence
@@ -77,10 +77,7 @@ class Challenger:
             return Model(prediction=columns.label(self.column, "challenger"))
         assert champion.score is not None
         dtype = columns.label(self.column, "challenger").dtype
-        if (
-            dtype in (pl.Boolean, pl.String, pl.Enum, pl.Categorical)
-            and dtype != champion.score.dtype
-        ):
+        if (dtype == pl.Boolean or is_text(dtype)) and dtype != champion.score.dtype:
             raise SchemaError(
                 f"The champion is a score, so the challenger must be one, and {self.column!r} is "
                 f"{dtype}. Pass its score as numbers, or the champion's labels as y_pred=."

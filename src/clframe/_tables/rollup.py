@@ -12,7 +12,7 @@ from clframe._tables.report import measured_rows
 
 
 def rollup(call: Call, slices: Slices, values: Values) -> Table:
-    saved, spec = Saved(call.frame, registry.is_metric), values.resolve()
+    saved, spec = Saved(call.frame, call.roles, registry.is_metric), values.resolve()
     plan = saved.plan(call, slices, spec.prevalence, with_variance=spec.alpha is not None)
     for each in spec.asked:
         saved.require(each.metric.statistic, each.metric.formula, each.column, plan)

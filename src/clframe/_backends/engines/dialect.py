@@ -15,6 +15,7 @@ from clframe._backends import calendar
 from clframe._backends.engines.native import NATIVE
 from clframe._backends.rows import Grouping
 from clframe._spec.plan import Field, Policy, Windows
+from clframe._spec.slices import readable
 from clframe._spec.types import AnyExpr, AnyFrame, Array
 from clframe.errors import DataError
 
@@ -46,8 +47,9 @@ class Narwhals:
         span = fetch(rows.select(first=nw.col("step").min(), last=nw.col("step").max()))
         ends = from_microseconds(pl.concat(span.cast(pl.Int64)).drop_nulls(), windows.dtype)
         if len(ends) and calendar.about_how_many_steps(ends, windows) > _MOST_STEPS:
+            first, last = readable(ends.to_frame()).to_series()
             raise DataError(
-                f"Time column {windows.time.name!r} runs from {ends[0]} to {ends[1]}, which is "
+                f"Time column {windows.time.name!r} runs from {first} to {last}, which is "
                 f"over {_MOST_STEPS:,} steps of every={windows.every!r}, the limit in this engine. "
                 "Use a longer step, or filter out far-off times."
             )

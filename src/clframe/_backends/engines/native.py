@@ -10,12 +10,18 @@ import polars as pl
 
 from clframe._spec.types import AnyFrame, Array
 
+# Neither engine reads an offset that comes straight after the minutes.
+_NO_SECONDS = "([T ][0-9]{2}:[0-9]{2})([Z+-])"
+
 
 class Native(Protocol):
     def with_exact_text(self, frame: AnyFrame, column: str) -> AnyFrame:
         """As text without a collation, under which 'a' and 'A' would be one value."""
 
     def with_nan_as_null(self, frame: AnyFrame, column: str) -> AnyFrame: ...
+
+    def with_parsed_time(self, frame: AnyFrame, name: str, column: str, zoned: bool) -> AnyFrame:
+        """Add ISO 8601 text as a time, or null if it is none."""
 
     def with_microseconds(self, frame: AnyFrame, column: str, dtype: pl.DataType) -> AnyFrame:
         """Replace a date or time by its distance from 1970, whatever the engine's zone setting."""
@@ -37,6 +43,12 @@ class Spark:
         from pyspark.sql import functions as f
 
         return frame.withColumn(column, f.when(~f.isnan(column), f.col(column)))
+
+    def with_parsed_time(self, frame: AnyFrame, name: str, column: str, zoned: bool) -> AnyFrame:
+        from pyspark.sql import functions as f
+
+        text = f.regexp_replace(f.col(column).cast("string"), _NO_SECONDS, "$1:00$2")
+        return frame.withColumn(name, text.try_cast("timestamp" if zoned else "timestamp_ntz"))
 
     def with_microseconds(self, frame: AnyFrame, column: str, dtype: pl.DataType) -> AnyFrame:
         from pyspark.sql import functions as f
@@ -79,6 +91,10 @@ class DuckDB:
         # Not isnan, which DuckDB 2.0 optimises to false from parquet statistics that omit NaN.
         is_number = f"isfinite({column}) or isinf({column})"
         return frame.project(f"* replace (case when {is_number} then {column} end as {column})")
+
+    def with_parsed_time(self, frame: AnyFrame, name: str, column: str, zoned: bool) -> AnyFrame:
+        text = rf"regexp_replace(cast({column} as varchar), '{_NO_SECONDS}', '\1:00\2')"
+        return frame.project(f"*, try_cast({text} as timestamp{'tz' * zoned}) as {name}")
 
     def with_microseconds(self, frame: AnyFrame, column: str, dtype: pl.DataType) -> AnyFrame:
         return frame.project(f"* replace (epoch_us({column}) as {column})")

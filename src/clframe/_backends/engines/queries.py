@@ -7,6 +7,7 @@ import polars as pl
 
 from clframe._backends import rows, sums
 from clframe._backends.engines import dialect
+from clframe._spec.iso_text import IsoText
 from clframe._spec.labels import too_many_labels
 from clframe._spec.size_limits import MAX_CLASSES
 from clframe._spec.types import AnyFrame
@@ -84,3 +85,11 @@ class Queries:
         finest = finest_columns(plan.slicing)
         groups = distinct(finest) if finest else 1
         plan.rows_per_slice(groups, classes, or_more=plan.slicing.overlaps)
+
+
+def refuse_unreadable_times(frame: AnyFrame, column: str, iso: IsoText) -> None:
+    text = nw.col(column).cast(nw.String)
+    is_unreadable = ~text.str.contains(iso.pattern) | nw.col(f"{column}_time").is_null()
+    found = nw.from_native(frame).filter(is_unreadable & (text != "")).select(text).head(100)
+    if len(examples := dialect.fetch(found).to_series()):
+        raise iso.refusal(examples)
