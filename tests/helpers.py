@@ -9,8 +9,10 @@ from clframe._metrics.registry import METRICS
 from clframe._stats.confusion import CONFUSION
 
 CELLS = ("tp", "fp", "fn", "tn")
-COUNT_METRICS = [metric.name for metric in METRICS if metric.statistic == CONFUSION]
-BINARY_METRICS = [metric.name for metric in METRICS if metric.name != "roc_auc_ovo"]
+COUNT_METRICS = [
+    metric.name for metric in METRICS if metric.statistic == CONFUSION and not metric.population
+]
+BINARY_METRICS = [m.name for m in METRICS if m.name != "roc_auc_ovo" and not m.population]
 
 
 def from_counts(tp, fp, fn, tn):

@@ -9,9 +9,8 @@ from benchmarks.simulation.population import DESIGNS, Population
 from clframe._metrics.registry import METRICS
 from clframe._stats.confusion import CONFUSION
 
-COVERED = [
-    metric for metric in METRICS if metric.name not in ("ks", "ece", "roc_auc_ovo", "baseline_cost")
-]
+_WITHOUT_INTERVAL = ("ks", "ece", "roc_auc_ovo", "baseline_cost", "total_scored")
+COVERED = [metric for metric in METRICS if metric.name not in _WITHOUT_INTERVAL]
 GRID = list(product((*DESIGNS, "large clusters", "restated"), (30, 300), (1.0, 2.5, 4.0)))
 LEAST_ROWS = 20
 _COSTS = {"fp": 1, "fn": 10}
@@ -30,9 +29,10 @@ def cell(design, positives, separation, runs, seed=0):
     """One row for each metric that has enough rows in its denominator, on average."""
     sampled = Population(separation, 0.01 if "down-sampled" in design else 0.05)
     frame, roles = sampled.sample(design, positives, runs, seed)
+    covered = [metric for metric in COVERED if metric.needs_labels or design != "restated"]
     options = {
         "threshold": float(sampled.probability(separation / 2 + 0.4)),
-        "metrics": [metric.name for metric in COVERED],
+        "metrics": [metric.name for metric in covered],
         "costs": _COSTS,
         "assume_prevalence": 0.005 if design == "restated" else None,
     }
@@ -41,12 +41,12 @@ def cell(design, positives, separation, runs, seed=0):
     rows = frame.clf.report(threshold=options["threshold"]).row(0, named=True)
     total = table.select(pl.sum_horizontal("tp", "fp", "fn", "tn")).to_series().to_numpy()
     results = []
-    for metric in COVERED:
+    for metric in covered:
         needed = [metric.proportion.whole] if metric.proportion else _BOTH_CLASSES
         needed = needed + _DENOMINATORS.get(metric.name, [])
         if min(sum(rows[c] for c in cells) for cells in needed) / runs < LEAST_ROWS:
             continue
-        scale = total if metric.name in ("alerts", "cost") else 1
+        scale = total if metric.name in ("alerts", "total_alerts", "cost") else 1
         value, low, high = (
             table[metric.name + end].to_numpy() / scale for end in ("", "_low", "_high")
         )

@@ -1,6 +1,6 @@
 """Synthetic data for examples, tests and benchmarks."""
 
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 import numpy as np
 import polars as pl
@@ -17,13 +17,19 @@ _PREVALENCE = 0.02
 _DAYS = 90
 
 
-def make_alerts(rows: int = 100_000, seed: int = 0) -> pl.DataFrame:
+def make_alerts(
+    rows: int = 100_000, seed: int = 0, *, label_delay: timedelta | None = None
+) -> pl.DataFrame:
     """Synthetic card payments, about 2% of them fraud, scored by two models.
 
     The columns are `time` (the first 90 days of 2025, in UTC), `customer` (about five payments
     each), `country`, `channel`, `amount`, `y_true`, `y_score` and `challenger`. `y_score` is a
     calibrated probability, except that it barely sees fraud where `country` is "BR" and `channel`
     is "app". `challenger` is a little better everywhere, and has no such weak slice.
+
+    With `label_delay`, the rows are as they would stand at the end of the 90 days. A fraud is
+    reported within that time of the payment, mostly early, and a payment is known to be good only
+    once all of it has passed. Until then `y_true` is null.
 
     >>> make_alerts(1000, seed=1).shape
     (1000, 8)
@@ -32,6 +38,13 @@ def make_alerts(rows: int = 100_000, seed: int = 0) -> pl.DataFrame:
         raise SchemaError(
             f"rows and seed must be whole numbers, zero or more, as in make_alerts(100_000, 0); "
             f"got {rows!r} and {seed!r}."
+        )
+    if label_delay is not None and not (
+        isinstance(label_delay, timedelta) and label_delay.days >= 0
+    ):
+        raise SchemaError(
+            f"label_delay={label_delay!r} must be a length of time, as in "
+            "`label_delay=timedelta(days=30)`."
         )
     random = np.random.default_rng(seed)
     customers = max(rows // 5, 1)
@@ -52,7 +65,7 @@ def make_alerts(rows: int = 100_000, seed: int = 0) -> pl.DataFrame:
     second_noise = 0.8 * noise + 0.6 * partly_per_customer()
     seconds = np.sort(random.integers(_DAYS * 86_400, size=rows))
     start = int(datetime(2025, 1, 1, tzinfo=UTC).timestamp())
-    return pl.DataFrame(
+    frame = pl.DataFrame(
         {
             "time": pl.Series((start + seconds) * 10**6).cast(pl.Datetime("us", "UTC")),
             "customer": customer,
@@ -63,6 +76,12 @@ def make_alerts(rows: int = 100_000, seed: int = 0) -> pl.DataFrame:
             "y_score": _probability(noise + fraud * np.where(weak, 0.8, 2.6), 2.6),
             "challenger": _probability(second_noise + fraud * 2.8, 2.8),
         }
+    )
+    if label_delay is None:
+        return frame
+    wait = label_delay.total_seconds() * np.where(fraud, random.random(rows) ** 3, 1)
+    return frame.with_columns(
+        y_true=pl.when(pl.Series(seconds + wait < _DAYS * 86_400)).then("y_true")
     )
 
 

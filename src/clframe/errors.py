@@ -1,4 +1,7 @@
-"""The exceptions, and the phrases that their messages share."""
+"""The exceptions, and the phrases that their messages share.
+
+Whatever a message puts in backticks can be pasted, and makes the call succeed: a test runs each.
+"""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -27,8 +30,16 @@ def listing(values: Iterable[object], most: int = 10) -> str:
     return ", ".join(first[:most]) + (", ..." if len(first) > most else "")
 
 
-def did_you_mean(name: object, known: Iterable[object]) -> str:
-    """A sentence that suggests the nearest known name, or nothing if none is near."""
+def nearest(name: object, known: Iterable[object]) -> object:
+    """The known name that is spelt most like this one, or None if none is near."""
     by_spelling = {str(option).strip().casefold(): option for option in known}
-    nearest = get_close_matches(str(name).strip().casefold(), by_spelling, n=1)
-    return f" Did you mean {by_spelling[nearest[0]]!r}?" if nearest else ""
+    found = get_close_matches(str(name).strip().casefold(), by_spelling, n=1)
+    return by_spelling[found[0]] if found else None
+
+
+def did_you_mean(name: object, known: Iterable[object], argument: str = "") -> str:
+    """A sentence that suggests the nearest known name, as the value of an argument if given."""
+    if (found := nearest(name, known)) is None:
+        return ""
+    line = f" Pass `{argument}={found!r}`." if argument.isidentifier() else ""
+    return f" Did you mean {found!r}?{line}"

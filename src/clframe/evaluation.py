@@ -1,6 +1,6 @@
 """`Evaluation`: a frame and what its columns mean. Each method answers one question."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import timedelta
 from os import PathLike
 from typing import Generic, Literal, TypeAlias, TypeVar, Unpack, cast
@@ -16,7 +16,7 @@ from clframe._spec.types import Column, Table
 from clframe._tables.bounds import Bounds
 from clframe._tables.calibration import calibration
 from clframe._tables.call import Call
-from clframe._tables.check import check
+from clframe._tables.check import Allowances, check
 from clframe._tables.compare import Challenger, compare
 from clframe._tables.confusion_matrix import confusion_matrix
 from clframe._tables.metric_spec import Values
@@ -44,6 +44,7 @@ class Evaluation(Generic[FrameT]):
       the predicted label. Columns of those names are the defaults.
     - `pos_label`, the positive label or a list of them; `labels`, the classes in order.
     - `sample_weight`; `cluster`, shared by rows that are not independent; `time` and `time_zone`.
+    - `labelled_until`: rows from this date on count as unlabelled, whatever `y_true` holds.
     - `costs`, from "tp", "fp", "fn" and "tn" to a number or a column.
 
     These arguments mean the same wherever they appear:
@@ -80,7 +81,7 @@ class Evaluation(Generic[FrameT]):
         metrics: Metrics = None,
         ci: float | None = None,
         ci_method: CiMethod = "auto",
-        assume_prevalence: float | None = None,
+        assume_prevalence: float | Column = None,
         zero_division: float | None = None,
         average: Literal["binary", "per_class", "macro", "weighted", "micro"] = "binary",
         **roles: Unpack[Roles],
@@ -91,22 +92,22 @@ class Evaluation(Generic[FrameT]):
         two classes, pass `average`.
 
         >>> df = pl.DataFrame({"y_true": [1, 1, 0, 0], "y_score": [0.9, 0.4, 0.2, 0.1]})
-        >>> df.clf.report().select("tp", "fp", "fn", "tn", "notes", "recall")
-        shape: (1, 6)
-        ┌─────┬─────┬─────┬─────┬───────────────┬────────┐
-        │ tp  ┆ fp  ┆ fn  ┆ tn  ┆ notes         ┆ recall │
-        │ --- ┆ --- ┆ --- ┆ --- ┆ ---           ┆ ---    │
-        │ i64 ┆ i64 ┆ i64 ┆ i64 ┆ str           ┆ f64    │
-        ╞═════╪═════╪═════╪═════╪═══════════════╪════════╡
-        │ 1   ┆ 0   ┆ 1   ┆ 2   ┆ few_positives ┆ 0.5    │
-        └─────┴─────┴─────┴─────┴───────────────┴────────┘
+        >>> df.clf.report().select("tp", "fp", "fn", "tn", "recall")
+        shape: (1, 5)
+        ┌─────┬─────┬─────┬─────┬────────┐
+        │ tp  ┆ fp  ┆ fn  ┆ tn  ┆ recall │
+        │ --- ┆ --- ┆ --- ┆ --- ┆ ---    │
+        │ i64 ┆ i64 ┆ i64 ┆ i64 ┆ f64    │
+        ╞═════╪═════╪═════╪═════╪════════╡
+        │ 1   ┆ 0   ┆ 1   ┆ 2   ┆ 0.5    │
+        └─────┴─────┴─────┴─────┴────────┘
         """
         slices, rule = (
             Slices(by, every, period, totals),
             Threshold(_opened(threshold), default_threshold),
         )
         values = Values(metrics, ci, ci_method, assume_prevalence, zero_division)
-        return cast(FrameT, report(self._call(roles), slices, rule, values, average))
+        return cast(FrameT, report(self._call(self.report, roles), slices, rule, values, average))
 
     def sweep(
         self,
@@ -119,7 +120,7 @@ class Evaluation(Generic[FrameT]):
         metrics: Metrics = None,
         ci: float | None = None,
         ci_method: CiMethod = "auto",
-        assume_prevalence: float | None = None,
+        assume_prevalence: float | Column = None,
         zero_division: float | None = None,
         **roles: Unpack[Roles],
     ) -> FrameT:
@@ -139,7 +140,7 @@ class Evaluation(Generic[FrameT]):
         """
         slices = Slices(by, every, period, totals)
         values = Values(metrics, ci, ci_method, assume_prevalence, zero_division)
-        return cast(FrameT, sweep(self._call(roles), thresholds, slices, values))
+        return cast(FrameT, sweep(self._call(self.sweep, roles), thresholds, slices, values))
 
     def rollup(
         self,
@@ -151,7 +152,7 @@ class Evaluation(Generic[FrameT]):
         metrics: Metrics = None,
         ci: float | None = None,
         ci_method: CiMethod = "auto",
-        assume_prevalence: float | None = None,
+        assume_prevalence: float | Column = None,
         zero_division: float | None = None,
         **roles: Unpack[Roles],
     ) -> FrameT:
@@ -170,7 +171,7 @@ class Evaluation(Generic[FrameT]):
         """
         slices = Slices(by, every, period, totals)
         values = Values(metrics, ci, ci_method, assume_prevalence, zero_division)
-        return cast(FrameT, rollup(self._call(roles), slices, values))
+        return cast(FrameT, rollup(self._call(self.rollup, roles), slices, values))
 
     def confusion_matrix(
         self,
@@ -201,7 +202,9 @@ class Evaluation(Generic[FrameT]):
             Slices(by, every, period, totals),
             Threshold(_opened(threshold), default_threshold),
         )
-        return cast(FrameT, confusion_matrix(self._call(roles), slices, rule))
+        return cast(
+            FrameT, confusion_matrix(self._call(self.confusion_matrix, roles), slices, rule)
+        )
 
     def calibration(
         self,
@@ -229,7 +232,7 @@ class Evaluation(Generic[FrameT]):
         └─────────┴──────────┴─────┴────────────┴───────────┴──────────┘
         """
         slices = Slices(by, every, period, totals)
-        return cast(FrameT, calibration(self._call(roles), slices, bins, ci))
+        return cast(FrameT, calibration(self._call(self.calibration, roles), slices, bins, ci))
 
     def pick_threshold(
         self,
@@ -246,7 +249,7 @@ class Evaluation(Generic[FrameT]):
         thresholds: Thresholds = "all",
         shared_alerts: float | None = None,
         metrics: Metrics = None,
-        assume_prevalence: float | None = None,
+        assume_prevalence: float | Column = None,
         **roles: Unpack[Roles],
     ) -> FrameT:
         """A policy: each slice's best threshold (by MCC unless told) among those within bounds.
@@ -269,7 +272,10 @@ class Evaluation(Generic[FrameT]):
         goal = Goal(maximize, minimize, shared_alerts)
         values = Values(metrics, assume_prevalence=assume_prevalence)
         return cast(
-            FrameT, pick_threshold(self._call(roles), slices, bounds, goal, thresholds, values)
+            FrameT,
+            pick_threshold(
+                self._call(self.pick_threshold, roles), slices, bounds, goal, thresholds, values
+            ),
         )
 
     def check(
@@ -285,11 +291,13 @@ class Evaluation(Generic[FrameT]):
         at_most: MetricBounds = None,
         confidence: float | None = None,
         allow_unscored: bool = False,
+        allow_unlabelled: bool = False,
         **roles: Unpack[Roles],
     ) -> FrameT:
         """Each slice against each bound: "pass", "fail", "inconclusive" or "no_evidence".
 
-        Hand the table to `clframe.assert_passed` to stop a test or a pipeline.
+        A pass that rests on too few labels is "unlabelled". Hand the table to
+        `clframe.assert_passed` to stop a test or a pipeline.
 
         >>> df = pl.DataFrame({"y_true": [1, 1, 0, 0], "y_score": [0.9, 0.4, 0.2, 0.1]})
         >>> df.clf.check(at_least={"recall": 0.6, "precision": 0.6})
@@ -308,7 +316,8 @@ class Evaluation(Generic[FrameT]):
             Threshold(_opened(threshold), default_threshold),
         )
         bounds = Bounds(at_least, at_most, confidence)
-        return cast(FrameT, check(self._call(roles), slices, rule, bounds, allow_unscored))
+        allow = Allowances(allow_unscored, allow_unlabelled)
+        return cast(FrameT, check(self._call(self.check, roles), slices, rule, bounds, allow))
 
     def compare(
         self,
@@ -346,7 +355,9 @@ class Evaluation(Generic[FrameT]):
             Threshold(_opened(threshold), default_threshold),
         )
         second = Challenger(challenger, _opened(challenger_threshold), match)
-        return cast(FrameT, compare(self._call(roles), second, slices, rule, metrics, ci))
+        return cast(
+            FrameT, compare(self._call(self.compare, roles), second, slices, rule, metrics, ci)
+        )
 
     def weak_slices(
         self,
@@ -375,7 +386,10 @@ class Evaluation(Generic[FrameT]):
         └────────┴───────┴──────┴───────────────┘
         """
         rule = Threshold(_opened(threshold), default_threshold)
-        return cast(FrameT, weak_slices(self._call(roles), columns, rule, metric, depth, q))
+        return cast(
+            FrameT,
+            weak_slices(self._call(self.weak_slices, roles), columns, rule, metric, depth, q),
+        )
 
     def to_html(
         self,
@@ -395,10 +409,11 @@ class Evaluation(Generic[FrameT]):
         read now. If anything fails, a page already at `path` stays as it was.
         """
         rule = Threshold(_opened(threshold), default_threshold)
-        to_html(self._call(roles), path, Slices(by, every), rule, title)
+        to_html(self._call(self.to_html, roles), path, Slices(by, every), rule, title)
 
-    def _call(self, roles: Mapping[str, object]) -> Call:
-        return Call(open_source(self._frame), merge(self._roles, roles))
+    def _call(self, method: Callable[..., object], roles: Mapping[str, object]) -> Call:
+        arguments = (name for name in method.__annotations__ if name not in ("roles", "return"))
+        return Call(open_source(self._frame), merge(self._roles, roles, arguments))
 
 
 def _opened(threshold: object) -> object:

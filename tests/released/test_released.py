@@ -29,11 +29,22 @@ def test_every_stored_table_has_its_call(stored):
     assert stored.keys() == CALLS.keys()
 
 
+def without_corrections(name, table):
+    """Leaves out what docs/upgrading.md lists as changed."""
+    newer = ["few_negatives", "worse_than_chance", "similar_key"]
+    if name.startswith("missing_"):
+        newer.append("unlabelled")
+        table = table.with_columns(pl.col("^status$").replace("unlabelled", "pass"))
+    notes = pl.col("^notes$").fill_null("").str.split(", ")
+    return table.with_columns(notes.list.filter(~pl.element().is_in([*newer, ""])))
+
+
 @pytest.mark.parametrize("name", CALLS)
 def test_a_call_gives_the_released_table(name, rows, stored):
     table = CALLS[name](rows)
     assert list(table.schema.items()) == list(stored[name].schema.items())
-    assert_frame_equal(table, stored[name], rel_tol=1e-9, abs_tol=1e-9)
+    now, then = (without_corrections(name, each) for each in (table, stored[name]))
+    assert_frame_equal(now, then, rel_tol=1e-9, abs_tol=1e-9)
 
 
 @pytest.mark.parametrize("name", ARGUMENTS)

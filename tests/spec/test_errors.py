@@ -38,7 +38,7 @@ FLOOR = {"at_least": {"recall": 0.5}}
         ("report", {"y_true": np.array([1, 0, 1, 0])}, "not a ndarray"),
         ("report", {"y_scor": "y_score"}, "Did you mean 'y_score'"),
         ("report", {"treshold": 0.2}, "Did you mean 'threshold'"),
-        ("report", {"y_score": "text"}, r"'text' must hold numbers.*cast\(pl.Float64\)"),
+        ("report", {"y_score": "text"}, r"'text' must hold numbers.*cast\(pl.Float64"),
         ("report", {"sample_weight": "text"}, "sample_weight column 'text'"),
         ("report", {"metrics": ["recal"]}, "Did you mean 'recall'"),
         ("report", {"metrics": "roc_auc_score"}, "Did you mean 'roc_auc'"),
@@ -214,9 +214,9 @@ def test_text_in_memory_is_quoted():
 
 
 def test_columns_that_are_not_there_by_default(clf):
-    with pytest.raises(SchemaError, match=r"y_true='\.\.\.'.*'fraud'"):
+    with pytest.raises(SchemaError, match=r"y_true=.*'fraud'"):
         clf({"fraud": [1], "y_score": [0.5]}).report()
-    with pytest.raises(SchemaError, match=r"y_score='\.\.\.' or y_pred="):
+    with pytest.raises(SchemaError, match="y_score= or y_pred="):
         clf({"y_true": [1], "p": [0.5]}).report()
 
 

@@ -63,7 +63,7 @@ def test_a_metric_of_your_own_gets_the_limits_of_its_built_in_twin():
 
 
 def test_net_benefit_is_null_where_the_threshold_is_no_probability():
-    rows = pl.DataFrame({"y_true": [1, 0], "y_score": [2.0, 2.0]})
+    rows = pl.DataFrame({"y_true": [1, 0], "y_score": [1.0, 1.0]})
     table = rows.clf.sweep([-0.5, 0, 0.2, 1, 1.5], metrics="net_benefit")
     assert list(table["net_benefit"]) == [None, 0.5, close((1 - 0.25) / 2), None, None]
 
@@ -96,9 +96,14 @@ def test_a_shared_budget_must_be_finite():
 @pytest.mark.parametrize(
     ("cells", "notes"),
     [
-        ((1, 1, 0, 1), "few_positives"),
-        ((9, 1, 0, 1), "few_positives"),
-        ((10, 1, 0, 1), None),
+        ((1, 1, 0, 9), "few_positives"),
+        ((9, 1, 0, 9), "few_positives"),
+        ((10, 1, 0, 9), None),
+        ((10, 1, 0, 8), "few_negatives"),
+        ((10, 0, 0, 1), "few_negatives"),
+        ((0, 20, 20, 0), "worse_than_chance"),
+        ((42, 58, 58, 42), None),
+        ((39, 61, 61, 39), "worse_than_chance"),
         ((10, 20, 0, 0), "always_alerts"),
         ((0, 0, 20, 10), "never_alerts"),
         ((4, 4, 6, 86), "accuracy_trap"),
@@ -112,7 +117,9 @@ def test_notes_turn_where_the_reference_says(cells, notes):
 
 def test_a_class_that_is_half_missed_still_has_positives():
     rows = pl.DataFrame({"y_true": ["a", "a", "b", "b"], "y_pred": ["a", "b", "a", "b"]})
-    assert list(rows.clf.report(average="per_class")["notes"]) == ["few_positives"] * 2
+    assert (
+        list(rows.clf.report(average="per_class")["notes"]) == ["few_positives, few_negatives"] * 2
+    )
 
 
 @pytest.mark.parametrize("dtype", [pl.Int8, pl.Float32])

@@ -207,7 +207,7 @@ def test_unscored_rows_hold_back_a_pass(clf):
     [
         ([], {"at_most": {"alerts": 5}}),
         ([None, None], {"at_least": {"recall": 0.6}}),
-        ([None, None], {"at_most": {"alerts": 5}}),
+        ([None, None], {"at_most": {"fpr": 0.5}}),
         ([0, 0], {"at_least": {"recall": 0.6}}),
     ],
 )

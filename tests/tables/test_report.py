@@ -39,10 +39,13 @@ def test_columns_and_types():
             {"accuracy": 0.93, "balanced_accuracy": close(0.774, 1e-3), "mcc": close(0.44, 5e-3)},
         ),
         ((90_000, 10_000, 10_000, 90_000), {"mcc": close(0.8)}),
-        ((1, 2, 2, 1), {"mcc": close(-1 / 3), "notes": "few_positives"}),
+        ((1, 2, 2, 1), {"mcc": close(-1 / 3), "notes": "few_positives, few_negatives"}),
         ((49, 0, 0, 49), {"recall": 1.0, "precision": 1.0, "mcc": 1.0, "f1": 1.0}),
         ((0, 0, 0, 3), {"recall": None, "precision": None, "mcc": None, "f1": None}),
-        ((0, 1, 0, 3), {"balanced_accuracy": None, "f1": 0, "notes": "no_positives"}),
+        (
+            (0, 1, 0, 3),
+            {"balanced_accuracy": None, "f1": 0, "notes": "no_positives, few_negatives"},
+        ),
         ((10, 0, 0, 0), {"mcc": None, "notes": "no_negatives, always_alerts"}),
         ((4, 4, 6, 86), {"notes": "accuracy_trap"}),
         ((5, 0, 5, 90), {"notes": None}),
@@ -135,7 +138,16 @@ def test_no_row_vanishes(clf, missing):
         clf({"y_true": [1.0, missing, 0, 1], "y_score": [0.9, 0.8, 0.2, 0.4]}).report()
     )
     names = ("tp", "fp", "fn", "tn", "n", "n_unlabelled", "n_unscored", "notes")
-    assert [unscored[name] for name in names] == [1, 0, 1, 1, 3, 0, 1, "few_positives, unscored"]
+    assert [unscored[name] for name in names] == [
+        1,
+        0,
+        1,
+        1,
+        3,
+        0,
+        1,
+        "few_positives, few_negatives, unscored",
+    ]
     assert [unlabelled[name] for name in names] == [
         1,
         0,
@@ -144,7 +156,7 @@ def test_no_row_vanishes(clf, missing):
         3,
         1,
         0,
-        "few_positives, unlabelled",
+        "few_positives, few_negatives, unlabelled",
     ]
 
 

@@ -124,7 +124,7 @@ def mixed_groupings(model):
             DataError,
             "pooled over",
         ),
-        (mixed_groupings, {}, DataError, "slices lack it"),
+        (mixed_groupings, {}, DataError, "some slices lack it"),
         (
             lambda m: m.report(metrics=["f1", "roc_auc"]),
             {"metrics": "roc_auc"},

@@ -47,11 +47,13 @@ def summaries(
     curve_query: CurveQuery | None = None,
 ) -> Iterator[Iterator[Summary]]:
     """For each model, its summaries. `kept` has the rows, if the request needs them here."""
+    sums = [of_model(found, position) for position in range(len(request.plan.models))]
+    guards.check_one_scale(sums, request.plan)
     for position, model in enumerate(request.plan.models):
         alone = request.with_plan(request.plan.alone(model))
         rows = None if kept is None else of_model(kept, position)
         query = None if curve_query is None else partial(curve_query, position)
-        yield _batches(alone, request.plan, of_model(found, position), rows, query)
+        yield _batches(alone, request.plan, sums[position], rows, query)
 
 
 def _batches(
@@ -82,7 +84,7 @@ def _batches(
         rows = layout.tag(kept.lazy()).with_columns(**encoded).drop("label")
         rows = rows if frames[0]["scored"].all() else rows.filter(scored)
         frames.append((rows.filter(pl.col("weight") > 0) if plan.weight else rows).collect())
-        _refuse_too_many_scores(plan, layout, frames[1])
+        _refuse_too_many_scores(request, layout, frames[1])
     for span, (summed, *pooled) in layout.batches(frames, rows_per_slice):
         slices = layout.slices[span.start : span.stop].hstack(_row_counts(summed, len(span)))
         sums, unlabelled_sums = _by_label(
@@ -114,14 +116,14 @@ def _by_label(frame: pl.DataFrame) -> tuple[Records, Records]:
     return Records(frame.filter(labelled)), Records(frame.filter(~labelled))
 
 
-def _refuse_too_many_scores(plan: Plan, layout: Layout, kept: pl.DataFrame) -> None:
+def _refuse_too_many_scores(request: Request, layout: Layout, kept: pl.DataFrame) -> None:
     """A sweep of every score is as long as the distinct scores of all slices together."""
+    plan = request.plan
     if plan.model.rule != EveryScore() or layout.load(kept).sum() <= MAX_RESULT_ROWS:
         return
     total = 0
-    for _, (scores,) in layout.batches(
-        [kept.drop_nulls("actual").select("group", "score").unique()]
-    ):
+    offering = kept if request.counts_unlabelled else kept.drop_nulls("actual")
+    for _, (scores,) in layout.batches([offering.select("group", "score").unique()]):
         total += scores.n_unique() if plan.slicing.overlaps else len(scores)
         refuse_huge_result(or_more_distinct_scores_as_thresholds=total)
 
@@ -136,7 +138,12 @@ def _row_counts(summed: pl.DataFrame, slices: int) -> pl.DataFrame:
         "n_unlabelled": ~labelled,
         "n_unscored": labelled & ~counts,
     }
-    weight_where = {"positives": positive, "negatives": counts & ~positive}
+    weight_where = {
+        "positives": positive,
+        "negatives": counts & ~positive,
+        "labelled_weight": labelled,
+        "unlabelled_weight": ~labelled,
+    }
     return pl.DataFrame(
         {k: np.bincount(at[v], n[v], slices).astype(np.int64) for k, v in rows_where.items()}
         | {k: np.bincount(at[v], weight[v], slices).astype(float) for k, v in weight_where.items()}

@@ -100,7 +100,7 @@ def _steps_within(first: Array, last: Array, windows: Windows) -> pl.Series:
     if not steps.is_sorted() or (steps > times).any():
         raise DataError(
             f"Windows of every={windows.every!r} overlap where the clocks change in "
-            f"{_zone(windows)}. Use a step that divides an hour or a day, or time_zone='UTC'."
+            f"{_zone(windows)}. Use a step that divides an hour or a day, or `time_zone='UTC'`."
         )
     return steps.set_sorted().unique(maintain_order=True)
 

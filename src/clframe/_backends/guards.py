@@ -1,16 +1,23 @@
 """Faults in the values, found from the sums and so at no cost of a second pass."""
 
 import math
+from collections.abc import Callable, Sequence
 
+import numpy as np
 import polars as pl
 
 from clframe._backends.rows import NO_THRESHOLD, policy_keys, quantities
 from clframe._backends.sums import may_lose_digits
-from clframe._spec.plan import Model, Policy, ThresholdColumn
+from clframe._spec.plan import Model, Plan, Policy, ThresholdColumn
 from clframe._spec.slices import name_slices
-from clframe._stats.records import champion_outputs, outputs
+from clframe._stats.records import CHAMPION, champion_outputs, outputs
 from clframe._stats.summary import Request
 from clframe.errors import DataError, listing
+
+_DEMANDS: dict[str, tuple[str, str, Callable[[float], bool]]] = {
+    "weight": ("sample_weight", "finite and not negative", lambda value: value >= 0),
+    "prevalence": ("assume_prevalence", "strictly between 0 and 1", lambda value: 0 < value < 1),
+}
 
 
 def check_scores(sums: pl.DataFrame, request: Request) -> None:
@@ -23,13 +30,26 @@ def check_scores(sums: pl.DataFrame, request: Request) -> None:
         found = f"Score column {name!r} runs from {low!r} to {high!r}."
         least, most = model.as_compared(request.bin_edges or (0, 1))[[0, -1]]
         if model.why_probabilities and (low < 0 or high > 1):
-            raise DataError(f"{found} {model.why_probabilities}")
+            points = np.linspace(max(low, -1e9), min(high, 1e9), 3)
+            scale = {n: f"{p:g}" for n, p in zip(("low", "middle", "high"), points, strict=True)}
+            why = model.why_probabilities.format(**scale, column=f"pl.col({name!r})")
+            raise DataError(f"{found} {why}")
         if request.bin_edges and (low < least or high > most):
-            raise DataError(f"{found} bins= leaves some out. Start the edges at 0 and end at 1.")
+            raise DataError(
+                f"{found} bins= leaves some out. Start the edges at 0 and end at 1, as `bins=10` "
+                f"does."
+            )
+        if model.may_be_percent and low >= 0 and 0 < high < 1:
+            (threshold,) = model.edges
+            raise DataError(
+                f"{found} A threshold of {threshold:g} alerts on none. If it is in percent, pass "
+                f"{threshold / 100:g}: `threshold={threshold / 100:g}`. If it is meant, pass "
+                f"`threshold=pl.lit({threshold:g})`."
+            )
         if may_lose_digits(model) and max(-low, high) >= 2**53:
             raise DataError(
                 f"{found} Whole numbers that large cannot be told apart as floats. Subtract an "
-                f"offset, or use their order: pl.col({name!r}).rank('dense')."
+                f"offset, or use their order: `y_score=pl.col({name!r}).rank('dense')`."
             )
         champion = plan.champion.score if plan.champion else None
         beside_a_score = champion is not None and champion.dtype.is_float()
@@ -37,47 +57,80 @@ def check_scores(sums: pl.DataFrame, request: Request) -> None:
             raise DataError(
                 f"{found} It looks like predicted labels, and the champion is a score. Pass the "
                 "challenger's score, or the champion's labels as y_pred=; if it is a score, "
-                f"say so with pl.col({name!r}).cast(pl.Float64)."
+                f"say so with `challenger=pl.col({name!r}).cast(pl.Float64)`."
             )
 
 
+def check_one_scale(of_each_model: Sequence[pl.DataFrame], plan: Plan) -> None:
+    """A threshold means nothing to scores on another scale, and they would seem just worse."""
+    if not plan.shares_threshold:
+        return
+    sums = [(found, "", model) for found, model in zip(of_each_model, plan.models, strict=True)]
+    sums += [(of_each_model[0], CHAMPION, plan.champion)] if plan.champion else []
+    within, outside = [], []
+    for found, prefix, model in sums:
+        if model.score and f"{prefix}outside_0_to_1" in found:
+            scored = found.drop_nulls(f"{prefix}decision")
+            rows, beyond = (int(scored[name].sum()) for name in ("n", f"{prefix}outside_0_to_1"))
+            within += [model.score.name] if rows and not beyond else []
+            outside += [model.score.name] if 2 * beyond > rows else []
+    if within and outside:
+        fix = "Evaluate them one at a time, each with its own threshold."
+        if plan.champion:
+            fix = "Pass challenger_threshold= on the challenger's own scale, or `match='alerts'`."
+        raise DataError(
+            f"The scores in {within[0]!r} lie within 0..1 and most of those in {outside[0]!r} do "
+            f"not, so one threshold cannot suit both. {fix}"
+        )
+
+
 def check_counted(sums: pl.DataFrame, request: Request) -> None:
-    """Weights, costs and clusters matter only on rows that have a label and a score."""
+    """Weights, costs and clusters matter only on the rows that the metrics use."""
     plan = request.plan
     if not (quantities(plan) or plan.cluster or request.sums_to_one):
         return
     counted = sums.filter("counts")
+    sampled = sums.filter("scored") if request.counts_unlabelled else counted
     for name, column in quantities(plan).items():
-        low, high = _span(counted, name) or (0.0, 0.0)
-        negative = name == "weight" and low < 0
-        faults = [v for v in (low, high) if math.isinf(v) or (negative and v < 0)]
+        low, high = _span(sampled if name == "weight" else counted, name) or (0.5, 0.5)
+        role, demand, is_allowed = _DEMANDS.get(name, (f"costs[{name[-2:]!r}]", "finite", None))
+        faults = [v for v in (low, high) if math.isinf(v) or (is_allowed and not is_allowed(v))]
         missing = counted.get_column(f"missing_{name}").sum()
         if faults or missing:
-            role = "sample_weight" if name == "weight" else f"costs[{name[-2:]!r}]"
             found = [listing(dict.fromkeys(faults))] if faults else []
             found += [f"{missing:,} missing"] if missing else []
+            value = f"pl.col({column.name!r})"
+            fix = "Correct those rows, or filter them out."
+            if not faults and name != "prevalence":
+                filled = f"{value}.fill_nan(None).fill_null(0)"
+                line = f"{role}={filled}" if name in _DEMANDS else f"df = df.with_columns({filled})"
+                fix = f"Filter those rows out, or give them a value, as in `{line}`."
             raise DataError(
-                f"{role} column {column.name!r} must be finite"
-                f"{' and not negative' if name == 'weight' else ''} on every row that counts, "
-                f"but has {' and '.join(found)}. Filter those rows out, or give them a value, as "
-                f"in pl.col({column.name!r}).fill_nan(None).fill_null(0)."
+                f"{role} column {column.name!r} must be {demand} on every row that counts, but "
+                f"has {' and '.join(found)}. {fix}"
             )
     heaviest = (_span(counted, "weight") or (0, 0))[1] if plan.weight else 0
     if plan.weight and heaviest and not 1e-60 < heaviest < 1e60:
+        weight = f"pl.col({plan.weight.name!r})"
         raise DataError(
             f"sample_weight column {plan.weight.name!r} reaches {heaviest!r}, and products of "
-            "such weights do not fit a float. Divide the column by its mean."
+            "such weights do not fit a float. Divide the column by its mean: "
+            f"`sample_weight={weight} / {weight}.mean()`."
         )
-    if plan.cluster and (missing := counted.get_column("missing_cluster").sum()):
+    if plan.weight:
+        sampled = sampled.filter(pl.col("counts") | (pl.col("weight") > 0))
+    if plan.cluster and (missing := sampled.get_column("missing_cluster").sum()):
         raise DataError(
             f"cluster column {plan.cluster.name!r} is missing on {missing:,} of the rows that "
-            "count. Give each such row an id of its own if it is independent, or filter them out."
+            "count. Filter them out or, if each is independent, give it an id of its own: "
+            f"`cluster=pl.col({plan.cluster.name!r}).rank('dense').cast(pl.Int64)"
+            ".fill_null(-pl.int_range(pl.len()))`."
         )
     if request.sums_to_one and (off := counted.get_column("off_one").sum()):
         names = listing(score.name for score in plan.model.class_scores)
         raise DataError(
             f"log_loss needs class probabilities that add up to 1, and {names} do not on {off:,} "
-            "rows. Divide each by their sum, or use average='per_class'."
+            "rows. Divide each by their sum, or pass `average='per_class'`."
         )
 
 
@@ -95,7 +148,7 @@ def _check_thresholds(sums: pl.DataFrame, model: Model, prefix: str) -> None:
     if lacking.is_empty():
         return
     rows = f"{lacking.get_column('n').sum():,} rows"
-    fix = "Pass default_threshold= for them (float('inf') alerts on none), or filter them out."
+    fix = "Filter them out, or give them one: `default_threshold=float('inf')` alerts on none."
     if isinstance(model.rule, ThresholdColumn):
         raise DataError(f"threshold column {model.rule.column.name!r} is missing on {rows}. {fix}")
     where = "the frame"

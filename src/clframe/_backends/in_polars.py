@@ -1,6 +1,7 @@
 """polars frames, and pandas frames by way of polars."""
 
 from abc import abstractmethod
+from collections.abc import Hashable
 from datetime import timedelta, timezone
 
 import pandas as pd
@@ -51,6 +52,9 @@ class Lazy(PolarsBackend):
     def lazy(self) -> pl.LazyFrame:
         return self._frame
 
+    def times(self) -> list[Hashable]:
+        return [name for name, dtype in self._schema.items() if dtype in (pl.Date, pl.Datetime)]
+
     def deliver(self, query: pl.LazyFrame, finish: Finish) -> Table:
         # Nothing is pushed down past `finish`, so its checks run whatever the user does next.
         schema = finish(pl.DataFrame(schema=query.collect_schema())).schema
@@ -89,6 +93,9 @@ class Pandas(PolarsBackend):
 
     def examples(self, column: Field) -> pl.Series:
         return self.lazy().select(column.read).collect().to_series()
+
+    def times(self) -> list[Hashable]:
+        return [name for name, dtype in self._frame.dtypes.items() if dtype.kind == "M"]
 
     def lazy(self) -> pl.LazyFrame:
         return pl.DataFrame(self._converted or None, height=len(self._frame)).lazy()

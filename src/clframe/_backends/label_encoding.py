@@ -24,6 +24,7 @@ def encode_labels(found: pl.DataFrame, plan: Plan) -> tuple[dict[str, pl.Expr], 
     distinct = {name: found.get_column(name).drop_nulls().unique() for name in spelt}
     values = {name: series.head(MAX_CLASSES + 1).to_list() for name, series in distinct.items()}
     seen = labels.Seen([(column, values[name]) for name, column in spelt.items()])
+    labels.refuse_swapped(seen, plan)
 
     # With no label at all, one null class still gives each slice its row.
     classes = (labels.classes(labelling, seen) or [None]) if labelling.multiclass else []

@@ -14,7 +14,7 @@ from clframe._backends import calendar
 from clframe._spec.plan import Slicing
 from clframe._spec.schema import ALL_KEYS_POOLED
 from clframe._spec.size_limits import refuse_huge_result
-from clframe._spec.types import Array
+from clframe._spec.types import Array, is_text
 from clframe._stats.records import finest_columns, key_columns
 
 # The rows handled at once. Overlapping slices repeat rows, and must not do it all at one time.
@@ -22,7 +22,7 @@ _BATCH_ROWS = 4_000_000
 
 
 class Layout:
-    """`slices` has the key columns, then `grouped_by`, the window and `partial` if they apply."""
+    """`slices` has the key columns, then `grouped_by`, the window and flags if they apply."""
 
     def __init__(self, sums: pl.DataFrame, slicing: Slicing) -> None:
         self._slicing = slicing
@@ -45,6 +45,11 @@ class Layout:
         keys = zip(key_columns(slicing), slicing.keys, strict=True)
         if text := [column for column, key in keys if key.dtype == pl.String]:
             self.slices = self.slices.with_columns(pl.col(text).cast(pl.String))
+        for key in key_columns(slicing):
+            if is_text(self.groups.schema[key]) and len(alike := _spelt_alike(self.groups[key])):
+                earlier = pl.col("similar") if "similar" in self.slices else False
+                is_alike = pl.col(key).cast(pl.String).is_in(alike.implode())
+                self.slices = self.slices.with_columns(similar=is_alike | earlier)
 
     def tag(self, frame: pl.LazyFrame) -> pl.LazyFrame:
         """Replace the keys of sums or rows by the number of their group."""
@@ -177,6 +182,14 @@ def fewest_slices(sums: pl.DataFrame, slicing: Slicing) -> int:
     # two stretches: its last, whose windows may be cut short, and that of the missing times.
     stretch = pl.col("step").to_physical().cast(pl.Int64) // calendar.window_ticks(windows)
     return max(groups, windows.steps * (distinct(*keys, stretch) // 2 - 2 * distinct(*keys)))
+
+
+def _spelt_alike(keys: pl.Series) -> pl.Series:
+    """The values that differ from another only in case, outer spaces or Unicode form."""
+    key = pl.first().unique().cast(pl.String)
+    plain = pl.first().str.normalize("NFKC").str.strip_chars().str.to_lowercase()
+    alike = keys.to_frame().lazy().select(key).filter(plain.is_duplicated())
+    return alike.collect(engine="in-memory").to_series()
 
 
 def _distinct_in_order(frame: pl.DataFrame) -> pl.DataFrame:

@@ -8,7 +8,16 @@ from typing import Protocol, TypeAlias
 import polars as pl
 
 from clframe._backends import calendar
-from clframe._spec.plan import Field, Model, Plan, Policy, ThresholdColumn, Windows
+from clframe._spec.plan import (
+    NO_LABELS,
+    Field,
+    Labelling,
+    Model,
+    Plan,
+    Policy,
+    ThresholdColumn,
+    Windows,
+)
 from clframe._spec.types import AnyExpr, AnyFrame, Array
 from clframe._stats.records import (
     champion_outputs,
@@ -34,6 +43,8 @@ class Dialect(Protocol):
     def value(self, column: Field, matched_as: pl.DataType | None = None) -> AnyExpr:
         """The column with NaN as null, in the type that a policy matches it in if that is given."""
 
+    def microseconds(self, time: Field) -> AnyExpr: ...
+
     def step(self, windows: Windows) -> AnyExpr:
         """The column `step`, or what `with_steps` makes it from."""
 
@@ -58,6 +69,9 @@ class Polars:
 
     def value(self, column: Field, matched_as: pl.DataType | None = None) -> pl.Expr:
         return column.values if matched_as is None else column.values.cast(matched_as)
+
+    def microseconds(self, time: Field) -> pl.Expr:
+        return time.read.dt.epoch("us")
 
     def step(self, windows: Windows) -> pl.Expr:
         return calendar.step_start(windows.time.read, windows)
@@ -100,9 +114,10 @@ def all_outputs(plan: Plan) -> dict[str, Model]:
 
 
 def quantities(plan: Plan) -> dict[str, Field]:
-    """The weight and cost columns, which must be finite on every row that counts."""
+    """The columns of numbers that must be finite on every row that counts."""
+    given = {"weight": plan.weight, "prevalence": plan.prevalence}
     costs = {f"cost_{cell}": column for cell, column in plan.cost_columns.items()}
-    return ({"weight": plan.weight} if plan.weight else {}) | costs
+    return {name: column for name, column in given.items() if isinstance(column, Field)} | costs
 
 
 def policy_keys(model: Model, prefix: str = "") -> list[str]:
@@ -143,7 +158,7 @@ def _columns(plan: Plan, dialect: Dialect) -> dict[str, AnyExpr]:
     columns = dict(zip(key_columns(slicing), map(dialect.value, slicing.keys), strict=True))
     if slicing.windows:
         columns["step"] = dialect.step(slicing.windows)
-    columns["label"] = dialect.value(plan.labelling.actual)
+    columns["label"] = _label(plan.labelling, dialect)
     if plan.cluster:
         columns["cluster"] = dialect.value(plan.cluster)
     columns |= {name: as_float(column) for name, column in quantities(plan).items()}
@@ -158,6 +173,15 @@ def _columns(plan: Plan, dialect: Dialect) -> dict[str, AnyExpr]:
             keys = map(dialect.value, model.rule.keys, model.rule.key_dtypes)
             columns |= dict(zip(policy_keys(model, prefix), keys, strict=True))
     return columns
+
+
+def _label(labelling: Labelling, dialect: Dialect) -> AnyExpr:
+    if labelling.actual is NO_LABELS:
+        return dialect.ns.lit(None, dialect.ns.Boolean)
+    label, until = dialect.value(labelling.actual), labelling.until
+    if until is None:
+        return label
+    return dialect.ns.when(dialect.microseconds(until.time) < until.microseconds).then(label)
 
 
 def _with_policy(rows: AnyFrame, model: Model, prefix: str, dialect: Dialect) -> AnyFrame:

@@ -1,7 +1,7 @@
 """A saved report or sweep as the source of statistics, in place of the rows that it came from."""
 
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 
 import polars as pl
 
@@ -10,55 +10,30 @@ from clframe._backends.backend import Backend, Build, Frame
 from clframe._backends.in_polars import PolarsBackend
 from clframe._backends.layout import Layout
 from clframe._backends.saved_columns import read_saved
-from clframe._spec.plan import Labelling, Model, Plan
+from clframe._backends.saved_summary import SPENT, SavedSummary
+from clframe._spec.plan import NO_LABELS, Field, Labelling, Model, Plan
 from clframe._spec.roles import Columns
-from clframe._spec.schema import CELLS, CLASS, DESIGNS, MODEL, ROW_COUNTS
+from clframe._spec.schema import CELLS, CLASS, DESIGNS, MODEL, ROW_COUNTS, SUMS
 from clframe._spec.size_limits import refuse_huge_result
 from clframe._spec.slices import Slices
 from clframe._spec.types import Label, Table
 from clframe._stats.confusion import Confusion, Costs
-from clframe._stats.counts import Counts
-from clframe._stats.records import Records, key_columns
+from clframe._stats.populations import SCORED, ScoredRows, Totals
+from clframe._stats.records import key_columns
 from clframe._stats.summary import Request, Statistic, Summary
 from clframe.errors import DataError, SchemaError, listing
 
-# A saved cost is a total, so one cell carries all of it.
-_SPENT = {f"spent_{cell}": pl.col("cost") * (cell == "tp") for cell in CELLS}
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class _SavedSummary(Summary):
-    """Row counts come with every saved row, so each new row is described as a slice of its own."""
-
-    has_design: bool
-
-    def _compute(self, statistic: Statistic[object]) -> object:
-        table = self.slices.select(
-            *(name for name in ("threshold", *CELLS) if name in self.slices),
-            *(pl.col(cell).alias(f"squares_{cell}") for cell in CELLS),
-        ).with_row_index("slice")
-        if self.plan.prevalence is not None:
-            table = table.with_columns(assumed_prevalence=self.plan.prevalence)
-        if isinstance(statistic, Costs) and not self.plan.costs:
-            table = table.hstack(self.slices.select(**_SPENT))
-        return Counts(table).priced(self.plan.fixed_costs)
-
-    @property
-    def shows_threshold(self) -> bool:
-        return "threshold" in self.slices
-
-    @property
-    def design(self) -> pl.Series | None:
-        restated = self.plan.prevalence is not None
-        if not (self.has_design or restated):
-            return None
-        words = [pl.when(word).then(pl.lit(word)) for word in DESIGNS]
-        joined = pl.concat_str(words, separator=", ", ignore_nulls=True).replace("", None)
-        return self.slices.with_columns(restated=restated).select(joined).to_series()
+# What the formulas of label-free metrics read, and the saved column that each comes from.
+_SCORED_PARTS = {
+    "tp": "total_alerts",
+    "fn": "total_scored",
+    "weight": "total_scored",
+    "score": "mean_score",
+}
 
 
 class Saved(Backend):
-    supported = (Confusion,)
+    supported = (Confusion, ScoredRows, Totals)
 
     def __init__(
         self, table: Frame, roles: Mapping[str, object], is_metric: Callable[[str], bool]
@@ -66,15 +41,16 @@ class Saved(Backend):
         if not isinstance(table, PolarsBackend):
             raise table.refusal("rollup")
         self._table, self.columns = table, read_saved(Columns(table, roles), is_metric)
+        self._read: set[str] = set()
 
     def plan(
-        self, columns: Columns, slices: Slices, prevalence: float | None, *, with_variance: bool
+        self, columns: Columns, slices: Slices, prevalence: object, *, with_variance: bool
     ) -> Plan:
         found = self.columns.found
-        for role in columns.roles.keys() & {"sample_weight", "cluster"}:
+        for role in columns.roles.keys() & {"sample_weight", "cluster", "labelled_until"}:
             raise SchemaError(
                 f"{role}= describes raw rows, and a saved table has only their counts. Pass it to "
-                "the report or sweep that you save, and not here."
+                f"the report or sweep that you save, and here pass `{role}=None`."
             )
         if slices.every is not None and "window_start" not in found:
             raise SchemaError(
@@ -87,11 +63,11 @@ class Saved(Backend):
             )
         slicing = slices.resolve(columns, time="window_start")
         plan = Plan(
-            Labelling(found.get(CLASS, found["tp"]), declared=columns.declared_classes()),
+            Labelling(found.get(CLASS, NO_LABELS), declared=columns.declared_classes()),
             (Model(),),
             replace(slicing, keys=tuple(key for key in slicing.keys if key.name != MODEL)),
             costs=columns.costs(),
-            prevalence=prevalence,
+            prevalence=columns.prevalence(prevalence),
             with_variance=with_variance,
         )
         if plan.cost_columns:
@@ -102,15 +78,27 @@ class Saved(Backend):
         return plan
 
     def require(
-        self, statistic: Statistic[object], formula: pl.Expr, name: str, plan: Plan
+        self, statistics: Sequence[Statistic[object]], formula: pl.Expr, name: str, plan: Plan
     ) -> None:
         """Refuse a metric whose formula reads what the saved columns cannot give."""
         found, reads = self.columns.found, set(formula.meta.root_names())
+        statistic, needed = statistics[0], list(CELLS)
         if not isinstance(statistic, self.supported):
             raise self.refusal(name)
+        if SCORED in statistics:
+            SCORED.require(plan, name)
+            if plan.with_variance and "score" in reads:
+                raise self.refusal(f"An interval for {name}")
+            needed = [column for part, column in _SCORED_PARTS.items() if part in reads]
+        if absent := [column for column in needed if column not in found]:
+            raise SchemaError(
+                f"{name} is had from the saved {listing(needed)}, and this table lacks "
+                f"{listing(absent)}. Save it with those among its metrics."
+            )
+        self._read |= set(needed)
         if "threshold" in reads - found.keys():
             raise SchemaError(f"{name} needs a column 'threshold'. Add it, before the counts.")
-        adds_up = "cost" in found and not plan.prevalence and reads <= _SPENT.keys()
+        adds_up = "cost" in found and not plan.prevalence and reads <= SPENT.keys()
         if isinstance(statistic, Costs) and not (plan.costs or adds_up):
             raise SchemaError(
                 f"{name} cannot be had from these columns: only a saved 'cost' adds up, and not "
@@ -126,6 +114,8 @@ class Saved(Backend):
         selection |= dict(zip(key_columns(slicing), (k.values for k in slicing.keys), strict=True))
         if slicing.windows:
             selection["step"] = calendar.step_start(slicing.windows.time.read, slicing.windows)
+        if isinstance(prevalence := request.plan.prevalence, Field):
+            selection["prevalence"] = prevalence.values.cast(pl.Float64)
         rows = self._table.lazy().select(**selection)
         return self._table.deliver(rows, lambda found: build(self._each_model(found, request)))
 
@@ -144,22 +134,20 @@ class Saved(Backend):
         plan, saved = request.plan, self.columns
         sums_cost = not plan.costs and any(isinstance(s, Costs) for s in request.statistics)
         rows = saved_checks.finest_rows(rows, saved, {key.name for key in plan.slicing.keys})
-        saved_checks.check_counts(rows, for_intervals=plan.with_variance, for_cost=sums_cost)
+        also = [*self._read & set(SUMS), *(["cost"] if sums_cost else [])]
+        saved_checks.check_counts(rows, also, for_intervals=plan.with_variance)
+        saved_checks.check_no_unmarked_totals(rows, saved)
         saved_checks.check_each_case_once(rows, saved)
         saved_checks.check_windows_fit(rows, plan.slicing)
         layout = Layout(rows, plan.slicing)
         if plan.slicing.overlaps:
             grid = rows.select(saved.never_summed).n_unique() if saved.never_summed else 1
             refuse_huge_result(slices=len(layout.slices), thresholds_or_classes=grid)
-        no_records = Records(pl.DataFrame())
         for span, (pooled,) in layout.batches([layout.tag(rows.lazy()).collect()]):
             saved_checks.check_same_grid(pooled, saved)
             sums = self._add_up(pooled, len(span), plan.labelling.declared)
-            slices = sums.hstack(layout.slices[span.start : span.stop][sums["slice"]]).with_columns(
-                positives=pl.col("tp") + pl.col("fn"), negatives=pl.col("fp") + pl.col("tn")
-            )
-            has_design = "design" in saved.found
-            yield _SavedSummary(request, slices, no_records, no_records, has_design=has_design)
+            slices = sums.hstack(layout.slices[span.start : span.stop][sums["slice"]])
+            yield SavedSummary.of_sums(request, slices, "design" in saved.found)
 
     def _add_up(
         self, pooled: pl.DataFrame, slices: int, class_order: tuple[Label, ...] | None
@@ -169,15 +157,28 @@ class Saved(Backend):
         summed = [name for name in (*ROW_COUNTS, *CELLS, "cost") if name in pooled.columns]
         design = pl.col("design") if "design" in saved.found else pl.lit(None, pl.String)
         words = {word: design.str.contains(word, literal=True).fill_null(False) for word in DESIGNS}
+        # Files that were saved without one of these leave its sum unknown.
+        optional = [name for name in (*SUMS, "total_score") if name in pooled.columns]
+        if "prevalence" in pooled:
+            words["total_prevalence"] = pl.col("prevalence") * pl.sum_horizontal(CELLS)
+            summed.append("total_prevalence")
         sums = (
             pooled.lazy()
             .with_columns(**words)
             .group_by("slice", *saved.never_summed)
-            .agg(pl.col(summed).sum(), pl.col(DESIGNS).any())
+            .agg(
+                pl.col(summed).sum(),
+                *(pl.when(~pl.col(name).has_nulls()).then(pl.sum(name)) for name in optional),
+                pl.col(DESIGNS).any(),
+                noted=pl.col("noted").fill_null(True).any(),
+                noted_in_all=pl.col("noted").fill_null(False).all(),
+            )
             .collect()
         )
         if sums.is_empty() and slices:
-            sums = sums.clear(1).with_columns(pl.col("slice", *summed).fill_null(0))
+            sums = sums.clear(1).with_columns(
+                pl.col("slice", *summed, *optional).fill_null(0), noted=False, noted_in_all=False
+            )
         order = [pl.col(name) for name in saved.never_summed]
         if class_order is not None and "class_label" in saved.found:
             place = {label: i for i, label in enumerate(class_order)}

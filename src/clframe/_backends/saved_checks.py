@@ -1,5 +1,7 @@
 """What a roll-up refuses, because adding the rows would give a wrong table without a sign."""
 
+from collections.abc import Sequence
+
 import polars as pl
 
 from clframe._backends import calendar
@@ -23,7 +25,11 @@ def finest_rows(rows: pl.DataFrame, saved: SavedColumns, kept_keys: set[str]) ->
         return set() if grouping == ALL_KEYS_POOLED else named
 
     finest = max(groupings, key=lambda g: (len(keys_in(g)), len(keys_in(g) & kept_keys)))
-    is_finest = pl.col("grouped_by").fill_null(finest) == finest
+    # Files may list the same keys in another order.
+    alike = [
+        each for each in groupings if each == finest or keys_in(each) == keys_in(finest) != set()
+    ]
+    is_finest = pl.col("grouped_by").fill_null(finest).is_in(alike)
     in_any = set().union(*map(keys_in, groupings))
     pooled = [
         key.name
@@ -31,38 +37,70 @@ def finest_rows(rows: pl.DataFrame, saved: SavedColumns, kept_keys: set[str]) ->
         if key.name in kept_keys - keys_in(finest)
         and (key.name in in_any or rows[column].null_count() == len(rows))
     ]
-    # Files of different groupings would otherwise drop out whole.
-    apart = [c for k, c in zip(saved.keys, saved.key_columns, strict=True) if k.name not in in_any]
-    apart += ["window_start"] if "window_start" in saved.found else []
-    covered = rows.group_by(*apart, whole=pl.lit(0)).agg(covered=is_finest.any())["covered"].all()
-    if pooled or not covered:
+
+    def has_cases_of_its_own(grouping: str) -> bool:
+        """As the totals of a file with fewer keys have, which would drop out whole."""
+        named = zip(saved.keys, saved.key_columns, strict=True)
+        same = [c for key, c in named if key.name in keys_in(grouping) or key.name not in in_any]
+        is_total, n = pl.col("grouped_by") == grouping, pl.col("n")
+        # One total may exceed its parts because the user has filtered them.
+        exceeds = (is_total.sum() > 1) & ((n * is_total).sum() > (n * is_finest).sum())
+        cases = rows.filter(is_total | is_finest).group_by(
+            *same, *saved.within_slice, whole=pl.lit(0)
+        )
+        return bool(cases.agg(own=~is_finest.any() | exceeds)["own"].any())
+
+    if pooled or any(has_cases_of_its_own(each) for each in groupings if each not in alike):
+        fault = f"those rows are pooled over {listing(pooled)}" if pooled else "some slices lack it"
         raise DataError(
-            f"rollup uses only the finest grouped_by, here {finest!r}, and "
-            + (
-                f"those rows are pooled over {listing(pooled)}"
-                if pooled
-                else "some saved slices lack it"
-            )
-            + ". Keep the finest rows of every file under their saved key names, or filter to one "
-            "grouping that all share."
+            f"rollup uses only the finest grouped_by, here {finest!r}, and {fault}. Keep the "
+            "finest rows of every file under their saved key names, or filter to one grouping "
+            "that all share."
         )
     return rows.filter(is_finest)
 
 
-def check_counts(rows: pl.DataFrame, *, for_intervals: bool, for_cost: bool) -> None:
+def check_no_unmarked_totals(rows: pl.DataFrame, saved: SavedColumns) -> None:
+    if "grouped_by" in saved.found:
+        return
+    for key, column in zip(saved.keys, saved.key_columns, strict=True):
+        if not rows[column].has_nulls():
+            continue
+        lacks, counts = pl.col(column).is_null(), pl.col("n", *CELLS)
+        gaps = (counts * lacks).sum() - (counts * ~lacks).sum()
+        others = [other for other in saved.key_columns if other != column]
+        found = rows.group_by(*others, *saved.within_slice, whole=pl.lit(0)).agg(
+            size=(pl.col("n") * lacks).sum(),
+            is_sum=pl.all_horizontal(gaps.abs() <= 1e-9 * counts.sum()),
+        )
+        found = found.filter(pl.col("size") > 0)
+        # A few rows with a missing key can equal the others by chance.
+        if len(found) and (
+            found["is_sum"].all() or (found["is_sum"] & (found["size"] >= 100)).any()
+        ):
+            grouping = ", ".join(each.name for each in saved.keys)
+            raise DataError(
+                f"A row without a {key.name!r} equals the sum of the others, so it looks like a "
+                "total that lost its grouped_by, and its cases would count twice. Drop it: "
+                f"`df = df.drop_nulls({key.name!r})`. If it is a segment of its own, say so: "
+                f"`df = df.with_columns(grouped_by=pl.lit({grouping!r}))`."
+            )
+
+
+def check_counts(rows: pl.DataFrame, also: Sequence[str], *, for_intervals: bool) -> None:
     designs = rows["design"].drop_nulls().unique().to_list() if "design" in rows else []
     if any("restated" in design for design in designs):
         raise DataError(
             "Restated rows do not add up, as each was reweighted on its own. Save the table "
             "without assume_prevalence=, and pass that to rollup."
         )
-    for name in (*CELLS, *ROW_COUNTS, *(["cost"] if for_cost else [])):
+    for name in (*CELLS, *ROW_COUNTS, *also):
         column = rows[name]
         if column.has_nulls():
             raise DataError(
-                f"{name!r} is missing or too large on {column.null_count():,} rows."
-                " Averaged rows have no "
-                "counts to add: save average='per_class'. Otherwise fill or drop those rows."
+                f"{name!r} is missing or too large on {column.null_count():,} rows. Averaged rows "
+                "have no counts to add: save average='per_class'. Otherwise save it in every "
+                "file, or drop those rows."
             )
         faults = column.filter(~column.is_finite() | ((column < 0) & (name != "cost")))
         if len(faults):
@@ -70,16 +108,23 @@ def check_counts(rows: pl.DataFrame, *, for_intervals: bool, for_cost: bool) -> 
                 f"{name!r} must be finite and a count not negative, but has {listing(faults)}. "
                 "Correct those rows."
             )
+    rates = rows["prevalence"] if "prevalence" in rows else pl.Series([0.5])
+    if len(faults := rates.filter(~rates.is_between(0, 1, "none").fill_null(False))):
+        raise DataError(
+            f"The column for assume_prevalence= must be strictly between 0 and 1, but has "
+            f"{listing(faults)}. Correct those rows."
+        )
     fractional = any((rows[cell] % 1 != 0).any() for cell in CELLS)
     if for_intervals and (designs or fractional):
         raise DataError(
             f"ci= needs plain counts of independent rows, and these are "
-            f"{', '.join(sorted(designs)) or 'fractional'}. Drop ci=, or report on the raw rows."
+            f"{', '.join(sorted(designs)) or 'fractional'}. Pass `ci=None`, or report on the raw "
+            f"rows."
         )
 
 
 def check_each_case_once(rows: pl.DataFrame, saved: SavedColumns) -> None:
-    names = [name for name in ("window_start", *saved.never_summed) if name in saved.found]
+    names = saved.within_slice
     identity = [*saved.key_columns, *names]
     cases = rows.select(identity or pl.repeat(0, pl.len()))
     # Distinct hashes prove distinct rows, in a fraction of the time and memory.

@@ -7,9 +7,11 @@ import polars as pl
 
 from clframe._spec.plan import Field
 from clframe._spec.roles import Columns
-from clframe._spec.schema import CELLS, CLASS, GROUPED_BY, MODEL, REPORT, ROW_COUNTS, WINDOW
+from clframe._spec.schema import CELLS, CLASS, GROUPED_BY, MODEL, REPORT, ROW_COUNTS, SUMS, WINDOW
 from clframe._spec.times import time_field
 from clframe.errors import SchemaError, listing
+
+_NUMBERS = ("threshold", *ROW_COUNTS, *CELLS, *SUMS, "mean_score", "cost")
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,11 @@ class SavedColumns:
     def never_summed(self) -> list[str]:
         return [name for name in ("class_label", "threshold") if name in self.found]
 
+    @property
+    def within_slice(self) -> list[str]:
+        """What tells apart the saved rows that agree in all keys."""
+        return [name for name in ("window_start", *self.never_summed) if name in self.found]
+
     def selection(self) -> dict[str, pl.Expr]:
         """Keys as `saved_<i>`, and our own columns in their own types."""
         columns = dict(zip(self.key_columns, (key.values for key in self.keys), strict=True))
@@ -37,9 +44,23 @@ class SavedColumns:
             columns[name] = columns[name].cast(pl.Float64)
         if "window_end" in self.found:
             columns["window_end"] = columns["window_end"].cast(self.found["window_start"].dtype)
-        whole = all(_is_whole(self.found[cell].dtype) for cell in CELLS)
+        counts = [name for name in (*CELLS, *SUMS) if name in self.found]
+        whole = all(_is_whole(self.found[name].dtype) for name in counts[:4])
         count_type = pl.Int64 if whole else pl.Float64
-        columns |= {cell: columns[cell].cast(count_type, strict=False) for cell in CELLS}
+        columns |= {name: columns[name].cast(count_type, strict=False) for name in counts}
+        if "tp" not in self.found:
+            # Saved without a threshold, so that only the classes are known.
+            fn, nothing = columns["n_positive"], pl.lit(0, count_type)
+            columns |= {"tp": nothing, "fp": nothing, "fn": fn, "tn": columns["n"] - fn}
+        if {"mean_score", "total_scored"} <= self.found.keys():
+            mean, scored = columns.pop("mean_score"), columns["total_scored"]
+            columns["total_score"] = pl.when(scored > 0).then(mean * scored).otherwise(0.0)
+        notes = columns.pop("notes", None)
+        columns["noted"] = (
+            pl.lit(None, pl.Boolean)
+            if notes is None
+            else notes.cast(pl.String).str.contains("unlabelled").fill_null(False)
+        )
         columns |= {
             name: columns[name].cast(pl.Int64, strict=False)
             for name in ROW_COUNTS
@@ -52,10 +73,11 @@ class SavedColumns:
 
 def read_saved(columns: Columns, is_metric: Callable[[str], bool]) -> SavedColumns:
     source, names = columns.source, columns.source.names
-    if absent := [cell for cell in CELLS if cell not in names]:
+    absent = [cell for cell in CELLS if cell not in names]
+    if absent and not (len(absent) == 4 and {"n", "n_positive", "total_scored"} <= set(names)):
         raise SchemaError(
             f"rollup adds up tp, fp, fn and tn, and this frame lacks {listing(absent)}. Call it on "
-            "a saved report or sweep; for rows of labels and scores, call report."
+            "a saved report or sweep; for rows of labels and scores, call `df.clf.report()`."
         )
     if row_numbers := [name for name in names if name in ("", "Unnamed: 0")]:
         raise SchemaError(
@@ -67,15 +89,14 @@ def read_saved(columns: Columns, is_metric: Callable[[str], bool]) -> SavedColum
     ]
     zoned = "time_zone" in columns.roles
     later = [name for name in names if name not in keys]
-    numbers = [name for name in ("threshold", *ROW_COUNTS, *CELLS, "cost") if name in later]
+    numbers = [name for name in _NUMBERS if name in later]
     found = {name: columns.numeric(name, "rollup") for name in numbers}
     found |= {
         name: time_field(source, name, "rollup", zoned=zoned) for name in WINDOW if name in names
     }
     if "window_start" not in found:
         found.pop("window_end", None)
-    if "design" in later:
-        found["design"] = source.field("design", "rollup")
+    found |= {name: source.field(name, "rollup") for name in ("design", "notes") if name in later}
     found |= {name: source.field(name, "rollup") for name in (GROUPED_BY, MODEL) if name in names}
     if "class_label" in names:
         found["class_label"] = source.key("class_label", "rollup")

@@ -10,7 +10,7 @@ from types import ModuleType
 import polars as pl
 
 from clframe._backends.rows import Dialect, all_outputs, policy_keys, quantities
-from clframe._spec.plan import Model, Policy, ThresholdColumn
+from clframe._spec.plan import Field, Model, Policy, ThresholdColumn
 from clframe._spec.types import AnyExpr, AnyFrame
 from clframe._stats.records import (
     champion_outputs,
@@ -86,6 +86,8 @@ class _Sums:
             self._sum("squared_weight", ns.col("weight") * ns.col("weight"))
         for statistic in self._request.statistics:
             self._weighted_totals("", statistic.row_terms(plan, ns.col))
+        if isinstance(plan.prevalence, Field):
+            self._weighted_totals("", {"prevalence": ns.col("prevalence")})
         for name in quantities(plan):
             self._extremes("", name)
         for name in [*quantities(plan), *(["cluster"] if plan.cluster else [])]:
@@ -115,8 +117,12 @@ class _Sums:
         for statistic in self._request.statistics:
             self._weighted_totals(prefix, statistic.score_terms(self._ns.col(f"{prefix}score")))
         could_be_labels = is_paired and model.score.dtype.is_integer()
-        if model.why_probabilities or may_lose_digits(model) or could_be_labels:
+        in_doubt = may_lose_digits(model) or could_be_labels or model.may_be_percent
+        if model.why_probabilities or in_doubt:
             self._extremes(prefix, "score")
+        if self._plan.shares_threshold and not model.why_probabilities:
+            score = self._ns.col(f"{prefix}score")
+            self._count(f"{prefix}outside_0_to_1", (score < 0) | (score > 1))
         if isinstance(model.rule, Policy | ThresholdColumn) and (is_paired or model.has_one_number):
             self._extremes(prefix, "threshold")
 

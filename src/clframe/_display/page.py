@@ -27,7 +27,7 @@ _CHART_WIDTH = 320
 def write_page(call: Call, path: object, slices: Slices, rule: Threshold, title: object) -> None:
     target = _target(path)
     if not isinstance(title, str | None):
-        raise SchemaError(f"title={title!r} must be text, as in title='March review'.")
+        raise SchemaError(f"title={title!r} must be text, as in `title='March review'`.")
     if call.each_model()[0].model_name is not None:
         raise SchemaError("to_html reviews one model. Name its column, as in y_score='v1'.")
     found = review.review(call, slices, rule)
@@ -46,7 +46,7 @@ def write_page(call: Call, path: object, slices: Slices, rule: Threshold, title:
 
 def _target(path: object) -> Path:
     if not isinstance(path, str | os.PathLike):
-        raise SchemaError(f"path={path!r} must name a file, as in to_html('review.html').")
+        raise SchemaError(f"path={path!r} must name a file, as in `path='review.html'`.")
     # Resolved, so that a link is written through and not replaced.
     target = Path(path).expanduser().resolve()
     if target.is_dir():

@@ -138,5 +138,5 @@ def read_kind(table: object, plot: str, kind: str, call: str) -> Result:
 def wrong_table(plot: str, call: str, fault: str) -> SchemaError:
     return SchemaError(
         f"plot.{plot} draws the table that df.clf.{call} gives, and this one {fault}. "
-        f"Call clframe.plot.{plot}(df.clf.{call})."
+        f"Call clframe.plot.{plot} on that."
     )

@@ -52,7 +52,7 @@ def _require_showable(result: Result) -> None:
     if result.kind is None:
         raise SchemaError(
             "style shows a table that a .clf method gives, and this one has the columns "
-            f"{listing(result.table.columns)}. Call clframe.style(df.clf.report())."
+            f"{listing(result.table.columns)}. Call `clframe.style(df.clf.report())`."
         )
     if len(result.table) > _MOST_ROWS:
         raise DataError(

@@ -19,35 +19,40 @@ def of(
     summary: Averaged, metrics: Sequence[Metric], zero_division: float | None
 ) -> list[pl.Series]:
     """For each slice. Classes that it neither holds nor predicts are left out."""
-    per_class, average = summary.per_class, summary.plan.labelling.average
-    counts = per_class.of(CONFUSION).table.select(pl.col(CELLS).cast(pl.Float64))
-    counts = counts.with_columns(
-        slice=pl.int_range(pl.len(), dtype=pl.UInt32) // len(summary.classes)
-    )
-    occurs = counts.select(pl.sum_horizontal("tp", "fp", "fn") > 0).to_series()
     found: dict[Metric, pl.Series] = {}
-    for statistic, alike in values.by_statistic(summary, metrics).items():
-        rows = (
-            counts
-            if statistic.at_threshold
-            else counts.hstack(values.offered(per_class, statistic))
-        )
-        rows = rows.filter(occurs)
-        plain = [metric for metric in alike if metric.multiclass is None]
-        if average == "micro" and plain:
-            found |= zip(plain, _micro(summary, statistic, rows, plain), strict=True)
-            plain = []
-        names = {metric: str(i) for i, metric in enumerate(alike) if metric not in found}
-        rows = rows.with_columns(
-            map(pl.Series.alias, values.evaluate(rows, plain), map(names.__getitem__, plain))
-        )
-        means = rows.group_by("slice").agg(
-            _mean(pl.col(name), metric, average, zero_division).alias(name)
-            for metric, name in names.items()
-        )
-        means = for_every_slice(means, len(summary))
-        found |= {metric: means[name] for metric, name in names.items()}
+    for (sample, statistic), alike in values.by_statistic(summary, metrics).items():
+        assert isinstance(sample, Averaged)
+        found |= _of_statistic(sample, statistic, alike, zero_division)
     return [found[metric] for metric in metrics]
+
+
+def _of_statistic(
+    summary: Averaged,
+    statistic: Statistic[object],
+    metrics: list[Metric],
+    zero_division: float | None,
+) -> dict[Metric, pl.Series]:
+    per_class, average = summary.per_class, summary.plan.labelling.average
+    rows = per_class.of(CONFUSION).table.select(pl.col(CELLS).cast(pl.Float64))
+    if not statistic.at_threshold:
+        rows = rows.hstack(values.offered(per_class, statistic))
+    rows = rows.with_columns(slice=pl.int_range(pl.len(), dtype=pl.UInt32) // len(summary.classes))
+    rows = rows.filter(pl.sum_horizontal("tp", "fp", "fn") > 0)
+    found: dict[Metric, pl.Series] = {}
+    plain = [metric for metric in metrics if metric.multiclass is None]
+    if average == "micro" and plain:
+        found |= zip(plain, _micro(summary, statistic, rows, plain), strict=True)
+        plain = []
+    names = {metric: str(i) for i, metric in enumerate(metrics) if metric not in found}
+    rows = rows.with_columns(
+        map(pl.Series.alias, values.evaluate(rows, plain), map(names.__getitem__, plain))
+    )
+    means = rows.group_by("slice").agg(
+        _mean(pl.col(name), metric, average, zero_division).alias(name)
+        for metric, name in names.items()
+    )
+    means = for_every_slice(means, len(summary))
+    return found | {metric: means[name] for metric, name in names.items()}
 
 
 def interval(summary: Averaged, metric: Metric, alpha: float, method: str) -> Interval:

@@ -24,6 +24,7 @@ def of(summary: Summary, metric: Metric, value: Array, alpha: float, method: str
     """`alpha` is the chance that is allowed beyond each limit, and `method` is `ci_method`."""
     if not metric.has_interval(summary.plan):
         return none(len(value))
+    summary = metric.sample(summary)
     if isinstance(metric.statistic, Confusion):
         return of_counts(summary.of(metric.statistic), metric, value, alpha, method)
     inference = metric.inference

@@ -4,14 +4,18 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Literal, TypeAlias
 
+import numpy as np
 import polars as pl
 
 from clframe._metrics.uncertainty.counts import Proportion
 from clframe._spec.plan import Plan
+from clframe._spec.schema import CELLS
 from clframe._spec.types import Array
+from clframe._stats import missing_labels
 from clframe._stats.confusion import CONFUSION, Confusion
 from clframe._stats.counts import Counts
 from clframe._stats.influence import INFLUENCE, RowSample
+from clframe._stats.populations import Population
 from clframe._stats.summary import Statistic, Summary
 
 Interval: TypeAlias = tuple[Array, Array]
@@ -62,10 +66,16 @@ class Metric:
     range: tuple[float, float] = (0, 1)
     aliases: tuple[str, ...] = ()
     statistic: Statistic[Counts] | Statistic[pl.DataFrame] = CONFUSION
+    population: Population | None = None
+    """What the statistic is taken of, unless that is the labelled rows."""
     proportion: Proportion | None = None
     """Set for a proportion, which has Wilson and exact limits. Other count metrics get MOVER's."""
     counted: Proportion | None = None
-    """Set for a number of rows, which has the counts' type, and these limits scaled up."""
+    """Set for a number of rows, which has these limits scaled up."""
+    is_count: bool = False
+    """Whether it has the type of the counts."""
+    of_every_row: "Metric | None" = None
+    """What a bound on it is held to, as a review is spent on an alert with or without a label."""
     inference: Inference | None = None
     multiclass: pl.Expr | None = None
     """Its form for all classes at once, aggregating per-class rows. Else the rows are averaged."""
@@ -83,8 +93,20 @@ class Metric:
     """Whether to show it as a percentage, as every proportion is."""
 
     @property
-    def is_count(self) -> bool:
-        return self.counted is not None
+    def needs_labels(self) -> bool:
+        return not (self.population and self.population.counts_unlabelled)
+
+    def sample(self, summary: Summary) -> Summary:
+        return summary.of(self.population) if self.population else summary
+
+    def is_short_of_labels(self, summary: Summary) -> Array:
+        """For each slice, given one threshold in each."""
+        if not self.needs_labels:
+            return np.zeros(len(summary), bool)
+        if not self.at_threshold:
+            return missing_labels.of_rows(summary)
+        read = set(self.formula.meta.root_names()) & set(CELLS)
+        return missing_labels.of_cells(summary, read or CELLS)
 
     @property
     def at_threshold(self) -> bool:
@@ -109,7 +131,8 @@ class Metric:
     def statistics(self, plan: Plan) -> list[Statistic[object]]:
         """All that its value needs, and its interval if the plan asks for one."""
         from_rows = plan.with_variance and not self.at_threshold and self.has_interval(plan)
-        return [self.statistic, *([INFLUENCE] if from_rows else [])]
+        wanted = (self.statistic, self.population, INFLUENCE if from_rows else None)
+        return [statistic for statistic in wanted if statistic]
 
     def rescaled(self, name: str, definition: str, scale: float, shift: float) -> "Metric":
         """A metric of the scores that is this one times a positive number, plus another."""

@@ -7,6 +7,7 @@ from typing import Literal
 import numpy as np
 import polars as pl
 
+from clframe._metrics.label_free import TOTAL_ALERT_RATE, TOTAL_ALERTS
 from clframe._metrics.metric import Inference, Metric
 from clframe._metrics.uncertainty.counts import Proportion
 from clframe._spec.schema import CELLS
@@ -85,6 +86,16 @@ RECALL = replace(
     proportion("recall", "tp", "tp + fn", "higher", "Positives caught", ("sensitivity", "tpr")),
     pooled_gain=tp,
 )
+ALERTS = Metric(
+    "alerts",
+    "Alerts that have a label: tp + fp",
+    alerts,
+    None,
+    (0, inf),
+    counted=Proportion(("tp", "fp"), CELLS),
+    is_count=True,
+    of_every_row=TOTAL_ALERTS,
+)
 
 METRICS = (
     ACCURACY,
@@ -128,8 +139,11 @@ METRICS = (
     proportion("fnr", "fn", "tp + fn", "lower", "Positives missed"),
     proportion("fdr", "fp", "tp + fp", "lower", "Alerts that are wrong"),
     proportion("false_omission_rate", "fn", "fn + tn", "lower", "Silences that are wrong"),
-    Metric("alerts", "tp + fp", alerts, None, (0, inf), counted=Proportion(("tp", "fp"), CELLS)),
-    proportion("alert_rate", "tp + fp", _ALL, None, "Rows that alert"),
+    ALERTS,
+    replace(
+        proportion("alert_rate", "tp + fp", _ALL, None, "Labelled rows that alert"),
+        of_every_row=TOTAL_ALERT_RATE,
+    ),
     Metric(
         "lift",
         "Precision over prevalence",

@@ -33,11 +33,7 @@ def _of_mean_loss(losses: Losses, bad_miss: float) -> Inference:
         return summary.of(INFLUENCE).of_mean(losses.of_each_row(summary.rows))
 
     def interval(of: Estimate) -> Interval:
-        totals = of.summary.class_totals * of.summary.class_scales
-        one_row = totals / totals.sum(axis=0) / of.sample.class_rows
-        # The part of the slice that one sampled row stands for, midway between the classes.
-        midway = np.sqrt(np.fmax(*one_row) * np.fmin(*one_row))
-        return scores.mean_loss(of.value, of.variance, of.sample, bad_miss * midway, of.alpha)
+        return scores.mean_loss(of.value, of.variance, of.sample, bad_miss, of.alpha)
 
     return Inference(gradient, interval)
 

@@ -30,6 +30,7 @@ class Difference:
 def difference(champion: Summary, challenger: Summary, metric: Metric, alpha: float) -> Difference:
     first, second = values.as_floats(champion, metric), values.as_floats(challenger, metric)
     gain = second - first
+    champion, challenger = metric.sample(champion), metric.sample(challenger)
     if isinstance(metric.statistic, Confusion):
         variance, units = _of_counts(champion, challenger, metric, metric.statistic)
     else:
@@ -47,7 +48,8 @@ def _of_scores(
 ) -> tuple[Array, Array | None]:
     """The variance, and the number of units that it rests on if they are few enough to matter."""
     inference, sample = metric.inference, second.of(INFLUENCE)
-    assert inference is not None
+    if inference is None:
+        return np.zeros(len(gain)), None
     gradient = inference.gradient(second) - inference.gradient(first)
     variance = sample.variance(gradient, within_class=inference.within_class)
     if inference.hidden_variance:

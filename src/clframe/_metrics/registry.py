@@ -6,13 +6,14 @@ from math import inf
 
 import polars as pl
 
-from clframe._metrics import of_counts, of_probabilities, of_ranks
+from clframe._metrics import label_free, of_counts, of_probabilities, of_ranks
 from clframe._metrics.metric import Metric
 from clframe._spec import options
 from clframe._spec.schema import CELLS
+from clframe._spec.source import each_once
 from clframe.errors import SchemaError, did_you_mean, listing
 
-METRICS = (*of_counts.METRICS, *of_ranks.METRICS, *of_probabilities.METRICS)
+METRICS = (*of_counts.METRICS, *of_ranks.METRICS, *of_probabilities.METRICS, *label_free.METRICS)
 # The last four are the ones that polars' short print shows.
 DEFAULTS = (
     *("accuracy", "baseline_accuracy", "balanced_accuracy", "specificity", "npv", "f1"),
@@ -56,10 +57,11 @@ def find(given: object) -> Asked:
 def choose(given: object, defaults: tuple[str, ...] = DEFAULTS) -> list[Asked]:
     """The `metrics=` argument."""
     given = defaults if given is None else given
-    asked = [find(each) for each in (given if options.is_list(given) else [given])]
+    listed = list(given) if options.is_list(given) else [given]
+    asked = list(map(find, listed))
     columns = [each.column for each in asked]
     if repeated := [column for column in dict.fromkeys(columns) if columns.count(column) > 1]:
-        raise SchemaError(f"metrics= has {listing(repeated)} twice. Name each once.")
+        raise SchemaError(f"metrics= has {listing(repeated)} twice. {each_once(listed, 'metrics')}")
     return asked
 
 
@@ -89,12 +91,13 @@ def _custom(formula: pl.Expr) -> Asked:
         ((name, dtype),) = pl.LazyFrame(schema=counts).select(formula).collect_schema().items()
     except (pl.exceptions.PolarsError, ValueError) as error:
         raise SchemaError(
-            f"A metric of your own is one expression over tp, fp, fn and tn, as in {example}; "
-            f"{formula} is not."
+            f"A metric of your own is one expression over tp, fp, fn and tn, as in "
+            f"`metrics={example}`; {formula} is not."
         ) from error
     if name in (*CELLS, "literal") or lookup(name):
         raise SchemaError(
-            f"The metric {formula} needs a name of its own, not {name!r}, as in {example}."
+            f"The metric {formula} needs a name of its own, not {name!r}, as in "
+            f"`metrics={example}`."
         )
     # An aggregate would reach across slices and thresholds, and vary with how they are batched.
     if not (dtype.is_numeric() or dtype == pl.Boolean) or not formula.meta.is_row_separable(

@@ -17,8 +17,8 @@ _SMALL = 100_000
 def of(summary: Summary, metrics: Sequence[Metric]) -> list[pl.Series]:
     """For each slice and threshold if the metric has a threshold, and else for each slice."""
     found: dict[Metric, pl.Series] = {}
-    for statistic, alike in by_statistic(summary, metrics).items():
-        found |= zip(alike, evaluate(offered(summary, statistic), alike), strict=True)
+    for (sample, statistic), alike in by_statistic(summary, metrics).items():
+        found |= zip(alike, evaluate(offered(sample, statistic), alike), strict=True)
     return [found[metric] for metric in metrics]
 
 
@@ -28,11 +28,12 @@ def as_floats(summary: Summary, metric: Metric) -> Array:
 
 def by_statistic(
     summary: Summary, metrics: Iterable[Metric]
-) -> dict[Statistic[object], list[Metric]]:
-    grouped: dict[Statistic[object], list[Metric]] = {}
+) -> dict[tuple[Summary, Statistic[object]], list[Metric]]:
+    """The metrics that read the same statistic of the same population."""
+    grouped: dict[tuple[Summary, Statistic[object]], list[Metric]] = {}
     for metric in metrics:
         shared = metric.statistic.shared_with(summary.request.statistics)
-        grouped.setdefault(shared, []).append(metric)
+        grouped.setdefault((metric.sample(summary), shared), []).append(metric)
     return grouped
 
 
@@ -52,6 +53,6 @@ def evaluate(sums: pl.DataFrame, metrics: Sequence[Metric]) -> list[pl.Series]:
     # Streaming keeps a long table's intermediate columns in the cache, but takes time to start.
     columns = values.collect(engine="in-memory" if len(sums) < _SMALL else "streaming")
     return [
-        column.cast(sums.schema["tp"]) if metric.is_count else column
+        column.cast(sums.schema[metric.formula.meta.root_names()[0]]) if metric.is_count else column
         for column, metric in zip(columns, metrics, strict=True)
     ]

@@ -33,6 +33,12 @@ class Seen:
     def holder(self, value: Label) -> str:
         return next(column.name for column, values in self.columns if value in values)
 
+    def corrected(self, value: Label, change: str) -> str:
+        """The line that applies a change to the column that holds this label."""
+        name = self.holder(value)
+        role = "y_true" if name == self.columns[0][0].name else "y_pred"
+        return f"`{role}=pl.col({name!r}).cast(pl.String).{change}`"
+
     def error(self, problem: str) -> DataError:
         names = " and ".join(dict.fromkeys(repr(column.name) for column, _ in self.columns))
         return DataError(f"The labels in {names} are {listing(self.values)}. {problem}")
@@ -81,8 +87,21 @@ def classes(labelling: Labelling, seen: Seen) -> list[Label]:
 def too_many_labels(column: Field, values: Iterable[Label]) -> DataError:
     return DataError(
         f"Column {column.name!r} has more than {MAX_CLASSES:,} distinct labels, which is the "
-        f"limit: {listing(values, most=3)}. Pass scores as y_score=, or merge rare classes."
+        f"limit: {listing(values, most=3)}. Merge rare classes. If these are scores, they belong "
+        "in y_score=."
     )
+
+
+def refuse_swapped(seen: Seen, plan: Plan) -> None:
+    (actual, values), score = seen.columns[0], plan.model.score
+    fractions = [value for value in values if is_number(value) and value % 1]
+    if score and plan.labelling.pos_label is None and 2 * len(fractions) > len(values):
+        raise DataError(
+            f"y_true column {actual.name!r} looks like scores, with values such as "
+            f"{listing(sorted(fractions), most=3)}. If the two roles are swapped, pass "
+            f"`y_true={score.name!r}, y_score={actual.name!r}`. If these are classes, name the "
+            "positive one in pos_label=."
+        )
 
 
 def _numeric(value: object) -> bool:
@@ -99,11 +118,12 @@ def _refuse_scores(labelling: Labelling, seen: Seen, *, skip_actual: bool) -> No
     for column, values in seen.columns[skip_actual:]:
         fractions = [v for v in values if is_number(v) and v % 1 and v not in legitimate]
         if fractions:
+            fix = f"`y_score={column.name!r}, y_pred=None`"
             raise DataError(
                 f"Column {column.name!r} should hold class labels, but has values such as "
-                f"{listing(sorted(fractions), most=3)}. If they are scores, pass them as y_score= "
-                "(for several classes, a dict from class to column); if they are classes, list "
-                "them in labels=."
+                f"{listing(sorted(fractions), most=3)}. If they are scores, pass "
+                f"{'y_score= as a dict from class to column' if labelling.multiclass else fix}; if "
+                "they are classes, list them in labels=."
             )
     for column, values in seen.columns:
         if len(values) > MAX_CLASSES:
@@ -138,7 +158,7 @@ def _require_default_coding(seen: Seen) -> None:
         return
     if len(values) > 2:
         raise seen.error(_too_many(values))
-    choices = [f"pos_label={value!r}" for value in values]
+    choices = [f"`pos_label={value!r}`" for value in values]
     choices += ["the label of the class that is absent"] if len(values) == 1 else []
     raise seen.error(
         "Only True and False, 0 and 1, or -1 and 1 say which class is positive. Name it: "
@@ -154,7 +174,8 @@ def _require_one_other(labelling: Labelling, seen: Seen) -> None:
     if pos_label not in values and (len(others) > 1 or wrong_type or not_a_category):
         raise seen.error(
             f"pos_label={pos_label!r} is not one of them."
-            f"{did_you_mean(pos_label, categories or values)} Pass it as the column spells it."
+            f"{did_you_mean(pos_label, categories or values, 'pos_label')} Pass it as the column "
+            f"spells it."
         )
     if len(others) > 1:
         raise seen.error(_too_many(values, pos_label))
@@ -164,7 +185,7 @@ def _too_many(values: list[Label], pos_label: Label = None) -> str:
     example = pos_label if pos_label is not None else values[-1]
     return (
         "A binary evaluation takes two. Correct or filter out the stray rows; or set some labels "
-        f"against the rest, as in pos_label=[{example!r}]; or, for several classes, call "
+        f"against the rest, as in `pos_label=[{example!r}]`; or, for several classes, call "
         "report(average='per_class'), 'macro', 'weighted' or 'micro', or "
         "confusion_matrix(labels=[...])."
     )
@@ -189,11 +210,13 @@ def _refuse_respellings(labelling: Labelling, seen: Seen, wanted: Sequence[Label
     for value in seen.values:
         twin = spelt.get(value.strip().casefold(), value) if isinstance(value, str) else value
         if twin != value and (labelling.multiclass or value not in exact):
-            column = seen.holder(value)
+            tidy = twin == twin.strip().lower()
+            change = (
+                "str.strip_chars().str.to_lowercase()" if tidy else f"replace({value!r}, {twin!r})"
+            )
             raise seen.error(
                 f"{value!r} and {twin!r} differ only in case or spaces. Spell them alike, as with "
-                f"pl.col({column!r}).str.strip_chars().str.to_lowercase(), or list "
-                "both in labels= if they are two classes."
+                f"{seen.corrected(value, change)}, or list both in labels= if they are two classes."
             )
 
 
@@ -204,8 +227,8 @@ def _refuse_words_for_missing(labelling: Labelling, seen: Seen, named: Sequence[
         if is_blank and value not in named:
             raise seen.error(
                 f"{value!r} looks like a missing label. Make it null, as with "
-                f"pl.col({seen.holder(value)!r}).replace({value!r}, None), or list all the classes "
-                "in labels= if it is one."
+                f"{seen.corrected(value, f'replace({value!r}, None)')}, or list all the classes in "
+                "labels= if it is one."
             )
 
 

@@ -37,22 +37,24 @@ def number(value: object, name: str, *, finite: bool = False) -> float:
 def fraction(value: object, name: str, example: float = 0.95) -> float:
     """A level or a rate, strictly between 0 and 1."""
     if not is_number(value) or not 0 < value < 1:
+        example = value / 100 if is_number(value) and 1 < value < 100 else example
         raise SchemaError(
-            f"{name}={value!r} must be a number strictly between 0 and 1, as in {name}={example}."
+            f"{name}={value!r} must be a number strictly between 0 and 1, as in "
+            f"`{name}={example:g}`."
         )
     return float(value)
 
 
 def flag(value: object, name: str) -> bool:
     if not isinstance(value, bool | np.bool_):
-        raise SchemaError(f"{name}={value!r} must be True or False.")
+        raise SchemaError(f"{name}={value!r} must be True or False, as in `{name}=True`.")
     return bool(value)
 
 
 def choice(value: object, name: str, options: Sequence[str]) -> str:
     if not isinstance(value, str) or value not in options:
         raise SchemaError(
-            f"{name}={value!r} is not known.{did_you_mean(value, options)} "
+            f"{name}={value!r} is not known.{did_you_mean(value, options, name)} "
             f"Use one of: {listing(options)}."
         )
     return value

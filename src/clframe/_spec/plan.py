@@ -29,6 +29,18 @@ class Field:
         return self.read.fill_nan(None) if self.dtype.is_float() else self.read
 
 
+NO_LABELS = Field("y_true", pl.Null(), pl.lit(None))
+"""The actual label of a frame that has none."""
+
+
+@dataclass(frozen=True)
+class Instant:
+    """A point in time, to set against a time column."""
+
+    time: Field
+    microseconds: int
+
+
 @dataclass(frozen=True)
 class Duration:
     """A length of time. Days and months follow the calendar; nanoseconds do not."""
@@ -115,9 +127,14 @@ class Model:
     rule: DecisionRule | None = None
     class_scores: tuple[Field, ...] = ()
     why_probabilities: str | None = None
-    """If scores must lie in 0..1, the reason and the fix to show when one does not."""
+    """If scores must lie in 0..1, the reason and the fix to show when one does not.
+
+    It is a template for the scores' `low`, `middle` and `high`, and their `column`.
+    """
     name: str | None = None
     """What `model_column` shows, if the model was named in a list."""
+    has_own_rule: bool = False
+    """Whether its threshold was given for it alone."""
 
     @property
     def decides(self) -> bool:
@@ -128,6 +145,13 @@ class Model:
         """Whether every row of a slice meets the same threshold, so that a table can show it."""
         keyless = isinstance(self.rule, Policy) and not self.rule.keys
         return keyless or isinstance(self.rule, Grid | EveryScore)
+
+    @property
+    def may_be_percent(self) -> bool:
+        """Whether its one threshold is a slip if the scores turn out to be probabilities."""
+        if not (isinstance(self.rule, Grid) and self.score and self.score.dtype.is_float()):
+            return False
+        return len(self.rule.thresholds) == 1 and 2 < self.rule.thresholds[0] <= 100
 
     @property
     def thresholds(self) -> int:
@@ -157,6 +181,8 @@ class Labelling:
     """None, one label, or a tuple of labels that stand against all the rest."""
     declared: tuple[Label, ...] | None = None
     average: str = "binary"
+    until: Instant | None = None
+    """From when on labels are not to be believed yet."""
 
     @property
     def multiclass(self) -> bool:
@@ -178,8 +204,8 @@ class Plan:
     weight: Field | None = None
     cluster: Field | None = None
     costs: Mapping[str, float | Field] = field(default_factory=dict)
-    prevalence: float | None = None
-    """The base rate that the classes are reweighted to."""
+    prevalence: float | Field | None = None
+    """The base rate that the classes are reweighted to. A slice takes the mean of a column."""
     with_variance: bool = False
     """Whether intervals or tests will follow, which need sums of squares."""
 
@@ -187,6 +213,15 @@ class Plan:
     def model(self) -> Model:
         (only,) = self.models
         return only
+
+    @property
+    def shares_threshold(self) -> bool:
+        """Whether several models' scores meet the same numbers, and so must be on one scale."""
+        models = [model for model in (self.champion, *self.models) if model]
+        return len(models) > 1 and all(
+            isinstance(model.rule, Grid | ThresholdColumn | Policy) and not model.has_own_rule
+            for model in models
+        )
 
     def alone(self, model: Model) -> "Plan":
         return replace(self, models=(model,))

@@ -6,7 +6,7 @@ import polars as pl
 
 from clframe._spec.plan import Field, Policy, Slicing
 from clframe._spec.roles import Columns
-from clframe._spec.schema import GROUPED_BY, MODEL, REPORT, WINDOW
+from clframe._spec.schema import GROUPED_BY, MODEL, REPORT, SUMS, WINDOW
 from clframe._spec.slices import name_slices
 from clframe._spec.source import Source
 from clframe._spec.types import is_text
@@ -56,8 +56,8 @@ def _refuse_misplaced_keys(policy: Source, frame: Source) -> None:
     """Without its key, one segment's threshold would be applied to all."""
     dtypes = policy.dtypes()
     later = dict(list(dtypes.items())[list(dtypes).index("threshold") :])
-    # A count of alerts is the one metric that is not a float.
-    added = REPORT.keys_of(later, lambda name: name.endswith("alerts"))
+    # These are the metrics that are not floats.
+    added = REPORT.keys_of(later, lambda name: name in ("alerts", *SUMS))
     for name in (*added, *policy.index_names):
         if str(name) in map(str, frame.names) and name != "threshold":
             raise SchemaError(

@@ -1,18 +1,19 @@
 """Roles: which column means what, and whether its type can."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from datetime import date, tzinfo
 from typing import TypedDict
 
 import polars as pl
 
 from clframe._spec import options
-from clframe._spec.plan import Calendar, Field, Labelling
+from clframe._spec.plan import NO_LABELS, Calendar, Field, Instant, Labelling
 from clframe._spec.schema import CELLS
 from clframe._spec.size_limits import MAX_CLASSES
-from clframe._spec.source import Source, such_as
-from clframe._spec.times import read_calendar
-from clframe._spec.types import Column, Label
-from clframe.errors import SchemaError, did_you_mean, listing
+from clframe._spec.source import Source, each_once, such_as
+from clframe._spec.times import microseconds, read_calendar
+from clframe._spec.types import Column, Label, is_text
+from clframe.errors import SchemaError, did_you_mean, listing, nearest
 
 
 class Roles(TypedDict, total=False):
@@ -26,23 +27,36 @@ class Roles(TypedDict, total=False):
     sample_weight: Column
     cluster: Column
     time: Column
-    time_zone: str | None
+    time_zone: str | tzinfo | None
+    labelled_until: date | str | None
     costs: Mapping[str, float | Column] | None
 
 
-def merge(earlier: Mapping[str, object], later: Mapping[str, object]) -> dict[str, object]:
+# What other libraries call them.
+_SYNONYMS = {
+    "sample_weight": ("weight", "weights"),
+    "by": ("group_by", "groupby", "group", "segment"),
+    "y_score": ("score", "y_prob", "y_proba"),
+    "y_true": ("label", "target", "y"),
+    "every": ("freq", "window"),
+    "threshold": ("cutoff",),
+}
+
+
+def merge(
+    earlier: Mapping[str, object], later: Mapping[str, object], arguments: Iterable[str] = ()
+) -> dict[str, object]:
     """Later roles replace earlier ones, and None takes a role away."""
-    known = list(Roles.__annotations__)
-    for name in later.keys() - known:
-        raise SchemaError(
-            f"{name}= is neither an argument of this method nor a role."
-            f"{did_you_mean(name, {*known, *_COMMON_ARGUMENTS} - {name})} "
-            f"The roles are: {listing(known)}."
-        )
+    roles = list(Roles.__annotations__)
+    for name in later.keys() - roles:
+        meant = {each: k for k in (*roles, *arguments) for each in (k, *_SYNONYMS.get(k, ()))}
+        fix, value = f"The roles are: {listing(roles, most=20)}.", later[name]
+        if (found := nearest(name, meant)) is not None:
+            fix = f"Did you mean {meant[str(found)]!r}?"
+            if isinstance(value, str | float | int) and meant[str(found)] != f"{name}s":
+                fix += f" In its place, pass `{meant[str(found)]}={value!r}`."
+        raise SchemaError(f"{name}= is neither an argument of this method nor a role. {fix}")
     return {name: value for name, value in {**earlier, **later}.items() if value is not None}
-
-
-_COMMON_ARGUMENTS = ("by", "every", "period", "totals", "threshold", "thresholds", "metrics")
 
 
 class Columns:
@@ -65,7 +79,7 @@ class Columns:
         if len({None if listed is None else len(listed) for listed in lists.values()}) > 1:
             raise SchemaError(
                 "y_score= and y_pred= must list the same models, in the same order. Or take one "
-                "of the two away, as in y_pred=None."
+                "of the two away, as in `y_pred=None`."
             )
         role = next(iter(lists))
         return [
@@ -86,19 +100,30 @@ class Columns:
         names = [self.source.field(each, role).name for each in listed]
         if repeated := [name for name in dict.fromkeys(names) if names.count(name) > 1]:
             raise SchemaError(
-                f"{role}= has the model {listing(repeated)} twice. List each once, or name an "
-                "expression with .alias('...')."
+                f"{role}= has the model {listing(repeated)} twice. {each_once(listed, role)}"
             )
         return names
 
+    @property
+    def has_labels(self) -> bool:
+        return "y_true" in self.roles or "y_true" in self.source.names
+
+    def require_labels(self) -> None:
+        if not self.has_labels:
+            raise self._unnamed(
+                "the actual label with y_true=",
+                "y_true",
+                " Without labels, ask for `metrics=['total_alerts', 'total_alert_rate']`.",
+            )
+
     def labelling(self, average: str = "binary") -> Labelling:
-        if "y_true" not in self.roles and "y_true" not in self.source.names:
-            raise self._unnamed("the actual label with y_true='...'", "y_true")
-        actual = self.label(self.roles.get("y_true", "y_true"), "y_true")
+        actual = NO_LABELS
+        if self.has_labels:
+            actual = self.label(self.roles.get("y_true", "y_true"), "y_true")
         declared = self.declared_classes()
         pos_label = self.roles.get("pos_label")
         if average != "binary" or pos_label is None:
-            return Labelling(actual, None, declared, average)
+            return Labelling(actual, None, declared, average, self._labelled_until())
         several = options.is_list(pos_label)
         positives = _label_list(pos_label if several else [pos_label], "pos_label")
         for label in positives:
@@ -107,7 +132,15 @@ class Columns:
                     f"pos_label {label!r} is not in labels=.{did_you_mean(label, declared)} "
                     f"Use one of: {listing(declared)}."
                 )
-        return Labelling(actual, positives if several else positives[0], declared)
+        return Labelling(
+            actual, positives if several else positives[0], declared, until=self._labelled_until()
+        )
+
+    def _labelled_until(self) -> Instant | None:
+        if (given := self.roles.get("labelled_until")) is None:
+            return None
+        calendar = self.calendar("labelled_until=")
+        return Instant(calendar.time, microseconds(given, "labelled_until=", calendar))
 
     @property
     def has_class_scores(self) -> bool:
@@ -115,14 +148,14 @@ class Columns:
 
     def require_output(self) -> None:
         if "y_score" not in self.roles and "y_pred" not in self.roles:
-            raise self._unnamed("the model's output with y_score='...' or y_pred='...'", "y_score")
+            raise self._unnamed("the model's output with y_score= or y_pred=", "y_score")
 
     def score(self, needed_for: str) -> Field:
         self.require_output()
         if "y_score" not in self.roles:
             raise SchemaError(
                 f"{needed_for} needs scores, and only y_pred is in force. Name the column of "
-                "scores with y_score='...'."
+                "scores with y_score=."
             )
         if self.has_class_scores:
             raise SchemaError(
@@ -144,7 +177,9 @@ class Columns:
         column = self.roles.get("time") if column is None else column
         if column is None:
             raise SchemaError(
-                f"{needed_for} needs to know when each row happened. Add time=, naming that column."
+                f"{needed_for} needs to know when each row happened. Add time=, naming that column"
+                + "".join(f", as in `time={name!r}`" for name in self.source.times()[:1])
+                + "."
             )
         return read_calendar(self.source, column, self.roles.get("time_zone"))
 
@@ -156,13 +191,21 @@ class Columns:
         column = self.roles.get("cluster")
         return None if column is None else self.label(column, "cluster")
 
+    def prevalence(self, given: object) -> float | Field | None:
+        if given is None:
+            return None
+        if options.is_number(given) or isinstance(given, bool):
+            return options.fraction(given, "assume_prevalence", 0.01)
+        return self.numeric(given, "assume_prevalence")
+
     def costs(self) -> dict[str, float | Field]:
         given = self.roles.get("costs")
         if given is None:
             return {}
         if not isinstance(given, Mapping) or not given:
             raise SchemaError(
-                f"costs={given!r} must be a dict such as {{'fp': 5, 'fn': 'amount'}}."
+                f"costs={given!r} must be a dict from outcome to a number or a column, as in "
+                "`costs={'fp': 5, 'fn': 100}`."
             )
         for cell in given:
             options.choice(cell, "costs key", CELLS)
@@ -190,10 +233,8 @@ class Columns:
             values = unreadable if len(unreadable) else values
         raise SchemaError(
             f"{role} column {found.name!r} must hold numbers, but is {found.dtype}"
-            f"{such_as(values)}. Convert it, as in pl.col({found.name!r}).str.strip_chars()"
-            ".cast(pl.Float64), or read the file again with its decimal mark and its word for "
-            "missing (decimal_comma=, null_values=; in pandas decimal=, na_values=)."
-            + (" For predicted labels, use y_pred=." if role == "y_score" else "")
+            f"{such_as(values)}. {_to_numbers(found, values, role)}"
+            + (" Labels go in y_true=, and predicted ones in y_pred=." if role == "y_score" else "")
         )
 
     def declared_classes(self) -> tuple[Label, ...] | None:
@@ -209,11 +250,12 @@ class Columns:
             )
         return declared or scored
 
-    def _unnamed(self, what: str, default: str) -> SchemaError:
+    def _unnamed(self, what: str, default: str, more: str = "") -> SchemaError:
+        others = [name for name in self.source.names if name not in Roles.__annotations__]
         return SchemaError(
             f"The frame has no column {default!r}, so name {what}."
-            f"{did_you_mean(default, [n for n in self.source.names if n != 'y_true'])} "
-            f"It has: {listing(self.source.names, most=20)}."
+            f"{did_you_mean(default, others, default)} "
+            f"It has: {listing(self.source.names, most=20)}.{more}"
         )
 
 
@@ -224,6 +266,22 @@ def single_valued(column: Field, role: str) -> Field:
             "row. Pick one part of it with an expression, or explode the frame first."
         )
     return column
+
+
+def _to_numbers(column: Field, unreadable: pl.Series, role: str) -> str:
+    if not is_text(column.dtype):
+        return "Convert it first."
+    text = f"pl.col({column.name!r}).cast(pl.String).str.strip_chars()"
+    number = f"{text}.cast(pl.Float64, strict=False)"
+    if len(unreadable) and unreadable.cast(pl.String).str.ends_with("%").any():
+        number = f"{text}.str.strip_suffix('%').cast(pl.Float64, strict=False) / 100"
+    elif len(unreadable) and unreadable.cast(pl.String).str.contains(r"^-?\d+,\d+$").any():
+        number = f"{text}.str.replace(',', '.').cast(pl.Float64, strict=False)"
+    line = f"`{role}={number}`" if role in Roles.__annotations__ else number
+    return (
+        f"Convert it, with what is no number as missing: {line}. Or read the file again with its "
+        "decimal mark and its word for missing."
+    )
 
 
 def _label_list(given: object, name: str) -> tuple[Label, ...]:

@@ -9,6 +9,8 @@ CELLS = ("tp", "fp", "fn", "tn")
 POSITIVE_CELLS = ("tp", "fn")
 ALERT_CELLS = ("tp", "fp")
 ROW_COUNTS = ("n", "n_positive", "n_unlabelled", "n_unscored")
+SUMS = ("total_scored", "total_alerts")
+"""The metrics that add up as the counts do, and have their type."""
 WINDOW = ("window_start", "window_end")
 GROUPED_BY, MODEL, CLASS = "grouped_by", "model_column", "class_label"
 ALL_KEYS_POOLED = "all"

@@ -11,8 +11,8 @@ from clframe._spec import options
 from clframe._spec.plan import Duration, Field, Slicing, Windows
 from clframe._spec.roles import Columns, single_valued
 from clframe._spec.schema import ALL_KEYS_POOLED, GROUPED_BY
-from clframe._spec.source import Source
-from clframe.errors import SchemaError, listing
+from clframe._spec.source import Source, each_once
+from clframe.errors import SchemaError, did_you_mean, listing
 
 DAY = 86_400 * 10**9
 TICK = {"ns": 1, "us": 10**3, "ms": 10**6}
@@ -21,6 +21,18 @@ _UNITS = {
     **{name: Duration(length, "ns") for name, length in _NANOSECONDS.items()},
     **{"d": Duration(1, "d"), "w": Duration(7, "d")},
     **{"mo": Duration(1, "mo"), "q": Duration(3, "mo"), "y": Duration(12, "mo")},
+}
+_IN_WORDS = {
+    word: spelt
+    for spelt, words in {
+        "1h": "h hour hourly",
+        "1d": "d day daily",
+        "1w": "w week weekly",
+        "1mo": "m 1m ms me month monthly",
+        "1q": "q quarter quarterly",
+        "1y": "y year yearly",
+    }.items()
+    for word in words.split()
 }
 _PART = re.compile(r"(\d+)(ns|us|ms|mo|s|m|h|d|w|q|y)")
 
@@ -40,13 +52,15 @@ class Slices:
         if totals and any(key.name == ALL_KEYS_POOLED for key in keys):
             raise SchemaError(
                 "With totals=True, a key named 'all' could not be told from the grand total in "
-                "grouped_by. Rename it, as in by=pl.col('all').alias('all_')."
+                "grouped_by. Rename it, as with pl.col('all').alias('all_')."
             )
         if any(key.name == GROUPED_BY for key in keys):
             raise key_named_like_ours(GROUPED_BY)
         if self.every is None:
             if self.period is not None:
-                raise SchemaError("period= needs a step to move by. Add every=, as in every='1d'.")
+                raise SchemaError(
+                    "period= needs a step to move by. Add every=, as in `every='1d'`."
+                )
             return Slicing(keys, None, totals)
         return Slicing(keys, self._windows(columns, time), totals)
 
@@ -62,7 +76,7 @@ class Slices:
         if step.unit == "ns" and step.amount % tick:
             raise SchemaError(
                 f"every={every!r} is finer than time column {column.name!r} ({column.dtype}) can "
-                f"tell. Use a whole number of {finest!r}, or a more precise Datetime column."
+                f"tell. Use a multiple of its unit, as in `every={finest!r}`, or a finer column."
             )
         steps = 1 if self.period is None else _steps_in(_spell(self.period), every, step)
         columns.source.window_offset = calendar.utc_offset
@@ -72,7 +86,7 @@ class Slices:
 def key_named_like_ours(name: str) -> SchemaError:
     return SchemaError(
         f"The key {name!r} is named like a column of the result. Rename it, as in "
-        f"by=pl.col({name!r}).alias({name + '_'!r})."
+        f"`by=pl.col({name!r}).alias({name + '_'!r})`."
     )
 
 
@@ -85,9 +99,7 @@ def find_keys(source: Source, given: object, role: str) -> tuple[Field, ...]:
     names = [key.name for key in keys]
     for name in names:
         if names.count(name) > 1:
-            raise SchemaError(
-                f"{role}= has two keys named {name!r}. Drop one, or rename it with .alias('...')."
-            )
+            raise SchemaError(f"{role}= has two keys named {name!r}. {each_once(columns, role)}")
     return keys
 
 
@@ -105,8 +117,9 @@ def _parse(text: object, name: str) -> Duration:
     mixes_weeks_and_days = {"w", "d"} <= {unit for _, unit in parts} and name == "every"
     if total == 0 or len(units) != 1 or mixes_weeks_and_days:
         raise SchemaError(
-            f"{name}={text!r} is not a duration in one kind of unit. Use, for example, '15m' "
-            "(minutes), '1h', '1d', '1w', '1mo', '1q' or '1y'."
+            f"{name}={text!r} is not a duration in one kind of unit."
+            f"{did_you_mean(_IN_WORDS.get(str(text).lower(), ''), _IN_WORDS.values(), name)} "
+            "Use, for example, '15m' (minutes), '1h', '1d', '1w', '1mo', '1q' or '1y'."
         )
     duration = Duration(total, units.pop())
     if longest(duration) > 100 * 372 * DAY:
@@ -123,9 +136,10 @@ def _steps_in(period: object, every: str, step: Duration) -> int:
     length = _parse(period, "period")
     steps, rest = divmod(longest(length), longest(step))
     if rest or (length.unit == "mo") != (step.unit == "mo"):
+        multiple = _PART.sub(lambda part: f"{int(part[1]) * max(steps, 1)}{part[2]}", every)
         raise SchemaError(
             f"period={period!r} is not a whole number of steps of every={every!r}. Use a multiple, "
-            "as in every='1d', period='28d' or every='1mo', period='3mo'."
+            f"such as `period={multiple!r}`."
         )
     return steps
 

@@ -40,6 +40,10 @@ class Source(ABC):
     def dtypes(self) -> dict[str, pl.DataType]:
         return {str(name): self.field(name, "table").dtype for name in self.names}
 
+    def times(self) -> list[Hashable]:
+        """The columns that could be `time`, for a message."""
+        return []
+
     def examples(self, column: Field) -> pl.Series:
         """The column's values, for an error message, if they are in memory already."""
         return pl.Series()
@@ -65,7 +69,9 @@ class Source(ABC):
                 f"{type(name).__name__}. Add the values to the frame and pass the column's name."
             )
         if name not in self.names and name in self.index_names:
-            raise SchemaError(f"{role}={name!r} is in the index. Call .reset_index() first.")
+            raise SchemaError(
+                f"{role}={name!r} is in the index. First run `df = df.reset_index()`."
+            )
         if name not in self.names:
             raise SchemaError(
                 f"{role}={name!r} is not a column.{did_you_mean(name, self.names)} "
@@ -106,3 +112,9 @@ def such_as(values: pl.Series) -> str:
     shown = values.drop_nulls().head(1000).to_list()
     distinct = dict.fromkeys(map(str, shown))
     return f", with values such as {listing(distinct, most=3)}" if distinct else ""
+
+
+def each_once(listed: Sequence[object], role: str) -> str:
+    if all(isinstance(each, str) for each in listed):
+        return f"List each once: `{role}={list(dict.fromkeys(listed))!r}`."
+    return "List each once, or give an expression a name of its own with .alias."

@@ -1,11 +1,20 @@
 """How scores become alerts: one threshold, a grid, a column or a policy. And probability bins."""
 
 import math
+import re
 from dataclasses import dataclass
 from itertools import pairwise
 
 from clframe._spec import options
-from clframe._spec.plan import DecisionRule, EveryScore, Grid, Model, Slicing, ThresholdColumn
+from clframe._spec.plan import (
+    DecisionRule,
+    EveryScore,
+    Grid,
+    Model,
+    Policy,
+    Slicing,
+    ThresholdColumn,
+)
 from clframe._spec.policy import read_policy
 from clframe._spec.roles import Columns
 from clframe._spec.size_limits import MAX_THRESHOLDS
@@ -31,14 +40,15 @@ class Threshold:
         columns.require_output()
         rule = self.rule(columns, slicing)
         if rule is not None:
-            return Model(columns.score("threshold="), rule=rule)
+            own = isinstance(rule, Policy) and rule.of_one_model
+            return Model(columns.score("threshold="), rule=rule, has_own_rule=own)
         if (prediction := columns.prediction()) is not None:
             return Model(columns.score(score_for) if score_for else None, prediction)
         return Model(
             columns.score("A threshold"),
             rule=Grid((DEFAULT_THRESHOLD,)),
             why_probabilities=f"The default threshold of {DEFAULT_THRESHOLD} is for "
-            "probabilities. Pass threshold= on the score's own scale.",
+            "probabilities. Pass one on the score's own scale, as in `threshold={middle}`.",
         )
 
     def rule(
@@ -52,14 +62,22 @@ class Threshold:
             return read_policy(given, columns, slicing, default)
         if options.is_list(given) and not isinstance(given, tuple):
             raise SchemaError(
-                f"{name}= takes one number, a column or a policy. For several, call sweep([...])."
+                f"{name}= takes one number, a column or a policy. For several, call "
+                f"`df.clf.sweep({list(map(options.plain, given))[:10]!r})`."
+            )
+        as_text = isinstance(given, str) and re.fullmatch(r"(\d*\.?\d+) ?(%?)", given)
+        if as_text and given not in columns.source.names:
+            raise SchemaError(
+                f"{name}={given!r} is text, which names a column. Pass a number: "
+                f"`{name}={float(as_text[1]) / (100 if as_text[2] else 1):g}`."
             )
         if given is not None and not (options.is_number(given) or isinstance(given, bool)):
             return ThresholdColumn(columns.numeric(given, name), default)
         if default is not None:
             raise SchemaError(
                 "default_threshold= fills the gaps of a policy or a column passed as threshold=. "
-                "For one threshold everywhere, pass only threshold=."
+                f"For one threshold everywhere, pass `threshold={default!r}, "
+                f"default_threshold=None`."
             )
         return None if given is None else Grid((options.number(given, name),))
 
@@ -73,15 +91,15 @@ def swept_model(columns: Columns, thresholds: object, *, and_infinity: bool = Fa
         values = _evenly_spaced(int(thresholds), "thresholds")
         why_probabilities = (
             f"thresholds={thresholds} spreads a grid over 0..1. Pass a list on the score's own "
-            "scale, as in thresholds=[500, 600, 700], or thresholds='all'."
+            "scale, as in `thresholds=[{low}, {middle}, {high}]`, or `thresholds='all'`."
         )
     elif options.is_list(thresholds) and (listed := list(thresholds)):
         values = _numbers(listed, "thresholds")
         _refuse_long_grid(len(set(values)), "thresholds")
     else:
         raise SchemaError(
-            f"thresholds={thresholds!r} must be a list such as [0.2, 0.5], a count of at least 2 "
-            "such as 101, or 'all'."
+            f"thresholds={thresholds!r} must be a list, as in `thresholds=[0.2, 0.5]`; a count of "
+            f"at least 2, as in `thresholds=101`; or `thresholds='all'`."
         )
     grid = Grid(tuple(sorted({*values, *([math.inf] if and_infinity else [])})))
     return Model(score, rule=grid, why_probabilities=why_probabilities)
@@ -107,7 +125,7 @@ def class_model(columns: Columns, threshold: Threshold, scores_for: str | None =
 def for_two_classes(what: str) -> SchemaError:
     return SchemaError(
         f"{what} is for two classes. Drop it, or set one class against the rest with "
-        "pos_label=[...] in place of average=."
+        "a list as pos_label=, in place of average=."
     )
 
 
@@ -122,8 +140,8 @@ def bin_edges(bins: object) -> tuple[float, ...]:
     _refuse_long_grid(len(edges), "bins")
     if len(edges) < 2 or edges[0] < 0 or edges[-1] > 1 or any(a >= b for a, b in pairwise(edges)):
         raise SchemaError(
-            f"bins={bins!r} must be a count such as 10, 'logit', or rising edges within 0..1 such "
-            "as [0, 0.01, 0.1, 1]."
+            f"bins={bins!r} must be a count, as in `bins=10`; `bins='logit'`; or rising edges "
+            "within 0..1, as in `bins=[0, 0.01, 0.1, 1]`."
         )
     return tuple(edges)
 
@@ -141,6 +159,6 @@ def _evenly_spaced(count: int, name: str) -> list[float]:
 def _refuse_long_grid(count: int, name: str) -> None:
     if count > MAX_THRESHOLDS:
         raise SchemaError(
-            f"{name}= asks for {count:,} cuts; the limit is {MAX_THRESHOLDS:,}. Use fewer"
-            + (", or thresholds='all' for every distinct score." if name == "thresholds" else ".")
+            f"{name}= asks for {count:,} values; the limit is {MAX_THRESHOLDS:,}. Use fewer"
+            + (", or `thresholds='all'` for every distinct score." if name == "thresholds" else ".")
         )

@@ -14,6 +14,7 @@ from clframe._spec.types import Array
 from clframe._stats.confusion import CONFUSION
 from clframe._stats.counts import PRODUCTS, Counts
 from clframe._stats.curve import CURVE, ScoreCurve
+from clframe._stats.populations import Population
 from clframe._stats.records import Records, class_prefix
 from clframe._stats.summary import Statistic, Summary
 from clframe.errors import SchemaError
@@ -38,10 +39,11 @@ class PerClass(Summary):
             negatives=pl.Series(counts["fp"] + counts["tn"]),
         )
         per_class = cls(whole.request, slices, sums, whole.unlabelled_sums, whole=whole)
-        per_class._computed[CONFUSION] = counts
-        return per_class
+        return per_class.knowing(CONFUSION, counts)
 
     def _compute(self, statistic: Statistic[object]) -> object:
+        if isinstance(statistic, Population):
+            return PerClass.of_each(self.whole.of(statistic))
         if isinstance(statistic, ClassPairs):
             return self.whole.of(statistic)[np.arange(len(self)) // len(self.whole.classes)]
         return self.per_binary_problem(lambda one: cast(pl.DataFrame, one.of(statistic)))
@@ -68,7 +70,9 @@ class Averaged(Summary):
             whole.request, slices, *records, whole.classes, per_class=PerClass.of_each(whole)
         )
 
-    def _compute(self, statistic: Statistic[object]) -> Counts:
+    def _compute(self, statistic: Statistic[object]) -> object:
+        if isinstance(statistic, Population):
+            return Averaged.of_all(self.per_class.whole.of(statistic))
         no_counts = self.per_class.of(CONFUSION).table.select(CELLS).clear(len(self))
         return Counts(no_counts.with_row_index("slice"))
 
@@ -136,7 +140,7 @@ class ClassPairs(Statistic[pl.DataFrame]):
                 "dict from class to column, or ask for roc_auc."
             )
         if not plan.labelling.averaged:
-            raise SchemaError(f"{metric} is one figure for all classes. Use average='macro'.")
+            raise SchemaError(f"{metric} is one figure for all classes. Pass `average='macro'`.")
 
     @np.errstate(all="ignore")
     def compute(self, summary: Summary) -> pl.DataFrame:

@@ -74,7 +74,7 @@ def products_along(index: ThresholdIndex, rows: Records, slices: int) -> dict[st
     clusters = grouped.in_row_order(np.cumsum(grouped.is_new, dtype=np.uint32) - 1)
     count = int(grouped.is_new.sum())
     # As the threshold rises past a row, its cluster's counts change from `before` to `after`.
-    order = sort_by_score(clusters, count, index.position)
+    order = sort_by_score(clusters, count, index.position[: len(rows)])
     sizes = np.diff(order.group_starts)
     before, after = {}, {}
     for alert, silent, in_class in (("tp", "fn", positive), ("fp", "tn", ~positive)):

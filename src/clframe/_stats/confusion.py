@@ -63,7 +63,7 @@ CONFUSION = Confusion()
 class ConfusionAndThreshold(Confusion):
     """Also offers `threshold`."""
 
-    needs_score = True
+    needs_score = needs_probabilities = True
 
     def shared_with(self, others: Iterable[Statistic[object]]) -> Statistic[Counts]:
         return CONFUSION
@@ -73,7 +73,7 @@ class ConfusionAndThreshold(Confusion):
             raise for_two_classes(metric)
         if not all(model.has_one_number for model in (*plan.models, plan.champion) if model):
             raise SchemaError(
-                f"{metric} needs scores and one number as threshold=, as in threshold=0.1."
+                f"{metric} needs scores and one number as threshold=, as in `threshold=0.1`."
             )
 
 
@@ -87,7 +87,7 @@ class Costs(Confusion):
         if not plan.costs:
             raise SchemaError(
                 f"{metric} needs to know what each outcome costs. Add costs=, as in "
-                "costs={'fp': 5, 'fn': 'amount'}."
+                "`costs={'fp': 5, 'fn': 100}`. A cost may also name a column."
             )
 
     def is_of_counts_alone(self, plan: Plan) -> bool:

@@ -63,33 +63,46 @@ def _shared(records: Records, slices: int, model: Model) -> Array:
 
 
 class ScoreIndex:
-    """Every distinct score of each slice."""
+    """Every distinct score of each slice, among the first `offering` rows.
 
-    def __init__(self, rows: Records, slices: int, and_infinity: bool) -> None:
+    `split` takes values for all rows, or for as many of the first as count.
+    """
+
+    def __init__(self, rows: Records, offering: int, slices: int, and_infinity: bool) -> None:
         # An infinite threshold alerts on nothing, so an infinite score offers the largest float.
         self.position = np.minimum(rows.score, np.finfo(float).max)
         order = sort_by_score(rows["slice"], slices, self.position)
         self._order, self._starts = order, np.flatnonzero(order.is_new)
         ends = np.searchsorted(self._starts, order.group_starts)
         # A slice without scores still gets a row.
-        gets_empty_entry = and_infinity | (np.diff(ends) == 0)
+        offers = np.bincount(rows["slice"][:offering], minlength=slices) > 0
+        gets_empty_entry = and_infinity | ~offers
         self._empty_entries = ends[1:][gets_empty_entry]
         self._sizes = np.diff(ends) + gets_empty_entry
-        self.slice = group_of_each(self._sizes)
+        self._offered: Array | slice = slice(None)
+        if offering < len(rows):
+            is_offered = np.logical_or.reduceat(order.rows < offering, self._starts)
+            self._offered = np.insert(is_offered, self._empty_entries, True)
+        self.slice = group_of_each(self._sizes)[self._offered]
         scores = order.in_this_order(self.position)[order.is_new]
-        self.threshold = np.insert(scores, self._empty_entries, np.inf if and_infinity else np.nan)
+        thresholds = np.insert(scores, self._empty_entries, np.inf if and_infinity else np.nan)
+        self.threshold = thresholds[self._offered]
 
     def split(self, values: Array) -> tuple[Array, Array]:
+        if len(values) < len(self.position):
+            values = np.pad(values, (0, len(self.position) - len(values)))
         per_score = sum_runs(self._order.in_this_order(values), self._starts)
-        return split_sums(np.insert(per_score, self._empty_entries, 0), self._sizes)
+        above, below = split_sums(np.insert(per_score, self._empty_entries, 0), self._sizes)
+        return above[self._offered], below[self._offered]
 
 
 @dataclass(frozen=True)
 class DistinctScores(Statistic[ScoreIndex]):
     needs_rows = needs_score = True
-    asked_by, alternative = "thresholds='all'", "Pass a grid, as in thresholds=1001"
+    asked_by, alternative = "thresholds='all'", "Pass a grid, as in `thresholds=1001`"
 
     def compute(self, summary: Summary) -> ScoreIndex:
-        rule = summary.plan.model.rule
+        rule, rows = summary.plan.model.rule, summary.scored_rows
         assert isinstance(rule, EveryScore)
-        return ScoreIndex(summary.rows, len(summary), rule.and_infinity)
+        offering = rows if summary.request.counts_unlabelled else summary.rows
+        return ScoreIndex(rows, len(offering), len(summary), rule.and_infinity)

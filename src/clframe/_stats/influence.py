@@ -81,6 +81,13 @@ class RowSample:
             rows = totals.sum(axis=0) ** 2 / squares.sum(axis=0)
         return self.sum_of_squares(gradient - mean.ravel()[self._class], rows / (rows - 1))
 
+    @cached_property
+    def row_part(self) -> Array:
+        """The part of the slice that one sampled row stands for, midway between the classes."""
+        totals = self.class_totals * self._scales
+        one_row = totals / totals.sum(axis=0) / self.class_rows
+        return np.asarray(np.sqrt(np.fmax(*one_row) * np.fmin(*one_row)))
+
     def sum_of_squares(self, gradient: Array, correction: Array | float = 1.0) -> Array:
         """Of the influences, by row or by cluster, whichever gives more."""
         influence = self._weights * gradient

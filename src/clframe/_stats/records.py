@@ -112,6 +112,9 @@ class Records:
         """The weighted sum of a term over each record's rows."""
         return self[term] * self.weight if self.are_rows else self[f"total_{term}"]
 
+    def followed_by(self, others: "Records") -> "Records":
+        return Records(pl.concat([self.frame, others.frame])) if len(others) else self
+
     def of(self, prefix: str) -> "Records":
         return Records(without_prefix(self.frame, prefix))
 

@@ -16,6 +16,8 @@ class Selection(Summary):
     entries: pl.Series
     """For each slice, a position among the entries of `candidates`, or null for none."""
 
+    has_decisions: bool = False
+
     @classmethod
     def of_entries(cls, candidates: Summary, entries: pl.Series) -> "Selection":
         of = candidates
@@ -24,6 +26,9 @@ class Selection(Summary):
 
     def _compute(self, statistic: Statistic[object]) -> object:
         found = self.candidates.of(statistic)
+        if isinstance(found, Summary):
+            chosen_there = Selection.of_entries(found, self.entries)
+            return chosen_there.with_decisions() if self.has_decisions else chosen_there
         if not isinstance(found, Counts):
             return found
         chosen = found.take(self.entries)
@@ -33,4 +38,5 @@ class Selection(Summary):
         """With each row's decision at its slice's threshold, which pairing two models needs."""
         threshold = pl.lit(self.of(CONFUSION).threshold.gather(self.rows["slice"]))
         alerts = (pl.col("score") >= threshold) & threshold.lt(np.inf)
-        return replace(self, kept_rows=self.rows.with_columns(decision=alerts.cast(pl.Int8)))
+        rows = self.rows.with_columns(decision=alerts.cast(pl.Int8))
+        return replace(self, kept_rows=rows, has_decisions=True)

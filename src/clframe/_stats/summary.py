@@ -4,12 +4,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import ClassVar, Generic, TypeVar, cast
+from typing import ClassVar, Generic, Self, TypeVar, cast
 
 import numpy as np
 import polars as pl
 
-from clframe._spec.plan import Plan
+from clframe._spec.plan import Field, Plan
 from clframe._spec.schema import CLASS, DESIGNS, GROUPED_BY, ROW_COUNTS, WINDOW
 from clframe._spec.types import AnyExpr, Array, Label
 from clframe._stats.records import CHAMPION, Records, key_columns
@@ -29,6 +29,7 @@ class Statistic(ABC, Generic[Offered]):
     needs_rows: ClassVar[bool] = False
     needs_score: ClassVar[bool] = False
     needs_probabilities: ClassVar[bool] = False
+    counts_unlabelled: ClassVar[bool] = False
     asked_by: ClassVar[str] = "This request"
     """How a user asks for it, and what to ask instead, for a backend that must refuse it."""
     alternative: ClassVar[str | None] = None
@@ -84,6 +85,10 @@ class Request:
         return any(statistic.needs_rows for statistic in self.statistics)
 
     @property
+    def counts_unlabelled(self) -> bool:
+        return any(statistic.counts_unlabelled for statistic in self.statistics)
+
+    @property
     def bin_edges(self) -> tuple[float, ...]:
         return max((statistic.bin_edges for statistic in self.statistics), default=())
 
@@ -101,7 +106,10 @@ class Summary:
 
     request: Request
     slices: pl.DataFrame
-    """Each one's keys, window and row counts, and the weight of its `positives` and `negatives`."""
+    """Each one's keys, window and row counts, and the weight of its `positives` and `negatives`.
+
+    Also `labelled_weight` and `unlabelled_weight`, of rows with a score or without.
+    """
     sums: Records
     """Of the rows that have a label and a score."""
     unlabelled_sums: Records
@@ -119,6 +127,11 @@ class Summary:
         if shared not in self._computed:
             self._computed[shared] = self._compute(shared)
         return cast(Offered, self._computed[shared])
+
+    def knowing(self, statistic: Statistic[object], offered: object) -> Self:
+        """Take a statistic as found elsewhere."""
+        self._computed[statistic] = offered
+        return self
 
     def _compute(self, statistic: Statistic[object]) -> object:
         return statistic.compute(self)
@@ -161,13 +174,35 @@ class Summary:
     @property
     def is_partial(self) -> Array:
         """Whether the slice is a trailing window that reaches before the frame's first step."""
-        if "partial" not in self.slices:
-            return np.zeros(len(self), bool)
-        return self.slices["partial"].fill_null(False).to_numpy()
+        return self._flag("partial")
 
     @property
+    def has_similar_key(self) -> Array:
+        return self._flag("similar")
+
+    def _flag(self, name: str) -> Array:
+        if name not in self.slices:
+            return np.zeros(len(self), bool)
+        return self.slices[name].fill_null(False).to_numpy()
+
+    @property
+    def has_unlabelled(self) -> bool:
+        """Whether it knows the decisions on any rows without a label."""
+        return len(self.unlabelled_sums) > 0
+
+    @cached_property
+    def scored_rows(self) -> Records:
+        """`rows`, and after them those without a label."""
+        assert self.unlabelled_rows is not None
+        return self.rows.followed_by(self.unlabelled_rows)
+
+    @cached_property
+    @np.errstate(all="ignore")
     def assumed_prevalence(self) -> Array | None:
-        return None if self.plan.prevalence is None else np.full(len(self), self.plan.prevalence)
+        if not isinstance(given := self.plan.prevalence, Field):
+            return None if given is None else np.full(len(self), given)
+        totals = np.bincount(self.sums.slice, self.sums.total("prevalence"), len(self))
+        return np.asarray(totals / self.class_totals.sum(axis=0))
 
     @cached_property
     def class_scales(self) -> Array:

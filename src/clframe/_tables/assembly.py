@@ -51,9 +51,9 @@ def for_each(slices: int, per_slice: int) -> tuple[Array, Array]:
     return np.divmod(np.arange(slices * per_slice), per_slice)
 
 
-def interleaved(columns: Sequence[Array]) -> Array:
+def interleaved(columns: Sequence[Array | pl.Series]) -> Array:
     """One column of such a table, from one array over the slices for each place."""
-    return np.ravel(columns, order="F")
+    return np.ravel([np.asarray(column) for column in columns], order="F")
 
 
 def floats(values: Array) -> pl.Series:

@@ -1,11 +1,12 @@
 """`at_least`, `at_most` and `confidence`."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from clframe._metrics import registry
+from clframe._metrics.metric import Metric
 from clframe._metrics.registry import Asked
 from clframe._spec import options
 from clframe._spec.types import Array
@@ -20,6 +21,9 @@ class Bound:
     asked: Asked
     limit: float
     is_floor: bool
+
+    def held_to(self, metric: Metric) -> "Bound":
+        return replace(self, asked=Asked(self.asked.column, metric))
 
     def is_met(self, value: Array) -> Array:
         """An undefined value, NaN here, meets no bound."""
@@ -48,7 +52,7 @@ class Bounds:
         if confidence <= 0.5:
             raise SchemaError(
                 f"confidence={confidence} is no surer than a coin. Pass the chance of being right, "
-                "as in confidence=0.95."
+                "as in `confidence=0.95`."
             )
         return 1 - confidence
 
@@ -63,7 +67,8 @@ def _read(given: object, name: str) -> list[Bound]:
         return []
     if not isinstance(given, Mapping):
         raise SchemaError(
-            f"{name}={given!r} must be a dict from metric to number, such as {{'recall': 0.6}}."
+            f"{name}={given!r} must be a dict from metric to number, as in "
+            f"`{name}={{'recall': 0.6}}`."
         )
     bounds = []
     for metric, limit in given.items():
@@ -71,9 +76,15 @@ def _read(given: object, name: str) -> list[Bound]:
         limit = options.number(limit, f"{name}[{asked.column!r}]", finite=True)
         low, high = asked.metric.range
         if not low <= limit <= high:
+            in_percent = low <= limit / 100 <= high and isinstance(metric, str)
             raise SchemaError(
                 f"{name}[{asked.column!r}] is {limit:g}, and that metric runs from {low:g} to "
-                f"{high:g}. Pass a bound within that range; 30% is 0.3."
+                f"{high:g}. Pass a bound within that range"
+                + (
+                    f"; {limit:g}% is {limit / 100:g}: `{name}={ {**given, metric: limit / 100} }`."
+                    if in_percent
+                    else "."
+                )
             )
         bounds.append(Bound(asked, limit, name == "at_least"))
     return bounds

@@ -7,6 +7,7 @@ from itertools import chain
 import polars as pl
 
 from clframe._backends.backend import Backend, Finish, Frame
+from clframe._metrics.metric import Metric
 from clframe._spec.plan import Model, Plan, Slicing
 from clframe._spec.roles import Columns
 from clframe._spec.types import Table
@@ -37,6 +38,8 @@ class Call(Columns):
         also: Iterable[Statistic[object]] = (),
         with_variance: bool = False,
     ) -> Request:
+        if spec.needs_labels:
+            self.require_labels()
         if name := next(
             (a.column for a in spec.asked if a.metric.statistic.needs_probabilities), None
         ):
@@ -50,10 +53,15 @@ class Call(Columns):
             self.weight(),
             self.cluster(),
             self.costs(),
-            spec.prevalence,
+            self.prevalence(spec.prevalence),
             with_variance or spec.alpha is not None,
         )
         return spec.request(plan, also)
+
+    def as_budget(self, metric: Metric, spec: MetricSpec) -> Metric:
+        """A count of alerts takes in those without a label, unless the others stand for them."""
+        stand_for_all = "sample_weight" in self.roles or spec.prevalence is not None
+        return metric if stand_for_all or not metric.of_every_row else metric.of_every_row
 
     def run(self, request: Request, table: Callable[[Summary], pl.DataFrame]) -> Table:
         """For a table whose slices do not depend on each other, so that it is built in batches."""
@@ -77,5 +85,8 @@ class Call(Columns):
 
 
 def as_probabilities(model: Model, needed_by: str) -> Model:
-    why = f"{needed_by} needs probabilities. For a logit, pass 1 / (1 + (-logit).exp())."
+    why = (
+        f"{needed_by} needs probabilities. For a logit, pass `y_score=1 / (1 + "
+        f"(-{{column}}).exp())`."
+    )
     return replace(model, why_probabilities=why)

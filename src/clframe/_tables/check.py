@@ -1,5 +1,7 @@
 """`check` and `assert_passed`: acceptance criteria that cannot pass for lack of evidence."""
 
+from dataclasses import dataclass
+
 import numpy as np
 import polars as pl
 
@@ -8,7 +10,7 @@ from clframe._spec import options
 from clframe._spec.schema import Schema
 from clframe._spec.slices import Slices, readable
 from clframe._spec.thresholds import Threshold
-from clframe._spec.types import Array, Table
+from clframe._spec.types import Table
 from clframe._stats.summary import Summary
 from clframe._tables import metric_columns
 from clframe._tables.assembly import assemble, floats, for_each, interleaved
@@ -18,17 +20,27 @@ from clframe._tables.metric_spec import MetricSpec
 from clframe.errors import CheckFailed, SchemaError, listing
 
 SCHEMA = Schema("check", ("metric", "bound", "value", "status"), ("metric", "bound", "status"))
-_STATUSES = pl.Series("status", ["no_evidence", "fail", "inconclusive", "pass"])
+_STATUSES = pl.Series("status", ["no_evidence", "fail", "inconclusive", "unlabelled", "pass"])
 _ROWS_SHOWN = 20
 
 
+@dataclass(frozen=True)
+class Allowances:
+    """The gaps in the rows that do not stop a pass."""
+
+    unscored: bool
+    unlabelled: bool
+
+
 def check(
-    call: Call, slices: Slices, threshold: Threshold, given: Bounds, allow_unscored: object
+    call: Call, slices: Slices, threshold: Threshold, given: Bounds, allow: Allowances
 ) -> Table:
     slicing, bounds = slices.resolve(call), given.resolve()
-    unscored_pass = options.flag(allow_unscored, "allow_unscored")
+    for name, value in vars(allow).items():
+        options.flag(value, f"allow_{name}")
     if not bounds:
-        raise SchemaError("check needs a criterion. Add one, as in at_least={'recall': 0.6}.")
+        raise SchemaError("check needs a criterion. Add one, as in `at_least={'recall': 0.6}`.")
+    bounds = [bound.held_to(call.as_budget(bound.asked.metric, MetricSpec())) for bound in bounds]
     spec = MetricSpec([bound.asked for bound in bounds], given.alpha(), "exact")
     request = call.request(
         slicing, call.models(lambda own: spec.model(own, slicing, threshold)), spec
@@ -37,22 +49,31 @@ def check(
         if spec.alpha is not None and not each.metric.has_interval(request.plan):
             raise SchemaError(
                 f"{each.column} has no confidence limits here. Check it in a call of its own, "
-                "without confidence=."
+                "with `confidence=None`."
             )
-    return call.run(request, lambda summary: _table(summary, bounds, spec, unscored_pass))
+    return call.run(request, lambda summary: _table(summary, bounds, spec, allow))
 
 
 def _table(
-    summary: Summary, bounds: list[Bound], spec: MetricSpec, allow_unscored: bool
+    summary: Summary, bounds: list[Bound], spec: MetricSpec, allow: Allowances
 ) -> pl.DataFrame:
     measured = metric_columns.measure(summary, spec).cast(pl.Float64)
-    complete = allow_unscored | (summary.row_counts["n_unscored"].to_numpy() == 0)
+    has_gaps = (summary.row_counts["n_unscored"].to_numpy() > 0) & (not allow.unscored)
     values, statuses = [], []
     for i, bound in enumerate(bounds):
+        metric = bound.asked.metric
         value, *limits = (column.to_numpy() for column in metric_columns.of_metric(measured, i))
         # No alerts among no rows is not a low count of alerts.
-        values.append(np.where(summary.has_rows, value, np.nan))
-        statuses.append(_status(bound, values[-1], limits or [value, value], complete))
+        value = np.where(metric.sample(summary).has_rows, value, np.nan)
+        worst, best = (limits or [value, value])[:: 1 if bound.is_floor else -1]
+        reasons = [
+            np.isnan(value),
+            ~bound.is_met(best) & ~np.isnan(best),
+            ~bound.is_met(worst) | has_gaps,
+            metric.is_short_of_labels(summary) & (not allow.unlabelled),
+        ]
+        values.append(value)
+        statuses.append(np.select(reasons, list(range(len(reasons))), len(reasons)))
     at, which = for_each(len(summary), len(bounds))
     return assemble(
         SCHEMA,
@@ -63,13 +84,6 @@ def _table(
         value=floats(interleaved(values)),
         status=_STATUSES.gather(interleaved(statuses)),
     )
-
-
-def _status(bound: Bound, value: Array, limits: list[Array], complete: Array) -> Array:
-    """Positions in `_STATUSES`."""
-    worst, best = limits if bound.is_floor else limits[::-1]
-    fails = ~bound.is_met(best) & ~np.isnan(best)
-    return np.select([np.isnan(value), fails, ~(bound.is_met(worst) & complete)], [0, 1, 2], 3)
 
 
 def assert_passed(table: Table) -> None:

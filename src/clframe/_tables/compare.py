@@ -6,17 +6,18 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
-from clframe._metrics import paired
+from clframe._metrics import paired, values
+from clframe._metrics.metric import Metric
+from clframe._metrics.of_counts import ALERTS
 from clframe._metrics.uncertainty.significance import q_values
 from clframe._spec import options
 from clframe._spec.plan import EveryScore, Model, Slicing
 from clframe._spec.roles import Columns
 from clframe._spec.schema import Schema
 from clframe._spec.slices import Slices
-from clframe._spec.thresholds import Threshold
+from clframe._spec.thresholds import DEFAULT_THRESHOLD, Threshold
 from clframe._spec.types import Table, is_text
 from clframe._stats.confusion import CONFUSION
-from clframe._stats.counts import Counts
 from clframe._stats.influence import PairedInfluence
 from clframe._stats.selection import Selection
 from clframe._stats.summary import Summary
@@ -61,7 +62,8 @@ class Challenger:
         sets_threshold = [given for given in (self.threshold, self.match) if given is not None]
         if len(sets_threshold) > 1:
             raise SchemaError(
-                "match= finds the challenger's threshold. Drop challenger_threshold=."
+                "match= finds the challenger's threshold. Drop the other: "
+                "`challenger_threshold=None`."
             )
         if sets_threshold and champion.rule is None:
             raise SchemaError(
@@ -72,7 +74,7 @@ class Challenger:
             if champion.score is not None:
                 raise SchemaError(
                     "y_pred decides, so the challenger is a prediction and has no scores to rank. "
-                    "Pass threshold= to compare the two as scores."
+                    "To compare the two as scores, pass a threshold, as in `threshold=0.5`."
                 )
             return Model(prediction=columns.label(self.column, "challenger"))
         assert champion.score is not None
@@ -87,11 +89,15 @@ class Challenger:
             return Model(score, rule=EveryScore(and_infinity=True))
         if self.threshold is None:
             why = champion.why_probabilities
-            why = why and f"{why} The challenger can have its own: challenger_threshold=."
+            why = why and (
+                f"The default threshold of {DEFAULT_THRESHOLD} is for probabilities. Give the "
+                "challenger its own, as in `challenger_threshold={middle}`, or pass "
+                "`match='alerts'`."
+            )
             return replace(champion, score=score, why_probabilities=why)
         default = None if options.is_number(self.threshold) else shared.default
         own = Threshold(self.threshold, default).rule(columns, slicing, "challenger_threshold")
-        return Model(score, rule=own)
+        return Model(score, rule=own, has_own_rule=True)
 
 
 def compare(
@@ -100,7 +106,7 @@ def compare(
     slicing, spec = slices.resolve(call), Values(metrics).resolve(_DEFAULTS)
     level = options.fraction(ci, "ci")
     if not spec.asked:
-        raise SchemaError("compare needs a metric, as in metrics=['recall'].")
+        raise SchemaError("compare needs a metric, as in `metrics=['recall']`.")
     champion, *others = call.models(lambda own: spec.model(own, slicing, threshold))
     if others:
         raise SchemaError(
@@ -108,7 +114,9 @@ def compare(
             "as challengers, as in compare(['v2', 'v3'], y_score='v1')."
         )
     models = [given.model(champion, call, slicing, threshold)]
-    request = call.request(slicing, models, spec, champion=champion, also=[PairedInfluence()])
+    alerts = call.as_budget(ALERTS, spec)
+    also = [PairedInfluence(), *([alerts.population] if given.match and alerts.population else [])]
+    request = call.request(slicing, models, spec, champion=champion, also=also)
     directions = {each.column: each.metric.direction for each in spec.asked}
 
     def with_verdicts(table: pl.DataFrame) -> pl.DataFrame:
@@ -120,15 +128,15 @@ def compare(
         return table.with_columns(verdict=verdict.otherwise(pl.lit("inconclusive")))
 
     def tests(batches: Iterable[Summary]) -> pl.DataFrame:
-        return pl.concat(_table(summary, spec, (1 - level) / 2) for summary in batches)
+        return pl.concat(_table(summary, spec, alerts, (1 - level) / 2) for summary in batches)
 
     return call.run_whole(request, tests, with_verdicts)
 
 
-def _table(challenger: Summary, spec: MetricSpec, alpha: float) -> pl.DataFrame:
+def _table(challenger: Summary, spec: MetricSpec, alerts: Metric, alpha: float) -> pl.DataFrame:
     champion = challenger.champion
     if isinstance(challenger.plan.model.rule, EveryScore):
-        challenger = _at_matching_alerts(challenger, champion.of(CONFUSION))
+        challenger = _at_matching_alerts(challenger, champion, alerts)
     found = [vars(paired.difference(champion, challenger, a.metric, alpha)) for a in spec.asked]
     at, which = for_each(len(champion), len(found))
     columns = {name: floats(interleaved([each[name] for each in found])) for name in found[0]}
@@ -143,16 +151,16 @@ def _table(challenger: Summary, spec: MetricSpec, alpha: float) -> pl.DataFrame:
         at,
         (),
         metric=pl.Series([each.column for each in spec.asked]).gather(which),
-        n=champion.row_counts["n"].gather(at),
+        n=pl.Series(interleaved([a.metric.sample(champion).row_counts["n"] for a in spec.asked])),
         n_unpaired=champion.row_counts["n_unscored"].gather(at),
         **columns,
     )
 
 
-def _at_matching_alerts(challenger: Summary, champion: Counts) -> Summary:
+def _at_matching_alerts(challenger: Summary, champion: Summary, alerts: Metric) -> Summary:
     """The challenger at its lowest threshold that raises no more alerts than the champion."""
-    allowance = (champion["tp"] + champion["fp"]) * (1 + RELATIVE_TOLERANCE)
+    allowance = values.as_floats(champion, alerts) * (1 + RELATIVE_TOLERANCE)
     counts = challenger.of(CONFUSION)
-    affordable = np.flatnonzero(counts["tp"] + counts["fp"] <= allowance[counts.slice])
+    affordable = np.flatnonzero(values.as_floats(challenger, alerts) <= allowance[counts.slice])
     first = pl.Series(affordable).filter(counts.slice.gather(affordable).is_first_distinct())
     return Selection.of_entries(challenger, first).with_decisions()

@@ -19,7 +19,8 @@ class MetricSpec:
     alpha: float | None = None
     """The chance beyond each confidence limit, if limits are wanted."""
     ci_method: str = "auto"
-    prevalence: float | None = None
+    prevalence: object = None
+    """`assume_prevalence`, which may name a column."""
     zero_division: float | None = None
 
     @property
@@ -31,6 +32,10 @@ class MetricSpec:
     def needs_decision(self) -> bool:
         return not self.asked or any(each.metric.at_threshold for each in self.asked)
 
+    @property
+    def needs_labels(self) -> bool:
+        return not self.asked or any(each.metric.needs_labels for each in self.asked)
+
     def model(
         self, columns: Columns, slicing: Slicing, threshold: Threshold, average: str = "binary"
     ) -> Model:
@@ -39,13 +44,16 @@ class MetricSpec:
             return class_model(columns, threshold, self.needs_score)
         if self.needs_decision or threshold.is_given:
             return threshold.model(columns, slicing, self.needs_score)
-        return Model(columns.score(self.asked[0].column))
+        if not self.needs_score and (prediction := columns.prediction()):
+            return Model(prediction=prediction)
+        return Model(columns.score(self.needs_score or self.asked[0].column))
 
     def request(self, plan: Plan, also: Iterable[Statistic[object]] = ()) -> Request:
         if plan.prevalence is not None and plan.labelling.multiclass:
             raise for_two_classes("assume_prevalence=")
         for each in self.asked:
-            each.metric.statistic.require(plan, each.column)
+            for statistic in each.metric.statistics(plan):
+                statistic.require(plan, each.column)
         counts = [CONFUSION] if self.needs_decision or plan.models[0].rule else []
         of_metrics = (
             statistic for each in self.asked for statistic in each.metric.statistics(plan)
@@ -64,11 +72,11 @@ class Values:
     zero_division: object = None
 
     def resolve(self, defaults: tuple[str, ...] = registry.DEFAULTS) -> MetricSpec:
-        prevalence, fill = self.assume_prevalence, self.zero_division
+        fill = self.zero_division
         return MetricSpec(
             registry.choose(self.metrics, defaults),
             None if self.ci is None else (1 - options.fraction(self.ci, "ci")) / 2,
             options.choice(self.ci_method, "ci_method", ("auto", "exact", "delong")),
-            None if prevalence is None else options.fraction(prevalence, "assume_prevalence", 0.01),
+            self.assume_prevalence,
             None if fill is None else options.number(fill, "zero_division"),
         )

@@ -8,6 +8,7 @@ import polars as pl
 
 from clframe._metrics import registry, values
 from clframe._metrics.metric import Metric
+from clframe._metrics.of_counts import ALERTS
 from clframe._metrics.registry import Asked
 from clframe._spec import options
 from clframe._spec.plan import Slicing
@@ -44,7 +45,8 @@ class Goal:
     def objective(self) -> Asked:
         if self.maximize is not None and self.minimize is not None:
             raise SchemaError(
-                "Pass maximize= or minimize=, not both. Put the other in at_least= or at_most=."
+                "Pass maximize= or minimize=, not both. Drop one, as in `minimize=None`, and put "
+                "it in at_least= or at_most=."
             )
         given = self.maximize if self.minimize is None else self.minimize
         return registry.find("mcc" if given is None else given)
@@ -71,11 +73,7 @@ class _Candidates:
     starts: Array
     merit: Array
     """The objective, negated if it is to be minimised. NaN where it is undefined."""
-
-    @property
-    def has_evidence(self) -> Array:
-        is_defined = ~np.isnan(np.fmax.reduceat(self.merit, self.starts))
-        return np.asarray(self.summary.has_rows & is_defined)
+    has_evidence: Array
 
 
 def pick_threshold(
@@ -84,16 +82,23 @@ def pick_threshold(
     slicing, bounds, objective = slices.resolve(call), given.resolve(), goal.objective()
     budget, alpha = goal.budget(bounds, slicing), given.alpha()
     _require_searchable(objective, bounds, alpha)
-    spec = wanted.resolve()
-    spec = replace(spec, asked=distinct([*spec.asked, objective, *(b.asked for b in bounds)]))
+    spec = wanted.resolve(registry.DEFAULTS if call.has_labels else ())
+    bounded = [b.asked for b in bounds if call.has_labels or not b.asked.metric.of_every_row]
+    spec = replace(spec, asked=distinct([*spec.asked, objective, *bounded]))
+    bounds = [bound.held_to(call.as_budget(bound.asked.metric, spec)) for bound in bounds]
+    alerts = call.as_budget(ALERTS, spec)
+    held_to = [bound.asked.metric for bound in bounds] + ([] if budget is None else [alerts])
     models = call.models(lambda own: swept_model(own, thresholds, and_infinity=True))
-    request = call.request(slicing, models, spec, with_variance=alpha is not None)
+    populations = [metric.population for metric in held_to if metric.population]
+    request = call.request(slicing, models, spec, also=populations, with_variance=alpha is not None)
 
     def candidates(summary: Summary) -> _Candidates:
         at = summary.of(CONFUSION).slice.to_numpy()
         starts = np.searchsorted(at, np.arange(len(summary), dtype=at.dtype))
         merit = values.as_floats(summary, objective.metric)
-        return _Candidates(summary, starts, merit if goal.direction > 0 else -merit)
+        is_defined = ~np.isnan(np.fmax.reduceat(merit, starts))
+        has_evidence = objective.metric.sample(summary).has_rows & is_defined
+        return _Candidates(summary, starts, merit if goal.direction > 0 else -merit, has_evidence)
 
     def build(batches: Iterable[Summary]) -> pl.DataFrame:
         if budget is None:
@@ -101,7 +106,7 @@ def pick_threshold(
                 _policy(c, _best(c, bounds, alpha), spec) for c in map(candidates, batches)
             )
         offers = list(map(candidates, batches))
-        shares = _share(offers, budget, objective.metric)
+        shares = _share(offers, budget, objective.metric, alerts)
         return pl.concat(_policy(o, chosen, spec) for o, chosen in zip(offers, shares, strict=True))
 
     return call.run_whole(request, build)
@@ -112,14 +117,14 @@ def _require_searchable(objective: Asked, bounds: list[Bound], alpha: float | No
         if not each.metric.at_threshold:
             raise SchemaError(
                 f"{each.column} is the same at every threshold, so it cannot choose one. Use a "
-                "count metric such as recall or mcc; to show it, put it in metrics=."
+                "count metric such as recall or mcc. To show it, put it in metrics=."
             )
     if alpha is not None and not (
         bounds and all(bound.asked.metric.proportion for bound in bounds)
     ):
         raise SchemaError(
             "confidence= makes sure of bounds, which must all be on proportions, as in "
-            "at_least={'precision': 0.8}. Those are: "
+            "`at_least={'precision': 0.8}, at_most=None`. Those are: "
             f"{listing((m.name for m in registry.METRICS if m.proportion), most=20)}."
         )
 
@@ -131,7 +136,8 @@ def _best(offer: _Candidates, bounds: list[Bound], alpha: float | None) -> Array
         value = values.as_floats(offer.summary, bound.asked.metric)
         allowed = bound.is_met(value)
         if alpha is not None:
-            allowed = certified(counts, bound, value, alpha / len(bounds))
+            own = bound.asked.metric.sample(offer.summary).of(CONFUSION)
+            allowed = certified(own, bound, value, alpha / len(bounds))
         merit = np.where(allowed, merit, np.nan)
     best = np.fmax.reduceat(merit, offer.starts)
     good_enough = best - np.abs(best) * RELATIVE_TOLERANCE
@@ -141,13 +147,17 @@ def _best(offer: _Candidates, bounds: list[Bound], alpha: float | None) -> Array
     return chosen
 
 
-def _share(offers: list[_Candidates], budget: float, objective: Metric) -> list[Array]:
+def _share(
+    offers: list[_Candidates], budget: float, objective: Metric, alerts: Metric
+) -> list[Array]:
     """Spend one budget over the slices of all batches."""
     offsets = np.cumsum([0, *(len(offer.merit) for offer in offers)])
     starts = np.concatenate([o.starts + at for o, at in zip(offers, offsets, strict=False)])
     table = pl.concat(
-        values.offered(offer.summary, objective.statistic)
-        .select("threshold", alerts=pl.col("tp") + pl.col("fp"), gain=objective.pooled_gain)
+        values.offered(objective.sample(offer.summary), objective.statistic)
+        .select(
+            "threshold", alerts=values.of(offer.summary, [alerts])[0], gain=objective.pooled_gain
+        )
         .cast(pl.Float64)
         for offer in offers
     )
@@ -162,4 +172,4 @@ def _policy(offer: _Candidates, chosen: Array, spec: MetricSpec) -> pl.DataFrame
     summary = Selection.of_entries(offer.summary, pl.Series(chosen).scatter(without_answer, None))
     answered = pl.int_range(len(chosen), eager=True).scatter(without_answer, None)
     measured = metric_columns.measure(summary, spec).select(pl.all().gather(answered))
-    return report_rows(summary, metric_columns.shown(measured, spec), _STATUSES.gather(status))
+    return report_rows(summary, measured, spec, _STATUSES.gather(status))

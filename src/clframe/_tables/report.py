@@ -1,7 +1,5 @@
 """`report` and `sweep`. A report is a sweep of one threshold."""
 
-from collections.abc import Sequence
-
 import polars as pl
 
 from clframe._spec import options
@@ -38,11 +36,11 @@ def sweep(call: Call, thresholds: object, slices: Slices, values: Values) -> Tab
 
 
 def measured_rows(summary: Summary, spec: MetricSpec) -> pl.DataFrame:
-    return report_rows(summary, metric_columns.shown(metric_columns.measure(summary, spec), spec))
+    return report_rows(summary, metric_columns.measure(summary, spec), spec)
 
 
 def report_rows(
-    summary: Summary, metrics: Sequence[pl.Series], status: pl.Series | None = None
+    summary: Summary, measured: pl.DataFrame, spec: MetricSpec, status: pl.Series | None = None
 ) -> pl.DataFrame:
     at, design = metric_columns.slice_of_each_row(summary), summary.design
     columns = (summary.row_counts if len(at) == len(summary) else summary.row_counts[at]).to_dict()
@@ -51,6 +49,6 @@ def report_rows(
         columns |= {cell: counts.reweighted.table.get_column(cell) for cell in CELLS}
         columns |= {"threshold": counts.threshold} if summary.shows_threshold else {}
     columns |= {} if design is None else {"design": design.gather(at)}
-    return assemble(
-        REPORT, summary.keys(), at, metrics, **columns, notes=notes(summary, at), status=status
-    )
+    columns["notes"] = notes(summary, at, metric_columns.roc_auc(measured, spec))
+    metrics = metric_columns.shown(measured, spec)
+    return assemble(REPORT, summary.keys(), at, metrics, **columns, status=status)

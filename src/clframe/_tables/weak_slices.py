@@ -10,6 +10,7 @@ from clframe._metrics import registry
 from clframe._metrics.uncertainty.significance import fisher_more_errors, q_values
 from clframe._spec import options
 from clframe._spec.plan import Slicing
+from clframe._spec.ranges import as_ranges
 from clframe._spec.schema import Schema
 from clframe._spec.slices import find_keys
 from clframe._spec.thresholds import Threshold
@@ -40,16 +41,21 @@ def weak_slices(
     depth: object,
     q: object,
 ) -> Table:
-    slicing = Slicing(find_keys(call.source, searched, "columns"))
+    keys = find_keys(call.source, searched, "columns")
+    ranges = {i: as_ranges(key) for i, key in enumerate(keys) if key.dtype.is_float()}
+    lower_edges = [ranges[i][0] if i in ranges else key for i, key in enumerate(keys)]
+    slicing = Slicing((*lower_edges, *(upper for _, upper in ranges.values())))
     metric, rate = registry.find(metric_name).metric, options.fraction(q, "q", 0.05)
     if not slicing.keys:
         raise SchemaError("weak_slices needs columns to search, as in ['country', 'channel'].")
     if not options.is_count(depth) or depth not in (1, 2):
-        raise SchemaError(f"depth={depth!r} must be 1 for single values, or 2 for pairs as well.")
+        raise SchemaError(
+            f"depth={depth!r} must be 1 for single values, or `depth=2` for pairs too."
+        )
     if metric.proportion is None or metric.better is None:
         usable = (m.name for m in registry.METRICS if m.proportion and m.better)
         raise SchemaError(
-            f"weak_slices counts errors, so metric= must be a share of rows that are right or "
+            f"weak_slices counts errors, so metric= must be a proportion of rows that are right or "
             f"wrong, and {metric_name!r} is not. Use one of: {listing(usable)}."
         )
     part, whole = metric.proportion.part, metric.proportion.whole
@@ -59,7 +65,7 @@ def weak_slices(
     request = call.request(slicing, models, MetricSpec(), also=[errors], with_variance=True)
 
     def build(batches: Iterable[Summary]) -> pl.DataFrame:
-        search = _Search(list(batches), errors, metric.better == "higher")
+        search = _Search(list(batches), list(ranges), errors, metric.better == "higher")
         return search.table(search.findings(depth, rate))
 
     return call.run_whole(request, build)
@@ -68,16 +74,22 @@ def weak_slices(
 class _Search:
     """A group is a code for each searched column, null for a column that is not part of it.
 
-    A value's code is the position of the first finest slice that has it.
+    A value's code is the position of the first finest slice that has it. The keys at the positions
+    in `ranged` may be lower edges, and their upper edges come after all searched columns.
     """
 
     def __init__(
-        self, batches: list[Summary], errors: ErrorsByGroup, higher_is_better: bool
+        self,
+        batches: list[Summary],
+        ranged: list[int],
+        errors: ErrorsByGroup,
+        higher_is_better: bool,
     ) -> None:
         self._slicing, self._higher_is_better = batches[0].plan.slicing, higher_is_better
-        self._keys = [f"column_{i}" for i in range(len(self._slicing.keys))]
+        self._keys = [f"column_{i}" for i in range(len(self._slicing.keys) - len(ranged))]
+        names = [*self._keys, *(f"column_{i}_high" for i in ranged)]
         self._slices = pl.concat(
-            pl.DataFrame(dict(zip(self._keys, batch.keys(), strict=True))) for batch in batches
+            pl.DataFrame(dict(zip(names, batch.keys(), strict=True))) for batch in batches
         )
         offsets = np.cumsum([0, *map(len, batches)]).tolist()
         finest = pl.concat(
@@ -115,9 +127,9 @@ class _Search:
         values = pl.DataFrame(self._slices[key].gather(findings[key]) for key in self._keys)
         parts = [
             pl.when(findings[column].is_not_null()).then(
-                pl.lit(f"{key.name}=") + _spelt(values[column])
+                pl.lit(f"{key.name}=") + self._named(column, findings[column])
             )
-            for key, column in zip(self._slicing.keys, self._keys, strict=True)
+            for key, column in zip(self._slicing.keys, self._keys, strict=False)
         ]
         figures = findings.select(
             "n",
@@ -129,11 +141,20 @@ class _Search:
             slice=pl.concat_str(parts, separator=", ", ignore_nulls=True),
         )
         keys = [
-            column.alias(key.name) for column, key in zip(values, self._slicing.keys, strict=True)
+            column.alias(key.name) for column, key in zip(values, self._slicing.keys, strict=False)
         ]
         table = assemble(SCHEMA, keys, np.arange(len(values)), (), **figures.to_dict())
         table = table.insert_column(0, table.drop_in_place("slice"))
         return table.sort("excess_errors", "slice", descending=[True, False])
+
+    def _named(self, column: str, codes: pl.Series) -> pl.Expr:
+        value = _spelt(self._slices[column].gather(codes))
+        if f"{column}_high" not in self._slices:
+            return value
+        high = self._slices[f"{column}_high"].gather(codes)
+        return (
+            pl.when(high.is_null()).then(value).otherwise("[" + value + ", " + _spelt(high) + ")")
+        )
 
     def _add_up(self, finest: pl.DataFrame, by: list[str]) -> pl.DataFrame:
         return errors_by_group.add_up(finest, by, self._rate).with_columns(everything=0)

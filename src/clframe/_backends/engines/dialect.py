@@ -40,6 +40,9 @@ class Narwhals:
     def value(self, column: Field, matched_as: pl.DataType | None = None) -> AnyExpr:
         return nw.col(column.read.meta.output_name())
 
+    def microseconds(self, time: Field) -> AnyExpr:
+        return self.value(time)
+
     def step(self, windows: Windows) -> AnyExpr:
         return self.value(windows.time)
 

@@ -56,11 +56,11 @@ def average_precision(
 
 
 def mean_loss(
-    value: Array, variance: Array, sample: RowSample, bad_miss: Array, alpha: float
+    value: Array, variance: Array, sample: RowSample, bad_miss: Array | float, alpha: float
 ) -> tuple[Array, Array]:
     """A sum of losses is made by a few large ones, so it varies like their count.
 
-    `bad_miss` is how far one confident miss, seen or not, moves the mean.
+    `bad_miss` is the loss of one confident miss, seen or not.
     """
     z = proportions.critical_value(alpha, sample.clusters)
 
@@ -69,5 +69,7 @@ def mean_loss(
 
     typical = np.where(value > 0, variance / value, variance)
     cluster_size = np.fmax(*(sample.class_rows / sample.class_units))
-    up = np.fmax(typical, bad_miss * np.fmax(proportions.unseen_burst(cluster_size), 1))
+    up = np.fmax(
+        typical, bad_miss * sample.row_part * np.fmax(proportions.unseen_burst(cluster_size), 1)
+    )
     return value + z**2 * typical / 2 - margin(typical), value + z**2 * up / 2 + margin(up)

@@ -1,0 +1,79 @@
+"""Metrics of every scored row, which need no label. A new one is one more entry in `METRICS`."""
+
+from math import inf
+
+import numpy as np
+import polars as pl
+
+from clframe._metrics.metric import Estimate, Inference, Interval, Metric
+from clframe._metrics.uncertainty import scores
+from clframe._metrics.uncertainty.counts import Proportion
+from clframe._spec.schema import ALERT_CELLS, CELLS
+from clframe._spec.types import Array
+from clframe._stats.influence import INFLUENCE
+from clframe._stats.populations import SCORED, ScoreTotals, Totals
+from clframe._stats.summary import Summary
+
+_ALERTS = Proportion(ALERT_CELLS, CELLS)
+
+
+def _score_gradient(summary: Summary) -> Array:
+    return summary.of(INFLUENCE).of_mean(summary.rows.score)
+
+
+def _mean_interval(of: Estimate) -> Interval:
+    """As for a mean loss, with the distance from the nearer end of the scores as the loss."""
+    rows, (lowest, highest) = of.summary.rows, np.full((2, len(of.value)), np.nan)
+    np.fmin.at(lowest, rows.slice, rows.score)
+    np.fmax.at(highest, rows.slice, rows.score)
+    skew = highest + lowest - 2 * of.value
+    end, side = np.where(skew < 0, highest, lowest), np.where(skew < 0, -1, 1)
+    limits = scores.mean_loss(side * (of.value - end), of.variance, of.sample, abs(skew), of.alpha)
+    near, far = (end + side * limit for limit in limits)
+    return np.minimum(near, far), np.maximum(near, far)
+
+
+TOTAL_ALERTS = Metric(
+    "total_alerts",
+    "Alerts, with a label or without",
+    pl.col("tp") + pl.col("fp"),
+    None,
+    (0, inf),
+    population=SCORED,
+    counted=_ALERTS,
+    is_count=True,
+)
+TOTAL_ALERT_RATE = Metric(
+    "total_alert_rate",
+    "total_alerts / total_scored",
+    (pl.col("tp") + pl.col("fp")) / pl.sum_horizontal(CELLS, ignore_nulls=False),
+    None,
+    population=SCORED,
+    proportion=_ALERTS,
+)
+
+METRICS = (
+    Metric(
+        "total_scored",
+        "Rows that have a score or a prediction, with a label or without",
+        pl.col("weight"),
+        None,
+        (0, inf),
+        statistic=Totals(),
+        population=SCORED,
+        is_count=True,
+        multiclass=pl.col("weight").first(),
+    ),
+    TOTAL_ALERTS,
+    TOTAL_ALERT_RATE,
+    Metric(
+        "mean_score",
+        "Mean score of those rows",
+        pl.col("score") / pl.col("weight"),
+        None,
+        (-inf, inf),
+        statistic=ScoreTotals(),
+        population=SCORED,
+        inference=Inference(_score_gradient, _mean_interval),
+    ),
+)
