@@ -1,0 +1,191 @@
+"""Every line that an error message offers, pasted as a user would, makes the call succeed."""
+
+import ast
+import re
+from datetime import datetime, timedelta
+from pathlib import Path
+
+import duckdb
+import pandas as pd
+import polars as pl
+import pytest
+
+import clframe
+
+ROWS = pl.DataFrame(
+    {
+        "y_true": [1, 0, 1, 0],
+        "y_score": [0.9, 0.4, 0.6, 0.1],
+        "other": [0.8, 0.1, 0.3, 0.2],
+        "points": [850, 300, 600, 500],
+        "guess": [1, 0, 0, 0],
+        "country": ["a", "a", "b", "b"],
+        "gaps": [2.0, 1.0, None, 1.0],
+        "ts": [datetime(2025, 10, day, 0, 50) for day in (23, 24, 25, 26)],
+        "n": 1,
+    }
+)
+FLOOR = {"at_least": {"recall": 0.5}}
+WEEKLY = {"every": "1w", "time": "ts"}
+TWO_CLASSES = {"y_score": {0: "other", 1: "y_score"}}
+SAVED = ROWS.clf.report(by="country", sample_weight="points")
+ZONED = ROWS.with_columns(pl.col("ts").dt.replace_time_zone("UTC"))
+
+
+def changed(**columns):
+    return ROWS.with_columns(pl.Series(name, values) for name, values in columns.items())
+
+
+def case(method, frame=ROWS, /, **arguments):
+    return frame, method, arguments
+
+
+CASES = [
+    case("report", treshold=0.2),
+    case("report", weights="points"),
+    case("report", ci=95),
+    case("report", totals="yes"),
+    case("report", ci=0.9, ci_method="exakt"),
+    case("report", by=["country", "country"]),
+    case("report", by="n"),
+    case("report", y_score=["other", "other"]),
+    case("report", y_score=["y_score", "other"], y_pred="guess"),
+    case("report", metrics=["f1", "f1"]),
+    case("report", metrics=pl.col("tp") * 2),
+    case("report", metrics=pl.col("amount").alias("mine")),
+    case("report", metrics="cost"),
+    case("report", metrics="net_benefit", threshold="other"),
+    case("report", metrics="total_alerts", assume_prevalence=0.1),
+    case("report", metrics="roc_auc_ovo", average="per_class", **TWO_CLASSES),
+    case("report", metrics="log_loss", average="macro", **TWO_CLASSES),
+    case("report", metrics="brier", y_score="points"),
+    case("report", costs=5),
+    case("report", costs={"fn": "gaps"}),
+    case("report", threshold=30),
+    case("report", threshold="30%"),
+    case("report", threshold=[0.1, 0.2]),
+    case("report", threshold="gaps"),
+    case("report", default_threshold=0.3),
+    case("report", y_score="points"),
+    case("report", y_score="y_true", y_true="y_score"),
+    case("report", y_pred="other"),
+    case("report", sample_weight="gaps"),
+    case("report", cluster="gaps"),
+    case("report", changed(w=[1e-90] * 4), sample_weight="w"),
+    case("report", changed(y_score=[2**60, 1, 0, 0]), threshold=1),
+    case("report", changed(y_score=["0,9", "0,4", "n/a", "0,1"])),
+    case("report", changed(y_score=["90%", "40%", "60%", "10%"])),
+    case("report", changed(y_true=[1, 1, 2, 2])),
+    case("report", changed(y_true=list("abcb")), pos_label="a"),
+    case("report", changed(y_true=["fraud", "ok"] * 2), pos_label="frad"),
+    case("report", changed(y_true=["fraud", "Fraud ", "ok", "ok"]), pos_label="fraud"),
+    case("report", changed(y_true=["fraud", "Fraud", "ok", "ok"]), pos_label="Fraud"),
+    case("report", changed(y_true=["fraud", "NA", "ok", "ok"]), pos_label="fraud"),
+    case("report", ROWS.drop("y_true")),
+    case("report", ROWS.rename({"y_true": "ytrue"})),
+    case("report", every="1w"),
+    case("report", every="weekly", time="ts"),
+    case("report", every="1h", time=pl.col("ts").dt.date()),
+    case("report", period="7d", time="ts"),
+    case("report", period="10d", **WEEKLY),
+    case("report", time_zone="UTC", **WEEKLY),
+    case("report", ZONED, time_zone="Berlin", **WEEKLY),
+    case("report", ZONED, time_zone="Europe/Berlin", every="45m", time="ts"),
+    case("report", every="1w", time="points"),
+    case("report", changed(ts=["03/02/2026"] * 4), **WEEKLY),
+    case("report", changed(ts=["2026-03-02", "soon"] * 2), **WEEKLY),
+    case("report", changed(ts=["2026-03-02T10:00Z"] * 4), **WEEKLY),
+    case("report", changed(ts=["2026-03-02"] * 4), time_zone="UTC", **WEEKLY),
+    case("report", ROWS.to_pandas().set_index("country"), by="country"),
+    case("report", ROWS.to_pandas().assign(country=["a", 1] * 2), by="country"),
+    case("sweep", thresholds=0.5),
+    case("sweep", thresholds=10**6),
+    case("sweep", y_score="points"),
+    case("sweep", "duckdb", thresholds="all"),
+    case("calibration", bins=[0.5, 0.2]),
+    case("calibration", bins=[0, 0.5]),
+    case("check"),
+    case("check", at_least=0.5),
+    case("check", at_least={"recall": 50, "precision": 0.5}),
+    case("check", confidence=0.05, **FLOOR),
+    case("check", at_least={"ks": 0.1}, confidence=0.9),
+    case("pick_threshold", maximize="f1", minimize="fpr"),
+    case("pick_threshold", confidence=0.9),
+    case("compare", challenger="guess"),
+    case("compare", challenger="points"),
+    case("compare", challenger="points", threshold=0.5),
+    case("compare", challenger="other", metrics=[]),
+    case("compare", challenger="other", match="alerts", challenger_threshold=0.3),
+    case("compare", challenger="other", metrics=["f1", "ks"], y_score="y_score", y_pred="guess"),
+    case("weak_slices", columns="country", depth=3),
+    case("rollup"),
+    case("rollup", SAVED, ci=0.9),
+    case("rollup", SAVED, cluster="country"),
+    case("rollup", ROWS.clf.report(by="country", totals=True).drop("grouped_by")),
+    case("to_html", path=None),
+    case("to_html", path="page.html", title=3),
+    case(lambda df: clframe.style(df.select("y_true"))),
+    case(lambda df, **more: clframe.datasets.make_alerts(10, **more), label_delay=30),
+]
+
+
+def run(frame, method, arguments):
+    if isinstance(frame, str):
+        frame = duckdb.from_arrow(ROWS.to_arrow())
+    if callable(method):
+        return method(frame, **arguments)
+    return getattr(clframe.evaluate(frame), method)(**arguments)
+
+
+def message_of(frame, method, arguments):
+    with pytest.raises(clframe.ClframeError) as raised:
+        run(frame, method, arguments)
+    return str(raised.value)
+
+
+@pytest.fixture(autouse=True)
+def _elsewhere(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.mark.parametrize(("frame", "method", "arguments"), CASES)
+def test_each_line_works(frame, method, arguments):
+    message = message_of(frame, method, arguments)
+    lines = re.findall("`(.*?)`", message)
+    assert lines
+    if misspelt := re.match(r"(\w+)= is neither", message):
+        arguments = {name: value for name, value in arguments.items() if name != misspelt[1]}
+    for line in lines:
+        df = frame.copy() if isinstance(frame, pd.DataFrame) else frame
+        names = {"df": df, "pl": pl, "clframe": clframe, "timedelta": timedelta}
+        if line.startswith(("df.", "clframe.")):
+            eval(line, names)
+        elif line.startswith(("df =", "df[")):
+            exec(line, names)
+            run(names["df"], method, arguments)
+        else:
+            run(frame, method, arguments | eval(f"dict({line})", names))
+
+
+def texts_with_a_line(node):
+    """A pattern for each string in the source, docstrings aside, that has a backtick."""
+    if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
+        return
+    parts = node.values if isinstance(node, ast.JoinedStr) else [node]
+    pieces = [str(part.value) if isinstance(part, ast.Constant) else "{}" for part in parts]
+    if "`" in (text := "".join(pieces)):
+        yield ".*".join(map(re.escape, re.split(r"\{\w*\}", text)))
+    else:
+        for child in ast.iter_child_nodes(node):
+            yield from texts_with_a_line(child)
+
+
+def test_every_line_in_the_source_has_a_case():
+    messages = [message_of(*each) for each in CASES]
+    untried = [
+        (path.name, pattern.replace("\\", ""))
+        for path in Path(clframe.__file__).parent.rglob("*.py")
+        for pattern in texts_with_a_line(ast.parse(path.read_text("utf-8")))
+        if not any(re.search(pattern, message) for message in messages)
+    ]
+    assert untried == []
