@@ -1,6 +1,7 @@
-"""`python -m benchmarks.simulation [intervals] [compare] [weak_slices] [policies]`."""
+"""`python -m benchmarks.simulation [part ...]` prints the tables of docs/methods.md."""
 
 import sys
+from itertools import product
 
 import polars as pl
 
@@ -8,17 +9,54 @@ from benchmarks.markdown import show
 from benchmarks.simulation import decisions, intervals
 from benchmarks.simulation.population import DESIGNS
 
+RUNS = 1000
+
+
+def _summarised(cells, *groupings):
+    cells = pl.concat(cells)
+    for by in groupings:
+        show(intervals.summarise(cells, by))
+    print("Cells that cover under 90%:")
+    show(cells.filter(pl.col("coverage") < 0.9).drop("of_counts", "^textbook.*$"))
+
 
 def coverage():
-    cells = pl.concat(intervals.cell(*cell, runs=2000) for cell in intervals.GRID)
-    show(intervals.summarise(cells, "metric"))
-    show(intervals.summarise(cells, ["design", "positives"]))
-    print("Cells that cover under 90%, or count metrics wider than 1.4:")
-    show(intervals.misses(cells))
+    _summarised((intervals.cell(*cell, RUNS) for cell in intervals.GRID), "metric", "design")
+
+
+def audits():
+    cells = product(intervals.AUDITS, (1.5, 2.5, 4.0))
+    _summarised(
+        (intervals.audit(*audit, apart, RUNS) for audit, apart in cells), ["rows", "rate"], "metric"
+    )
+    show(
+        pl.DataFrame(
+            decisions.audit_gates(n, 0.02, apart, RUNS)
+            for n in (3000, 8000)
+            for apart in (1.5, 2.5)
+        )
+    )
+
+
+def points():
+    cells = product(DESIGNS[:4], (30, 300), intervals.POINTS)
+    _summarised((intervals.at_point(*cell, RUNS) for cell in cells), "at")
+
+
+def amounts():
+    cells = product(("plain", "down-sampled", "rings"), (30, 300), (1.0, 1.5, 2.0))
+    _summarised((intervals.money(*cell, RUNS) for cell in cells), "spread")
 
 
 def compare():
-    show(pl.DataFrame(decisions.equal_models(d, n, runs=2000) for d in DESIGNS for n in (30, 300)))
+    show(pl.DataFrame(decisions.equal_models(d, n, RUNS) for d in DESIGNS for n in (30, 300)))
+
+
+def power():
+    show(pl.DataFrame(decisions.few_clusters(n, g, RUNS) for n in (6, 10, 30) for g in (0.0, 0.2)))
+    show(pl.DataFrame(decisions.matched_alerts(n, g, RUNS) for n in (50, 300) for g in (0.0, 0.2)))
+    searches = product((8, 32), ((0.0, False), (0.5, False), (0.0, True), (0.2, True)))
+    show(pl.DataFrame(decisions.weak_clusters(n, *how, runs=300) for n, how in searches))
 
 
 def weak_slices():
@@ -30,7 +68,7 @@ def policies():
     settings = [("plain", None), *((design, 0.95) for design in DESIGNS)]
     show(
         pl.DataFrame(
-            decisions.policies(design, bounded, confidence, runs=2000)
+            decisions.policies(design, bounded, confidence, RUNS)
             for bounded in ("precision", "recall")
             for design, confidence in settings
         )
@@ -38,10 +76,8 @@ def policies():
 
 
 PARTS = {
-    "intervals": coverage,
-    "compare": compare,
-    "weak_slices": weak_slices,
-    "policies": policies,
+    part.__name__: part
+    for part in (coverage, audits, points, amounts, compare, power, weak_slices, policies)
 }
 
 for part in sys.argv[1:] or PARTS:

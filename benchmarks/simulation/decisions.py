@@ -3,6 +3,7 @@
 import numpy as np
 import polars as pl
 from scipy.special import logit, ndtr
+from scipy.stats import hypergeom, ttest_1samp, ttest_ind, ttest_rel
 
 from benchmarks.simulation.population import Population
 
@@ -21,6 +22,124 @@ def equal_models(design, positives, runs, seed=0):
         (pl.col("p_value") <= 0.05).fill_null(False).mean()
     )
     return {"design": design, "positives": positives, **dict(rates.rows())}
+
+
+def few_clusters(clusters, gain, runs, seed=0):
+    """How often a test finds a difference in recall, with about 100 positives in each cluster."""
+    random = np.random.default_rng(seed)
+    cluster = np.arange(runs * clusters).repeat(random.poisson(100, runs * clusters))
+
+    def noise(shared):
+        return shared * random.normal(size=runs * clusters)[cluster] + random.normal(
+            size=len(cluster)
+        )
+
+    first = noise(0.3)
+    second = 0.8 * first + 0.6 * noise(0.3) + gain
+    frame = pl.DataFrame(
+        {"run": cluster // clusters, "cluster": cluster, "y_pred": first > 0, "twin": second > 0}
+    )
+    table = frame.clf(y_true=pl.lit(True), cluster="cluster").compare(
+        "twin", by="run", metrics="recall"
+    )
+    gains = (
+        frame.group_by("cluster").agg(pl.mean("twin") - pl.mean("y_pred")).sort("cluster")["twin"]
+    )
+    student = ttest_1samp(gains.to_numpy().reshape(runs, -1), 0, axis=1).pvalue
+    return {
+        "clusters": clusters,
+        "gain": gain,
+        "compare": (table["p_value"] <= 0.05).mean(),
+        "t_test_on_clusters": (student <= 0.05).mean(),
+    }
+
+
+def matched_alerts(positives, gain, runs, seed=0):
+    """The same at the champion's alerts, beside Fisher's test of the rows swapped in and out."""
+    population = Population(2.5, 0.05)
+    frame, _ = population.sample("plain", positives, runs, seed, gain=gain)
+    threshold = float(population.probability(1.65))
+    table = frame.clf.compare(
+        "twin", by="run", threshold=threshold, match="alerts", metrics="recall"
+    )
+    old, new = (
+        pl.col("y_score") >= threshold,
+        pl.col("twin") >= table["challenger_threshold"].gather(frame["run"]),
+    )
+    swaps = frame.select("run", "y_true", old=old, new=new).filter(pl.col("old") != pl.col("new"))
+    rows, positive, swapped_in, hits = (
+        swaps.group_by("run")
+        .agg(pl.len(), pl.sum("y_true", "new"), hits=(pl.col("y_true") & pl.col("new")).sum())
+        .drop("run")
+        .cast(pl.Int64)
+        .to_numpy()
+        .T
+    )
+    fisher = hypergeom(rows, positive, swapped_in)
+    return {
+        "positives": positives,
+        "gain": gain,
+        "compare": (table["p_value"] <= 0.05).mean(),
+        "fisher_on_swaps": (np.minimum(fisher.cdf(hits), fisher.sf(hits - 1)) <= 0.025).mean(),
+    }
+
+
+def weak_clusters(clusters, drop, within, runs, seed=0):
+    """How often a quarter of the clusters is found weak, or a quarter of the rows `within` each."""
+    random, found = np.random.default_rng(seed), []
+    cluster = np.arange(clusters).repeat(100)
+    group = (np.arange(len(cluster)) if within else cluster) % 4
+    for _ in range(runs):
+        signal = 0.3 * random.normal(size=clusters)[cluster] + random.normal(size=len(cluster))
+        frame = pl.DataFrame(
+            {"cluster": cluster, "group": group, "y_pred": signal > drop * (group == 0) - 0.8}
+        )
+        table = frame.clf(y_true=pl.lit(True), cluster="cluster").weak_slices("group")
+        rates = (
+            frame.group_by("cluster", weak=pl.col("group") == 0)
+            .agg(pl.mean("y_pred"))
+            .sort("cluster")
+        )
+        test = ttest_rel if within else ttest_ind
+        p_value = test(
+            *(rates.filter(weak=side)["y_pred"] for side in (True, False)), alternative="less"
+        ).pvalue
+        found.append(
+            (0 in table["group"] if drop else len(table) > 0, p_value <= 0.05 / (4 if drop else 1))
+        )
+    ours, student = np.mean(found, axis=0)
+    return {
+        "clusters": clusters,
+        "within": within,
+        "drop": drop,
+        "weak_slices": ours,
+        "t_test_on_clusters": student,
+    }
+
+
+def audit_gates(rows, rate, separation, runs, seed=0):
+    """False passes of a floor just over the true recall, and certified floors that break."""
+    population = Population(separation, 0.03)
+    frame, roles, _ = population.audit(rows, rate, runs, seed)
+    model, everyone = frame.clf(**roles), population.everyone()
+    found = {"rows": rows, "rate": rate, "separation": separation}
+    for side, alerts in (("below", 0.1), ("at", 0.05), ("above", 0.02)):
+        truth = everyone.report(at={"total_alert_rate": alerts}).row(0, named=True)
+        gate = model.check(
+            by="run",
+            threshold=truth["threshold"],
+            at_least={"recall": truth["recall"] + 1e-6},
+            confidence=0.95,
+        )
+        found[f"false_pass_{side}"] = (gate["status"] == "pass").mean()
+    highest = everyone.report(at={"recall": 0.6})["threshold"].item()
+    policy = model.pick_threshold(
+        by="run", maximize="precision", at_least={"recall": 0.6}, confidence=0.95
+    )
+    return found | {
+        "floor_breaks": (policy["threshold"] > highest).sum() / runs,
+        "returns_threshold": policy["threshold"].count() / runs,
+    }
 
 
 def slice_search(design, metric, runs, seed=0):

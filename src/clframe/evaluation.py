@@ -13,15 +13,18 @@ from clframe._spec.roles import Roles, merge
 from clframe._spec.slices import Slices
 from clframe._spec.thresholds import Threshold
 from clframe._spec.types import Column, Table
+from clframe._tables.at import read_at
 from clframe._tables.bounds import Bounds
 from clframe._tables.calibration import calibration
 from clframe._tables.call import Call
 from clframe._tables.check import Allowances, check
 from clframe._tables.compare import Challenger, compare
 from clframe._tables.confusion_matrix import confusion_matrix
+from clframe._tables.decide import decide
+from clframe._tables.disparity import Groups, disparity
 from clframe._tables.metric_spec import Values
 from clframe._tables.pick_threshold import Goal, pick_threshold
-from clframe._tables.report import report, sweep
+from clframe._tables.report import DEFAULT_GRID, report, sweep
 from clframe._tables.rollup import rollup
 from clframe._tables.weak_slices import weak_slices
 
@@ -31,6 +34,7 @@ Length: TypeAlias = str | timedelta | None
 Decision: TypeAlias = float | Column | Table
 Metrics: TypeAlias = str | pl.Expr | Sequence[str | pl.Expr] | None
 Thresholds: TypeAlias = int | Iterable[float] | Literal["all"]
+At: TypeAlias = Mapping[str, float] | None
 MetricBounds: TypeAlias = Mapping[str, float] | None
 CiMethod: TypeAlias = Literal["auto", "exact", "delong"]
 
@@ -45,6 +49,7 @@ class Evaluation(Generic[FrameT]):
     - `pos_label`, the positive label or a list of them; `labels`, the classes in order.
     - `sample_weight`; `cluster`, shared by rows that are not independent; `time` and `time_zone`.
     - `labelled_until`: rows from this date on count as unlabelled, whatever `y_true` holds.
+    - `amount`, the money at stake on each row.
     - `costs`, from "tp", "fp", "fn" and "tn" to a number or a column.
 
     These arguments mean the same wherever they appear:
@@ -52,6 +57,7 @@ class Evaluation(Generic[FrameT]):
     - `by`: columns or expressions to slice by. `totals` adds pooled rows.
     - `every`: a calendar window such as "1w". `period` makes it trailing, as in "28d".
     - `threshold`: a number, a column or a policy. `default_threshold` fills a policy's gaps.
+    - `at`: in their place, an operating point such as `{"fpr": 0.01}`, met in each slice.
     - `metrics`: names from `list_metrics()`, or aliased expressions over tp, fp, fn and tn.
     - `ci`: a level such as 0.95, which adds `<metric>_low` and `<metric>_high`.
     - `assume_prevalence`: restate for this base rate. `zero_division`: fill undefined metrics.
@@ -78,6 +84,7 @@ class Evaluation(Generic[FrameT]):
         totals: bool = False,
         threshold: Decision = None,
         default_threshold: float | None = None,
+        at: At = None,
         metrics: Metrics = None,
         ci: float | None = None,
         ci_method: CiMethod = "auto",
@@ -102,21 +109,19 @@ class Evaluation(Generic[FrameT]):
         │ 1   ┆ 0   ┆ 1   ┆ 2   ┆ 0.5    │
         └─────┴─────┴─────┴─────┴────────┘
         """
-        slices, rule = (
-            Slices(by, every, period, totals),
-            Threshold(_opened(threshold), default_threshold),
-        )
+        slices, rule = Slices(by, every, period, totals), _rule(threshold, default_threshold, at)
         values = Values(metrics, ci, ci_method, assume_prevalence, zero_division)
         return cast(FrameT, report(self._call(self.report, roles), slices, rule, values, average))
 
     def sweep(
         self,
-        thresholds: Thresholds = 101,
+        thresholds: Thresholds = DEFAULT_GRID,
         *,
         by: By = None,
         every: Length = None,
         period: Length = None,
         totals: bool = False,
+        at: Mapping[str, Iterable[float] | float] | None = None,
         metrics: Metrics = None,
         ci: float | None = None,
         ci_method: CiMethod = "auto",
@@ -125,6 +130,8 @@ class Evaluation(Generic[FrameT]):
         **roles: Unpack[Roles],
     ) -> FrameT:
         """`report` at many thresholds: a list, a count spread over 0..1, or "all" distinct scores.
+
+        Or at several operating points: `at={"total_alert_rate": [0.01, 0.1]}` is the gains table.
 
         >>> df = pl.DataFrame({"y_true": [1, 1, 0, 0], "y_score": [0.9, 0.4, 0.6, 0.1]})
         >>> df.clf.sweep([0.3, 0.8]).select("threshold", "tp", "fp", "recall")
@@ -140,7 +147,12 @@ class Evaluation(Generic[FrameT]):
         """
         slices = Slices(by, every, period, totals)
         values = Values(metrics, ci, ci_method, assume_prevalence, zero_division)
-        return cast(FrameT, sweep(self._call(self.sweep, roles), thresholds, slices, values))
+        return cast(
+            FrameT,
+            sweep(
+                self._call(self.sweep, roles), thresholds, slices, values, read_at(at, swept=True)
+            ),
+        )
 
     def rollup(
         self,
@@ -182,9 +194,13 @@ class Evaluation(Generic[FrameT]):
         totals: bool = False,
         threshold: Decision = None,
         default_threshold: float | None = None,
+        at: At = None,
+        normalize: Literal["true", "pred", "all"] | None = None,
         **roles: Unpack[Roles],
     ) -> FrameT:
         """Actual classes as rows and predicted ones as columns. `labels` names the classes.
+
+        `normalize` divides by the sum of each row, of each column or of the whole matrix.
 
         >>> df = pl.DataFrame({"y_true": [1, 1, 0, 0], "y_pred": [1, 0, 0, 0]})
         >>> df.clf.confusion_matrix()
@@ -198,12 +214,10 @@ class Evaluation(Generic[FrameT]):
         │ positive ┆ 1                  ┆ 1                  │
         └──────────┴────────────────────┴────────────────────┘
         """
-        slices, rule = (
-            Slices(by, every, period, totals),
-            Threshold(_opened(threshold), default_threshold),
-        )
+        slices, rule = Slices(by, every, period, totals), _rule(threshold, default_threshold, at)
         return cast(
-            FrameT, confusion_matrix(self._call(self.confusion_matrix, roles), slices, rule)
+            FrameT,
+            confusion_matrix(self._call(self.confusion_matrix, roles), slices, rule, normalize),
         )
 
     def calibration(
@@ -214,10 +228,13 @@ class Evaluation(Generic[FrameT]):
         period: Length = None,
         totals: bool = False,
         bins: int | Sequence[float] | Literal["logit"] = 10,
+        strategy: Literal["uniform", "quantile"] = "uniform",
         ci: float | None = None,
         **roles: Unpack[Roles],
     ) -> FrameT:
         """Predicted against observed, per bin of probability. "logit" bins suit rare events.
+
+        `strategy="quantile"` makes bins of equal size in each slice.
 
         >>> df = pl.DataFrame({"y_true": [1, 0, 0, 0], "y_score": [0.9, 0.7, 0.3, 0.1]})
         >>> df.clf.calibration(bins=2)
@@ -232,7 +249,9 @@ class Evaluation(Generic[FrameT]):
         └─────────┴──────────┴─────┴────────────┴───────────┴──────────┘
         """
         slices = Slices(by, every, period, totals)
-        return cast(FrameT, calibration(self._call(self.calibration, roles), slices, bins, ci))
+        return cast(
+            FrameT, calibration(self._call(self.calibration, roles), slices, bins, strategy, ci)
+        )
 
     def pick_threshold(
         self,
@@ -287,6 +306,7 @@ class Evaluation(Generic[FrameT]):
         totals: bool = False,
         threshold: Decision = None,
         default_threshold: float | None = None,
+        at: At = None,
         at_least: MetricBounds = None,
         at_most: MetricBounds = None,
         confidence: float | None = None,
@@ -311,17 +331,14 @@ class Evaluation(Generic[FrameT]):
         │ precision ┆ 0.6   ┆ 1.0   ┆ pass   │
         └───────────┴───────┴───────┴────────┘
         """
-        slices, rule = (
-            Slices(by, every, period, totals),
-            Threshold(_opened(threshold), default_threshold),
-        )
+        slices, rule = Slices(by, every, period, totals), _rule(threshold, default_threshold, at)
         bounds = Bounds(at_least, at_most, confidence)
         allow = Allowances(allow_unscored, allow_unlabelled)
         return cast(FrameT, check(self._call(self.check, roles), slices, rule, bounds, allow))
 
     def compare(
         self,
-        challenger: Column,
+        challenger: Column | Sequence[Column],
         *,
         by: By = None,
         every: Length = None,
@@ -329,13 +346,14 @@ class Evaluation(Generic[FrameT]):
         totals: bool = False,
         threshold: Decision = None,
         default_threshold: float | None = None,
+        at: At = None,
         challenger_threshold: Decision = None,
         match: Literal["alerts"] | None = None,
         metrics: Metrics = None,
         ci: float = 0.95,
         **roles: Unpack[Roles],
     ) -> FrameT:
-        """A paired test of a second model, on the rows that both scored, per slice and metric.
+        """A paired test of one or more challengers, on the rows both scored, per slice and metric.
 
         `match="alerts"` gives the challenger no more alerts than the champion raises.
 
@@ -350,10 +368,7 @@ class Evaluation(Generic[FrameT]):
         │ 0.5      ┆ 1.0        ┆ better  │
         └──────────┴────────────┴─────────┘
         """
-        slices, rule = (
-            Slices(by, every, period, totals),
-            Threshold(_opened(threshold), default_threshold),
-        )
+        slices, rule = Slices(by, every, period, totals), _rule(threshold, default_threshold, at)
         second = Challenger(challenger, _opened(challenger_threshold), match)
         return cast(
             FrameT, compare(self._call(self.compare, roles), second, slices, rule, metrics, ci)
@@ -365,6 +380,7 @@ class Evaluation(Generic[FrameT]):
         *,
         threshold: Decision = None,
         default_threshold: float | None = None,
+        at: At = None,
         metric: str = "recall",
         depth: int = 2,
         q: float = 0.05,
@@ -385,11 +401,76 @@ class Evaluation(Generic[FrameT]):
         │ shop=a ┆ 0.0   ┆ 1.0  ┆ 20.0          │
         └────────┴───────┴──────┴───────────────┘
         """
-        rule = Threshold(_opened(threshold), default_threshold)
+        rule = _rule(threshold, default_threshold, at)
         return cast(
             FrameT,
             weak_slices(self._call(self.weak_slices, roles), columns, rule, metric, depth, q),
         )
+
+    def disparity(
+        self,
+        groups: By,
+        *,
+        by: By = None,
+        every: Length = None,
+        period: Length = None,
+        totals: bool = False,
+        threshold: Decision = None,
+        default_threshold: float | None = None,
+        at: At = None,
+        metrics: Metrics = None,
+        against: object = None,
+        ci: float = 0.95,
+        tolerance: float = 0.8,
+        **roles: Unpack[Roles],
+    ) -> FrameT:
+        """Each group's rates over those of a reference group, and whether they are close enough.
+
+        >>> df = pl.DataFrame({"y_score": [0.9, 0.1, 0.9, 0.9] * 50, "sex": list("ffmm") * 50})
+        >>> df.clf.disparity("sex", against="m").select("sex", "value", "ratio", "status")
+        shape: (2, 4)
+        ┌─────┬───────┬───────┬───────────┐
+        │ sex ┆ value ┆ ratio ┆ status    │
+        │ --- ┆ ---   ┆ ---   ┆ ---       │
+        │ str ┆ f64   ┆ f64   ┆ str       │
+        ╞═════╪═══════╪═══════╪═══════════╡
+        │ f   ┆ 0.5   ┆ 0.5   ┆ fail      │
+        │ m   ┆ 1.0   ┆ 1.0   ┆ reference │
+        └─────┴───────┴───────┴───────────┘
+        """
+        slices, rule = Slices(by, every, period, totals), _rule(threshold, default_threshold, at)
+        call, compared = self._call(self.disparity, roles), Groups(groups, against, tolerance)
+        return cast(FrameT, disparity(call, compared, slices, rule, Values(metrics, ci)))
+
+    def decide(
+        self,
+        *,
+        by: By = None,
+        every: Length = None,
+        threshold: Decision = None,
+        default_threshold: float | None = None,
+        at: At = None,
+        **roles: Unpack[Roles],
+    ) -> FrameT:
+        """The rows, in order, with their `threshold`, `alert` and, given labels, `outcome`.
+
+        `by` and `every` say within which slices `at` is met.
+
+        >>> df = pl.DataFrame({"y_true": [1, 0, None], "y_score": [0.3, 0.7, 0.9]})
+        >>> df.clf.decide(at={"total_alerts": 2})
+        shape: (3, 5)
+        ┌────────┬─────────┬───────────┬───────┬─────────┐
+        │ y_true ┆ y_score ┆ threshold ┆ alert ┆ outcome │
+        │ ---    ┆ ---     ┆ ---       ┆ ---   ┆ ---     │
+        │ i64    ┆ f64     ┆ f64       ┆ bool  ┆ str     │
+        ╞════════╪═════════╪═══════════╪═══════╪═════════╡
+        │ 1      ┆ 0.3     ┆ 0.7       ┆ false ┆ fn      │
+        │ 0      ┆ 0.7     ┆ 0.7       ┆ true  ┆ fp      │
+        │ null   ┆ 0.9     ┆ 0.7       ┆ true  ┆ null    │
+        └────────┴─────────┴───────────┴───────┴─────────┘
+        """
+        rule = _rule(threshold, default_threshold, at)
+        return cast(FrameT, decide(self._call(self.decide, roles), Slices(by, every), rule))
 
     def to_html(
         self,
@@ -399,6 +480,7 @@ class Evaluation(Generic[FrameT]):
         every: Length = None,
         threshold: Decision = None,
         default_threshold: float | None = None,
+        at: At = None,
         title: str | None = None,
         **roles: Unpack[Roles],
     ) -> None:
@@ -408,12 +490,16 @@ class Evaluation(Generic[FrameT]):
         given scores, the curves and an explorer of thresholds and base rates. A lazy frame is
         read now. If anything fails, a page already at `path` stays as it was.
         """
-        rule = Threshold(_opened(threshold), default_threshold)
+        rule = _rule(threshold, default_threshold, at)
         to_html(self._call(self.to_html, roles), path, Slices(by, every), rule, title)
 
     def _call(self, method: Callable[..., object], roles: Mapping[str, object]) -> Call:
         arguments = (name for name in method.__annotations__ if name not in ("roles", "return"))
         return Call(open_source(self._frame), merge(self._roles, roles, arguments))
+
+
+def _rule(threshold: object, default: object, at: object) -> Threshold:
+    return Threshold(_opened(threshold), default, read_at(at))
 
 
 def _opened(threshold: object) -> object:

@@ -14,7 +14,18 @@ from clframe._spec.types import Table
 if TYPE_CHECKING:
     from clframe._display.drawing import Chart
 
-__all__ = ["calibration", "confusion", "pr", "roc", "scores", "slices", "sweep", "trend"]
+__all__ = [
+    "calibration",
+    "compare",
+    "confusion",
+    "disparity",
+    "pr",
+    "roc",
+    "scores",
+    "slices",
+    "sweep",
+    "trend",
+]
 
 
 def trend(table: Table, metric: str | None = None) -> "Chart":
@@ -77,3 +88,17 @@ def confusion(table: Table) -> "Chart":
     with plot_extra():
         from clframe._display import of_classes
     return of_classes.confusion(table)
+
+
+def disparity(table: Table, metric: str | None = None, *, tolerance: float = 0.8) -> "Chart":
+    """Each group's ratio to the reference, from a `disparity` table, for one metric or all."""
+    with plot_extra():
+        from clframe._display import of_differences
+    return of_differences.disparity(table, metric, tolerance)
+
+
+def compare(table: Table, metric: str | None = None) -> "Chart":
+    """The challenger's gain in each slice, from a `compare` table, for one metric or all."""
+    with plot_extra():
+        from clframe._display import of_differences
+    return of_differences.compare(table, metric)

@@ -150,7 +150,7 @@ def fetched(monkeypatch):
             lambda m: m.report(y_score={0: "rest", 1: "own"}, average="macro", metrics="ks"),
             "one class",
         ),
-        (lambda m: m.compare("challenger"), "scan_parquet"),
+        (lambda m: m.compare("challenger", metrics="brier"), "scan_parquet"),
         (lambda m: m.weak_slices("country"), "scan_parquet"),
         (lambda m: m.rollup(), "scan_parquet"),
     ],

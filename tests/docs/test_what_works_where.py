@@ -28,11 +28,13 @@ FEATURES = {
     "clusters": {"cluster": "customer"},
     "policies": {"threshold": pl.DataFrame({"channel": ["web", "app", "store"], "threshold": 0.1})},
     "models": {"y_score": ["y_score", "challenger"]},
+    "at": {"at": {"fpr": 0.05}, "threshold": None},
     "classes": CLASSES | {"average": "per_class"},
 }
 ARGUMENTS = {
     "pick_threshold": {"thresholds": 11},
     "check": {"at_least": {"recall": 0.1}},
+    "disparity": {"groups": "channel"},
     "compare": {"challenger": "challenger"},
     "weak_slices": {"columns": ["country", "channel"], "q": 0.5, "threshold": 0.1},
 }
@@ -46,6 +48,10 @@ def call(method, feature, place, tmp_path):
         saving = arguments if feature in OF_SAVED_ROWS else {}
         frame = ROWS.clf.report(by="country", every="1d", time="time", **saving)
         arguments = {} if saving else arguments
+    if feature == "at" and method == "sweep":
+        del arguments["threshold"]
+    if feature == "models" and method == "compare":
+        arguments = {"challenger": ["challenger", (1 - pl.col("y_score")).alias("reversed")]}
     if method == "confusion_matrix":
         arguments.pop("average", None)
     if method == "to_html":

@@ -187,3 +187,10 @@ def test_simulated_coverage(design):
     assert len(cells) > 25
     assert cells["coverage"].mean() >= 0.93
     assert intervals.misses(cells).is_empty()
+
+
+@pytest.mark.parametrize("point", intervals.POINTS, ids=str)
+def test_simulated_coverage_at_an_estimated_threshold(point):
+    cells = intervals.at_point("plain", positives=100, point=point, runs=600)
+    assert cells["coverage"].mean() >= 0.93
+    assert cells["coverage"].min() >= 0.9

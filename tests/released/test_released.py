@@ -5,6 +5,7 @@ from pathlib import Path
 from zipfile import ZipFile
 
 import polars as pl
+import polars.selectors as cs
 import pytest
 from polars.testing import assert_frame_equal
 
@@ -29,12 +30,27 @@ def test_every_stored_table_has_its_call(stored):
     assert stored.keys() == CALLS.keys()
 
 
+def _without_changed_tests(name, table):
+    tested = ("difference_low", "difference_high", "p_value", "q_value", "verdict")
+    if "clustered" in name or "match" in name:
+        return table.drop(tested)
+    mcnemar = ["recall", "specificity", "fpr", "fnr", "accuracy", "alert_rate"]
+    return table.with_columns(pl.when(~pl.col("metric").is_in(mcnemar)).then(pl.col(tested)))
+
+
 def without_corrections(name, table):
     """Leaves out what docs/upgrading.md lists as changed."""
     newer = ["few_negatives", "worse_than_chance", "similar_key"]
     if name.startswith("missing_"):
         newer.append("unlabelled")
         table = table.with_columns(pl.col("^status$").replace("unlabelled", "pass"))
+    if name == "weak_clustered":
+        return table.drop("p_value", "q_value")
+    if "compare" in name:
+        table = _without_changed_tests(name, table)
+    if any(design in name for design in ("weighted", "clustered", "restated")):
+        table = table.drop(cs.ends_with("_low", "_high") - cs.starts_with("bin_"))
+    table = table.drop("^(lr_.*|diagnostic_odds_ratio|roc_auc)_(low|high)$")
     notes = pl.col("^notes$").fill_null("").str.split(", ")
     return table.with_columns(notes.list.filter(~pl.element().is_in([*newer, ""])))
 

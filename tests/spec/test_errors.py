@@ -41,7 +41,7 @@ FLOOR = {"at_least": {"recall": 0.5}}
         ("report", {"y_score": "text"}, r"'text' must hold numbers.*cast\(pl.Float64"),
         ("report", {"sample_weight": "text"}, "sample_weight column 'text'"),
         ("report", {"metrics": ["recal"]}, "Did you mean 'recall'"),
-        ("report", {"metrics": "roc_auc_score"}, "Did you mean 'roc_auc'"),
+        ("report", {"metrics": "rocauc"}, "Did you mean 'roc_auc'"),
         ("report", {"metrics": ["f1", "f1"]}, "twice"),
         ("report", {"metrics": [pl.col("tp") * 2]}, "a name of its own"),
         ("report", {"metrics": [pl.col("amount").alias("x")]}, "over tp, fp, fn and tn"),

@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy.stats import ttest_1samp
+from scipy.stats import t, ttest_1samp
 from statsmodels.stats.proportion import proportion_confint
 
 import clframe
@@ -187,7 +187,8 @@ def test_intervals_and_tests_of_totals(late):
     student = ttest_1samp(late["y_score"], 0).confidence_interval()
     assert (row["mean_score_low"], row["mean_score_high"]) == pytest.approx(student, rel=0.005)
     paired = model.compare("challenger", metrics=[*metrics, "total_scored"]).row(1, named=True)
-    expected = ttest_1samp(late["challenger"] - late["y_score"], 0).pvalue
+    statistic = ttest_1samp(late["challenger"] - late["y_score"], 0).statistic
+    expected = 2 * t.sf(abs(statistic), late["y_true"].sum() - 1)
     assert (paired["n"], paired["p_value"]) == (len(late), pytest.approx(expected))
 
 

@@ -1,7 +1,7 @@
 """What every kind of frame does: compute statistics, and give a table back as its own kind."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import ClassVar, TypeAlias
 
 import polars as pl
@@ -35,3 +35,7 @@ class Backend(ABC):
 
 class Frame(Source, Backend):
     """A frame of rows: it has the columns, and it computes the statistics."""
+
+    def decide(self, request: Request, added: Sequence[str]) -> Table:
+        """The frame's own rows, with these of the `DECISIONS`."""
+        raise self.refusal("decide")

@@ -85,7 +85,9 @@ def _batches(
         rows = rows if frames[0]["scored"].all() else rows.filter(scored)
         frames.append((rows.filter(pl.col("weight") > 0) if plan.weight else rows).collect())
         _refuse_too_many_scores(request, layout, frames[1])
-    for span, (summed, *pooled) in layout.batches(frames, rows_per_slice):
+    for span, (summed, *pooled) in layout.batches(
+        frames, rows_per_slice, whole=plan.slicing.groups > 0
+    ):
         slices = layout.slices[span.start : span.stop].hstack(_row_counts(summed, len(span)))
         sums, unlabelled_sums = _by_label(
             summed if summed["scored"].all() else summed.filter("scored")

@@ -16,6 +16,7 @@ from clframe.errors import DataError, listing
 
 _DEMANDS: dict[str, tuple[str, str, Callable[[float], bool]]] = {
     "weight": ("sample_weight", "finite and not negative", lambda value: value >= 0),
+    "amount": ("amount", "finite and not negative", lambda value: value >= 0),
     "prevalence": ("assume_prevalence", "strictly between 0 and 1", lambda value: 0 < value < 1),
 }
 

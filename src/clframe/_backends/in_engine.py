@@ -11,7 +11,8 @@ from clframe._spec.plan import Field
 from clframe._spec.types import AnyFrame, Table
 from clframe._stats.confusion import Confusion
 from clframe._stats.curve import CurveSums
-from clframe._stats.populations import ScoredRows, Totals
+from clframe._stats.influence import InfluenceOfCells
+from clframe._stats.populations import Population, Totals
 from clframe._stats.probabilities import Losses, ScoreBins
 from clframe._stats.summary import Request
 from clframe.errors import SchemaError
@@ -20,7 +21,7 @@ from clframe.errors import SchemaError
 class Engine(Frame):
     """`native` has the columns under plain names, so that no dot or quote in one needs escaping."""
 
-    supported = (Confusion, Losses, ScoreBins, CurveSums, ScoredRows, Totals)
+    supported = (Confusion, Losses, ScoreBins, CurveSums, Population, Totals, InfluenceOfCells)
 
     def __init__(self, frame: AnyFrame, engine: str) -> None:
         if find_spec("narwhals") is None:

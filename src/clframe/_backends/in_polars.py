@@ -1,13 +1,13 @@
 """polars frames, and pandas frames by way of polars."""
 
 from abc import abstractmethod
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from datetime import timedelta, timezone
 
 import pandas as pd
 import polars as pl
 
-from clframe._backends import pandas_columns, rows, sums
+from clframe._backends import decisions, pandas_columns, rows, sums
 from clframe._backends.backend import Build, Finish, Frame
 from clframe._backends.batches import summaries
 from clframe._spec.plan import Field
@@ -24,11 +24,19 @@ class PolarsBackend(Frame):
         """`finish(query.collect())`, as the kind of frame that came in."""
 
     def _run(self, request: Request, build: Build) -> Table:
+        return self.deliver(*self._query(request, build))
+
+    def _decided(self, request: Request, **carried: pl.Expr) -> pl.LazyFrame:
+        found = _lazily(*self._query(request, decisions.lookup))
+        prepared = rows.prepare(self.lazy(), request, rows.Polars(keep_order=True), **carried)
+        return decisions.with_decisions(prepared, found, request.plan)
+
+    def _query(self, request: Request, build: Build) -> tuple[pl.LazyFrame, Finish]:
         dialect = rows.Polars()
         prepared = rows.prepare(self.lazy(), request, dialect)
         if not request.needs_rows:
             summed = sums.aggregate(prepared, request, dialect)
-            return self.deliver(summed, lambda found: build(summaries(request, found)))
+            return summed, lambda found: build(summaries(request, found))
         slicing = request.plan.slicing
         keys = zip(key_columns(slicing), slicing.keys, strict=True)
         # Kept rows are grouped and then placed in their slices: hash their text only once.
@@ -40,7 +48,13 @@ class PolarsBackend(Frame):
             found = sums.aggregate(coded.lazy(), request, dialect).collect()
             return build(summaries(request, found, coded))
 
-        return self.deliver(prepared, finish)
+        return prepared, finish
+
+
+def _lazily(query: pl.LazyFrame, finish: Finish) -> pl.LazyFrame:
+    # Nothing is pushed down past `finish`, so its checks run whatever the user does next.
+    schema = finish(pl.DataFrame(schema=query.collect_schema())).schema
+    return query.map_batches(finish, schema=schema)
 
 
 class Lazy(PolarsBackend):
@@ -56,9 +70,16 @@ class Lazy(PolarsBackend):
         return [name for name, dtype in self._schema.items() if dtype in (pl.Date, pl.Datetime)]
 
     def deliver(self, query: pl.LazyFrame, finish: Finish) -> Table:
-        # Nothing is pushed down past `finish`, so its checks run whatever the user does next.
-        schema = finish(pl.DataFrame(schema=query.collect_schema())).schema
-        return query.map_batches(finish, schema=schema)
+        return _lazily(query, finish)
+
+    def decide(self, request: Request, added: Sequence[str]) -> Table:
+        # Carried along, as a second scan of the same query need not keep the order of the first.
+        carried = {f"input_{i}": pl.nth(i) for i in range(len(self.names))}
+        own = (
+            pl.col(column).alias(str(name))
+            for column, name in zip(carried, self.names, strict=True)
+        )
+        return self._decided(request, **carried).select(*own, *added)
 
     def _named(self, position: int) -> Field:
         # By position, because pl.col would read "^s$" and "*" as patterns.
@@ -72,6 +93,9 @@ class Eager(Lazy):
 
     def deliver(self, query: pl.LazyFrame, finish: Finish) -> Table:
         return finish(query.collect())
+
+    def decide(self, request: Request, added: Sequence[str]) -> Table:
+        return self.lazy().collect().hstack(self._decided(request).select(added).collect())
 
 
 class Pandas(PolarsBackend):
@@ -110,6 +134,11 @@ class Pandas(PolarsBackend):
         for name in set(WINDOW) & set(table.columns) if self.window_offset else ():
             result[name] = result[name].dt.tz_convert(timezone(self.window_offset or timedelta()))
         return result.rename(columns={name: self.names[at] for name, at in keys.items()})
+
+    def decide(self, request: Request, added: Sequence[str]) -> Table:
+        found = self._decided(request).select(added).collect().to_pandas()
+        found = found.astype({"alert": "boolean"})
+        return self._frame.assign(**{name: found[name].array for name in added})
 
     def _named(self, position: int, keep_order: bool = False) -> Field:
         alias = f"__clframe_{position}_{keep_order}"

@@ -99,15 +99,15 @@ class Layout:
         return self.members(span.start, span.stop).join(self.groups, on="group").drop("group")
 
     def batches(
-        self, frames: Sequence[pl.DataFrame], rows_per_slice: int = 1
+        self, frames: Sequence[pl.DataFrame], rows_per_slice: int = 1, *, whole: bool = False
     ) -> Iterator[tuple[range, list[pl.DataFrame]]]:
         """Ranges of slices, each with the rows of the tagged frames that go into it."""
         count, largest = len(self.slices), max(frames, key=len)
-        if self._ranges is None and count * rows_per_slice <= _BATCH_ROWS:
+        if self._ranges is None and (whole or count * rows_per_slice <= _BATCH_ROWS):
             yield range(count), [frame.rename({"group": "slice"}) for frame in frames]
             return
         work = np.cumsum(self.load(largest) + rows_per_slice)
-        batch = work // max(len(largest), _BATCH_ROWS)
+        batch = work // max(len(largest), _BATCH_ROWS) * (not whole)
         starts = [0, *(np.flatnonzero(np.diff(batch)) + 1).tolist()]
         for start, stop in zip(starts, [*starts[1:], count], strict=True):
             members = self.members(start, stop)
@@ -116,10 +116,11 @@ class Layout:
 
     def _pool(self) -> None:
         slicing, keys = self._slicing, key_columns(self._slicing)
-        groupings = {", ".join(key.name for key in slicing.keys) or ALL_KEYS_POOLED: keys}
+        names = [key.name for key in slicing.keys[: len(keys) - slicing.groups]]
+        groupings, inner = {", ".join(names) or ALL_KEYS_POOLED: keys}, keys[len(names) :]
         if slicing.totals:
-            groupings |= {key.name: [k] for key, k in zip(slicing.keys, keys, strict=True)}
-            groupings[ALL_KEYS_POOLED] = []
+            groupings |= {name: [key, *inner] for name, key in zip(names, keys, strict=False)}
+            groupings[ALL_KEYS_POOLED] = inner
         groups = (
             self.slices if slicing.windows else self.slices.with_columns(end=pl.lit(0, pl.Int64))
         )
@@ -133,13 +134,15 @@ class Layout:
         entries = self._with_ranges(pl.concat(occupied), series)
         joined = pl.concat(members).join(entries, on=[*series, "end"], nulls_equal=True)
         self._ranges = joined.select("group", "first", "last")
-        names = pl.Series("grouped_by", list(groupings))
+        grouped_by = pl.Series("grouped_by", list(groupings))
         self.slices = (
-            entries.with_columns(names.gather(entries["grouping"]), ahead=pl.int_ranges("opened"))
+            entries.with_columns(
+                grouped_by.gather(entries["grouping"]), ahead=pl.int_ranges("opened")
+            )
             .explode("ahead")
             .select(*keys, "grouped_by", end=pl.col("end") + pl.col("ahead"))
         )
-        if self.slices.is_empty() and not slicing.windows:
+        if self.slices.is_empty() and not (slicing.windows or slicing.groups):
             self.slices = self.slices.clear(1).with_columns(grouped_by=pl.lit(ALL_KEYS_POOLED))
 
     def _with_ranges(self, entries: pl.DataFrame, series: list[str]) -> pl.DataFrame:

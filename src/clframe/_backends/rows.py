@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from math import inf
 from types import ModuleType
-from typing import Protocol, TypeAlias
+from typing import Literal, Protocol, TypeAlias
 
 import polars as pl
 
@@ -67,6 +67,9 @@ class Dialect(Protocol):
 class Polars:
     ns: ModuleType = pl
 
+    def __init__(self, *, keep_order: bool = False) -> None:
+        self._order: Literal["left", "none"] = "left" if keep_order else "none"
+
     def value(self, column: Field, matched_as: pl.DataType | None = None) -> pl.Expr:
         return column.values if matched_as is None else column.values.cast(matched_as)
 
@@ -89,8 +92,15 @@ class Polars:
         self, rows: pl.LazyFrame, policy: Policy, table: pl.LazyFrame, on: list[str]
     ) -> pl.LazyFrame:
         if not on:
-            return rows.join(table, how="cross")
-        return rows.join(table, on=on, how="left", nulls_equal=True, build_side="force_right")
+            return rows.join(table, how="cross", maintain_order=self._order)
+        return rows.join(
+            table,
+            on=on,
+            how="left",
+            nulls_equal=True,
+            build_side="force_right",
+            maintain_order=self._order,
+        )
 
     def rounded_to(self, threshold: pl.Expr, dtype: pl.DataType) -> pl.Expr:
         return threshold.cast(dtype)
@@ -115,7 +125,7 @@ def all_outputs(plan: Plan) -> dict[str, Model]:
 
 def quantities(plan: Plan) -> dict[str, Field]:
     """The columns of numbers that must be finite on every row that counts."""
-    given = {"weight": plan.weight, "prevalence": plan.prevalence}
+    given = {"weight": plan.weight, "amount": plan.amount, "prevalence": plan.prevalence}
     costs = {f"cost_{cell}": column for cell, column in plan.cost_columns.items()}
     return {name: column for name, column in given.items() if isinstance(column, Field)} | costs
 
@@ -125,8 +135,8 @@ def policy_keys(model: Model, prefix: str = "") -> list[str]:
     return [f"{prefix}policy_key_{i}" for i in range(len(keys))]
 
 
-def prepare(frame: AnyFrame, request: Request, dialect: Dialect) -> AnyFrame:
-    plan, columns = request.plan, _columns(request.plan, dialect)
+def prepare(frame: AnyFrame, request: Request, dialect: Dialect, **carried: AnyExpr) -> AnyFrame:
+    plan, columns = request.plan, _columns(request.plan, dialect) | carried
     # Added before they are selected, so that constants are as long as the frame.
     rows = frame.with_columns(**columns).select(*columns)
     if plan.slicing.windows:

@@ -13,27 +13,19 @@ from clframe._backends.saved_columns import read_saved
 from clframe._backends.saved_summary import SPENT, SavedSummary
 from clframe._spec.plan import NO_LABELS, Field, Labelling, Model, Plan
 from clframe._spec.roles import Columns
-from clframe._spec.schema import CELLS, CLASS, DESIGNS, MODEL, ROW_COUNTS, SUMS
+from clframe._spec.schema import AMOUNT_SUMS, CELLS, CLASS, DESIGNS, MODEL, ROW_COUNTS, SUMS
 from clframe._spec.size_limits import refuse_huge_result
 from clframe._spec.slices import Slices
 from clframe._spec.types import Label, Table
 from clframe._stats.confusion import Confusion, Costs
-from clframe._stats.populations import SCORED, ScoredRows, Totals
+from clframe._stats.populations import AMOUNTS, SCORED, Population, Totals
 from clframe._stats.records import key_columns
 from clframe._stats.summary import Request, Statistic, Summary
 from clframe.errors import DataError, SchemaError, listing
 
-# What the formulas of label-free metrics read, and the saved column that each comes from.
-_SCORED_PARTS = {
-    "tp": "total_alerts",
-    "fn": "total_scored",
-    "weight": "total_scored",
-    "score": "mean_score",
-}
-
 
 class Saved(Backend):
-    supported = (Confusion, ScoredRows, Totals)
+    supported = (Confusion, Population, Totals)
 
     def __init__(
         self, table: Frame, roles: Mapping[str, object], is_metric: Callable[[str], bool]
@@ -47,7 +39,7 @@ class Saved(Backend):
         self, columns: Columns, slices: Slices, prevalence: object, *, with_variance: bool
     ) -> Plan:
         found = self.columns.found
-        for role in columns.roles.keys() & {"sample_weight", "cluster", "labelled_until"}:
+        for role in columns.roles.keys() & {"sample_weight", "cluster", "labelled_until", "amount"}:
             raise SchemaError(
                 f"{role}= describes raw rows, and a saved table has only their counts. Pass it to "
                 f"the report or sweep that you save, and here pass `{role}=None`."
@@ -78,18 +70,28 @@ class Saved(Backend):
         return plan
 
     def require(
-        self, statistics: Sequence[Statistic[object]], formula: pl.Expr, name: str, plan: Plan
+        self,
+        statistics: Sequence[Statistic[object]],
+        formula: pl.Expr,
+        needed: Sequence[str],
+        name: str,
+        plan: Plan,
     ) -> None:
         """Refuse a metric whose formula reads what the saved columns cannot give."""
         found, reads = self.columns.found, set(formula.meta.root_names())
-        statistic, needed = statistics[0], list(CELLS)
+        statistic = statistics[0]
         if not isinstance(statistic, self.supported):
             raise self.refusal(name)
         if SCORED in statistics:
             SCORED.require(plan, name)
-            if plan.with_variance and "score" in reads:
-                raise self.refusal(f"An interval for {name}")
-            needed = [column for part, column in _SCORED_PARTS.items() if part in reads]
+        if AMOUNTS in statistics and plan.prevalence is not None:
+            raise self.refusal(f"{name} under assume_prevalence=")
+        if (
+            plan.with_variance
+            and (AMOUNTS in statistics or statistic.needs_score)
+            and "threshold" not in reads
+        ):
+            raise self.refusal(f"An interval for {name}")
         if absent := [column for column in needed if column not in found]:
             raise SchemaError(
                 f"{name} is had from the saved {listing(needed)}, and this table lacks "
@@ -134,7 +136,7 @@ class Saved(Backend):
         plan, saved = request.plan, self.columns
         sums_cost = not plan.costs and any(isinstance(s, Costs) for s in request.statistics)
         rows = saved_checks.finest_rows(rows, saved, {key.name for key in plan.slicing.keys})
-        also = [*self._read & set(SUMS), *(["cost"] if sums_cost else [])]
+        also = [*self._read & {*SUMS, *AMOUNT_SUMS}, *(["cost"] if sums_cost else [])]
         saved_checks.check_counts(rows, also, for_intervals=plan.with_variance)
         saved_checks.check_no_unmarked_totals(rows, saved)
         saved_checks.check_each_case_once(rows, saved)
@@ -158,7 +160,7 @@ class Saved(Backend):
         design = pl.col("design") if "design" in saved.found else pl.lit(None, pl.String)
         words = {word: design.str.contains(word, literal=True).fill_null(False) for word in DESIGNS}
         # Files that were saved without one of these leave its sum unknown.
-        optional = [name for name in (*SUMS, "total_score") if name in pooled.columns]
+        optional = [name for name in (*SUMS, *AMOUNT_SUMS, "total_score") if name in pooled.columns]
         if "prevalence" in pooled:
             words["total_prevalence"] = pl.col("prevalence") * pl.sum_horizontal(CELLS)
             summed.append("total_prevalence")

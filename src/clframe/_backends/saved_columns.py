@@ -7,11 +7,21 @@ import polars as pl
 
 from clframe._spec.plan import Field
 from clframe._spec.roles import Columns
-from clframe._spec.schema import CELLS, CLASS, GROUPED_BY, MODEL, REPORT, ROW_COUNTS, SUMS, WINDOW
+from clframe._spec.schema import (
+    AMOUNT_SUMS,
+    CELLS,
+    CLASS,
+    GROUPED_BY,
+    MODEL,
+    REPORT,
+    ROW_COUNTS,
+    SUMS,
+    WINDOW,
+)
 from clframe._spec.times import time_field
 from clframe.errors import SchemaError, listing
 
-_NUMBERS = ("threshold", *ROW_COUNTS, *CELLS, *SUMS, "mean_score", "cost")
+_NUMBERS = ("threshold", *ROW_COUNTS, *CELLS, *SUMS, *AMOUNT_SUMS, "mean_score", "cost")
 
 
 @dataclass(frozen=True)
@@ -40,7 +50,7 @@ class SavedColumns:
         columns |= {name: column.values for name, column in self.found.items()}
         for name in {GROUPED_BY, MODEL, "design"} & self.found.keys():
             columns[name] = columns[name].cast(pl.String)
-        for name in {"threshold", "cost"} & self.found.keys():
+        for name in {"threshold", "cost", *AMOUNT_SUMS} & self.found.keys():
             columns[name] = columns[name].cast(pl.Float64)
         if "window_end" in self.found:
             columns["window_end"] = columns["window_end"].cast(self.found["window_start"].dtype)

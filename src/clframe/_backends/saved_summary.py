@@ -6,11 +6,11 @@ from functools import cached_property
 import polars as pl
 
 from clframe._spec.plan import Field
-from clframe._spec.schema import CELLS, DESIGNS
+from clframe._spec.schema import AMOUNT_SUMS, CELLS, DESIGNS
 from clframe._spec.types import Array
 from clframe._stats.confusion import CONFUSION, Costs
 from clframe._stats.counts import Counts
-from clframe._stats.populations import ScoredRows, Totals
+from clframe._stats.populations import Amounts, ScoredRows, Totals
 from clframe._stats.records import Records
 from clframe._stats.summary import Request, Statistic, Summary
 
@@ -48,6 +48,10 @@ class SavedSummary(Summary):
     def _compute(self, statistic: Statistic[object]) -> object:
         if isinstance(statistic, ScoredRows):
             return self._scored()
+        if isinstance(statistic, Amounts):
+            caught, missed, alerted = (pl.col(n) if n in self.slices else 0.0 for n in AMOUNT_SUMS)
+            cells = self.slices.with_columns(tp=caught, fn=missed, fp=alerted - caught, tn=0.0)
+            return replace(self, slices=cells.with_columns(**_CLASS_TOTALS))
         if isinstance(statistic, Totals):
             score = {"score": "total_score"} if "total_score" in self.slices else {}
             return self.slices.select(weight="total_scored", **score)

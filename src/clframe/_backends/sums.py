@@ -86,6 +86,9 @@ class _Sums:
             self._sum("squared_weight", ns.col("weight") * ns.col("weight"))
         for statistic in self._request.statistics:
             self._weighted_totals("", statistic.row_terms(plan, ns.col))
+            for name, term in statistic.row_extremes(plan, ns.col).items():
+                self.terms[name] = ns.when(term > 0).then(term)
+                self._extremes("", name)
         if isinstance(plan.prevalence, Field):
             self._weighted_totals("", {"prevalence": ns.col("prevalence")})
         for name in quantities(plan):

@@ -65,6 +65,21 @@ def axis(metric: str) -> alt.Axis:
     return alt.Axis(format=".3~%" if words.is_percentage(metric) else ",~g", tickCount=6)
 
 
+def names_axis(names: Sequence[str]) -> alt.Y:
+    """A row for each segment, in this order."""
+    along = alt.Axis(grid=True, ticks=False, labelPadding=6, labelLimit=160)
+    return alt.Y("segment:N", title=None, scale=alt.Scale(domain=list(names)), axis=along)
+
+
+def undefined_marks(base: alt.Chart) -> alt.Chart:
+    marks: alt.Chart = (
+        base.transform_filter("!isValid(datum.value)")
+        .mark_text(text=words.UNDEFINED, align="left", color=GREY, fontStyle="italic")
+        .encode(x=alt.value(6))
+    )
+    return marks
+
+
 def tip(field: str, metric: str, title: str | None = None) -> alt.Tooltip:
     spelling = ".2%" if words.is_percentage(metric) else ",.4~f"
     return alt.Tooltip(f"{field}:Q", title=plain(title or words.heading(metric)), format=spelling)

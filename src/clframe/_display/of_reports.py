@@ -75,12 +75,7 @@ def slices(table: object, metric: str | None) -> Chart:
     worst_first = points.sort("value", nulls_last=True, maintain_order=True)
     keys, name = result.segment_title(), drawing.plain(words.heading(metric))
     base = alt.Chart().encode(
-        y=alt.Y(
-            "segment:N",
-            title=None,
-            scale=alt.Scale(domain=worst_first["segment"].to_list()),
-            axis=alt.Axis(grid=True, ticks=False, labelPadding=6, labelLimit=160),
-        ),
+        y=drawing.names_axis(worst_first["segment"].to_list()),
         tooltip=[
             *drawing.segment_tips(keys),
             *drawing.value_tips(points, metric),
@@ -97,9 +92,7 @@ def slices(table: object, metric: str | None) -> Chart:
             x=alt.X("value:Q", title=name, axis=drawing.axis(metric)),
             fill=noted.otherwise(alt.value(drawing.BLUE)),
         ),
-        base.transform_filter("!isValid(datum.value)")
-        .mark_text(text=words.UNDEFINED, align="left", color=drawing.GREY, fontStyle="italic")
-        .encode(x=alt.value(6)),
+        drawing.undefined_marks(base),
     ]
     remarks = [
         _chance_remark(result, metric),

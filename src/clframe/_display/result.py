@@ -1,6 +1,6 @@
 """A table handed back by the user, understood from its columns alone."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import polars as pl
@@ -9,7 +9,7 @@ from clframe._backends.frames import read_table
 from clframe._display import words
 from clframe._metrics import values
 from clframe._metrics.registry import is_metric, lookup
-from clframe._spec.schema import CELLS, CLASS, MODEL, REPORT, WINDOW
+from clframe._spec.schema import CELLS, REPORT, WINDOW
 from clframe._stats.confusion import CONFUSION
 from clframe._tables.schemas import schema_of
 from clframe.errors import SchemaError, did_you_mean, listing
@@ -39,6 +39,18 @@ class Result:
         limits = {f"{name}_{end}" for name in numbers for end in ("low", "high")}
         return [name for name in numbers if name not in limits]
 
+    def of_metric(self, name: str | None) -> "Result":
+        """In a table with a row for each metric: those of one, or all."""
+        if name is None:
+            return self
+        known = self["metric"].cast(pl.String)
+        if name not in known.to_list():
+            raise SchemaError(
+                f"The table has no metric {name!r}. It has: "
+                f"{listing(known.unique(maintain_order=True))}."
+            )
+        return replace(self, table=self.table.filter(known == name))
+
     def default_metric(self) -> str:
         return "recall" if "recall" in self.metrics or not self.metrics else self.metrics[0]
 
@@ -67,11 +79,13 @@ class Result:
     def key_text(self, key: str) -> pl.Series:
         """A key's values for a reader, telling a pooled row from one whose key is missing."""
         text = words.key_text(self[key]).fill_null(MISSING)
-        if not self.has("grouped_by") or key in (CLASS, MODEL):
+        if not self.has("grouped_by"):
             return text
         in_force = ", " + self["grouped_by"].cast(pl.String) + ", "
         pooled = pl.repeat(POOLED, len(text), eager=True)
-        return text.zip_with(in_force.str.contains(f", {key}, ", literal=True), pooled)
+        return text.zip_with(
+            in_force.str.contains(f", {key}, ", literal=True) | self[key].is_not_null(), pooled
+        )
 
     def segments(self, *, with_windows: bool = True) -> pl.Series:
         """For each row, a name that only the rows of its slice share."""

@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from math import inf
 
 import polars as pl
 
-from clframe._backends.frames import read_table
+from clframe._backends.frames import open_source, read_table
 from clframe._display.result import read_result
 from clframe._display.score_grid import ScoreGrid, find_grid
 from clframe._spec.schema import ALL_KEYS_POOLED, CELLS
@@ -52,6 +53,12 @@ def review(call: Call, slices: Slices, rule: Threshold) -> Review:
     # Refuse bad arguments before the first row is read.
     keys = [key.name for key in slices.resolve(call).keys]
     by = slices.by if keys else None
+    if rule.at:
+        # The page shows one rule, so the operating point is met on all rows together.
+        found_at = read_table(report(call, Slices(), rule, _ONLY_COUNTS))["threshold"].item()
+        rule = Threshold(
+            open_source(pl.DataFrame({"threshold": [found_at]}, {"threshold": float})), inf
+        )
     table = read_table(report(call, Slices(by, totals=bool(keys)), rule, _VALUES))
     overall = _grand_total(table, keys).row(0, named=True)
     segments = _finest(table, keys) if keys else None

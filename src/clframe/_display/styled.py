@@ -15,9 +15,12 @@ from clframe.errors import DataError, SchemaError, listing
 _MOST_ROWS = 2000
 _SHADE = "#FDF3DC"
 _SCORES = ("threshold", "challenger_threshold", "bin_low", "bin_high")
-_FINE = {"status": ("ok", "pass"), "verdict": ("better", "inconclusive")}
+_FINE = {
+    "status": ("ok", "pass", "reference", "steady", "better"),
+    "verdict": ("better", "inconclusive"),
+}
 # In these tables each row names its metric, and these columns are on that metric's scale.
-_OF_THE_ROWS_METRIC = ("bound", "value", "champion", "challenger", "difference")
+_OF_THE_ROWS_METRIC = ("bound", "value", "champion", "challenger", "difference", "reference_value")
 
 
 def styled(table: object) -> GT:

@@ -8,6 +8,7 @@ import polars as pl
 from clframe._metrics.metric import Estimate, Inference, Interval, Metric
 from clframe._metrics.uncertainty import scores
 from clframe._metrics.uncertainty.counts import Proportion
+from clframe._spec.plan import Constraint
 from clframe._spec.schema import ALERT_CELLS, CELLS
 from clframe._spec.types import Array
 from clframe._stats.influence import INFLUENCE
@@ -41,6 +42,8 @@ TOTAL_ALERTS = Metric(
     (0, inf),
     population=SCORED,
     counted=_ALERTS,
+    constraint=Constraint("scored", is_count=True),
+    saved_as=("total_alerts",),
     is_count=True,
 )
 TOTAL_ALERT_RATE = Metric(
@@ -50,6 +53,8 @@ TOTAL_ALERT_RATE = Metric(
     None,
     population=SCORED,
     proportion=_ALERTS,
+    constraint=Constraint("scored"),
+    saved_as=("total_alerts", "total_scored"),
 )
 
 METRICS = (
@@ -62,6 +67,7 @@ METRICS = (
         statistic=Totals(),
         population=SCORED,
         is_count=True,
+        saved_as=("total_scored",),
         multiclass=pl.col("weight").first(),
     ),
     TOTAL_ALERTS,
@@ -74,6 +80,7 @@ METRICS = (
         (-inf, inf),
         statistic=ScoreTotals(),
         population=SCORED,
+        saved_as=("total_scored", "mean_score"),
         inference=Inference(_score_gradient, _mean_interval),
     ),
 )

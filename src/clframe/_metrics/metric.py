@@ -8,7 +8,8 @@ import numpy as np
 import polars as pl
 
 from clframe._metrics.uncertainty.counts import Proportion
-from clframe._spec.plan import Plan
+from clframe._metrics.uncertainty.rate_ratios import RateRatio
+from clframe._spec.plan import Constraint, Plan
 from clframe._spec.schema import CELLS
 from clframe._spec.types import Array
 from clframe._stats import missing_labels
@@ -49,6 +50,8 @@ class Inference:
     """Whether the proportion of positives cannot move it."""
     hidden_variance: Callable[[Summary, Summary], Array] | None = None
     """What two models' gradients miss of the variance of their difference."""
+    of_missed_positive: float | None = None
+    """For a mean over the positives: about what one adds that is scored like a negative."""
     is_normal: bool = False
     """Whether a paired test on independent rows is normal, and not Student's."""
     scale: float = 1
@@ -72,10 +75,18 @@ class Metric:
     """Set for a proportion, which has Wilson and exact limits. Other count metrics get MOVER's."""
     counted: Proportion | None = None
     """Set for a number of rows, which has these limits scaled up."""
+    is_folded: bool = False
+    """Whether it is that proportion or the rest, whichever is larger."""
+    rate_ratio: RateRatio | None = None
+    """Set for a ratio of the two classes' rates or odds, which has limits on the log scale."""
     is_count: bool = False
     """Whether it has the type of the counts."""
     of_every_row: "Metric | None" = None
     """What a bound on it is held to, as a review is spent on an alert with or without a label."""
+    constraint: Constraint | None = None
+    """Set if `at` can take it."""
+    saved_as: tuple[str, ...] = CELLS
+    """The columns of a saved table that it can be had from."""
     inference: Inference | None = None
     multiclass: pl.Expr | None = None
     """Its form for all classes at once, aggregating per-class rows. Else the rows are averaged."""
@@ -96,6 +107,10 @@ class Metric:
     def needs_labels(self) -> bool:
         return not (self.population and self.population.counts_unlabelled)
 
+    @property
+    def has_fixed_total(self) -> bool:
+        return self.population is None or self.population.has_fixed_total
+
     def sample(self, summary: Summary) -> Summary:
         return summary.of(self.population) if self.population else summary
 
@@ -111,6 +126,15 @@ class Metric:
     @property
     def at_threshold(self) -> bool:
         return self.statistic.at_threshold
+
+    @property
+    def is_rate(self) -> bool:
+        """Whether it is never negative, and does not grow with the number of rows."""
+        return (
+            self.range[0] >= 0
+            and not self.is_count
+            and self.has_fixed_total | bool(self.proportion)
+        )
 
     @property
     def direction(self) -> int:

@@ -10,6 +10,8 @@ import polars as pl
 from clframe._metrics.label_free import TOTAL_ALERT_RATE, TOTAL_ALERTS
 from clframe._metrics.metric import Inference, Metric
 from clframe._metrics.uncertainty.counts import Proportion
+from clframe._metrics.uncertainty.rate_ratios import RateRatio
+from clframe._spec.plan import Constraint
 from clframe._spec.schema import CELLS
 from clframe._stats.confusion import ConfusionAndThreshold, Costs, cost_of_each_row
 from clframe._stats.counts import spent, spent_if_all
@@ -35,7 +37,8 @@ def proportion(
     whole: str,
     better: Literal["higher", "lower"] | None,
     meaning: str,
-    aliases: tuple[str, ...] = (),
+    aliases: str = "",
+    constraint: Constraint | None = None,
 ) -> Metric:
     """`part` and `whole` are sums of cells, written as in "tp + fn"."""
     cells = Proportion(tuple(part.split(" + ")), tuple(whole.split(" + ")))
@@ -44,7 +47,13 @@ def proportion(
     )
     written = " / ".join(f"({each})" if "+" in each else each for each in (part, whole))
     return Metric(
-        name, f"{meaning}: {written}", above / below, better, aliases=aliases, proportion=cells
+        name,
+        f"{meaning}: {written}",
+        above / below,
+        better,
+        aliases=tuple(aliases.split()),
+        proportion=cells,
+        constraint=constraint,
     )
 
 
@@ -74,16 +83,25 @@ def _f_score(beta: str) -> Metric:
     )
 
 
+_HITS, _FALSE_ALARMS = Proportion(("tp",), ("tp", "fn")), Proportion(("fp",), ("fp", "tn"))
 _ALL = "tp + fp + fn + tn"
 _cost = spent("tp") + spent("fp") + spent("fn") + spent("tn")
 
 ACCURACY = replace(
-    proportion("accuracy", "tp + tn", _ALL, "higher", "Rows called right"),
+    proportion("accuracy", "tp + tn", _ALL, "higher", "Rows called right", "accuracy_score"),
     multiclass=tp.sum() / _rows,
 )
 PREVALENCE = proportion("prevalence", "tp + fn", _ALL, None, "Rows that are positive")
 RECALL = replace(
-    proportion("recall", "tp", "tp + fn", "higher", "Positives caught", ("sensitivity", "tpr")),
+    proportion(
+        "recall",
+        "tp",
+        "tp + fn",
+        "higher",
+        "Positives caught",
+        "sensitivity tpr true_positive_rate recall_score",
+        Constraint("positives"),
+    ),
     pooled_gain=tp,
 )
 ALERTS = Metric(
@@ -107,6 +125,7 @@ METRICS = (
         (0.5, 1),
         # As uncertain as the prevalence, which it equals or mirrors.
         proportion=Proportion(("tp", "fn"), CELLS),
+        is_folded=True,
         multiclass=positives.max() / _rows,
     ),
     Metric(
@@ -114,30 +133,65 @@ METRICS = (
         "Mean of recall and specificity",
         (recall + specificity) / 2,
         "higher",
+        aliases=("balanced_accuracy_score",),
         multiclass=pl.when((positives > 0).sum() > 1).then(recall.filter(positives > 0).mean()),
         chance=0.5,
         chance_follows_classes=True,
         as_percentage=True,
     ),
-    proportion("specificity", "tn", "fp + tn", "higher", "Negatives left alone", aliases=("tnr",)),
-    proportion("npv", "tn", "fn + tn", "higher", "Silences that are right"),
-    _f_score("1"),
+    proportion(
+        "specificity",
+        "tn",
+        "fp + tn",
+        "higher",
+        "Negatives left alone",
+        "tnr true_negative_rate",
+        Constraint("negatives", is_complement=True),
+    ),
+    proportion(
+        "npv", "tn", "fn + tn", "higher", "Silences that are right", "negative_predictive_value"
+    ),
+    replace(_f_score("1"), aliases=("f1_score",)),
     PREVALENCE,
     RECALL,
-    proportion("precision", "tp", "tp + fp", "higher", "Alerts that are right", aliases=("ppv",)),
+    proportion(
+        "precision",
+        "tp",
+        "tp + fp",
+        "higher",
+        "Alerts that are right",
+        "ppv positive_predictive_value precision_score",
+    ),
     Metric(
         "mcc",
         "Matthews correlation between label and prediction",
         _correlation(covariance, positives * negatives, alerts * silent),
         "higher",
         (-1, 1),
+        aliases=("matthews_corrcoef",),
         multiclass=_correlation(_beyond_chance, _actual_variety, _predicted_variety),
         chance=0,
         title="MCC",
     ),
-    proportion("fpr", "fp", "fp + tn", "lower", "Negatives that alert"),
-    proportion("fnr", "fn", "tp + fn", "lower", "Positives missed"),
-    proportion("fdr", "fp", "tp + fp", "lower", "Alerts that are wrong"),
+    proportion(
+        "fpr",
+        "fp",
+        "fp + tn",
+        "lower",
+        "Negatives that alert",
+        "false_positive_rate",
+        Constraint("negatives"),
+    ),
+    proportion(
+        "fnr",
+        "fn",
+        "tp + fn",
+        "lower",
+        "Positives missed",
+        "false_negative_rate",
+        Constraint("positives", is_complement=True),
+    ),
+    proportion("fdr", "fp", "tp + fp", "lower", "Alerts that are wrong", "false_discovery_rate"),
     proportion("false_omission_rate", "fn", "fn + tn", "lower", "Silences that are wrong"),
     ALERTS,
     replace(
@@ -175,10 +229,18 @@ METRICS = (
         2 * covariance / (alerts * negatives + positives * silent),
         "higher",
         (-1, 1),
+        aliases=("cohen_kappa_score",),
         multiclass=_beyond_chance / (positives * (_rows - alerts)).sum(),
         chance=0,
     ),
-    proportion("jaccard", "tp", "tp + fp + fn", "higher", "Hits among positives and alerts"),
+    proportion(
+        "jaccard",
+        "tp",
+        "tp + fp + fn",
+        "higher",
+        "Hits among positives and alerts",
+        "jaccard_score",
+    ),
     Metric(
         "g_mean",
         "Geometric mean of recall and specificity",
@@ -191,7 +253,9 @@ METRICS = (
         tp * negatives / (fp * positives),
         "higher",
         (0, inf),
+        aliases=("positive_likelihood_ratio",),
         chance=1,
+        rate_ratio=RateRatio(_HITS, _FALSE_ALARMS),
         title="LR+",
     ),
     Metric(
@@ -200,7 +264,11 @@ METRICS = (
         fn * negatives / (tn * positives),
         "lower",
         (0, inf),
+        aliases=("negative_likelihood_ratio",),
         chance=1,
+        rate_ratio=RateRatio(
+            Proportion(("fn",), _HITS.whole), Proportion(("tn",), _FALSE_ALARMS.whole)
+        ),
         title="LR-",
     ),
     Metric(
@@ -209,6 +277,7 @@ METRICS = (
         tp * tn / (fp * fn),
         "higher",
         (0, inf),
+        rate_ratio=RateRatio(_HITS, _FALSE_ALARMS, of_odds=True),
         chance=1,
     ),
     Metric(

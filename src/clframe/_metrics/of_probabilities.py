@@ -6,15 +6,13 @@ import numpy as np
 import polars as pl
 
 from clframe._metrics.metric import Estimate, Inference, Interval, Metric
-from clframe._metrics.uncertainty import scores
+from clframe._metrics.uncertainty import proportions, scores
 from clframe._spec.thresholds import bin_edges
 from clframe._spec.types import AnyExpr, Array
+from clframe._stats.calibration_fit import SUREST, CalibrationFit, Fitted
 from clframe._stats.influence import INFLUENCE
 from clframe._stats.probabilities import Losses, ScoreBins
 from clframe._stats.summary import Summary
-
-# As in scikit-learn: one certain miss costs about 36, not infinity.
-_SUREST = float(np.finfo(np.float64).eps)
 
 
 def _squared_errors(score: AnyExpr) -> tuple[AnyExpr, AnyExpr]:
@@ -22,7 +20,7 @@ def _squared_errors(score: AnyExpr) -> tuple[AnyExpr, AnyExpr]:
 
 
 def _log_losses(score: AnyExpr) -> tuple[AnyExpr, AnyExpr]:
-    surest = (_SUREST, 1 - _SUREST)
+    surest = (SUREST, 1 - SUREST)
     return score.clip(*surest).log() * -1, (1 - score).clip(*surest).log() * -1
 
 
@@ -43,6 +41,62 @@ def _bin_gap_gradient(summary: Summary) -> Array:
     return summary.of(INFLUENCE).of_mean(side * (rows.positive - rows.score))
 
 
+def _fitted(name: str, definition: str, fit: CalibrationFit) -> Metric:
+    def interval(of: Estimate) -> Interval:
+        """Wald's, with the sandwich variance or the fitted model's own, whichever is larger."""
+        found, sample = of.summary.of(fit), of.sample
+        modelled = sample.variance_if_calibrated(found.predicted, found.leverage)
+        variance = np.maximum(of.variance, modelled)
+        is_plain = not (of.summary.plan.weight or sample.is_clustered)
+        z = proportions.critical_value(of.alpha, None if is_plain else np.fmin(*sample.class_units))
+        margin = z * np.sqrt(variance)
+        if fit.of_slope:
+            return of.value - margin, of.value + margin
+        # Heavy positives that the sample lacks would raise the intercept.
+        jump = sample.unseen_positive * of.summary.class_scales[1]
+        jump *= np.bincount(sample.records.slice, found.leverage, len(jump)) / np.bincount(
+            sample.records.slice, minlength=len(jump)
+        )
+        return of.value - margin, of.value + proportions.score_margin(variance, jump / 2, z)
+
+    inference = Inference(lambda summary: summary.of(fit).gradient, interval)
+    return Metric(
+        name,
+        definition,
+        pl.col("estimate"),
+        None,
+        (-inf, inf),
+        statistic=Fitted(fit),
+        inference=inference,
+    )
+
+
+def _expected(summary: Summary) -> Array:
+    return summary.of(_SCORES).select(pl.col("loss") / pl.col("weight")).to_series().to_numpy()
+
+
+def _ratio_gradient(summary: Summary) -> Array:
+    rows, ratio = summary.rows, summary.of(_SCORES).select(_RATIO).to_series().to_numpy()
+    excess = (rows.positive - ratio[rows.slice] * rows.score) / _expected(summary)[rows.slice]
+    return summary.of(INFLUENCE).of_mean(excess)
+
+
+def _ratio_interval(of: Estimate) -> Interval:
+    """The ratio varies as a count of positives does, so it gets the score interval of one."""
+    sample, rows = of.sample, of.summary.rows
+    per_weight = sample.positive_part / _expected(of.summary)
+    predicted = np.minimum(of.value[rows.slice] * rows.score, 1)
+    per_total = 1 / of.summary.class_totals.sum(0) / _expected(of.summary)
+    variance = np.maximum(of.variance, sample.variance_if_calibrated(predicted, 1) * per_total**2)
+    z = proportions.critical_value(of.alpha, sample.clusters)
+    jump = np.where(of.value > 0, variance / of.value, np.fmax(*sample.row_weight) * per_weight)
+    high = of.value + proportions.score_margin(variance, jump, z)
+    unseen = proportions.score_margin(variance, jump + sample.unseen_positive * per_weight, z)
+    return of.value**2 / high, of.value + unseen
+
+
+_SCORES = Losses("expected", lambda score: (score, score))
+_RATIO = pl.col("positives") / pl.col("loss")
 _BRIER = Losses("brier", _squared_errors)
 _LOG_LOSS = Losses("log_loss", _log_losses, of_distribution=True)
 _TEN_BINS = ScoreBins(bin_edges(10))
@@ -53,6 +107,7 @@ METRICS = (
         "Mean squared gap between probability and outcome",
         pl.col("loss") / pl.col("weight"),
         "lower",
+        aliases=("brier_score", "brier_score_loss"),
         statistic=_BRIER,
         inference=_of_mean_loss(_BRIER, 1.0),
     ),
@@ -72,8 +127,28 @@ METRICS = (
         "Mean gap between observed and predicted over ten equal-width bins, by bin weight",
         pl.col("gap") / pl.col("weight"),
         "lower",
+        aliases=("expected_calibration_error",),
         statistic=_TEN_BINS,
         inference=Inference(_bin_gap_gradient),
         title="ECE",
+    ),
+    _fitted(
+        "calibration_slope",
+        "Of the label on the score's logit, by maximum likelihood; under 1 is overconfident",
+        CalibrationFit(of_slope=True),
+    ),
+    _fitted(
+        "calibration_intercept",
+        "The same with the slope held at 1; under 0, the scores are too high",
+        CalibrationFit(of_slope=False),
+    ),
+    Metric(
+        "observed_to_expected",
+        "Positives over the sum of the scores",
+        _RATIO,
+        None,
+        (0, inf),
+        statistic=_SCORES,
+        inference=Inference(_ratio_gradient, _ratio_interval),
     ),
 )

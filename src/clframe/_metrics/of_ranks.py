@@ -47,8 +47,15 @@ ROC_AUC = Metric(
     "Chance that a positive outranks a negative; a tie counts half",
     pl.col("ordered_pairs") / (pl.col("ordered_pairs") + pl.col("inverted_pairs")),
     "higher",
+    aliases=("auc", "auroc", "roc_auc_score"),
     statistic=CurveSums.of(_pairs),
-    inference=Inference(_placement_gradient, _auc_interval, within_class=True, is_normal=True),
+    inference=Inference(
+        _placement_gradient,
+        _auc_interval,
+        within_class=True,
+        of_missed_positive=0.5,
+        is_normal=True,
+    ),
     chance=0.5,
     title="ROC AUC",
 )
@@ -150,12 +157,12 @@ def _partial_auc(limit: str) -> Metric:
 
     def interval(of: Estimate) -> Interval:
         # Wilson's at the size that gives this variance, but no surer than the positives are.
-        size = np.fmin(of.value * (1 - of.value) / of.variance, 1.5 * of.sample.class_units[1])
-        size = np.where(size > 0, size, np.fmin(*(of.sample.class_units * [[top], [1]])))
-        student = proportions.critical_value(of.alpha, of.sample.clusters)
-        return proportions.wilson(
-            of.value, size * (proportions.critical_value(of.alpha) / student) ** 2, of.alpha
+        size = np.fmin(
+            of.value * (1 - of.value) / of.variance,
+            1.5 * (of.sample.class_rows / of.sample.run_length)[1],
         )
+        size = np.where(size > 0, size, np.fmin(*(of.sample.class_units * [[top], [1]])))
+        return proportions.wilson_on_clusters(of.value, size, of.sample.clusters, of.alpha)
 
     mean_recall = Metric(
         "",
@@ -163,7 +170,7 @@ def _partial_auc(limit: str) -> Metric:
         pl.when(pl.col(f"pairs_{area}") > 0).then(pl.col(area).clip(0, top) / top),
         "higher",
         statistic=CurveSums.of(areas),
-        inference=Inference(gradient, interval, within_class=True),
+        inference=Inference(gradient, interval, within_class=True, of_missed_positive=0),
         chance=top / 2,
     )
     scaled = mean_recall.rescaled(
@@ -173,6 +180,42 @@ def _partial_auc(limit: str) -> Metric:
         (1 - top) / (2 - top),
     )
     return replace(scaled, family=("partial_auc_", _partial_auc), title=f"Partial AUC to {limit}")
+
+
+def _crossing(steps: Steps[AnyExpr], ns: ModuleType) -> dict[str, AnyExpr]:
+    """The false positive rate up to which, within each step, it stays under the miss rate."""
+    has_both = (steps.positives > 0) & (steps.negatives > 0)
+    positives, negatives = (ns.when(has_both).then(n) for n in (steps.positives, steps.negatives))
+    across, up = steps.negatives_here / negatives, steps.positives_here / positives
+    before = steps.fp / negatives - across
+    gap = 1 - (steps.tp / positives - up) - before
+    within = ns.when(gap < across + up).then(gap / (across + up)).otherwise(1.0)
+    return {"crossing": ns.when(gap > 0).then(before + within * across)}
+
+
+def _crossing_gradient(summary: Summary) -> Array:
+    curve = summary.of(CURVE)
+    steps, units = curve.steps, np.fmin(*summary.of(INFLUENCE).class_rows)
+    across, up = steps.negatives_here / steps.negatives, steps.positives_here / steps.positives
+    gap = 1 - steps.tp / steps.positives + up - steps.fp / steps.negatives + across
+
+    def alerting(past_crossing: Array | float) -> Array:
+        return np.asarray(np.clip((gap + past_crossing) / (across + up), 0, 1))
+
+    # The slope of the curve there says which class's error counts for more.
+    value = curve.per_slice(across * alerting(0))
+    bandwidth = (np.minimum(value, 1 - value) + 1 / units)[curve.slice]
+    near = alerting(bandwidth) - alerting(-bandwidth)
+    of_negatives = (curve.per_slice(up * near) / curve.per_slice((up + across) * near))[curve.slice]
+    return _by_class(summary, (of_negatives - 1) * alerting(0), of_negatives * alerting(0))
+
+
+def _crossing_interval(of: Estimate) -> Interval:
+    units = of.sample.class_rows / of.sample.run_length
+    size = np.fmin(of.value * (1 - of.value) / of.variance, 4 / (1 / units).sum(0))
+    return proportions.wilson_on_clusters(
+        of.value, np.where(size > 0, size, np.fmin(*units)), of.sample.clusters, of.alpha
+    )
 
 
 def one_row_of_each_class(first: Summary, second: Summary) -> Array:
@@ -186,9 +229,13 @@ METRICS = (
         "Mean over positives of the precision at their score: steps, not trapezoids",
         pl.col("precision_sum") / pl.col("ranked_positives"),
         "higher",
+        aliases=("pr_auc", "auprc", "average_precision_score"),
         statistic=CurveSums.of(_precisions),
         inference=Inference(
-            _precision_gradient, _precision_interval, hidden_variance=_one_heavy_negative
+            _precision_gradient,
+            _precision_interval,
+            of_missed_positive=0,
+            hidden_variance=_one_heavy_negative,
         ),
     ),
     Metric(
@@ -215,4 +262,22 @@ METRICS = (
     ),
     ROC_AUC.rescaled("gini", "2 x ROC AUC - 1, also called Somers' D", 2, -1),
     _partial_auc("0.1"),
+    Metric(
+        "eer",
+        "Where the false positive rate equals the miss rate, interpolated on the ROC curve",
+        pl.col("crossing"),
+        "lower",
+        aliases=("equal_error_rate",),
+        statistic=CurveSums.of(_crossing, "max"),
+        inference=Inference(
+            _crossing_gradient,
+            _crossing_interval,
+            of_missed_positive=0.5,
+            within_class=True,
+            hidden_variance=one_row_of_each_class,
+        ),
+        chance=0.5,
+        title="Equal error rate",
+        as_percentage=True,
+    ),
 )

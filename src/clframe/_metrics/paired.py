@@ -4,16 +4,19 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from clframe._metrics import intervals, values
+from clframe._metrics import values
 from clframe._metrics.metric import Metric
+from clframe._metrics.moving_threshold import Movement, Neighbours
 from clframe._metrics.of_ranks import one_row_of_each_class
-from clframe._metrics.uncertainty import proportions
-from clframe._metrics.uncertainty.counts import gradient_of
+from clframe._metrics.uncertainty import proportions, significance
+from clframe._metrics.uncertainty.counts import Proportion, gradient_of
+from clframe._spec.schema import POSITIVE_CELLS
 from clframe._spec.types import Array
 from clframe._stats.confusion import Confusion
 from clframe._stats.curve import CurveSums
-from clframe._stats.influence import INFLUENCE
-from clframe._stats.summary import Summary
+from clframe._stats.influence import INFLUENCE, INFLUENCE_OF_CELLS, PairedInfluence
+from clframe._stats.populations import SCORED
+from clframe._stats.summary import Statistic, Summary
 
 
 @dataclass(frozen=True)
@@ -26,64 +29,171 @@ class Difference:
     p_value: Array
 
 
+@dataclass(frozen=True)
+class _Variance:
+    """One estimate of it. Of several, the one that claims least is believed."""
+
+    value: Array
+    units: Array | None = None
+    """How many units it rests on, if they are few enough to matter."""
+
+
+def statistics(metric: Metric) -> list[Statistic[object]]:
+    """What a comparison needs besides the metric's own statistics."""
+    return [PairedInfluence() if metric.inference else INFLUENCE_OF_CELLS]
+
+
 @np.errstate(all="ignore")
 def difference(champion: Summary, challenger: Summary, metric: Metric, alpha: float) -> Difference:
     first, second = values.as_floats(champion, metric), values.as_floats(challenger, metric)
     gain = second - first
-    champion, challenger = metric.sample(champion), metric.sample(challenger)
+    if (proportion := _of_the_same_rows(champion, challenger, metric)) is not None:
+        return Difference(
+            first,
+            second,
+            gain,
+            *_mcnemar(metric.sample(champion), metric.sample(challenger), proportion, gain, alpha),
+        )
     if isinstance(metric.statistic, Confusion):
-        variance, units = _of_counts(champion, challenger, metric, metric.statistic)
+        variances = _of_counts(champion, challenger, metric, metric.statistic)
     else:
-        variance, units = _of_scores(champion, challenger, metric, gain)
-    # Less variance than this is rounding, and would give an interval that is a point.
-    error = np.where(variance > (1e-9 * first) ** 2, np.sqrt(variance), np.nan)
-    margin, widest = proportions.critical_value(alpha, units) * error, np.ptp(metric.range)
+        variances = _of_scores(metric.sample(champion), metric.sample(challenger), metric, gain)
+    errors = [np.sqrt(variance.value) for variance in variances]
+    units = [variance.units for variance in variances]
+    margins = [proportions.critical_value(alpha, n) * e for n, e in zip(units, errors, strict=True)]
+    tails = [proportions.tail_beyond(abs(gain) / e, n) for n, e in zip(units, errors, strict=True)]
+    # Less of an error than this is rounding, and would give an interval that is a point.
+    is_usable, widest = np.max(errors, axis=0) > 1e-9 * np.abs(first), np.ptp(metric.range)
+    margin = np.where(is_usable, np.max(margins, axis=0), np.nan)
+    p_value = np.where(is_usable, 2 * np.max(tails, axis=0), np.nan)
+    p_value = np.where((gain == 0) & ~np.isnan(np.sum(margins, axis=0)), 1, p_value)
     low, high = np.clip([gain - margin, gain + margin], -widest, widest)
-    statistic = np.where((gain == 0) & (variance >= 0), 0, np.abs(gain) / error)
-    return Difference(first, second, gain, low, high, 2 * proportions.tail_beyond(statistic, units))
+    return Difference(first, second, gain, low, high, p_value)
 
 
-def _of_scores(
-    first: Summary, second: Summary, metric: Metric, gain: Array
-) -> tuple[Array, Array | None]:
-    """The variance, and the number of units that it rests on if they are few enough to matter."""
-    inference, sample = metric.inference, second.of(INFLUENCE)
-    if inference is None:
-        return np.zeros(len(gain)), None
+def _of_the_same_rows(champion: Summary, challenger: Summary, metric: Metric) -> Proportion | None:
+    """The metric as a proportion of plain rows, if neither model's decisions choose those rows."""
+    plan, proportion = metric.sample(champion).plan, metric.proportion
+    is_plain = not (plan.weight or plan.cluster) and challenger.thresholds is None
+    if not (is_plain and proportion) or metric.is_folded:
+        return None
+    is_paired = proportion.within_class or (len(proportion.whole) == 4 and not plan.prevalence)
+    return proportion if is_paired and set(proportion.part) != set(POSITIVE_CELLS) else None
+
+
+def _mcnemar(
+    first: Summary, second: Summary, proportion: Proportion, gain: Array, alpha: float
+) -> tuple[Array, Array, Array]:
+    """Bonett and Price's interval and the mid-p McNemar test, as Fagerland et al. (2014) advise."""
+    part, rest = (mask[:, 0] for mask in proportion.masks)
+    sums, was, now = second.sums, part[first.sums.cell], part[second.sums.cell]
+    rows, won, lost = (
+        np.bincount(sums.slice, sums.weight * where, len(second))
+        for where in ((part + rest)[sums.cell], now > was, now < was)
+    )
+    centre, discordant = (won - lost) / (rows + 2), (won + lost + 2) / (rows + 2)
+    margin = proportions.critical_value(alpha) * np.sqrt((discordant - centre**2) / (rows + 2))
+    low, high = np.clip(
+        [np.minimum(centre - margin, gain), np.maximum(centre + margin, gain)], -1, 1
+    )
+    return low, high, np.where(np.isnan(gain), np.nan, significance.mid_p_mcnemar(won, lost))
+
+
+def _of_scores(first: Summary, second: Summary, metric: Metric, gain: Array) -> list[_Variance]:
+    if (inference := metric.inference) is None:
+        return [_Variance(np.zeros(len(gain)))]
+    sample = second.of(INFLUENCE)
     gradient = inference.gradient(second) - inference.gradient(first)
-    variance = sample.variance(gradient, within_class=inference.within_class)
-    if inference.hidden_variance:
-        variance = variance + inference.hidden_variance(first, second)
+    by_row, *by_cluster = sample.variances(gradient, within_class=inference.within_class)
+    hidden = inference.hidden_variance(first, second) if inference.hidden_variance else 0
     # A gain that is the same on every row has no variance. Then one row of each class is let
     # differ, or for a mean loss each unit's gain could as well have gone the other way.
     if isinstance(metric.statistic, CurveSums):
         least = one_row_of_each_class(first, second)
     else:
         least = gain**2 / np.nansum(sample.class_units, 0)
-    variance = np.where(variance < (1e-9 * gain) ** 2, least, variance) * inference.scale**2
-    return variance, sample.clusters if inference.is_normal else np.fmin(*sample.class_units)
+    by_row = np.where(by_row + hidden < (1e-9 * gain) ** 2, least, by_row + hidden)
+    rows = None if inference.is_normal else np.fmin(*sample.class_rows)
+    return [
+        _Variance(by_row * inference.scale**2, rows),
+        *(_Variance((each + hidden) * inference.scale**2, sample.clusters) for each in by_cluster),
+    ]
 
 
 def _of_counts(
-    first: Summary, second: Summary, metric: Metric, statistic: Confusion
-) -> tuple[Array, Array | None]:
-    """The larger of the variances as estimated and if the models were interchangeable.
+    champion: Summary, challenger: Summary, metric: Metric, statistic: Confusion
+) -> list[_Variance]:
+    """By row, the larger of the variances as estimated and if the models were interchangeable.
 
     For recall the second is McNemar's. One more disagreement in each class is added, so that a
     handful of rows, or none in dispute, does not give a confident answer.
     """
-    sample, one_more = second.of(INFLUENCE), np.zeros(len(first))
+    first, second = metric.sample(champion), metric.sample(challenger)
+    sample = second.of(INFLUENCE if metric.inference else INFLUENCE_OF_CELLS)
+    negative, positive = sample.row_weight
+    row = np.nan_to_num([positive, negative, positive, negative], nan=1)
+    counts = [each.of(statistic) for each in (first, second)]
+    was, now = (
+        ((each.rows if sample.records.are_rows else each.sums).cell, sample.records.slice)
+        for each in (first, second)
+    )
     if metric.inference:
         estimated = swapped = metric.inference.gradient(second) - metric.inference.gradient(first)
+        own = [_mean_per_cell(metric.inference.gradient(each), each) for each in (first, second)]
+        one_more = np.zeros(len(first))
     else:
-        negative, positive = sample.row_weight
-        row = np.nan_to_num([positive, negative, positive, negative], nan=1)
-        counts = [each.of(statistic) for each in (first, second)]
-        formulas = [intervals.as_formula(each, metric) for each in counts]
-        own = [gradient_of(f, c.cells, row) for f, c in zip(formulas, counts, strict=True)]
-        midway = gradient_of(formulas[0], (counts[0].cells + counts[1].cells) / 2, row)
-        was, now = ((each.rows.cell, each.rows.slice) for each in (first, second))
+        formulas = [values.as_formula(each, metric) for each in counts]
+        fixed = metric.has_fixed_total
+        own = [gradient_of(f, c.cells, row, fixed) for f, c in zip(formulas, counts, strict=True)]
+        midway = gradient_of(formulas[0], (counts[0].cells + counts[1].cells) / 2, row, fixed)
         estimated, swapped = own[1][now] - own[0][was], midway[now] - midway[was]
         one_more = np.nansum(((midway[:2] - midway[2:]) * [positive, negative]) ** 2, axis=0)
-    variance = sample.variance(estimated, within_class=False)
-    return np.maximum(variance, sample.sum_of_squares(swapped)) + one_more, sample.clusters
+    if challenger.thresholds is not None:
+        through_thresholds, of_unlabelled = _through_thresholds(champion, challenger, metric, own)
+        estimated, swapped = estimated + through_thresholds, swapped + through_thresholds
+        one_more = one_more + of_unlabelled
+    by_row, *by_cluster = sample.variances(estimated, within_class=False)
+    return [
+        _Variance(np.maximum(by_row, sample.sum_of_squares(swapped)) + one_more),
+        *(_Variance(each, sample.clusters) for each in by_cluster),
+    ]
+
+
+def _through_thresholds(
+    champion: Summary, challenger: Summary, metric: Metric, gradients: list[Array]
+) -> tuple[Array, Array]:
+    """What each row does to the difference by moving the thresholds that were found.
+
+    Gives that gradient for the metric's rows, and the variance that any other rows add. Where the
+    challenger matches the champion's alerts, this sets the rows swapped in against those swapped
+    out.
+    """
+    first, second = (each.of(SCORED).rows for each in (champion, challenger))
+    # The slope of a curve is best told from a stretch as long as the usual interval.
+    found = challenger.of(Movement(0.025))
+    price = found.price(metric, gradients[1])[second.slice]
+    moved = -price * _excess(found, challenger)
+    if champion.thresholds is None:
+        moved += price * _excess(found, champion)
+    else:
+        found = champion.of(Movement(0.025))
+        moved += found.price(metric, gradients[0])[first.slice] * _excess(found, champion)
+    influence, weight = moved * second.weight, metric.sample(challenger).rows.weight
+    own, others = np.split(influence, [len(weight)])
+    left_out = np.bincount(second.slice[len(weight) :], others**2, len(challenger))
+    return np.where(weight > 0, own / weight, 0), left_out
+
+
+def _excess(found: Neighbours, summary: Summary) -> Array:
+    rows = summary.of(SCORED).rows
+    is_counted = found.of_scored | (np.arange(len(rows)) < len(summary.rows))
+    return np.asarray(found.excess[rows.cell, rows.slice] * is_counted)
+
+
+def _mean_per_cell(gradient: Array, summary: Summary) -> Array:
+    rows = summary.rows
+    places, size = rows.cell.astype(int) * len(summary) + rows.slice, 4 * len(summary)
+    mean = np.bincount(places, rows.weight * gradient, size) / np.bincount(
+        places, rows.weight, size
+    )
+    return np.nan_to_num(mean).reshape(4, -1)

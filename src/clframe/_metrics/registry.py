@@ -6,14 +6,20 @@ from math import inf
 
 import polars as pl
 
-from clframe._metrics import label_free, of_counts, of_probabilities, of_ranks
+from clframe._metrics import label_free, of_amounts, of_counts, of_probabilities, of_ranks
 from clframe._metrics.metric import Metric
 from clframe._spec import options
 from clframe._spec.schema import CELLS
 from clframe._spec.source import each_once
 from clframe.errors import SchemaError, did_you_mean, listing
 
-METRICS = (*of_counts.METRICS, *of_ranks.METRICS, *of_probabilities.METRICS, *label_free.METRICS)
+METRICS = (
+    *of_counts.METRICS,
+    *of_ranks.METRICS,
+    *of_probabilities.METRICS,
+    *label_free.METRICS,
+    *of_amounts.METRICS,
+)
 # The last four are the ones that polars' short print shows.
 DEFAULTS = (
     *("accuracy", "baseline_accuracy", "balanced_accuracy", "specificity", "npv", "f1"),
@@ -69,8 +75,8 @@ def list_metrics() -> pl.DataFrame:
     """Every metric: its name, aliases, definition, range and which way is better.
 
     >>> import clframe
-    >>> clframe.list_metrics().row(7)
-    ('recall', 'sensitivity, tpr', 'Positives caught: tp / (tp + fn)', '0 to 1', 'higher')
+    >>> clframe.list_metrics().row(6)
+    ('prevalence', None, 'Rows that are positive: (tp + fn) / (tp + fp + fn + tn)', '0 to 1', None)
     """
     return pl.DataFrame(
         {
@@ -94,7 +100,8 @@ def _custom(formula: pl.Expr) -> Asked:
             f"A metric of your own is one expression over tp, fp, fn and tn, as in "
             f"`metrics={example}`; {formula} is not."
         ) from error
-    if name in (*CELLS, "literal") or lookup(name):
+    # Any other of our names may have been a user's before it was ours.
+    if name in (*CELLS, "literal", *DEFAULTS):
         raise SchemaError(
             f"The metric {formula} needs a name of its own, not {name!r}, as in "
             f"`metrics={example}`."

@@ -1,17 +1,20 @@
 """The value of each metric, from what its statistic offers."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 from typing import cast
 
+import numpy as np
 import polars as pl
 
 from clframe._metrics.metric import Metric, defined
+from clframe._metrics.uncertainty.counts import Formula
 from clframe._spec.schema import CELLS
 from clframe._spec.types import Array
 from clframe._stats.counts import Counts
 from clframe._stats.summary import Statistic, Summary
 
-_SMALL = 100_000
+_SMALL = _ROWS_PER_QUERY = 100_000
 
 
 def of(summary: Summary, metrics: Sequence[Metric]) -> list[pl.Series]:
@@ -56,3 +59,17 @@ def evaluate(sums: pl.DataFrame, metrics: Sequence[Metric]) -> list[pl.Series]:
         column.cast(sums.schema[metric.formula.meta.root_names()[0]]) if metric.is_count else column
         for column, metric in zip(columns, metrics, strict=True)
     ]
+
+
+def as_formula(counts: Counts, metric: Metric) -> Formula:
+    """The metric at other counts than the table's, all else being as it is in each entry."""
+    # A query takes longer to start than to run on a short table, so such tables share one.
+    per_query = 1 + _ROWS_PER_QUERY // (1 + len(counts))
+
+    def formula(variants: Iterable[Array]) -> Iterator[Array]:
+        remaining = iter(variants)
+        while stack := list(islice(remaining, per_query)):
+            found = evaluate(counts.with_cells(stack).table, [metric])[0]
+            yield from np.split(found.to_numpy(), len(stack))
+
+    return formula

@@ -71,6 +71,11 @@ class Slicing:
     keys: tuple[Field, ...] = ()
     windows: Windows | None = None
     totals: bool = False
+    groups: int = 0
+    """How many of the last keys form groups within a slice.
+
+    Totals never pool these, and one operating point serves all the groups of a slice.
+    """
 
     @property
     def overlaps(self) -> bool:
@@ -112,7 +117,36 @@ class Policy:
     """Whether these are one model's rows of a table that has `model_column`."""
 
 
-DecisionRule: TypeAlias = Grid | EveryScore | ThresholdColumn | Policy
+@dataclass(frozen=True)
+class Constraint:
+    """How a metric moves with the threshold: as the alerts among some rows do."""
+
+    among: Literal["positives", "negatives", "labelled", "scored"]
+    is_complement: bool = False
+    """Whether it is the proportion that does not alert."""
+    is_count: bool = False
+
+    @property
+    def needs_labels(self) -> bool:
+        return self.among != "scored"
+
+    @property
+    def is_floor(self) -> bool:
+        """Alerts among positives are to be reached, and any others to be kept within."""
+        return self.among == "positives"
+
+
+@dataclass(frozen=True)
+class OperatingPoint:
+    """Thresholds that each slice takes from its own rows, one for each target."""
+
+    constraint: Constraint
+    targets: tuple[float, ...]
+    """In the order of rising thresholds."""
+    is_swept: bool = False
+
+
+DecisionRule: TypeAlias = Grid | EveryScore | ThresholdColumn | Policy | OperatingPoint
 
 
 @dataclass(frozen=True, eq=False)
@@ -144,7 +178,7 @@ class Model:
     def has_one_number(self) -> bool:
         """Whether every row of a slice meets the same threshold, so that a table can show it."""
         keyless = isinstance(self.rule, Policy) and not self.rule.keys
-        return keyless or isinstance(self.rule, Grid | EveryScore)
+        return keyless or isinstance(self.rule, Grid | EveryScore | OperatingPoint)
 
     @property
     def may_be_percent(self) -> bool:
@@ -156,7 +190,13 @@ class Model:
     @property
     def thresholds(self) -> int:
         """How many it has in each slice, if that is known before the rows are read."""
+        if isinstance(self.rule, OperatingPoint):
+            return len(self.rule.targets)
         return len(self.rule.thresholds) if isinstance(self.rule, Grid) else 1
+
+    @property
+    def operating_point(self) -> OperatingPoint | None:
+        return self.rule if isinstance(self.rule, OperatingPoint) else None
 
     def as_compared(self, thresholds: ArrayLike) -> Array:
         """Thresholds rounded to the score's own type, as `score >= 0.7` rounds them."""
@@ -203,6 +243,7 @@ class Plan:
     """In a comparison, the model that each of the others is paired with, row by row."""
     weight: Field | None = None
     cluster: Field | None = None
+    amount: Field | None = None
     costs: Mapping[str, float | Field] = field(default_factory=dict)
     prevalence: float | Field | None = None
     """The base rate that the classes are reweighted to. A slice takes the mean of a column."""

@@ -26,6 +26,7 @@ class Roles(TypedDict, total=False):
     labels: Sequence[Label] | None
     sample_weight: Column
     cluster: Column
+    amount: Column
     time: Column
     time_zone: str | tzinfo | None
     labelled_until: date | str | None
@@ -186,6 +187,10 @@ class Columns:
     def weight(self) -> Field | None:
         column = self.roles.get("sample_weight")
         return None if column is None else self.numeric(column, "sample_weight")
+
+    def amount(self) -> Field | None:
+        column = self.roles.get("amount")
+        return None if column is None else self.numeric(column, "amount")
 
     def cluster(self) -> Field | None:
         column = self.roles.get("cluster")

@@ -11,8 +11,10 @@ ALERT_CELLS = ("tp", "fp")
 ROW_COUNTS = ("n", "n_positive", "n_unlabelled", "n_unscored")
 SUMS = ("total_scored", "total_alerts")
 """The metrics that add up as the counts do, and have their type."""
+AMOUNT_SUMS = ("amount_caught", "amount_missed", "amount_alerted")
 WINDOW = ("window_start", "window_end")
 GROUPED_BY, MODEL, CLASS = "grouped_by", "model_column", "class_label"
+DECISIONS = ("threshold", "alert", "outcome")
 ALL_KEYS_POOLED = "all"
 DESIGNS = ("weighted", "clustered", "restated")
 MORE = "..."
@@ -53,6 +55,8 @@ class Schema:
 
 
 # A key may have one of these names, or stand after it, so none marks the end of the keys.
-_REMARKS = ("design", "notes", "status", "slice")
-REPORT = Schema("report", ("threshold", *ROW_COUNTS, *CELLS, "design", "notes", MORE, "status"))
+_REMARKS = ("design", "notes", "status", "slice", "target")
+REPORT = Schema(
+    "report", ("threshold", "target", *ROW_COUNTS, *CELLS, "design", "notes", MORE, "status")
+)
 """Also a sweep, a roll-up and, with `status`, a policy."""

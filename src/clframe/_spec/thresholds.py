@@ -11,6 +11,7 @@ from clframe._spec.plan import (
     EveryScore,
     Grid,
     Model,
+    OperatingPoint,
     Policy,
     Slicing,
     ThresholdColumn,
@@ -26,14 +27,15 @@ DEFAULT_THRESHOLD = 0.5
 
 @dataclass(frozen=True)
 class Threshold:
-    """`threshold` and `default_threshold`, as the user passed them, with a policy opened."""
+    """`threshold`, `default_threshold` and `at`, with a policy opened."""
 
     threshold: object = None
     default: object = None
+    at: OperatingPoint | None = None
 
     @property
     def is_given(self) -> bool:
-        return self.threshold is not None or self.default is not None
+        return any(given is not None for given in (self.threshold, self.default, self.at))
 
     def model(self, columns: Columns, slicing: Slicing, score_for: str | None = None) -> Model:
         """The deciding model. `score_for` names what needs scores even if y_pred decides."""
@@ -41,7 +43,9 @@ class Threshold:
         rule = self.rule(columns, slicing)
         if rule is not None:
             own = isinstance(rule, Policy) and rule.of_one_model
-            return Model(columns.score("threshold="), rule=rule, has_own_rule=own)
+            return Model(
+                columns.score("at=" if self.at else "threshold="), rule=rule, has_own_rule=own
+            )
         if (prediction := columns.prediction()) is not None:
             return Model(columns.score(score_for) if score_for else None, prediction)
         return Model(
@@ -55,6 +59,13 @@ class Threshold:
         self, columns: Columns, slicing: Slicing, name: str = "threshold"
     ) -> DecisionRule | None:
         given = self.threshold
+        if self.at and (given is not None or self.default is not None):
+            raise SchemaError(
+                "at= finds each slice's threshold, so it cannot be given one too. Pass "
+                "`threshold=None, default_threshold=None`, or `at=None`."
+            )
+        if self.at:
+            return self.at
         default = (
             None if self.default is None else options.number(self.default, "default_threshold")
         )
@@ -108,7 +119,7 @@ def swept_model(columns: Columns, thresholds: object, *, and_infinity: bool = Fa
 def class_model(columns: Columns, threshold: Threshold, scores_for: str | None = None) -> Model:
     """What predicts one of several classes, with each class's score if that is needed."""
     if threshold.is_given:
-        raise for_two_classes("threshold=")
+        raise for_two_classes("at=" if threshold.at else "threshold=")
     columns.require_output()
     prediction = columns.prediction()
     if prediction is not None and scores_for is None:

@@ -1,7 +1,7 @@
 """Several classes, counted as each one against the rest."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import cast
 
 import numpy as np
@@ -186,7 +186,22 @@ def _count(summary: Summary) -> Counts:
         columns |= {f"squares_{cell}": total for cell, total in exact(sums.squared_weight).items()}
     if plan.with_variance and plan.cluster:
         columns |= _cluster_products(summary)
+    if plan.with_variance and plan.weight:
+        columns |= _unseen_rows(summary)
     return Counts(pl.DataFrame(columns).with_row_index("slice"))
+
+
+def _unseen_rows(summary: Summary) -> dict[str, Array]:
+    def of_class(k: int) -> pl.DataFrame:
+        sums = summary.sums.with_columns(
+            actual=pl.col("actual") == k, decision=(pl.col("decision") == k).cast(pl.Int8)
+        )
+        request = summary.request.with_plan(replace(summary.plan.alone(Model()), cluster=None))
+        counts = replace(summary, sums=sums, request=request).of(CONFUSION)
+        return counts.table.select("slice", "^(lightest|next|first)_.*$")
+
+    table = pl.concat(map(of_class, range(len(summary.classes)))).sort("slice", maintain_order=True)
+    return {column.name: column.to_numpy() for column in table.drop("slice")}
 
 
 def _cluster_products(summary: Summary) -> dict[str, Array]:

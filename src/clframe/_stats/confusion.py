@@ -10,9 +10,10 @@ from clframe._spec.plan import EveryScore, Plan
 from clframe._spec.schema import ALERT_CELLS, CELLS, POSITIVE_CELLS
 from clframe._spec.thresholds import for_two_classes
 from clframe._spec.types import AnyExpr, Array
-from clframe._stats import clusters
+from clframe._stats import clusters, unseen_rows
 from clframe._stats.counts import Counts
-from clframe._stats.cumulative import DistinctScores, GridIndex, ThresholdIndex
+from clframe._stats.cumulative import DistinctScores, GridIndex, ScoreIndex, ThresholdIndex
+from clframe._stats.operating_points import RANKING
 from clframe._stats.records import Records
 from clframe._stats.summary import Statistic, Summary
 from clframe.errors import SchemaError
@@ -27,8 +28,13 @@ class Confusion(Statistic[Counts]):
     def builds_on(self, plan: Plan) -> Iterable[Statistic[object]]:
         if any(isinstance(model.rule, EveryScore) for model in plan.models):
             yield DistinctScores()
+        if any(model.operating_point for model in plan.models):
+            yield RANKING
         if plan.with_variance and plan.cluster:
             yield clusters.Clusters()
+
+    def row_extremes(self, plan: Plan, col: Callable[[str], AnyExpr]) -> dict[str, AnyExpr]:
+        return {"row_weight": col("weight")} if plan.weight and plan.with_variance else {}
 
     def is_of_counts_alone(self, plan: Plan) -> bool:
         """Whether all that it offers follows from the four counts, as intervals assume."""
@@ -37,23 +43,23 @@ class Confusion(Statistic[Counts]):
     def compute(self, summary: Summary) -> Counts:
         plan, (records, index) = summary.plan, _indexed(summary)
 
-        def four(values: Array | None) -> dict[str, Array]:
-            in_classes = (records.positive, ~records.positive)
-            (tp, fn), (fp, tn) = (
-                index.split(c if values is None else values * c) for c in in_classes
-            )
-            return {"tp": tp, "fp": fp, "fn": fn, "tn": tn}
-
-        columns = four(records.weight if records.is_weighted else None)
+        columns = index.cells(records.positive, records.weight if records.is_weighted else None)
         if plan.with_variance:
-            squares = four(records.squared_weight) if plan.weight else columns
+            squares = (
+                index.cells(records.positive, records.squared_weight) if plan.weight else columns
+            )
             columns |= {f"squares_{cell}": squares[cell] for cell in CELLS}
+        if plan.with_variance and plan.weight:
+            columns |= _unseen_rows(records, index, columns)
         if plan.with_variance and plan.cluster:
-            columns |= _cluster_products(summary, records, index)
+            columns |= _cluster_products(summary, index)
         if (prevalence := summary.assumed_prevalence) is not None:
             columns["assumed_prevalence"] = prevalence[index.slice]
         threshold = pl.Series(index.threshold, nan_to_null=True)
-        return Counts(pl.DataFrame({"slice": index.slice, "threshold": threshold, **columns}))
+        table = pl.DataFrame({"slice": index.slice, "threshold": threshold, **columns})
+        if summary.thresholds is not None and threshold.has_nulls():
+            table = table.with_columns(pl.when(threshold.is_not_null()).then(pl.col(CELLS)))
+        return Counts(table)
 
 
 CONFUSION = Confusion()
@@ -120,15 +126,28 @@ def _indexed(summary: Summary) -> tuple[Records, ThresholdIndex]:
     model = summary.plan.model
     if isinstance(model.rule, EveryScore):
         return summary.rows, summary.of(DistinctScores())
-    return summary.sums, GridIndex(summary.sums, len(summary), model)
+    return summary.decided, GridIndex(summary.decided, summary)
 
 
-def _cluster_products(
-    summary: Summary, records: Records, index: ThresholdIndex
+def _unseen_rows(
+    records: Records, index: ThresholdIndex, sums: dict[str, Array]
 ) -> dict[str, Array]:
+    least, most = records.weight_range
+    lightest = -index.greatest_in_cells(records.positive, -least)
+    heaviest = index.greatest_in_cells(records.positive, most)
+    cells, squares = (np.array([sums[kind + cell] for cell in CELLS]) for kind in ("", "squares_"))
+    found = (lightest, heaviest, *unseen_rows.weights(cells, squares, lightest, heaviest))
+    return {
+        f"{kind}_{cell}": values
+        for kind, of_cells in zip(("lightest", "heaviest", "next", "first"), found, strict=True)
+        for cell, values in zip(CELLS, of_cells, strict=True)
+    }
+
+
+def _cluster_products(summary: Summary, index: ThresholdIndex) -> dict[str, Array]:
     rows, slices = summary.rows, len(summary)
-    if records.are_rows:
+    if isinstance(index, ScoreIndex):
         return clusters.products_along(index, rows, slices)
     if len(index.slice) == slices:
         return clusters.products(rows, slices)
-    return clusters.products_along(GridIndex(rows, slices, summary.plan.model), rows, slices)
+    return clusters.products_along(GridIndex(rows, summary), rows, slices)

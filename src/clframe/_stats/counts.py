@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import combinations_with_replacement
+from typing import Literal
 
 import numpy as np
 import polars as pl
@@ -29,7 +30,8 @@ class Counts:
     table: pl.DataFrame
     """An entry per row: `slice`, `threshold` and the four counts, which formulas read by name.
 
-    It may also have `squares_<cell>`, `<cell>_by_<cell>`, costs and `assumed_prevalence`.
+    It may also have `squares_<cell>`, `<cell>_by_<cell>`, the weights of single rows, costs and
+    `assumed_prevalence`.
     """
     fixed_costs: Mapping[str, float] = field(default_factory=dict)
 
@@ -56,6 +58,18 @@ class Counts:
     def squared_weights(self) -> Array:
         return self._floats([f"squares_{cell}" for cell in CELLS])
 
+    def row_weights(self, which: Literal["lightest", "heaviest", "next", "first"]) -> Array:
+        """In each cell: of its rows, or of one that `unseen_rows` allows for."""
+        if f"{which}_tp" not in self.table:
+            return np.nan_to_num(self.squared_weights / self.cells, nan=1)
+        return self._floats([f"{which}_{cell}" for cell in CELLS])
+
+    def with_unseen(self, one_more: Array, first: Array) -> "Counts":
+        names = [f"{kind}_{cell}" for kind in ("next", "first") for cell in CELLS]
+        return replace(
+            self, table=self.table.with_columns(map(pl.Series, names, [*one_more, *first]))
+        )
+
     @property
     def cluster_products(self) -> Array | None:
         """For each pair of cells, the sum over clusters of the product of their counts."""
@@ -73,6 +87,9 @@ class Counts:
         """Each class scaled to the assumed prevalence, keeping the total. Null if one is absent."""
         if not self.is_reweighted:
             return self
+        table = self.table
+        if "squares_tp" in table and "next_tp" not in table:
+            table = self.with_unseen(*np.ones((2, 4, len(self)))).table
         positives, negatives = pl.col("tp") + pl.col("fn"), pl.col("fp") + pl.col("tn")
         total = pl.when(positives > 0, negatives > 0).then(positives + negatives)
         prevalence = pl.col("assumed_prevalence")
@@ -87,7 +104,7 @@ class Counts:
                     column = column / negatives * (total * (1 - prevalence))
             return column
 
-        return replace(self, table=self.table.with_columns(map(rescaled, self.table.columns)))
+        return replace(self, table=table.with_columns(map(rescaled, table.columns)))
 
     def take(self, entries: pl.Series | Array) -> "Counts":
         """Some entries, and nulls for a null position."""

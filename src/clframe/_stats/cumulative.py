@@ -4,13 +4,14 @@ An index has one entry per slice and threshold, in the order of the result.
 """
 
 from dataclasses import dataclass
+from math import prod
 from typing import Protocol
 
 import numpy as np
 
 from clframe._spec.plan import EveryScore, Grid, Model
 from clframe._spec.types import Array
-from clframe._stats.ordering import group_of_each, sort_by_score, split_sums, sum_runs
+from clframe._stats.ordering import group_of_each, sort_by_score, split_maxima, split_sums, sum_runs
 from clframe._stats.records import Records
 from clframe._stats.summary import Statistic, Summary
 
@@ -25,12 +26,32 @@ class ThresholdIndex(Protocol):
     def split(self, values: Array) -> tuple[Array, Array]:
         """Per entry, the sum of a value over the records that alert, and over the others."""
 
+    def greatest(self, values: Array) -> tuple[Array, Array]:
+        """The same for the maximum, which is NaN where all values are."""
 
-class GridIndex:
+    def greatest_in_cells(self, positive: Array, values: Array) -> Array:
+        (tp, fn), (fp, tn) = (
+            self.greatest(np.where(c, values, np.nan)) for c in (positive, ~positive)
+        )
+        return np.array([tp, fp, fn, tn])
+
+    def cells(self, positive: Array, weights: Array | None) -> dict[str, Array]:
+        """`split` for each class, as the four counts."""
+        (tp, fn), (fp, tn) = (
+            self.split(c if weights is None else weights * c) for c in (positive, ~positive)
+        )
+        return {"tp": tp, "fp": fp, "fn": fn, "tn": tn}
+
+
+class GridIndex(ThresholdIndex):
     """A grid of thresholds, or one decision of any kind, which is a grid of one."""
 
-    def __init__(self, records: Records, slices: int, model: Model) -> None:
-        if isinstance(model.rule, Grid):
+    def __init__(self, records: Records, summary: Summary) -> None:
+        slices, model = len(summary), summary.plan.model
+        if summary.thresholds is not None:
+            self._first_bins = np.arange(summary.thresholds.shape[1]) + 1
+            self.threshold = summary.thresholds.ravel()
+        elif isinstance(model.rule, Grid):
             thresholds, edges = np.array(model.rule.thresholds), model.edges
             reached = np.searchsorted(edges, model.as_compared(thresholds))
             self._first_bins = np.where(thresholds < np.inf, reached, len(edges)) + 1
@@ -39,15 +60,35 @@ class GridIndex:
             self._first_bins, self.threshold = np.array([1]), _shared(records, slices, model)
         self._shape = (slices, int(self._first_bins.max()) + 1)
         self.position = records["decision"]
-        self._bins = records.slice * self._shape[1] + self.position
+        self._bins = records["slice"] * np.int64(self._shape[1])
+        self._bins += self.position
         self.slice = group_of_each(np.full(slices, len(self._first_bins)))
 
     def split(self, values: Array) -> tuple[Array, Array]:
         dtype = np.float64 if values.dtype.kind == "f" else np.int64
-        flat = np.bincount(self._bins, values, self._shape[0] * self._shape[1])
-        per_bin = flat.astype(dtype, copy=False).reshape(self._shape)
-        above = per_bin[:, ::-1].cumsum(axis=1)[:, ::-1][:, self._first_bins]
-        return above.ravel(), per_bin.cumsum(axis=1)[:, self._first_bins - 1].ravel()
+        return self._either_side(
+            np.bincount(self._bins, values, prod(self._shape)).astype(dtype, copy=False)
+        )
+
+    def cells(self, positive: Array, weights: Array | None) -> dict[str, Array]:
+        if weights is not None:
+            return super().cells(positive, weights)
+        whole, positives = (
+            np.bincount(bins, minlength=prod(self._shape))
+            for bins in (self._bins, self._bins[positive])
+        )
+        (tp, fn), (fp, tn) = map(self._either_side, (positives, whole - positives))
+        return {"tp": tp, "fp": fp, "fn": fn, "tn": tn}
+
+    def greatest(self, values: Array) -> tuple[Array, Array]:
+        flat = np.full(prod(self._shape), np.nan)
+        np.fmax.at(flat, self._bins, values)
+        return self._either_side(flat, np.fmax)
+
+    def _either_side(self, flat: Array, merge: np.ufunc = np.add) -> tuple[Array, Array]:
+        per_bin = flat.reshape(self._shape)
+        above = merge.accumulate(per_bin[:, ::-1], axis=1)[:, ::-1][:, self._first_bins]
+        return above.ravel(), merge.accumulate(per_bin, axis=1)[:, self._first_bins - 1].ravel()
 
 
 def _shared(records: Records, slices: int, model: Model) -> Array:
@@ -62,7 +103,7 @@ def _shared(records: Records, slices: int, model: Model) -> Array:
     return np.where(lowest == highest, lowest, np.nan)
 
 
-class ScoreIndex:
+class ScoreIndex(ThresholdIndex):
     """Every distinct score of each slice, among the first `offering` rows.
 
     `split` takes values for all rows, or for as many of the first as count.
@@ -93,6 +134,12 @@ class ScoreIndex:
             values = np.pad(values, (0, len(self.position) - len(values)))
         per_score = sum_runs(self._order.in_this_order(values), self._starts)
         above, below = split_sums(np.insert(per_score, self._empty_entries, 0), self._sizes)
+        return above[self._offered], below[self._offered]
+
+    def greatest(self, values: Array) -> tuple[Array, Array]:
+        values = np.pad(values, (0, len(self.position) - len(values)), constant_values=np.nan)
+        per_score = np.fmax.reduceat(self._order.in_this_order(values), self._starts)
+        above, below = split_maxima(np.insert(per_score, self._empty_entries, np.nan), self._sizes)
         return above[self._offered], below[self._offered]
 
 

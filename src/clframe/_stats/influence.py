@@ -13,9 +13,14 @@ from typing import ClassVar
 import numpy as np
 
 from clframe._spec.types import Array
+from clframe._stats import unseen_rows
 from clframe._stats.clusters import Clusters
 from clframe._stats.ordering import sum_runs
+from clframe._stats.records import Records
 from clframe._stats.summary import Statistic, Summary
+
+# Set by simulation, on rings and on clusters of very unequal size.
+_LONGEST_RUN = 5
 
 
 class RowSample:
@@ -24,11 +29,12 @@ class RowSample:
     A `gradient` has, for each row, the derivative of its slice's estimate in the row's weight.
     """
 
-    def __init__(self, summary: Summary) -> None:
-        self._rows, self._slices = summary.rows, len(summary)
+    def __init__(self, summary: Summary, records: Records) -> None:
+        self.records, self._slices = records, len(summary)
         self._scales, self._is_reweighted = summary.class_scales, bool(summary.plan.prevalence)
-        self._weights = self._rows.weight.astype(float)
-        self._class = self._rows.positive * self._slices + self._rows.slice
+        self._weights, self._squares = records.weight.astype(float), records.squared_weight
+        self._is_weighted = summary.plan.weight is not None
+        self._class = records.positive * self._slices + records.slice
         self._clusters = summary.of(Clusters()) if summary.plan.cluster else None
         self.class_totals = self._per_class(self._weights)
 
@@ -39,7 +45,7 @@ class RowSample:
     @cached_property
     def row_weight(self) -> Array:
         """What a typical row of each class weighs."""
-        return np.asarray(self._per_class(self._weights**2) / self.class_totals)
+        return np.asarray(self._per_class(self._squares) / self.class_totals)
 
     @cached_property
     def class_rows(self) -> Array:
@@ -51,7 +57,7 @@ class RowSample:
         """The effective number of clusters, or of rows if there are none."""
         if not self.is_clustered:
             return self.class_rows
-        classes = (~self._rows.positive, self._rows.positive)
+        classes = (~self.records.positive, self.records.positive)
         squares = [self._cluster_squares(self._weights * in_class) for in_class in classes]
         return np.asarray(self.class_totals**2 / np.array(squares))
 
@@ -59,6 +65,54 @@ class RowSample:
     def clusters(self) -> Array | None:
         """The effective number of clusters in the class that has fewer."""
         return np.fmin(*self.class_units) if self.is_clustered else None
+
+    @cached_property
+    def row_part(self) -> Array:
+        """The part of the slice that one sampled row stands for."""
+        totals = self.class_totals * self._scales
+        one_row = totals / totals.sum(axis=0) / self.class_rows
+        return np.asarray(np.sqrt(np.fmax(*one_row) * np.fmin(*one_row)))
+
+    @property
+    def positive_part(self) -> Array:
+        """The part of the slice that a positive of weight 1 stands for."""
+        return np.asarray(self._scales[1] / self.class_totals.sum(axis=0))
+
+    @cached_property
+    def run_length(self) -> Array:
+        """For each class, how many like rows one cluster that was not sampled is taken to hold."""
+        return np.asarray(
+            np.clip(np.nan_to_num(self.class_rows / self.class_units), 1, _LONGEST_RUN)
+        )
+
+    @cached_property
+    def unseen_positive(self) -> Array:
+        """By how much a low-scored positive, or a run of them, could outweigh one in the sample."""
+        if not self._is_weighted:
+            return np.asarray(self.run_length[1] - 1)
+        ends = np.full((2, 2 * self._slices), np.nan)
+        for merge, end, weights in zip(
+            (np.fmin, np.fmax), ends, self.records.weight_range, strict=True
+        ):
+            merge.at(end, self._class, weights)
+        lightest, heaviest = ends.reshape(2, 2, -1)
+        borrowed = np.where(unseen_rows.are_apart(lightest, heaviest), np.nan, self.row_weight[0])
+        excess = np.fmax(borrowed, heaviest[1]) * self.run_length[1] - lightest[1]
+        return np.where(excess > 1e-9 * lightest[1], excess, 0)
+
+    def variance_if_calibrated(self, predicted: Array, leverage: Array | float) -> Array:
+        """Of the sum of `leverage` times each row's label less its prediction, were that right.
+
+        It is raised a little for clusters, where it stands in for runs of errors that were not
+        seen.
+        """
+        at, weights = self.records.slice, self._weights * self._scales.ravel()[self._class]
+        negative, positive = np.nan_to_num(self.row_weight * self._scales)[:, at]
+        spread = predicted * (1 - predicted) * (positive * (1 - predicted) + negative * predicted)
+        return np.asarray(
+            np.bincount(at, weights * spread * leverage**2, self._slices)
+            * np.sqrt(self.run_length[1])
+        )
 
     def of_class_mean(self, values: Array) -> Array:
         """The gradient of an estimate that takes the mean of these values within each class."""
@@ -70,7 +124,14 @@ class RowSample:
         return np.asarray(values * scales.ravel()[self._class])
 
     def variance(self, gradient: Array, *, within_class: bool) -> Array:
-        """`within_class` is for an estimate that the proportion of positives cannot move."""
+        """By row or by cluster, whichever is more."""
+        return np.asarray(np.max(self.variances(gradient, within_class=within_class), axis=0))
+
+    def variances(self, gradient: Array, *, within_class: bool) -> list[Array]:
+        """If the rows were independent, and then by cluster if there are clusters.
+
+        `within_class` is for an estimate that the proportion of positives cannot move.
+        """
         totals = self.class_totals
         squares = np.nan_to_num(totals * self.row_weight)
         sums = self._per_class(self._weights * gradient)
@@ -79,30 +140,22 @@ class RowSample:
         else:
             mean = np.tile(sums.sum(axis=0) / totals.sum(axis=0), (2, 1))
             rows = totals.sum(axis=0) ** 2 / squares.sum(axis=0)
-        return self.sum_of_squares(gradient - mean.ravel()[self._class], rows / (rows - 1))
-
-    @cached_property
-    def row_part(self) -> Array:
-        """The part of the slice that one sampled row stands for, midway between the classes."""
-        totals = self.class_totals * self._scales
-        one_row = totals / totals.sum(axis=0) / self.class_rows
-        return np.asarray(np.sqrt(np.fmax(*one_row) * np.fmin(*one_row)))
+        centred = gradient - mean.ravel()[self._class]
+        by_row = self.sum_of_squares(centred, rows / (rows - 1))
+        if (units := self.clusters) is None:
+            return [by_row]
+        return [by_row, self._cluster_squares(self._weights * centred) * units / (units - 1)]
 
     def sum_of_squares(self, gradient: Array, correction: Array | float = 1.0) -> Array:
-        """Of the influences, by row or by cluster, whichever gives more."""
-        influence = self._weights * gradient
-        by_class = self._per_class(influence**2) * correction
-        by_row = np.where(self.class_totals > 0, by_class, 0).sum(axis=0)
-        if (units := self.clusters) is None:
-            return np.asarray(by_row)
-        by_cluster = self._cluster_squares(influence) * units / (units - 1)
-        return np.asarray(np.maximum(by_row, by_cluster))
+        """Of the rows' influences."""
+        by_class = self._per_class(self._squares * gradient**2) * correction
+        return np.asarray(np.where(self.class_totals > 0, by_class, 0).sum(axis=0))
 
     def _cluster_squares(self, values: Array) -> Array:
         assert self._clusters is not None
         rows, starts = self._clusters.rows, np.flatnonzero(self._clusters.is_new)
         sums = sum_runs(values.take(rows), starts)
-        return np.bincount(self._rows.slice[rows[starts]], sums**2, self._slices)
+        return np.bincount(self.records.slice[rows[starts]], sums**2, self._slices)
 
     def _per_class(self, values: Array) -> Array:
         sums = np.bincount(self._class, values, 2 * self._slices)
@@ -116,15 +169,24 @@ class Influence(Statistic[RowSample]):
     alternative: ClassVar[str | None] = "Ask for those metrics in a call of their own, without it"
 
     def compute(self, summary: Summary) -> RowSample:
-        return RowSample(summary)
+        return RowSample(summary, summary.rows)
 
 
 @dataclass(frozen=True)
 class PairedInfluence(Influence):
-    asked_by, alternative = "compare", None
+    asked_by = "compare on a ranking, probability or cost metric"
+    alternative = "Compare count metrics"
 
     def shared_with(self, others: Iterable[Statistic[object]]) -> Influence:
         return INFLUENCE
 
 
-INFLUENCE = Influence()
+@dataclass(frozen=True)
+class InfluenceOfCells(Statistic[RowSample]):
+    """For a gradient that follows from labels and decisions, so that sums can stand for rows."""
+
+    def compute(self, summary: Summary) -> RowSample:
+        return RowSample(summary, summary.rows if summary.plan.cluster else summary.decided)
+
+
+INFLUENCE, INFLUENCE_OF_CELLS = Influence(), InfluenceOfCells()

@@ -68,6 +68,14 @@ def sort_by_score(
     return Order(rows, sorted_tags, is_new, np.searchsorted(keys, lowest_keys))
 
 
+def score_bins(groups: Array, scores: Array, bits: int) -> Array:
+    """Numbers that rise with the group and then with the score, `2**bits` for each group."""
+    bins = _leading_bits(scores, bits)[0].view(np.int64)
+    for block in _blocks(len(bins)):
+        bins[block] |= groups[block].astype(np.int64) << bits
+    return bins
+
+
 def _blocks(count: int) -> Iterator[slice]:
     for start in range(0, count, _CACHED_ROWS):
         yield slice(start, min(start + _CACHED_ROWS, count))
@@ -115,6 +123,16 @@ def split_sums(values: Array, group_sizes: Array) -> tuple[Array, Array]:
         onward, before = _within_groups(values, group_sizes, _ONWARD, _BEFORE)
         return onward, before
     return sums_onward(values, group_sizes), sums_before(values, group_sizes)
+
+
+def split_maxima(values: Array, group_sizes: Array) -> tuple[Array, Array]:
+    """The same for the maximum, which passes over NaN."""
+    value = pl.col("value").fill_nan(-np.inf)
+    running = (value.cum_max(reverse=True), value.shift(1, fill_value=-np.inf).cum_max())
+    onward, before = (
+        np.where(np.isinf(x), np.nan, x) for x in _within_groups(values, group_sizes, *running)
+    )
+    return onward, before
 
 
 def sums_onward(values: Array, group_sizes: Array) -> Array:

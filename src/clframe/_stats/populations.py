@@ -5,13 +5,18 @@ other metric's do.
 """
 
 from abc import abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import ClassVar
 
 import numpy as np
 import polars as pl
 
 from clframe._spec.plan import EveryScore, Plan
-from clframe._spec.types import AnyExpr
+from clframe._spec.types import AnyExpr, Array
+from clframe._stats import unseen_rows
+from clframe._stats.confusion import CONFUSION
+from clframe._stats.counts import Counts
 from clframe._stats.cumulative import DistinctScores
 from clframe._stats.records import Records
 from clframe._stats.summary import Statistic, Summary
@@ -19,8 +24,11 @@ from clframe.errors import SchemaError
 
 
 class Population(Statistic[Summary]):
+    has_fixed_total: ClassVar[bool] = True
+    """Whether a slice's whole weight is given, as the size of a sample is."""
+
     def compute(self, summary: Summary) -> Summary:
-        found = self._of(summary)
+        found: Summary = self._of(summary)
         if isinstance(summary.plan.model.rule, EveryScore):
             # So that the two have the same thresholds, entry for entry.
             found.knowing(DistinctScores(), summary.of(DistinctScores()))
@@ -63,11 +71,85 @@ class ScoredRows(Population):
             Records(sums.frame.clear()),
             None if rows is None else Records(rows.frame.clear()),
         )
-        found = Summary(request, slices, sums, no_sums, rows, no_rows, summary.classes)
+        found = replace(
+            summary,
+            request=request,
+            slices=slices,
+            sums=sums,
+            unlabelled_sums=no_sums,
+            kept_rows=rows,
+            unlabelled_rows=no_rows,
+        )
         return found.with_class_totals() if is_binary else found
 
 
-SCORED = ScoredRows()
+@dataclass(frozen=True)
+class Amounts(Population):
+    """The money on the labelled rows: each weighs its amount times its weight."""
+
+    has_fixed_total = False
+
+    def require(self, plan: Plan, metric: str) -> None:
+        if plan.amount is None:
+            raise SchemaError(
+                f"{metric} needs to know what is at stake on each row. Name that column as amount=."
+            )
+
+    def row_terms(self, plan: Plan, col: Callable[[str], AnyExpr]) -> dict[str, AnyExpr]:
+        amount = col("amount")
+        squared = amount * amount * col("weight") if plan.weight else amount * amount
+        return {"amount": amount} | ({"squared_amount": squared} if plan.with_variance else {})
+
+    def row_extremes(self, plan: Plan, col: Callable[[str], AnyExpr]) -> dict[str, AnyExpr]:
+        money = col("amount") * col("weight") if plan.weight else col("amount")
+        return {"row_amount": money} if plan.with_variance else {}
+
+    def compute(self, summary: Summary) -> Summary:
+        found = super().compute(summary)
+        if not summary.plan.with_variance or summary.plan.labelling.multiclass:
+            return found
+        counts = _with_unseen_amounts(found.of(CONFUSION), summary.of(CONFUSION))
+        return found.knowing(CONFUSION, counts)
+
+    def _of(self, summary: Summary) -> Summary:
+        plan = summary.plan
+
+        def weighed(records: Records) -> Records:
+            scale: Array | float = 1.0
+            if plan.prevalence is not None:
+                scale = summary.class_scales[records.positive.astype(int), records.slice]
+            columns = {"weight": pl.Series(records.total("amount") * scale)}
+            if plan.with_variance and not records.are_rows:
+                columns["squared_weight"] = pl.Series(records.total("squared_amount") * scale**2)
+                for end in ("lowest", "highest"):
+                    columns[f"{end}_row_weight"] = pl.Series(records[f"{end}_row_amount"] * scale)
+            return records.with_columns(**columns)
+
+        found = replace(
+            summary,
+            request=summary.request.with_plan(replace(plan, weight=plan.amount, prevalence=None)),
+            sums=weighed(summary.sums),
+            kept_rows=None if summary.kept_rows is None else weighed(summary.rows),
+        )
+        return found if plan.labelling.multiclass else found.with_class_totals()
+
+
+@np.errstate(all="ignore")
+def _with_unseen_amounts(money: Counts, rows: Counts) -> Counts:
+    """A row that the sample lacks is as heavy as the sampling allows, times a large amount."""
+    squares = np.nan_to_num(money.squared_weights * rows.cells / rows.squared_weights)
+    weight, total, squared = (
+        each + each[unseen_rows.SAME_CLASS] for each in (rows.cells, money.cells, squares)
+    )
+    mean, dispersion = total / weight, squared * weight / total**2
+    # A few rows hide a long tail, so the other class's is taken if it is longer.
+    amount = mean * np.fmax(dispersion, dispersion[unseen_rows.SAME_DECISION])
+    amount = np.where(amount > 0, amount, amount[unseen_rows.SAME_DECISION])
+    one_more = np.fmax(amount * rows.row_weights("next"), money.row_weights("heaviest"))
+    return money.with_unseen(one_more, amount * rows.row_weights("first"))
+
+
+SCORED, AMOUNTS = ScoredRows(), Amounts()
 
 
 @dataclass(frozen=True)

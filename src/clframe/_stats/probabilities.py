@@ -1,19 +1,21 @@
-"""Sums of what each probability contributes: a loss, or its share of a bin."""
+"""Sums of what each probability contributes: a loss, or its part in a bin."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import TypeAlias
 
 import numpy as np
 import polars as pl
 
 from clframe._spec.types import AnyExpr, Array
+from clframe._stats.ordering import sort_by_score, sums_before
 from clframe._stats.records import Records
 from clframe._stats.summary import Statistic, Summary
 
 
 @dataclass(frozen=True)
 class Losses(Statistic[pl.DataFrame]):
-    """Offers `loss` and `weight` summed over a slice, and `loss_of_positives`."""
+    """Offers `loss` and `weight` summed over a slice, and `positives` with their loss."""
 
     needs_score = needs_probabilities = True
     name: str
@@ -36,6 +38,7 @@ class Losses(Statistic[pl.DataFrame]):
         loss = np.where(sums.positive, *cases)
         terms = {
             "weight": sums.weight * scale,
+            "positives": sums.weight * scale * sums.positive,
             "loss": loss * scale,
             "loss_of_positives": loss * sums.positive,
         }
@@ -72,39 +75,83 @@ class ScoreBins(Statistic[pl.DataFrame]):
         """The gap, with its sign, of the bin that each row is in."""
         return np.asarray(self._gaps(summary)[summary.rows.slice, summary.rows["score_bin"]])
 
-    def as_slices(self, summary: Summary) -> tuple[pl.DataFrame, Array, Summary]:
-        """The bins that hold rows, the slice of each, and a summary whose slices they are."""
-        rows, weight = pl.col("n"), pl.col("weight")
-        bins = (
-            summary.sums.frame.group_by("slice", "score_bin")
-            .agg(
-                rows.sum(),
-                n_positive=(rows * pl.col("actual")).sum(),
-                predicted=(pl.col("total_score").sum() / weight.sum()).fill_nan(None),
-            )
-            .sort("slice", "score_bin")
-        )
-        places = bins.select("slice", "score_bin").with_row_index("place")
-
-        def renumbered(records: Records) -> Records:
-            placed = records.frame.join(places, on=["slice", "score_bin"], maintain_order="left")
-            return Records(placed.with_columns(slice="place"))
-
-        edges, at = pl.Series(self.edges), bins["score_bin"]
-        described = bins.select(
-            "n", "n_positive", "predicted", bin_low=edges.gather(at), bin_high=edges[1:].gather(at)
-        )
-        return (
-            described,
-            bins["slice"].to_numpy(),
-            replace(summary.changed(renumbered), slices=bins),
-        )
+    def as_slices(self, summary: Summary) -> "Binned":
+        at, edges = summary.sums["score_bin"], np.array(self.edges)
+        ends = {"bin_low": pl.Series(edges[at]), "bin_high": pl.Series(edges[at + 1])}
+        return _as_slices(summary, summary.sums.with_columns(**ends), summary.kept_rows)
 
     def _gaps(self, summary: Summary) -> Array:
         sums, shape = summary.sums, (len(summary), len(self.edges) - 1)
         gaps = (sums.weight * sums.positive - sums.total("score")) * _scales(summary)
         in_bin = sums.slice * shape[1] + sums["score_bin"]
         return np.bincount(in_bin, gaps, shape[0] * shape[1]).reshape(shape)
+
+
+@dataclass(frozen=True)
+class QuantileBins(Statistic[Records]):
+    """Offers the rows, each in one of so many bins of about equal weight in its slice."""
+
+    needs_rows = needs_score = needs_probabilities = True
+    asked_by, alternative = "strategy='quantile'", "Pass the edges as bins="
+    count: int
+
+    def compute(self, summary: Summary) -> Records:
+        rows = summary.rows
+        order = sort_by_score(rows["slice"], len(summary), rows.score)
+        sizes, starts = np.diff(order.group_starts), np.flatnonzero(order.is_new)
+        below = sums_before(order.in_this_order(rows.weight), sizes)
+        place = below * self.count / summary.class_totals.sum(0).repeat(sizes)
+        # Tied rows go where the first of them does.
+        bins = np.minimum(place[starts] + 1e-9, self.count - 1).astype(np.int64)
+        bins = bins.repeat(np.diff(starts, append=len(rows)))
+        return rows.with_columns(score_bin=pl.Series(order.in_row_order(bins)))
+
+    def as_slices(self, summary: Summary) -> "Binned":
+        rows, score = summary.of(self), pl.col("score")
+        weight = pl.Series(rows.weight, dtype=pl.Float64 if rows.is_weighted else pl.Int64)
+        sums = rows.with_columns(
+            n=pl.lit(1, pl.Int64),
+            weight=weight,
+            squared_weight=weight**2,
+            total_score=score * weight,
+            bin_low=score,
+            bin_high=score,
+        )
+        bins, at, as_slices = _as_slices(summary, sums, rows)
+        following = pl.col("bin_low").shift(-1).over(pl.lit(pl.Series(at)))
+        return bins.with_columns(bin_high=following.fill_null(pl.col("bin_high"))), at, as_slices
+
+
+Binned: TypeAlias = tuple[pl.DataFrame, Array, Summary]
+"""The bins that hold rows, the slice of each, and a summary whose slices they are."""
+
+
+def _as_slices(summary: Summary, sums: Records, rows: Records | None) -> Binned:
+    n, weight = pl.col("n"), pl.col("weight")
+    bins = (
+        sums.frame.group_by("slice", "score_bin")
+        .agg(
+            n.sum(),
+            pl.col("bin_low").min(),
+            pl.col("bin_high").max(),
+            n_positive=(n * pl.col("actual")).sum(),
+            predicted=(pl.col("total_score").sum() / weight.sum()).fill_nan(None),
+        )
+        .sort("slice", "score_bin")
+    )
+    places = bins.select("slice", "score_bin").with_row_index("place")
+
+    def renumbered(records: Records) -> Records:
+        placed = records.frame.join(places, on=["slice", "score_bin"], maintain_order="left")
+        return Records(placed.with_columns(slice="place"))
+
+    as_slices = replace(
+        summary,
+        slices=bins,
+        sums=renumbered(sums),
+        kept_rows=None if rows is None else renumbered(rows),
+    )
+    return bins.drop("slice", "score_bin"), bins["slice"].to_numpy(), as_slices
 
 
 def _scales(summary: Summary) -> Array:

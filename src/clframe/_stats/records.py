@@ -7,6 +7,7 @@
 | `weight` | the sample weight, if there is one | its sum, beside `n` and `squared_weight` |
 | `cluster`, `cost_<cell>` | as given | |
 | `total_<term>` | | the weighted sum of a statistic's term |
+| `lowest_<term>`, `highest_<term>` | | its extremes |
 
 Each model adds `score`, `threshold`, `score_bin` and `decision`: how many thresholds the score
 reaches, or the position of the predicted class, and null if the row is unscored. While several
@@ -111,6 +112,14 @@ class Records:
     def total(self, term: str) -> Array:
         """The weighted sum of a term over each record's rows."""
         return self[term] * self.weight if self.are_rows else self[f"total_{term}"]
+
+    @property
+    def weight_range(self) -> tuple[Array, Array]:
+        """The lightest and the heaviest of each record's rows. NaN if none weighs anything."""
+        if self.are_rows:
+            weight = np.where(self.weight > 0, self.weight, np.nan)
+            return weight, weight
+        return self["lowest_row_weight"], self["highest_row_weight"]
 
     def followed_by(self, others: "Records") -> "Records":
         return Records(pl.concat([self.frame, others.frame])) if len(others) else self

@@ -48,6 +48,10 @@ class Statistic(ABC, Generic[Offered]):
         """Values of each row whose weighted sums it needs."""
         return {}
 
+    def row_extremes(self, plan: Plan, col: Callable[[str], AnyExpr]) -> dict[str, AnyExpr]:
+        """Values of each row of which it needs the least and the greatest that are above zero."""
+        return {}
+
     def score_terms(self, score: AnyExpr) -> dict[str, AnyExpr]:
         """The same, for values that follow from a model's score."""
         return {}
@@ -117,6 +121,10 @@ class Summary:
     kept_rows: Records | None = None
     unlabelled_rows: Records | None = None
     classes: tuple[Label, ...] = ()
+    thresholds: Array | None = None
+    """At an operating point, a row of them for each slice. Then only the rows have decisions."""
+    alerts_sought: Array | None = None
+    """The weight of alerts among the constrained rows that each of those was found for."""
     _computed: dict[object, object] = field(default_factory=dict, init=False, repr=False)
 
     def __len__(self) -> int:
@@ -149,6 +157,38 @@ class Summary:
         """The rows behind `sums`, less those of zero weight."""
         assert self.kept_rows is not None, "no statistic of the request needs the rows"
         return self.kept_rows
+
+    @property
+    def decided(self) -> Records:
+        """The fewest records that have the model's decisions."""
+        return self.sums if self.thresholds is None else self.rows
+
+    def sharing_a_threshold(self) -> Array | None:
+        """If slices are divided into groups: for each, the position of the first of its slice."""
+        slicing = self.plan.slicing
+        if not slicing.groups:
+            return None
+        outer = [n for n in (GROUPED_BY, "window_start") if n in self.slices]
+        outer += key_columns(slicing)[: -slicing.groups]
+        first = pl.col("index").min().over(outer or pl.lit(0))
+        return self.slices.with_row_index().select(first).to_series().to_numpy()
+
+    def group_keys(self) -> pl.DataFrame:
+        """The keys that divide slices into groups."""
+        slicing = self.plan.slicing
+        return self.slices.select(key_columns(slicing)[len(slicing.keys) - slicing.groups :])
+
+    def order_by_slice(self) -> Array:
+        """Numbers that sort the groups by their slice, its window included."""
+        slicing = self.plan.slicing
+        outer = [n for n in (GROUPED_BY,) if n in self.slices] + key_columns(slicing)[
+            : -slicing.groups
+        ]
+        first = pl.col("index").min().over(outer or pl.lit(0))
+        order = pl.arg_sort_by(
+            first, *(["window_start"] if slicing.windows else []), "index", nulls_last=True
+        )
+        return self.slices.with_row_index().select(order.arg_sort()).to_series().to_numpy()
 
     @property
     def has_counts(self) -> bool:
@@ -221,11 +261,15 @@ class Summary:
         return pl.repeat(words, len(self), eager=True) if words else None
 
     def keys(self) -> list[pl.Series]:
-        """What names each slice in a result: the grouping, keys, window and class."""
+        """What names each slice in a result: the grouping, keys, window, class and group."""
         slicing = self.plan.slicing
         names = {GROUPED_BY: GROUPED_BY} if slicing.totals else {}
-        names |= dict(zip(key_columns(slicing), (key.name for key in slicing.keys), strict=True))
-        names |= {name: name for name in (*WINDOW, CLASS) if name in self.slices}
+        keys = list(zip(key_columns(slicing), (key.name for key in slicing.keys), strict=True))
+        outer = len(keys) - slicing.groups
+        names |= dict(keys[:outer]) | {
+            name: name for name in (*WINDOW, CLASS) if name in self.slices
+        }
+        names |= dict(keys[outer:])
         return [self.slices.get_column(column).alias(name) for column, name in names.items()]
 
     @cached_property

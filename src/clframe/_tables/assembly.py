@@ -58,3 +58,8 @@ def interleaved(columns: Sequence[Array | pl.Series]) -> Array:
 
 def floats(values: Array) -> pl.Series:
     return pl.Series("", values, pl.Float64, nan_to_null=True)
+
+
+def first_that_holds(conditions: Sequence[Array]) -> Array:
+    """The position of a status among those that the conditions stand for, and one for the rest."""
+    return np.select(conditions, list(range(len(conditions))), len(conditions))

@@ -5,17 +5,21 @@ import polars as pl
 
 from clframe._metrics import intervals, values
 from clframe._metrics.of_counts import PREVALENCE
+from clframe._spec import options
 from clframe._spec.plan import Model
 from clframe._spec.schema import Schema
 from clframe._spec.slices import Slices
 from clframe._spec.thresholds import bin_edges
 from clframe._spec.types import Table
+from clframe._stats import unseen_rows
 from clframe._stats.confusion import CONFUSION
-from clframe._stats.probabilities import ScoreBins
+from clframe._stats.counts import Counts
+from clframe._stats.probabilities import QuantileBins, ScoreBins
 from clframe._stats.summary import Summary
 from clframe._tables.assembly import assemble, floats
 from clframe._tables.call import Call, as_probabilities
 from clframe._tables.metric_spec import Values
+from clframe.errors import SchemaError
 
 SCHEMA = Schema(
     "calibration",
@@ -33,26 +37,43 @@ SCHEMA = Schema(
 )
 
 
-def calibration(call: Call, slices: Slices, bins: object, ci: object) -> Table:
+def calibration(call: Call, slices: Slices, bins: object, strategy: object, ci: object) -> Table:
     slicing, spec = slices.resolve(call), Values([], ci).resolve()
     models = call.models(
         lambda own: as_probabilities(Model(own.score("calibration")), "calibration")
     )
-    score_bins = ScoreBins(bin_edges(bins))
+    score_bins: ScoreBins | QuantileBins = ScoreBins(edges := bin_edges(bins))
+    if options.choice(strategy, "strategy", ("uniform", "quantile")) == "quantile":
+        if not options.is_count(bins):
+            raise SchemaError("strategy='quantile' finds the edges. Pass a count, as in `bins=10`.")
+        score_bins = QuantileBins(len(edges) - 1)
     request = call.request(slicing, models, spec, also=[score_bins])
     return call.run(request, lambda summary: _table(summary, score_bins, spec.alpha))
 
 
 @np.errstate(all="ignore")
-def _table(summary: Summary, score_bins: ScoreBins, alpha: float | None) -> pl.DataFrame:
+def _table(
+    summary: Summary, score_bins: ScoreBins | QuantileBins, alpha: float | None
+) -> pl.DataFrame:
     # The proportion observed in a bin is the prevalence of that bin, taken as a slice.
     bins, at, as_slices = score_bins.as_slices(summary)
     observed = values.as_floats(as_slices, PREVALENCE)
     columns = bins.to_dict() | {"observed": floats(observed)}
     if alpha is not None:
-        # What a row of each class weighs in the whole slice, for a bin that holds only one class.
-        weights = intervals.sample_of(summary.of(CONFUSION)).row_weight[:, at]
         counts = as_slices.of(CONFUSION)
-        low, high = intervals.of_counts(counts, PREVALENCE, observed, alpha, "auto", weights)
+        if summary.plan.weight:
+            counts = _knowing_the_slice(counts, summary.of(CONFUSION).take(at))
+        low, high = intervals.of_counts(counts, PREVALENCE, observed, alpha, "auto")
         columns |= {"observed_low": floats(low), "observed_high": floats(high)}
     return assemble(SCHEMA, summary.keys(), at, (), **columns)
+
+
+def _knowing_the_slice(bins: Counts, slices: Counts) -> Counts:
+    """If sampling went by class, the whole slice shows what a bin's absent class would weigh."""
+    by_class = unseen_rows.are_apart(
+        slices.row_weights("lightest")[2:], slices.row_weights("heaviest")[2:]
+    )
+    # No row alerts here, so only the silent cells can hold any.
+    is_silent = np.arange(4)[:, None] >= 2
+    one_more = np.where(by_class, slices.row_weights("next"), bins.row_weights("next")) * is_silent
+    return bins.with_unseen(one_more, 0 * one_more)

@@ -11,6 +11,7 @@ from clframe._metrics.metric import Metric
 from clframe._spec.plan import Model, Plan, Slicing
 from clframe._spec.roles import Columns
 from clframe._spec.types import Table
+from clframe._stats.operating_points import at_operating_point
 from clframe._stats.summary import Request, Statistic, Summary
 from clframe._tables.assembly import with_model
 from clframe._tables.metric_spec import MetricSpec
@@ -38,7 +39,8 @@ class Call(Columns):
         also: Iterable[Statistic[object]] = (),
         with_variance: bool = False,
     ) -> Request:
-        if spec.needs_labels:
+        points = [model.operating_point for model in (*models, champion) if model]
+        if spec.needs_labels or any(p and p.constraint.needs_labels for p in points):
             self.require_labels()
         if name := next(
             (a.column for a in spec.asked if a.metric.statistic.needs_probabilities), None
@@ -52,6 +54,7 @@ class Call(Columns):
             champion,
             self.weight(),
             self.cluster(),
+            self.amount(),
             self.costs(),
             self.prevalence(spec.prevalence),
             with_variance or spec.alpha is not None,
@@ -72,11 +75,12 @@ class Call(Columns):
         request: Request,
         table: Callable[[Iterable[Summary]], pl.DataFrame],
         across_models: Finish = lambda result: result,
+        decide: Callable[[Summary], Summary] = at_operating_point,
     ) -> Table:
         """For a table that needs all of a model's batches."""
 
         def of_model(batches: Iterable[Summary]) -> pl.DataFrame:
-            first = next(rest := iter(batches))
+            first = next(rest := map(decide, batches))
             return with_model(table(chain([first], rest)), first.plan.model.name)
 
         return self.backend.run(

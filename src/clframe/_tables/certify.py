@@ -36,8 +36,11 @@ def certified(counts: Counts, bound: Bound, value: Array, alpha: float) -> Array
     if proportion.within_class or (
         len(proportion.whole) == 4 and set(proportion.part) != {"tp", "tn"}
     ):
-        # Most thresholds differ from the one below only in the other class.
-        changes = np.r_[True, (value[1:] != value[:-1]) | (at[1:] != at[:-1])][: len(value)]
+        # Most thresholds differ from the one below only in the other class, which matters only
+        # under weights.
+        differs = (value[1:] != value[:-1]) | (at[1:] != at[:-1])
+        differs |= np.diff(counts.row_weights("next")).any(axis=0)
+        changes = np.r_[True, differs][: len(value)]
         sure = holds(np.flatnonzero(changes & hopeful), alpha)
         return np.asarray(sure[changes][np.cumsum(changes) - 1])
     if len(proportion.whole) > 2:

@@ -13,7 +13,7 @@ from clframe._spec.thresholds import Threshold
 from clframe._spec.types import Table
 from clframe._stats.summary import Summary
 from clframe._tables import metric_columns
-from clframe._tables.assembly import assemble, floats, for_each, interleaved
+from clframe._tables.assembly import assemble, first_that_holds, floats, for_each, interleaved
 from clframe._tables.bounds import Bound, Bounds
 from clframe._tables.call import Call
 from clframe._tables.metric_spec import MetricSpec
@@ -73,7 +73,7 @@ def _table(
             metric.is_short_of_labels(summary) & (not allow.unlabelled),
         ]
         values.append(value)
-        statuses.append(np.select(reasons, list(range(len(reasons))), len(reasons)))
+        statuses.append(first_that_holds(reasons))
     at, which = for_each(len(summary), len(bounds))
     return assemble(
         SCHEMA,
@@ -87,7 +87,7 @@ def _table(
 
 
 def assert_passed(table: Table) -> None:
-    """Raise `CheckFailed` unless a table from `check` has rows and every one passes.
+    """Raise `CheckFailed` unless a table from `check` or `disparity` has rows and all pass.
 
     >>> import clframe, polars as pl
     >>> df = pl.DataFrame({"y_true": [1, 1, 0], "y_score": [0.9, 0.2, 0.1]})
@@ -99,12 +99,16 @@ def assert_passed(table: Table) -> None:
     """
     __tracebackhide__ = True
     rows = read_table(table)
-    if absent := [name for name in SCHEMA.columns if name not in rows]:
+    if absent := [name for name in ("metric", "value", "status") if name not in rows]:
         raise SchemaError(
-            f"assert_passed takes a table from .clf.check(...); this one lacks {listing(absent)}."
+            "assert_passed takes a table from check or disparity; this one lacks "
+            f"{listing(absent)}."
         )
+    rows = rows.filter(pl.col("status").cast(pl.String).ne_missing("reference"))
     if rows.is_empty():
-        raise CheckFailed("The table has no rows, so nothing was checked. Was the frame empty?")
+        raise CheckFailed(
+            "The table has no rows to judge, so nothing was checked. Was the frame empty?"
+        )
     faults = rows.filter(pl.col("status").cast(pl.String).ne_missing("pass"))
     if len(faults):
         lines = [

@@ -3,26 +3,23 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-import numpy as np
 import polars as pl
 
 from clframe._metrics import paired, values
-from clframe._metrics.metric import Metric
+from clframe._metrics.label_free import TOTAL_ALERTS
 from clframe._metrics.of_counts import ALERTS
 from clframe._metrics.uncertainty.significance import q_values
 from clframe._spec import options
-from clframe._spec.plan import EveryScore, Model, Slicing
+from clframe._spec.plan import Constraint, Model, OperatingPoint, Slicing
 from clframe._spec.roles import Columns
 from clframe._spec.schema import Schema
 from clframe._spec.slices import Slices
 from clframe._spec.thresholds import DEFAULT_THRESHOLD, Threshold
-from clframe._spec.types import Table, is_text
+from clframe._spec.types import Array, Table, is_text
 from clframe._stats.confusion import CONFUSION
-from clframe._stats.influence import PairedInfluence
-from clframe._stats.selection import Selection
+from clframe._stats.operating_points import at_operating_point
 from clframe._stats.summary import Summary
 from clframe._tables.assembly import assemble, floats, for_each, interleaved
-from clframe._tables.bounds import RELATIVE_TOLERANCE
 from clframe._tables.call import Call
 from clframe._tables.metric_spec import MetricSpec, Values
 from clframe.errors import SchemaError
@@ -54,9 +51,9 @@ class Challenger:
     threshold: object = None
     match: object = None
 
-    def model(
-        self, champion: Model, columns: Columns, slicing: Slicing, shared: Threshold
-    ) -> Model:
+    def models(
+        self, champion: Model, call: Call, slicing: Slicing, shared: Threshold
+    ) -> list[Model]:
         if self.match is not None:
             options.choice(self.match, "match", ("alerts",))
         sets_threshold = [given for given in (self.threshold, self.match) if given is not None]
@@ -65,39 +62,62 @@ class Challenger:
                 "match= finds the challenger's threshold. Drop the other: "
                 "`challenger_threshold=None`."
             )
+        if sets_threshold and shared.at:
+            raise SchemaError(
+                "at= finds each model's threshold. Pass `challenger_threshold=None, match=None`."
+            )
         if sets_threshold and champion.rule is None:
             raise SchemaError(
                 "challenger_threshold= and match= need a champion whose score meets a threshold. "
                 "Pass y_score= and threshold=, and ask for a count metric."
             )
+        listed = call.source.listed(self.column)
+        names = [None] if listed is None else call.model_names(listed, "challenger")
+        return [
+            replace(
+                self._model(
+                    champion,
+                    Columns(call.source, call.roles | {"y_score": column}, name),
+                    slicing,
+                    shared,
+                ),
+                name=name,
+            )
+            for name, column in zip(names, listed or [self.column], strict=True)
+        ]
+
+    def _model(self, champion: Model, own: Columns, slicing: Slicing, shared: Threshold) -> Model:
+        given = own.label(own.roles["y_score"], "challenger")
         if champion.prediction is not None:
             if champion.score is not None:
                 raise SchemaError(
                     "y_pred decides, so the challenger is a prediction and has no scores to rank. "
                     "To compare the two as scores, pass a threshold, as in `threshold=0.5`."
                 )
-            return Model(prediction=columns.label(self.column, "challenger"))
+            return Model(prediction=given)
         assert champion.score is not None
-        dtype = columns.label(self.column, "challenger").dtype
-        if (dtype == pl.Boolean or is_text(dtype)) and dtype != champion.score.dtype:
+        is_label = given.dtype == pl.Boolean or is_text(given.dtype)
+        if is_label and given.dtype != champion.score.dtype:
             raise SchemaError(
-                f"The champion is a score, so the challenger must be one, and {self.column!r} is "
-                f"{dtype}. Pass its score as numbers, or the champion's labels as y_pred=."
+                f"The champion is a score, so the challenger must be one, and {given.name!r} is "
+                f"{given.dtype}. Pass its score as numbers, or the champion's labels as y_pred=."
             )
-        score = columns.numeric(self.column, "challenger")
+        score = own.numeric(own.roles["y_score"], "challenger")
         if self.match is not None:
-            return Model(score, rule=EveryScore(and_infinity=True))
-        if self.threshold is None:
-            why = champion.why_probabilities
-            why = why and (
-                f"The default threshold of {DEFAULT_THRESHOLD} is for probabilities. Give the "
-                "challenger its own, as in `challenger_threshold={middle}`, or pass "
-                "`match='alerts'`."
-            )
-            return replace(champion, score=score, why_probabilities=why)
-        default = None if options.is_number(self.threshold) else shared.default
-        own = Threshold(self.threshold, default).rule(columns, slicing, "challenger_threshold")
-        return Model(score, rule=own, has_own_rule=True)
+            # The target is the champion's alerts in each slice, which are not known yet.
+            among = Constraint("labelled" if own.weight() else "scored", is_count=True)
+            return Model(score, rule=OperatingPoint(among, (0,)))
+        if self.threshold is not None:
+            default = None if options.is_number(self.threshold) else shared.default
+            rule = Threshold(self.threshold, default).rule(own, slicing, "challenger_threshold")
+            return Model(score, rule=rule, has_own_rule=True)
+        if champion.has_own_rule:
+            return replace(champion, score=score, rule=shared.rule(own, slicing))
+        why = champion.why_probabilities and (
+            f"The default threshold of {DEFAULT_THRESHOLD} is for probabilities. Give the "
+            "challenger its own, as in `challenger_threshold={middle}`, or pass `match='alerts'`."
+        )
+        return replace(champion, score=score, why_probabilities=why)
 
 
 def compare(
@@ -109,14 +129,14 @@ def compare(
         raise SchemaError("compare needs a metric, as in `metrics=['recall']`.")
     champion, *others = call.models(lambda own: spec.model(own, slicing, threshold))
     if others:
+        first, rest = champion.name, [model.name for model in others]
         raise SchemaError(
-            "compare takes one champion. Name it as y_score= or y_pred=, and list the other models "
-            "as challengers, as in compare(['v2', 'v3'], y_score='v1')."
+            "compare takes one champion, and the other models as a list of challengers: "
+            f"`{'y_score' if champion.score else 'y_pred'}={first!r}, challenger={rest!r}`."
         )
-    models = [given.model(champion, call, slicing, threshold)]
-    alerts = call.as_budget(ALERTS, spec)
-    also = [PairedInfluence(), *([alerts.population] if given.match and alerts.population else [])]
-    request = call.request(slicing, models, spec, champion=champion, also=also)
+    models = given.models(replace(champion, name=None), call, slicing, threshold)
+    also = [statistic for each in spec.asked for statistic in paired.statistics(each.metric)]
+    request = call.request(slicing, models, spec, champion=champion, also=also, with_variance=True)
     directions = {each.column: each.metric.direction for each in spec.asked}
 
     def with_verdicts(table: pl.DataFrame) -> pl.DataFrame:
@@ -128,15 +148,14 @@ def compare(
         return table.with_columns(verdict=verdict.otherwise(pl.lit("inconclusive")))
 
     def tests(batches: Iterable[Summary]) -> pl.DataFrame:
-        return pl.concat(_table(summary, spec, alerts, (1 - level) / 2) for summary in batches)
+        return pl.concat(_table(summary, spec, (1 - level) / 2) for summary in batches)
 
-    return call.run_whole(request, tests, with_verdicts)
+    return call.run_whole(request, tests, with_verdicts, decide=lambda summary: summary)
 
 
-def _table(challenger: Summary, spec: MetricSpec, alerts: Metric, alpha: float) -> pl.DataFrame:
-    champion = challenger.champion
-    if isinstance(challenger.plan.model.rule, EveryScore):
-        challenger = _at_matching_alerts(challenger, champion, alerts)
+def _table(challenger: Summary, spec: MetricSpec, alpha: float) -> pl.DataFrame:
+    champion = at_operating_point(challenger.champion)
+    challenger = at_operating_point(challenger, _matching_alerts(champion, challenger))
     found = [vars(paired.difference(champion, challenger, a.metric, alpha)) for a in spec.asked]
     at, which = for_each(len(champion), len(found))
     columns = {name: floats(interleaved([each[name] for each in found])) for name in found[0]}
@@ -157,10 +176,9 @@ def _table(challenger: Summary, spec: MetricSpec, alerts: Metric, alpha: float) 
     )
 
 
-def _at_matching_alerts(challenger: Summary, champion: Summary, alerts: Metric) -> Summary:
-    """The challenger at its lowest threshold that raises no more alerts than the champion."""
-    allowance = values.as_floats(champion, alerts) * (1 + RELATIVE_TOLERANCE)
-    counts = challenger.of(CONFUSION)
-    affordable = np.flatnonzero(values.as_floats(challenger, alerts) <= allowance[counts.slice])
-    first = pl.Series(affordable).filter(counts.slice.gather(affordable).is_first_distinct())
-    return Selection.of_entries(challenger, first).with_decisions()
+def _matching_alerts(champion: Summary, challenger: Summary) -> Array | None:
+    point = challenger.plan.model.operating_point
+    if point is None or champion.thresholds is not None:
+        return None
+    alerts = ALERTS if point.constraint.needs_labels else TOTAL_ALERTS
+    return values.as_floats(champion, alerts)[:, None]

@@ -1,9 +1,12 @@
 """`confusion_matrix`: rows are actual, columns predicted."""
 
 from collections.abc import Sequence
+from typing import TypeAlias
 
+import numpy as np
 import polars as pl
 
+from clframe._spec import options
 from clframe._spec.labels import class_labels
 from clframe._spec.plan import Labelling
 from clframe._spec.roles import Columns
@@ -21,28 +24,33 @@ from clframe._tables.metric_spec import MetricSpec
 from clframe.errors import DataError
 
 SCHEMA = Schema("confusion_matrix", ("actual", MORE))
+_AXES = {"true": (2,), "pred": (1,), "all": (1, 2)}
+_Matrix: TypeAlias = tuple[pl.Series, Sequence[Label], Array]
+"""The actual classes, the names of the predicted ones, and the cells."""
 
 
-def confusion_matrix(call: Call, slices: Slices, threshold: Threshold) -> Table:
+def confusion_matrix(call: Call, slices: Slices, threshold: Threshold, normalize: object) -> Table:
+    axis = None if normalize is None else _AXES[options.choice(normalize, "normalize", list(_AXES))]
     slicing, spec = slices.resolve(call), MetricSpec()
     wide = _predicts_classes(call.each_model()[0], threshold)
     average = "per_class" if wide else "binary"
     models = call.models(lambda own: spec.model(own, slicing, threshold, average))
     request = call.request(slicing, models, spec, average=average)
-    return call.run(request, _of_classes if wide else _of_alerts)
+    matrix = _of_classes if wide else _of_alerts
+    return call.run(request, lambda summary: _table(summary, *matrix(summary), axis))
 
 
 def _predicts_classes(columns: Columns, threshold: Threshold) -> bool:
     """Whether the classes are named and the model's output is one of them, not just an alert."""
     if columns.has_class_scores:
         return True
-    if "labels" not in columns.roles or threshold.threshold is not None:
+    if "labels" not in columns.roles or threshold.is_given:
         return False
     prediction, actual = columns.prediction(), columns.labelling().actual
     return prediction is not None and (prediction.dtype != pl.Boolean or actual.dtype == pl.Boolean)
 
 
-def _of_classes(summary: Summary) -> pl.DataFrame:
+def _of_classes(summary: Summary) -> _Matrix:
     slices, size = len(summary), len(summary.classes)
     if slices * size**2 > MAX_CLASSES**2:
         raise DataError(
@@ -51,20 +59,20 @@ def _of_classes(summary: Summary) -> pl.DataFrame:
             "report(average='per_class')."
         )
     actual = class_labels("actual", list(summary.classes), summary.plan)
-    return _table(summary, actual, summary.classes, classes.matrix(summary))
+    return actual, summary.classes, classes.matrix(summary)
 
 
-def _of_alerts(summary: Summary) -> pl.DataFrame:
+def _of_alerts(summary: Summary) -> _Matrix:
     cells = summary.of(CONFUSION).table.select("tn", "fp", "fn", "tp").to_numpy().reshape(-1, 2, 2)
     labelling = summary.plan.labelling
     is_positive = _which_are_positive(labelling)
     if sorted(is_positive) != [False, True]:
         names = ["negative", "positive"]
-        return _table(summary, pl.Series("actual", names), names, cells.reshape(-1, 2))
+        return pl.Series("actual", names), names, cells
     declared = list(labelling.declared or ())
     cells = cells[:, ::-1, ::-1] if is_positive[0] else cells
     actual = class_labels("actual", declared, summary.plan)
-    return _table(summary, actual, declared, cells.reshape(-1, 2))
+    return actual, declared, cells
 
 
 def _which_are_positive(labelling: Labelling) -> list[bool]:
@@ -73,9 +81,20 @@ def _which_are_positive(labelling: Labelling) -> list[bool]:
     return [label in positives for label in labelling.declared or ()]
 
 
+@np.errstate(all="ignore")
 def _table(
-    summary: Summary, actual: pl.Series, names: Sequence[Label], cells: Array
+    summary: Summary,
+    actual: pl.Series,
+    names: Sequence[Label],
+    cells: Array,
+    axis: tuple[int, ...] | None,
 ) -> pl.DataFrame:
-    at, row = for_each(len(summary), len(names))
-    predicted = [pl.Series(f"predicted_{name}", cells[:, k]) for k, name in enumerate(names)]
+    size, dtype = len(names), pl.Float64 if axis or summary.plan.weight else pl.Int64
+    cells = cells.reshape(-1, size, size)
+    cells = (cells / cells.sum(axis, keepdims=True) if axis else cells).reshape(-1, size)
+    at, row = for_each(len(summary), size)
+    predicted = [
+        pl.Series(f"predicted_{name}", cells[:, k], nan_to_null=True).cast(dtype)
+        for k, name in enumerate(names)
+    ]
     return assemble(SCHEMA, summary.keys(), at, predicted, actual=actual.gather(row))

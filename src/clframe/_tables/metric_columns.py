@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import polars as pl
 
 from clframe._metrics import averages, intervals, values
@@ -30,7 +31,10 @@ def measure(summary: Summary, spec: MetricSpec) -> pl.DataFrame:
     if all(metric.at_threshold for metric in metrics.values()):
         return table
     per_slice = summary.per_binary_problem(lambda one: columns(one, False))
-    return pl.DataFrame([*table, *per_slice[slice_of_each_row(summary)]])
+    at = slice_of_each_row(summary)
+    if summary.thresholds is not None:
+        at = at.clone().scatter(np.flatnonzero(np.isnan(summary.thresholds)), None)
+    return pl.DataFrame([*table, *per_slice.select(pl.all().gather(at))])
 
 
 def of_metric(measured: pl.DataFrame, position: int) -> list[pl.Series]:

@@ -10,6 +10,7 @@ from clframe._spec.plan import Model, Plan, Slicing
 from clframe._spec.roles import Columns
 from clframe._spec.thresholds import Threshold, class_model, for_two_classes
 from clframe._stats.confusion import CONFUSION
+from clframe._stats.populations import SCORED
 from clframe._stats.summary import Request, Statistic
 
 
@@ -54,7 +55,12 @@ class MetricSpec:
         for each in self.asked:
             for statistic in each.metric.statistics(plan):
                 statistic.require(plan, each.column)
-        counts = [CONFUSION] if self.needs_decision or plan.models[0].rule else []
+        counts: list[Statistic[object]] = (
+            [CONFUSION] if self.needs_decision or plan.models[0].rule else []
+        )
+        if (point := plan.models[0].operating_point) and not point.constraint.needs_labels:
+            SCORED.require(plan, "That metric in at=")
+            counts.append(SCORED)
         of_metrics = (
             statistic for each in self.asked for statistic in each.metric.statistics(plan)
         )

@@ -1,8 +1,10 @@
 """`report` and `sweep`. A report is a sweep of one threshold."""
 
+import numpy as np
 import polars as pl
 
 from clframe._spec import options
+from clframe._spec.plan import OperatingPoint
 from clframe._spec.schema import CELLS, REPORT
 from clframe._spec.slices import Slices
 from clframe._spec.thresholds import Threshold, swept_model
@@ -11,11 +13,13 @@ from clframe._stats.classes import as_asked
 from clframe._stats.confusion import CONFUSION
 from clframe._stats.summary import Summary
 from clframe._tables import metric_columns
-from clframe._tables.assembly import assemble
+from clframe._tables.assembly import assemble, floats
 from clframe._tables.call import Call
 from clframe._tables.metric_spec import MetricSpec, Values
 from clframe._tables.notes import notes
+from clframe.errors import SchemaError
 
+DEFAULT_GRID = 101
 AVERAGES = ("binary", "per_class", "macro", "weighted", "micro")
 
 
@@ -29,7 +33,13 @@ def report(
     return call.run(request, lambda summary: measured_rows(as_asked(summary), spec))
 
 
-def sweep(call: Call, thresholds: object, slices: Slices, values: Values) -> Table:
+def sweep(
+    call: Call, thresholds: object, slices: Slices, values: Values, at: OperatingPoint | None = None
+) -> Table:
+    if at and not (options.is_count(thresholds) and thresholds == DEFAULT_GRID):
+        raise SchemaError("at= finds the thresholds, so it cannot be given them too. Drop one.")
+    if at:
+        return report(call, slices, Threshold(at=at), values)
     slicing, spec = slices.resolve(call), values.resolve()
     request = call.request(slicing, call.models(lambda own: swept_model(own, thresholds)), spec)
     return call.run(request, lambda summary: measured_rows(summary, spec))
@@ -48,6 +58,8 @@ def report_rows(
         counts = summary.of(CONFUSION)
         columns |= {cell: counts.reweighted.table.get_column(cell) for cell in CELLS}
         columns |= {"threshold": counts.threshold} if summary.shows_threshold else {}
+    if (point := summary.plan.model.operating_point) and point.is_swept:
+        columns["target"] = floats(np.tile(point.targets, len(summary)))
     columns |= {} if design is None else {"design": design.gather(at)}
     columns["notes"] = notes(summary, at, metric_columns.roc_auc(measured, spec))
     metrics = metric_columns.shown(measured, spec)

@@ -19,7 +19,7 @@ def rollup(call: Call, slices: Slices, values: Values) -> Table:
     plan = saved.plan(call, slices, spec.prevalence, with_variance=spec.alpha is not None)
     wanted = [each.metric.statistics(replace(plan, with_variance=False)) for each in spec.asked]
     for each, statistics in zip(spec.asked, wanted, strict=True):
-        saved.require(statistics, each.metric.formula, each.column, plan)
+        saved.require(statistics, each.metric.formula, each.metric.saved_as, each.column, plan)
     counts = [CONFUSION] if "tp" in saved.columns.found else []
     request = Request.of(plan, chain(counts, *wanted))
     call.backend = saved

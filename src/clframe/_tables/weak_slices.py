@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from clframe._metrics import registry
+from clframe._metrics.uncertainty import proportions
 from clframe._metrics.uncertainty.significance import fisher_more_errors, q_values
 from clframe._spec import options
 from clframe._spec.plan import Slicing
@@ -23,6 +24,7 @@ from clframe._tables.call import Call
 from clframe._tables.metric_spec import MetricSpec
 from clframe.errors import SchemaError, listing
 
+_OF_THE_TEST = (r"^other_.*$", "design_effect", "clusters")
 _SIZE = pl.col("right") + pl.col("wrong")
 
 
@@ -44,8 +46,11 @@ def weak_slices(
     keys = find_keys(call.source, searched, "columns")
     ranges = {i: as_ranges(key) for i, key in enumerate(keys) if key.dtype.is_float()}
     lower_edges = [ranges[i][0] if i in ranges else key for i, key in enumerate(keys)]
-    slicing = Slicing((*lower_edges, *(upper for _, upper in ranges.values())))
-    metric, rate = registry.find(metric_name).metric, options.fraction(q, "q", 0.05)
+    slicing = Slicing(
+        (*lower_edges, *(upper for _, upper in ranges.values())), groups=len(keys) + len(ranges)
+    )
+    asked, rate = registry.find(metric_name), options.fraction(q, "q", 0.05)
+    metric = asked.metric
     if not slicing.keys:
         raise SchemaError("weak_slices needs columns to search, as in ['country', 'channel'].")
     if not options.is_count(depth) or depth not in (1, 2):
@@ -62,10 +67,12 @@ def weak_slices(
     sides = (part, tuple(cell for cell in whole if cell not in part))
     errors = ErrorsByGroup(*sides[:: metric.direction])
     models = call.models(lambda own: threshold.model(own, slicing))
-    request = call.request(slicing, models, MetricSpec(), also=[errors], with_variance=True)
+    spec = MetricSpec([asked])
+    request = call.request(slicing, models, spec, also=[errors], with_variance=True)
 
     def build(batches: Iterable[Summary]) -> pl.DataFrame:
-        search = _Search(list(batches), list(ranges), errors, metric.better == "higher")
+        (summary,) = batches
+        search = _Search(metric.sample(summary), list(ranges), errors, metric.better == "higher")
         return search.table(search.findings(depth, rate))
 
     return call.run_whole(request, build)
@@ -80,33 +87,27 @@ class _Search:
 
     def __init__(
         self,
-        batches: list[Summary],
+        summary: Summary,
         ranged: list[int],
         errors: ErrorsByGroup,
         higher_is_better: bool,
     ) -> None:
-        self._slicing, self._higher_is_better = batches[0].plan.slicing, higher_is_better
+        self._slicing, self._higher_is_better = summary.plan.slicing, higher_is_better
         self._keys = [f"column_{i}" for i in range(len(self._slicing.keys) - len(ranged))]
         names = [*self._keys, *(f"column_{i}_high" for i in ranged)]
-        self._slices = pl.concat(
-            pl.DataFrame(dict(zip(names, batch.keys(), strict=True))) for batch in batches
-        )
-        offsets = np.cumsum([0, *map(len, batches)]).tolist()
-        finest = pl.concat(
-            batch.of(errors).with_columns(pl.col("slice") + offset)
-            for batch, offset in zip(batches, offsets, strict=False)
-        )
+        self._slices = pl.DataFrame(dict(zip(names, summary.keys(), strict=True)))
+        finest = summary.of(errors)
         codes = self._slices.with_row_index().select(
             pl.col("index").min().over(key).alias(key) for key in self._keys
         )
         self._finest = finest.hstack(codes[finest["slice"]]).with_columns(everything=0)
         self._rate = finest.select((pl.col("wrong").sum() / _SIZE.sum()).fill_nan(0)).item()
-        self._whole = errors_by_group.add_up(self._finest, ["everything"], self._rate)
+        self._whole = errors_by_group.add_up(self._finest, ["everything"])
 
     def findings(self, depth: int, q: float) -> pl.DataFrame:
         groupings = [list(g) for size in range(depth) for g in combinations(self._keys, size + 1)]
         groups = pl.concat(
-            (self._add_up(self._finest, by).with_columns(depth=len(by)) for by in groupings),
+            map(self._groups, groupings),
             how="diagonal",
         )
         groups = self._beside(groups, self._whole, "everything").filter(
@@ -157,13 +158,18 @@ class _Search:
         )
 
     def _add_up(self, finest: pl.DataFrame, by: list[str]) -> pl.DataFrame:
-        return errors_by_group.add_up(finest, by, self._rate).with_columns(everything=0)
+        return errors_by_group.add_up(finest, by).with_columns(everything=0)
+
+    def _groups(self, by: list[str]) -> pl.DataFrame:
+        groups = self._add_up(self._finest, by).with_columns(depth=len(by))
+        if "cluster" not in self._finest:
+            return groups.with_columns(design_effect=1.0, clusters=np.inf)
+        return groups.join(errors_by_group.design_effects(self._finest, by), on=by)
 
     def _beside(self, groups: pl.DataFrame, wholes: pl.DataFrame, on: str) -> pl.DataFrame:
         """Each group with what remains of the whole that it is part of, as `other_<sum>`."""
-        names = [*SUMS, "design_effect"]
         joined = groups.drop(r"^other_.*$").join(
-            wholes.select(on, pl.col(names).name.prefix("other_")), on=on
+            wholes.select(on, pl.col(SUMS).name.prefix("other_")), on=on
         )
 
         def remainder(name: str) -> pl.Expr:
@@ -189,9 +195,19 @@ class _Search:
             rate, right, wrong = read("wrong") / size, row_weight("right"), row_weight("wrong")
             # Taken at the group's own rate or the overall one, whichever claims less.
             weight = np.maximum(*(r * right + (1 - r) * wrong for r in (rate, self._rate)))
-            return rate, size / (weight * read("design_effect"))
+            return rate, size / (weight * groups["design_effect"].to_numpy())
 
-        return pl.Series(fisher_more_errors(*rate_and_size(""), *rate_and_size("other_")))
+        p_values = fisher_more_errors(*rate_and_size(""), *rate_and_size("other_"))
+        if "cluster" in self._finest:
+            # The variance was estimated, with two rates, from so many clusters.
+            statistic, units = (
+                proportions.critical_value(p_values),
+                groups["clusters"].to_numpy() - 1,
+            )
+            p_values = np.nan_to_num(
+                np.maximum(p_values, proportions.tail_beyond(statistic, units)), nan=1
+            )
+        return pl.Series(p_values)
 
     def _not_explained_by_parents(
         self, pairs: pl.DataFrame, singles: pl.DataFrame, cutoff: float
@@ -213,7 +229,7 @@ class _Search:
             return pairs
         is_surest = pl.col("p_value") == pl.col("p_value").min().over("member")
         remains = self._add_up(pl.concat(memberships).filter(is_surest), ["finding"])
-        remains = remains.join(pairs.select("finding", r"^other_.*$"), on="finding")
+        remains = remains.join(pairs.select("finding", *_OF_THE_TEST), on="finding")
         return pairs.join(remains.filter(self._test(remains) <= cutoff), on="finding", how="semi")
 
     def _not_explained_by_pairs(
@@ -223,7 +239,7 @@ class _Search:
             outside = self._finest
             for other in set(self._keys) - {key}:
                 outside = outside.join(pairs, on=[key, other], how="anti")
-            own = singles.filter(pl.col(key).is_not_null()).select(key, "finding", r"^other_.*$")
+            own = singles.filter(pl.col(key).is_not_null()).select(key, "finding", *_OF_THE_TEST)
             remains = self._add_up(outside, [key]).join(own, on=key)
             still_weak = remains.filter(self._test(remains) <= cutoff)["finding"].implode()
             singles = singles.filter(pl.col(key).is_null() | pl.col("finding").is_in(still_weak))

@@ -1,8 +1,8 @@
 """Limits for any function of the four counts, under weights and clusters.
 
-Each count is treated as a number of rows times the weight of one row. Its uncertainty then needs
-only that weight, which clusters raise by the metric's design effect. A count of zero keeps its
-uncertainty, because the weight of the row that was not seen can be told from the other counts.
+Each count is a sum of weights, with the variance of such a sum. Its true value may be higher by
+rows that the sample lacks, so its upper limit allows for the heaviest that the cell could hold, as
+Fay and Feuer (1997) do. Clusters raise both by the metric's design effect.
 """
 
 from collections.abc import Callable, Iterable, Iterator
@@ -16,11 +16,12 @@ import numpy as np
 from clframe._metrics.uncertainty import proportions
 from clframe._spec.schema import CELLS
 from clframe._spec.types import Array
+from clframe._stats.counts import Counts
+from clframe._stats.unseen_rows import SAME_DECISION
 
 Formula: TypeAlias = Callable[[Iterable[Array]], Iterator[Array]]
 """From arrays of tp, fp, fn and tn to the metric at each of them."""
 
-_SAME_CLASS, _SAME_DECISION, _OPPOSITE = [2, 3, 0, 1], [1, 0, 3, 2], [3, 2, 1, 0]
 _POSITIVES, _NEGATIVES = np.array([1, 0, 1, 0]), np.array([0, 1, 0, 1])
 
 
@@ -49,31 +50,35 @@ class Sample:
     cells: Array
     squares: Array
     """Sums of squared weights."""
+    one_more: Array
+    """The weight to allow for in a row that the cell lacks."""
+    first: Array
+    """The same, were the cell empty."""
+    lightest: Array
+    """The weight of the lightest row of all."""
     products: Array | None = None
     """Sums over clusters of the products of two of a cluster's own counts."""
-    absent_class_weight: Array | None = None
-    """For each cell, the weight of a row if its class has none here. By default, any row's."""
+
+    @classmethod
+    def of(cls, counts: Counts) -> "Sample":
+        unseen = (counts.row_weights("next"), counts.row_weights("first"))
+        return cls(
+            counts.cells,
+            counts.squared_weights,
+            *unseen,
+            np.fmin.reduce(counts.row_weights("lightest")),
+            counts.cluster_products,
+        )
 
     @cached_property
     def row_weight(self) -> Array:
-        """What one more sampled row in each cell would weigh."""
-        own = self.squares / self.cells
-        of_class = (self.squares + self.squares[_SAME_CLASS]) / (
-            self.cells + self.cells[_SAME_CLASS]
-        )
-        # Few rows seldom include the heavy ones, so one typical row of the class is added.
-        seen = np.maximum(own, (self.squares + of_class**2) / (self.cells + of_class))
-        # If sampling went by decision as well as by class, the other three cells show it.
-        by_analogy = own[_SAME_CLASS] * own[_SAME_DECISION] / own[_OPPOSITE]
-        unseen = np.fmax(of_class, by_analogy)
-        for guess in (self.absent_class_weight, self.squares.sum(0) / self.cells.sum(0)):
-            unseen = unseen if guess is None else np.where(np.isnan(unseen), guess, unseen)
-        return np.asarray(np.where(self.cells > 0, seen, unseen))
+        """What a typical row of each cell weighs."""
+        return np.asarray(np.where(self.cells > 0, self.squares / self.cells, self.one_more))
 
-    def unit_weight(self, gradient: Array, units: Array | None, of_all_rows: bool = False) -> Array:
-        """`row_weight`, raised by what clustering costs a metric with this gradient."""
+    def as_independent(self, gradient: Array, units: Array | None, of_all_rows: bool) -> "Sample":
+        """Independent rows that know a metric with this gradient as well as the clusters do."""
         if self.products is None or units is None:
-            return self.row_weight
+            return self
         gradient, size = np.where(self.cells > 0, gradient, 0), self._cluster_size
         by_row = (gradient**2 * self.squares).sum(0)
         by_cluster = (
@@ -89,7 +94,14 @@ class Sample:
         effect = np.fmax((by_cluster + (added * burst).sum(0)) / (by_row + added.sum(0)), 1)
         effect = np.where(np.isfinite(effect), effect, 1)
         # Nothing shows whether unseen errors would come alone, so they come a cluster at a time.
-        return np.asarray(self.row_weight * np.where(self.cells > 0, effect, np.fmax(effect, size)))
+        together = np.fmax(effect, np.where(self.cells > 0, burst, size))
+        return Sample(
+            self.cells,
+            self.squares * effect,
+            self.one_more * together,
+            self.first,
+            self.lightest * effect,
+        )
 
     @cached_property
     def _cluster_size(self) -> Array:
@@ -98,7 +110,7 @@ class Sample:
             self._second_moment(mask) / (mask @ self.squares) for mask in (_POSITIVES, _NEGATIVES)
         )
         size = np.array([positives, negatives, positives, negatives])
-        return np.where(np.isnan(size), size[_SAME_DECISION], size)
+        return np.where(np.isnan(size), size[SAME_DECISION], size)
 
     def units(self, mask: Array) -> Array | None:
         """The effective number of clusters that hold rows in these cells."""
@@ -117,36 +129,72 @@ class Sample:
         return np.asarray(np.einsum("a,abn,b->n", mask, self.products, mask))
 
 
-def effective_size(sample: Sample, proportion: Proportion, alpha: Array | float) -> Array:
-    """The number of independent, unweighted rows that would know the proportion as well."""
+def _for_proportion(
+    sample: Sample, proportion: Proportion, alpha: Array | float
+) -> tuple[Sample, Array]:
+    """As independent rows, and by what factor Student's t raises the variance."""
     part, rest = proportion.masks
     hits, misses = (sample.cells * part).sum(0), (sample.cells * rest).sum(0)
     units = sample.units((part + rest)[:, 0])
-    weight = sample.unit_weight(part * misses - rest * hits, units, len(proportion.whole) == 4)
+    rows = sample.as_independent(part * misses - rest * hits, units, len(proportion.whole) == 4)
+    return rows, (proportions.critical_value(alpha, units) / proportions.critical_value(alpha)) ** 2
 
-    def typical_weight(mask: Array) -> Array:
-        with_one_more = (sample.cells + weight) * mask
-        return np.asarray((with_one_more * weight).sum(0) / with_one_more.sum(0))
 
-    size = (hits + misses) ** 2 / (misses * typical_weight(part) + hits * typical_weight(rest))
-    shortfall = proportions.critical_value(alpha) / proportions.critical_value(alpha, units)
-    return np.asarray(size * shortfall**2)
+def effective_size(sample: Sample, proportion: Proportion, alpha: Array | float) -> Array:
+    """The number of independent, unweighted rows that would know the proportion as well."""
+    rows, factor = _for_proportion(sample, proportion, alpha)
+    hits, misses = ((rows.cells * mask).sum(0) for mask in proportion.masks)
+    of_hits, of_misses = (
+        ((rows.squares + rows.row_weight**2) * mask).sum(0)
+        / ((rows.cells + rows.row_weight) * mask).sum(0)
+        for mask in proportion.masks
+    )
+    return np.asarray((hits + misses) ** 2 / (misses * of_hits + hits * of_misses) / factor)
+
+
+def of_proportion(
+    sample: Sample, proportion: Proportion, alpha: Array | float, exact: bool
+) -> tuple[Array, Array]:
+    """Wilson's or Clopper and Pearson's limits, extended to sums of weights."""
+    rows, factor = _for_proportion(sample, proportion, alpha)
+    part, rest = (
+        proportions.Count(
+            rows.cells[mask].sum(0),
+            rows.squares[mask].sum(0) * factor,
+            rows.one_more[mask].max(0) * factor,
+            rows.first[mask].max(0),
+            rows.lightest * factor,
+        )
+        for mask in (each[:, 0] > 0 for each in proportion.masks)
+    )
+    return proportions.lower_limit(part, rest, alpha, exact), 1 - proportions.lower_limit(
+        rest, part, alpha, exact
+    )
 
 
 def mover(
-    sample: Sample, formula: Formula, alpha: Array | float, of_all_rows: bool
+    sample: Sample, formula: Formula, alpha: Array | float, of_all_rows: bool, fixed_total: bool
 ) -> tuple[Array, Array]:
     """Move each count to its score limits in turn, and add the effects in quadrature (MOVER)."""
-    units = sample.units_of_rarer_class()
-    weight = sample.row_weight
+    units, cells = sample.units_of_rarer_class(), sample.cells
     if units is not None:
-        weight = sample.unit_weight(gradient_of(formula, sample.cells, weight), units, of_all_rows)
+        gradient = gradient_of(formula, cells, sample.row_weight, fixed_total)
+        sample = sample.as_independent(gradient, units, of_all_rows)
     z = proportions.critical_value(alpha, units)
-    centre = sample.cells + z**2 * weight / 2
-    margin = z * np.sqrt(weight * sample.cells + (z * weight / 2) ** 2)
-    limits = (sample.cells**2 / (centre + margin), centre + margin)
-    moved = (_moved(sample.cells, cell, to[cell]) for cell in range(4) for to in limits)
-    found = formula(chain([sample.cells], moved))
+    cautious = (
+        z
+        * proportions.Count(
+            cells, sample.squares, sample.one_more, sample.first, sample.lightest
+        ).caution
+    )
+    lower = cells**2 / (
+        cells + proportions.score_margin(sample.squares, sample.row_weight, cautious)
+    )
+    upper = cells + proportions.score_margin(sample.squares, sample.one_more, z)
+    limits = (lower, np.fmax(upper, z**2 * sample.first))
+
+    moved = (_moved(cells, cell, to[cell], fixed_total) for cell in range(4) for to in limits)
+    found = formula(chain([cells], moved))
     value = next(found)
     falls, rises = np.zeros_like(value), np.zeros_like(value)
     for _ in CELLS:
@@ -156,18 +204,18 @@ def mover(
     return value - np.sqrt(falls), value + np.sqrt(rises)
 
 
-def gradient_of(formula: Formula, cells: Array, row_weight: Array) -> Array:
+def gradient_of(formula: Formula, cells: Array, row_weight: Array, fixed_total: bool) -> Array:
     """The derivative in each count. In an empty cell, where it may jump, over a whole row."""
     steps = np.where(cells > 0, cells * 1e-6, row_weight)
-    moved = (_moved(cells, cell, cells[cell] + steps[cell]) for cell in range(4))
+    moved = (_moved(cells, cell, cells[cell] + steps[cell], fixed_total) for cell in range(4))
     value, *after_a_step = formula(chain([cells], moved))
     change = np.array(after_a_step) - value
     # Where the formula is flat, rounding must not pass for a derivative.
     return np.asarray(change * (np.abs(change) > 1e-13 * np.abs(value)) / steps)
 
 
-def _moved(cells: Array, cell: int, to: Array) -> Array:
-    """The counts with one changed and their total kept, as the size of a sample is given."""
+def _moved(cells: Array, cell: int, to: Array, fixed_total: bool) -> Array:
+    """The counts with one changed, and scaled back to their total if that is given."""
     moved = cells.copy()
     moved[cell] = to
-    return np.asarray(moved * (cells.sum(0) / moved.sum(0)))
+    return np.asarray(moved * (cells.sum(0) / moved.sum(0))) if fixed_total else moved

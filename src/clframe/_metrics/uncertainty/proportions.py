@@ -1,5 +1,7 @@
 """Limits for a proportion. `alpha` is the chance of the truth lying beyond either one limit."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from clframe._spec.types import Array
@@ -33,6 +35,11 @@ def unseen_burst(cluster_size: Array) -> Array:
     return np.fmin(cluster_size / 4, 5)
 
 
+def score_margin(variance: Array, jump: Array, z: Array) -> Array:
+    """How far above a sum its mean may lie, if the excess comes in rows that each add `jump`."""
+    return np.asarray(z**2 * jump / 2 + z * np.sqrt(variance + (z * jump / 2) ** 2))
+
+
 def wilson(proportion: Array, size: Array, alpha: Array | float) -> tuple[Array, Array]:
     z = critical_value(alpha)
 
@@ -45,10 +52,58 @@ def wilson(proportion: Array, size: Array, alpha: Array | float) -> tuple[Array,
     return lower(proportion), 1 - lower(1 - proportion)
 
 
-def clopper_pearson(proportion: Array, size: Array, alpha: Array | float) -> tuple[Array, Array]:
+def wilson_on_clusters(
+    proportion: Array, size: Array, clusters: Array | None, alpha: float
+) -> tuple[Array, Array]:
+    """At a size made smaller by what Student's t asks for (Korn and Graubard, 1998)."""
+    return wilson(
+        proportion, size * (critical_value(alpha) / critical_value(alpha, clusters)) ** 2, alpha
+    )
+
+
+@dataclass(frozen=True)
+class Count:
+    """A sum of weights."""
+
+    total: Array
+    variance: Array
+    one_more: Array
+    """The weight to allow for in a row that it lacks."""
+    first: Array
+    """The same, had it no rows."""
+    lightest: Array
+    """The weight of the sample's lightest row."""
+
+    @property
+    def caution(self) -> Array:
+        """A factor for the critical value, as the score limit is too high for one to three rows.
+
+        Brown, Cai and DasGupta (2001) lower Wilson's there. Here that is done for heavy rows alone.
+        """
+        weight = self.variance / self.total
+        few = np.fmax((weight / self.total) ** 2 - 1 / 16, 0)
+        return np.asarray(1 + 0.5 * np.minimum(few, 1) * np.fmax(1 - self.lightest / weight, 0))
+
+
+def lower_limit(hits: Count, misses: Count, alpha: Array | float, exact: bool) -> Array:
+    """Of the proportion of hits. With equal weights it is Wilson's, or Clopper and Pearson's.
+
+    It inverts the score test of how many misses there truly are for these hits.
+    """
     from scipy.special import betaincinv
 
-    def lower(p: Array) -> Array:
-        return np.where(p == 0, 0.0 * size, betaincinv(p * size, (1 - p) * size + 1, alpha))
+    rows = hits.total**2 / hits.variance
 
-    return lower(proportion), 1 - lower(1 - proportion)
+    def most_misses(total: Array | float, variance: Array | float, jump: Array) -> Array:
+        z = critical_value(alpha) * hits.caution
+        if exact:
+            # The critical value at which Wilson's limit is the exact one, for as many plain rows.
+            others = variance / jump**2
+            at_limit = rows * (1 / betaincinv(rows, others + 1, alpha) - 1)
+            z = (at_limit - others) / np.sqrt(at_limit * (1 + others / rows))
+        return np.asarray(total + score_margin(variance + total**2 / rows, jump + total / rows, z))
+
+    most = most_misses(misses.total, misses.variance, misses.one_more)
+    if (misses.first > misses.one_more).any():
+        most = np.maximum(most, most_misses(0, 0, misses.first))
+    return np.where(hits.total > 0, hits.total / (hits.total + most), 0 * misses.variance)

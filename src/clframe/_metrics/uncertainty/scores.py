@@ -17,7 +17,7 @@ def delong(auc: Array, variance: Array, sample: RowSample, alpha: float) -> tupl
 
 
 def newcombe(auc: Array, variance: Array, sample: RowSample, alpha: float) -> tuple[Array, Array]:
-    """Newcombe's interval for ROC AUC, widened where the rows vary more than it assumes."""
+    """Newcombe's interval for ROC AUC, fitted to how much the rows really vary."""
 
     def assumed(theta: Array, sizes: Array) -> Array:
         shape = (1 - theta) / (2 - theta) + theta / (1 + theta)
@@ -25,17 +25,29 @@ def newcombe(auc: Array, variance: Array, sample: RowSample, alpha: float) -> tu
 
     # With no pair out of order, the rows cannot show how alike a cluster's are.
     sizes = np.where((auc == 0) | (auc == 1), sample.class_units, sample.class_rows)
-    excess = np.fmax(variance / assumed(auc, sizes), 1)
-    scale = proportions.critical_value(alpha, sample.clusters) ** 2
-    scale = scale * np.where(np.isfinite(excess), excess, 1)
+    ratio = variance / assumed(auc, sizes)
+    # A variance under the assumed one is believed as far as many rows show it.
+    units = np.fmin(*sample.class_units)
+    ratio = np.where(
+        np.isfinite(ratio), np.maximum(ratio, (ratio * units + 300) / (units + 300)), 1
+    )
+    spare, z = (1 - ratio) * assumed(auc, sizes), proportions.critical_value(alpha, sample.clusters)
+
+    def at(theta: Array) -> Array:
+        """Rows that the sample lacks add to the variance as assumed, whatever the others do."""
+        return np.asarray(
+            np.maximum(
+                assumed(theta, sizes) * ratio, np.where(ratio < 1, assumed(theta, sizes) - spare, 0)
+            )
+        )
 
     def limit(end: float) -> Array:
         inside, outside = auc, np.full_like(auc, end)
         for _ in range(50):
             middle = (inside + outside) / 2
-            holds = (middle - auc) ** 2 <= scale * assumed(middle, sizes)
+            holds = (middle - auc) ** 2 <= z**2 * at(middle)
             inside, outside = np.where(holds, middle, inside), np.where(holds, outside, middle)
-        return np.where(np.isnan(scale), np.nan, inside)
+        return np.where(np.isnan(z), np.nan, inside)
 
     return limit(0), limit(1)
 
@@ -49,10 +61,27 @@ def average_precision(
     """
     size = np.where(value < 1, value * (1 - value) / variance, sample.class_units[1])
     size = np.fmin(size, sample.class_rows[1] / value)
-    student = proportions.critical_value(alpha, np.fmin(*sample.class_units))
-    size *= (proportions.critical_value(alpha) / student) ** 2
-    low, high = proportions.wilson(value, size, alpha)
+    low, high = proportions.wilson_on_clusters(value, size, np.fmin(*sample.class_units), alpha)
     return value - np.hypot(value - low, lost_to_unseen), high
+
+
+def with_missed_positives(
+    limits: tuple[Array, Array],
+    value: Array,
+    variance: Array,
+    sample: RowSample,
+    of_missed: float,
+    alpha: float,
+) -> tuple[Array, Array]:
+    """Make room in a mean over the positives for heavy ones, low-scored, that were not sampled."""
+    positives, gap = sample.class_totals[1], of_missed - value
+    z = proportions.critical_value(alpha, sample.clusters)
+    missed = proportions.score_margin(variance * (positives / gap) ** 2, sample.unseen_positive, z)
+    limit = np.where(
+        sample.unseen_positive > 0, value + gap * missed / (positives + missed), np.nan
+    )
+    low, high = limits
+    return np.where(limit < low, limit, low), np.where(limit > high, limit, high)
 
 
 def mean_loss(
@@ -63,13 +92,11 @@ def mean_loss(
     `bad_miss` is the loss of one confident miss, seen or not.
     """
     z = proportions.critical_value(alpha, sample.clusters)
-
-    def margin(jump: Array) -> Array:
-        return np.asarray(z * np.sqrt(variance + (z * jump / 2) ** 2))
-
     typical = np.where(value > 0, variance / value, variance)
     cluster_size = np.fmax(*(sample.class_rows / sample.class_units))
     up = np.fmax(
         typical, bad_miss * sample.row_part * np.fmax(proportions.unseen_burst(cluster_size), 1)
     )
-    return value + z**2 * typical / 2 - margin(typical), value + z**2 * up / 2 + margin(up)
+    up = np.fmax(up, bad_miss * sample.unseen_positive * sample.positive_part)
+    down, up = (proportions.score_margin(variance, jump, z) for jump in (-typical, up))
+    return value - down, value + up

@@ -14,6 +14,15 @@ def q_values(p_value: pl.Expr) -> pl.Expr:
     return smallest_from_here.gather(descending.arg_sort()).clip(upper_bound=1)
 
 
+def mid_p_mcnemar(won: Array, lost: Array) -> Array:
+    """Two-sided, from the rows that only one or only the other model got."""
+    from scipy.stats import binom
+
+    fewer, discordant = np.minimum(won, lost), won + lost
+    p_value = 2 * binom.cdf(fewer, discordant, 0.5) - binom.pmf(fewer, discordant, 0.5)
+    return np.where(won == lost, 1.0, p_value)
+
+
 def fisher_more_errors(rate: Array, size: Array, other_rate: Array, other_size: Array) -> Array:
     """Fisher's exact one-sided p-value that the first group errs more, at effective sizes.
 

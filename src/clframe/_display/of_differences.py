@@ -1,0 +1,95 @@
+"""Charts of groups against a reference group, and of a challenger against the champion."""
+
+import altair as alt
+import polars as pl
+
+from clframe._display import drawing, words
+from clframe._display.drawing import Chart
+from clframe._display.result import Result, read_kind
+from clframe._spec import options
+
+_MOST_ROWS = 200
+_ROW_HEIGHT = 22
+# Each outcome has a shape as well as a colour.
+_LOOKS = {
+    **dict.fromkeys(("pass", "better"), (drawing.BLUE, "circle")),
+    **dict.fromkeys(("fail", "worse"), (drawing.VERMILION, "triangle-down")),
+    "inconclusive": (drawing.GREY, "diamond"),
+    "unlabelled": (drawing.COLOURS[4], "cross"),
+    "reference": ("#000000", "square"),
+}
+
+
+def disparity(table: object, metric: str | None, tolerance: float) -> Chart:
+    result = read_kind(table, "disparity", "disparity", "disparity('...')").of_metric(metric)
+    tolerance = options.fraction(tolerance, "tolerance", 0.8)
+    band = (
+        alt.Chart()
+        .transform_aggregate(rows="count()")
+        .mark_rect(color=drawing.BLUE, opacity=0.08, aria=False)
+        .encode(x=alt.datum(tolerance), x2=alt.datum(1 / tolerance))
+    )
+    remark = f"Shaded: {tolerance:g} to {1 / tolerance:.3g} times the reference."
+    return _forest(
+        result, "disparity", "ratio", "status", [band, drawing.guide(x=alt.datum(1))], remark
+    )
+
+
+def compare(table: object, metric: str | None) -> Chart:
+    result = read_kind(table, "compare", "compare", "compare('...')").of_metric(metric)
+    return _forest(
+        result,
+        "compare",
+        "difference",
+        "verdict",
+        [drawing.guide(x=alt.datum(0))],
+        "Challenger less champion.",
+    )
+
+
+def _forest(
+    result: Result, plot: str, measure: str, outcome: str, behind: list[alt.Chart], remark: str
+) -> Chart:
+    """A point and its interval for each row, in a panel for each metric."""
+    drawing.refuse_crowd(plot, len(result.table), _MOST_ROWS, "rows")
+    metrics = result["metric"].cast(pl.String)
+    points = result.measure(measure).with_columns(
+        segment=result.segments(),
+        panel=metrics.replace({name: words.heading(name) for name in metrics.unique()}),
+        outcome=result[outcome].cast(pl.String),
+    )
+    names = points["segment"].unique(maintain_order=True).to_list()
+    seen = [each for each in _LOOKS if each in points["outcome"]]
+    legend = alt.Legend(title=None, orient="bottom", columns=3)
+    colour, shape = (
+        alt.Scale(domain=seen, range=[_LOOKS[each][i] for each in seen]) for i in (0, 1)
+    )
+    title = words.heading(measure)
+    base = alt.Chart().encode(
+        y=drawing.names_axis(names),
+        tooltip=[
+            *drawing.segment_tips(result.segment_title()),
+            *drawing.value_tips(points, measure),
+            alt.Tooltip("outcome:N", title=words.heading(outcome)),
+        ],
+    )
+    coloured = base.encode(color=alt.Color("outcome:N", scale=colour, legend=legend))
+    # An interval without an upper limit runs to the edge.
+    edge = pl.max_horizontal("value", "low", "high").max() * 1.1
+    points = points.with_columns(end=pl.col("high").fill_null(edge))
+    layers = [
+        *behind,
+        coloured.mark_rule(strokeWidth=2, opacity=0.6).encode(
+            x=alt.X("low:Q", title=title), x2="end:Q"
+        ),
+        coloured.mark_point(size=70, filled=True, opacity=1).encode(
+            x=alt.X("value:Q", title=title, axis=alt.Axis(tickCount=5)),
+            shape=alt.Shape("outcome:N", scale=shape, legend=legend),
+        ),
+        drawing.undefined_marks(base),
+    ]
+    subject = points["panel"][0] if points["panel"].n_unique() == 1 else "Each metric"
+    heading = f"{subject} against the {'reference group' if plot == 'disparity' else 'champion'}"
+    return drawing.finish(
+        layers, points, heading, [remark], (300, _ROW_HEIGHT * max(len(names), 2)), shrink=False
+    )

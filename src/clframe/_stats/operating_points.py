@@ -1,0 +1,154 @@
+"""Thresholds that each slice takes from its own rows, and the decisions that follow from them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+import polars as pl
+
+from clframe._spec.plan import Constraint
+from clframe._spec.types import Array
+from clframe._stats.ordering import score_bins, sort_by_score, sums_onward
+from clframe._stats.records import Records
+from clframe._stats.summary import Statistic, Summary
+
+# An infinite threshold alerts on nothing, so an infinite score offers the largest float.
+_LARGEST = np.finfo(float).max
+_TOLERANCE = 1e-12
+
+
+class AlertCounts:
+    """How many of the constrained rows would alert at any score of a slice.
+
+    A histogram says in which bin a threshold lies, so that only a few rows have to be sorted.
+    """
+
+    def __init__(self, summary: Summary, constraint: Constraint) -> None:
+        rows, self._is_floor = summary.scored_rows, constraint.is_floor
+        counted = np.ones(len(rows), bool)
+        if constraint.needs_labels:
+            counted[len(summary.rows) :] = False
+        if constraint.among in ("positives", "negatives"):
+            counted[: len(summary.rows)] = summary.rows.positive == constraint.is_floor
+        self._weights = counted * rows.weight if rows.is_weighted else counted
+        shared = summary.sharing_a_threshold()
+        self._group = (np.arange(len(summary)) if shared is None else shared)[:, None]
+        groups = rows["slice"] if shared is None else shared[rows["slice"]]
+
+        self._scores, self._bits = rows.score, (len(rows) // (64 * len(summary) + 1)).bit_length()
+        self._bins = score_bins(groups, self._scores, self._bits)
+        size = len(summary) << self._bits
+        holds = np.bincount(self._bins, minlength=size)
+        self._occupied = np.flatnonzero(holds)
+        if rows.is_weighted:
+            holds = np.bincount(self._bins, self._weights, size)
+        elif constraint.is_floor:
+            holds = np.bincount(self._bins[counted], minlength=size)
+        else:
+            holds = holds - np.bincount(self._bins[~counted], minlength=size)
+        onward = holds.reshape(-1, 1 << self._bits)[:, ::-1].cumsum(axis=1)[:, ::-1]
+        self._onward, self._above = onward.ravel(), np.pad(onward[:, 1:], ((0, 0), (0, 1))).ravel()
+        self.whole: Array = onward[self._group, 0]
+        """The weight of each slice's constrained rows, as a column."""
+
+    def thresholds(self, alerts: Array) -> Array:
+        """For each slice and each of its numbers of alerts. Ties are never split."""
+        if len(self._scores) == 0:
+            return np.full(alerts.shape, np.inf)
+        slack = _TOLERANCE * self.whole
+
+        def first_within(onward: Array, bins: Array) -> tuple[Array, Array, Array]:
+            """Where each slice's entries start, pass its number of alerts, and stop."""
+            ends = (np.searchsorted(bins, (self._group + i) << self._bits) for i in (0, 1))
+            start, stop = (np.broadcast_to(end, alerts.shape) for end in ends)
+            most = np.nextafter(alerts - slack, -np.inf) if self._is_floor else alerts + slack
+            return start, _first(lambda at: onward.take(at, mode="clip") <= most, start, stop), stop
+
+        _, within, _ = first_within(self._onward[self._occupied], self._occupied)
+        is_near = np.zeros(len(self._onward), bool)
+        is_near[self._occupied.take([within - 1, within], mode="clip")] = True
+        near = np.flatnonzero(is_near[self._bins])
+        order = sort_by_score(self._bins[near] >> self._bits, len(alerts), self._scores[near])
+        near = near[order.rows]
+        bins, scores = self._bins[near], np.minimum(self._scores[near], _LARGEST)
+        in_bin = sums_onward(self._weights[near], np.unique(bins, return_counts=True)[1])
+
+        start, within, stop = first_within(in_bin + self._above[bins], bins)
+        place = np.maximum(within - 1, start)
+        if not self._is_floor:
+            over = scores.take(place, mode="clip")
+            place = _first(
+                lambda at: (scores.take(at, mode="clip") > over) | (within == start), within, stop
+            )
+        return np.where(place < stop, scores.take(place, mode="clip"), np.inf)
+
+
+@dataclass(frozen=True)
+class Ranking(Statistic[AlertCounts]):
+    needs_rows = needs_score = True
+    asked_by = "at="
+    alternative = "Call pick_threshold on a grid, and pass its table as threshold="
+
+    def compute(self, summary: Summary) -> AlertCounts:
+        point = summary.plan.model.operating_point
+        assert point is not None
+        return AlertCounts(summary, point.constraint)
+
+
+RANKING = Ranking()
+
+
+def at_operating_point(summary: Summary, alerts: Array | None = None) -> Summary:
+    """The summary with its rows decided, if its model has an operating point.
+
+    `alerts` replaces what the targets ask for, with a row for each slice.
+    """
+    if (point := summary.plan.model.operating_point) is None:
+        return summary
+    ranking, constraint = summary.of(RANKING), point.constraint
+    if alerts is None:
+        targets = np.array(point.targets)
+        scale = np.ones_like(ranking.whole) if constraint.is_count else ranking.whole
+        alerts = (1 - targets if constraint.is_complement else targets) * scale
+    is_defined = (ranking.whole > 0) | constraint.is_count
+    thresholds = np.where(is_defined, ranking.thresholds(alerts), np.nan)
+
+    def decided(rows: Records | None) -> Records:
+        assert rows is not None
+        return rows.with_columns(decision=pl.Series(_reached(rows, thresholds)))
+
+    found = replace(
+        summary,
+        kept_rows=decided(summary.kept_rows),
+        unlabelled_rows=decided(summary.unlabelled_rows),
+        thresholds=thresholds,
+        alerts_sought=alerts,
+    )
+    return found.knowing(RANKING, ranking)
+
+
+def _reached(rows: Records, thresholds: Array) -> Array:
+    """How many of its slice's ascending thresholds each row's score reaches."""
+    usable, count = np.where(thresholds < np.inf, thresholds, np.nan), thresholds.shape[1]
+    if count == 1:
+        reaches = pl.col("score") >= pl.col("slice").map_batches(
+            pl.Series(usable[:, 0], nan_to_null=True).gather, pl.Float64, is_elementwise=True
+        )
+        return (
+            rows.frame.lazy()
+            .select(reaches.fill_null(False).cast(pl.Int8))
+            .collect()
+            .to_series()
+            .to_numpy()
+        )
+    start, flat = rows.slice * count, np.append(usable, np.nan)
+    return np.asarray(_first(lambda at: ~(rows.score >= flat[at]), start, start + count) - start)
+
+
+def _first(holds: Callable[[Array], Array], start: Array, stop: Array) -> Array:
+    """By bisection of many ranges at once: the first place from which on it holds, or `stop`."""
+    for _ in range(int((stop - start).max(initial=0)).bit_length()):
+        middle = (start + stop) >> 1
+        is_there = holds(middle) | (start == stop)
+        start, stop = np.where(is_there, start, middle + 1), np.where(is_there, middle, stop)
+    return stop

@@ -1,0 +1,32 @@
+"""`decide`: the rows themselves, with the decision on each."""
+
+from clframe._metrics.label_free import TOTAL_ALERTS
+from clframe._metrics.registry import Asked
+from clframe._spec.plan import Slicing
+from clframe._spec.schema import DECISIONS
+from clframe._spec.slices import Slices
+from clframe._spec.thresholds import Threshold
+from clframe._spec.types import Table
+from clframe._tables.call import Call
+from clframe._tables.metric_spec import MetricSpec
+from clframe.errors import SchemaError, listing
+
+
+def decide(call: Call, slices: Slices, threshold: Threshold) -> Table:
+    slicing = slices.resolve(call)
+    model, *_ = models = call.models(lambda own: threshold.model(own, slicing))
+    if model.name is not None:
+        raise SchemaError(
+            f"decide takes one model. Name its column, as in "
+            f"`{'y_score' if model.score else 'y_pred'}={model.name!r}`."
+        )
+    added = DECISIONS if call.has_labels else DECISIONS[:2]
+    if taken := [name for name in added if name in call.source.names]:
+        names = {name: f"{name}_before" for name in taken}
+        raise SchemaError(
+            f"decide adds the columns {listing(added)}, and the frame has {listing(taken)} "
+            f"already. Drop or rename what it has, in polars with `df = df.rename({names})`."
+        )
+    spec = MetricSpec([Asked("total_alerts", TOTAL_ALERTS)] if not call.has_labels else [])
+    request = call.request(slicing if threshold.at else Slicing(), models, spec)
+    return call.frame.decide(request, added)

@@ -1,0 +1,164 @@
+"""`disparity`: each group against one reference group, within each slice."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+import numpy as np
+import polars as pl
+
+from clframe._metrics.uncertainty import ratios
+from clframe._metrics.uncertainty.ratios import Limited
+from clframe._spec import options
+from clframe._spec.plan import Field
+from clframe._spec.schema import Schema
+from clframe._spec.slices import Slices, find_keys, name_slices
+from clframe._spec.thresholds import Threshold
+from clframe._spec.types import Array, Table
+from clframe._stats.summary import Summary
+from clframe._tables import metric_columns
+from clframe._tables.assembly import assemble, first_that_holds, floats, for_each, interleaved
+from clframe._tables.call import Call
+from clframe._tables.metric_spec import MetricSpec, Values
+from clframe.errors import DataError, SchemaError, listing
+
+_DEFAULTS = ("total_alert_rate", "fpr", "fnr", "precision")
+_STATUSES = pl.Series(
+    "status", ["reference", "no_evidence", "fail", "inconclusive", "unlabelled", "pass"]
+)
+
+SCHEMA = Schema(
+    "disparity",
+    (
+        *("metric", "n", "value", "reference_value", "ratio", "ratio_low", "ratio_high"),
+        *("difference", "difference_low", "difference_high", "status"),
+    ),
+    known_by=("metric", "reference_value", "ratio"),
+)
+
+
+@dataclass(frozen=True)
+class Groups:
+    """Who is compared with whom and how closely, as the user passed it."""
+
+    columns: object
+    against: object
+    tolerance: object
+
+
+def disparity(
+    call: Call, given: Groups, slices: Slices, threshold: Threshold, wanted: Values
+) -> Table:
+    slicing, groups = slices.resolve(call), find_keys(call.source, given.columns, "groups")
+    spec = wanted.resolve(_DEFAULTS if call.has_labels else _DEFAULTS[:1])
+    tolerance = options.fraction(given.tolerance, "tolerance", 0.8)
+    options.fraction(wanted.ci, "ci")
+    if not groups or not spec.asked:
+        raise SchemaError("disparity needs a column of groups, such as an age band, and a metric.")
+    if both := [key.name for key in groups if key.name in [k.name for k in slicing.keys]]:
+        raise SchemaError(
+            f"{listing(both)} is both in groups= and in by=. Keep it in one of the two."
+        )
+    against = _as_values(given.against, groups)
+    slicing = replace(slicing, keys=(*slicing.keys, *groups), groups=len(groups))
+    request = call.request(
+        slicing, call.models(lambda own: spec.model(own, slicing, threshold)), spec
+    )
+    for each in spec.asked:
+        if not (each.metric.is_rate and each.metric.has_interval(request.plan)):
+            raise SchemaError(
+                "disparity takes ratios of rates that have limits and are never negative, and "
+                f"{each.column} is not one. Use such metrics as {listing(_DEFAULTS)} or 'roc_auc'."
+            )
+
+    def build(batches: Iterable[Summary]) -> pl.DataFrame:
+        (summary,) = batches
+        return _table(summary, spec, _references(summary, against), tolerance)
+
+    return call.run_whole(request, build)
+
+
+def _as_values(against: object, groups: tuple[Field, ...]) -> list[object] | None:
+    if against is None:
+        return None
+    listed = list(against) if options.is_list(against) else [against]
+    if len(listed) != len(groups):
+        raise SchemaError(
+            f"against={against!r} must have one value for each of "
+            f"{listing(key.name for key in groups)}, as a tuple if there are several."
+        )
+    return list(map(options.plain, listed))
+
+
+def _references(summary: Summary, against: list[object] | None) -> Array:
+    """For each group of each slice, the position of that slice's reference group, or -1."""
+    slicing, outer = summary.plan.slicing, summary.sharing_a_threshold()
+    assert outer is not None
+    keys = summary.group_keys()
+    rows = summary.row_counts.select(
+        pl.sum_horizontal("n", "n_unlabelled", "n_unscored")
+    ).to_series()
+    sizes = keys.with_columns(rows=rows).group_by(keys.columns).sum()
+    sizes = sizes.sort(
+        "rows", *keys.columns, descending=[True] + [False] * keys.width, nulls_last=True
+    ).drop("rows")
+    # A missing value is a group of its own, but no group to hold the others to.
+    chosen = pl.concat([sizes.drop_nulls(), sizes]).head(1)
+    if against is not None and len(sizes):
+        known = sizes.rows()
+        if tuple(against) not in known:
+            raise DataError(
+                "against= names no group that occurs. The largest are: "
+                f"{name_slices(sizes, slicing.keys[-slicing.groups :])}."
+            )
+        chosen = sizes[known.index(tuple(against))]
+    places = (
+        keys.with_row_index().join(chosen, on=keys.columns, nulls_equal=True)["index"].to_numpy()
+    )
+    of_slice = np.full(len(summary), -1)
+    of_slice[outer[places]] = places
+    return np.asarray(of_slice[outer])
+
+
+@np.errstate(all="ignore")
+def _table(summary: Summary, spec: MetricSpec, reference: Array, tolerance: float) -> pl.DataFrame:
+    measured, found = metric_columns.measure(summary, spec).cast(pl.Float64), []
+    is_reference = reference == np.arange(len(summary))
+    for i, each in enumerate(spec.asked):
+        own = Limited(*(column.to_numpy() for column in metric_columns.of_metric(measured, i)))
+        other = Limited(*(np.where(reference < 0, np.nan, part[reference]) for part in own))
+        ratio, difference = ratios.ratio(own, other), ratios.difference(own, other)
+        is_short = each.metric.is_short_of_labels(summary)
+        reasons = [
+            is_reference,
+            np.isnan(difference.value),
+            (ratio.high < tolerance) | (ratio.low > 1 / tolerance),
+            ~((ratio.low >= tolerance) & (ratio.high <= 1 / tolerance)),
+            is_short | is_short[reference],
+        ]
+        columns = {
+            "n": each.metric.sample(summary).row_counts["n"].to_numpy(),
+            "status": first_that_holds(reasons),
+        }
+        columns |= {"value": own.value, "reference_value": other.value}
+        for name, (value, *limits) in (("ratio", ratio), ("difference", difference)):
+            low, high = np.where(is_reference, np.nan, limits)
+            columns |= {name: value, f"{name}_low": low, f"{name}_high": high}
+        found.append(columns)
+
+    at, which = for_each(len(summary), len(found))
+    stacked = {name: interleaved([each[name] for each in found]) for name in found[0]}
+    n, status = pl.Series(stacked.pop("n")), _STATUSES.gather(stacked.pop("status"))
+    table = assemble(
+        SCHEMA,
+        summary.keys(),
+        at,
+        (),
+        metric=pl.Series([each.column for each in spec.asked]).gather(which),
+        n=n,
+        status=status,
+        **{
+            name: floats(np.where(np.isfinite(values), values, np.nan))
+            for name, values in stacked.items()
+        },
+    )
+    return table[np.argsort(summary.order_by_slice()[at], kind="stable")]
