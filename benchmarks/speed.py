@@ -213,6 +213,38 @@ def intervals():
     )
 
 
+def operating_points():
+    rows = make_rows().with_columns(second=pl.col("y_score") ** 2, third=pl.col("y_score").sqrt())
+    model, names = rows.clf, ["y_score", "second", "third"]
+    each = pl.concat(model.report(by="segment", y_score=name) for name in names)
+    agree(model.report(by="segment", y_score=names).select(CELLS), each.select(CELLS))
+    race(
+        "clframe report",
+        "one model",
+        {
+            "one model": lambda: model.report(by="segment"),
+            "three models": lambda: model.report(by="segment", y_score=names),
+        },
+    )
+
+    def recall_at_limit(y, score):
+        fpr, tpr, _ = sk.roc_curve(y, score, drop_intermediate=False)
+        return tpr[fpr <= 0.01].max()
+
+    agree(
+        model.report(by="segment", at={"fpr": 0.01})["recall"], per_segment(rows, recall_at_limit)
+    )
+    race(
+        "clframe report",
+        "roc_auc",
+        {
+            "roc_auc": lambda: model.report(by="segment", metrics="roc_auc"),
+            "at 1% false positives": lambda: model.report(by="segment", at={"fpr": 0.01}),
+            "at 200 alerts": lambda: model.report(by="segment", at={"total_alerts": 200}),
+        },
+    )
+
+
 def picking():
     rows = make_rows()
 
@@ -253,7 +285,8 @@ def memory():
 
 
 PARTS = {
-    part.__name__: part for part in (counts, small, windows, ranking, intervals, picking, memory)
+    part.__name__: part
+    for part in (counts, small, windows, ranking, intervals, operating_points, picking, memory)
 }
 
 if __name__ == "__main__":
