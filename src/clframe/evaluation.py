@@ -1,7 +1,7 @@
 """`Evaluation`: a frame and what its columns mean. Each method answers one question."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from datetime import timedelta
+from datetime import date, timedelta
 from os import PathLike
 from typing import Generic, Literal, TypeAlias, TypeVar, Unpack, cast
 
@@ -22,16 +22,22 @@ from clframe._tables.compare import Challenger, compare
 from clframe._tables.confusion_matrix import confusion_matrix
 from clframe._tables.decide import decide
 from clframe._tables.disparity import Groups, disparity
+from clframe._tables.estimate import estimate
+from clframe._tables.explain_change import explain_change
 from clframe._tables.metric_spec import Values
+from clframe._tables.monitor import monitor
 from clframe._tables.pick_threshold import Goal, pick_threshold
 from clframe._tables.report import DEFAULT_GRID, report, sweep
 from clframe._tables.rollup import rollup
+from clframe._tables.saved_call import SavedCall, is_saved
 from clframe._tables.weak_slices import weak_slices
 
 FrameT = TypeVar("FrameT")
 By: TypeAlias = Column | Sequence[Column]
 Length: TypeAlias = str | timedelta | None
 Decision: TypeAlias = float | Column | Table
+Moment: TypeAlias = date | str | None
+ReferenceRows: TypeAlias = tuple[Moment, Moment] | Column | Table
 Metrics: TypeAlias = str | pl.Expr | Sequence[str | pl.Expr] | None
 Thresholds: TypeAlias = int | Iterable[float] | Literal["all"]
 At: TypeAlias = Mapping[str, float] | None
@@ -293,7 +299,12 @@ class Evaluation(Generic[FrameT]):
         return cast(
             FrameT,
             pick_threshold(
-                self._call(self.pick_threshold, roles), slices, bounds, goal, thresholds, values
+                self._call(self.pick_threshold, roles, or_saved=True),
+                slices,
+                bounds,
+                goal,
+                thresholds,
+                values,
             ),
         )
 
@@ -334,7 +345,9 @@ class Evaluation(Generic[FrameT]):
         slices, rule = Slices(by, every, period, totals), _rule(threshold, default_threshold, at)
         bounds = Bounds(at_least, at_most, confidence)
         allow = Allowances(allow_unscored, allow_unlabelled)
-        return cast(FrameT, check(self._call(self.check, roles), slices, rule, bounds, allow))
+        return cast(
+            FrameT, check(self._call(self.check, roles, or_saved=True), slices, rule, bounds, allow)
+        )
 
     def compare(
         self,
@@ -439,8 +452,73 @@ class Evaluation(Generic[FrameT]):
         └─────┴───────┴───────┴───────────┘
         """
         slices, rule = Slices(by, every, period, totals), _rule(threshold, default_threshold, at)
-        call, compared = self._call(self.disparity, roles), Groups(groups, against, tolerance)
+        call, compared = (
+            self._call(self.disparity, roles, or_saved=True),
+            Groups(groups, against, tolerance),
+        )
         return cast(FrameT, disparity(call, compared, slices, rule, Values(metrics, ci)))
+
+    def monitor(
+        self,
+        reference: ReferenceRows,
+        *,
+        every: str | timedelta,
+        by: By = None,
+        threshold: Decision = None,
+        default_threshold: float | None = None,
+        at: At = None,
+        metrics: Metrics = None,
+        ci: float = 0.99,
+        **roles: Unpack[Roles],
+    ) -> FrameT:
+        """Each slice, window and metric against what its reference windows make ordinary."""
+        slices, rule = Slices(by, every), _rule(threshold, default_threshold, at)
+        return cast(
+            FrameT,
+            monitor(
+                self._call(self.monitor, roles, or_saved=True), reference, slices, rule, metrics, ci
+            ),
+        )
+
+    def estimate(
+        self,
+        reference: ReferenceRows = None,
+        *,
+        by: By = None,
+        every: Length = None,
+        threshold: Decision = None,
+        default_threshold: float | None = None,
+        at: At = None,
+        metrics: Metrics = None,
+        ci: float = 0.95,
+        **roles: Unpack[Roles],
+    ) -> FrameT:
+        """What the missing labels could make of a metric, and given a reference, what to expect."""
+        slices, rule = Slices(by, every), _rule(threshold, default_threshold, at)
+        return cast(
+            FrameT,
+            estimate(
+                self._call(self.estimate, roles), reference, slices, rule, Values(metrics, ci)
+            ),
+        )
+
+    def explain_change(
+        self,
+        reference: ReferenceRows,
+        *,
+        by: By = None,
+        threshold: Decision = None,
+        default_threshold: float | None = None,
+        at: At = None,
+        metric: str | pl.Expr = "precision",
+        **roles: Unpack[Roles],
+    ) -> FrameT:
+        """A metric's change since the reference, split by segment into four causes that add up."""
+        call, rule = (
+            self._call(self.explain_change, roles, or_saved=True),
+            _rule(threshold, default_threshold, at),
+        )
+        return cast(FrameT, explain_change(call, reference, Slices(by), rule, metric))
 
     def decide(
         self,
@@ -493,9 +571,12 @@ class Evaluation(Generic[FrameT]):
         rule = _rule(threshold, default_threshold, at)
         to_html(self._call(self.to_html, roles), path, Slices(by, every), rule, title)
 
-    def _call(self, method: Callable[..., object], roles: Mapping[str, object]) -> Call:
+    def _call(
+        self, method: Callable[..., object], roles: Mapping[str, object], *, or_saved: bool = False
+    ) -> Call:
         arguments = (name for name in method.__annotations__ if name not in ("roles", "return"))
-        return Call(open_source(self._frame), merge(self._roles, roles, arguments))
+        call = Call(open_source(self._frame), merge(self._roles, roles, arguments))
+        return SavedCall(call.frame, call.roles) if or_saved and is_saved(call) else call
 
 
 def _rule(threshold: object, default: object, at: object) -> Threshold:

@@ -16,9 +16,11 @@ if TYPE_CHECKING:
 
 __all__ = [
     "calibration",
+    "change",
     "compare",
     "confusion",
     "disparity",
+    "monitor",
     "pr",
     "roc",
     "scores",
@@ -102,3 +104,17 @@ def compare(table: Table, metric: str | None = None) -> "Chart":
     with plot_extra():
         from clframe._display import of_differences
     return of_differences.compare(table, metric)
+
+
+def monitor(table: Table, metric: str | None = None) -> "Chart":
+    """A metric of a `monitor` table, with its expected band and alarms: recall, or the first."""
+    with plot_extra():
+        from clframe._display import of_changes
+    return of_changes.monitor(table, metric)
+
+
+def change(table: Table) -> "Chart":
+    """A waterfall from before to after, from an `explain_change` table."""
+    with plot_extra():
+        from clframe._display import of_changes
+    return of_changes.change(table)

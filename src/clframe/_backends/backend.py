@@ -16,6 +16,9 @@ Build: TypeAlias = Callable[[Iterable[Iterable[Summary]]], pl.DataFrame]
 Finish: TypeAlias = Callable[[pl.DataFrame], pl.DataFrame]
 
 
+REFERENCE_FLAG = "(in the reference)"
+
+
 class Backend(ABC):
     supported: ClassVar[tuple[type[Statistic[object]], ...]] = (Statistic,)
     """The statistics that it computes. It refuses a request for any other."""
@@ -36,6 +39,22 @@ class Backend(ABC):
 class Frame(Source, Backend):
     """A frame of rows: it has the columns, and it computes the statistics."""
 
+    family: str
+
     def decide(self, request: Request, added: Sequence[str]) -> Table:
         """The frame's own rows, with these of the `DECISIONS`."""
         raise self.refusal("decide")
+
+    def with_reference(self, other: "Frame") -> "Frame":
+        """These rows and the other frame's, which the column `REFERENCE_FLAG` marks."""
+        if self.family != other.family:
+            raise SchemaError(
+                f"The reference is a {other.family} frame and the one to evaluate is a "
+                f"{self.family} frame. Convert one of the two."
+            )
+        both = self._stacked(other)
+        both.lacking = [name for name in self.names if name not in other.names]
+        return both
+
+    @abstractmethod
+    def _stacked(self, other: "Frame") -> "Frame": ...

@@ -15,7 +15,7 @@ from clframe._backends.sums import of_model
 from clframe._spec.plan import EveryScore, Plan
 from clframe._spec.size_limits import MAX_RESULT_ROWS, refuse_huge_result
 from clframe._stats.curve import CurveSums, for_every_slice
-from clframe._stats.records import Records
+from clframe._stats.records import SIDES, Records
 from clframe._stats.summary import Request, Statistic, Summary
 
 CurveQuery: TypeAlias = Callable[[int, pl.DataFrame, CurveSums], pl.DataFrame]
@@ -47,6 +47,12 @@ def summaries(
     curve_query: CurveQuery | None = None,
 ) -> Iterator[Iterator[Summary]]:
     """For each model, its summaries. `kept` has the rows, if the request needs them here."""
+    if request.plan.slicing.reference:
+        guards.check_reference(found, request, found["label"].is_not_null())
+        found, kept = (
+            found.drop_nulls("reference"),
+            kept if kept is None else kept.drop_nulls("reference"),
+        )
     sums = [of_model(found, position) for position in range(len(request.plan.models))]
     guards.check_one_scale(sums, request.plan)
     for position, model in enumerate(request.plan.models):
@@ -86,9 +92,12 @@ def _batches(
         frames.append((rows.filter(pl.col("weight") > 0) if plan.weight else rows).collect())
         _refuse_too_many_scores(request, layout, frames[1])
     for span, (summed, *pooled) in layout.batches(
-        frames, rows_per_slice, whole=plan.slicing.groups > 0
+        frames, rows_per_slice, whole=plan.slicing.are_linked
     ):
         slices = layout.slices[span.start : span.stop].hstack(_row_counts(summed, len(span)))
+        for side, prefix in SIDES.items() if plan.slicing.reference else ():
+            own = _row_counts(summed.filter(reference=side), len(span))
+            slices = slices.hstack(own.select(pl.all().name.prefix(prefix)))
         sums, unlabelled_sums = _by_label(
             summed if summed["scored"].all() else summed.filter("scored")
         )

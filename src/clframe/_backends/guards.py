@@ -62,6 +62,27 @@ def check_scores(sums: pl.DataFrame, request: Request) -> None:
             )
 
 
+def check_reference(sums: pl.DataFrame, request: Request, is_labelled: pl.Series) -> None:
+    if sums.is_empty():
+        return
+    inside = sums["reference"]
+    if not inside.any():
+        raise DataError(
+            "The reference is empty: no row lies in it. Check its dates or its flag against the "
+            "frame."
+        )
+    if inside.all():
+        raise DataError(
+            "The reference covers every row that is used, so none is left to set against it. End "
+            "it earlier; rows before its start are not used."
+        )
+    if request.needs_labels and not (inside & is_labelled).any():
+        raise DataError(
+            "No row of the reference has a label, and these metrics need some. Choose an older "
+            "period, or metrics that need no labels."
+        )
+
+
 def check_one_scale(of_each_model: Sequence[pl.DataFrame], plan: Plan) -> None:
     """A threshold means nothing to scores on another scale, and they would seem just worse."""
     if not plan.shares_threshold:

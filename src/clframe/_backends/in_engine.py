@@ -4,16 +4,18 @@ from importlib.util import find_spec
 
 import polars as pl
 
-from clframe._backends.backend import Build, Frame
+from clframe._backends.backend import REFERENCE_FLAG, Build, Frame
 from clframe._backends.batches import summaries
 from clframe._spec.iso_text import IsoText
 from clframe._spec.plan import Field
 from clframe._spec.types import AnyFrame, Table
 from clframe._stats.confusion import Confusion
 from clframe._stats.curve import CurveSums
+from clframe._stats.expected_labels import ExpectedLabels
 from clframe._stats.influence import InfluenceOfCells
 from clframe._stats.populations import Population, Totals
 from clframe._stats.probabilities import Losses, ScoreBins
+from clframe._stats.score_shares import ScoreShares
 from clframe._stats.summary import Request
 from clframe.errors import SchemaError
 
@@ -21,7 +23,17 @@ from clframe.errors import SchemaError
 class Engine(Frame):
     """`native` has the columns under plain names, so that no dot or quote in one needs escaping."""
 
-    supported = (Confusion, Losses, ScoreBins, CurveSums, Population, Totals, InfluenceOfCells)
+    supported = (
+        Confusion,
+        ScoreShares,
+        ExpectedLabels,
+        Losses,
+        ScoreBins,
+        CurveSums,
+        Population,
+        Totals,
+        InfluenceOfCells,
+    )
 
     def __init__(self, frame: AnyFrame, engine: str) -> None:
         if find_spec("narwhals") is None:
@@ -29,7 +41,8 @@ class Engine(Frame):
                 f"{engine} needs narwhals, which comes with the extra clframe[{engine.lower()}]. "
                 f"In a clone of clframe, run: pip install '.[{engine.lower()}]'"
             )
-        self.engine, self.names = engine, list(frame.columns)
+        self.engine = self.family = engine
+        self._given, self.names = frame, list(frame.columns)
         plain = [f"c{i}" for i in range(len(self.names))]
         renaming = ", ".join(f"#{i + 1} as {name}" for i, name in enumerate(plain))
         self.native = frame.toDF(*plain) if engine == "Spark" else frame.project(renaming)
@@ -62,6 +75,16 @@ class Engine(Frame):
             self.native = NATIVE[self.engine].with_parsed_time(self.native, name, column, iso.zoned)
             self.used[name], self._times_as_text[column] = iso.dtype, iso
         return Field(text.name, iso.dtype, pl.col(name))
+
+    def _stacked(self, other: Frame) -> Frame:
+        import narwhals as nw
+
+        assert isinstance(other, Engine)
+        flagged = [
+            nw.from_native(each._given).with_columns(nw.lit(each is other).alias(REFERENCE_FLAG))
+            for each in (self, other)
+        ]
+        return Engine(nw.concat(flagged, how="diagonal").to_native(), self.engine)
 
     def lazy(self) -> pl.LazyFrame:
         raise self.refusal("Reading a saved table or a policy")

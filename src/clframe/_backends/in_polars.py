@@ -8,11 +8,11 @@ import pandas as pd
 import polars as pl
 
 from clframe._backends import decisions, pandas_columns, rows, sums
-from clframe._backends.backend import Build, Finish, Frame
+from clframe._backends.backend import REFERENCE_FLAG, Build, Finish, Frame
 from clframe._backends.batches import summaries
 from clframe._spec.plan import Field
 from clframe._spec.schema import WINDOW
-from clframe._spec.types import Table
+from clframe._spec.types import Table, is_text
 from clframe._stats.records import key_columns
 from clframe._stats.summary import Request
 from clframe.errors import SchemaError
@@ -27,7 +27,7 @@ class PolarsBackend(Frame):
         return self.deliver(*self._query(request, build))
 
     def _decided(self, request: Request, **carried: pl.Expr) -> pl.LazyFrame:
-        found = _lazily(*self._query(request, decisions.lookup))
+        found = rows.lazily(*self._query(request, decisions.lookup))
         prepared = rows.prepare(self.lazy(), request, rows.Polars(keep_order=True), **carried)
         return decisions.with_decisions(prepared, found, request.plan)
 
@@ -51,13 +51,9 @@ class PolarsBackend(Frame):
         return prepared, finish
 
 
-def _lazily(query: pl.LazyFrame, finish: Finish) -> pl.LazyFrame:
-    # Nothing is pushed down past `finish`, so its checks run whatever the user does next.
-    schema = finish(pl.DataFrame(schema=query.collect_schema())).schema
-    return query.map_batches(finish, schema=schema)
-
-
 class Lazy(PolarsBackend):
+    family = "polars"
+
     def __init__(self, frame: pl.LazyFrame) -> None:
         self._frame = frame
         self._schema = frame.collect_schema()
@@ -70,7 +66,7 @@ class Lazy(PolarsBackend):
         return [name for name, dtype in self._schema.items() if dtype in (pl.Date, pl.Datetime)]
 
     def deliver(self, query: pl.LazyFrame, finish: Finish) -> Table:
-        return _lazily(query, finish)
+        return rows.lazily(query, finish)
 
     def decide(self, request: Request, added: Sequence[str]) -> Table:
         # Carried along, as a second scan of the same query need not keep the order of the first.
@@ -80,6 +76,24 @@ class Lazy(PolarsBackend):
             for column, name in zip(carried, self.names, strict=True)
         )
         return self._decided(request, **carried).select(*own, *added)
+
+    def _stacked(self, other: Frame) -> Frame:
+        theirs = other.lazy().collect_schema()
+        for name, dtype in self._schema.items():
+            if (
+                name in theirs
+                and is_text(dtype) != is_text(theirs[name])
+                and pl.Null not in (dtype, theirs[name])
+            ):
+                raise SchemaError(
+                    f"Column {name!r} is {dtype} here and {theirs[name]} in the reference frame. "
+                    "Give both one type."
+                )
+        flagged = (
+            each.lazy().with_columns(pl.lit(each is other).alias(REFERENCE_FLAG))
+            for each in (self, other)
+        )
+        return type(self)(pl.concat(flagged, how="diagonal_relaxed"))
 
     def _named(self, position: int) -> Field:
         # By position, because pl.col would read "^s$" and "*" as patterns.
@@ -100,6 +114,8 @@ class Eager(Lazy):
 
 class Pandas(PolarsBackend):
     """Converts only the columns that are asked for."""
+
+    family = "pandas"
 
     def __init__(self, frame: pd.DataFrame) -> None:
         self._frame = frame
@@ -139,6 +155,11 @@ class Pandas(PolarsBackend):
         found = self._decided(request).select(added).collect().to_pandas()
         found = found.astype({"alert": "boolean"})
         return self._frame.assign(**{name: found[name].array for name in added})
+
+    def _stacked(self, other: Frame) -> Frame:
+        assert isinstance(other, Pandas)
+        flagged = (each._frame.assign(**{REFERENCE_FLAG: each is other}) for each in (self, other))
+        return Pandas(pd.concat(flagged, ignore_index=True))
 
     def _named(self, position: int, keep_order: bool = False) -> Field:
         alias = f"__clframe_{position}_{keep_order}"

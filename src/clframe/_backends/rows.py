@@ -1,13 +1,13 @@
 """The user's rows as `Records` name them, with every score placed among its thresholds."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from math import inf
 from types import ModuleType
 from typing import Literal, Protocol, TypeAlias
 
 import polars as pl
 
-from clframe._backends import calendar
+from clframe._backends import calendar, reference_bins
 from clframe._spec.plan import (
     NO_LABELS,
     Field,
@@ -15,6 +15,7 @@ from clframe._spec.plan import (
     Model,
     Plan,
     Policy,
+    Reference,
     ThresholdColumn,
     Windows,
 )
@@ -33,6 +34,9 @@ NO_THRESHOLD = -1
 
 Grouping: TypeAlias = tuple[list[str], dict[str, AnyExpr]]
 """Columns to group by, and what to aggregate."""
+
+
+Derived: TypeAlias = Callable[[pl.DataFrame], pl.DataFrame]
 
 
 class Dialect(Protocol):
@@ -57,6 +61,11 @@ class Dialect(Protocol):
         self, rows: AnyFrame, policy: Policy, table: pl.LazyFrame, on: list[str]
     ) -> AnyFrame:
         """A left join in which null keys match."""
+
+    def with_own_table(
+        self, rows: AnyFrame, sums: AnyFrame, make: Derived, on: list[str]
+    ) -> AnyFrame:
+        """The same, with a small table that is made in polars from sums of these very rows."""
 
     def rounded_to(self, threshold: AnyExpr, dtype: pl.DataType) -> AnyExpr: ...
 
@@ -91,6 +100,14 @@ class Polars:
     def with_policy(
         self, rows: pl.LazyFrame, policy: Policy, table: pl.LazyFrame, on: list[str]
     ) -> pl.LazyFrame:
+        return self._joined(rows, table, on)
+
+    def with_own_table(
+        self, rows: pl.LazyFrame, sums: pl.LazyFrame, make: Derived, on: list[str]
+    ) -> pl.LazyFrame:
+        return self._joined(rows, lazily(sums, make), on)
+
+    def _joined(self, rows: pl.LazyFrame, table: pl.LazyFrame, on: list[str]) -> pl.LazyFrame:
         if not on:
             return rows.join(table, how="cross", maintain_order=self._order)
         return rows.join(
@@ -114,6 +131,12 @@ class Polars:
             for position, (keys, sums) in enumerate(sets)
         ]
         return pl.concat(grouped, how="diagonal")
+
+
+def lazily(query: pl.LazyFrame, finish: Derived) -> pl.LazyFrame:
+    # Nothing is pushed down past `finish`, so its checks run whatever the user does next.
+    schema = finish(pl.DataFrame(schema=query.collect_schema())).schema
+    return query.map_batches(finish, schema=schema)
 
 
 def all_outputs(plan: Plan) -> dict[str, Model]:
@@ -154,6 +177,10 @@ def prepare(frame: AnyFrame, request: Request, dialect: Dialect, **carried: AnyE
         if model.score and request.bin_edges:
             inner_edges = model.as_compared(request.bin_edges[1:-1])
             rows = _with_reached(rows, f"{prefix}score_bin", score, inner_edges, dialect)
+        if model.score and request.reference_bins:
+            rows = reference_bins.with_bins(
+                rows, request, prefix, dialect.ns, dialect.with_own_table
+            )
         if model.class_scores and not model.prediction:
             rows = _with_highest_class(rows, len(model.class_scores), prefix, dialect.ns)
     return rows
@@ -169,6 +196,8 @@ def _columns(plan: Plan, dialect: Dialect) -> dict[str, AnyExpr]:
     if slicing.windows:
         columns["step"] = dialect.step(slicing.windows)
     columns["label"] = _label(plan.labelling, dialect)
+    if slicing.reference:
+        columns["reference"] = in_reference(slicing.reference, dialect)
     if plan.cluster:
         columns["cluster"] = dialect.value(plan.cluster)
     columns |= {name: as_float(column) for name, column in quantities(plan).items()}
@@ -183,6 +212,22 @@ def _columns(plan: Plan, dialect: Dialect) -> dict[str, AnyExpr]:
             keys = map(dialect.value, model.rule.keys, model.rule.key_dtypes)
             columns |= dict(zip(policy_keys(model, prefix), keys, strict=True))
     return columns
+
+
+def in_reference(reference: Reference, dialect: Dialect) -> AnyExpr:
+    """Null for a row that is not used. One without a time or a flag is outside the reference."""
+    if reference.flag:
+        return dialect.value(reference.flag).fill_null(False)
+    start, end = reference.start, reference.end
+    edge = end or start
+    assert edge is not None
+    time = dialect.microseconds(edge.time)
+    inside = (time < end.microseconds).fill_null(False) if end else ~time.is_null()
+    return (
+        dialect.ns.when((time >= start.microseconds).fill_null(True)).then(inside)
+        if start
+        else inside
+    )
 
 
 def _label(labelling: Labelling, dialect: Dialect) -> AnyExpr:

@@ -5,21 +5,22 @@ from dataclasses import replace
 
 import polars as pl
 
-from clframe._backends import calendar, saved_checks
+from clframe._backends import calendar, guards, saved_checks
 from clframe._backends.backend import Backend, Build, Frame
 from clframe._backends.in_polars import PolarsBackend
 from clframe._backends.layout import Layout
-from clframe._backends.saved_columns import read_saved
+from clframe._backends.rows import Polars, in_reference
+from clframe._backends.saved_columns import SavedColumns, read_saved
 from clframe._backends.saved_summary import SPENT, SavedSummary
-from clframe._spec.plan import NO_LABELS, Field, Labelling, Model, Plan
+from clframe._backends.saved_thresholds import Candidates, OneThreshold
+from clframe._spec.plan import NO_LABELS, Field, Labelling, Model, Plan, Reference, Slicing
 from clframe._spec.roles import Columns
 from clframe._spec.schema import AMOUNT_SUMS, CELLS, CLASS, DESIGNS, MODEL, ROW_COUNTS, SUMS
 from clframe._spec.size_limits import refuse_huge_result
-from clframe._spec.slices import Slices
 from clframe._spec.types import Label, Table
 from clframe._stats.confusion import Confusion, Costs
 from clframe._stats.populations import AMOUNTS, SCORED, Population, Totals
-from clframe._stats.records import key_columns
+from clframe._stats.records import SIDES, key_columns
 from clframe._stats.summary import Request, Statistic, Summary
 from clframe.errors import DataError, SchemaError, listing
 
@@ -34,9 +35,19 @@ class Saved(Backend):
             raise table.refusal("rollup")
         self._table, self.columns = table, read_saved(Columns(table, roles), is_metric)
         self._read: set[str] = set()
+        self.choice: OneThreshold | Candidates | None = None
+        """Without one, every saved threshold is kept, each as a slice of its own."""
+        self.counts_every_alert = False
+        """Whether the labelled alerts must be all that there are."""
 
     def plan(
-        self, columns: Columns, slices: Slices, prevalence: object, *, with_variance: bool
+        self,
+        columns: Columns,
+        slicing: Slicing,
+        model: Model,
+        prevalence: object,
+        *,
+        with_variance: bool,
     ) -> Plan:
         found = self.columns.found
         for role in columns.roles.keys() & {"sample_weight", "cluster", "labelled_until", "amount"}:
@@ -44,20 +55,14 @@ class Saved(Backend):
                 f"{role}= describes raw rows, and a saved table has only their counts. Pass it to "
                 f"the report or sweep that you save, and here pass `{role}=None`."
             )
-        if slices.every is not None and "window_start" not in found:
-            raise SchemaError(
-                "every= needs the column window_start, which this table lacks. Save it with "
-                "every=, or rename its time column to window_start."
-            )
         if CLASS in found and prevalence is not None:
             raise SchemaError(
                 "assume_prevalence= is for two classes. Keep one class, and drop class_label."
             )
-        slicing = slices.resolve(columns, time="window_start")
         plan = Plan(
             Labelling(found.get(CLASS, NO_LABELS), declared=columns.declared_classes()),
-            (Model(),),
-            replace(slicing, keys=tuple(key for key in slicing.keys if key.name != MODEL)),
+            (model,),
+            slicing,
             costs=columns.costs(),
             prevalence=columns.prevalence(prevalence),
             with_variance=with_variance,
@@ -118,7 +123,11 @@ class Saved(Backend):
             selection["step"] = calendar.step_start(slicing.windows.time.read, slicing.windows)
         if isinstance(prevalence := request.plan.prevalence, Field):
             selection["prevalence"] = prevalence.values.cast(pl.Float64)
+        if slicing.reference:
+            selection |= _sides_of_reference(slicing.reference, self.columns)
         rows = self._table.lazy().select(**selection)
+        if self.choice:
+            rows = self.choice.with_wanted(self._table.lazy(), self.columns, selection)
         return self._table.deliver(rows, lambda found: build(self._each_model(found, request)))
 
     def _each_model(self, rows: pl.DataFrame, request: Request) -> Iterator[Iterator[Summary]]:
@@ -141,26 +150,38 @@ class Saved(Backend):
         saved_checks.check_no_unmarked_totals(rows, saved)
         saved_checks.check_each_case_once(rows, saved)
         saved_checks.check_windows_fit(rows, plan.slicing)
+        if plan.slicing.reference:
+            saved_checks.check_reference_fits(rows)
+            guards.check_reference(rows, request, rows["n"] > 0)
+            rows = rows.drop_nulls("reference")
+        if self.counts_every_alert:
+            saved_checks.check_all_labelled(rows)
+        rows = self.choice.rows(rows, saved) if self.choice else rows
         layout = Layout(rows, plan.slicing)
         if plan.slicing.overlaps:
             grid = rows.select(saved.never_summed).n_unique() if saved.never_summed else 1
             refuse_huge_result(slices=len(layout.slices), thresholds_or_classes=grid)
-        for span, (pooled,) in layout.batches([layout.tag(rows.lazy()).collect()]):
+        for span, (pooled,) in layout.batches(
+            [layout.tag(rows.lazy()).collect()], whole=plan.slicing.are_linked
+        ):
             saved_checks.check_same_grid(pooled, saved)
             sums = self._add_up(pooled, len(span), plan.labelling.declared)
-            slices = sums.hstack(layout.slices[span.start : span.stop][sums["slice"]])
-            yield SavedSummary.of_sums(request, slices, "design" in saved.found)
+            entries = sums.hstack(layout.slices[span.start : span.stop][sums["slice"]])
+            is_swept = isinstance(self.choice, Candidates)
+            yield SavedSummary.of_sums(request, entries, "design" in saved.found, is_swept=is_swept)
 
     def _add_up(
         self, pooled: pl.DataFrame, slices: int, class_order: tuple[Label, ...] | None
     ) -> pl.DataFrame:
         """One row for each slice, class and threshold, in order."""
         saved = self.columns
-        summed = [name for name in (*ROW_COUNTS, *CELLS, "cost") if name in pooled.columns]
+        summed = [name for name in (*ROW_COUNTS, *CELLS) if name in pooled.columns]
         design = pl.col("design") if "design" in saved.found else pl.lit(None, pl.String)
         words = {word: design.str.contains(word, literal=True).fill_null(False) for word in DESIGNS}
         # Files that were saved without one of these leave its sum unknown.
-        optional = [name for name in (*SUMS, *AMOUNT_SUMS, "total_score") if name in pooled.columns]
+        optional = [
+            name for name in (*SUMS, *AMOUNT_SUMS, "total_score", "cost") if name in pooled.columns
+        ]
         if "prevalence" in pooled:
             words["total_prevalence"] = pl.col("prevalence") * pl.sum_horizontal(CELLS)
             summed.append("total_prevalence")
@@ -171,6 +192,11 @@ class Saved(Backend):
             .agg(
                 pl.col(summed).sum(),
                 *(pl.when(~pl.col(name).has_nulls()).then(pl.sum(name)) for name in optional),
+                *(
+                    pl.col(name).filter(pl.col("reference") == side).sum().alias(prefix + name)
+                    for side, prefix in (SIDES.items() if "reference" in pooled else ())
+                    for name in (*ROW_COUNTS, *CELLS)
+                ),
                 pl.col(DESIGNS).any(),
                 noted=pl.col("noted").fill_null(True).any(),
                 noted_in_all=pl.col("noted").fill_null(False).all(),
@@ -179,7 +205,9 @@ class Saved(Backend):
         )
         if sums.is_empty() and slices:
             sums = sums.clear(1).with_columns(
-                pl.col("slice", *summed, *optional).fill_null(0), noted=False, noted_in_all=False
+                pl.col("slice", *summed, *optional, "^.*__.*$").fill_null(0),
+                noted=False,
+                noted_in_all=False,
             )
         order = [pl.col(name) for name in saved.never_summed]
         if class_order is not None and "class_label" in saved.found:
@@ -193,3 +221,14 @@ class Saved(Backend):
                 seen, [place[c] for c in seen], return_dtype=pl.Int64
             )
         return sums.sort("slice", *order, nulls_last=True)
+
+
+def _sides_of_reference(reference: Reference, saved: SavedColumns) -> dict[str, pl.Expr]:
+    """Whether each saved window starts in the reference, and whether it ends there."""
+    found = {"reference": in_reference(reference, Polars())}
+    if reference.flag or "window_end" not in saved.found:
+        return found
+    end = saved.found["window_end"]
+    last = replace(end, read=end.read.dt.epoch("us").sub(1).cast(pl.Datetime("us")))
+    start, stop = (edge and replace(edge, time=last) for edge in (reference.start, reference.end))
+    return found | {"ends_in_reference": in_reference(Reference(None, start, stop), Polars())}

@@ -179,3 +179,22 @@ def check_same_grid(pooled: pl.DataFrame, saved: SavedColumns) -> None:
             "with the same thresholds (not 'all') and labels=, or keep only what all of them have. "
             f"The keys that tell slices apart: {listing(key.name for key in saved.keys) or 'none'}."
         )
+
+
+def check_reference_fits(rows: pl.DataFrame) -> None:
+    if "ends_in_reference" not in rows:
+        return
+    if len(astride := rows.filter(pl.col("reference").ne_missing(pl.col("ends_in_reference")))):
+        start, end = readable(astride.sort("window_start").select(WINDOW)).row(0)
+        raise DataError(
+            f"The saved window from {start} to {end} lies partly in the reference. Start and end "
+            "the reference where saved windows do."
+        )
+
+
+def check_all_labelled(rows: pl.DataFrame) -> None:
+    if rows["n_unlabelled"].sum():
+        raise DataError(
+            "A budget counts alerts with a label or without, and this table has unlabelled rows "
+            "but not their alerts. Save it with total_alerts and total_scored among its metrics."
+        )

@@ -60,7 +60,7 @@ def may_lose_digits(model: Model) -> bool:
 
 
 def _joint_decisions(request: Request) -> float:
-    if request.plan.labelling.multiclass:
+    if request.plan.labelling.multiclass or request.reference_bins:
         return inf
     bins = max(len(request.bin_edges) - 1, 1)
     return prod((model.thresholds + 1) * bins for model in all_outputs(request.plan).values())
@@ -78,6 +78,7 @@ class _Sums:
     def add_rows(self) -> None:
         plan, ns = self._plan, self._ns
         self.keys += [*finest_columns(plan.slicing), "label"]
+        self.keys += ["reference"] if plan.slicing.reference else []
         # A sum of ones, because polars counts rows in 32 bits.
         self._sum("n", ns.lit(1, ns.Int64))
         if plan.weight:
@@ -117,6 +118,8 @@ class _Sums:
         is_paired = self._plan.champion is not None
         if self._request.bin_edges:
             self.keys.append(f"{prefix}score_bin")
+        if self._request.reference_bins:
+            self.keys.append(f"{prefix}reference_bin")
         for statistic in self._request.statistics:
             self._weighted_totals(prefix, statistic.score_terms(self._ns.col(f"{prefix}score")))
         could_be_labels = is_paired and model.score.dtype.is_integer()

@@ -4,7 +4,7 @@ Charts are drawn from tables with our own column names, so that a user's name is
 or a title, and is never read as a Vega field path.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Literal, TypeAlias
 
 import altair as alt
@@ -65,10 +65,24 @@ def axis(metric: str) -> alt.Axis:
     return alt.Axis(format=".3~%" if words.is_percentage(metric) else ",~g", tickCount=6)
 
 
-def names_axis(names: Sequence[str]) -> alt.Y:
+def names_axis(names: Sequence[str], width: int = 160) -> alt.Y:
     """A row for each segment, in this order."""
-    along = alt.Axis(grid=True, ticks=False, labelPadding=6, labelLimit=160)
+    along = alt.Axis(grid=True, ticks=False, labelPadding=6, labelLimit=width)
     return alt.Y("segment:N", title=None, scale=alt.Scale(domain=list(names)), axis=along)
+
+
+def looks(
+    field: str, known: Mapping[str, tuple[str, str]], values: pl.Series
+) -> tuple[alt.Color, alt.Shape]:
+    """A colour and a shape for each status, so that neither has to carry it alone."""
+    seen = [each for each in known if each in values]
+    legend = alt.Legend(title=None, orient="bottom", columns=4)
+    colours, shapes = (
+        alt.Scale(domain=seen, range=[known[each][i] for each in seen]) for i in (0, 1)
+    )
+    return alt.Color(f"{field}:N", scale=colours, legend=legend), alt.Shape(
+        f"{field}:N", scale=shapes, legend=legend
+    )
 
 
 def undefined_marks(base: alt.Chart) -> alt.Chart:

@@ -10,7 +10,6 @@ from clframe._spec import options
 
 _MOST_ROWS = 200
 _ROW_HEIGHT = 22
-# Each outcome has a shape as well as a colour.
 _LOOKS = {
     **dict.fromkeys(("pass", "better"), (drawing.BLUE, "circle")),
     **dict.fromkeys(("fail", "worse"), (drawing.VERMILION, "triangle-down")),
@@ -59,11 +58,7 @@ def _forest(
         outcome=result[outcome].cast(pl.String),
     )
     names = points["segment"].unique(maintain_order=True).to_list()
-    seen = [each for each in _LOOKS if each in points["outcome"]]
-    legend = alt.Legend(title=None, orient="bottom", columns=3)
-    colour, shape = (
-        alt.Scale(domain=seen, range=[_LOOKS[each][i] for each in seen]) for i in (0, 1)
-    )
+    colour, shape = drawing.looks("outcome", _LOOKS, points["outcome"])
     title = words.heading(measure)
     base = alt.Chart().encode(
         y=drawing.names_axis(names),
@@ -73,7 +68,7 @@ def _forest(
             alt.Tooltip("outcome:N", title=words.heading(outcome)),
         ],
     )
-    coloured = base.encode(color=alt.Color("outcome:N", scale=colour, legend=legend))
+    coloured = base.encode(color=colour)
     # An interval without an upper limit runs to the edge.
     edge = pl.max_horizontal("value", "low", "high").max() * 1.1
     points = points.with_columns(end=pl.col("high").fill_null(edge))
@@ -84,7 +79,7 @@ def _forest(
         ),
         coloured.mark_point(size=70, filled=True, opacity=1).encode(
             x=alt.X("value:Q", title=title, axis=alt.Axis(tickCount=5)),
-            shape=alt.Shape("outcome:N", scale=shape, legend=legend),
+            shape=shape,
         ),
         drawing.undefined_marks(base),
     ]

@@ -19,16 +19,11 @@ def trend(table: object, metric: str | None) -> Chart:
     result = _read_report(table, "trend", call)
     if not result.has("window_start"):
         raise wrong_table("trend", call, "has no windows")
-    if not all(result[edge].dtype in (pl.Date, pl.Datetime) for edge in WINDOW if result.has(edge)):
-        raise SchemaError(
-            "plot.trend needs window_start and window_end as dates or times. If the table was "
-            "saved as CSV, read it with try_parse_dates=True (in pandas, parse_dates=)."
-        )
     metric = result.default_metric() if metric is None else metric
-    edge = "window_end" if result.has_trailing_windows else "window_start"
+    times, x = time_axis(result, "trend")
     dated = result.measure(metric).with_columns(
         **drawing.lay_out("trend", result.segments(with_windows=False)),
-        x=_on_the_wall_clock(result[edge]),
+        x=times,
         start=result["window_start"],
         end=result["window_end" if result.has("window_end") else "window_start"],
         window=result.window_text(),
@@ -37,13 +32,6 @@ def trend(table: object, metric: str | None) -> Chart:
     in_order = drawing.in_order(dated.drop_nulls("x"), "start")
     gaps = in_order.with_columns(after_gap=_follows_absent_window(result).over("segment"))
     points = drawing.drawable(gaps.drop("start", "end"))
-    zone = getattr(result[edge].dtype, "time_zone", None)
-    x = alt.X(
-        "x:T",
-        title=words.heading(edge) + (f" ({zone})" if zone else ""),
-        scale=alt.Scale(type="utc"),
-        axis=alt.Axis(format=_tick_format(points["x"]), tickCount=5, labelOverlap=True),
-    )
     y = alt.Y("value:Q", title=drawing.plain(words.heading(metric)), axis=drawing.axis(metric))
     keys = result.segment_title(with_windows=False)
     tips = [
@@ -102,6 +90,24 @@ def slices(table: object, metric: str | None) -> Chart:
     return drawing.finish(layers, points, title, remarks, (400, _ROW_HEIGHT * max(len(points), 2)))
 
 
+def time_axis(result: Result, plot: str) -> tuple[pl.Series, alt.X]:
+    """Where each row's window lies, and an axis whose ticks are windows."""
+    if not all(result[edge].dtype in (pl.Date, pl.Datetime) for edge in WINDOW if result.has(edge)):
+        raise SchemaError(
+            f"plot.{plot} needs window_start and window_end as dates or times. If the table was "
+            "saved as CSV, read it with try_parse_dates=True (in pandas, parse_dates=)."
+        )
+    edge = "window_end" if result.has_trailing_windows else "window_start"
+    times, zone = _on_the_wall_clock(result[edge]), getattr(result[edge].dtype, "time_zone", None)
+    distinct = times.drop_nulls().unique().sort()
+    ticks = distinct.gather_every(max(-(-len(distinct) // 5), 1))
+    axis = alt.Axis(
+        format=_tick_format(distinct), values=ticks.dt.epoch("ms").to_list(), labelOverlap=True
+    )
+    title = words.heading(edge) + (f" ({zone})" if zone else "")
+    return times, alt.X("x:T", title=title, scale=alt.Scale(type="utc"), axis=axis)
+
+
 def _read_report(table: object, plot: str, call: str) -> Result:
     result = read_kind(table, plot, "report", call)
     if result.segments().is_duplicated().any():
@@ -134,7 +140,16 @@ def _tick_format(times: pl.Series) -> str:
     days = (
         times.to_frame().select((pl.first().max() - pl.first().min()).dt.total_days()).item() or 0
     )
-    return "%b %Y" if days > 300 else "%-d %b" if days > 3 else "%-d %b %H:%M"
+    are_months = (times == times.dt.truncate("1mo")).all()
+    return (
+        "%b %Y"
+        if are_months
+        else "%-d %b %Y"
+        if days > 300
+        else "%-d %b"
+        if days > 3
+        else "%-d %b %H:%M"
+    )
 
 
 def _chance_line(result: Result, metric: str, channel: str) -> list[alt.Chart]:

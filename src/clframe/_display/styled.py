@@ -20,7 +20,19 @@ _FINE = {
     "verdict": ("better", "inconclusive"),
 }
 # In these tables each row names its metric, and these columns are on that metric's scale.
-_OF_THE_ROWS_METRIC = ("bound", "value", "champion", "challenger", "difference", "reference_value")
+_OF_THE_ROWS_METRIC = (
+    "bound",
+    "value",
+    "champion",
+    "challenger",
+    "difference",
+    "reference_value",
+    "expected",
+    "observed",
+    "lowest",
+    "highest",
+    "estimate",
+)
 
 
 def styled(table: object) -> GT:

@@ -11,6 +11,10 @@ UNDEFINED = "undefined"
 _LONGEST_KEY = 80
 _HEADINGS = {
     **{name: name.upper() for name in (*CELLS, "npv", "ppv", "tpr", "tnr", "fpr", "fnr", "fdr")},
+    "psi": "PSI",
+    "from_fpr": "From FPR",
+    "n_before": "Rows before",
+    "n_after": "Rows after",
     "n": "Rows",
     "n_positive": "Positives",
     "n_unlabelled": "Unlabelled",

@@ -23,7 +23,7 @@ def of(summary: Summary, metric: Metric, value: Array, alpha: float, method: str
     if isinstance(metric.statistic, Confusion):
         counts = metric.sample(summary).of(metric.statistic)
         limits = of_counts(counts, metric, value, alpha, method)
-        if summary.thresholds is None or summary.plan.slicing.groups:
+        if summary.thresholds is None or summary.plan.slicing.are_linked:
             return limits
         low, high = summary.of(Movement(alpha)).widen(counts, metric, value, limits)
         return _tidy(low, high, value, metric)

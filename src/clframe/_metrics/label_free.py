@@ -1,6 +1,7 @@
 """Metrics of every scored row, which need no label. A new one is one more entry in `METRICS`."""
 
 from math import inf
+from typing import cast
 
 import numpy as np
 import polars as pl
@@ -13,7 +14,8 @@ from clframe._spec.schema import ALERT_CELLS, CELLS
 from clframe._spec.types import Array
 from clframe._stats.influence import INFLUENCE
 from clframe._stats.populations import SCORED, ScoreTotals, Totals
-from clframe._stats.summary import Summary
+from clframe._stats.score_shares import ScoreShares
+from clframe._stats.summary import Statistic, Summary
 
 _ALERTS = Proportion(ALERT_CELLS, CELLS)
 
@@ -57,6 +59,17 @@ TOTAL_ALERT_RATE = Metric(
     saved_as=("total_alerts", "total_scored"),
 )
 
+PSI = Metric(
+    "psi",
+    "Population stability index of the scores against the reference",
+    pl.lit(None),
+    None,
+    (0, inf),
+    statistic=cast(Statistic[pl.DataFrame], ScoreShares()),
+    population=SCORED,
+    title="PSI",
+)
+"""Not among `METRICS`: it needs a reference, and `drift` computes it."""
 METRICS = (
     Metric(
         "total_scored",

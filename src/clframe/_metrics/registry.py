@@ -1,6 +1,7 @@
 """Finding metrics by name, and listing them."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from math import inf
 
@@ -53,6 +54,8 @@ def find(given: object) -> Asked:
         return _custom(given)
     if isinstance(given, str) and (metric := lookup(given)):
         return Asked(given, metric)
+    if isinstance(given, str) and given == label_free.PSI.name:
+        raise SchemaError("psi sets each window against a reference, so only monitor gives it.")
     spelt = str(given).removesuffix("_score")
     raise SchemaError(
         f"{given!r} is not a metric.{did_you_mean(spelt, _BY_NAME)} clframe.list_metrics() shows "
@@ -60,11 +63,14 @@ def find(given: object) -> Asked:
     )
 
 
-def choose(given: object, defaults: tuple[str, ...] = DEFAULTS) -> list[Asked]:
+def choose(
+    given: object, defaults: tuple[str, ...] = DEFAULTS, also: Sequence[Metric] = ()
+) -> list[Asked]:
     """The `metrics=` argument."""
     given = defaults if given is None else given
     listed = list(given) if options.is_list(given) else [given]
-    asked = list(map(find, listed))
+    own = {metric.name: Asked(metric.name, metric) for metric in also}
+    asked = [own[each] if isinstance(each, str) and each in own else find(each) for each in listed]
     columns = [each.column for each in asked]
     if repeated := [column for column in dict.fromkeys(columns) if columns.count(column) > 1]:
         raise SchemaError(f"metrics= has {listing(repeated)} twice. {each_once(listed, 'metrics')}")

@@ -67,6 +67,16 @@ class Windows(Calendar):
 
 
 @dataclass(frozen=True)
+class Reference:
+    """The rows that the others are set against: those that a column flags, or a span of time."""
+
+    flag: Field | None = None
+    start: Instant | None = None
+    """Earlier rows are not used at all."""
+    end: Instant | None = None
+
+
+@dataclass(frozen=True)
 class Slicing:
     keys: tuple[Field, ...] = ()
     windows: Windows | None = None
@@ -76,6 +86,14 @@ class Slicing:
 
     Totals never pool these, and one operating point serves all the groups of a slice.
     """
+
+    reference: Reference | None = None
+    """If there is one, an operating point is met on its rows and serves all windows of a slice."""
+
+    @property
+    def are_linked(self) -> bool:
+        """Whether a table's rows draw on other slices' rows, so that no batch can stand alone."""
+        return self.groups > 0 or self.reference is not None
 
     @property
     def overlaps(self) -> bool:

@@ -17,6 +17,8 @@ class Source(ABC):
 
     names: list[Hashable]
     index_names: Sequence[Hashable] = ()
+    lacking: Sequence[Hashable] = ()
+    """The columns that a frame given as the reference does not have."""
     window_offset: timedelta | None = None
     """The offset to show windows at, for a kind of frame that can."""
 
@@ -76,6 +78,10 @@ class Source(ABC):
             raise SchemaError(
                 f"{role}={name!r} is not a column.{did_you_mean(name, self.names)} "
                 f"The frame has: {listing(self.names, most=20)}."
+            )
+        if name in self.lacking:
+            raise SchemaError(
+                f"The reference frame lacks the {role} column {name!r}. Add it there."
             )
         if self.names.count(name) > 1:
             raise SchemaError(f"{role}={name!r} names several columns. Rename or drop all but one.")

@@ -95,8 +95,16 @@ class Threshold:
 
 def swept_model(columns: Columns, thresholds: object, *, and_infinity: bool = False) -> Model:
     score = columns.score("A search over thresholds")
+    rule, why_probabilities = swept_rule(thresholds, and_infinity=and_infinity)
+    return Model(score, rule=rule, why_probabilities=why_probabilities)
+
+
+def swept_rule(
+    thresholds: object, *, and_infinity: bool = False
+) -> tuple[Grid | EveryScore, str | None]:
+    """Also why scores must then be probabilities, if they must."""
     if isinstance(thresholds, str) and thresholds == "all":
-        return Model(score, rule=EveryScore(and_infinity))
+        return EveryScore(and_infinity), None
     why_probabilities = None
     if options.is_count(thresholds) and thresholds >= 2:
         values = _evenly_spaced(int(thresholds), "thresholds")
@@ -113,7 +121,7 @@ def swept_model(columns: Columns, thresholds: object, *, and_infinity: bool = Fa
             f"at least 2, as in `thresholds=101`; or `thresholds='all'`."
         )
     grid = Grid(tuple(sorted({*values, *([math.inf] if and_infinity else [])})))
-    return Model(score, rule=grid, why_probabilities=why_probabilities)
+    return grid, why_probabilities
 
 
 def class_model(columns: Columns, threshold: Threshold, scores_for: str | None = None) -> Model:

@@ -58,7 +58,7 @@ class RowSample:
         if not self.is_clustered:
             return self.class_rows
         classes = (~self.records.positive, self.records.positive)
-        squares = [self._cluster_squares(self._weights * in_class) for in_class in classes]
+        squares = [self.cluster_squares(self._weights * in_class) for in_class in classes]
         return np.asarray(self.class_totals**2 / np.array(squares))
 
     @property
@@ -144,14 +144,14 @@ class RowSample:
         by_row = self.sum_of_squares(centred, rows / (rows - 1))
         if (units := self.clusters) is None:
             return [by_row]
-        return [by_row, self._cluster_squares(self._weights * centred) * units / (units - 1)]
+        return [by_row, self.cluster_squares(self._weights * centred) * units / (units - 1)]
 
     def sum_of_squares(self, gradient: Array, correction: Array | float = 1.0) -> Array:
         """Of the rows' influences."""
         by_class = self._per_class(self._squares * gradient**2) * correction
         return np.asarray(np.where(self.class_totals > 0, by_class, 0).sum(axis=0))
 
-    def _cluster_squares(self, values: Array) -> Array:
+    def cluster_squares(self, values: Array) -> Array:
         assert self._clusters is not None
         rows, starts = self._clusters.rows, np.flatnonzero(self._clusters.is_new)
         sums = sum_runs(values.take(rows), starts)

@@ -29,6 +29,11 @@ def of_alerts(summary: Summary) -> Array:
 def of_cells(summary: Summary, cells: Collection[str]) -> Array:
     """The same, of the alerts or of the silent rows, whichever these cells are among."""
     sides = [side for side in (ALERT_CELLS, _SILENT_CELLS) if set(side) & set(cells)]
+    if not summary.has_unlabelled:
+        counts = summary.of(CONFUSION)
+        return np.asarray(
+            np.any([summary.may_lack_labels(counts[a] + counts[b]) for a, b in sides], axis=0)
+        )
     return np.asarray(np.any([_of_side(summary, side) for side in sides], axis=0))
 
 

@@ -24,6 +24,8 @@ class AlertCounts:
     """
 
     def __init__(self, summary: Summary, constraint: Constraint) -> None:
+        shared = summary.sharing_a_threshold()
+        summary = summary.only(reference=True) if summary.plan.slicing.reference else summary
         rows, self._is_floor = summary.scored_rows, constraint.is_floor
         counted = np.ones(len(rows), bool)
         if constraint.needs_labels:
@@ -31,7 +33,6 @@ class AlertCounts:
         if constraint.among in ("positives", "negatives"):
             counted[: len(summary.rows)] = summary.rows.positive == constraint.is_floor
         self._weights = counted * rows.weight if rows.is_weighted else counted
-        shared = summary.sharing_a_threshold()
         self._group = (np.arange(len(summary)) if shared is None else shared)[:, None]
         groups = rows["slice"] if shared is None else shared[rows["slice"]]
 
@@ -110,7 +111,7 @@ def at_operating_point(summary: Summary, alerts: Array | None = None) -> Summary
         targets = np.array(point.targets)
         scale = np.ones_like(ranking.whole) if constraint.is_count else ranking.whole
         alerts = (1 - targets if constraint.is_complement else targets) * scale
-    is_defined = (ranking.whole > 0) | constraint.is_count
+    is_defined = (ranking.whole > 0) | (constraint.is_count and not summary.plan.slicing.reference)
     thresholds = np.where(is_defined, ranking.thresholds(alerts), np.nan)
 
     def decided(rows: Records | None) -> Records:

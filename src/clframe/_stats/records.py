@@ -5,13 +5,14 @@
 | `key_<i>`, `step` | the keys and the window's step, until `slice` replaces them | the same |
 | `label`, then `actual` | True for a positive, or the position of the class | the same |
 | `weight` | the sample weight, if there is one | its sum, beside `n` and `squared_weight` |
+| `reference` | whether the row is in the reference, if there is one | the same |
 | `cluster`, `cost_<cell>` | as given | |
 | `total_<term>` | | the weighted sum of a statistic's term |
 | `lowest_<term>`, `highest_<term>` | | its extremes |
 
-Each model adds `score`, `threshold`, `score_bin` and `decision`: how many thresholds the score
-reaches, or the position of the predicted class, and null if the row is unscored. While several
-models share a frame, each one's columns carry a prefix.
+Each model adds `score`, `threshold`, `score_bin`, `reference_bin` and `decision`: how many
+thresholds the score reaches, or the position of the predicted class, and null if the row is
+unscored. While several models share a frame, each one's columns carry a prefix.
 """
 
 from dataclasses import dataclass
@@ -24,6 +25,8 @@ from clframe._spec.plan import Model, Plan, Slicing
 from clframe._spec.types import Array
 
 CHAMPION = "champion__"
+SIDES = {True: "reference__", False: "other__"}
+"""The prefixes of a slice's row counts within the reference and outside it."""
 
 
 def model_prefix(position: int) -> str:
@@ -123,6 +126,9 @@ class Records:
 
     def followed_by(self, others: "Records") -> "Records":
         return Records(pl.concat([self.frame, others.frame])) if len(others) else self
+
+    def where(self, **equal: object) -> "Records":
+        return Records(self.frame.filter(**equal))
 
     def of(self, prefix: str) -> "Records":
         return Records(without_prefix(self.frame, prefix))

@@ -12,9 +12,18 @@ import polars as pl
 from clframe._spec.plan import Field, Plan
 from clframe._spec.schema import CLASS, DESIGNS, GROUPED_BY, ROW_COUNTS, WINDOW
 from clframe._spec.types import AnyExpr, Array, Label
-from clframe._stats.records import CHAMPION, Records, key_columns
+from clframe._stats.records import CHAMPION, SIDES, Records, key_columns, without_prefix
 
 Offered = TypeVar("Offered", covariant=True)
+
+
+@dataclass(frozen=True)
+class ReferenceBins:
+    """So many score bins, which hold about equal shares of a slice's reference."""
+
+    count: int
+    by_label: bool = False
+    """Whether those are shares of the labelled rows with each label counting alike."""
 
 
 class Statistic(ABC, Generic[Offered]):
@@ -62,6 +71,11 @@ class Statistic(ABC, Generic[Offered]):
         return ()
 
     @property
+    def reference_bins(self) -> ReferenceBins | None:
+        """If its sums are kept apart by bins that each slice takes from its reference rows."""
+        return None
+
+    @property
     def needs_sum_of_one(self) -> bool:
         """Whether, for all classes at once, a row's class probabilities must add up to 1."""
         return False
@@ -76,6 +90,7 @@ class Request:
 
     plan: Plan
     statistics: tuple[Statistic[object], ...]
+    needs_labels: bool = True
 
     @classmethod
     def of(cls, plan: Plan, wanted: Iterable[Statistic[object]]) -> "Request":
@@ -97,11 +112,15 @@ class Request:
         return max((statistic.bin_edges for statistic in self.statistics), default=())
 
     @property
+    def reference_bins(self) -> ReferenceBins | None:
+        return next((s.reference_bins for s in self.statistics if s.reference_bins), None)
+
+    @property
     def sums_to_one(self) -> bool:
         return self.plan.labelling.averaged and any(s.needs_sum_of_one for s in self.statistics)
 
     def with_plan(self, plan: Plan) -> "Request":
-        return Request(plan, self.statistics)
+        return replace(self, plan=plan)
 
 
 @dataclass(frozen=True, eq=False)
@@ -164,14 +183,43 @@ class Summary:
         return self.sums if self.thresholds is None else self.rows
 
     def sharing_a_threshold(self) -> Array | None:
-        """If slices are divided into groups: for each, the position of the first of its slice."""
+        """If slices are linked: for each, the first of those that it is linked to."""
         slicing = self.plan.slicing
-        if not slicing.groups:
+        if not slicing.are_linked:
             return None
-        outer = [n for n in (GROUPED_BY, "window_start") if n in self.slices]
-        outer += key_columns(slicing)[: -slicing.groups]
+        return self.first_of_each_series(by_window=slicing.reference is None)
+
+    def first_of_each_series(self, *, by_window: bool = False) -> Array:
+        """For each slice, the first that differs from it only in its group or in its window."""
+        slicing = self.plan.slicing
+        outer = [n for n in (GROUPED_BY, CLASS, *WINDOW[:by_window]) if n in self.slices]
+        outer += key_columns(slicing)[: len(slicing.keys) - slicing.groups]
         first = pl.col("index").min().over(outer or pl.lit(0))
         return self.slices.with_row_index().select(first).to_series().to_numpy()
+
+    def class_of_each_slice(self) -> tuple[Array, Array]:
+        """A number for each slice's class, or 0 without classes; and each number's first slice."""
+        first = pl.col("index").min().over(CLASS if CLASS in self.slices else pl.lit(0))
+        firsts, numbers = np.unique(
+            self.slices.with_row_index().select(first).to_series(), return_inverse=True
+        )
+        return numbers, firsts.astype(np.int64)
+
+    def only(self, *, reference: bool) -> "Summary":
+        """The same slices, with just the rows in the reference or just those outside it."""
+        found = self.changed(lambda records: records.where(reference=reference))
+        return replace(found, slices=without_prefix(self.slices, SIDES[reference]))
+
+    @property
+    def all_rows(self) -> Array:
+        """How many rows each slice has, whether they count or not."""
+        return np.asarray(
+            sum(self.slices[name].to_numpy() for name in ("n", "n_unlabelled", "n_unscored"))
+        )
+
+    def may_lack_labels(self, weight: Array) -> Array:
+        """Where their decisions are not known: whether unlabelled rows may rival this weight."""
+        return np.zeros(len(weight), bool)
 
     def group_keys(self) -> pl.DataFrame:
         """The keys that divide slices into groups."""
@@ -217,6 +265,11 @@ class Summary:
         return self._flag("partial")
 
     @property
+    def has_time(self) -> Array:
+        """False for the window of the rows without a time."""
+        return self.slices["window_start"].is_not_null().to_numpy()
+
+    @property
     def has_similar_key(self) -> Array:
         return self._flag("similar")
 
@@ -260,7 +313,7 @@ class Summary:
         words = ", ".join(word for word, role in zip(DESIGNS, in_force, strict=True) if role)
         return pl.repeat(words, len(self), eager=True) if words else None
 
-    def keys(self) -> list[pl.Series]:
+    def shown_keys(self) -> list[pl.Series]:
         """What names each slice in a result: the grouping, keys, window, class and group."""
         slicing = self.plan.slicing
         names = {GROUPED_BY: GROUPED_BY} if slicing.totals else {}

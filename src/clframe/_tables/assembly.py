@@ -1,10 +1,11 @@
 """Putting a result together: the slice's own columns, then those that its schema declares."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import polars as pl
 
+from clframe._metrics.registry import Asked
 from clframe._spec.schema import GROUPED_BY, MODEL, MORE, Schema
 from clframe._spec.slices import key_named_like_ours
 from clframe._spec.types import Array
@@ -63,3 +64,16 @@ def floats(values: Array) -> pl.Series:
 def first_that_holds(conditions: Sequence[Array]) -> Array:
     """The position of a status among those that the conditions stand for, and one for the rest."""
     return np.select(conditions, list(range(len(conditions))), len(conditions))
+
+
+def by_metric(
+    slices: int, asked: Sequence[Asked], found: Sequence[Mapping[str, Array]]
+) -> tuple[Array, dict[str, pl.Series]]:
+    """For a table with a row for each slice and metric: each row's slice, and the columns."""
+    at, which = for_each(slices, len(asked))
+    stacked = {name: interleaved([each[name] for each in found]) for name in found[0]}
+    columns = {
+        name: floats(np.where(np.isfinite(v), v, np.nan)) if v.dtype.kind == "f" else pl.Series(v)
+        for name, v in stacked.items()
+    }
+    return at, columns | {"metric": pl.Series([each.column for each in asked]).gather(which)}

@@ -65,7 +65,7 @@ def _table(
             counts = _knowing_the_slice(counts, summary.of(CONFUSION).take(at))
         low, high = intervals.of_counts(counts, PREVALENCE, observed, alpha, "auto")
         columns |= {"observed_low": floats(low), "observed_high": floats(high)}
-    return assemble(SCHEMA, summary.keys(), at, (), **columns)
+    return assemble(SCHEMA, summary.shown_keys(), at, (), **columns)
 
 
 def _knowing_the_slice(bins: Counts, slices: Counts) -> Counts:

@@ -13,7 +13,11 @@ from clframe._spec.thresholds import Threshold
 from clframe._spec.types import Table
 from clframe._stats.summary import Summary
 from clframe._tables import metric_columns
-from clframe._tables.assembly import assemble, first_that_holds, floats, for_each, interleaved
+from clframe._tables.assembly import (
+    assemble,
+    by_metric,
+    first_that_holds,
+)
 from clframe._tables.bounds import Bound, Bounds
 from clframe._tables.call import Call
 from clframe._tables.metric_spec import MetricSpec
@@ -35,16 +39,14 @@ class Allowances:
 def check(
     call: Call, slices: Slices, threshold: Threshold, given: Bounds, allow: Allowances
 ) -> Table:
-    slicing, bounds = slices.resolve(call), given.resolve()
+    slicing, bounds = call.slicing(slices), given.resolve()
     for name, value in vars(allow).items():
         options.flag(value, f"allow_{name}")
     if not bounds:
         raise SchemaError("check needs a criterion. Add one, as in `at_least={'recall': 0.6}`.")
     bounds = [bound.held_to(call.as_budget(bound.asked.metric, MetricSpec())) for bound in bounds]
     spec = MetricSpec([bound.asked for bound in bounds], given.alpha(), "exact")
-    request = call.request(
-        slicing, call.models(lambda own: spec.model(own, slicing, threshold)), spec
-    )
+    request = call.request(slicing, call.deciding(spec, slicing, threshold), spec)
     for each in spec.asked:
         if spec.alpha is not None and not each.metric.has_interval(request.plan):
             raise SchemaError(
@@ -59,7 +61,7 @@ def _table(
 ) -> pl.DataFrame:
     measured = metric_columns.measure(summary, spec).cast(pl.Float64)
     has_gaps = (summary.row_counts["n_unscored"].to_numpy() > 0) & (not allow.unscored)
-    values, statuses = [], []
+    found = []
     for i, bound in enumerate(bounds):
         metric = bound.asked.metric
         value, *limits = (column.to_numpy() for column in metric_columns.of_metric(measured, i))
@@ -72,22 +74,22 @@ def _table(
             ~bound.is_met(worst) | has_gaps,
             metric.is_short_of_labels(summary) & (not allow.unlabelled),
         ]
-        values.append(value)
-        statuses.append(first_that_holds(reasons))
-    at, which = for_each(len(summary), len(bounds))
-    return assemble(
-        SCHEMA,
-        summary.keys(),
-        at,
-        metric=pl.Series([bound.asked.column for bound in bounds]).gather(which),
-        bound=pl.Series([bound.limit for bound in bounds]).gather(which),
-        value=floats(interleaved(values)),
-        status=_STATUSES.gather(interleaved(statuses)),
-    )
+        found.append(
+            {
+                "bound": np.full(len(value), bound.limit),
+                "value": value,
+                "status": first_that_holds(reasons),
+            }
+        )
+    at, stacked = by_metric(len(summary), spec.asked, found)
+    stacked["status"] = _STATUSES.gather(stacked["status"])
+    return assemble(SCHEMA, summary.shown_keys(), at, (), **stacked)
 
 
 def assert_passed(table: Table) -> None:
     """Raise `CheckFailed` unless a table from `check` or `disparity` has rows and all pass.
+
+    A table from `monitor` passes if any row could be judged, and none is "worse" or "changed".
 
     >>> import clframe, polars as pl
     >>> df = pl.DataFrame({"y_true": [1, 1, 0], "y_score": [0.9, 0.2, 0.1]})
@@ -101,15 +103,22 @@ def assert_passed(table: Table) -> None:
     rows = read_table(table)
     if absent := [name for name in ("metric", "value", "status") if name not in rows]:
         raise SchemaError(
-            "assert_passed takes a table from check or disparity; this one lacks "
+            "assert_passed takes a table from check, disparity or monitor; this one lacks "
             f"{listing(absent)}."
         )
-    rows = rows.filter(pl.col("status").cast(pl.String).ne_missing("reference"))
+    status, fine = pl.col("status").cast(pl.String), ["pass"]
+    rows = rows.filter(status.ne_missing("reference"))
+    if "expected" in rows and "bound" not in rows and "ratio" not in rows:
+        rows, fine = (
+            rows.filter(~status.is_in(["unlabelled", "no_evidence"]).fill_null(False)),
+            ["steady", "better"],
+        )
     if rows.is_empty():
         raise CheckFailed(
-            "The table has no rows to judge, so nothing was checked. Was the frame empty?"
+            "The table has no rows to judge, so nothing was checked. Was the frame empty, or "
+            "without labels or reference windows?"
         )
-    faults = rows.filter(pl.col("status").cast(pl.String).ne_missing("pass"))
+    faults = rows.filter(~status.is_in(fine).fill_null(False))
     if len(faults):
         lines = [
             ", ".join(f"{name}={value}" for name, value in row.items())

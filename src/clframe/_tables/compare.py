@@ -19,7 +19,7 @@ from clframe._spec.types import Array, Table, is_text
 from clframe._stats.confusion import CONFUSION
 from clframe._stats.operating_points import at_operating_point
 from clframe._stats.summary import Summary
-from clframe._tables.assembly import assemble, floats, for_each, interleaved
+from clframe._tables.assembly import assemble, by_metric
 from clframe._tables.call import Call
 from clframe._tables.metric_spec import MetricSpec, Values
 from clframe.errors import SchemaError
@@ -157,8 +157,9 @@ def _table(challenger: Summary, spec: MetricSpec, alpha: float) -> pl.DataFrame:
     champion = at_operating_point(challenger.champion)
     challenger = at_operating_point(challenger, _matching_alerts(champion, challenger))
     found = [vars(paired.difference(champion, challenger, a.metric, alpha)) for a in spec.asked]
-    at, which = for_each(len(champion), len(found))
-    columns = {name: floats(interleaved([each[name] for each in found])) for name in found[0]}
+    for of_metric, each in zip(found, spec.asked, strict=True):
+        of_metric["n"] = each.metric.sample(champion).row_counts["n"].to_numpy()
+    at, columns = by_metric(len(champion), spec.asked, found)
     if spec.needs_decision:
         for name, model in (("threshold", champion), ("challenger_threshold", challenger)):
             columns[name] = model.of(CONFUSION).threshold.gather(at)
@@ -166,11 +167,9 @@ def _table(challenger: Summary, spec: MetricSpec, alpha: float) -> pl.DataFrame:
     columns |= dict.fromkeys(("q_value", "verdict"), pl.Series().clear(len(at)))
     return assemble(
         SCHEMA,
-        champion.keys(),
+        champion.shown_keys(),
         at,
         (),
-        metric=pl.Series([each.column for each in spec.asked]).gather(which),
-        n=pl.Series(interleaved([a.metric.sample(champion).row_counts["n"] for a in spec.asked])),
         n_unpaired=champion.row_counts["n_unscored"].gather(at),
         **columns,
     )

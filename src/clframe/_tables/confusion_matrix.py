@@ -97,4 +97,4 @@ def _table(
         pl.Series(f"predicted_{name}", cells[:, k], nan_to_null=True).cast(dtype)
         for k, name in enumerate(names)
     ]
-    return assemble(SCHEMA, summary.keys(), at, predicted, actual=actual.gather(row))
+    return assemble(SCHEMA, summary.shown_keys(), at, predicted, actual=actual.gather(row))

@@ -16,7 +16,11 @@ from clframe._spec.thresholds import Threshold
 from clframe._spec.types import Array, Table
 from clframe._stats.summary import Summary
 from clframe._tables import metric_columns
-from clframe._tables.assembly import assemble, first_that_holds, floats, for_each, interleaved
+from clframe._tables.assembly import (
+    assemble,
+    by_metric,
+    first_that_holds,
+)
 from clframe._tables.call import Call
 from clframe._tables.metric_spec import MetricSpec, Values
 from clframe.errors import DataError, SchemaError, listing
@@ -48,8 +52,8 @@ class Groups:
 def disparity(
     call: Call, given: Groups, slices: Slices, threshold: Threshold, wanted: Values
 ) -> Table:
-    slicing, groups = slices.resolve(call), find_keys(call.source, given.columns, "groups")
-    spec = wanted.resolve(_DEFAULTS if call.has_labels else _DEFAULTS[:1])
+    slicing, groups = call.slicing(slices), find_keys(call.source, given.columns, "groups")
+    spec = wanted.resolve(call.available(_DEFAULTS))
     tolerance = options.fraction(given.tolerance, "tolerance", 0.8)
     options.fraction(wanted.ci, "ci")
     if not groups or not spec.asked:
@@ -60,9 +64,7 @@ def disparity(
         )
     against = _as_values(given.against, groups)
     slicing = replace(slicing, keys=(*slicing.keys, *groups), groups=len(groups))
-    request = call.request(
-        slicing, call.models(lambda own: spec.model(own, slicing, threshold)), spec
-    )
+    request = call.request(slicing, call.deciding(spec, slicing, threshold), spec)
     for each in spec.asked:
         if not (each.metric.is_rate and each.metric.has_interval(request.plan)):
             raise SchemaError(
@@ -94,10 +96,7 @@ def _references(summary: Summary, against: list[object] | None) -> Array:
     slicing, outer = summary.plan.slicing, summary.sharing_a_threshold()
     assert outer is not None
     keys = summary.group_keys()
-    rows = summary.row_counts.select(
-        pl.sum_horizontal("n", "n_unlabelled", "n_unscored")
-    ).to_series()
-    sizes = keys.with_columns(rows=rows).group_by(keys.columns).sum()
+    sizes = keys.with_columns(rows=summary.all_rows).group_by(keys.columns).sum()
     sizes = sizes.sort(
         "rows", *keys.columns, descending=[True] + [False] * keys.width, nulls_last=True
     ).drop("rows")
@@ -145,20 +144,7 @@ def _table(summary: Summary, spec: MetricSpec, reference: Array, tolerance: floa
             columns |= {name: value, f"{name}_low": low, f"{name}_high": high}
         found.append(columns)
 
-    at, which = for_each(len(summary), len(found))
-    stacked = {name: interleaved([each[name] for each in found]) for name in found[0]}
-    n, status = pl.Series(stacked.pop("n")), _STATUSES.gather(stacked.pop("status"))
-    table = assemble(
-        SCHEMA,
-        summary.keys(),
-        at,
-        (),
-        metric=pl.Series([each.column for each in spec.asked]).gather(which),
-        n=n,
-        status=status,
-        **{
-            name: floats(np.where(np.isfinite(values), values, np.nan))
-            for name, values in stacked.items()
-        },
-    )
-    return table[np.argsort(summary.order_by_slice()[at], kind="stable")]
+    at, stacked = by_metric(len(summary), spec.asked, found)
+    stacked["status"] = _STATUSES.gather(stacked["status"])
+    table = assemble(SCHEMA, summary.shown_keys(), at, (), **stacked)
+    return table.sort(pl.Series(summary.order_by_slice()[at]), maintain_order=True)

@@ -1,7 +1,7 @@
 """What a call wants measured, and the statistics that this takes."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from clframe._metrics import registry
 from clframe._metrics.registry import Asked
@@ -64,7 +64,9 @@ class MetricSpec:
         of_metrics = (
             statistic for each in self.asked for statistic in each.metric.statistics(plan)
         )
-        return Request.of(plan, [*also, *counts, *of_metrics])
+        return replace(
+            Request.of(plan, [*also, *counts, *of_metrics]), needs_labels=self.needs_labels
+        )
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,6 @@ from clframe._metrics.registry import Asked
 from clframe._spec import options
 from clframe._spec.plan import Slicing
 from clframe._spec.slices import Slices
-from clframe._spec.thresholds import swept_model
 from clframe._spec.types import Array, Table
 from clframe._stats.confusion import CONFUSION
 from clframe._stats.selection import Selection
@@ -79,7 +78,7 @@ class _Candidates:
 def pick_threshold(
     call: Call, slices: Slices, given: Bounds, goal: Goal, thresholds: object, wanted: Values
 ) -> Table:
-    slicing, bounds, objective = slices.resolve(call), given.resolve(), goal.objective()
+    slicing, bounds, objective = call.slicing(slices), given.resolve(), goal.objective()
     budget, alpha = goal.budget(bounds, slicing), given.alpha()
     _require_searchable(objective, bounds, alpha)
     spec = wanted.resolve(registry.DEFAULTS if call.has_labels else ())
@@ -88,7 +87,7 @@ def pick_threshold(
     bounds = [bound.held_to(call.as_budget(bound.asked.metric, spec)) for bound in bounds]
     alerts = call.as_budget(ALERTS, spec)
     held_to = [bound.asked.metric for bound in bounds] + ([] if budget is None else [alerts])
-    models = call.models(lambda own: swept_model(own, thresholds, and_infinity=True))
+    models = call.candidates(thresholds)
     populations = [metric.population for metric in held_to if metric.population]
     request = call.request(slicing, models, spec, also=populations, with_variance=alpha is not None)
 

@@ -63,4 +63,4 @@ def report_rows(
     columns |= {} if design is None else {"design": design.gather(at)}
     columns["notes"] = notes(summary, at, metric_columns.roc_auc(measured, spec))
     metrics = metric_columns.shown(measured, spec)
-    return assemble(REPORT, summary.keys(), at, metrics, **columns, status=status)
+    return assemble(REPORT, summary.shown_keys(), at, metrics, **columns, status=status)

@@ -4,9 +4,28 @@ import polars as pl
 
 from clframe._metrics.registry import is_metric
 from clframe._spec.schema import REPORT, Schema
-from clframe._tables import calibration, check, compare, confusion_matrix, disparity, weak_slices
+from clframe._tables import (
+    calibration,
+    check,
+    compare,
+    confusion_matrix,
+    disparity,
+    estimate,
+    explain_change,
+    monitor,
+    weak_slices,
+)
 
-_SCHEMAS = (calibration.SCHEMA, compare.SCHEMA, disparity.SCHEMA, check.SCHEMA, weak_slices.SCHEMA)
+_SCHEMAS = (
+    monitor.SCHEMA,
+    estimate.SCHEMA,
+    explain_change.SCHEMA,
+    calibration.SCHEMA,
+    compare.SCHEMA,
+    disparity.SCHEMA,
+    check.SCHEMA,
+    weak_slices.SCHEMA,
+)
 
 
 def schema_of(table: pl.DataFrame) -> Schema | None:

@@ -95,7 +95,7 @@ class _Search:
         self._slicing, self._higher_is_better = summary.plan.slicing, higher_is_better
         self._keys = [f"column_{i}" for i in range(len(self._slicing.keys) - len(ranged))]
         names = [*self._keys, *(f"column_{i}_high" for i in ranged)]
-        self._slices = pl.DataFrame(dict(zip(names, summary.keys(), strict=True)))
+        self._slices = pl.DataFrame(dict(zip(names, summary.shown_keys(), strict=True)))
         finest = summary.of(errors)
         codes = self._slices.with_row_index().select(
             pl.col("index").min().over(key).alias(key) for key in self._keys

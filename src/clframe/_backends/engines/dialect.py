@@ -13,7 +13,7 @@ import polars as pl
 
 from clframe._backends import calendar
 from clframe._backends.engines.native import NATIVE
-from clframe._backends.rows import Grouping
+from clframe._backends.rows import Derived, Grouping
 from clframe._spec.plan import Field, Policy, Windows
 from clframe._spec.slices import readable
 from clframe._spec.types import AnyExpr, AnyFrame, Array
@@ -84,10 +84,18 @@ class Narwhals:
             own = pl.col(name).cast(pl.String if shared == pl.String else key.dtype, strict=False)
             # A key that the engine's column cannot hold matches none of its rows.
             found = found.filter(own.cast(shared).eq_missing(pl.col(name))).with_columns(own)
-        if found.is_empty():
-            return rows.with_columns(nw.lit(None, nw.Float64).alias(found.columns[-1]))
-        joined = self.join_small(rows, found, on)
-        return joined.with_columns(nw.col(found.columns[-1]).cast(nw.Float64))
+        return self._with_floats(rows, found, on)
+
+    def with_own_table(
+        self, rows: AnyFrame, sums: AnyFrame, make: Derived, on: list[str]
+    ) -> AnyFrame:
+        return self._with_floats(rows, make(fetch(sums)), on)
+
+    def _with_floats(self, rows: AnyFrame, table: pl.DataFrame, on: list[str]) -> AnyFrame:
+        names = [name for name in table.columns if name not in on]
+        if table.is_empty():
+            return rows.with_columns(**{name: nw.lit(None, nw.Float64) for name in names})
+        return self.join_small(rows, table, on).with_columns(nw.col(*names).cast(nw.Float64))
 
     def rounded_to(self, threshold: AnyExpr, dtype: pl.DataType) -> AnyExpr:
         # DuckDB raises where polars rounds to infinity.

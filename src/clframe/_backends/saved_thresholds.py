@@ -1,0 +1,130 @@
+"""Which of a saved table's thresholds a call means."""
+
+from dataclasses import dataclass
+from math import inf
+
+import polars as pl
+
+from clframe._backends.rows import Polars
+from clframe._backends.saved_columns import SavedColumns
+from clframe._spec.plan import DecisionRule, EveryScore, Grid, Policy, ThresholdColumn
+from clframe._spec.schema import ALERT_CELLS
+from clframe._spec.thresholds import DEFAULT_THRESHOLD
+from clframe.errors import DataError, SchemaError, listing
+
+
+@dataclass(frozen=True)
+class OneThreshold:
+    """One row of each saved slice. Without a rule: the only one, or else the default's."""
+
+    rule: DecisionRule | None
+
+    def with_wanted(
+        self, table: pl.LazyFrame, saved: SavedColumns, selection: dict[str, pl.Expr]
+    ) -> pl.LazyFrame:
+        rule = self.rule
+        if rule is None:
+            return table.select(**selection)
+        _require_thresholds(saved)
+        if isinstance(rule, Grid):
+            return table.select(**selection, wanted=pl.lit(rule.thresholds[0]))
+        assert isinstance(rule, Policy | ThresholdColumn)
+        if isinstance(rule, ThresholdColumn):
+            table = table.select(**selection, wanted=rule.column.values.cast(pl.Float64))
+        else:
+            keys = {
+                f"policy_key_{i}": key.values.cast(rule.key_dtypes[i])
+                for i, key in enumerate(rule.keys)
+            }
+            policy = rule.table.select(
+                pl.nth(i).alias(name) for i, name in enumerate([*keys, "wanted"])
+            )
+            table = Polars(keep_order=True).with_policy(
+                table.select(**selection, **keys), rule, policy, list(keys)
+            )
+        return table.with_columns(pl.col("wanted").fill_null(pl.lit(rule.default, pl.Float64)))
+
+    def rows(self, rows: pl.DataFrame, saved: SavedColumns) -> pl.DataFrame:
+        if "threshold" not in rows:
+            return rows
+        if "wanted" not in rows:
+            if rows.select(_slice(saved).is_unique().all()).item():
+                return rows
+            rows = rows.with_columns(wanted=DEFAULT_THRESHOLD)
+        rows = _with_infinity(rows, saved)
+        is_wanted = pl.col("threshold") == pl.col("wanted")
+        if len(lacking := rows.filter(~is_wanted.any().over(_slice(saved)))):
+            raise _not_saved(lacking["wanted"][0], lacking)
+        # Rows at their own thresholds add up, as those of the raw rows under a policy do.
+        return rows.filter(is_wanted).with_columns(threshold=0.0)
+
+
+@dataclass(frozen=True)
+class Candidates:
+    """Those of a grid or all that were saved, and the one that alerts on nothing."""
+
+    rule: Grid | EveryScore
+
+    def with_wanted(
+        self, table: pl.LazyFrame, saved: SavedColumns, selection: dict[str, pl.Expr]
+    ) -> pl.LazyFrame:
+        _require_thresholds(saved)
+        return table.select(**selection)
+
+    def rows(self, rows: pl.DataFrame, saved: SavedColumns) -> pl.DataFrame:
+        rows = _with_infinity(rows, saved).drop_nulls("threshold")
+        if not isinstance(self.rule, Grid) or rows.is_empty():
+            return rows
+        for absent in sorted(set(self.rule.thresholds) - set(rows["threshold"].unique())):
+            raise _not_saved(absent, rows)
+        return rows.filter(pl.col("threshold").is_in([*self.rule.thresholds, inf]))
+
+
+def _slice(saved: SavedColumns) -> pl.Expr:
+    own = [name for name in saved.within_slice if name != "threshold"]
+    return pl.struct(*saved.key_columns, *own, same=pl.col("n") * 0)
+
+
+def _with_infinity(rows: pl.DataFrame, saved: SavedColumns) -> pl.DataFrame:
+    """The counts of never alerting follow from those at any threshold."""
+    lacking = rows.filter(
+        _slice(saved).is_first_distinct() & ~(pl.col("threshold") == inf).any().over(_slice(saved))
+    )
+    zeros = [
+        name
+        for name in (*ALERT_CELLS, "total_alerts", "amount_caught", "amount_alerted")
+        if name in rows
+    ]
+    moved = {"fn": "tp", "tn": "fp", "amount_missed": "amount_caught"}
+    silent = lacking.with_columns(
+        pl.col(zeros) * 0,
+        *(
+            pl.col(to) + (pl.col(origin) if origin in rows else None)
+            for to, origin in moved.items()
+            if to in rows
+        ),
+        pl.when(False).then(pl.col("^cost$")),
+        threshold=inf,
+    )
+    return pl.concat([rows, silent])
+
+
+def _require_thresholds(saved: SavedColumns) -> None:
+    if "threshold" not in saved.found:
+        raise SchemaError(
+            "This saved table has no column 'threshold' to choose by. Save a sweep, or use the "
+            "table as it is."
+        )
+
+
+def _not_saved(threshold: object, rows: pl.DataFrame) -> DataError:
+    saved = rows["threshold"].drop_nulls().unique().sort()
+    wanted = (
+        "no threshold was given for some slices"
+        if threshold is None
+        else f"some slices were not saved at {threshold}"
+    )
+    return DataError(
+        f"A saved table can answer only at its own thresholds, and {wanted}. It has: "
+        f"{listing(saved)}."
+    )

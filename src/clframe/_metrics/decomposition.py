@@ -1,0 +1,73 @@
+"""The change in a ratio of the counts, split among segments and causes.
+
+Each part is the integral of the metric's gradient along the straight line from one period to the
+other (the Aumann-Shapley value), so that no order of the causes is favoured.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from clframe._spec.types import Array
+
+CAUSES = ("mix", "prevalence", "recall", "fpr")
+_NODES = 48
+_STEP = 1e-5
+
+
+@np.errstate(all="ignore")
+def parts(before: Array, after: Array, whole: Array, formula: Callable[[Array], Array]) -> Array:
+    """For each cause and segment, from their four counts. `whole` numbers what they add up to."""
+    start, stop = _rates(before, whole), _rates(after, whole)
+    start, stop = (
+        np.nan_to_num(np.where(np.isnan(a), b, a)) for a, b in ((start, stop), (stop, start))
+    )
+    nodes, weights = np.polynomial.legendre.leggauss(_NODES)
+    # The sine crowds the nodes towards the ends, where a ratio of few rows changes fastest.
+    nodes, weights = (
+        (1 + np.sin(nodes * np.pi / 2)) / 2,
+        weights * np.cos(nodes * np.pi / 2) * np.pi / 4,
+    )
+
+    path = [pooled(_cells(start + node * (stop - start)), whole) for node in nodes]
+    gradients = np.split(_gradient(np.hstack(path), formula), _NODES, axis=1)
+    found = np.zeros(start.shape)
+    for node, weight, gradient in zip(nodes, weights, gradients, strict=True):
+        here = start + node * (stop - start)
+        for cause in range(len(CAUSES)):
+            # The counts are linear in each cause, so this difference is their derivative along the
+            # line.
+            ends = (np.where(np.arange(4)[:, None] == cause, end, here) for end in (stop, start))
+            found[cause] += weight * (np.subtract(*map(_cells, ends)) * gradient[:, whole]).sum(0)
+
+    # What rounding and the quadrature leave over is shared out by size.
+    change = formula(pooled(after, whole)) - formula(pooled(before, whole))
+    left, size = change - pooled(found, whole).sum(0), pooled(np.abs(found), whole).sum(0)
+    return np.asarray(found + np.abs(found) * np.where(size > 0, left / size, 0 * left)[whole])
+
+
+def pooled(values: Array, whole: Array) -> Array:
+    return np.array([np.bincount(whole, each, whole.max(initial=-1) + 1) for each in values], float)
+
+
+def _rates(cells: Array, whole: Array) -> Array:
+    tp, fp, fn, tn = cells
+    rows = cells.sum(0)
+    return np.array(
+        [rows / np.bincount(whole, rows)[whole], (tp + fn) / rows, tp / (tp + fn), fp / (fp + tn)]
+    )
+
+
+def _cells(rates: Array) -> Array:
+    share, prevalence, recall, fpr = rates
+    positives, negatives = share * prevalence, share * (1 - prevalence)
+    return np.array(
+        [positives * recall, negatives * fpr, positives * (1 - recall), negatives * (1 - fpr)]
+    )
+
+
+def _gradient(cells: Array, formula: Callable[[Array], Array]) -> Array:
+    """By central differences. A count that is zero on the whole line moves nothing."""
+    steps = _STEP * np.eye(4)[:, :, None]
+    rises = np.array([formula(cells * (1 + step)) - formula(cells * (1 - step)) for step in steps])
+    return np.where(cells > 0, rises / (2 * _STEP * cells), 0)

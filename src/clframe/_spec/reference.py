@@ -1,0 +1,40 @@
+"""The argument `reference`, unless it is a frame."""
+
+from datetime import date
+
+import polars as pl
+
+from clframe._spec.plan import Instant, Reference
+from clframe._spec.roles import Columns
+from clframe._spec.times import microseconds
+from clframe.errors import SchemaError
+
+
+def read_reference(columns: Columns, given: object, time: object = None) -> Reference:
+    if given is None:
+        raise SchemaError(
+            "reference= is needed: a pair of dates, a Boolean column or another frame."
+        )
+    if (pair := columns.source.listed(given)) is None and not isinstance(given, date):
+        flag = columns.source.field(given, "reference")
+        if flag.dtype != pl.Boolean:
+            raise SchemaError(
+                f"reference column {flag.name!r} must be Boolean, and is {flag.dtype}. Pass an "
+                "expression that is true on the reference rows."
+            )
+        return Reference(flag)
+    if pair is None or len(pair) != 2 or pair[0] is pair[1] is None:
+        raise SchemaError(
+            f"reference={given!r} must be a start and an end, of which one may be None, as in "
+            "`reference=(None, '2025-10-25')`."
+        )
+    calendar = columns.calendar("A reference of dates", time)
+    start, end = (
+        None if each is None else Instant(calendar.time, microseconds(each, "reference=", calendar))
+        for each in pair
+    )
+    if start and end and start.microseconds >= end.microseconds:
+        raise SchemaError(
+            f"reference={given!r} is empty: its end, which is left out, must come after its start."
+        )
+    return Reference(None, start, end)

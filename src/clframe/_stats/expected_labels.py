@@ -1,0 +1,114 @@
+"""How many of the unlabelled rows are positive, if scores mean what they meant in the reference.
+
+Each slice is calibrated on its own labelled reference rows, by isotonic regression over score bins.
+Arrays have the silent rows and then the alerts along their first axis.
+"""
+
+from dataclasses import dataclass
+from math import prod
+
+import numpy as np
+
+from clframe._spec.types import Array
+from clframe._stats.confusion import CONFUSION
+from clframe._stats.records import Records
+from clframe._stats.summary import ReferenceBins, Statistic, Summary
+
+# Shares of the positives count as much as shares of the negatives, so that rare ones get fine bins.
+_BINS = ReferenceBins(40, by_label=True)
+
+
+@dataclass(frozen=True)
+class Forecast:
+    rows: Array
+    """The weight of the rows whose labels are forecast."""
+    positives: Array
+    variance: Array
+    """From those rows' own luck, and from that of the rows that calibrated them."""
+
+
+@dataclass(frozen=True)
+class Forecasts:
+    unlabelled: Forecast
+    """For the unlabelled rows outside the reference."""
+    held_out: Forecast
+    """For the labelled reference rows, each window calibrated on the others."""
+
+
+@dataclass(frozen=True)
+class ExpectedLabels(Statistic[Forecasts]):
+    @property
+    def reference_bins(self) -> ReferenceBins:
+        return _BINS
+
+    @np.errstate(all="ignore")
+    def compute(self, summary: Summary) -> Forecasts:
+        inside, outside = summary.only(reference=True), summary.only(reference=False)
+        labelled, series = inside.decided, summary.first_of_each_series()
+        unlabelled = (
+            outside.unlabelled_sums if outside.thresholds is None else outside.unlabelled_rows
+        )
+        assert unlabelled is not None
+
+        def binned(records: Records, *values: Array) -> Array:
+            bins = records["reference_bin"] if summary.plan.model.score else 0
+            shape = (2, len(summary), _BINS.count)
+            places = ((records["decision"] > 0) * shape[1] + records.slice) * shape[2] + bins
+            return np.array(
+                [
+                    np.bincount(places, np.nan_to_num(each), prod(shape)).reshape(shape)
+                    for each in values
+                ],
+                float,
+            )
+
+        own = binned(
+            labelled, labelled.weight, labelled.squared_weight, labelled.weight * labelled.positive
+        )
+        whole = np.zeros_like(own)
+        np.add.at(whole, (slice(None), slice(None), series), own)
+        whole, effect = whole[:, :, series], _cluster_size(inside, series)
+        others = np.where(whole - own > 1e-9 * whole, whole - own, 0)
+        wanted = binned(unlabelled, unlabelled.weight, unlabelled.squared_weight)
+        return Forecasts(_forecast(wanted, whole, effect), _forecast(own[:2], others, effect))
+
+
+def _forecast(wanted: Array, known: Array, design_effect: Array) -> Forecast:
+    (rows, squares), (weight, squared_weight, positives) = wanted, known
+    rate = _isotonic(positives, weight)
+    # One more positive and one more negative on each side keep a flawless record from being sure.
+    doubt = (
+        rate * (1 - rate)
+        + squared_weight.sum(-1, keepdims=True) / weight.sum(-1, keepdims=True) ** 2
+    )
+    # A bin without labelled rows knows no more than one row would.
+    size = np.fmax(weight**2 / squared_weight, 1)
+    expected, variance = (
+        np.where(rows > 0, each, 0).sum(-1)
+        for each in (rows * rate, doubt * (squares + rows**2 / size))
+    )
+    return Forecast(rows.sum(-1), expected, variance * design_effect)
+
+
+def _isotonic(positives: Array, weight: Array) -> Array:
+    """Rates that rise along the last axis. An empty bin takes a neighbour's, if any."""
+    from scipy.optimize import isotonic_regression
+
+    holds, rate = weight > 0, np.full(weight.shape, np.nan)
+    # Offsets keep the slices apart in one call.
+    offset = 2.0 * np.nonzero(holds.reshape(-1, holds.shape[-1]))[0]
+    if holds.any():
+        share = (weight / weight.sum(-1, keepdims=True))[holds]
+        fit = isotonic_regression(offset + positives[holds] / weight[holds], weights=share)
+        rate[holds] = np.clip(fit.x - offset, 0, 1)
+    from_below = np.fmax.accumulate(rate, axis=-1)
+    return np.where(np.isnan(from_below), np.fmin.reduce(rate, axis=-1, keepdims=True), from_below)
+
+
+def _cluster_size(reference: Summary, series: Array) -> Array:
+    """How many positives a typical positive's cluster holds, within a window of the slice."""
+    counts = reference.of(CONFUSION)
+    if (products := counts.cluster_products) is None:
+        return np.ones(len(series))
+    together, apart = products[::2, ::2].sum((0, 1)), counts.squared_weights[::2].sum(0)
+    return np.fmax(np.bincount(series, together) / np.bincount(series, apart), 1)[series]

@@ -1,0 +1,148 @@
+"""`estimate`: what can be known of a count metric before all labels have come."""
+
+from itertools import product
+
+import numpy as np
+import polars as pl
+
+from clframe._metrics import values
+from clframe._metrics.drift import Baseline
+from clframe._metrics.uncertainty import proportions
+from clframe._metrics.uncertainty.counts import Formula
+from clframe._spec import options
+from clframe._spec.schema import Schema
+from clframe._spec.slices import Slices
+from clframe._spec.thresholds import Threshold
+from clframe._spec.types import Array, Table
+from clframe._stats.confusion import CONFUSION
+from clframe._stats.expected_labels import ExpectedLabels, Forecast
+from clframe._stats.populations import SCORED
+from clframe._stats.summary import Statistic, Summary
+from clframe._tables.assembly import assemble, by_metric
+from clframe._tables.call import Call
+from clframe._tables.metric_spec import MetricSpec, Values
+from clframe.errors import SchemaError
+
+_DEFAULTS = ("prevalence", "recall", "precision")
+
+SCHEMA = Schema(
+    "estimate",
+    (
+        *("metric", "n", "n_unlabelled", "observed", "lowest", "highest"),
+        *("estimate", "estimate_low", "estimate_high"),
+    ),
+    known_by=("metric", "observed", "lowest"),
+)
+
+
+def estimate(
+    call: Call, reference: object, slices: Slices, threshold: Threshold, wanted: Values
+) -> Table:
+    call, slicing = (
+        (call, call.slicing(slices)) if reference is None else call.against(reference, slices)
+    )
+    alpha, spec = (
+        (1 - options.fraction(wanted.ci, "ci")) / 2,
+        Values(wanted.metrics).resolve(_DEFAULTS),
+    )
+    also: list[Statistic[object]] = [SCORED, *([ExpectedLabels()] if slicing.reference else [])]
+    # A score tells more than the prediction made from it.
+    score_for = "estimate" if slicing.reference and "y_score" in call.roles else None
+    models = call.models(lambda own: threshold.model(own, slicing, score_for))
+    request = call.request(
+        slicing,
+        models,
+        spec,
+        also=also,
+        with_variance=bool(slicing.reference),
+        labels_optional=not slicing.reference,
+    )
+    metrics = [each.metric for each in spec.asked]
+    if not metrics or any(
+        m.population or not (m.at_threshold and m.has_interval(request.plan)) for m in metrics
+    ):
+        raise SchemaError(
+            "estimate takes metrics that follow from the four counts alone, as in "
+            "`metrics=['recall', 'precision']`."
+        )
+    return call.run(request, lambda summary: _table(summary, spec, alpha))
+
+
+@np.errstate(all="ignore")
+def _table(whole: Summary, spec: MetricSpec, alpha: float) -> pl.DataFrame:
+    has_reference = whole.plan.slicing.reference is not None
+    summary = whole.only(reference=False) if has_reference else whole
+    counts, scored = summary.of(CONFUSION), summary.of(SCORED).of(CONFUSION)
+    unlabelled = np.maximum(_sides(scored.cells) - _sides(counts.cells), 0)
+    found = []
+    for each in spec.asked:
+        formula = values.as_formula(counts, each.metric)
+        corners = (
+            _with(counts.cells, unlabelled, unlabelled * np.array(ends)[:, None])
+            for ends in product((0, 1), repeat=2)
+        )
+        extremes = list(formula(corners))
+        lowest, highest = np.fmin.reduce(extremes), np.fmax.reduce(extremes)
+        columns = {
+            "observed": values.as_floats(summary, each.metric),
+            "lowest": lowest,
+            "highest": highest,
+        }
+        if has_reference:
+            limits = np.clip(_estimate(whole, counts.cells, formula, alpha), lowest, highest)
+            columns |= dict(zip(("estimate", "estimate_low", "estimate_high"), limits, strict=True))
+        found.append(
+            columns | {name: summary.row_counts[name].to_numpy() for name in ("n", "n_unlabelled")}
+        )
+    at, stacked = by_metric(len(summary), spec.asked, found)
+    table = assemble(SCHEMA, summary.shown_keys(), at, (), **stacked)
+    return table.filter(summary.all_rows[at] > 0) if has_reference else table
+
+
+def _estimate(summary: Summary, labelled: Array, formula: Formula, alpha: float) -> Array:
+    forecasts, series = summary.of(ExpectedLabels()), summary.first_of_each_series()
+    value, variance = _value_and_variance(labelled, forecasts.unlabelled, formula)
+
+    # How far the same forecast missed in each reference window, beyond what luck explains.
+    actual = summary.only(reference=True).of(CONFUSION).cells
+    forecast, luck = _value_and_variance(0 * actual, forecasts.held_out, formula)
+    miss = forecast - next(formula([actual]))
+    baseline = Baseline(series, np.isfinite(miss) & (luck > 0))
+    first_guess = np.fmax(baseline.mean(miss**2 - luck), 0)
+    scatter = np.fmax(baseline.mean(miss**2 - luck, (luck + first_guess) ** -2), 0)
+    has_history = baseline.windows >= 3
+    rows = forecasts.unlabelled.rows
+    open_share = np.fmax(*(rows / (rows + _sides(labelled))))
+
+    z = np.where(
+        has_history,
+        proportions.critical_value(alpha, baseline.windows),
+        proportions.critical_value(alpha),
+    )
+    margin = z * np.sqrt(variance + has_history * scatter * open_share**2)
+    return np.array([value, value - margin, value + margin])
+
+
+def _value_and_variance(
+    labelled: Array, forecast: Forecast, formula: Formula
+) -> tuple[Array, Array]:
+    """Null if the metric reads a side of the threshold that the reference has no labels for."""
+    error = np.nan_to_num(np.sqrt(forecast.variance))
+    moves = [0.0, *(sign * error * side[:, None] for side in np.eye(2) for sign in (-1, 1))]
+    value, *moved = formula(
+        _with(labelled, forecast.rows, np.clip(forecast.positives + move, 0, forecast.rows))
+        for move in moves
+    )
+    changes = np.abs(np.array(moved) - value).reshape(2, 2, len(value))
+    return value, np.nansum(np.fmax.reduce(changes, axis=1) ** 2, axis=0)
+
+
+def _sides(cells: Array) -> Array:
+    """The silent rows and the alerts."""
+    return np.array([cells[2] + cells[3], cells[0] + cells[1]])
+
+
+def _with(cells: Array, rows: Array, positives: Array) -> Array:
+    """The counts with more rows on each side, of which so many are positive."""
+    negatives = rows - positives
+    return np.asarray(cells + np.array([positives[1], negatives[1], positives[0], negatives[0]]))

@@ -1,0 +1,97 @@
+"""`explain_change`: why a metric differs between the reference and the other rows."""
+
+from functools import partial
+
+import numpy as np
+import polars as pl
+
+from clframe._metrics import decomposition, registry, values
+from clframe._metrics.metric import Metric
+from clframe._spec.schema import ALL_KEYS_POOLED, CELLS, GROUPED_BY, Schema
+from clframe._spec.slices import Slices, key_named_like_ours
+from clframe._spec.thresholds import Threshold
+from clframe._spec.types import Array, Table
+from clframe._stats.confusion import CONFUSION
+from clframe._stats.summary import Summary
+from clframe._tables.assembly import assemble, floats
+from clframe._tables.call import Call
+from clframe._tables.metric_spec import MetricSpec
+from clframe.errors import DataError, SchemaError
+
+_PARTS = tuple(f"from_{cause}" for cause in decomposition.CAUSES)
+
+SCHEMA = Schema(
+    "explain_change",
+    ("n_before", "n_after", "before", "after", *_PARTS, "contribution"),
+    known_by=("before", "after", "from_mix"),
+)
+
+
+def explain_change(
+    call: Call, reference: object, slices: Slices, threshold: Threshold, name: object
+) -> Table:
+    call, slicing = call.against(reference, slices)
+    asked = registry.find(name)
+    if (
+        asked.metric.statistic != CONFUSION
+        or asked.metric.population
+        or not _is_ratio(asked.metric)
+    ):
+        raise SchemaError(
+            f"explain_change splits a ratio of the four counts, and {asked.column} is not one. Use "
+            "one such as `metric='precision'`, recall, alert_rate, f1 or mcc."
+        )
+    if any(key.name == ALL_KEYS_POOLED for key in slicing.keys):
+        raise key_named_like_ours(ALL_KEYS_POOLED)
+    spec = MetricSpec([asked])
+    request = call.request(slicing, call.deciding(spec, slicing, threshold), spec)
+    return call.run(request, lambda summary: _table(summary, asked.metric))
+
+
+def _value(cells: Array, metric: Metric) -> Array:
+    return values.evaluate(pl.DataFrame(dict(zip(CELLS, cells, strict=True))), [metric])[
+        0
+    ].to_numpy()
+
+
+def _is_ratio(metric: Metric) -> bool:
+    once, scaled = _value(np.outer([3.0, 5, 7, 11], [1, 1e-3]), metric)
+    return bool(np.isclose(once, scaled))
+
+
+def _table(summary: Summary, metric: Metric) -> pl.DataFrame:
+    sides = [summary.only(reference=side) for side in (True, False)]
+    before, after = (side.of(CONFUSION).cells for side in sides)
+    if np.isnan(before).any() and summary.all_rows.any():
+        raise DataError(
+            "at= is met on each slice's reference rows, and some slices have none to meet it on. "
+            "Pass a policy from report(at=...) with default_threshold=, or one threshold."
+        )
+    whole, first = summary.class_of_each_slice()
+    parts = decomposition.parts(before, after, whole, partial(_value, metric=metric))
+    figures = np.nan_to_num(np.vstack([[side.row_counts["n"] for side in sides], before, after]))
+    figures = np.vstack([figures, parts])
+    totals = decomposition.pooled(figures, whole)
+    segments = len(summary) if summary.plan.slicing.keys else 0
+    n, before, after, parts = np.split(np.hstack([figures[:, :segments], totals]), [2, 6, 10])
+
+    names = [key.name for key in summary.plan.slicing.keys]
+    at, is_total = np.r_[np.arange(segments), first], np.arange(n.shape[1]) >= segments
+    keys = [pl.Series(GROUPED_BY, [", ".join(names), ALL_KEYS_POOLED]).gather(is_total.astype(int))]
+    pooled = pl.Series(at).scatter(np.flatnonzero(is_total), None)
+    keys += [
+        key.alias("key").gather(pooled if key.name in names else at).alias(key.name)
+        for key in summary.shown_keys()
+    ]
+    return assemble(
+        SCHEMA,
+        keys,
+        np.arange(len(at)),
+        (),
+        n_before=pl.Series(n[0]).cast(pl.Int64),
+        n_after=pl.Series(n[1]).cast(pl.Int64),
+        before=floats(_value(before, metric)),
+        after=floats(_value(after, metric)),
+        contribution=floats(parts.sum(0)),
+        **dict(zip(_PARTS, map(floats, parts), strict=True)),
+    )
