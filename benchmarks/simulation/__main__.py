@@ -6,7 +6,7 @@ from itertools import product
 import polars as pl
 
 from benchmarks.markdown import show
-from benchmarks.simulation import decisions, intervals
+from benchmarks.simulation import decisions, intervals, monitoring
 from benchmarks.simulation.population import DESIGNS
 
 RUNS = 1000
@@ -75,9 +75,36 @@ def policies():
     )
 
 
+def monitor():
+    sizes, wobbles = (20, 200, 2000, 20_000), (0.0, 0.03)
+    show(pl.DataFrame(monitoring.of_counts(n, w, 5 * RUNS) for w in wobbles for n in sizes))
+    show(pl.DataFrame(monitoring.of_counts(200, w, RUNS, recall=0.6) for w in wobbles))
+    cells = [*product((100, 400, 2000), (0.0, 0.15), [0.0]), (2000, 0.0, 0.3)]
+    show(pl.DataFrame(monitoring.of_scores(n, w, 400, shift) for n, w, shift in cells))
+
+
+def estimate():
+    show(
+        pl.concat(
+            monitoring.estimates(n, shift, 500) for n in (300, 2000) for shift in (-0.7, 0.0, 0.7)
+        )
+    )
+
+
 PARTS = {
     part.__name__: part
-    for part in (coverage, audits, points, amounts, compare, power, weak_slices, policies)
+    for part in (
+        coverage,
+        audits,
+        points,
+        amounts,
+        compare,
+        power,
+        weak_slices,
+        policies,
+        monitor,
+        estimate,
+    )
 }
 
 for part in sys.argv[1:] or PARTS:

@@ -35,6 +35,9 @@ ARGUMENTS = {
     "pick_threshold": {"thresholds": 11},
     "check": {"at_least": {"recall": 0.1}},
     "disparity": {"groups": "channel"},
+    "monitor": {"reference": (None, "2025-03-01"), "every": "1w"},
+    "estimate": {"reference": (None, "2025-03-01"), "labelled_until": "2025-03-01"},
+    "explain_change": {"reference": (None, "2025-03-01")},
     "compare": {"challenger": "challenger"},
     "weak_slices": {"columns": ["country", "channel"], "q": 0.5, "threshold": 0.1},
 }

@@ -27,6 +27,7 @@ ROWS = pl.DataFrame(
 )
 FLOOR = {"at_least": {"recall": 0.5}}
 WEEKLY = {"every": "1w", "time": "ts"}
+EARLY = (None, "2025-10-25")
 TWO_CLASSES = {"y_score": {0: "other", 1: "y_score"}}
 SAVED = ROWS.clf.report(by="country", sample_weight="points")
 ZONED = ROWS.with_columns(pl.col("ts").dt.replace_time_zone("UTC"))
@@ -126,6 +127,11 @@ CASES = [
     case("compare", challenger="other", match="alerts", challenger_threshold=0.3),
     case("compare", challenger="other", metrics=["f1", "ks"], y_score="y_score", y_pred="guess"),
     case("weak_slices", columns="country", depth=3),
+    case("monitor", reference=["2025-10-25"], every="1d", time="ts"),
+    case("monitor", reference=EARLY, every=None, time="ts"),
+    case("monitor", reference=EARLY, every="1d", time="ts", metrics=[]),
+    case("estimate", metrics="roc_auc"),
+    case("explain_change", reference=EARLY, time="ts", metric="alerts"),
     case("rollup"),
     case("rollup", SAVED, ci=0.9),
     case("rollup", SAVED, cluster="country"),

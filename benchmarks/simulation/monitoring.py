@@ -1,0 +1,89 @@
+"""False alarms and power of `monitor`, and the bias and coverage of `estimate`."""
+
+from datetime import date, timedelta
+
+import numpy as np
+import polars as pl
+from scipy.special import expit
+
+import clframe  # noqa: F401
+
+REFERENCE_WEEKS = 12
+_MONDAY = date(2025, 1, 6)
+_REFERENCE = (None, _MONDAY + timedelta(weeks=REFERENCE_WEEKS))
+
+
+def _weeks(runs, later):
+    """Each run and week, with the week's first day."""
+    run, week = np.divmod(np.arange(runs * (REFERENCE_WEEKS + later)), REFERENCE_WEEKS + later)
+    return pl.DataFrame({"run": run, "window_start": np.datetime64(_MONDAY) + 7 * week}), week
+
+
+def _alarms(table):
+    """Each run is a slice that is monitored alone, so its q-value would be its p-value."""
+    judged = table.filter(pl.col("status") != "reference")
+    return dict(
+        judged.group_by("metric", maintain_order=True)
+        .agg((pl.col("p_value") <= 0.01).mean())
+        .rows()
+    )
+
+
+def of_counts(positives, wobble, runs, recall=0.8, seed=0):
+    """The share of later weeks with an alarm at 99%. Recall is 0.8 in the reference."""
+    random, (weeks, week) = np.random.default_rng(seed), _weeks(runs, later=4)
+    found = random.binomial(20 * positives, 0.05, len(week))
+    true = np.where(week < REFERENCE_WEEKS, 0.8, recall) + wobble * random.normal(size=len(week))
+    tp, fp = random.binomial(found, true), random.binomial(20 * positives - found, 0.02)
+    saved = weeks.with_columns(tp=tp, fp=fp, fn=found - tp, tn=20 * positives - found - fp)
+    metrics = ["alert_rate", "prevalence", "recall", "precision", "mcc"]
+    table = saved.clf.monitor(_REFERENCE, by="run", every="1w", metrics=metrics)
+    return {"positives": positives, "wobble": wobble, **_alarms(table)}
+
+
+def _scored(rows, runs, later, move, random):
+    """Calibrated scores, whose logits `move` shifts in each run and week."""
+    weeks, week = _weeks(runs, later)
+    score = expit(random.normal(move(week).repeat(rows) - 3.5, 1.7))
+    frame = weeks[np.arange(len(week)).repeat(rows)].rename({"window_start": "time"})
+    return frame.with_columns(y_score=score, y_true=random.random(len(score)) < score)
+
+
+def of_scores(rows, wobble, runs, shift=0.0, seed=0):
+    """The same for metrics of the scores, whose logits all wobble, and later `shift`."""
+    random = np.random.default_rng(seed)
+
+    def move(week):
+        return wobble * random.normal(size=len(week)) + shift * (week >= REFERENCE_WEEKS)
+
+    model = _scored(rows, runs, 8, move, random).clf(time="time")
+    table = model.monitor(
+        _REFERENCE, by="run", every="1w", metrics=["psi", "mean_score", "roc_auc", "brier"]
+    )
+    return {"rows": rows, "wobble": wobble, "shift": shift, **_alarms(table)}
+
+
+def estimates(rows, shift, runs, seed=0):
+    """A week without labels, whose logits are `shift` higher than those of the reference."""
+    frame = _scored(
+        rows, runs, 1, lambda week: shift * (week >= REFERENCE_WEEKS), np.random.default_rng(seed)
+    )
+    options = {"by": "run", "threshold": 0.3, "metrics": ["prevalence", "recall", "precision"]}
+    model = frame.clf(time="time", labelled_until=_REFERENCE[1])
+    truth = frame.filter(pl.col("time") >= _REFERENCE[1]).clf.report(**options)
+    table = model.estimate(_REFERENCE, every="1w", **options).join(
+        truth.unpivot(options["metrics"], index="run", variable_name="metric"), on=["run", "metric"]
+    )
+    value, error = pl.col("value"), pl.col("estimate") - pl.col("value")
+    return (
+        table.group_by("metric")
+        .agg(
+            rows=pl.lit(rows),
+            shift=pl.lit(shift),
+            bias_in_errors=error.mean() / error.std(),
+            coverage=value.is_between("estimate_low", "estimate_high").mean(),
+            width=(pl.col("estimate_high") - pl.col("estimate_low")).mean() / (3.92 * error.std()),
+            within_bounds=value.is_between("lowest", "highest").mean(),
+        )
+        .sort("metric")
+    )

@@ -1,0 +1,231 @@
+"""`monitor`. All rows are synthetic."""
+
+from datetime import UTC, date, datetime, timedelta
+
+import numpy as np
+import polars as pl
+import pytest
+from scipy.stats import false_discovery_control, t
+from statsmodels.stats.meta_analysis import combine_effects
+
+import clframe
+from benchmarks.simulation import monitoring
+from clframe import DataError, SchemaError
+from tests.helpers import assert_same, close
+
+MARCH = date(2025, 3, 3)
+WINTER = (date(2025, 1, 6), MARCH)
+WEEKLY = {"every": "1w", "threshold": 0.1}
+
+
+def weeks(caught, positives=200, **keys):
+    return pl.concat(
+        pl.DataFrame(
+            {
+                **keys,
+                "time": WINTER[0] + timedelta(weeks=i),
+                "y_true": 1,
+                "y_pred": np.arange(positives) < tp,
+            }
+        )
+        for i, tp in enumerate(caught)
+    )
+
+
+def test_the_prediction_interval_against_statsmodels(anywhere):
+    caught = np.array([160, 140, 170, 150, 175, 145, 158, 166, 110])
+    table = anywhere(weeks(caught), time="time").monitor(WINTER, every="1w", metrics="recall")
+    angles, variance = np.arcsin(np.sqrt((caught + 3 / 8) / 200.75)), 1 / 802
+    scatter = combine_effects(angles[:8], np.full(8, variance), method_re="dl").tau2
+    centre = np.arcsin(np.sqrt((caught[:8].mean() + 3 / 8) / 200.75))
+    error = np.sqrt((variance + scatter) * (1 + 1 / 8))
+    row = table.row(-1, named=True)
+    assert row["expected"] == close(caught[:8].mean() / 200)
+    assert row["p_value"] == close(2 * t.sf((centre - angles[8]) / error, 7))
+    assert row["expected_low"] == close(
+        (np.sin(centre - t.ppf(0.995, 7) * error) ** 2 * 200.75 - 3 / 8) / 200
+    )
+    assert table["status"].to_list() == ["reference"] * 8 + ["steady"]
+
+
+def test_each_status(clf):
+    rows = pl.concat(
+        [
+            weeks([160] * 8 + [158, 100, 199, 160], shop="old"),
+            weeks([0] * 6 + [160] * 3, shop="new")[1200:],
+        ]
+    )
+    model = clf(rows, time="time", labelled_until=MARCH + timedelta(weeks=3))
+    table = model.monitor(WINTER, by="shop", every="1w", metrics=["recall", "total_alert_rate"])
+    later = table.filter(pl.col("window_start") >= MARCH)
+    assert later.group_by("shop", "metric", maintain_order=True).agg("status")[
+        "status"
+    ].to_list() == [
+        ["no_evidence"],
+        ["no_evidence"],
+        ["steady", "worse", "better", "unlabelled"],
+        ["steady", "changed", "changed", "steady"],
+    ]
+    assert (
+        later["notes"].str.contains("few_reference_windows").to_list() == [True] * 2 + [False] * 8
+    )
+
+    clframe.assert_passed(
+        table.filter(pl.col("window_start") != MARCH + timedelta(weeks=1), metric="recall")
+    )
+    for failing in (
+        table.filter(metric="recall"),
+        table.filter(metric="total_alert_rate"),
+        table.filter(shop="new"),
+    ):
+        with pytest.raises(clframe.CheckFailed):
+            clframe.assert_passed(failing)
+
+
+def test_alarms_are_adjusted_across_the_slices_of_a_window(clf):
+    rows = pl.concat(weeks([160] * 8 + [last], shop=i) for i, last in enumerate([136] + [158] * 9))
+    table = (
+        clf(rows, time="time")
+        .monitor(WINTER, by="shop", every="1w", metrics="recall")
+        .drop_nulls("p_value")
+    )
+    assert table["q_value"].to_numpy() == pytest.approx(false_discovery_control(table["p_value"]))
+    assert table["p_value"][0] < 0.01 < table["q_value"][0]
+    assert set(table["status"]) == {"steady"}
+
+
+def test_reference_windows_that_lack_labels_are_left_out(clf):
+    rows = weeks([160] * 7 + [200, 160])
+    is_early = (pl.col("time") == MARCH - timedelta(weeks=1)) & (pl.int_range(pl.len()) % 2 == 0)
+    table = clf(rows, time="time", y_true=pl.when(~is_early).then("y_true")).monitor(
+        WINTER, every="1w", metrics="recall"
+    )
+    assert table["expected"][-1] == close(0.8)
+
+
+def test_psi_by_hand(anywhere, alerts):
+    rows = alerts.with_columns(y_score=(pl.col("y_score").rank() / pl.len() * 200).floor() / 200)
+    table = anywhere(rows.drop("y_true"), time="time").monitor(WINTER, every="1w", by="channel")
+    assert table["metric"].unique(maintain_order=True).to_list() == ["total_alert_rate", "psi"]
+    day, own = pl.col("time").dt.date(), rows.filter(channel="app")
+    before, now = (
+        own.filter(day.is_between(*span, "left"))["y_score"]
+        for span in (WINTER, (MARCH, date(2025, 3, 10)))
+    )
+    edges = np.quantile(before, np.arange(1, 10) / 10, method="inverted_cdf")
+    p, q = (np.bincount(np.searchsorted(edges, each)) + 0.5 for each in (before, now))
+    p, q = p / p.sum(), q / q.sum()
+    assert table.filter(channel="app", metric="psi")["value"][8] == close(
+        ((q - p) * np.log(q / p)).sum()
+    )
+
+
+@pytest.mark.parametrize(
+    "roles",
+    [
+        {},
+        {"sample_weight": "amount"},
+        {"cluster": "customer"},
+        {"y_score": ["y_score", "challenger"]},
+    ],
+)
+def test_values_are_those_of_the_report(clf, alerts, roles):
+    metrics = ["total_scored", "total_alerts", "mean_score", "recall", "mcc", "roc_auc", "brier"]
+    options = {"by": "channel", "metrics": metrics, **WEEKLY}
+    model = clf(alerts, time="time", **roles)
+    table = model.monitor((None, MARCH), **options)
+    assert table["value"].fill_null(np.nan).to_numpy() == pytest.approx(
+        model.report(**options).select(metrics).to_numpy().ravel(), nan_ok=True
+    )
+    judged = table.filter(pl.col("window_start").dt.date().is_between(MARCH, date(2025, 3, 24)))
+    assert (judged["status"] == "steady").mean() > 0.95
+    assert set(model.monitor(WINTER, metrics="psi", **WEEKLY)["status"]) == {"reference", "steady"}
+
+
+def test_every_kind_of_reference(clf, alerts):
+    rows, is_old = (
+        alerts.filter(pl.col("time").dt.date() >= WINTER[0]),
+        pl.col("time").dt.date() < MARCH,
+    )
+    expected = clf(alerts, time="time").monitor(WINTER, **WEEKLY)
+    model = clf(rows.with_columns(old=is_old), time="time")
+    for reference in (
+        "old",
+        is_old,
+        ("2025-01-06", datetime(2025, 3, 3, tzinfo=UTC)),
+        (None, MARCH),
+    ):
+        assert_same(model.monitor(reference, **WEEKLY), expected)
+    assert_same(
+        clf(rows.filter(~is_old), time="time").monitor(clf(rows.filter(is_old)).frame, **WEEKLY),
+        expected,
+    )
+
+
+def test_an_operating_point_is_met_once_on_the_reference(clf, alerts):
+    reference = alerts.filter(pl.col("time").dt.date().is_between(*WINTER, "left"))
+    policy = reference.clf.report(by="channel", at={"fpr": 0.02})
+    model = clf(alerts, time="time")
+    for method, options in (
+        ("monitor", {"every": "1w"}),
+        ("estimate", {"every": "1w"}),
+        ("explain_change", {}),
+    ):
+        tables = [
+            getattr(model, method)(WINTER, by="channel", **options, **rule)
+            for rule in ({"at": {"fpr": 0.02}}, {"threshold": policy})
+        ]
+        assert_same(*tables)
+
+
+@pytest.mark.parametrize("method", ["monitor", "estimate", "explain_change"])
+@pytest.mark.parametrize(
+    ("reference", "roles", "error", "message"),
+    [
+        ((date(2020, 1, 1), date(2021, 1, 1)), {}, DataError, "reference is empty"),
+        ((date(2030, 1, 1), None), {}, DataError, "reference is empty"),
+        ((MARCH, MARCH), {}, SchemaError, "is empty"),
+        ((MARCH, None), {}, DataError, "covers every row"),
+        (WINTER, {"labelled_until": WINTER[0]}, DataError, "No row of the reference has a label"),
+        (WINTER, {"time": None}, SchemaError, "needs to know when each row happened"),
+        ("country", {}, SchemaError, "must be Boolean"),
+        (MARCH, {}, SchemaError, "a start and an end"),
+    ],
+)
+def test_a_bad_reference(clf, alerts, method, reference, roles, error, message):
+    options = {"every": "1w"} if method == "monitor" else {}
+    with pytest.raises(error, match=message):
+        getattr(clf(alerts.head(18_000), time="time"), method)(reference, **options, **roles)
+
+
+def test_other_bad_input(alerts):
+    model = alerts.clf(time="time")
+    with pytest.raises(SchemaError, match="ks has no interval"):
+        model.monitor(WINTER, every="1w", metrics="ks")
+    with pytest.raises(SchemaError, match="only monitor gives it"):
+        model.report(metrics="psi")
+    with pytest.raises(SchemaError, match="lacks the y_score column"):
+        model.monitor(alerts.drop("y_score"), every="1w")
+    with pytest.raises(SchemaError, match="is a pandas frame"):
+        model.monitor(alerts.to_pandas(), every="1w")
+
+
+@pytest.mark.parametrize("positives", [20, 200, 20_000])
+@pytest.mark.parametrize("wobble", [0, 0.03])
+def test_simulated_false_alarms(positives, wobble):
+    found = monitoring.of_counts(positives, wobble, runs=1500)
+    assert (
+        max(found[name] for name in ("alert_rate", "prevalence", "recall", "precision", "mcc"))
+        <= 0.02
+    )
+
+
+def test_simulated_power():
+    assert monitoring.of_counts(200, 0.03, runs=1000, recall=0.6)["recall"] >= 0.7
+
+
+def test_simulated_alarms_on_the_scores():
+    quiet = monitoring.of_scores(400, 0.15, runs=150)
+    assert quiet["psi"] <= 0.03
+    assert max(quiet[name] for name in ("mean_score", "roc_auc", "brier")) <= 0.02
+    assert monitoring.of_scores(400, 0, runs=30, shift=0.7)["psi"] > 0.9
