@@ -7,7 +7,14 @@ ROWS = 10_000_000
 
 
 def make_rows(
-    rows=ROWS, segments=100, prevalence=0.02, seed=0, *, with_time=False, with_clusters=False
+    rows=ROWS,
+    segments=100,
+    prevalence=0.02,
+    seed=0,
+    *,
+    with_time=False,
+    days=90,
+    with_clusters=False,
 ):
     """Rows in random order, with string segments and Float64 probabilities."""
     random = np.random.default_rng(seed)
@@ -20,7 +27,7 @@ def make_rows(
     }
     if with_time:
         # From 1 February 2025, so across the change to summer time.
-        micros = (1_738_364_400 + random.integers(90 * 86_400 - 3600, size=rows)) * 10**6
+        micros = (1_738_364_400 + random.integers(days * 86_400 - 3600, size=rows)) * 10**6
         columns["time"] = pl.Series(micros).cast(pl.Datetime("us", "Europe/Berlin"))
     if with_clusters:
         columns |= {"customer": customer, "roaming": random.permutation(customer)}

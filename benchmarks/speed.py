@@ -135,6 +135,32 @@ def windows():
     )
 
 
+def monitoring():
+    rows = make_rows(with_time=True, days=364)
+    model, half = rows.clf(time="time"), (None, "2025-08-04")
+    options = {
+        "by": "segment",
+        "metrics": ["total_alert_rate", "prevalence", "recall", "precision"],
+    }
+    weekly = options | {"every": "1w"}
+    agree(
+        model.monitor(half, **weekly)["value"],
+        model.report(**weekly)[options["metrics"]].to_numpy().ravel(),
+    )
+    race(
+        "100 segments, 52 weeks",
+        "report",
+        {
+            "report": lambda: model.report(**weekly),
+            "monitor, count metrics": lambda: model.monitor(half, **weekly),
+            "monitor, with psi": lambda: model.monitor(half, by="segment", every="1w"),
+            "estimate, bounds": lambda: model.estimate(by="segment", every="1w"),
+            "estimate, with a reference": lambda: model.estimate(half, by="segment", every="1w"),
+            "explain_change": lambda: model.explain_change(half, by="segment"),
+        },
+    )
+
+
 def ranking():
     query = polars_ds.query_binary_metrics(pl.col("y_true").cast(pl.UInt32), "y_score")
 
@@ -286,7 +312,17 @@ def memory():
 
 PARTS = {
     part.__name__: part
-    for part in (counts, small, windows, ranking, intervals, operating_points, picking, memory)
+    for part in (
+        counts,
+        small,
+        windows,
+        monitoring,
+        ranking,
+        intervals,
+        operating_points,
+        picking,
+        memory,
+    )
 }
 
 if __name__ == "__main__":

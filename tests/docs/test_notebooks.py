@@ -9,6 +9,7 @@ from nbclient import NotebookClient
 ROOT = Path(__file__).parents[2]
 # Figures that each notebook's text relies on.
 EXPECTED = {
+    "monitoring": ["Why it changed", "DE: recall", "Lowest"],
     "accuracy_trap": ["99.0%", "97.6%", "77.4%", "accuracy_trap"],
     "breast_cancer": ["few_positives", ">ok<"],
     "month_end_review": ["country=BR, channel=app", ">better<", ">pass<"],

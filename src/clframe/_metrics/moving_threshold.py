@@ -52,6 +52,13 @@ class Neighbours:
         ]
         # Large ties keep the constrained metric from being held to its target.
         self._is_held = np.max(gaps, axis=0) <= margin.ravel() / 2
+        # So do a few heavy rows, where they make up most of the alerts.
+        heaviest = (sample.row_weight * self._part).max(0)
+        self._is_held &= (
+            (heaviest < 2 * sample.lightest)
+            | (sought.ravel() >= 10 * heaviest)
+            | (self._part.sum() == 1)
+        )
 
     def widen(self, counts: Counts, metric: Metric, value: Array, limits: Interval) -> Interval:
         """The limits at a given threshold, as they are at one that was found."""
