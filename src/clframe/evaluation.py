@@ -9,10 +9,12 @@ import polars as pl
 
 from clframe._backends.frames import is_table, open_source
 from clframe._display.entry import to_html
+from clframe._spec import options
 from clframe._spec.roles import Roles, merge
+from clframe._spec.schema import CLASS
 from clframe._spec.slices import Slices
 from clframe._spec.thresholds import Threshold
-from clframe._spec.types import Column, Table
+from clframe._spec.types import Column, Label, Table
 from clframe._tables.at import read_at
 from clframe._tables.bounds import Bounds
 from clframe._tables.calibration import calibration
@@ -35,7 +37,10 @@ from clframe._tables.weak_slices import weak_slices
 FrameT = TypeVar("FrameT")
 By: TypeAlias = Column | Sequence[Column]
 Length: TypeAlias = str | timedelta | None
-Decision: TypeAlias = float | Column | Table
+Decision: TypeAlias = float | Column | Table | Mapping[Label, float]
+Average: TypeAlias = Literal["binary", "per_class", "macro", "weighted", "micro"]
+Rate: TypeAlias = float | Column | Mapping[Label, float]
+Classes: TypeAlias = Iterable[Label] | None
 Moment: TypeAlias = date | str | None
 ReferenceRows: TypeAlias = tuple[Moment, Moment] | Column | Table
 Metrics: TypeAlias = str | pl.Expr | Sequence[str | pl.Expr] | None
@@ -94,9 +99,10 @@ class Evaluation(Generic[FrameT]):
         metrics: Metrics = None,
         ci: float | None = None,
         ci_method: CiMethod = "auto",
-        assume_prevalence: float | Column = None,
+        assume_prevalence: Rate = None,
         zero_division: float | None = None,
-        average: Literal["binary", "per_class", "macro", "weighted", "micro"] = "binary",
+        average: Average = "binary",
+        classes: Classes = None,
         **roles: Unpack[Roles],
     ) -> FrameT:
         """One row per slice: the four counts, notes on what to distrust, and metrics.
@@ -117,7 +123,9 @@ class Evaluation(Generic[FrameT]):
         """
         slices, rule = Slices(by, every, period, totals), _rule(threshold, default_threshold, at)
         values = Values(metrics, ci, ci_method, assume_prevalence, zero_division)
-        return cast(FrameT, report(self._call(self.report, roles), slices, rule, values, average))
+        return cast(
+            FrameT, report(self._call(self.report, roles, average, classes), slices, rule, values)
+        )
 
     def sweep(
         self,
@@ -131,8 +139,10 @@ class Evaluation(Generic[FrameT]):
         metrics: Metrics = None,
         ci: float | None = None,
         ci_method: CiMethod = "auto",
-        assume_prevalence: float | Column = None,
+        assume_prevalence: Rate = None,
         zero_division: float | None = None,
+        average: Average = "binary",
+        classes: Classes = None,
         **roles: Unpack[Roles],
     ) -> FrameT:
         """`report` at many thresholds: a list, a count spread over 0..1, or "all" distinct scores.
@@ -156,7 +166,11 @@ class Evaluation(Generic[FrameT]):
         return cast(
             FrameT,
             sweep(
-                self._call(self.sweep, roles), thresholds, slices, values, read_at(at, swept=True)
+                self._call(self.sweep, roles, average, classes),
+                thresholds,
+                slices,
+                values,
+                read_at(at, swept=True),
             ),
         )
 
@@ -170,8 +184,10 @@ class Evaluation(Generic[FrameT]):
         metrics: Metrics = None,
         ci: float | None = None,
         ci_method: CiMethod = "auto",
-        assume_prevalence: float | Column = None,
+        assume_prevalence: Rate = None,
         zero_division: float | None = None,
+        average: Average = "binary",
+        classes: Classes = None,
         **roles: Unpack[Roles],
     ) -> FrameT:
         """Add up a saved report or sweep, or any frame of tp, fp, fn and tn, into coarser slices.
@@ -189,7 +205,9 @@ class Evaluation(Generic[FrameT]):
         """
         slices = Slices(by, every, period, totals)
         values = Values(metrics, ci, ci_method, assume_prevalence, zero_division)
-        return cast(FrameT, rollup(self._call(self.rollup, roles), slices, values))
+        return cast(
+            FrameT, rollup(self._call(self.rollup, roles, average, classes), slices, values)
+        )
 
     def confusion_matrix(
         self,
@@ -202,6 +220,8 @@ class Evaluation(Generic[FrameT]):
         default_threshold: float | None = None,
         at: At = None,
         normalize: Literal["true", "pred", "all"] | None = None,
+        average: Average = "binary",
+        classes: Classes = None,
         **roles: Unpack[Roles],
     ) -> FrameT:
         """Actual classes as rows and predicted ones as columns. `labels` names the classes.
@@ -223,7 +243,9 @@ class Evaluation(Generic[FrameT]):
         slices, rule = Slices(by, every, period, totals), _rule(threshold, default_threshold, at)
         return cast(
             FrameT,
-            confusion_matrix(self._call(self.confusion_matrix, roles), slices, rule, normalize),
+            confusion_matrix(
+                self._call(self.confusion_matrix, roles, average, classes), slices, rule, normalize
+            ),
         )
 
     def calibration(
@@ -236,6 +258,8 @@ class Evaluation(Generic[FrameT]):
         bins: int | Sequence[float] | Literal["logit"] = 10,
         strategy: Literal["uniform", "quantile"] = "uniform",
         ci: float | None = None,
+        average: Average = "binary",
+        classes: Classes = None,
         **roles: Unpack[Roles],
     ) -> FrameT:
         """Predicted against observed, per bin of probability. "logit" bins suit rare events.
@@ -256,7 +280,10 @@ class Evaluation(Generic[FrameT]):
         """
         slices = Slices(by, every, period, totals)
         return cast(
-            FrameT, calibration(self._call(self.calibration, roles), slices, bins, strategy, ci)
+            FrameT,
+            calibration(
+                self._call(self.calibration, roles, average, classes), slices, bins, strategy, ci
+            ),
         )
 
     def pick_threshold(
@@ -274,7 +301,9 @@ class Evaluation(Generic[FrameT]):
         thresholds: Thresholds = "all",
         shared_alerts: float | None = None,
         metrics: Metrics = None,
-        assume_prevalence: float | Column = None,
+        assume_prevalence: Rate = None,
+        average: Average = "binary",
+        classes: Classes = None,
         **roles: Unpack[Roles],
     ) -> FrameT:
         """A policy: each slice's best threshold (by MCC unless told) among those within bounds.
@@ -299,7 +328,7 @@ class Evaluation(Generic[FrameT]):
         return cast(
             FrameT,
             pick_threshold(
-                self._call(self.pick_threshold, roles, or_saved=True),
+                self._call(self.pick_threshold, roles, average, classes, or_saved=True),
                 slices,
                 bounds,
                 goal,
@@ -323,6 +352,8 @@ class Evaluation(Generic[FrameT]):
         confidence: float | None = None,
         allow_unscored: bool = False,
         allow_unlabelled: bool = False,
+        average: Average = "binary",
+        classes: Classes = None,
         **roles: Unpack[Roles],
     ) -> FrameT:
         """Each slice against each bound: "pass", "fail", "inconclusive" or "no_evidence".
@@ -346,12 +377,19 @@ class Evaluation(Generic[FrameT]):
         bounds = Bounds(at_least, at_most, confidence)
         allow = Allowances(allow_unscored, allow_unlabelled)
         return cast(
-            FrameT, check(self._call(self.check, roles, or_saved=True), slices, rule, bounds, allow)
+            FrameT,
+            check(
+                self._call(self.check, roles, average, classes, or_saved=True),
+                slices,
+                rule,
+                bounds,
+                allow,
+            ),
         )
 
     def compare(
         self,
-        challenger: Column | Sequence[Column],
+        challenger: Column | Sequence[Column] | Mapping[Label, Column],
         *,
         by: By = None,
         every: Length = None,
@@ -364,6 +402,8 @@ class Evaluation(Generic[FrameT]):
         match: Literal["alerts"] | None = None,
         metrics: Metrics = None,
         ci: float = 0.95,
+        average: Average = "binary",
+        classes: Classes = None,
         **roles: Unpack[Roles],
     ) -> FrameT:
         """A paired test of one or more challengers, on the rows both scored, per slice and metric.
@@ -384,7 +424,10 @@ class Evaluation(Generic[FrameT]):
         slices, rule = Slices(by, every, period, totals), _rule(threshold, default_threshold, at)
         second = Challenger(challenger, _opened(challenger_threshold), match)
         return cast(
-            FrameT, compare(self._call(self.compare, roles), second, slices, rule, metrics, ci)
+            FrameT,
+            compare(
+                self._call(self.compare, roles, average, classes), second, slices, rule, metrics, ci
+            ),
         )
 
     def weak_slices(
@@ -397,6 +440,8 @@ class Evaluation(Generic[FrameT]):
         metric: str = "recall",
         depth: int = 2,
         q: float = 0.05,
+        average: Average = "binary",
+        classes: Classes = None,
         **roles: Unpack[Roles],
     ) -> FrameT:
         """The values of `columns`, and pairs of them, that do worse than the rest beyond luck.
@@ -417,7 +462,14 @@ class Evaluation(Generic[FrameT]):
         rule = _rule(threshold, default_threshold, at)
         return cast(
             FrameT,
-            weak_slices(self._call(self.weak_slices, roles), columns, rule, metric, depth, q),
+            weak_slices(
+                self._call(self.weak_slices, roles, average, classes),
+                columns,
+                rule,
+                metric,
+                depth,
+                q,
+            ),
         )
 
     def disparity(
@@ -435,6 +487,8 @@ class Evaluation(Generic[FrameT]):
         against: object = None,
         ci: float = 0.95,
         tolerance: float = 0.8,
+        average: Average = "binary",
+        classes: Classes = None,
         **roles: Unpack[Roles],
     ) -> FrameT:
         """Each group's rates over those of a reference group, and whether they are close enough.
@@ -453,7 +507,7 @@ class Evaluation(Generic[FrameT]):
         """
         slices, rule = Slices(by, every, period, totals), _rule(threshold, default_threshold, at)
         call, compared = (
-            self._call(self.disparity, roles, or_saved=True),
+            self._call(self.disparity, roles, average, classes, or_saved=True),
             Groups(groups, against, tolerance),
         )
         return cast(FrameT, disparity(call, compared, slices, rule, Values(metrics, ci)))
@@ -469,6 +523,8 @@ class Evaluation(Generic[FrameT]):
         at: At = None,
         metrics: Metrics = None,
         ci: float = 0.99,
+        average: Average = "binary",
+        classes: Classes = None,
         **roles: Unpack[Roles],
     ) -> FrameT:
         """Each slice, window and metric against what its reference windows make ordinary."""
@@ -476,7 +532,12 @@ class Evaluation(Generic[FrameT]):
         return cast(
             FrameT,
             monitor(
-                self._call(self.monitor, roles, or_saved=True), reference, slices, rule, metrics, ci
+                self._call(self.monitor, roles, average, classes, or_saved=True),
+                reference,
+                slices,
+                rule,
+                metrics,
+                ci,
             ),
         )
 
@@ -491,6 +552,8 @@ class Evaluation(Generic[FrameT]):
         at: At = None,
         metrics: Metrics = None,
         ci: float = 0.95,
+        average: Average = "binary",
+        classes: Classes = None,
         **roles: Unpack[Roles],
     ) -> FrameT:
         """What the missing labels could make of a metric, and given a reference, what to expect."""
@@ -498,7 +561,11 @@ class Evaluation(Generic[FrameT]):
         return cast(
             FrameT,
             estimate(
-                self._call(self.estimate, roles), reference, slices, rule, Values(metrics, ci)
+                self._call(self.estimate, roles, average, classes),
+                reference,
+                slices,
+                rule,
+                Values(metrics, ci),
             ),
         )
 
@@ -511,11 +578,13 @@ class Evaluation(Generic[FrameT]):
         default_threshold: float | None = None,
         at: At = None,
         metric: str | pl.Expr = "precision",
+        average: Average = "binary",
+        classes: Classes = None,
         **roles: Unpack[Roles],
     ) -> FrameT:
         """A metric's change since the reference, split by segment into four causes that add up."""
         call, rule = (
-            self._call(self.explain_change, roles, or_saved=True),
+            self._call(self.explain_change, roles, average, classes, or_saved=True),
             _rule(threshold, default_threshold, at),
         )
         return cast(FrameT, explain_change(call, reference, Slices(by), rule, metric))
@@ -560,6 +629,8 @@ class Evaluation(Generic[FrameT]):
         default_threshold: float | None = None,
         at: At = None,
         title: str | None = None,
+        average: Average = "binary",
+        classes: Classes = None,
         **roles: Unpack[Roles],
     ) -> None:
         """Write a review as one page that works offline. Needs the `plot` extra.
@@ -569,14 +640,24 @@ class Evaluation(Generic[FrameT]):
         read now. If anything fails, a page already at `path` stays as it was.
         """
         rule = _rule(threshold, default_threshold, at)
-        to_html(self._call(self.to_html, roles), path, Slices(by, every), rule, title)
+        to_html(
+            self._call(self.to_html, roles, average, classes), path, Slices(by, every), rule, title
+        )
 
     def _call(
-        self, method: Callable[..., object], roles: Mapping[str, object], *, or_saved: bool = False
+        self,
+        method: Callable[..., object],
+        roles: Mapping[str, object],
+        average: object = "binary",
+        classes: object = None,
+        *,
+        or_saved: bool = False,
     ) -> Call:
         arguments = (name for name in method.__annotations__ if name not in ("roles", "return"))
-        call = Call(open_source(self._frame), merge(self._roles, roles, arguments))
-        return SavedCall(call.frame, call.roles) if or_saved and is_saved(call) else call
+        call = Call(
+            open_source(self._frame), merge(self._roles, roles, arguments), average, classes
+        )
+        return SavedCall.of(call) if or_saved and is_saved(call) else call
 
 
 def _rule(threshold: object, default: object, at: object) -> Threshold:
@@ -584,4 +665,10 @@ def _rule(threshold: object, default: object, at: object) -> Threshold:
 
 
 def _opened(threshold: object) -> object:
+    if isinstance(threshold, Mapping):
+        by_class = {
+            CLASS: list(map(options.plain, threshold)),
+            "threshold": [options.number(t, "Each of threshold=") for t in threshold.values()],
+        }
+        threshold = pl.DataFrame(by_class, strict=False)
     return open_source(threshold) if is_table(threshold) else threshold

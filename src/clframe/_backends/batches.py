@@ -8,13 +8,17 @@ from typing import TypeAlias
 import numpy as np
 import polars as pl
 
-from clframe._backends import guards
+from clframe._backends import against_rest, guards
 from clframe._backends.label_encoding import encode_labels
 from clframe._backends.layout import Layout, fewest_slices
 from clframe._backends.sums import of_model
 from clframe._spec.plan import EveryScore, Plan
 from clframe._spec.size_limits import MAX_RESULT_ROWS, refuse_huge_result
+from clframe._spec.types import Array
+from clframe._stats.clusters import ClusterProducts, Clusters
+from clframe._stats.confusion import Confusion
 from clframe._stats.curve import CurveSums, for_every_slice
+from clframe._stats.errors_by_group import ErrorsByGroup
 from clframe._stats.records import SIDES, Records
 from clframe._stats.summary import Request, Statistic, Summary
 
@@ -82,9 +86,8 @@ def _batches(
     # Without weights, a sum of weights or of their squares is a count.
     as_counts = {} if plan.weight else {"weight": pl.col("n"), "squared_weight": pl.col("n")}
     tagged = layout.tag(found.lazy()).with_columns(**encoded, **as_counts)
-    positive = pl.lit(False) if plan.labelling.multiclass else labelled & scored & pl.col("actual")
     flags = {"scored": scored, "labelled": labelled, "counts": scored & labelled}
-    frames = [tagged.with_columns(**flags, positive=positive).collect(engine="in-memory")]
+    frames = [tagged.with_columns(**flags).collect(engine="in-memory")]
     guards.check_counted(frames[0], request)
     if kept is not None:
         rows = layout.tag(kept.lazy()).with_columns(**encoded).drop("label")
@@ -94,18 +97,23 @@ def _batches(
     for span, (summed, *pooled) in layout.batches(
         frames, rows_per_slice, whole=plan.slicing.are_linked
     ):
-        slices = layout.slices[span.start : span.stop].hstack(_row_counts(summed, len(span)))
+        slices, products = layout.slices[span.start : span.stop], None
+        if plan.labelling.multiclass:
+            summed, pooled, products = _by_class(request, summed, pooled, len(span), len(classes))
+            slices = against_rest.slices_by_class(slices, classes, plan)
+        slices = slices.hstack(_row_counts(summed, len(slices)))
         for side, prefix in SIDES.items() if plan.slicing.reference else ():
-            own = _row_counts(summed.filter(reference=side), len(span))
+            own = _row_counts(summed.filter(reference=side), len(slices))
             slices = slices.hstack(own.select(pl.all().name.prefix(prefix)))
         sums, unlabelled_sums = _by_label(
             summed if summed["scored"].all() else summed.filter("scored")
         )
         if curve_query is None:
             kept_rows, unlabelled_rows = _by_label(pooled[0]) if pooled else (None, None)
-            yield Summary(
+            summary = Summary(
                 request, slices, sums, unlabelled_sums, kept_rows, unlabelled_rows, classes
             )
+            yield summary if products is None else summary.knowing(ClusterProducts(), products)
         else:
             members = partial(layout.members_by_key, span)
             yield _WithRowsInEngine(
@@ -117,6 +125,31 @@ def _batches(
                 curve_sums=curve_query,
                 members=members,
             )
+
+
+def _by_class(
+    request: Request, sums: pl.DataFrame, kept: list[pl.DataFrame], slices: int, classes: int
+) -> tuple[pl.DataFrame, list[pl.DataFrame], dict[str, Array] | None]:
+    plan, products = request.plan, None
+    if plan.class_rates:
+        sums, *kept = against_rest.restated([sums, *kept], plan)
+    if not plan.is_long:
+        # Rows are kept only for their clusters, and counts alone need no more than the products.
+        counts_alone = all(type(each) in (Confusion, Clusters) for each in request.statistics)
+        if (
+            kept
+            and counts_alone
+            and not (plan.labelling.averaged or plan.slicing.reference or plan.labelling.chosen)
+        ):
+            products = against_rest.cluster_products(kept[0], slices, classes)
+        every_class = products is None and (
+            not plan.labelling.averaged
+            or any(isinstance(each, ErrorsByGroup) for each in request.statistics)
+        )
+        kept = [against_rest.of_rows(rows, classes, every_class=every_class) for rows in kept]
+        sums = against_rest.of_sums(sums, classes)
+    sums, *kept = (against_rest.renumbered(each, classes) for each in (sums, *kept))
+    return sums, kept, products
 
 
 def _by_label(frame: pl.DataFrame) -> tuple[Records, Records]:
@@ -141,8 +174,10 @@ def _refuse_too_many_scores(request: Request, layout: Layout, kept: pl.DataFrame
 
 def _row_counts(summed: pl.DataFrame, slices: int) -> pl.DataFrame:
     """`n` and its kin, and the weight of each class."""
-    names = ("slice", "n", "weight", "counts", "labelled", "positive")
-    at, n, weight, counts, labelled, positive = (summed[name].to_numpy() for name in names)
+    names = ("slice", "n", "weight", "scored", "labelled")
+    at, n, weight, scored, labelled = (summed[name].to_numpy() for name in names)
+    counts = scored & labelled
+    positive = counts & summed["actual"].fill_null(False).to_numpy()
     rows_where = {
         "n": counts,
         "n_positive": positive,

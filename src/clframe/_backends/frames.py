@@ -32,7 +32,7 @@ def open_source(frame: object) -> Frame:
         return Engine(frame, engine)
     raise SchemaError(
         f"clframe takes a polars, pandas or Spark frame or a DuckDB relation, not a "
-        f"{type(frame).__name__}. For arrays, use pl.DataFrame({{'y_true': y, 'y_score': p}})."
+        f"{type(frame).__name__}. For arrays, pass evaluate a dict: {{'y_true': y, 'y_score': p}}."
     )
 
 

@@ -10,7 +10,7 @@ from clframe._backends.rows import NO_THRESHOLD, policy_keys, quantities
 from clframe._backends.sums import may_lose_digits
 from clframe._spec.plan import Model, Plan, Policy, ThresholdColumn
 from clframe._spec.slices import name_slices
-from clframe._stats.records import CHAMPION, champion_outputs, outputs
+from clframe._stats.records import CHAMPION, champion_outputs
 from clframe._stats.summary import Request
 from clframe.errors import DataError, listing
 
@@ -23,7 +23,7 @@ _DEMANDS: dict[str, tuple[str, str, Callable[[float], bool]]] = {
 
 def check_scores(sums: pl.DataFrame, request: Request) -> None:
     plan = request.plan
-    for prefix, model in (champion_outputs(plan) | outputs(plan.model)).items():
+    for prefix, model in (champion_outputs(plan) | {"": plan.model}).items():
         _check_thresholds(sums, model, prefix)
         if model.score is None or (span := _span(sums, "score", prefix)) is None:
             continue
@@ -149,9 +149,10 @@ def check_counted(sums: pl.DataFrame, request: Request) -> None:
             ".fill_null(-pl.int_range(pl.len()))`."
         )
     if request.sums_to_one and (off := counted.get_column("off_one").sum()):
-        names = listing(score.name for score in plan.model.class_scores)
+        names = listing(dict.fromkeys(score.name for score in plan.model.class_scores))
         raise DataError(
-            f"log_loss needs class probabilities that add up to 1, and {names} do not on {off:,} "
+            f"These metrics need class probabilities that add up to 1, and {names} do not on "
+            f"{off // len(plan.model.class_scores):,} "
             "rows. Divide each by their sum, or pass `average='per_class'`."
         )
 

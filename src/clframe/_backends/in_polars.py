@@ -134,6 +134,15 @@ class Pandas(PolarsBackend):
     def examples(self, column: Field) -> pl.Series:
         return self.lazy().select(column.read).collect().to_series()
 
+    def grades(self, column: object, role: str) -> Field | None:
+        if isinstance(column, pl.Expr):
+            return super().grades(column, role)
+        position = self._position(column, role)
+        if not getattr(self._frame.dtypes.iloc[position], "ordered", False):
+            return None
+        found = self._named(position, keep_order=True)
+        return Field(found.name, pl.UInt32(), found.read.to_physical())
+
     def times(self) -> list[Hashable]:
         return [name for name, dtype in self._frame.dtypes.items() if dtype.kind == "M"]
 

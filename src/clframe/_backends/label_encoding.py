@@ -1,25 +1,31 @@
 """From labels as the user spelt them to positive or negative, or to a class's position."""
 
+from collections.abc import Mapping
+
 import polars as pl
 
 from clframe._spec import labels
-from clframe._spec.plan import Plan
+from clframe._spec.plan import HIGHEST_SCORE, Model, Plan
 from clframe._spec.size_limits import MAX_CLASSES
 from clframe._spec.types import Label
-from clframe._stats.records import champion_outputs, outputs
+from clframe._stats.records import champion_outputs
+from clframe.errors import DataError, listing
 
 
 def encode_labels(found: pl.DataFrame, plan: Plan) -> tuple[dict[str, pl.Expr], tuple[Label, ...]]:
     """Check the labels seen, and say how to get `actual` and each decision from them."""
     labelling = plan.labelling
-    models = champion_outputs(plan) | outputs(plan.model)
+    models = champion_outputs(plan) | {"": plan.model}
     predictions = {f"{p}prediction": m.prediction for p, m in models.items() if m.prediction}
+    if plan.is_long:
+        return _of_long_form(found, plan, models)
     labels_are_boolean = labelling.actual.dtype == pl.Boolean
     spelt = {"label": labelling.actual} | {
         name: column
         for name, column in predictions.items()
         # Otherwise a Boolean prediction means "alert".
         if column.dtype != pl.Boolean or labels_are_boolean or labelling.multiclass
+        if column is not HIGHEST_SCORE
     }
     distinct = {name: found.get_column(name).drop_nulls().unique() for name in spelt}
     values = {name: series.head(MAX_CLASSES + 1).to_list() for name, series in distinct.items()}
@@ -28,6 +34,9 @@ def encode_labels(found: pl.DataFrame, plan: Plan) -> tuple[dict[str, pl.Expr], 
 
     # With no label at all, one null class still gives each slice its row.
     classes = (labels.classes(labelling, seen) or [None]) if labelling.multiclass else []
+    for label in labelling.chosen if labelling.chosen and classes != [None] else ():
+        if label not in classes:
+            raise DataError(labels.no_such_class(label, classes))
     place = {label: i for i, label in enumerate(classes)}
     positives = set() if labelling.multiclass else labels.positive_labels(labelling, seen)
     codes = {name: pl.col(name) for name in predictions}
@@ -48,6 +57,45 @@ def encode_labels(found: pl.DataFrame, plan: Plan) -> tuple[dict[str, pl.Expr], 
         scored = pl.col(f"{prefix}decision").is_not_null()
         columns[f"{prefix}decision"] = pl.when(scored).then(code) if models[prefix].score else code
     return columns, tuple(classes)
+
+
+def _of_long_form(
+    found: pl.DataFrame, plan: Plan, models: Mapping[str, Model]
+) -> tuple[dict[str, pl.Expr], tuple[Label, ...]]:
+    labelling = plan.labelling
+    given = {"label": labelling.actual} | {
+        f"{p}prediction": m.prediction for p, m in models.items() if m.prediction
+    }
+    spelt = "" if labelling.indicators else "spelt_"
+    seen = [
+        (
+            column,
+            found[
+                name.replace("label", f"{spelt}label").replace("prediction", f"{spelt}prediction")
+            ]
+            .drop_nulls()
+            .unique()
+            .to_list(),
+        )
+        for name, column in given.items()
+        if column is not HIGHEST_SCORE
+    ]
+    if spelt:
+        labels.classes(labelling, labels.Seen(seen))
+    for column, values in seen if labelling.indicators else ():
+        if strays := sorted(set(values) - {0, 1}):
+            raise DataError(
+                f"Column {column.name!r} says whether a row has a class, so it must be Boolean or "
+                f"0 and 1, and has {listing(strays, 3)}."
+            )
+    columns = {"actual": pl.col("label") == 1}
+    for prefix, model in models.items():
+        if model.prediction:
+            is_scored = pl.col(f"{prefix}decision").is_not_null() if model.score else True
+            columns[f"{prefix}decision"] = pl.when(is_scored).then(
+                pl.col(f"{prefix}prediction").cast(pl.Int8)
+            )
+    return columns, labelling.declared or ()
 
 
 def _is_one_of(name: str, values: pl.Series) -> pl.Expr:

@@ -22,7 +22,7 @@ def with_bins(
 ) -> AnyFrame:
     bins, plan, score = request.reference_bins, request.plan, ns.col(f"{prefix}score")
     assert bins is not None
-    keys, labels = key_columns(plan.slicing), ["label"] * bins.by_label
+    keys, labels = key_columns(plan.slicing) + ["class"] * plan.is_long, ["label"] * bins.by_label
 
     def step(distance: AnyExpr, steps: int) -> AnyExpr:
         return (distance.abs().clip(1e-300, 1e300).log() * steps).floor()

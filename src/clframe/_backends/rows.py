@@ -1,15 +1,19 @@
 """The user's rows as `Records` name them, with every score placed among its thresholds."""
 
 from collections.abc import Callable, Sequence
+from itertools import chain
 from math import inf
 from types import ModuleType
 from typing import Literal, Protocol, TypeAlias
 
 import polars as pl
 
-from clframe._backends import calendar, reference_bins
+from clframe._backends import by_class, calendar, reference_bins
 from clframe._spec.plan import (
+    HIGHEST_SCORE,
     NO_LABELS,
+    OWN_CLASS,
+    UNIT_WEIGHT,
     Field,
     Labelling,
     Model,
@@ -22,10 +26,8 @@ from clframe._spec.plan import (
 from clframe._spec.types import AnyExpr, AnyFrame, Array
 from clframe._stats.records import (
     champion_outputs,
-    class_prefix,
     key_columns,
     model_prefix,
-    outputs,
 )
 from clframe._stats.summary import Request
 
@@ -66,6 +68,11 @@ class Dialect(Protocol):
         self, rows: AnyFrame, sums: AnyFrame, make: Derived, on: list[str]
     ) -> AnyFrame:
         """The same, with a small table that is made in polars from sums of these very rows."""
+
+    def one_row_per_class(
+        self, rows: AnyFrame, names: list[str], classes: int, numbered: bool
+    ) -> AnyFrame:
+        """Stack each name's columns `<name>_<k>`, with k as `class`. `numbered` adds `row`."""
 
     def rounded_to(self, threshold: AnyExpr, dtype: pl.DataType) -> AnyExpr: ...
 
@@ -119,6 +126,17 @@ class Polars:
             maintain_order=self._order,
         )
 
+    def one_row_per_class(
+        self, rows: pl.LazyFrame, names: list[str], classes: int, numbered: bool
+    ) -> pl.LazyFrame:
+        wide = {name: [f"{name}_{k}" for k in range(classes)] for name in names}
+        lists = {name: pl.concat_arr(columns) for name, columns in wide.items()}
+        lists["class"] = pl.lit(
+            pl.Series([range(classes)], dtype=pl.Array(pl.Int32, classes))
+        ).first()
+        rows = rows.with_row_index("row") if numbered else rows
+        return rows.with_columns(**lists).drop(*chain(*wide.values())).explode(*lists)
+
     def rounded_to(self, threshold: pl.Expr, dtype: pl.DataType) -> pl.Expr:
         return threshold.cast(dtype)
 
@@ -140,10 +158,7 @@ def lazily(query: pl.LazyFrame, finish: Derived) -> pl.LazyFrame:
 
 
 def all_outputs(plan: Plan) -> dict[str, Model]:
-    found = champion_outputs(plan)
-    for position, model in enumerate(plan.models):
-        found |= outputs(model, model_prefix(position))
-    return found
+    return champion_outputs(plan) | {model_prefix(i): model for i, model in enumerate(plan.models)}
 
 
 def quantities(plan: Plan) -> dict[str, Field]:
@@ -164,10 +179,14 @@ def prepare(frame: AnyFrame, request: Request, dialect: Dialect, **carried: AnyE
     rows = frame.with_columns(**columns).select(*columns)
     if plan.slicing.windows:
         rows = dialect.with_steps(rows, plan.slicing.windows)
+    if plan.labelling.multiclass:
+        rows = by_class.prepare(
+            rows, request, all_outputs(plan), dialect.ns, dialect.one_row_per_class
+        )
     for prefix, model in all_outputs(plan).items():
         score, decision = f"{prefix}score", f"{prefix}decision"
         if isinstance(model.rule, Policy):
-            rows = _with_policy(rows, model, prefix, dialect)
+            rows = _with_policy(rows, plan, model, prefix, dialect)
         if isinstance(model.rule, Policy | ThresholdColumn):
             if (default := model.rule.default) is not None:
                 rows = rows.with_columns(dialect.ns.col(f"{prefix}threshold").fill_null(default))
@@ -181,13 +200,13 @@ def prepare(frame: AnyFrame, request: Request, dialect: Dialect, **carried: AnyE
             rows = reference_bins.with_bins(
                 rows, request, prefix, dialect.ns, dialect.with_own_table
             )
-        if model.class_scores and not model.prediction:
-            rows = _with_highest_class(rows, len(model.class_scores), prefix, dialect.ns)
     return rows
 
 
 def _columns(plan: Plan, dialect: Dialect) -> dict[str, AnyExpr]:
     def as_float(column: Field) -> AnyExpr:
+        if column in (NO_LABELS, UNIT_WEIGHT):
+            return dialect.ns.lit(1.0 if column is UNIT_WEIGHT else None, dialect.ns.Float64)
         # NaN must become null before this: in every engine, NaN >= 0.5 is true.
         return dialect.value(column).cast(dialect.ns.Float64)
 
@@ -195,22 +214,38 @@ def _columns(plan: Plan, dialect: Dialect) -> dict[str, AnyExpr]:
     columns = dict(zip(key_columns(slicing), map(dialect.value, slicing.keys), strict=True))
     if slicing.windows:
         columns["step"] = dialect.step(slicing.windows)
-    columns["label"] = _label(plan.labelling, dialect)
+    for name, column in by_class.wide_columns(plan, all_outputs(plan)).items():
+        value = as_float(column)
+        columns[name] = (
+            _once_ripe(value, plan.labelling, dialect) if name.startswith("label") else value
+        )
+    if plan.labelling.actual is NO_LABELS or plan.labelling.indicators:
+        columns["label"] = dialect.ns.lit(None, dialect.ns.Boolean)
+    else:
+        columns["label"] = _once_ripe(dialect.value(plan.labelling.actual), plan.labelling, dialect)
     if slicing.reference:
         columns["reference"] = in_reference(slicing.reference, dialect)
     if plan.cluster:
         columns["cluster"] = dialect.value(plan.cluster)
     columns |= {name: as_float(column) for name, column in quantities(plan).items()}
     for prefix, model in all_outputs(plan).items():
-        if model.score:
+        if model.score and not model.class_scores:
             columns[f"{prefix}score"] = as_float(model.score)
-        if model.prediction:
+        if (
+            model.prediction
+            and model.prediction is not HIGHEST_SCORE
+            and not model.class_predictions
+        ):
             columns[f"{prefix}prediction"] = dialect.value(model.prediction)
         if isinstance(model.rule, ThresholdColumn):
             columns[f"{prefix}threshold"] = as_float(model.rule.column)
         if isinstance(model.rule, Policy):
-            keys = map(dialect.value, model.rule.keys, model.rule.key_dtypes)
-            columns |= dict(zip(policy_keys(model, prefix), keys, strict=True))
+            keys = zip(
+                policy_keys(model, prefix), model.rule.keys, model.rule.key_dtypes, strict=True
+            )
+            columns |= {
+                name: dialect.value(key, dtype) for name, key, dtype in keys if key is not OWN_CLASS
+            }
     return columns
 
 
@@ -230,20 +265,25 @@ def in_reference(reference: Reference, dialect: Dialect) -> AnyExpr:
     )
 
 
-def _label(labelling: Labelling, dialect: Dialect) -> AnyExpr:
-    if labelling.actual is NO_LABELS:
-        return dialect.ns.lit(None, dialect.ns.Boolean)
-    label, until = dialect.value(labelling.actual), labelling.until
-    if until is None:
+def _once_ripe(label: AnyExpr, labelling: Labelling, dialect: Dialect) -> AnyExpr:
+    if (until := labelling.until) is None:
         return label
     return dialect.ns.when(dialect.microseconds(until.time) < until.microseconds).then(label)
 
 
-def _with_policy(rows: AnyFrame, model: Model, prefix: str, dialect: Dialect) -> AnyFrame:
+def _with_policy(
+    rows: AnyFrame, plan: Plan, model: Model, prefix: str, dialect: Dialect
+) -> AnyFrame:
     policy, ns = model.rule, dialect.ns
     assert isinstance(policy, Policy)
     keys, threshold = policy_keys(model, prefix), f"{prefix}threshold"
     table = policy.table.select(pl.nth(i).alias(name) for i, name in enumerate([*keys, threshold]))
+    if OWN_CLASS in policy.keys:
+        names = pl.Series(plan.labelling.declared, strict=False).cast(pl.String)
+        own = ns.col("class").replace_strict(
+            dict(enumerate(names)), default=None, return_dtype=ns.String
+        )
+        rows = rows.with_columns(own.alias(keys[policy.keys.index(OWN_CLASS)]))
     if not keys:
         return dialect.with_policy(rows, policy, table.max(), keys)
     # The keys go on only where they are needed to name a slice that the policy lacks.
@@ -273,12 +313,3 @@ def _with_reached(
     score = dialect.ns.col(column)
     reached = score >= float(edges[0]) if len(edges) else score > inf
     return rows.with_columns(reached.cast(dialect.ns.Int8).alias(name))
-
-
-def _with_highest_class(rows: AnyFrame, classes: int, prefix: str, ns: ModuleType) -> AnyFrame:
-    """Of classes that tie, the first."""
-    decision = f"{prefix}decision"
-    scores = [ns.col(f"{prefix}{class_prefix(k)}score") for k in range(classes)]
-    places = [ns.when(score == ns.col(decision)).then(k) for k, score in enumerate(scores)]
-    highest = rows.with_columns(ns.max_horizontal(*scores).alias(decision))
-    return highest.with_columns(ns.min_horizontal(*places).cast(ns.Int64).alias(decision))

@@ -67,6 +67,10 @@ class SavedSummary(Summary):
             without_prefix(self.entries, SIDES[reference]).with_columns(**_CLASS_TOTALS)
         )
 
+    def subset(self, keep: Array) -> Summary:
+        kept = self.entries.filter(keep[self.entries["slice"]])
+        return self._with(kept.with_columns(pl.col("slice").rank("dense") - 1))
+
     def may_lack_labels(self, weight: Array) -> Array:
         """Each saved row's note tells whether it had many, though not on which side."""
         noted, rows, is_weighted = (

@@ -9,15 +9,14 @@ from types import ModuleType
 
 import polars as pl
 
+from clframe._backends import by_class
 from clframe._backends.rows import Dialect, all_outputs, policy_keys, quantities
 from clframe._spec.plan import Field, Model, Policy, ThresholdColumn
 from clframe._spec.types import AnyExpr, AnyFrame
 from clframe._stats.records import (
     champion_outputs,
-    class_prefix,
     finest_columns,
     model_prefix,
-    outputs,
     without_prefix,
 )
 from clframe._stats.summary import Request
@@ -34,7 +33,7 @@ def aggregate(rows: AnyFrame, request: Request, dialect: Dialect) -> AnyFrame:
     shared.add_outputs(champion_outputs(plan))
     models = [_Sums(request, ns) for _ in plan.models]
     for position, (own, model) in enumerate(zip(models, plan.models, strict=True)):
-        own.add_outputs(outputs(model, model_prefix(position)))
+        own.add_outputs({model_prefix(position): model})
     everything = (shared, *models)
     rows = rows.with_columns(**{name: t for each in everything for name, t in each.terms.items()})
     if len(models) == 1 or _joint_decisions(request) <= _MOST_JOINT_DECISIONS:
@@ -78,6 +77,7 @@ class _Sums:
     def add_rows(self) -> None:
         plan, ns = self._plan, self._ns
         self.keys += [*finest_columns(plan.slicing), "label"]
+        self.keys += by_class.group_keys(self._request)
         self.keys += ["reference"] if plan.slicing.reference else []
         # A sum of ones, because polars counts rows in 32 bits.
         self._sum("n", ns.lit(1, ns.Int64))
@@ -103,15 +103,13 @@ class _Sums:
                 self.keys.append(f"{prefix}prediction")
             if model.score or not model.prediction:
                 self.keys.append(f"{prefix}decision")
-            self.keys += policy_keys(model, prefix)
+            self.keys += policy_keys(model, prefix) + by_class.group_keys(
+                self._request, prefix, model
+            )
             if model.score:
                 self._add_score(prefix, model)
             if model.class_scores and self._request.sums_to_one:
-                classes = range(len(model.class_scores))
-                scores = (self._ns.col(f"{prefix}{class_prefix(k)}score") for k in classes)
-                off = (self._ns.sum_horizontal(*scores) - 1).abs()
-                # With room for class probabilities that were saved with two decimals.
-                self._count(f"{prefix}off_one", off > 0.005 * (len(classes) + 1))
+                self._count(f"{prefix}off_one", self._ns.col(f"{prefix}is_off_one"))
 
     def _add_score(self, prefix: str, model: Model) -> None:
         assert model.score is not None

@@ -1,6 +1,6 @@
 """The tables behind the review page, cut to a size that does not follow the data's."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from math import inf
 
@@ -71,7 +71,7 @@ def review(call: Call, slices: Slices, rule: Threshold) -> Review:
         over_time = Slices(by if pooled else None, slices.every, totals=bool(pooled))
         windows = _grand_total(read_table(report(call, over_time, rule, _VALUES)), pooled)
     found = Review(overall, segments, largest, windows, None)
-    if "y_score" not in call.roles or call.has_class_scores:
+    if "y_score" not in call.roles or isinstance(call.roles["y_score"], Mapping):
         return found
     return replace(found, scores=_scores(call, by, found))
 

@@ -1,84 +1,294 @@
-"""Metrics for all classes at once."""
+"""Metrics for all classes at once, and the influence of each row on them (the delta method)."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import cast
 
+import numpy as np
 import polars as pl
 
-from clframe._metrics import intervals, values
-from clframe._metrics.metric import Interval, Metric, defined
+from clframe._metrics import values
+from clframe._metrics.metric import Metric, OverClasses, defined
 from clframe._metrics.of_counts import ACCURACY, RECALL
+from clframe._metrics.uncertainty.counts import Sample
+from clframe._spec.plan import UNIT_WEIGHT, EveryScore, Plan
 from clframe._spec.schema import CELLS
-from clframe._stats import classes
-from clframe._stats.classes import Averaged
-from clframe._stats.confusion import CONFUSION
+from clframe._spec.types import Array
+from clframe._stats.classes import Averaged, WholeRows
+from clframe._stats.confusion import CONFUSION, Confusion
+from clframe._stats.counts import Counts
 from clframe._stats.curve import for_every_slice
-from clframe._stats.summary import Statistic
+from clframe._stats.influence import INFLUENCE, INFLUENCE_OF_CELLS, RowSample
+from clframe._stats.records import Records
+from clframe._stats.summary import Statistic, Summary
+from clframe.errors import SchemaError
 
 
-def of(
-    summary: Averaged, metrics: Sequence[Metric], zero_division: float | None
-) -> list[pl.Series]:
-    """For each slice. Classes that it neither holds nor predicts are left out."""
-    found: dict[Metric, pl.Series] = {}
-    for (sample, statistic), alike in values.by_statistic(summary, metrics).items():
-        assert isinstance(sample, Averaged)
-        found |= _of_statistic(sample, statistic, alike, zero_division)
-    return [found[metric] for metric in metrics]
+def statistics(metrics: Sequence[Metric], plan: Plan) -> list[Statistic[object]]:
+    """What an average needs besides each metric's own."""
+    model = plan.models[0]
+    if isinstance(model.rule, EveryScore):
+        raise SchemaError(
+            "Each class has its own distinct scores, so an average needs a grid, as in "
+            "`thresholds=101`."
+        )
+    if plan.with_variance and (
+        model.thresholds > 1 or any(each.operating_point for each in plan.models)
+    ):
+        raise SchemaError(
+            "An average of classes has intervals and tests at one given threshold for each class, "
+            "and not over a sweep or at an operating point. Pass `average='per_class'`."
+        )
+    needs_rows = plan.with_variance and any(
+        has_interval(m, plan) and not _follows_from_matrix(m, plan) for m in metrics
+    )
+    return [WholeRows()] if needs_rows else []
 
 
-def _of_statistic(
-    summary: Averaged,
-    statistic: Statistic[object],
-    metrics: list[Metric],
-    zero_division: float | None,
-) -> dict[Metric, pl.Series]:
-    per_class, average = summary.per_class, summary.plan.labelling.average
-    rows = per_class.of(CONFUSION).table.select(pl.col(CELLS).cast(pl.Float64))
-    if not statistic.at_threshold:
-        rows = rows.hstack(values.offered(per_class, statistic))
-    rows = rows.with_columns(slice=pl.int_range(pl.len(), dtype=pl.UInt32) // len(summary.classes))
-    rows = rows.filter(pl.sum_horizontal("tp", "fp", "fn") > 0)
-    found: dict[Metric, pl.Series] = {}
-    plain = [metric for metric in metrics if metric.multiclass is None]
-    if average == "micro" and plain:
-        found |= zip(plain, _micro(summary, statistic, rows, plain), strict=True)
-        plain = []
-    names = {metric: str(i) for i, metric in enumerate(metrics) if metric not in found}
+def has_interval(metric: Metric, plan: Plan) -> bool:
+    if _has_own_form(metric, plan) and metric.of_whole_rows:
+        return (metric.of_whole_rows[1] or metric).has_interval(plan)
+    if _has_own_form(metric, plan) and metric.multiclass and metric.multiclass.gradient:
+        return True
+    # Unlabelled rows have no place in the matrix, and so none among its influences.
+    return metric.has_interval(plan) and not metric.is_folded and metric.population is None
+
+
+def reduced(summary: Averaged, metric: Metric) -> tuple[Summary, Metric] | None:
+    """A binary problem and a metric of it that equal this one, if there are any."""
+    plan = summary.plan
+    if metric.of_whole_rows and _has_own_form(metric, plan):
+        return metric.of_whole_rows[0](summary), metric.of_whole_rows[1] or metric
+    is_accuracy = metric is ACCURACY and plan.predicts_one_class and plan.with_variance
+    return (summary.right_or_wrong, RECALL) if is_accuracy else None
+
+
+def value(summary: Averaged, metric: Metric, zero_division: float | None = None) -> pl.Series:
+    if simpler := reduced(summary, metric):
+        return values.of(simpler[0], [simpler[1]])[0]
+    sample = cast(Averaged, metric.sample(summary))
+    if _is_pooled(metric, summary.plan) and not metric.at_threshold:
+        return values.of(sample.pooled(), [replace(metric, population=None)])[0]
+    rows = _of_each_class(sample, metric)
+    form = _form(rows, metric, summary.plan, zero_division)
+    return (
+        _sums(
+            rows, form, len(sample) * (summary.plan.model.thresholds if metric.at_threshold else 1)
+        )
+        .select(defined(form.formula))
+        .to_series()
+    )
+
+
+@dataclass(frozen=True)
+class Influences:
+    sample: RowSample
+    gradient: Array
+    of_single_errors: Array
+
+    @property
+    def of_unseen_errors(self) -> Array:
+        """The variance that a small class hides when it happens to have no error of some kind."""
+        return np.asarray(self.of_single_errors * self.sample.run_length[1])
+
+
+@np.errstate(all="ignore")
+def influences(summary: Averaged, metric: Metric) -> Influences:
+    per_class, plan = summary.per_class, summary.plan
+    unseen = np.zeros(len(summary))
+    if isinstance(metric.statistic, Confusion):
+        of_cells = _gradient_in_cells(summary, metric)
+        weights = Sample.of(per_class.of(CONFUSION)).one_more
+        swings = np.array([of_cells[0] - of_cells[2], of_cells[3] - of_cells[1]]) * weights[[2, 1]]
+        unseen = np.bincount(summary.owner, np.nansum(swings**2, axis=0), len(summary)) / 4
+    if _follows_from_matrix(metric, plan):
+        rows = summary.right_or_wrong.of(INFLUENCE_OF_CELLS)
+        own = (per_class.rows if plan.cluster else per_class.sums).where(actual=True)
+        actual, size = own.slice, len(summary.classes)
+        predicted = actual - actual % size + own["predicted_class"]
+        if metric.multiclass and metric.multiclass.gradient:
+            gradient = metric.multiclass.gradient(summary, actual, predicted)
+            # The worst error that was seen stands for one that was not.
+            np.fmax.at(unseen, rows.records.slice, gradient**2)
+            return Influences(rows, gradient, unseen * rows.row_weight[1] ** 2)
+        # A row is a true negative for all other classes, which adds the same to every row.
+        tp, fp, fn = of_cells[:3] - of_cells[3]
+        return Influences(
+            rows, np.where(actual == predicted, tp[actual], fn[actual] + fp[predicted]), unseen
+        )
+
+    entries = per_class.rows
+    by_entry = (
+        of_cells[entries.cell, entries.slice]
+        if metric.at_threshold
+        else _of_scores(summary, metric)
+    )
+    whole_rows, gradient = summary.whole_rows(np.nan_to_num(by_entry))
+    return Influences(whole_rows.of(INFLUENCE), gradient, unseen)
+
+
+def as_one_proportion(summary: Averaged, metric: Metric) -> Summary:
+    """The classes' rows together for a search, with each class weighing as in the average."""
+    plan, per_class = summary.plan, summary.per_class
+    if plan.predicts_one_class and metric.multiclass:
+        return summary.right_or_wrong
+    assert metric.proportion is not None
+    cells, number = per_class.of(CONFUSION).cells, per_class.class_of_each_slice()[0]
+    whole = np.bincount(number, (cells * sum(metric.proportion.masks)).sum(0))
+    wanted = {
+        "macro": np.sign(whole),
+        "weighted": np.bincount(number, cells[0] + cells[2]),
+        "micro": whole,
+    }[plan.labelling.average]
+    scale = np.divide(
+        wanted * whole.sum(),
+        whole * wanted.sum(),
+        out=np.zeros(len(whole)),
+        where=whole * wanted > 0,
+    )[number]
+
+    def weighed(records: Records) -> Records:
+        factor = pl.Series(scale[records.slice])
+        if records.are_rows:
+            # A row's labels are not independent of each other.
+            clusters = {"cluster": pl.col("row")} if plan.is_long and not plan.cluster else {}
+            return records.with_columns(weight=factor * records.weight, **clusters)
+        ends = {f"{end}_row_weight": factor for end in ("lowest", "highest")}
+        return records.with_columns(
+            weight=factor * records.weight,
+            squared_weight=factor**2 * records.squared_weight,
+            **ends,
+        )
+
+    pooled = summary.pooled(weighed)
+    cluster = plan.cluster or (UNIT_WEIGHT if plan.is_long else None)
+    return replace(
+        pooled,
+        request=pooled.request.with_plan(replace(pooled.plan, weight=UNIT_WEIGHT, cluster=cluster)),
+    )
+
+
+def _has_own_form(metric: Metric, plan: Plan) -> bool:
+    if metric.only_for:
+        return True
+    return plan.predicts_one_class if metric.at_threshold else not plan.labelling.indicators
+
+
+def _follows_from_matrix(metric: Metric, plan: Plan) -> bool:
+    if metric.of_whole_rows and _has_own_form(metric, plan):
+        return True
+    return plan.predicts_one_class and metric.at_threshold
+
+
+def _is_pooled(metric: Metric, plan: Plan) -> bool:
+    return plan.labelling.average == "micro" and not (
+        metric.multiclass and _has_own_form(metric, plan)
+    )
+
+
+def _of_each_class(summary: Averaged, metric: Metric) -> pl.DataFrame:
+    """What the statistic offers, beside the counts. `slice` numbers the rows of the result."""
+    per_class = summary.per_class
+    rows = per_class.of(CONFUSION).table.select("slice", pl.col(CELLS).cast(pl.Float64))
+    if not metric.at_threshold:
+        rows = rows.filter(pl.col("slice").is_first_distinct())
+    offered = values.offered(per_class, metric.statistic)
+    at = rows["slice"].to_numpy()
     rows = rows.with_columns(
-        map(pl.Series.alias, values.evaluate(rows, plain), map(names.__getitem__, plain))
+        *offered.drop("slice", *CELLS, strict=False),
+        slice=summary.entry if metric.at_threshold else summary.owner,
     )
-    means = rows.group_by("slice").agg(
-        _mean(pl.col(name), metric, average, zero_division).alias(name)
-        for metric, name in names.items()
+    occurs = pl.sum_horizontal("tp", "fp", "fn") > 0
+    return rows.with_columns(
+        is_chosen=summary.is_chosen[at], occurs=occurs, own=defined(metric.formula.cast(pl.Float64))
     )
-    means = for_every_slice(means, len(summary))
-    return found | {metric: means[name] for metric, name in names.items()}
 
 
-def interval(summary: Averaged, metric: Metric, alpha: float, method: str) -> Interval:
-    if metric is not ACCURACY:
-        return intervals.none(len(summary))
-    right_or_wrong = classes.as_right_or_wrong(summary.per_class.whole)
-    value = values.as_floats(right_or_wrong, RECALL)
-    return intervals.of(right_or_wrong, RECALL, value, alpha, method)
+def _form(
+    rows: pl.DataFrame, metric: Metric, plan: Plan, zero_division: float | None
+) -> OverClasses:
+    """Which classes count, and which values are undefined, is read from the rows as seen."""
+    if metric.multiclass and _has_own_form(metric, plan):
+        return metric.multiclass
+    own, has_labels_of_its_own = pl.col("own"), bool(plan.labelling.indicators)
+    if _is_pooled(metric, plan):
+        counts = pl.col("is_chosen") & (pl.col("occurs") | has_labels_of_its_own)
+        shared = {
+            name: (pl.col(name) / pl.len()).over("slice") for name in ("threshold",) if name in rows
+        }
+        added = [name for name in rows.columns if name in CELLS or name.startswith("spent_")]
+        return OverClasses(metric.formula, {name: pl.col(name) * counts for name in added} | shared)
+    counts = pl.col("is_chosen") & (pl.col("occurs") | (has_labels_of_its_own & own.is_not_null()))
+    # Leaving out a class that is never predicted would reward the model for ignoring it.
+    fill = metric.worst if zero_division is None else zero_division
+    if not metric.at_threshold or (fill is not None and np.isnan(fill)):
+        counts, fill = counts & own.is_not_null(), 0
+    weight = counts * (pl.col("tp") + pl.col("fn") if plan.labelling.average == "weighted" else 1.0)
+    filled = pl.when(own.is_null()).then(np.nan if fill is None else fill).otherwise(metric.formula)
+    terms = {"sum": pl.when(counts).then(filled * weight).otherwise(0.0), "weight": weight}
+    return OverClasses(pl.col("sum") / pl.col("weight"), terms)
 
 
-def _micro(
-    summary: Averaged, statistic: Statistic[object], rows: pl.DataFrame, metrics: list[Metric]
-) -> list[pl.Series]:
-    if not statistic.at_threshold:
-        return values.of(classes.as_one_column(summary.per_class.whole), metrics)
-    pooled = rows.group_by("slice").agg(pl.col(CELLS).sum())
-    return values.evaluate(for_every_slice(pooled, len(summary)), metrics)
+def _sums(rows: pl.DataFrame, form: OverClasses, slices: int) -> pl.DataFrame:
+    sums = rows.select(pl.col("slice").cast(pl.UInt32), **form.terms).group_by("slice").sum()
+    return for_every_slice(sums, slices)
 
 
-def _mean(value: pl.Expr, metric: Metric, average: str, zero_division: float | None) -> pl.Expr:
-    if metric.multiclass is not None:
-        return defined(metric.multiclass)
-    if metric.at_threshold:
-        # Leaving out a class that is never predicted would reward the model for ignoring it.
-        fill = metric.worst if zero_division is None else zero_division
-        value = value.fill_null(pl.lit(fill, pl.Float64))
-    weight = pl.col("tp") + pl.col("fn") if average == "weighted" else 1.0
-    mean = defined((value * weight).sum() / (value.is_not_null() * weight).sum())
-    return pl.when(~value.has_nulls()).then(mean) if metric.at_threshold else mean
+def _gradient_in_cells(summary: Averaged, metric: Metric) -> Array:
+    """Of a slice's value in each of the four counts of each of its classes, by the chain rule."""
+    rows, counts = _of_each_class(summary, metric), summary.per_class.of(metric.statistic)
+    assert isinstance(counts, Counts)
+    form = _form(rows, metric, summary.plan, None)
+    sums = _sums(rows, form, len(summary))
+    sizes = _sums(
+        rows, replace(form, terms={n: term.abs() for n, term in form.terms.items()}), len(summary)
+    )
+
+    def at(changed: pl.DataFrame) -> Array:
+        return changed.select(form.formula).to_series().to_numpy()
+
+    outer = []
+    for name in form.terms:
+        step = 1e-7 * sizes[name].to_numpy() + 1e-7 * (sizes[name].to_numpy() == 0)
+        outer.append((at(sums.with_columns(pl.col(name) + step)) - at(sums)) / step)
+    here, found = rows.select(**form.terms).to_numpy(), []
+    steps = 1e-7 * np.where(counts.cells > 0, counts.cells, counts.cells.sum(0))
+    for cell, step in enumerate(steps):
+        cells = counts.cells + step * (np.arange(4) == cell)[:, None]
+        there = rows.with_columns(*counts.with_cells([cells]).table).select(**form.terms).to_numpy()
+        # The terms of a class that no row has may jump, and no row is there to move them.
+        is_smooth = (counts.cells[0] + counts.cells[2] > 0) | (cell % 2 == 1)
+        inner = (there - here) * (is_smooth / step)[:, None]
+        found.append(np.nansum(inner * np.array(outer).T[summary.owner], axis=1))
+    return np.array(found)
+
+
+def _of_scores(summary: Averaged, metric: Metric) -> Array:
+    """For each entry of the rows, the derivative of its slice's average in its weight."""
+    inference, per_class = metric.inference, summary.per_class
+    assert inference is not None
+    entries = per_class.rows
+
+    def centred(of: Summary) -> Array:
+        return (
+            of.of(INFLUENCE).centred(inference.gradient(of), within_class=inference.within_class)
+            * inference.scale
+        )
+
+    if _is_pooled(metric, summary.plan):
+        found = np.zeros(len(entries))
+        found[summary.is_chosen[entries.slice]] = centred(summary.pooled())
+        return found
+    rows = _of_each_class(summary, metric)
+    weight = (
+        rows.select(_form(rows, metric, summary.plan, None).terms["weight"]).to_series().to_numpy()
+    )
+    total = np.bincount(summary.owner, weight)[summary.owner]
+    gradient = centred(per_class) * (weight / total)[entries.slice]
+    if summary.plan.labelling.average == "weighted":
+        beyond = rows["own"].to_numpy() - value(summary, metric).to_numpy()[summary.owner]
+        gradient = (
+            np.nan_to_num(gradient)
+            + entries.positive * np.nan_to_num(beyond * (weight > 0) / total)[entries.slice]
+        )
+    return np.asarray(gradient)

@@ -2,13 +2,15 @@
 
 import numpy as np
 
-from clframe._metrics import values
+from clframe._metrics import averages, values
 from clframe._metrics.metric import Estimate, Interval, Metric
 from clframe._metrics.moving_threshold import Movement
 from clframe._metrics.uncertainty import counts as count_intervals
-from clframe._metrics.uncertainty import rate_ratios, scores
+from clframe._metrics.uncertainty import proportions, rate_ratios, scores
 from clframe._metrics.uncertainty.counts import Sample
+from clframe._spec.plan import Plan
 from clframe._spec.types import Array
+from clframe._stats.classes import Averaged
 from clframe._stats.confusion import CONFUSION, Confusion
 from clframe._stats.counts import Counts
 from clframe._stats.influence import INFLUENCE
@@ -18,8 +20,10 @@ from clframe._stats.summary import Summary
 @np.errstate(all="ignore")
 def of(summary: Summary, metric: Metric, value: Array, alpha: float, method: str) -> Interval:
     """`alpha` is the chance that is allowed beyond each limit, and `method` is `ci_method`."""
-    if not metric.has_interval(summary.plan):
+    if not exist(metric, summary.plan):
         return none(len(value))
+    if isinstance(summary, Averaged):
+        return _of_average(summary, metric, value, alpha, method)
     if isinstance(metric.statistic, Confusion):
         counts = metric.sample(summary).of(metric.statistic)
         limits = of_counts(counts, metric, value, alpha, method)
@@ -65,6 +69,36 @@ def of_counts(
     formula, of_all_rows = values.as_formula(counts, metric), metric.statistic != CONFUSION
     low, high = count_intervals.mover(sample, formula, alpha, of_all_rows, metric.has_fixed_total)
     return _tidy(low, high, value, metric)
+
+
+def exist(metric: Metric, plan: Plan) -> bool:
+    return (
+        averages.has_interval(metric, plan)
+        if plan.labelling.averaged
+        else metric.has_interval(plan)
+    )
+
+
+def _of_average(
+    summary: Averaged, metric: Metric, value: Array, alpha: float, method: str
+) -> Interval:
+    """The delta method (Takahashi et al., 2022), made a score interval where the range has ends."""
+    if simpler := averages.reduced(summary, metric):
+        return of(*simpler, value, alpha, method)
+    found, (lowest, highest) = averages.influences(summary, metric), metric.range
+    sample, span = found.sample, highest - lowest
+    variance = sample.variance(found.gradient, within_class=False) + found.of_unseen_errors
+    if span == np.inf:
+        margin = proportions.critical_value(alpha, sample.clusters) * np.sqrt(variance)
+        return _tidy(value - margin, value + margin, value, metric)
+    share = (value - lowest) / span
+    size = np.where(
+        share * (1 - share) > 0,
+        share * (1 - share) * span**2 / variance,
+        np.fmin(sample.class_units[1], span / np.sqrt(4 * variance)),
+    )
+    low, high = proportions.wilson_on_clusters(share, size, sample.clusters, alpha)
+    return _tidy(lowest + low * span, lowest + high * span, value, metric)
 
 
 def none(length: int) -> Interval:

@@ -6,7 +6,7 @@ from typing import cast
 import numpy as np
 import polars as pl
 
-from clframe._metrics.metric import Estimate, Inference, Interval, Metric
+from clframe._metrics.metric import Estimate, Inference, Interval, Metric, OverClasses
 from clframe._metrics.uncertainty import scores
 from clframe._metrics.uncertainty.counts import Proportion
 from clframe._spec.plan import Constraint
@@ -81,7 +81,10 @@ METRICS = (
         population=SCORED,
         is_count=True,
         saved_as=("total_scored",),
-        multiclass=pl.col("weight").first(),
+        multiclass=OverClasses(
+            pl.col("weight") / pl.col("classes"),
+            {"weight": pl.col("weight"), "classes": pl.lit(1.0)},
+        ),
     ),
     TOTAL_ALERTS,
     TOTAL_ALERT_RATE,

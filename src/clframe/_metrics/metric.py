@@ -1,6 +1,6 @@
 """What a metric declares about itself."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Literal, TypeAlias
 
@@ -13,11 +13,13 @@ from clframe._spec.plan import Constraint, Plan
 from clframe._spec.schema import CELLS
 from clframe._spec.types import Array
 from clframe._stats import missing_labels
+from clframe._stats.classes import Averaged
 from clframe._stats.confusion import CONFUSION, Confusion
 from clframe._stats.counts import Counts
 from clframe._stats.influence import INFLUENCE, RowSample
 from clframe._stats.populations import Population
 from clframe._stats.summary import Statistic, Summary
+from clframe.errors import SchemaError
 
 Interval: TypeAlias = tuple[Array, Array]
 
@@ -60,6 +62,17 @@ class Inference:
 
 
 @dataclass(frozen=True, eq=False)
+class OverClasses:
+    """A function of sums over the classes. In this form its gradient takes one pass over them."""
+
+    formula: pl.Expr
+    terms: Mapping[str, pl.Expr]
+    """Over what the statistic offers for one class."""
+    gradient: Callable[[Averaged, Array, Array], Array] | None = None
+    """Unless the terms are of the four counts: in a row's weight, from its two classes' slices."""
+
+
+@dataclass(frozen=True, eq=False)
 class Metric:
     name: str
     definition: str
@@ -88,12 +101,16 @@ class Metric:
     saved_as: tuple[str, ...] = CELLS
     """The columns of a saved table that it can be had from."""
     inference: Inference | None = None
-    multiclass: pl.Expr | None = None
-    """Its form for all classes at once, aggregating per-class rows. Else the rows are averaged."""
+    multiclass: OverClasses | None = None
+    """Its form where each row has one label and one predicted class. Else classes are averaged."""
+    of_whole_rows: "tuple[Callable[[Averaged], Summary], Metric | None] | None" = None
+    """The same, as another metric (or itself) of one binary problem that the classes make."""
+    only_for: Literal["one label", "one prediction", "labels"] | None = None
+    """Set if it exists only for all classes at once, with what that takes of each row."""
     pooled_gain: pl.Expr | None = None
     """Over the counts: what to raise in every slice so as to improve it for all slices together."""
     family: tuple[str, Callable[[str], "Metric | None"]] | None = None
-    """If its name ends in a number: the start of the name, and the metric for another number."""
+    """If its name holds a number: the name with {} for it, and the metric for another number."""
     chance: float | None = None
     """What a model that ignores its input scores on two classes, if that is one number."""
     chance_follows_classes: bool = False
@@ -119,9 +136,9 @@ class Metric:
         if not self.needs_labels:
             return np.zeros(len(summary), bool)
         if not self.at_threshold:
-            return missing_labels.of_rows(summary)
+            return summary.in_any_class(missing_labels.of_rows)
         read = set(self.formula.meta.root_names()) & set(CELLS)
-        return missing_labels.of_cells(summary, read or CELLS)
+        return summary.in_any_class(lambda each: missing_labels.of_cells(each, read or CELLS))
 
     @property
     def at_threshold(self) -> bool:
@@ -146,6 +163,27 @@ class Metric:
             return None
         end = self.range[self.better == "lower"]
         return end if abs(end) < float("inf") else None
+
+    def require(self, plan: Plan, name: str) -> None:
+        labelling = plan.labelling
+        if self.only_for and not labelling.multiclass:
+            raise SchemaError(
+                f"{name} is for several classes, and needs an average such as average='macro'."
+            )
+        if self.only_for and not labelling.averaged:
+            raise SchemaError(f"{name} is one figure for all classes. Pass `average='macro'`.")
+        fits = {
+            "one label": not labelling.indicators,
+            "one prediction": plan.predicts_one_class,
+            "labels": plan.is_long and plan.models[0].thresholds == 1,
+        }
+        if self.only_for and not fits[self.only_for]:
+            needs = {
+                "one label": "one label on each row",
+                "one prediction": "one label on each row and no threshold",
+                "labels": "a decision for each class; for one predicted class it is accuracy",
+            }
+            raise SchemaError(f"{name} needs {needs[self.only_for]}.")
 
     def has_interval(self, plan: Plan) -> bool:
         if isinstance(self.statistic, Confusion):

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from clframe._metrics.label_free import TOTAL_ALERT_RATE, TOTAL_ALERTS
-from clframe._metrics.metric import Inference, Metric
+from clframe._metrics.metric import Inference, Metric, OverClasses
 from clframe._metrics.uncertainty.counts import Proportion
 from clframe._metrics.uncertainty.rate_ratios import RateRatio
 from clframe._spec.plan import Constraint
@@ -24,11 +24,17 @@ recall, specificity = tp / positives, tn / negatives
 # Exactly zero for a model that knows nothing, which sums of rates would not be.
 covariance = tp * tn - fp * fn
 
-# Over a slice's per-class rows, where `positives` is a class's size and `alerts` its predictions.
-_rows = positives.sum()
-_beyond_chance = tp.sum() * _rows - (positives * alerts).sum()
-_actual_variety = (positives * (_rows - positives)).sum()
-_predicted_variety = (alerts * (_rows - alerts)).sum()
+# Sums over a slice's classes, of which `positives` is one's size and `alerts` its predictions.
+_MARGINS = {
+    "right": tp,
+    "rows": positives,
+    "predictions": alerts,
+    "by_chance": positives * alerts,
+    "actual_squares": positives**2,
+    "predicted_squares": alerts**2,
+}
+_right, _rows, _predictions, _by_chance, _actual_squares, _predicted_squares = map(pl.col, _MARGINS)
+_beyond_chance = _right * _rows - _by_chance
 
 
 def proportion(
@@ -79,7 +85,7 @@ def _f_score(beta: str) -> Metric:
         "Harmonic mean of precision and recall. Any beta works, as f2 or f0.5",
         hits / (hits + float(beta) ** 2 * fn + fp),
         "higher",
-        family=("f", _f_score),
+        family=("f{}", _f_score),
     )
 
 
@@ -89,7 +95,7 @@ _cost = spent("tp") + spent("fp") + spent("fn") + spent("tn")
 
 ACCURACY = replace(
     proportion("accuracy", "tp + tn", _ALL, "higher", "Rows called right", "accuracy_score"),
-    multiclass=tp.sum() / _rows,
+    multiclass=OverClasses(_right / _rows, _MARGINS),
 )
 PREVALENCE = proportion("prevalence", "tp + fn", _ALL, None, "Rows that are positive")
 RECALL = replace(
@@ -126,7 +132,10 @@ METRICS = (
         # As uncertain as the prevalence, which it equals or mirrors.
         proportion=Proportion(("tp", "fn"), CELLS),
         is_folded=True,
-        multiclass=positives.max() / _rows,
+        multiclass=OverClasses(
+            pl.col("largest") / _rows,
+            {"rows": positives, "largest": (positives.max() / pl.len()).over("slice")},
+        ),
     ),
     Metric(
         "balanced_accuracy",
@@ -134,7 +143,10 @@ METRICS = (
         (recall + specificity) / 2,
         "higher",
         aliases=("balanced_accuracy_score",),
-        multiclass=pl.when((positives > 0).sum() > 1).then(recall.filter(positives > 0).mean()),
+        multiclass=OverClasses(
+            pl.when(pl.col("classes") > 1.5).then(pl.col("recalls") / pl.col("classes")),
+            {"recalls": recall.fill_nan(0), "classes": (positives > 0) * 1.0},
+        ),
         chance=0.5,
         chance_follows_classes=True,
         as_percentage=True,
@@ -169,7 +181,12 @@ METRICS = (
         "higher",
         (-1, 1),
         aliases=("matthews_corrcoef",),
-        multiclass=_correlation(_beyond_chance, _actual_variety, _predicted_variety),
+        multiclass=OverClasses(
+            _correlation(
+                _beyond_chance, _rows**2 - _actual_squares, _predictions**2 - _predicted_squares
+            ),
+            _MARGINS,
+        ),
         chance=0,
         title="MCC",
     ),
@@ -230,7 +247,7 @@ METRICS = (
         "higher",
         (-1, 1),
         aliases=("cohen_kappa_score",),
-        multiclass=_beyond_chance / (positives * (_rows - alerts)).sum(),
+        multiclass=OverClasses(_beyond_chance / (_rows * _predictions - _by_chance), _MARGINS),
         chance=0,
     ),
     proportion(

@@ -120,7 +120,7 @@ METRICS = (
         statistic=_LOG_LOSS,
         # A confident miss gives the actual class 1 in 100.
         inference=_of_mean_loss(_LOG_LOSS, 4.6),
-        multiclass=pl.col("loss_of_positives").sum() / pl.col("weight").first(),
+        of_whole_rows=(lambda classes: classes.right_or_wrong, None),
     ),
     Metric(
         "ece",

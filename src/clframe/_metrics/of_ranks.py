@@ -9,7 +9,6 @@ import polars as pl
 from clframe._metrics.metric import Estimate, Inference, Interval, Metric
 from clframe._metrics.uncertainty import proportions, scores
 from clframe._spec.types import AnyExpr, Array
-from clframe._stats.classes import ClassPairs
 from clframe._stats.curve import CURVE, CurveSums, Steps
 from clframe._stats.influence import INFLUENCE
 from clframe._stats.ordering import sums_before
@@ -179,7 +178,7 @@ def _partial_auc(limit: str) -> Metric:
         1 / (2 - top),
         (1 - top) / (2 - top),
     )
-    return replace(scaled, family=("partial_auc_", _partial_auc), title=f"Partial AUC to {limit}")
+    return replace(scaled, family=("partial_auc_{}", _partial_auc), title=f"Partial AUC to {limit}")
 
 
 def _crossing(steps: Steps[AnyExpr], ns: ModuleType) -> dict[str, AnyExpr]:
@@ -249,16 +248,6 @@ METRICS = (
             _gap_gradient, within_class=True, hidden_variance=one_row_of_each_class
         ),
         title="KS",
-    ),
-    Metric(
-        "roc_auc_ovo",
-        "Hand and Till's mean ROC AUC over pairs of classes; averaged rows only",
-        pl.col("pairwise_auc"),
-        "higher",
-        statistic=ClassPairs(),
-        multiclass=pl.col("pairwise_auc").first(),
-        chance=0.5,
-        title="ROC AUC, one against one",
     ),
     ROC_AUC.rescaled("gini", "2 x ROC AUC - 1, also called Somers' D", 2, -1),
     _partial_auc("0.1"),

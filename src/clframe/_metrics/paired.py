@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 
 import numpy as np
+import polars as pl
 
-from clframe._metrics import values
+from clframe._metrics import averages, values
 from clframe._metrics.metric import Metric
 from clframe._metrics.moving_threshold import Movement, Neighbours
 from clframe._metrics.of_ranks import one_row_of_each_class
@@ -12,6 +13,7 @@ from clframe._metrics.uncertainty import proportions, significance
 from clframe._metrics.uncertainty.counts import Proportion, gradient_of
 from clframe._spec.schema import POSITIVE_CELLS
 from clframe._spec.types import Array
+from clframe._stats.classes import Averaged
 from clframe._stats.confusion import Confusion
 from clframe._stats.curve import CurveSums
 from clframe._stats.influence import INFLUENCE, INFLUENCE_OF_CELLS, PairedInfluence
@@ -45,6 +47,8 @@ def statistics(metric: Metric) -> list[Statistic[object]]:
 
 @np.errstate(all="ignore")
 def difference(champion: Summary, challenger: Summary, metric: Metric, alpha: float) -> Difference:
+    if isinstance(champion, Averaged) and isinstance(challenger, Averaged):
+        return _of_averages(champion, challenger, metric, alpha)
     first, second = values.as_floats(champion, metric), values.as_floats(challenger, metric)
     gain = second - first
     if (proportion := _of_the_same_rows(champion, challenger, metric)) is not None:
@@ -58,6 +62,34 @@ def difference(champion: Summary, challenger: Summary, metric: Metric, alpha: fl
         variances = _of_counts(champion, challenger, metric, metric.statistic)
     else:
         variances = _of_scores(metric.sample(champion), metric.sample(challenger), metric, gain)
+    return _tested(first, second, variances, metric, alpha)
+
+
+def _of_averages(
+    champion: Averaged, challenger: Averaged, metric: Metric, alpha: float
+) -> Difference:
+    first, second = (
+        averages.value(each, metric).cast(pl.Float64).to_numpy() for each in (champion, challenger)
+    )
+    if not averages.has_interval(metric, challenger.plan):
+        return _tested(first, second, [_Variance(np.full(len(first), np.nan))], metric, alpha)
+    old, new = (averages.reduced(each, metric) for each in (champion, challenger))
+    if old and new:
+        return difference(old[0], *new, alpha)
+    was, now = (averages.influences(each, metric) for each in (champion, challenger))
+    by_row, *by_cluster = now.sample.variances(now.gradient - was.gradient, within_class=False)
+    unseen = (was.of_unseen_errors + now.of_unseen_errors) / 2
+    variances = [
+        _Variance(by_row + unseen, now.sample.class_rows[1]),
+        *(_Variance(each + unseen, now.sample.clusters) for each in by_cluster),
+    ]
+    return _tested(first, second, variances, metric, alpha)
+
+
+def _tested(
+    first: Array, second: Array, variances: list[_Variance], metric: Metric, alpha: float
+) -> Difference:
+    gain = second - first
     errors = [np.sqrt(variance.value) for variance in variances]
     units = [variance.units for variance in variances]
     margins = [proportions.critical_value(alpha, n) * e for n, e in zip(units, errors, strict=True)]

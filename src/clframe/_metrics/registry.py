@@ -7,7 +7,14 @@ from math import inf
 
 import polars as pl
 
-from clframe._metrics import label_free, of_amounts, of_counts, of_probabilities, of_ranks
+from clframe._metrics import (
+    label_free,
+    of_amounts,
+    of_classes,
+    of_counts,
+    of_probabilities,
+    of_ranks,
+)
 from clframe._metrics.metric import Metric
 from clframe._spec import options
 from clframe._spec.schema import CELLS
@@ -20,6 +27,7 @@ METRICS = (
     *of_probabilities.METRICS,
     *label_free.METRICS,
     *of_amounts.METRICS,
+    *of_classes.METRICS,
 )
 # The last four are the ones that polars' short print shows.
 DEFAULTS = (
@@ -39,9 +47,10 @@ class Asked:
 
 
 def lookup(name: str) -> Metric | None:
-    numbered = re.fullmatch(r"(\D+)(\d{1,6}(?:\.\d{1,6})?)", name)
-    if name not in _BY_NAME and numbered and numbered[1] in _FAMILIES and float(numbered[2]):
-        return _FAMILIES[numbered[1]](numbered[2])
+    numbered = re.fullmatch(r"(\D+)(\d{1,6}(?:\.\d{1,6})?)(\D*)", name)
+    pattern = numbered and f"{numbered[1]}{{}}{numbered[3]}"
+    if name not in _BY_NAME and numbered and pattern in _FAMILIES and float(numbered[2]):
+        return _FAMILIES[str(pattern)](numbered[2])
     return _BY_NAME.get(name)
 
 

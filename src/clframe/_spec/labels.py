@@ -73,6 +73,8 @@ def classes(labelling: Labelling, seen: Seen) -> list[Label]:
     found = seen.values
     _refuse_respellings(labelling, seen, found)
     _refuse_words_for_missing(labelling, seen, ())
+    if not _enum_categories(labelling):
+        _refuse_two_vocabularies(seen)
     if enum_order := _enum_categories(labelling):
         place = {label: i for i, label in enumerate(enum_order)}
         for label in set(found) - place.keys():
@@ -82,6 +84,13 @@ def classes(labelling: Labelling, seen: Seen) -> list[Label]:
             )
         found.sort(key=place.__getitem__)
     return found
+
+
+def no_such_class(label: Label, classes: Sequence[Label]) -> str:
+    return (
+        f"classes= has {label!r}, which is not a class.{did_you_mean(label, classes)} "
+        f"They are: {listing(classes)}."
+    )
 
 
 def too_many_labels(column: Field, values: Iterable[Label]) -> DataError:
@@ -128,6 +137,17 @@ def _refuse_scores(labelling: Labelling, seen: Seen, *, skip_actual: bool) -> No
     for column, values in seen.columns:
         if len(values) > MAX_CLASSES:
             raise too_many_labels(column, values)
+
+
+def _refuse_two_vocabularies(seen: Seen) -> None:
+    (actual, labels), *predictions = seen.columns
+    for column, values in predictions:
+        if labels and values and not set(labels) & set(values):
+            raise DataError(
+                f"No predicted label is among the true ones: {actual.name!r} has "
+                f"{listing(sorted(labels))} and {column.name!r} has {listing(sorted(values))}. "
+                "Spell them alike, or list them all in labels= if the model is really never right."
+            )
 
 
 def _refuse_mixed_types(labelling: Labelling, seen: Seen) -> None:
@@ -185,8 +205,8 @@ def _too_many(values: list[Label], pos_label: Label = None) -> str:
     example = pos_label if pos_label is not None else values[-1]
     return (
         "A binary evaluation takes two. Correct or filter out the stray rows; or set some labels "
-        f"against the rest, as in `pos_label=[{example!r}]`; or, for several classes, call "
-        "report(average='per_class'), 'macro', 'weighted' or 'micro', or "
+        f"against the rest, as in `pos_label=[{example!r}]`; or, for several classes, pass "
+        "average='per_class', 'macro', 'weighted' or 'micro', or call "
         "confusion_matrix(labels=[...])."
     )
 
@@ -238,6 +258,8 @@ def class_labels(name: str, classes: list[Label], plan: Plan) -> pl.Series:
     prediction = plan.model.prediction
     given = pl.Series(name, classes, strict=False)
     dtype = label.dtype
+    if plan.labelling.indicators:
+        return given
     if declared and (dtype in (pl.Null, pl.Enum) and not _holds(given, dtype)):
         dtype = given.dtype
     elif dtype == pl.Null and prediction:

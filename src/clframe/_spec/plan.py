@@ -3,12 +3,14 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
+from math import prod
 from typing import Literal, TypeAlias
 
 import numpy as np
 import polars as pl
 from numpy.typing import ArrayLike
 
+from clframe._spec.schema import CLASS
 from clframe._spec.size_limits import refuse_huge_result
 from clframe._spec.types import Array, Label
 
@@ -31,6 +33,12 @@ class Field:
 
 NO_LABELS = Field("y_true", pl.Null(), pl.lit(None))
 """The actual label of a frame that has none."""
+HIGHEST_SCORE = Field("the highest score", pl.Int64(), pl.lit(None))
+"""The prediction that class scores make: the position of a class."""
+OWN_CLASS = Field(CLASS, pl.String(), pl.lit(None))
+"""As a policy's key, the class that is being set against the rest."""
+UNIT_WEIGHT = Field("1", pl.Float64(), pl.lit(1.0))
+"""The weight of rows that have none until their classes are reweighted."""
 
 
 @dataclass(frozen=True)
@@ -171,13 +179,15 @@ DecisionRule: TypeAlias = Grid | EveryScore | ThresholdColumn | Policy | Operati
 class Model:
     """One model's output. With a rule the score decides; without one, the prediction if any.
 
-    With class scores and no prediction, the highest score predicts.
+    With several classes, `score` and `prediction` stand for those of whichever class is meant.
     """
 
     score: Field | None = None
     prediction: Field | None = None
     rule: DecisionRule | None = None
     class_scores: tuple[Field, ...] = ()
+    class_predictions: tuple[Field, ...] = ()
+    """With several labels on a row, whether each class is predicted."""
     why_probabilities: str | None = None
     """If scores must lie in 0..1, the reason and the fix to show when one does not.
 
@@ -241,6 +251,10 @@ class Labelling:
     average: str = "binary"
     until: Instant | None = None
     """From when on labels are not to be believed yet."""
+    chosen: tuple[Label, ...] | None = None
+    """The classes to show or to average over, if not all."""
+    indicators: tuple[Field, ...] = ()
+    """With several labels on a row, whether each class is among them."""
 
     @property
     def multiclass(self) -> bool:
@@ -267,6 +281,24 @@ class Plan:
     """The base rate that the classes are reweighted to. A slice takes the mean of a column."""
     with_variance: bool = False
     """Whether intervals or tests will follow, which need sums of squares."""
+    class_rates: tuple[float, ...] = ()
+    """The base rate that each declared class is reweighted to."""
+
+    @property
+    def is_long(self) -> bool:
+        """Whether each row is read once for each class, which predicted labels do not need."""
+        return bool(
+            self.labelling.indicators or (self.labelling.multiclass and self.models[0].score)
+        )
+
+    @property
+    def predicts_one_class(self) -> bool:
+        """Whether the classes make one confusion matrix, and not just a binary problem each."""
+        return (
+            self.labelling.multiclass
+            and not self.labelling.indicators
+            and self.models[0].rule is None
+        )
 
     @property
     def model(self) -> Model:
@@ -289,11 +321,11 @@ class Plan:
         """The rows that each slice has for a model, which must not pass the limit in all."""
         factors = {"classes": classes} if self.labelling.multiclass else {}
         if (thresholds := self.models[0].thresholds) > 1:
-            factors = {"thresholds": thresholds}
+            factors |= {"thresholds": thresholds}
         name = "slices_and_windows" if self.slicing.windows else "slices"
         models = {"models": len(self.models)} if len(self.models) > 1 else {}
         refuse_huge_result(**{f"or_more_{name}" if or_more else name: slices}, **factors, **models)
-        return max(factors.values(), default=1)
+        return prod(factors.values())
 
     @property
     def cost_columns(self) -> dict[str, Field]:

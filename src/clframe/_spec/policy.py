@@ -4,9 +4,9 @@ from collections.abc import Hashable, Sequence
 
 import polars as pl
 
-from clframe._spec.plan import Field, Policy, Slicing
+from clframe._spec.plan import OWN_CLASS, Field, Policy, Slicing
 from clframe._spec.roles import Columns
-from clframe._spec.schema import GROUPED_BY, MODEL, REPORT, SUMS, WINDOW
+from clframe._spec.schema import CLASS, GROUPED_BY, MODEL, REPORT, SUMS, WINDOW
 from clframe._spec.slices import name_slices
 from clframe._spec.source import Source
 from clframe._spec.types import is_text
@@ -38,7 +38,9 @@ def read_policy(
     ours, dtypes = [side[0] for side in sides], [side[1] for side in sides]
     is_own = pl.lit(True)
     if of_one_model:
-        name = columns.model_name or columns.score("threshold=").name
+        name = (
+            columns.model_name or columns.source.field(columns.roles.get("y_score"), "y_score").name
+        )
         is_own = source.field(MODEL, "policy key").read.cast(pl.String) == name
     table = (
         source.lazy()
@@ -70,6 +72,8 @@ def _our_side(
     name: Hashable, theirs: Field, columns: Columns, slicing: Slicing
 ) -> tuple[Field, pl.DataType]:
     """What the key is in the evaluated frame, a column or an expression in `by`, and its type."""
+    if name == CLASS and columns.average != "binary":
+        return OWN_CLASS, pl.String()
     options = [k for k in slicing.keys if k.name == name and not k.read.meta.is_column_selection()]
     if name in columns.source.names or not options:
         options.append(columns.label(name, "policy key"))

@@ -7,9 +7,10 @@ from typing import TypedDict
 import polars as pl
 
 from clframe._spec import options
+from clframe._spec.class_columns import ClassColumns, label_list, standing_for
+from clframe._spec.labels import no_such_class
 from clframe._spec.plan import NO_LABELS, Calendar, Field, Instant, Labelling
 from clframe._spec.schema import CELLS
-from clframe._spec.size_limits import MAX_CLASSES
 from clframe._spec.source import Source, each_once, such_as
 from clframe._spec.times import microseconds, read_calendar
 from clframe._spec.types import Column, Label, is_text
@@ -19,9 +20,9 @@ from clframe.errors import SchemaError, did_you_mean, listing, nearest
 class Roles(TypedDict, total=False):
     """What the columns mean. A column is a name or a polars expression."""
 
-    y_true: Column
+    y_true: Column | Mapping[Label, Column]
     y_score: Column | Sequence[Column] | Mapping[Label, Column]
-    y_pred: Column | Sequence[Column]
+    y_pred: Column | Sequence[Column] | Mapping[Label, Column]
     pos_label: Label
     labels: Sequence[Label] | None
     sample_weight: Column
@@ -64,12 +65,18 @@ class Columns:
     """The roles of one call, looked up in its frame as they are needed."""
 
     def __init__(
-        self, source: Source, roles: Mapping[str, object], name: str | None = None
+        self,
+        source: Source,
+        roles: Mapping[str, object],
+        name: str | None = None,
+        average: str = "binary",
     ) -> None:
-        self.source, self.model_name = source, name
+        self.source, self.model_name, self.average = source, name, average
         self.roles = dict(roles)
         if "y_score" not in roles and "y_pred" not in roles:
             self.roles |= {name: name for name in ("y_score", "y_pred") if name in source.names}
+        actual = {"y_true": "y_true"} if "y_true" in source.names else {}
+        self._of_classes = ClassColumns(source, actual | self.roles)
 
     def each_model(self) -> list["Columns"]:
         """The roles as each model sees them, if `y_score` or `y_pred` lists several."""
@@ -84,7 +91,9 @@ class Columns:
             )
         role = next(iter(lists))
         return [
-            Columns(self.source, self.roles | dict(zip(lists, own, strict=True)), name)
+            Columns(
+                self.source, self.roles | dict(zip(lists, own, strict=True)), name, self.average
+            )
             for name, *own in zip(
                 self.model_names(lists[role] or [], role),
                 *(listed or [] for listed in lists.values()),
@@ -117,16 +126,39 @@ class Columns:
                 " Without labels, ask for `metrics=['total_alerts', 'total_alert_rate']`.",
             )
 
-    def labelling(self, average: str = "binary") -> Labelling:
-        actual = NO_LABELS
-        if self.has_labels:
+    def labelling(self, classes: object = None) -> Labelling:
+        average = self.average
+        actual, declared, pos_label = (
+            NO_LABELS,
+            self.declared_classes(),
+            self.roles.get("pos_label"),
+        )
+        indicators: tuple[Field, ...] = ()
+        if self.is_multilabel and average == "binary":
+            raise SchemaError(
+                "A row can have several labels here, so say how to sum them up: "
+                "`average='per_class'`, or 'macro', 'weighted' or 'micro'."
+            )
+        if self.is_multilabel and not self.has_labels:
+            indicators = (NO_LABELS,) * len(self.class_fields("y_pred"))
+        elif self.is_multilabel:
+            actual = standing_for(indicators := self.class_fields("y_true"))
+        elif self.has_labels:
             actual = self.label(self.roles.get("y_true", "y_true"), "y_true")
-        declared = self.declared_classes()
-        pos_label = self.roles.get("pos_label")
+        chosen = (
+            None
+            if classes is None
+            else label_list(classes if options.is_list(classes) else [classes], "classes")
+        )
+        for label in chosen if chosen and declared else ():
+            if label not in (declared or ()):
+                raise SchemaError(no_such_class(label, declared or ()))
         if average != "binary" or pos_label is None:
-            return Labelling(actual, None, declared, average, self._labelled_until())
+            return Labelling(
+                actual, None, declared, average, self._labelled_until(), chosen, indicators
+            )
         several = options.is_list(pos_label)
-        positives = _label_list(pos_label if several else [pos_label], "pos_label")
+        positives = label_list(pos_label if several else [pos_label], "pos_label")
         for label in positives:
             if declared is not None and label not in declared:
                 raise SchemaError(
@@ -145,33 +177,53 @@ class Columns:
 
     @property
     def has_class_scores(self) -> bool:
-        return isinstance(self.roles.get("y_score"), Mapping)
+        return self._of_classes.has("y_score")
+
+    @property
+    def is_multilabel(self) -> bool:
+        return self._of_classes.has("y_true") or self._of_classes.has("y_pred")
 
     def require_output(self) -> None:
         if "y_score" not in self.roles and "y_pred" not in self.roles:
             raise self._unnamed("the model's output with y_score= or y_pred=", "y_score")
 
-    def score(self, needed_for: str) -> Field:
+    def score(self, needed_for: str, *, ranks_only: bool = False) -> Field:
         self.require_output()
         if "y_score" not in self.roles:
             raise SchemaError(
                 f"{needed_for} needs scores, and only y_pred is in force. Name the column of "
                 "scores with y_score=."
             )
-        if self.has_class_scores:
+        given = self.roles["y_score"]
+        if self.is_multilabel:
+            self.labelling()
+        if isinstance(given, Mapping):
             raise SchemaError(
                 "y_score= has a column per class, and this call is for two classes. Pass one "
-                "class's column with pos_label=[that class], or call report(average='per_class'), "
+                "class's column with pos_label=[that class], or pass average='per_class', "
                 "'macro', 'weighted' or 'micro'."
             )
-        return self.numeric(self.roles["y_score"], "y_score")
+        if self.has_class_scores:
+            return self._of_classes.of_positive_class(self.roles.get("pos_label"))
+        if (grades := self.source.grades(given, "y_score")) and not ranks_only:
+            raise SchemaError(
+                f"y_score column {grades.name!r} holds ordered grades, which ranking metrics alone "
+                "take, as in `metrics='roc_auc'`. To alert from some grade up, pass a Boolean as "
+                "y_pred=."
+            )
+        return grades or self.numeric(given, "y_score")
 
-    def class_scores(self) -> tuple[Field, ...]:
-        given, classes = self.roles["y_score"], self.declared_classes() or ()
-        assert isinstance(given, Mapping)
-        return tuple(self.numeric(given[label], "y_score") for label in classes)
+    def class_fields(self, role: str) -> tuple[Field, ...]:
+        if not self._of_classes.has(role):
+            raise SchemaError(
+                f"{role}= needs a value for each class here: a dict from class to column, as in "
+                f"{role}={{'cat': 'is_cat', 'dog': 'is_dog'}}, or a column of lists."
+            )
+        return self._of_classes.fields(role, self.numeric)
 
     def prediction(self) -> Field | None:
+        if self.is_multilabel:
+            self.labelling()
         return self.label(self.roles["y_pred"], "y_pred") if "y_pred" in self.roles else None
 
     def calendar(self, needed_for: str, column: object = None) -> Calendar:
@@ -199,6 +251,14 @@ class Columns:
     def prevalence(self, given: object) -> float | Field | None:
         if given is None:
             return None
+        if isinstance(given, Mapping):
+            positive = self.roles.get("pos_label", 1)
+            if not isinstance(positive, Hashable) or positive not in given:
+                raise SchemaError(
+                    "assume_prevalence= as a dict needs the positive class among its keys, or an "
+                    "average=."
+                )
+            given = given[positive]
         if options.is_number(given) or isinstance(given, bool):
             return options.fraction(given, "assume_prevalence", 0.01)
         return self.numeric(given, "assume_prevalence")
@@ -243,17 +303,7 @@ class Columns:
         )
 
     def declared_classes(self) -> tuple[Label, ...] | None:
-        declared = _label_list(self.roles["labels"], "labels") if "labels" in self.roles else None
-        if not isinstance(given := self.roles.get("y_score"), Mapping):
-            return declared
-        scored = _label_list(list(given), "y_score")
-        if declared is not None and set(declared) != set(scored):
-            raise SchemaError(
-                f"y_score= needs exactly one column for each class in labels=, and they differ in "
-                f"{listing(c for c in (*declared, *scored) if (c in declared) != (c in scored))}. "
-                "Give both the same classes."
-            )
-        return declared or scored
+        return self._of_classes.declared()
 
     def _unnamed(self, what: str, default: str, more: str = "") -> SchemaError:
         others = [name for name in self.source.names if name not in Roles.__annotations__]
@@ -287,18 +337,3 @@ def _to_numbers(column: Field, unreadable: pl.Series, role: str) -> str:
         f"Convert it, with what is no number as missing: {line}. Or read the file again with its "
         "decimal mark and its word for missing."
     )
-
-
-def _label_list(given: object, name: str) -> tuple[Label, ...]:
-    labels = tuple(map(options.plain, given)) if options.is_list(given) else ()
-    if len(labels) > MAX_CLASSES:
-        raise SchemaError(
-            f"{name}= has {len(labels):,} classes; the limit is {MAX_CLASSES:,}. Merge rare ones."
-        )
-    usable = all(isinstance(v, Hashable) and v is not None and (v == v) is True for v in labels)
-    if not labels or not usable or len(set(labels)) < len(labels):
-        raise SchemaError(
-            f"{name}={given!r} must list label values, each once and none missing, "
-            "as in ['ok', 'fraud']."
-        )
-    return labels

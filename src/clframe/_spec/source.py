@@ -1,15 +1,17 @@
 """Finding columns in the user's frame, whatever kind it is."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from datetime import timedelta
+from typing import cast
 
 import pandas as pd
 import polars as pl
 
 from clframe._spec.iso_text import IsoText
 from clframe._spec.plan import Field
-from clframe.errors import SchemaError, did_you_mean, listing
+from clframe._spec.types import is_text
+from clframe.errors import DataError, SchemaError, did_you_mean, listing
 
 
 class Source(ABC):
@@ -56,6 +58,54 @@ class Source(ABC):
     def parsed_times(self, text: Field, iso: IsoText) -> Field:
         times = text.read.map_batches(iso.parse, iso.dtype, is_elementwise=True)
         return Field(text.name, iso.dtype, times)
+
+    def elements(self, column: Field, count: int, places: Iterable[int]) -> tuple[Field, ...]:
+        """Of an Array, or of a List that must have so many on every row."""
+        assert isinstance(column.dtype, pl.Array | pl.List)
+        inner = cast(pl.DataType, column.dtype.inner)
+        if column.dtype == pl.Array:
+            return tuple(Field(column.name, inner, column.read.arr.get(i)) for i in places)
+
+        def checked(lists: pl.Series) -> pl.Series:
+            if len(others := lists.list.len().filter(lists.list.len() != count)):
+                raise wrong_length(column, others[0], count)
+            return lists
+
+        first = column.read.map_batches(checked, column.dtype, is_elementwise=True)
+        return tuple(
+            Field(column.name, inner, (column.read if nth else first).list.get(i, null_on_oob=True))
+            for nth, i in enumerate(places)
+        )
+
+    def membership(self, column: Field, classes: Sequence[object]) -> tuple[Field, ...]:
+        """For each class, whether a List of tags holds it."""
+
+        def checked(lists: pl.Series) -> pl.Series:
+            repeats = (lists.list.n_unique() < lists.list.len()).any()
+            check_tags(column, lists.explode().drop_nulls().unique(), classes, repeats)
+            return lists
+
+        first = column.read.map_batches(checked, column.dtype, is_elementwise=True)
+        spelt = pl.List(pl.Series(classes, strict=False).dtype)
+        return tuple(
+            Field(
+                column.name,
+                pl.Boolean(),
+                (column.read if nth else first)
+                .cast(spelt, strict=False)
+                .list.contains(pl.lit(label)),
+            )
+            for nth, label in enumerate(classes)
+        )
+
+    def grades(self, column: object, role: str) -> Field | None:
+        """The positions of an ordered column's values, or None for any other column."""
+        found = self.field(column, role)
+        return (
+            Field(found.name, pl.UInt32(), found.read.to_physical())
+            if found.dtype == pl.Enum
+            else None
+        )
 
     @abstractmethod
     def lazy(self) -> pl.LazyFrame:
@@ -112,6 +162,26 @@ class Source(ABC):
             else name
         )
         return Field(name, outputs.dtypes()[0], expression)
+
+
+def wrong_length(column: Field, found: int, count: int) -> DataError:
+    return DataError(
+        f"Column {column.name!r} has a row of {found} values, and there are {count} classes. Give "
+        "every row one value for each class, and list the classes in labels= in that order."
+    )
+
+
+def check_tags(column: Field, tags: pl.Series, classes: Sequence[object], repeats: bool) -> None:
+    if repeats and len(tags) and not is_text(tags.dtype) and set(tags) <= {0, 1}:
+        raise DataError(
+            f"Column {column.name!r} is read as lists of tags, and looks like rows of 0 and 1 for "
+            "each class. Make it an Array, or pass a dict from class to column."
+        )
+    if strays := sorted(set(tags) - set(classes)):
+        raise DataError(
+            f"Column {column.name!r} has the tags {listing(strays)}, which are not among the "
+            f"classes ({listing(classes)}). Give each a place in labels= and in every dict."
+        )
 
 
 def such_as(values: pl.Series) -> str:

@@ -10,9 +10,7 @@ from clframe._spec.plan import (
     DecisionRule,
     EveryScore,
     Grid,
-    Model,
     OperatingPoint,
-    Policy,
     Slicing,
     ThresholdColumn,
 )
@@ -36,24 +34,6 @@ class Threshold:
     @property
     def is_given(self) -> bool:
         return any(given is not None for given in (self.threshold, self.default, self.at))
-
-    def model(self, columns: Columns, slicing: Slicing, score_for: str | None = None) -> Model:
-        """The deciding model. `score_for` names what needs scores even if y_pred decides."""
-        columns.require_output()
-        rule = self.rule(columns, slicing)
-        if rule is not None:
-            own = isinstance(rule, Policy) and rule.of_one_model
-            return Model(
-                columns.score("at=" if self.at else "threshold="), rule=rule, has_own_rule=own
-            )
-        if (prediction := columns.prediction()) is not None:
-            return Model(columns.score(score_for) if score_for else None, prediction)
-        return Model(
-            columns.score("A threshold"),
-            rule=Grid((DEFAULT_THRESHOLD,)),
-            why_probabilities=f"The default threshold of {DEFAULT_THRESHOLD} is for "
-            "probabilities. Pass one on the score's own scale, as in `threshold={middle}`.",
-        )
 
     def rule(
         self, columns: Columns, slicing: Slicing, name: str = "threshold"
@@ -93,12 +73,6 @@ class Threshold:
         return None if given is None else Grid((options.number(given, name),))
 
 
-def swept_model(columns: Columns, thresholds: object, *, and_infinity: bool = False) -> Model:
-    score = columns.score("A search over thresholds")
-    rule, why_probabilities = swept_rule(thresholds, and_infinity=and_infinity)
-    return Model(score, rule=rule, why_probabilities=why_probabilities)
-
-
 def swept_rule(
     thresholds: object, *, and_infinity: bool = False
 ) -> tuple[Grid | EveryScore, str | None]:
@@ -122,30 +96,6 @@ def swept_rule(
         )
     grid = Grid(tuple(sorted({*values, *([math.inf] if and_infinity else [])})))
     return grid, why_probabilities
-
-
-def class_model(columns: Columns, threshold: Threshold, scores_for: str | None = None) -> Model:
-    """What predicts one of several classes, with each class's score if that is needed."""
-    if threshold.is_given:
-        raise for_two_classes("at=" if threshold.at else "threshold=")
-    columns.require_output()
-    prediction = columns.prediction()
-    if prediction is not None and scores_for is None:
-        return Model(prediction=prediction)
-    if not columns.has_class_scores:
-        raise SchemaError(
-            f"With several classes, {scores_for or 'a prediction'} needs "
-            f"{'' if scores_for else 'y_pred=, or '}y_score= as a dict from class to column, as in "
-            "y_score={'cat': 'p_cat', 'dog': 'p_dog', 'bird': 'p_bird'}."
-        )
-    return Model(prediction=prediction, class_scores=columns.class_scores())
-
-
-def for_two_classes(what: str) -> SchemaError:
-    return SchemaError(
-        f"{what} is for two classes. Drop it, or set one class against the rest with "
-        "a list as pos_label=, in place of average=."
-    )
 
 
 def bin_edges(bins: object) -> tuple[float, ...]:

@@ -51,7 +51,8 @@ class CalibrationFit(Statistic[Fit]):
         )
         model = _Regression(at, logit - mean[at], y, weight, self.of_slope)
         best = model.fit(np.where(exists, start, np.nan))
-        residual, (i_00, i_01, i_11) = model.residuals_and_information(best)
+        parts, (i_00, i_01, i_11) = model.residuals_and_information(best)
+        residual = parts.sum(0)
         estimate, leverage = best[0] - mean, 1 / i_00[at]
         if self.of_slope:
             estimate, leverage = (
@@ -99,11 +100,17 @@ class _Regression:
         variance = self.weight * up * down
         terms = (variance, variance * self.x, variance * self.x**2)
         information = [np.bincount(self.at, term, coefficients.shape[1]) for term in terms]
-        return self.weight * np.where(self.y, down, -up), information
+        # In two parts, so that the whole ones cancel exactly and leave the small ones their digits.
+        is_high = predicted > 0
+        parts = np.array([self.y * 1.0 - is_high, np.where(is_high, down, -up)])
+        return self.weight * parts, information
 
     def _step(self, coefficients: Array) -> Array:
         residual, (i_00, i_01, i_11) = self.residuals_and_information(coefficients)
-        g_0, g_1 = (np.bincount(self.at, term, len(i_00)) for term in (residual, residual * self.x))
+        g_0, g_1 = (
+            np.add(*(np.bincount(self.at, part, len(i_00)) for part in parts))
+            for parts in (residual, residual * self.x)
+        )
         slope = (g_1 - g_0 * i_01 / i_00) / (i_11 - i_01**2 / i_00) if self.fits_slope else 0 * g_0
         return np.array([(g_0 - slope * i_01) / i_00, slope])
 

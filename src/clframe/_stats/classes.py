@@ -1,228 +1,301 @@
-"""Several classes, counted as each one against the rest."""
+"""All classes of a slice at once, from the summary in which each is a slice of its own."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from typing import cast
+from functools import cached_property
 
 import numpy as np
 import polars as pl
 
-from clframe._spec.labels import class_labels
+from clframe._spec.labels import no_such_class
 from clframe._spec.plan import Model, Plan
-from clframe._spec.schema import CELLS, CLASS
+from clframe._spec.schema import CELLS, CLASS, GROUPED_BY, WINDOW
 from clframe._spec.types import Array
 from clframe._stats.confusion import CONFUSION
-from clframe._stats.counts import PRODUCTS, Counts
-from clframe._stats.curve import CURVE, ScoreCurve
+from clframe._stats.counts import Counts
+from clframe._stats.curve import CURVE, ScoreCurve, for_every_slice
 from clframe._stats.populations import Population
-from clframe._stats.records import Records, class_prefix
+from clframe._stats.records import Records, key_columns
 from clframe._stats.summary import Statistic, Summary
-from clframe.errors import SchemaError
+from clframe.errors import DataError, SchemaError
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class PerClass(Summary):
-    """Each class of each slice as a slice of its own, with that class as the positive one."""
+def as_asked(summary: Summary) -> Summary:
+    """The summary whose slices are those that `average` and `classes` ask for."""
+    labelling = summary.plan.labelling
+    if labelling.averaged:
+        return Averaged.of_all(summary)
+    return summary if labelling.chosen is None else summary.subset(_is_chosen(summary))
 
-    whole: Summary
 
-    @classmethod
-    def of_each(cls, whole: Summary) -> "PerClass":
-        sums, size = whole.sums, len(whole.classes)
-        at, classes = np.divmod(np.arange(len(whole) * size), size)
-        own = sums.slice * size + sums["actual"]
-        counts = _count(whole)
-        slices = whole.slices[at].with_columns(
-            class_labels(CLASS, list(whole.classes), whole.plan).gather(classes),
-            n_positive=pl.Series(np.bincount(own, sums["n"], len(at))).cast(pl.Int64),
-            positives=pl.Series(counts["tp"] + counts["fn"]),
-            negatives=pl.Series(counts["fp"] + counts["tn"]),
-        )
-        per_class = cls(whole.request, slices, sums, whole.unlabelled_sums, whole=whole)
-        return per_class.knowing(CONFUSION, counts)
-
-    def _compute(self, statistic: Statistic[object]) -> object:
-        if isinstance(statistic, Population):
-            return PerClass.of_each(self.whole.of(statistic))
-        if isinstance(statistic, ClassPairs):
-            return self.whole.of(statistic)[np.arange(len(self)) // len(self.whole.classes)]
-        return self.per_binary_problem(lambda one: cast(pl.DataFrame, one.of(statistic)))
-
-    def per_binary_problem(self, find: Callable[[Summary], pl.DataFrame]) -> pl.DataFrame:
-        size = len(self.whole.classes)
-        by_class = pl.concat(find(against_rest(self.whole, k)) for k in range(size))
-        return by_class[np.arange(len(self)).reshape(size, -1).T.ravel()]
+def _is_chosen(summary: Summary) -> Array:
+    labels, chosen = summary.slices[CLASS], summary.plan.labelling.chosen
+    if chosen is None:
+        return np.ones(len(labels), bool)
+    if (distinct := labels.drop_nulls().unique()).is_empty():
+        return np.zeros(len(labels), bool)
+    for label in chosen:
+        if label not in distinct.to_list():
+            raise DataError(no_such_class(label, distinct.sort().to_list()))
+    return (
+        labels.is_in(distinct.filter([label in chosen for label in distinct]).implode())
+        .fill_null(False)
+        .to_numpy()
+    )
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Averaged(Summary):
-    """All classes of each slice at once. No class is the positive one, so it has no counts."""
+    """No class is the positive one, so it has no counts."""
 
-    per_class: PerClass
+    per_class: Summary
+    owner: Array
+    """For each slice of `per_class`, the one here that it is a class of."""
 
     @classmethod
-    def of_all(cls, whole: Summary) -> "Averaged":
-        slices = whole.slices.with_columns(
+    def of_all(cls, per_class: Summary) -> "Averaged":
+        slices = per_class.slices
+        names = [
+            n
+            for n in (GROUPED_BY, *key_columns(per_class.plan.slicing), WINDOW[0], "threshold")
+            if n in slices
+        ]
+        first = (
+            slices.with_row_index()
+            .select(pl.col("index").min().over(names or pl.lit(0)))
+            .to_series()
+        )
+        firsts, owner = np.unique(first, return_inverse=True)
+        # Where each class has labels of its own, the row counts are those of the class with most.
+        counts = slices.select(pl.col("^(.*__)?n(_unlabelled|_unscored)?$").max().over(first))
+        own = slices.with_columns(*counts)[firsts].drop(CLASS)
+        own = own.with_columns(
             n_positive=pl.lit(None, pl.Int64), positives=np.nan, negatives=np.nan
         )
-        records = (whole.sums, whole.unlabelled_sums, None, None)
+        nothing = Records(pl.DataFrame())
         return cls(
-            whole.request, slices, *records, whole.classes, per_class=PerClass.of_each(whole)
+            per_class.request,
+            own,
+            nothing,
+            nothing,
+            classes=per_class.classes,
+            per_class=per_class,
+            owner=owner,
         )
 
     def _compute(self, statistic: Statistic[object]) -> object:
         if isinstance(statistic, Population):
-            return Averaged.of_all(self.per_class.whole.of(statistic))
-        no_counts = self.per_class.of(CONFUSION).table.select(CELLS).clear(len(self))
-        return Counts(no_counts.with_row_index("slice"))
+            return Averaged.of_all(self.per_class.of(statistic))
+        table, entry = self.per_class.of(CONFUSION).table, pl.Series("entry", self.entry)
+        same = pl.when(pl.col("^threshold$").n_unique() == 1).then(pl.col("^threshold$").first())
+        found = table.group_by(entry).agg(pl.first("slice"), same).sort("entry")
+        no_counts = table.select(CELLS).clear(len(found))
+        return Counts(
+            found.with_columns(
+                *no_counts, slice=pl.Series(self.owner[found["slice"]], dtype=pl.UInt32)
+            )
+        )
+
+    @cached_property
+    def is_chosen(self) -> Array:
+        return _is_chosen(self.per_class)
+
+    @cached_property
+    def entry(self) -> Array:
+        """For each slice and threshold of `per_class`, the one here."""
+        count = self.plan.model.thresholds
+        return np.asarray(self.owner[:, None] * count + np.arange(count)).ravel()
+
+    @property
+    def has_rows(self) -> Array:
+        return self.in_any_class(lambda each: each.has_rows)
+
+    @property
+    def shows_threshold(self) -> bool:
+        return self.per_class.shows_threshold
+
+    @property
+    def design(self) -> pl.Series | None:
+        design = self.per_class.design
+        return (
+            None if design is None else design.gather(np.unique(self.owner, return_index=True)[1])
+        )
+
+    def in_any_class(self, holds: Callable[[Summary], Array]) -> Array:
+        return np.bincount(self.owner, holds(self.per_class) & self.is_chosen, len(self)) > 0
+
+    def only(self, *, reference: bool) -> Summary:
+        return Averaged.of_all(self.per_class.only(reference=reference))
+
+    def pooled(
+        self, change: Callable[[Records], Records] | None = None, *, all_classes: bool = False
+    ) -> Summary:
+        """One binary problem for each slice, made of its classes' records."""
+        summary = self.per_class if change is None else self.per_class.changed(change)
+        labelling = replace(self.plan.labelling, average="binary", chosen=None)
+        request = self.request.with_plan(replace(self.plan, labelling=labelling))
+        found = summary.regrouped(
+            np.where(self.is_chosen | all_classes, self.owner, -1), self.slices
+        )
+        decided = summary.thresholds is not None
+        sums = found.rows.as_sums() if decided else found.sums
+        return replace(
+            found, request=request, sums=sums, thresholds=None, alerts_sought=None
+        ).with_class_totals()
+
+    @cached_property
+    def right_or_wrong(self) -> Summary:
+        """Given one label on each row: every row a positive, caught if its class is right."""
+        return self.pooled(lambda records: records.where(actual=True), all_classes=True)
+
+    def in_the_top(self, ranks: int) -> Summary:
+        """The same, caught if its class is among so many highest scores."""
+        within = (pl.col("rank") < ranks).cast(pl.Int8)
+        return self.right_or_wrong.changed(lambda records: records.with_columns(decision=within))
+
+    def top_labels(self) -> Summary:
+        """Each row with the score of its predicted class, as a positive if that is right."""
+        return self.pooled(lambda records: records.where(decision=1), all_classes=True)
+
+    def whole_rows(self, value: Array | None = None) -> tuple[Summary, Array]:
+        """Each row once, caught if its chosen classes are all right; and a value's sum on it."""
+        entries = self.per_class.rows
+        kept = [name for name in ("weight", "cluster") if name in entries.frame]
+        rows = (
+            entries.frame.with_columns(
+                slice=self.owner[entries.slice], value=0.0 if value is None else value
+            )
+            .filter(self.is_chosen[entries.slice])
+            .group_by("slice", "row", maintain_order=True)
+            .agg(
+                pl.col(kept).first(),
+                pl.sum("value"),
+                actual=pl.lit(True),
+                decision=(pl.col("actual") == (pl.col("decision") > 0)).all().cast(pl.Int8),
+                classes=pl.len(),
+            )
+            .cast({"slice": pl.UInt32})
+        )
+        if value is None:
+            rows = rows.filter(pl.col("classes") == len(self.plan.labelling.chosen or self.classes))
+        records, labelling = Records(rows), replace(self.plan.labelling, average="binary")
+        plan = replace(self.plan.alone(Model()), labelling=labelling)
+        nothing = Records(rows.clear())
+        found = Summary(
+            self.request.with_plan(plan),
+            self.slices,
+            records.as_sums(),
+            nothing.as_sums(),
+            records,
+            nothing,
+        )
+        return found.with_class_totals(), records["value"]
+
+    def matrix(self) -> Array:
+        """The weight of each actual and predicted class: a row per slice and actual class."""
+        sums, size = self.per_class.sums.where(actual=True), len(self.classes)
+        cells = np.bincount(
+            sums.slice * size + sums["predicted_class"], sums.weight, len(self) * size**2
+        )
+        return cells.astype(sums.weight.dtype).reshape(-1, size)
 
 
-def as_asked(summary: Summary) -> Summary:
-    """The summary whose slices are those that the plan's `average` asks for."""
-    labelling = summary.plan.labelling
-    if not labelling.multiclass:
-        return summary
-    return Averaged.of_all(summary) if labelling.averaged else PerClass.of_each(summary)
+@dataclass(frozen=True)
+class WholeRows(Statistic[pl.DataFrame]):
+    """Asks for the rows, so that what each does for all its classes can be put together."""
+
+    needs_rows = at_threshold = True
+    asked_by, alternative = (
+        "exact_match, or an interval for this average,",
+        "Pass average='per_class'",
+    )
+
+    def compute(self, summary: Summary) -> pl.DataFrame:
+        return summary.rows.frame
 
 
-def against_rest(summary: Summary, k: int) -> Summary:
-    """One class as the positive one, scored by its own column."""
+@dataclass(frozen=True)
+class TopRanks(Statistic[pl.DataFrame]):
+    needs_score = True
 
-    def change(records: Records) -> Records:
-        return records.of(class_prefix(k)).with_columns(actual=pl.col("actual") == k)
+    count: int
 
-    return summary.changed(change).with_class_totals()
+    @property
+    def top_ranks(self) -> int:
+        return self.count
 
-
-def as_right_or_wrong(summary: Summary) -> Summary:
-    """Every row a positive that is caught if its class is right, so that accuracy is recall."""
-
-    def change(records: Records) -> Records:
-        right = (pl.col("actual") == pl.col("decision")).cast(pl.Int8)
-        return records.with_columns(decision=right, actual=pl.col("actual").is_not_null())
-
-    request = summary.request.with_plan(summary.plan.alone(Model()))
-    return summary.changed(change, request).with_class_totals()
-
-
-def as_one_column(summary: Summary) -> Summary:
-    """Each row once per class, scored with that class's probability: what micro averages rank."""
-
-    def stack(records: Records) -> Records:
-        def of_class(k: int) -> pl.DataFrame:
-            own = records.of(class_prefix(k)).frame.select(pl.exclude("^class_.*$"))
-            return own.with_columns(actual=pl.col("actual") == k)
-
-        return Records(pl.concat(map(of_class, range(len(summary.classes)))))
-
-    return summary.changed(stack).with_class_totals()
-
-
-def matrix(summary: Summary) -> Array:
-    """The weight of each actual and predicted class: a row per slice and actual class."""
-    size, sums = len(summary.classes), summary.sums
-    places = (sums.slice * size + sums["actual"]) * size + sums["decision"]
-    cells = np.bincount(places, sums.weight, len(summary) * size**2)
-    return cells.astype(sums.weight.dtype).reshape(-1, size)
+    def compute(self, summary: Summary) -> pl.DataFrame:
+        return summary.sums.frame
 
 
 @dataclass(frozen=True)
 class ClassPairs(Statistic[pl.DataFrame]):
-    """Offers `pairwise_auc`: the mean ROC AUC over ordered pairs of the classes that occur."""
+    """Offers `pairs`, one for each other class that occurs, and the sum of their ROC AUCs."""
 
     needs_rows = needs_score = True
     asked_by, alternative = ScoreCurve.asked_by, ScoreCurve.alternative
 
+    @np.errstate(all="ignore")
+    def compute(self, summary: Summary) -> pl.DataFrame:
+        rows, curve, weight = summary.rows, summary.of(CURVE), pl.col("weight")
+        outranked = pl.Series(curve.placements()[1][curve.step_of_each_row], nan_to_null=True)
+        others = rows.frame.select(
+            "slice", "actual", "actual_class", weight=rows.weight.astype(float), outranked=outranked
+        )
+        pairs = (
+            others.filter(~pl.col("actual"))
+            .drop_nulls()
+            .group_by("slice", "actual_class")
+            .agg(auc=(weight * pl.col("outranked")).sum() / weight.sum())
+        )
+        return for_every_slice(
+            pairs.group_by("slice").agg(pairs=pl.len(), auc_sum=pl.sum("auc")), len(summary)
+        )
+
+
+@dataclass(frozen=True)
+class Disagreement(Statistic[pl.DataFrame]):
+    """Offers a class's `disagreement`: its rows' distances to their predictions, to some power.
+
+    Also `by_chance`, the same had predictions been shuffled, and a row's mean distance
+    `to_predicted` classes and `to_actual` ones.
+    """
+
+    at_threshold = True
+
+    power: int
+
+    def builds_on(self, plan: Plan) -> Iterable[Statistic[object]]:
+        return [CONFUSION]
+
     def require(self, plan: Plan, metric: str) -> None:
-        if not plan.labelling.multiclass:
+        labelling = plan.labelling
+        if labelling.declared is None and labelling.actual.dtype in (pl.String, pl.Categorical):
             raise SchemaError(
-                f"{metric} is for several classes. Call report(average='macro') with y_score= as a "
-                "dict from class to column, or ask for roc_auc."
+                f"{metric} needs to know the order of the classes. List them in labels=."
             )
-        if not plan.labelling.averaged:
-            raise SchemaError(f"{metric} is one figure for all classes. Pass `average='macro'`.")
 
     @np.errstate(all="ignore")
     def compute(self, summary: Summary) -> pl.DataFrame:
-        rows, shape = summary.rows, (len(summary), len(summary.classes))
-        own = rows.slice * shape[1] + rows["actual"]
-        sizes = np.bincount(own, rows.weight, shape[0] * shape[1]).reshape(shape)
-        total, pairs = np.zeros(shape[0]), np.zeros(shape[0])
-        for k in range(shape[1]):
-            curve = against_rest(summary, k).of(CURVE)
-            outranked = curve.placements()[1][curve.step_of_each_row]
-            sums = np.bincount(own, rows.weight * outranked, sizes.size).reshape(shape)
-            is_pair = (sizes > 0) & (sizes[:, [k]] > 0) & (np.arange(shape[1]) != k)
-            total += np.where(is_pair, sums / sizes, 0).sum(axis=1)
-            pairs += is_pair.sum(axis=1)
-        return pl.DataFrame({"pairwise_auc": total / pairs})
-
-
-def _count(summary: Summary) -> Counts:
-    """The four counts for each slice and then each class."""
-    plan, sums, shape = summary.plan, summary.sums, (len(summary), len(summary.classes))
-    at, actual, predicted = sums.slice, sums["actual"], sums["decision"]
-    right = actual == predicted
-
-    def four(values: Array) -> dict[str, Array]:
-        def per_class(classes: Array, where: Array) -> Array:
-            return np.bincount(at * shape[1] + classes, values * where, shape[0] * shape[1])
-
-        tp, fn = per_class(actual, right), per_class(actual, ~right)
-        fp = per_class(predicted, ~right)
-        tn = np.bincount(at, values, shape[0]).repeat(shape[1]) - tp - fp - fn
-        return {"tp": tp, "fp": fp, "fn": fn, "tn": tn}
-
-    # A difference of weights leaves rounding dust where there are no rows at all.
-    has_tn = four((sums.weight > 0).astype(float))["tn"] > 0
-
-    def exact(values: Array) -> dict[str, Array]:
-        cells = four(values)
-        cells["tn"] = np.maximum(cells["tn"], 0) * has_tn
-        return {cell: total.astype(values.dtype) for cell, total in cells.items()}
-
-    columns = exact(sums.weight)
-    if plan.with_variance:
-        columns |= {f"squares_{cell}": total for cell, total in exact(sums.squared_weight).items()}
-    if plan.with_variance and plan.cluster:
-        columns |= _cluster_products(summary)
-    if plan.with_variance and plan.weight:
-        columns |= _unseen_rows(summary)
-    return Counts(pl.DataFrame(columns).with_row_index("slice"))
-
-
-def _unseen_rows(summary: Summary) -> dict[str, Array]:
-    def of_class(k: int) -> pl.DataFrame:
-        sums = summary.sums.with_columns(
-            actual=pl.col("actual") == k, decision=(pl.col("decision") == k).cast(pl.Int8)
+        sums, size = summary.sums.where(actual=True), len(summary.classes)
+        distance = np.abs(sums.slice % size - sums["predicted_class"]) ** float(self.power)
+        tp, fp, fn, _ = summary.of(CONFUSION).cells.reshape(4, -1, size)
+        to_predicted, to_actual = self._mean_distance(tp + fp), self._mean_distance(tp + fn)
+        return pl.DataFrame(
+            {
+                "disagreement": np.bincount(
+                    sums.slice, sums.weight * distance, len(summary)
+                ).astype(float),
+                "by_chance": ((tp + fn) * to_predicted).ravel(),
+                "to_predicted": to_predicted.ravel(),
+                "to_actual": to_actual.ravel(),
+            }
         )
-        request = summary.request.with_plan(replace(summary.plan.alone(Model()), cluster=None))
-        counts = replace(summary, sums=sums, request=request).of(CONFUSION)
-        return counts.table.select("slice", "^(lightest|next|first)_.*$")
 
-    table = pl.concat(map(of_class, range(len(summary.classes)))).sort("slice", maintain_order=True)
-    return {column.name: column.to_numpy() for column in table.drop("slice")}
-
-
-def _cluster_products(summary: Summary) -> dict[str, Array]:
-    slices, size = len(summary), len(summary.classes)
-    rows = summary.rows.frame.with_columns(weight=pl.Series(summary.rows.weight, dtype=pl.Float64))
-    weight, right = pl.col("weight"), pl.col("actual") == pl.col("decision")
-    unit = ["slice", "cluster"]
-    as_actual = rows.select(*unit, k="actual", tp=weight * right, fp=0.0, fn=weight * ~right)
-    as_predicted = rows.select(
-        *unit, k=pl.col("decision").cast(pl.Int64), tp=0.0, fp=weight * ~right, fn=0.0
-    )
-    whole = rows.group_by(unit).agg(whole=weight.sum())
-    touched = pl.concat([as_actual, as_predicted]).group_by(*unit, "k").sum().join(whole, on=unit)
-    touched = touched.with_columns(tn=pl.col("whole") - pl.sum_horizontal("tp", "fp", "fn"))
-    at = touched["slice"].to_numpy().astype(np.int64) * size + touched["k"].to_numpy()
-    found = {
-        name: np.bincount(at, (touched[a] * touched[b]).to_numpy(), slices * size).astype(float)
-        for name, (a, b) in PRODUCTS.items()
-    }
-    # A cluster that neither holds nor predicts a class is all true negatives for it.
-    everyone = np.bincount(whole["slice"].to_numpy(), whole["whole"].to_numpy() ** 2, slices)
-    counted = np.bincount(at, touched["whole"].to_numpy() ** 2, slices * size)
-    found["tn_by_tn"] += np.maximum(everyone.repeat(size) - counted, 0)
-    return found
+    def _mean_distance(self, sizes: Array) -> Array:
+        """From each class to a row drawn by these sizes, by running sums and not by pairs."""
+        share, k = sizes / sizes.sum(1, keepdims=True), np.arange(sizes.shape[1])
+        mean = (share * k).sum(1, keepdims=True)
+        if self.power == 2:
+            return np.asarray((k - mean) ** 2 + (share * (k - mean) ** 2).sum(1, keepdims=True))
+        return np.asarray(mean - k + 2 * (k * share.cumsum(1) - (share * k).cumsum(1)))

@@ -27,6 +27,12 @@ class Clusters(Statistic[Order]):
         return by_cluster(summary.rows, len(summary))
 
 
+@dataclass(frozen=True)
+class ClusterProducts(Statistic[dict[str, Array]]):
+    def compute(self, summary: Summary) -> dict[str, Array]:
+        return products(summary.rows, len(summary))
+
+
 def by_cluster(rows: Records, slices: int, tags: Array | None = None) -> Order:
     """The rows in an order that brings each cluster of each slice together."""
     ids = rows.frame.get_column("cluster")

@@ -8,7 +8,6 @@ import polars as pl
 
 from clframe._spec.plan import EveryScore, Plan
 from clframe._spec.schema import ALERT_CELLS, CELLS, POSITIVE_CELLS
-from clframe._spec.thresholds import for_two_classes
 from clframe._spec.types import AnyExpr, Array
 from clframe._stats import clusters, unseen_rows
 from clframe._stats.counts import Counts
@@ -59,7 +58,7 @@ class Confusion(Statistic[Counts]):
         table = pl.DataFrame({"slice": index.slice, "threshold": threshold, **columns})
         if summary.thresholds is not None and threshold.has_nulls():
             table = table.with_columns(pl.when(threshold.is_not_null()).then(pl.col(CELLS)))
-        return Counts(table)
+        return Counts(table.fill_nan(None) if plan.class_rates else table)
 
 
 CONFUSION = Confusion()
@@ -75,8 +74,6 @@ class ConfusionAndThreshold(Confusion):
         return CONFUSION
 
     def require(self, plan: Plan, metric: str) -> None:
-        if plan.labelling.multiclass:
-            raise for_two_classes(metric)
         if not all(model.has_one_number for model in (*plan.models, plan.champion) if model):
             raise SchemaError(
                 f"{metric} needs scores and one number as threshold=, as in `threshold=0.1`."
@@ -88,8 +85,8 @@ class Costs(Confusion):
     """Also offers `spent` and `spent_if_all` for each cell."""
 
     def require(self, plan: Plan, metric: str) -> None:
-        if plan.labelling.multiclass:
-            raise for_two_classes(metric)
+        if plan.cost_columns and plan.labelling.multiclass and not plan.is_long:
+            raise SchemaError(f"With predicted classes, {metric} takes only numbers as costs=.")
         if not plan.costs:
             raise SchemaError(
                 f"{metric} needs to know what each outcome costs. Add costs=, as in "
@@ -149,5 +146,5 @@ def _cluster_products(summary: Summary, index: ThresholdIndex) -> dict[str, Arra
     if isinstance(index, ScoreIndex):
         return clusters.products_along(index, rows, slices)
     if len(index.slice) == slices:
-        return clusters.products(rows, slices)
+        return summary.of(clusters.ClusterProducts())
     return clusters.products_along(GridIndex(rows, summary), rows, slices)

@@ -132,19 +132,24 @@ class RowSample:
 
         `within_class` is for an estimate that the proportion of positives cannot move.
         """
-        totals = self.class_totals
+        totals, centred = self.class_totals, self.centred(gradient, within_class=within_class)
         squares = np.nan_to_num(totals * self.row_weight)
-        sums = self._per_class(self._weights * gradient)
-        if within_class or self._is_reweighted:
-            mean, rows = sums / totals, totals**2 / squares
-        else:
-            mean = np.tile(sums.sum(axis=0) / totals.sum(axis=0), (2, 1))
-            rows = totals.sum(axis=0) ** 2 / squares.sum(axis=0)
-        centred = gradient - mean.ravel()[self._class]
+        rows = (
+            totals**2 / squares
+            if within_class or self._is_reweighted
+            else totals.sum(axis=0) ** 2 / squares.sum(axis=0)
+        )
         by_row = self.sum_of_squares(centred, rows / (rows - 1))
         if (units := self.clusters) is None:
             return [by_row]
         return [by_row, self.cluster_squares(self._weights * centred) * units / (units - 1)]
+
+    def centred(self, gradient: Array, *, within_class: bool) -> Array:
+        totals, sums = self.class_totals, self._per_class(self._weights * gradient)
+        mean = sums / totals
+        if not (within_class or self._is_reweighted):
+            mean = np.tile(sums.sum(axis=0) / totals.sum(axis=0), (2, 1))
+        return np.asarray(gradient - mean.ravel()[self._class])
 
     def sum_of_squares(self, gradient: Array, correction: Array | float = 1.0) -> Array:
         """Of the rows' influences."""

@@ -45,19 +45,17 @@ class ScoredRows(Population):
     counts_unlabelled = True
 
     def require(self, plan: Plan, metric: str) -> None:
-        if plan.prevalence is not None:
+        if plan.prevalence is not None or plan.class_rates:
             raise SchemaError(
                 f"{metric} counts rows whose class is not known, so it cannot be restated for a "
                 "base rate. Ask for it in a call of its own, with `assume_prevalence=None`."
             )
 
     def _of(self, summary: Summary) -> Summary:
-        is_binary = summary.sums.frame.schema["actual"] == pl.Boolean
 
         def with_a_class(records: Records) -> Records:
             # Known classes are kept, as sampling and clusters often go by class.
-            stand_in = pl.lit(False) if is_binary else pl.col("decision")
-            return records.with_columns(actual=pl.col("actual").fill_null(stand_in))
+            return records.with_columns(actual=pl.col("actual").fill_null(False))
 
         sums = with_a_class(summary.sums.followed_by(summary.unlabelled_sums))
         rows = None if summary.kept_rows is None else with_a_class(summary.scored_rows)
@@ -80,7 +78,7 @@ class ScoredRows(Population):
             kept_rows=rows,
             unlabelled_rows=no_rows,
         )
-        return found.with_class_totals() if is_binary else found
+        return found.with_class_totals()
 
 
 @dataclass(frozen=True)
@@ -106,7 +104,7 @@ class Amounts(Population):
 
     def compute(self, summary: Summary) -> Summary:
         found = super().compute(summary)
-        if not summary.plan.with_variance or summary.plan.labelling.multiclass:
+        if not summary.plan.with_variance:
             return found
         counts = _with_unseen_amounts(found.of(CONFUSION), summary.of(CONFUSION))
         return found.knowing(CONFUSION, counts)
@@ -131,7 +129,7 @@ class Amounts(Population):
             sums=weighed(summary.sums),
             kept_rows=None if summary.kept_rows is None else weighed(summary.rows),
         )
-        return found if plan.labelling.multiclass else found.with_class_totals()
+        return found.with_class_totals()
 
 
 @np.errstate(all="ignore")

@@ -15,7 +15,7 @@ from clframe._stats.summary import Statistic, Summary
 
 @dataclass(frozen=True)
 class Losses(Statistic[pl.DataFrame]):
-    """Offers `loss` and `weight` summed over a slice, and `positives` with their loss."""
+    """Offers `loss` and `weight` summed over a slice, and the weight of its `positives`."""
 
     needs_score = needs_probabilities = True
     name: str
@@ -40,7 +40,6 @@ class Losses(Statistic[pl.DataFrame]):
             "weight": sums.weight * scale,
             "positives": sums.weight * scale * sums.positive,
             "loss": loss * scale,
-            "loss_of_positives": loss * sums.positive,
         }
         return pl.DataFrame(
             {name: np.bincount(sums.slice, term, len(summary)) for name, term in terms.items()}
@@ -58,6 +57,11 @@ class ScoreBins(Statistic[pl.DataFrame]):
 
     needs_score = needs_probabilities = True
     edges: tuple[float, ...]
+    of_distribution: bool = False
+
+    @property
+    def needs_sum_of_one(self) -> bool:
+        return self.of_distribution
 
     @property
     def bin_edges(self) -> tuple[float, ...]:
@@ -108,12 +112,8 @@ class QuantileBins(Statistic[Records]):
 
     def as_slices(self, summary: Summary) -> "Binned":
         rows, score = summary.of(self), pl.col("score")
-        weight = pl.Series(rows.weight, dtype=pl.Float64 if rows.is_weighted else pl.Int64)
-        sums = rows.with_columns(
-            n=pl.lit(1, pl.Int64),
-            weight=weight,
-            squared_weight=weight**2,
-            total_score=score * weight,
+        sums = rows.as_sums().with_columns(
+            total_score=score * pl.col("weight"),
             bin_low=score,
             bin_high=score,
         )

@@ -3,7 +3,7 @@
 | column | in rows | in sums |
 | --- | --- | --- |
 | `key_<i>`, `step` | the keys and the window's step, until `slice` replaces them | the same |
-| `label`, then `actual` | True for a positive, or the position of the class | the same |
+| `label`, then `actual` | True for a positive | the same |
 | `weight` | the sample weight, if there is one | its sum, beside `n` and `squared_weight` |
 | `reference` | whether the row is in the reference, if there is one | the same |
 | `cluster`, `cost_<cell>` | as given | |
@@ -11,8 +11,10 @@
 | `lowest_<term>`, `highest_<term>` | | its extremes |
 
 Each model adds `score`, `threshold`, `score_bin`, `reference_bin` and `decision`: how many
-thresholds the score reaches, or the position of the predicted class, and null if the row is
-unscored. While several models share a frame, each one's columns carry a prefix.
+thresholds the score reaches, or 1 for a positive prediction, and null if the row is
+unscored. While several models share a frame, each one's columns carry a prefix. With several
+classes each is a slice of its own, and a model that predicts one class adds `predicted_class` to
+the positives.
 """
 
 from dataclasses import dataclass
@@ -33,20 +35,8 @@ def model_prefix(position: int) -> str:
     return f"model_{position}__"
 
 
-def class_prefix(position: int) -> str:
-    return f"class_{position}__"
-
-
-def outputs(model: Model, prefix: str = "") -> dict[str, Model]:
-    """By prefix: each class's score as a model of its own, and then the model."""
-    return {
-        prefix + class_prefix(k): Model(score, why_probabilities=model.why_probabilities)
-        for k, score in enumerate(model.class_scores)
-    } | {prefix: model}
-
-
 def champion_outputs(plan: Plan) -> dict[str, Model]:
-    return outputs(plan.champion, CHAMPION) if plan.champion else {}
+    return {CHAMPION: plan.champion} if plan.champion else {}
 
 
 def without_prefix(frame: pl.DataFrame, prefix: str) -> pl.DataFrame:
@@ -123,6 +113,14 @@ class Records:
             weight = np.where(self.weight > 0, self.weight, np.nan)
             return weight, weight
         return self["lowest_row_weight"], self["highest_row_weight"]
+
+    def as_sums(self) -> "Records":
+        """Rows as sums of one row each."""
+        weight = pl.Series(self.weight, dtype=pl.Float64 if self.is_weighted else pl.Int64)
+        ends = dict.fromkeys(("lowest_row_weight", "highest_row_weight"), weight)
+        return self.with_columns(
+            n=pl.lit(1, pl.Int64), weight=weight, squared_weight=weight**2, **ends
+        )
 
     def followed_by(self, others: "Records") -> "Records":
         return Records(pl.concat([self.frame, others.frame])) if len(others) else self

@@ -9,7 +9,7 @@ from typing import ClassVar, Generic, Self, TypeVar, cast
 import numpy as np
 import polars as pl
 
-from clframe._spec.plan import Field, Plan
+from clframe._spec.plan import UNIT_WEIGHT, Field, Plan
 from clframe._spec.schema import CLASS, DESIGNS, GROUPED_BY, ROW_COUNTS, WINDOW
 from clframe._spec.types import AnyExpr, Array, Label
 from clframe._stats.records import CHAMPION, SIDES, Records, key_columns, without_prefix
@@ -71,6 +71,11 @@ class Statistic(ABC, Generic[Offered]):
         return ()
 
     @property
+    def top_ranks(self) -> int:
+        """If its sums are kept apart by where a row's own class ranks: up to which place."""
+        return 0
+
+    @property
     def reference_bins(self) -> ReferenceBins | None:
         """If its sums are kept apart by bins that each slice takes from its reference rows."""
         return None
@@ -116,8 +121,17 @@ class Request:
         return next((s.reference_bins for s in self.statistics if s.reference_bins), None)
 
     @property
+    def top_ranks(self) -> int:
+        return max((statistic.top_ranks for statistic in self.statistics), default=0)
+
+    @property
     def sums_to_one(self) -> bool:
-        return self.plan.labelling.averaged and any(s.needs_sum_of_one for s in self.statistics)
+        labelling = self.plan.labelling
+        return (
+            labelling.averaged
+            and not labelling.indicators
+            and any(s.needs_sum_of_one for s in self.statistics)
+        )
 
     def with_plan(self, plan: Plan) -> "Request":
         return replace(self, plan=plan)
@@ -163,9 +177,30 @@ class Summary:
     def _compute(self, statistic: Statistic[object]) -> object:
         return statistic.compute(self)
 
-    def per_binary_problem(self, find: Callable[["Summary"], pl.DataFrame]) -> pl.DataFrame:
-        """Apply a function that takes two classes and gives a row for each slice."""
-        return find(self)
+    def in_any_class(self, holds: Callable[["Summary"], Array]) -> Array:
+        """Apply a test that takes one binary problem in each slice."""
+        return holds(self)
+
+    def subset(self, keep: Array) -> "Summary":
+        """Just some of the slices."""
+        return self.regrouped(np.where(keep, np.cumsum(keep) - 1, -1), self.slices.filter(keep))
+
+    def regrouped(self, target: Array, slices: pl.DataFrame) -> "Summary":
+        """With the records of each slice moved to one of other slices, or dropped for -1."""
+
+        def moved(records: Records) -> Records:
+            places = pl.Series("slice", target[records.slice])
+            return Records(
+                records.frame.with_columns(places).filter(places >= 0).cast({"slice": pl.UInt32})
+            )
+
+        thresholds, sought = (
+            None if each is None else each[target >= 0]
+            for each in (self.thresholds, self.alerts_sought)
+        )
+        return replace(
+            self.changed(moved), slices=slices, thresholds=thresholds, alerts_sought=sought
+        )
 
     @property
     def plan(self) -> Plan:
@@ -234,7 +269,11 @@ class Summary:
         ]
         first = pl.col("index").min().over(outer or pl.lit(0))
         order = pl.arg_sort_by(
-            first, *(["window_start"] if slicing.windows else []), "index", nulls_last=True
+            first,
+            *(["window_start"] if slicing.windows else []),
+            pl.Series(self.class_of_each_slice()[0]),
+            "index",
+            nulls_last=True,
         )
         return self.slices.with_row_index().select(order.arg_sort()).to_series().to_numpy()
 
@@ -309,7 +348,12 @@ class Summary:
     @property
     def design(self) -> pl.Series | None:
         """For each slice, how its rows were drawn, unless they are plain."""
-        in_force = (self.plan.weight, self.plan.cluster, self.plan.prevalence)
+        plan = self.plan
+        in_force = (
+            plan.weight not in (None, UNIT_WEIGHT),
+            plan.cluster,
+            plan.prevalence or plan.class_rates,
+        )
         words = ", ".join(word for word, role in zip(DESIGNS, in_force, strict=True) if role)
         return pl.repeat(words, len(self), eager=True) if words else None
 

@@ -6,7 +6,7 @@ import polars as pl
 from clframe._metrics import intervals, values
 from clframe._metrics.of_counts import PREVALENCE
 from clframe._spec import options
-from clframe._spec.plan import Model
+from clframe._spec.models import scored
 from clframe._spec.schema import Schema
 from clframe._spec.slices import Slices
 from clframe._spec.thresholds import bin_edges
@@ -38,10 +38,9 @@ SCHEMA = Schema(
 
 
 def calibration(call: Call, slices: Slices, bins: object, strategy: object, ci: object) -> Table:
+    call.refuse_averages("A calibration curve")
     slicing, spec = slices.resolve(call), Values([], ci).resolve()
-    models = call.models(
-        lambda own: as_probabilities(Model(own.score("calibration")), "calibration")
-    )
+    models = call.models(lambda own: as_probabilities(scored(own, "calibration"), "calibration"))
     score_bins: ScoreBins | QuantileBins = ScoreBins(edges := bin_edges(bins))
     if options.choice(strategy, "strategy", ("uniform", "quantile")) == "quantile":
         if not options.is_count(bins):

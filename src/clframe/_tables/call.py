@@ -11,16 +11,23 @@ from clframe._backends.backend import REFERENCE_FLAG, Backend, Finish, Frame
 from clframe._backends.frames import is_table, open_source
 from clframe._metrics import registry
 from clframe._metrics.metric import Metric
-from clframe._spec.plan import Model, Plan, Slicing
+from clframe._spec import options
+from clframe._spec.class_columns import with_class_rates
+from clframe._spec.models import swept
+from clframe._spec.plan import UNIT_WEIGHT, Model, Plan, Slicing
 from clframe._spec.reference import read_reference
 from clframe._spec.roles import Columns
 from clframe._spec.slices import Slices
-from clframe._spec.thresholds import Threshold, swept_model
+from clframe._spec.thresholds import Threshold
 from clframe._spec.types import Table
+from clframe._stats.classes import as_asked
 from clframe._stats.operating_points import at_operating_point
 from clframe._stats.summary import Request, Statistic, Summary
 from clframe._tables.assembly import with_model
 from clframe._tables.metric_spec import MetricSpec
+from clframe.errors import SchemaError
+
+AVERAGES = ("binary", "per_class", "macro", "weighted", "micro")
 
 
 class Call(Columns):
@@ -29,10 +36,32 @@ class Call(Columns):
     time: ClassVar[str | None] = None
     """The column that stands in for the role."""
 
-    def __init__(self, frame: Frame, roles: Mapping[str, object]) -> None:
-        super().__init__(frame, roles)
-        self.frame = frame
+    def __init__(
+        self,
+        frame: Frame,
+        roles: Mapping[str, object],
+        average: object = "binary",
+        classes: object = None,
+    ) -> None:
+        super().__init__(frame, roles, None, options.choice(average, "average", AVERAGES))
+        if classes is not None and average == "binary":
+            raise SchemaError(
+                "classes= chooses among several classes, so it needs an average, such as "
+                "`average='per_class'`."
+            )
+        self.frame, self.classes = frame, classes
         self.backend: Backend = frame
+
+    @classmethod
+    def of(cls, call: "Call", frame: Frame | None = None) -> Self:
+        return cls(frame or call.frame, call.roles, call.average, call.classes)
+
+    def refuse_averages(self, what: str) -> None:
+        if self.average not in AVERAGES[:2]:
+            raise SchemaError(
+                f"{what} is for one class at a time, and cannot be averaged. Pass "
+                "`average='per_class'`."
+            )
 
     def models(self, make: Callable[[Columns], Model]) -> list[Model]:
         return [replace(make(own), name=own.model_name) for own in self.each_model()]
@@ -44,7 +73,7 @@ class Call(Columns):
         """The call and its slices, given a reference. A frame as that joins the call's own."""
         call = self
         if is_table(reference):
-            call = type(self)(self.frame.with_reference(open_source(reference)), self.roles)
+            call = self.of(self, self.frame.with_reference(open_source(reference)))
             reference = REFERENCE_FLAG
         return call, replace(
             call.slicing(slices), reference=read_reference(call, reference, self.time)
@@ -55,12 +84,17 @@ class Call(Columns):
 
     def candidates(self, thresholds: object) -> list[Model]:
         """Each model at all thresholds that could be picked."""
-        return self.models(lambda own: swept_model(own, thresholds, and_infinity=True))
+        return self.models(lambda own: swept(own, thresholds, and_infinity=True))
+
+    @property
+    def has_scores(self) -> bool:
+        return "y_score" in self.roles and (
+            self.average == "binary" or self.each_model()[0].has_class_scores
+        )
 
     def can_give(self, metric: Metric) -> bool:
-        has_score = "y_score" in self.roles
         return (self.has_labels or not metric.needs_labels) and (
-            has_score or not metric.statistic.needs_score
+            self.has_scores or not metric.statistic.needs_score
         )
 
     def available(self, defaults: Sequence[str]) -> tuple[str, ...]:
@@ -73,7 +107,6 @@ class Call(Columns):
         spec: MetricSpec,
         *,
         champion: Model | None = None,
-        average: str = "binary",
         also: Iterable[Statistic[object]] = (),
         with_variance: bool = False,
         labels_optional: bool = False,
@@ -88,17 +121,27 @@ class Call(Columns):
         ):
             models = [as_probabilities(model, name) for model in models]
             champion = champion and as_probabilities(champion, name)
+        labelling, weight, prevalence = (
+            self.each_model()[0].labelling(self.classes),
+            self.weight(),
+            spec.prevalence,
+        )
+        rates: tuple[float, ...] = ()
+        if labelling.multiclass and prevalence is not None:
+            labelling, rates = with_class_rates(labelling, prevalence)
+            weight, prevalence = weight or UNIT_WEIGHT, None
         plan = Plan(
-            self.each_model()[0].labelling(average),
+            labelling,
             tuple(models),
             slicing,
             champion,
-            self.weight(),
+            weight,
             self.cluster(),
             self.amount(),
             self.costs(),
-            self.prevalence(spec.prevalence),
+            self.prevalence(prevalence),
             with_variance or spec.alpha is not None,
+            rates,
         )
         return spec.request(plan, also)
 
@@ -116,12 +159,14 @@ class Call(Columns):
         request: Request,
         table: Callable[[Iterable[Summary]], pl.DataFrame],
         across_models: Finish = lambda result: result,
-        decide: Callable[[Summary], Summary] = at_operating_point,
+        prepare: Callable[[Summary], Summary] = lambda summary: as_asked(
+            at_operating_point(summary)
+        ),
     ) -> Table:
         """For a table that needs all of a model's batches."""
 
         def of_model(batches: Iterable[Summary]) -> pl.DataFrame:
-            first = next(rest := map(decide, batches))
+            first = next(rest := map(prepare, batches))
             return with_model(table(chain([first], rest)), first.plan.model.name)
 
         return self.backend.run(

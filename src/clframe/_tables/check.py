@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 
 from clframe._backends.frames import read_table
+from clframe._metrics import intervals
 from clframe._spec import options
 from clframe._spec.schema import Schema
 from clframe._spec.slices import Slices, readable
@@ -48,7 +49,7 @@ def check(
     spec = MetricSpec([bound.asked for bound in bounds], given.alpha(), "exact")
     request = call.request(slicing, call.deciding(spec, slicing, threshold), spec)
     for each in spec.asked:
-        if spec.alpha is not None and not each.metric.has_interval(request.plan):
+        if spec.alpha is not None and not intervals.exist(each.metric, request.plan):
             raise SchemaError(
                 f"{each.column} has no confidence limits here. Check it in a call of its own, "
                 "with `confidence=None`."

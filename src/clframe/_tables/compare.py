@@ -10,12 +10,14 @@ from clframe._metrics.label_free import TOTAL_ALERTS
 from clframe._metrics.of_counts import ALERTS
 from clframe._metrics.uncertainty.significance import q_values
 from clframe._spec import options
-from clframe._spec.plan import Constraint, Model, OperatingPoint, Slicing
+from clframe._spec.models import deciding, scored
+from clframe._spec.plan import HIGHEST_SCORE, Constraint, Model, OperatingPoint, Slicing
 from clframe._spec.roles import Columns
 from clframe._spec.schema import Schema
 from clframe._spec.slices import Slices
 from clframe._spec.thresholds import DEFAULT_THRESHOLD, Threshold
 from clframe._spec.types import Array, Table, is_text
+from clframe._stats.classes import as_asked
 from clframe._stats.confusion import CONFUSION
 from clframe._stats.operating_points import at_operating_point
 from clframe._stats.summary import Summary
@@ -71,13 +73,14 @@ class Challenger:
                 "challenger_threshold= and match= need a champion whose score meets a threshold. "
                 "Pass y_score= and threshold=, and ask for a count metric."
             )
+        role = "y_pred" if champion.prediction not in (None, HIGHEST_SCORE) else "y_score"
         listed = call.source.listed(self.column)
         names = [None] if listed is None else call.model_names(listed, "challenger")
         return [
             replace(
                 self._model(
                     champion,
-                    Columns(call.source, call.roles | {"y_score": column}, name),
+                    Columns(call.source, call.roles | {role: column}, name, call.average),
                     slicing,
                     shared,
                 ),
@@ -87,37 +90,53 @@ class Challenger:
         ]
 
     def _model(self, champion: Model, own: Columns, slicing: Slicing, shared: Threshold) -> Model:
-        given = own.label(own.roles["y_score"], "challenger")
-        if champion.prediction is not None:
+        if champion.prediction not in (None, HIGHEST_SCORE):
             if champion.score is not None:
                 raise SchemaError(
                     "y_pred decides, so the challenger is a prediction and has no scores to rank. "
-                    "To compare the two as scores, pass a threshold, as in `threshold=0.5`."
+                    + (
+                        "To compare the two as scores, pass a threshold, as in `threshold=0.5`."
+                        if own.average == "binary"
+                        else "Drop y_pred=."
+                    )
                 )
-            return Model(prediction=given)
-        assert champion.score is not None
-        is_label = given.dtype == pl.Boolean or is_text(given.dtype)
-        if is_label and given.dtype != champion.score.dtype:
-            raise SchemaError(
-                f"The champion is a score, so the challenger must be one, and {given.name!r} is "
-                f"{given.dtype}. Pass its score as numbers, or the champion's labels as y_pred=."
-            )
-        score = own.numeric(own.roles["y_score"], "challenger")
+            if not own.is_multilabel:
+                own.label(own.roles["y_pred"], "challenger")
+            return deciding(own, slicing, Threshold())
+        scores = _scores(champion, own)
         if self.match is not None:
             # The target is the champion's alerts in each slice, which are not known yet.
             among = Constraint("labelled" if own.weight() else "scored", is_count=True)
-            return Model(score, rule=OperatingPoint(among, (0,)))
+            return replace(scores, rule=OperatingPoint(among, (0,)))
         if self.threshold is not None:
             default = None if options.is_number(self.threshold) else shared.default
             rule = Threshold(self.threshold, default).rule(own, slicing, "challenger_threshold")
-            return Model(score, rule=rule, has_own_rule=True)
+            return replace(scores, rule=rule, has_own_rule=True)
+        alike = replace(
+            champion, score=champion.score and scores.score, class_scores=scores.class_scores
+        )
         if champion.has_own_rule:
-            return replace(champion, score=score, rule=shared.rule(own, slicing))
+            return replace(alike, rule=shared.rule(own, slicing))
         why = champion.why_probabilities and (
             f"The default threshold of {DEFAULT_THRESHOLD} is for probabilities. Give the "
             "challenger its own, as in `challenger_threshold={middle}`, or pass `match='alerts'`."
         )
-        return replace(champion, score=score, why_probabilities=why)
+        return replace(alike, why_probabilities=why)
+
+
+def _scores(champion: Model, own: Columns) -> Model:
+    if own.average != "binary" or own.has_class_scores:
+        return scored(own, "A challenger to scores")
+    assert champion.score is not None
+    if champion.rule is None and (grades := own.source.grades(own.roles["y_score"], "challenger")):
+        return Model(grades)
+    given = own.label(own.roles["y_score"], "challenger")
+    if (given.dtype == pl.Boolean or is_text(given.dtype)) and given.dtype != champion.score.dtype:
+        raise SchemaError(
+            f"The champion is a score, so the challenger must be one, and {given.name!r} is "
+            f"{given.dtype}. Pass its score as numbers, or the champion's labels as y_pred=."
+        )
+    return Model(own.numeric(own.roles["y_score"], "challenger"))
 
 
 def compare(
@@ -150,12 +169,13 @@ def compare(
     def tests(batches: Iterable[Summary]) -> pl.DataFrame:
         return pl.concat(_table(summary, spec, (1 - level) / 2) for summary in batches)
 
-    return call.run_whole(request, tests, with_verdicts, decide=lambda summary: summary)
+    return call.run_whole(request, tests, with_verdicts, prepare=lambda summary: summary)
 
 
 def _table(challenger: Summary, spec: MetricSpec, alpha: float) -> pl.DataFrame:
     champion = at_operating_point(challenger.champion)
     challenger = at_operating_point(challenger, _matching_alerts(champion, challenger))
+    champion, challenger = as_asked(champion), as_asked(challenger)
     found = [vars(paired.difference(champion, challenger, a.metric, alpha)) for a in spec.asked]
     for of_metric, each in zip(found, spec.asked, strict=True):
         of_metric["n"] = each.metric.sample(champion).row_counts["n"].to_numpy()

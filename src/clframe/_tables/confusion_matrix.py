@@ -1,6 +1,6 @@
 """`confusion_matrix`: rows are actual, columns predicted."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TypeAlias
 
 import numpy as np
@@ -15,13 +15,13 @@ from clframe._spec.size_limits import MAX_CLASSES
 from clframe._spec.slices import Slices
 from clframe._spec.thresholds import Threshold
 from clframe._spec.types import Array, Label, Table
-from clframe._stats import classes
+from clframe._stats.classes import Averaged
 from clframe._stats.confusion import CONFUSION
 from clframe._stats.summary import Summary
 from clframe._tables.assembly import assemble, for_each
 from clframe._tables.call import Call
 from clframe._tables.metric_spec import MetricSpec
-from clframe.errors import DataError
+from clframe.errors import DataError, SchemaError
 
 SCHEMA = Schema("confusion_matrix", ("actual", MORE))
 _AXES = {"true": (2,), "pred": (1,), "all": (1, 2)}
@@ -32,18 +32,23 @@ _Matrix: TypeAlias = tuple[pl.Series, Sequence[Label], Array]
 def confusion_matrix(call: Call, slices: Slices, threshold: Threshold, normalize: object) -> Table:
     axis = None if normalize is None else _AXES[options.choice(normalize, "normalize", list(_AXES))]
     slicing, spec = slices.resolve(call), MetricSpec()
-    wide = _predicts_classes(call.each_model()[0], threshold)
-    average = "per_class" if wide else "binary"
-    models = call.models(lambda own: spec.model(own, slicing, threshold, average))
-    request = call.request(slicing, models, spec, average=average)
+    call.refuse_averages("A confusion matrix")
+    wide = call.average == "binary" and _predicts_classes(call.each_model()[0], threshold)
+    # One matrix for all classes is one more way to take them together.
+    call = Call(call.frame, call.roles, "micro") if wide else call
+    request = call.request(slicing, call.deciding(spec, slicing, threshold), spec)
     matrix = _of_classes if wide else _of_alerts
     return call.run(request, lambda summary: _table(summary, *matrix(summary), axis))
 
 
 def _predicts_classes(columns: Columns, threshold: Threshold) -> bool:
     """Whether the classes are named and the model's output is one of them, not just an alert."""
+    if columns.is_multilabel:
+        return False
     if columns.has_class_scores:
-        return True
+        is_dict = isinstance(columns.roles["y_score"], Mapping)
+        is_wide = len(columns.declared_classes() or ()) > 2 and "pos_label" not in columns.roles
+        return is_dict or (is_wide and not threshold.is_given)
     if "labels" not in columns.roles or threshold.is_given:
         return False
     prediction, actual = columns.prediction(), columns.labelling().actual
@@ -51,6 +56,11 @@ def _predicts_classes(columns: Columns, threshold: Threshold) -> bool:
 
 
 def _of_classes(summary: Summary) -> _Matrix:
+    assert isinstance(summary, Averaged)
+    if not summary.plan.predicts_one_class:
+        raise SchemaError(
+            "With a threshold, each class has a matrix of its own. Pass `average='per_class'`."
+        )
     slices, size = len(summary), len(summary.classes)
     if slices * size**2 > MAX_CLASSES**2:
         raise DataError(
@@ -59,13 +69,13 @@ def _of_classes(summary: Summary) -> _Matrix:
             "report(average='per_class')."
         )
     actual = class_labels("actual", list(summary.classes), summary.plan)
-    return actual, summary.classes, classes.matrix(summary)
+    return actual, summary.classes, summary.matrix()
 
 
 def _of_alerts(summary: Summary) -> _Matrix:
     cells = summary.of(CONFUSION).table.select("tn", "fp", "fn", "tp").to_numpy().reshape(-1, 2, 2)
     labelling = summary.plan.labelling
-    is_positive = _which_are_positive(labelling)
+    is_positive = [] if labelling.multiclass else _which_are_positive(labelling)
     if sorted(is_positive) != [False, True]:
         names = ["negative", "positive"]
         return pl.Series("actual", names), names, cells

@@ -2,6 +2,7 @@
 
 from clframe._metrics.label_free import TOTAL_ALERTS
 from clframe._metrics.registry import Asked
+from clframe._spec.models import deciding
 from clframe._spec.plan import Slicing
 from clframe._spec.schema import DECISIONS
 from clframe._spec.slices import Slices
@@ -14,7 +15,7 @@ from clframe.errors import SchemaError, listing
 
 def decide(call: Call, slices: Slices, threshold: Threshold) -> Table:
     slicing = slices.resolve(call)
-    model, *_ = models = call.models(lambda own: threshold.model(own, slicing))
+    model, *_ = models = call.models(lambda own: deciding(own, slicing, threshold))
     if model.name is not None:
         raise SchemaError(
             f"decide takes one model. Name its column, as in "

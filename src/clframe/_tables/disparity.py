@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
+from clframe._metrics import intervals
 from clframe._metrics.uncertainty import ratios
 from clframe._metrics.uncertainty.ratios import Limited
 from clframe._spec import options
@@ -66,7 +67,7 @@ def disparity(
     slicing = replace(slicing, keys=(*slicing.keys, *groups), groups=len(groups))
     request = call.request(slicing, call.deciding(spec, slicing, threshold), spec)
     for each in spec.asked:
-        if not (each.metric.is_rate and each.metric.has_interval(request.plan)):
+        if not (each.metric.is_rate and intervals.exist(each.metric, request.plan)):
             raise SchemaError(
                 "disparity takes ratios of rates that have limits and are never negative, and "
                 f"{each.column} is not one. Use such metrics as {listing(_DEFAULTS)} or 'roc_auc'."

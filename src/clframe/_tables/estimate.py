@@ -10,6 +10,7 @@ from clframe._metrics.drift import Baseline
 from clframe._metrics.uncertainty import proportions
 from clframe._metrics.uncertainty.counts import Formula
 from clframe._spec import options
+from clframe._spec.models import deciding
 from clframe._spec.schema import Schema
 from clframe._spec.slices import Slices
 from clframe._spec.thresholds import Threshold
@@ -45,10 +46,11 @@ def estimate(
         (1 - options.fraction(wanted.ci, "ci")) / 2,
         Values(wanted.metrics).resolve(_DEFAULTS),
     )
+    call.refuse_averages("estimate")
     also: list[Statistic[object]] = [SCORED, *([ExpectedLabels()] if slicing.reference else [])]
     # A score tells more than the prediction made from it.
-    score_for = "estimate" if slicing.reference and "y_score" in call.roles else None
-    models = call.models(lambda own: threshold.model(own, slicing, score_for))
+    score_for = "estimate" if slicing.reference and call.has_scores else None
+    models = call.models(lambda own: deciding(own, slicing, threshold, score_for))
     request = call.request(
         slicing,
         models,

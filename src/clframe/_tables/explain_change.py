@@ -31,6 +31,7 @@ def explain_change(
     call: Call, reference: object, slices: Slices, threshold: Threshold, name: object
 ) -> Table:
     call, slicing = call.against(reference, slices)
+    call.refuse_averages("explain_change")
     asked = registry.find(name)
     if (
         asked.metric.statistic != CONFUSION

@@ -19,18 +19,19 @@ from clframe._tables.metric_spec import MetricSpec
 def measure(summary: Summary, spec: MetricSpec) -> pl.DataFrame:
     """A row for each slice and threshold, to be read with `of_metric` or `shown`."""
     metrics = {str(i): each.metric for i, each in enumerate(spec.asked)}
-    if isinstance(summary, Averaged):
-        found = averages.of(summary, list(metrics.values()), spec.zero_division)
-        return _with_limits(summary, metrics, found, spec)
 
-    def columns(of: Summary, at_threshold: bool) -> pl.DataFrame:
+    def columns(at_threshold: bool) -> pl.DataFrame:
         own = {name: m for name, m in metrics.items() if m.at_threshold == at_threshold}
-        return _with_limits(of, own, values.of(of, list(own.values())), spec)
+        if isinstance(summary, Averaged):
+            found = [averages.value(summary, each, spec.zero_division) for each in own.values()]
+        else:
+            found = values.of(summary, list(own.values()))
+        return _with_limits(summary, own, found, spec)
 
-    table = columns(summary, True)
+    table = columns(True)
     if all(metric.at_threshold for metric in metrics.values()):
         return table
-    per_slice = summary.per_binary_problem(lambda one: columns(one, False))
+    per_slice = columns(False)
     at = slice_of_each_row(summary)
     if summary.thresholds is not None:
         at = at.clone().scatter(np.flatnonzero(np.isnan(summary.thresholds)), None)
@@ -49,7 +50,7 @@ def shown(measured: pl.DataFrame, spec: MetricSpec) -> list[pl.Series]:
     for i, each in enumerate(spec.asked):
         value, *limits = of_metric(measured, i)
         if spec.zero_division is not None and not each.metric.is_count:
-            value = value.fill_null(spec.zero_division)
+            value = value.fill_null(spec.zero_division).fill_nan(None)
         names = (f"{each.column}_low", f"{each.column}_high")
         columns += [value.alias(each.column), *map(pl.Series.alias, limits, names)]
     return columns
@@ -76,10 +77,7 @@ def _with_limits(
     columns = dict(zip(metrics, found, strict=True))
     for name, metric in metrics.items() if spec.alpha is not None else ():
         assert spec.alpha is not None
-        if isinstance(summary, Averaged):
-            low, high = averages.interval(summary, metric, spec.alpha, spec.ci_method)
-        else:
-            value = columns[name].cast(pl.Float64).to_numpy()
-            low, high = intervals.of(summary, metric, value, spec.alpha, spec.ci_method)
+        value = columns[name].cast(pl.Float64).to_numpy()
+        low, high = intervals.of(summary, metric, value, spec.alpha, spec.ci_method)
         columns |= {f"{name}_low": floats(low), f"{name}_high": floats(high)}
     return pl.DataFrame(columns)

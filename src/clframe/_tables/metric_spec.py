@@ -3,13 +3,14 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from clframe._metrics import registry
+from clframe._metrics import averages, registry
 from clframe._metrics.registry import Asked
-from clframe._spec import options
+from clframe._spec import models, options
 from clframe._spec.plan import Model, Plan, Slicing
 from clframe._spec.roles import Columns
-from clframe._spec.thresholds import Threshold, class_model, for_two_classes
+from clframe._spec.thresholds import Threshold
 from clframe._stats.confusion import CONFUSION
+from clframe._stats.curve import CurveSums
 from clframe._stats.populations import SCORED
 from clframe._stats.summary import Request, Statistic
 
@@ -37,22 +38,28 @@ class MetricSpec:
     def needs_labels(self) -> bool:
         return not self.asked or any(each.metric.needs_labels for each in self.asked)
 
-    def model(
-        self, columns: Columns, slicing: Slicing, threshold: Threshold, average: str = "binary"
-    ) -> Model:
+    def model(self, columns: Columns, slicing: Slicing, threshold: Threshold) -> Model:
         """The model as these metrics need it: with no threshold if none is passed or wanted."""
-        if average != "binary":
-            return class_model(columns, threshold, self.needs_score)
-        if self.needs_decision or threshold.is_given:
-            return threshold.model(columns, slicing, self.needs_score)
-        if not self.needs_score and (prediction := columns.prediction()):
-            return Model(prediction=prediction)
-        return Model(columns.score(self.needs_score or self.asked[0].column))
+        has_one_class = columns.average != "binary" and not columns.is_multilabel
+        if (
+            self.needs_decision
+            or threshold.is_given
+            or has_one_class
+            or (not self.needs_score and "y_pred" in columns.roles)
+        ):
+            return models.deciding(columns, slicing, threshold, self.needs_score)
+        needed_for = self.needs_score or self.asked[0].column
+        if columns.average == "binary" and all(
+            isinstance(a.metric.statistic, CurveSums) for a in self.asked
+        ):
+            return Model(columns.score(needed_for, ranks_only=True))
+        return models.scored(columns, needed_for)
 
     def request(self, plan: Plan, also: Iterable[Statistic[object]] = ()) -> Request:
-        if plan.prevalence is not None and plan.labelling.multiclass:
-            raise for_two_classes("assume_prevalence=")
+        if plan.labelling.averaged:
+            also = [*also, *averages.statistics([each.metric for each in self.asked], plan)]
         for each in self.asked:
+            each.metric.require(plan, each.column)
             for statistic in each.metric.statistics(plan):
                 statistic.require(plan, each.column)
         counts: list[Statistic[object]] = (
@@ -81,10 +88,15 @@ class Values:
 
     def resolve(self, defaults: tuple[str, ...] = registry.DEFAULTS) -> MetricSpec:
         fill = self.zero_division
+        is_nan = isinstance(fill, float) and fill != fill
         return MetricSpec(
             registry.choose(self.metrics, defaults),
             None if self.ci is None else (1 - options.fraction(self.ci, "ci")) / 2,
             options.choice(self.ci_method, "ci_method", ("auto", "exact", "delong")),
             self.assume_prevalence,
-            None if fill is None else options.number(fill, "zero_division"),
+            None
+            if fill is None
+            else float("nan")
+            if is_nan
+            else options.number(fill, "zero_division"),
         )

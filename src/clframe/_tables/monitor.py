@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from clframe._metrics import drift, registry
+from clframe._metrics import drift, intervals, registry
 from clframe._metrics.drift import Baseline
 from clframe._metrics.label_free import PSI
 from clframe._metrics.registry import Asked
@@ -55,7 +55,7 @@ def monitor(
     request = call.request(slicing, call.deciding(spec, slicing, threshold), spec)
     for each in asked:
         if not (
-            each.metric.has_interval(request.plan) or each.metric.is_count or each.metric is PSI
+            intervals.exist(each.metric, request.plan) or each.metric.is_count or each.metric is PSI
         ):
             raise SchemaError(
                 f"monitor needs to know a metric's sampling error, and {each.column} has no "
@@ -82,6 +82,11 @@ def _chosen(call: Call, metrics: object) -> list[Asked]:
     asked = registry.choose(metrics, defaults, also=[PSI])
     if metrics is None:
         asked = [each for each in asked if call.can_give(each.metric)]
+        if call.average not in ("binary", "per_class"):
+            # Over all classes, only a model's errors can move.
+            asked = [each for each in asked if each.metric.better]
+    if any(each.metric is PSI for each in asked):
+        call.refuse_averages("psi")
     if not asked:
         raise SchemaError("monitor needs a metric, as in `metrics=['total_alert_rate']`.")
     return asked

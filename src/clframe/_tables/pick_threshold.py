@@ -79,6 +79,7 @@ def pick_threshold(
     call: Call, slices: Slices, given: Bounds, goal: Goal, thresholds: object, wanted: Values
 ) -> Table:
     slicing, bounds, objective = call.slicing(slices), given.resolve(), goal.objective()
+    call.refuse_averages("A threshold")
     budget, alpha = goal.budget(bounds, slicing), given.alpha()
     _require_searchable(objective, bounds, alpha)
     spec = wanted.resolve(registry.DEFAULTS if call.has_labels else ())

@@ -4,12 +4,12 @@ import numpy as np
 import polars as pl
 
 from clframe._spec import options
+from clframe._spec.models import swept
 from clframe._spec.plan import OperatingPoint
 from clframe._spec.schema import CELLS, REPORT
 from clframe._spec.slices import Slices
-from clframe._spec.thresholds import Threshold, swept_model
+from clframe._spec.thresholds import Threshold
 from clframe._spec.types import Table
-from clframe._stats.classes import as_asked
 from clframe._stats.confusion import CONFUSION
 from clframe._stats.summary import Summary
 from clframe._tables import metric_columns
@@ -20,17 +20,12 @@ from clframe._tables.notes import notes
 from clframe.errors import SchemaError
 
 DEFAULT_GRID = 101
-AVERAGES = ("binary", "per_class", "macro", "weighted", "micro")
 
 
-def report(
-    call: Call, slices: Slices, threshold: Threshold, values: Values, average: str = "binary"
-) -> Table:
-    options.choice(average, "average", AVERAGES)
+def report(call: Call, slices: Slices, threshold: Threshold, values: Values) -> Table:
     slicing, spec = slices.resolve(call), values.resolve()
-    models = call.models(lambda own: spec.model(own, slicing, threshold, average))
-    request = call.request(slicing, models, spec, average=average)
-    return call.run(request, lambda summary: measured_rows(as_asked(summary), spec))
+    request = call.request(slicing, call.deciding(spec, slicing, threshold), spec)
+    return call.run(request, lambda summary: measured_rows(summary, spec))
 
 
 def sweep(
@@ -41,7 +36,7 @@ def sweep(
     if at:
         return report(call, slices, Threshold(at=at), values)
     slicing, spec = slices.resolve(call), values.resolve()
-    request = call.request(slicing, call.models(lambda own: swept_model(own, thresholds)), spec)
+    request = call.request(slicing, call.models(lambda own: swept(own, thresholds)), spec)
     return call.run(request, lambda summary: measured_rows(summary, spec))
 
 

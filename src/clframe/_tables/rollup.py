@@ -10,6 +10,6 @@ from clframe._tables.saved_call import SavedCall
 
 
 def rollup(call: Call, slices: Slices, values: Values) -> Table:
-    saved, spec = SavedCall(call.frame, call.roles), values.resolve()
+    saved, spec = SavedCall.of(call), values.resolve()
     request = saved.request(saved.slicing(slices), [Model()], spec)
     return saved.run(request, lambda summary: measured_rows(summary, spec))

@@ -10,8 +10,9 @@ from clframe._backends.saved import Saved
 from clframe._backends.saved_thresholds import Candidates, OneThreshold
 from clframe._metrics import registry
 from clframe._metrics.metric import Metric
+from clframe._spec.class_columns import label_list
 from clframe._spec.plan import Calendar, Grid, Model, Slicing
-from clframe._spec.schema import CELLS, MODEL
+from clframe._spec.schema import CELLS, CLASS, MODEL
 from clframe._spec.slices import Slices
 from clframe._spec.thresholds import Threshold, swept_rule
 from clframe._stats.confusion import CONFUSION
@@ -28,10 +29,21 @@ def is_saved(call: Call) -> bool:
 class SavedCall(Call):
     time = "window_start"
 
-    def __init__(self, frame: Frame, roles: Mapping[str, object]) -> None:
-        super().__init__(frame, roles)
+    def __init__(
+        self,
+        frame: Frame,
+        roles: Mapping[str, object],
+        average: object = "binary",
+        classes: object = None,
+    ) -> None:
+        super().__init__(frame, roles, average, classes)
         self.backend = self._saved = Saved(frame, self.roles, registry.is_metric)
         self._found = self._saved.columns.found
+        if CLASS not in self._found and self.average != "binary":
+            raise SchemaError(
+                "average= needs the column class_label, which this table lacks. Save it with "
+                "average='per_class'."
+            )
 
     @property
     def has_labels(self) -> bool:
@@ -80,7 +92,6 @@ class SavedCall(Call):
         spec: MetricSpec,
         *,
         champion: Model | None = None,
-        average: str = "binary",
         also: Iterable[Statistic[object]] = (),
         with_variance: bool = False,
         labels_optional: bool = False,
@@ -92,6 +103,10 @@ class SavedCall(Call):
             spec.prevalence,
             with_variance=with_variance or spec.alpha is not None,
         )
+        chosen = None if self.classes is None else label_list(self.classes, "classes")
+        plan = replace(plan, labelling=replace(plan.labelling, average=self.average, chosen=chosen))
+        if plan.labelling.averaged and plan.with_variance:
+            raise self._saved.refusal("An interval for an average of classes")
         wanted = [each.metric.statistics(replace(plan, with_variance=False)) for each in spec.asked]
         for each, statistics in zip(spec.asked, wanted, strict=True):
             self._saved.require(

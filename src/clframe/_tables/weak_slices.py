@@ -1,15 +1,15 @@
 """`weak_slices`: the values, and pairs of values, where the model really does worse."""
 
-from collections.abc import Iterable
 from itertools import combinations
 
 import numpy as np
 import polars as pl
 
-from clframe._metrics import registry
+from clframe._metrics import averages, registry
 from clframe._metrics.uncertainty import proportions
 from clframe._metrics.uncertainty.significance import fisher_more_errors, q_values
 from clframe._spec import options
+from clframe._spec.models import deciding
 from clframe._spec.plan import Slicing
 from clframe._spec.ranges import as_ranges
 from clframe._spec.schema import Schema
@@ -17,6 +17,7 @@ from clframe._spec.slices import find_keys
 from clframe._spec.thresholds import Threshold
 from clframe._spec.types import Array, Table
 from clframe._stats import errors_by_group
+from clframe._stats.classes import Averaged
 from clframe._stats.errors_by_group import SUMS, ErrorsByGroup
 from clframe._stats.summary import Summary
 from clframe._tables.assembly import assemble
@@ -66,16 +67,26 @@ def weak_slices(
     part, whole = metric.proportion.part, metric.proportion.whole
     sides = (part, tuple(cell for cell in whole if cell not in part))
     errors = ErrorsByGroup(*sides[:: metric.direction])
-    models = call.models(lambda own: threshold.model(own, slicing))
+    models = call.models(lambda own: deciding(own, slicing, threshold))
     spec = MetricSpec([asked])
     request = call.request(slicing, models, spec, also=[errors], with_variance=True)
 
-    def build(batches: Iterable[Summary]) -> pl.DataFrame:
-        (summary,) = batches
-        search = _Search(metric.sample(summary), list(ranges), errors, metric.better == "higher")
+    def searched_table(summary: Summary) -> pl.DataFrame:
+        search = _Search(summary, list(ranges), errors, metric.better == "higher")
         return search.table(search.findings(depth, rate))
 
-    return call.run_whole(request, build)
+    def build(summary: Summary) -> pl.DataFrame:
+        sample = metric.sample(summary)
+        if isinstance(sample, Averaged):
+            return searched_table(averages.as_one_proportion(sample, metric))
+        if not sample.plan.labelling.multiclass:
+            return searched_table(sample)
+        # Each class is a search of its own, and one that no row has still gives the columns.
+        numbers, firsts = sample.class_of_each_slice()
+        tables = [searched_table(sample.subset(numbers == k)) for k in range(max(len(firsts), 1))]
+        return pl.concat(tables).sort("excess_errors", descending=True, maintain_order=True)
+
+    return call.run(request, build)
 
 
 class _Search:
@@ -95,7 +106,10 @@ class _Search:
         self._slicing, self._higher_is_better = summary.plan.slicing, higher_is_better
         self._keys = [f"column_{i}" for i in range(len(self._slicing.keys) - len(ranged))]
         names = [*self._keys, *(f"column_{i}_high" for i in ranged)]
-        self._slices = pl.DataFrame(dict(zip(names, summary.shown_keys(), strict=True)))
+        self._slices = pl.DataFrame(dict(zip(names, summary.group_keys(), strict=True)))
+        self._class = [
+            key for key in summary.shown_keys()[:1] if summary.plan.labelling.average == "per_class"
+        ]
         finest = summary.of(errors)
         codes = self._slices.with_row_index().select(
             pl.col("index").min().over(key).alias(key) for key in self._keys
@@ -144,6 +158,7 @@ class _Search:
         keys = [
             column.alias(key.name) for column, key in zip(values, self._slicing.keys, strict=False)
         ]
+        keys = [*(key.gather(np.zeros(len(values), int)) for key in self._class), *keys]
         table = assemble(SCHEMA, keys, np.arange(len(values)), (), **figures.to_dict())
         table = table.insert_column(0, table.drop_in_place("slice"))
         return table.sort("excess_errors", "slice", descending=[True, False])

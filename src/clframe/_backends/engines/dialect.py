@@ -5,6 +5,7 @@ Inside the engine every date or time is a number of microseconds and `step` is a
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from itertools import chain
 from types import ModuleType
 
 import narwhals as nw
@@ -96,6 +97,12 @@ class Narwhals:
         if table.is_empty():
             return rows.with_columns(**{name: nw.lit(None, nw.Float64) for name in names})
         return self.join_small(rows, table, on).with_columns(nw.col(*names).cast(nw.Float64))
+
+    def one_row_per_class(
+        self, rows: AnyFrame, names: list[str], classes: int, numbered: bool
+    ) -> AnyFrame:
+        wide = {name: [f"{name}_{k}" for k in range(classes)] for name in names}
+        return self._natively(rows, self._native.stacked, wide).drop(*chain(*wide.values()))
 
     def rounded_to(self, threshold: AnyExpr, dtype: pl.DataType) -> AnyExpr:
         # DuckDB raises where polars rounds to infinity.

@@ -3,6 +3,7 @@
 Values always travel as constants or Arrow data. The only SQL text is made of our own names.
 """
 
+from collections.abc import Mapping
 from typing import Protocol
 
 import numpy as np
@@ -31,6 +32,9 @@ class Native(Protocol):
 
     def join_small(self, frame: AnyFrame, table: pl.DataFrame, on: list[str]) -> AnyFrame:
         """A left join with a table from this machine, in which null keys match."""
+
+    def stacked(self, frame: AnyFrame, wide: Mapping[str, list[str]]) -> AnyFrame:
+        """A row for each position in the lists, as `class`, with those columns under each name."""
 
 
 class Spark:
@@ -82,6 +86,18 @@ class Spark:
         same = [f.col(key).eqNullSafe(f.col(f"{key}_here")) for key in on] or f.lit(True)
         return frame.join(f.broadcast(small), same, "left").drop(*(f"{key}_here" for key in on))
 
+    def stacked(self, frame: AnyFrame, wide: Mapping[str, list[str]]) -> AnyFrame:
+        from pyspark.sql import functions as f
+
+        entries = [
+            f.struct(
+                f.lit(k).alias("class"),
+                *(f.col(c).alias(name) for name, c in zip(wide, own, strict=True)),
+            )
+            for k, own in enumerate(zip(*wide.values(), strict=True))
+        ]
+        return frame.select("*", f.inline(f.array(*entries)))
+
 
 class DuckDB:
     def with_exact_text(self, frame: AnyFrame, column: str) -> AnyFrame:
@@ -128,6 +144,13 @@ class DuckDB:
         joined = frame.set_alias("large").join(small, same, how="left")
         return joined.project(
             ", ".join([*frame.columns, *(c for c in table.columns if c not in on)])
+        )
+
+    def stacked(self, frame: AnyFrame, wide: Mapping[str, list[str]]) -> AnyFrame:
+        lists = [f"unnest([{', '.join(columns)}]) as {name}" for name, columns in wide.items()]
+        classes = len(next(iter(wide.values())))
+        return frame.project(
+            f'*, {", ".join(lists)}, cast(unnest(range({classes})) as integer) as "class"'
         )
 
 

@@ -1,6 +1,6 @@
 """A request's queries in another engine. Only sums come back."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import narwhals as nw
 import polars as pl
@@ -9,8 +9,10 @@ from clframe._backends import rows, sums
 from clframe._backends.engines import dialect
 from clframe._spec.iso_text import IsoText
 from clframe._spec.labels import too_many_labels
+from clframe._spec.plan import Field
 from clframe._spec.size_limits import MAX_CLASSES
-from clframe._spec.types import AnyFrame
+from clframe._spec.source import check_tags, wrong_length
+from clframe._spec.types import AnyExpr, AnyFrame
 from clframe._stats.curve import STEP_COLUMNS, CurveSums
 from clframe._stats.records import finest_columns, model_prefix
 from clframe._stats.summary import Request
@@ -93,3 +95,18 @@ def refuse_unreadable_times(frame: AnyFrame, column: str, iso: IsoText) -> None:
     found = nw.from_native(frame).filter(is_unreadable & (text != "")).select(text).head(100)
     if len(examples := dialect.fetch(found).to_series()):
         raise iso.refusal(examples)
+
+
+def refuse_other_lengths(frame: AnyFrame, lists: AnyExpr, column: Field, count: int) -> None:
+    lengths = nw.from_native(frame).select(length=lists.list.len())
+    if len(found := dialect.fetch(lengths.filter(nw.col("length") != count).head(1))):
+        raise wrong_length(column, found.item(), count)
+
+
+def refuse_stray_tags(frame: AnyFrame, column: Field, classes: Sequence[object]) -> None:
+    name = column.read.meta.output_name()
+    lists = nw.from_native(frame).select(
+        name, repeats=nw.col(name).list.unique().list.len() < nw.col(name).list.len()
+    )
+    found = dialect.fetch(lists.explode(name).unique().head(2 * MAX_CLASSES + 4))
+    check_tags(column, found[name].drop_nulls(), classes, found["repeats"].any())

@@ -95,6 +95,9 @@ class Sample:
         effect = np.where(np.isfinite(effect), effect, 1)
         # Nothing shows whether unseen errors would come alone, so they come a cluster at a time.
         together = np.fmax(effect, np.where(self.cells > 0, burst, size))
+        if of_all_rows:
+            # Rings that were seen say little of how large the next one is.
+            together = together + np.clip(size - 1, 0, 4)
         return Sample(
             self.cells,
             self.squares * effect,

@@ -1,0 +1,58 @@
+"""A model's columns and its decision rule, for two classes or for several."""
+
+from dataclasses import replace
+
+from clframe._spec.class_columns import standing_for
+from clframe._spec.plan import HIGHEST_SCORE, Grid, Model, Policy, Slicing
+from clframe._spec.roles import Columns
+from clframe._spec.thresholds import DEFAULT_THRESHOLD, Threshold, swept_rule
+from clframe.errors import SchemaError
+
+
+def scored(columns: Columns, needed_for: str) -> Model:
+    """Its score alone, or that of each class."""
+    if columns.average == "binary":
+        return Model(columns.score(needed_for))
+    columns.require_output()
+    if not columns.has_class_scores:
+        raise SchemaError(
+            f"With several classes, {needed_for} needs y_score= as a column of arrays or as a dict "
+            "from class to column, as in "
+            "y_score={'cat': 'p_cat', 'dog': 'p_dog', 'bird': 'p_bird'}."
+        )
+    scores = columns.class_fields("y_score")
+    return Model(standing_for(scores), class_scores=scores)
+
+
+def deciding(
+    columns: Columns, slicing: Slicing, threshold: Threshold, score_for: str | None = None
+) -> Model:
+    """`score_for` names what needs scores even if a prediction decides."""
+    columns.require_output()
+    if (rule := threshold.rule(columns, slicing)) is not None:
+        own = isinstance(rule, Policy) and rule.of_one_model
+        return replace(
+            scored(columns, "at=" if threshold.at else "threshold="), rule=rule, has_own_rule=own
+        )
+    if "y_pred" in columns.roles:
+        model = scored(columns, score_for) if score_for else Model()
+        if columns.average == "binary" or not columns.is_multilabel:
+            return replace(model, prediction=columns.prediction())
+        predictions = columns.class_fields("y_pred")
+        return replace(model, prediction=standing_for(predictions), class_predictions=predictions)
+    if columns.average == "binary" or columns.is_multilabel:
+        why = (
+            f"The default threshold of {DEFAULT_THRESHOLD} is for "
+            "probabilities. Pass one on the score's own scale, as in `threshold={middle}`."
+        )
+        return replace(
+            scored(columns, "A threshold"), rule=Grid((DEFAULT_THRESHOLD,)), why_probabilities=why
+        )
+    model = scored(columns, score_for or "a prediction without y_pred=")
+    return replace(model, score=model.score if score_for else None, prediction=HIGHEST_SCORE)
+
+
+def swept(columns: Columns, thresholds: object, *, and_infinity: bool = False) -> Model:
+    model = scored(columns, "A search over thresholds")
+    rule, why = swept_rule(thresholds, and_infinity=and_infinity)
+    return replace(model, rule=rule, why_probabilities=why)
