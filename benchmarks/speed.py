@@ -271,6 +271,27 @@ def operating_points():
     )
 
 
+def classes():
+    random, rows = np.random.default_rng(0), make_rows(1_000_000)
+    y = random.integers(20, size=len(rows))
+    guess = np.where(random.random(len(y)) < 0.7, y, random.integers(20, size=len(y)))
+    rows = rows.select("segment", y_true=y, y_pred=guess)
+
+    def with_sklearn():
+        parts = rows.partition_by("segment", as_dict=True)
+        return [
+            sk.precision_recall_fscore_support(*parts[key].select("y_true", "y_pred"))[2]
+            for key in sorted(parts)
+        ]
+
+    contenders = {
+        "clframe": lambda: rows.clf.report(by="segment", average="per_class")["f1"],
+        "scikit-learn per segment": lambda: np.ravel(with_sklearn()),
+    }
+    agree(*(run() for run in contenders.values()))
+    race("a million rows, 20 classes", "clframe", contenders)
+
+
 def picking():
     rows = make_rows()
 
@@ -320,6 +341,7 @@ PARTS = {
         ranking,
         intervals,
         operating_points,
+        classes,
         picking,
         memory,
     )

@@ -6,7 +6,7 @@ from itertools import product
 import polars as pl
 
 from benchmarks.markdown import show
-from benchmarks.simulation import decisions, intervals, monitoring
+from benchmarks.simulation import classes, decisions, intervals, monitoring
 from benchmarks.simulation.population import DESIGNS
 
 RUNS = 1000
@@ -91,6 +91,24 @@ def estimate():
     )
 
 
+def averages():
+    grid = product(
+        classes.SHARES, (0.6, 0.9), ("plain", "uneven weights", "clustered"), (400, 2000)
+    )
+    cells, coverage, width = (
+        pl.concat(classes.cell(*cell, RUNS) for cell in grid),
+        pl.col("coverage"),
+        pl.col("width"),
+    )
+    figures = {
+        "mean_coverage": coverage.mean(),
+        "lowest": coverage.min(),
+        "mean_width": width.mean(),
+        "most_false_verdicts": pl.max("false_verdicts"),
+    }
+    show(cells.group_by("metric", maintain_order=True).agg(cells=pl.len(), **figures))
+
+
 PARTS = {
     part.__name__: part
     for part in (
@@ -104,6 +122,7 @@ PARTS = {
         policies,
         monitor,
         estimate,
+        averages,
     )
 }
 

@@ -19,8 +19,12 @@ from clframe._metrics.registry import METRICS, lookup
 from clframe._stats.confusion import CONFUSION
 from clframe._stats.populations import AMOUNTS
 
-_WITHOUT_INTERVAL = ("ks", "ece", "roc_auc_ovo", "baseline_cost", "total_scored")
-COVERED = [m.name for m in METRICS if m.name not in _WITHOUT_INTERVAL and m.population != AMOUNTS]
+_WITHOUT_INTERVAL = ("ks", "ece", "baseline_cost", "total_scored")
+COVERED = [
+    m.name
+    for m in METRICS
+    if m.name not in _WITHOUT_INTERVAL and m.population != AMOUNTS and not m.only_for
+]
 MONEY = [metric.name for metric in METRICS if metric.population == AMOUNTS]
 GRID = list(
     product((*DESIGNS, "restated", *HARD_DESIGNS, *FEW_CLUSTERS), (30, 300), (1.0, 2.5, 4.0))

@@ -170,5 +170,5 @@ def test_constants_stand_for_every_row(clf):
 
 
 def test_other_objects_are_refused():
-    with pytest.raises(clframe.SchemaError, match="not a dict"):
-        clframe.evaluate({"y_true": [1]})
+    with pytest.raises(clframe.SchemaError, match="not a list"):
+        clframe.evaluate([1])

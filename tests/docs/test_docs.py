@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 import pytest
+from sklearn import metrics as sk
 
 import clframe
 from clframe import demo
@@ -48,3 +49,17 @@ def test_the_reference_lists_exactly_the_metrics_of_the_code():
         for name, aliases, definition, span, better in clframe.list_metrics().rows()
     ]
     assert "| --- |\n" + "\n".join(rows) + "\n\n" in reference
+
+
+def test_every_classification_function_of_scikit_learn_is_mapped():
+    page, modules = (
+        (ROOT / "docs" / "from-scikit-learn.md").read_text("utf-8"),
+        ("_classification", "_ranking"),
+    )
+    names = [
+        name
+        for name in sk.__all__
+        if getattr(getattr(sk, name), "__module__", "").endswith(modules)
+    ]
+    assert len(names) > 25
+    assert [name for name in names if f"`{name}`" not in page] == []

@@ -55,8 +55,14 @@ def call(method, feature, place, tmp_path):
         del arguments["threshold"]
     if feature == "models" and method == "compare":
         arguments = {"challenger": ["challenger", (1 - pl.col("y_score")).alias("reversed")]}
-    if method == "confusion_matrix":
-        arguments.pop("average", None)
+    if feature == "classes" and method not in ("rollup", "report"):
+        arguments |= {"y_pred": None, "y_score": dict.fromkeys(CLASSES["labels"], "y_score")}
+        arguments |= (
+            {"challenger": dict.fromkeys(CLASSES["labels"], "challenger")}
+            if method == "compare"
+            else {}
+        )
+        arguments |= {"groups": "country"} if method == "disparity" else {}
     if method == "to_html":
         arguments["path"] = tmp_path / "page.html"
     return partial(getattr(clframe.evaluate(place(frame), time="time"), method), **arguments)

@@ -120,7 +120,7 @@ def test_multiclass_accuracy_has_limits(clf):
     data = {"y_true": list("abc") * 10, "y_pred": list("abb") * 10}
     row = one(clf(data).report(average="macro", ci=0.95))
     assert limits(row, "accuracy") == pytest.approx(proportion_confint(20, 30, method="wilson"))
-    assert limits(row, "recall") == (None, None)
+    assert limits(row, "baseline_accuracy") == (None, None)
 
 
 def placements(y, score):

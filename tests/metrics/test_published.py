@@ -80,11 +80,14 @@ def test_yardstick_values(public_data):
     ours |= {"kap": "kappa", "mn_log_loss": "log_loss"}
     averages = {"multiclass": "macro", "macro_weighted": "weighted", "hand_till": "macro"}
     published = pl.read_csv(public_data / "expected_yardstick_sklearn.csv")
-    published = published.filter(~pl.col("key").str.contains("linear|quadratic|_sum"))
-    assert len(published) == 64
+    published = published.filter(~pl.col("key").str.contains("_sum"))
+    assert len(published) == 72
     for name, key, value in published.rows():
         weighted, _, kind = key.rpartition(".")
         metric = "roc_auc_ovo" if kind == "hand_till" else ours.get(name, name.replace("-", "_"))
+        if kind.startswith(("linear", "quadratic")):
+            power, kind = kind.split("_")
+            metric = "kappa" if kind == "binary" else f"kappa_{power}"
         table = (binary if kind == "binary" else several).report(
             metrics=metric,
             average=averages.get(kind, kind),

@@ -50,6 +50,8 @@ def without_corrections(name, table):
         table = _without_changed_tests(name, table)
     if any(design in name for design in ("weighted", "clustered", "restated")):
         table = table.drop(cs.ends_with("_low", "_high") - cs.starts_with("bin_"))
+    if name.startswith(("classes_macro", "classes_micro", "classes_weighted")):
+        table = table.drop(cs.ends_with("_low", "_high") - cs.starts_with("accuracy"))
     table = table.drop("^(lr_.*|diagnostic_odds_ratio|roc_auc)_(low|high)$")
     notes = pl.col("^notes$").fill_null("").str.split(", ")
     return table.with_columns(notes.list.filter(~pl.element().is_in([*newer, ""])))

@@ -92,7 +92,7 @@ FLOOR = {"at_least": {"recall": 0.5}}
         ("report", {"zero_division": "warn"}, "must be a number"),
         ("report", {"average": "marco"}, "Did you mean 'macro'"),
         ("report", {"average": "macro"}, "dict from class to column"),
-        ("report", {"average": "macro", "threshold": 0.5}, "for two classes"),
+        ("report", {"average": "macro", "threshold": 0.5}, "threshold= needs y_score= as"),
         ("report", {"y_score": {0: "n", 1: "n"}}, "average='per_class'"),
         ("report", {"y_score": {0: "n"}, "labels": [0, 1], "average": "macro"}, "differ in 1"),
         ("report", {"pos_label": "x", "labels": [0, 1]}, "not in labels="),
