@@ -209,3 +209,10 @@ def test_a_collation_does_not_merge_keys(load):
     policy = pl.DataFrame({"g": ["br", "BR"], "threshold": 0.5})
     options = {"by": "g", "threshold": policy, "metrics": "roc_auc"}
     assert_same(clframe.evaluate(frame).report(**options), rows.clf.report(**options))
+
+
+def test_a_default_threshold_brings_back_only_sums(load, fetched):
+    rows = pl.DataFrame({"id": range(5000), "y_true": 1, "y_score": 0.4})
+    policy = pl.DataFrame({"id": [0], "threshold": 0.9})
+    table = clframe.evaluate(load(rows)).report(threshold=policy, default_threshold=0.3)
+    assert (table["tp"].item(), table["fn"].item(), fetched) == (4999, 1, [2])

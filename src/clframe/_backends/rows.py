@@ -173,6 +173,12 @@ def policy_keys(model: Model, prefix: str = "") -> list[str]:
     return [f"{prefix}policy_key_{i}" for i in range(len(keys))]
 
 
+def lacking_keys(model: Model, prefix: str = "") -> list[str]:
+    """Those that the sums are kept apart by, to name a slice that has no threshold."""
+    has_default = isinstance(model.rule, Policy) and model.rule.default is not None
+    return [] if has_default else policy_keys(model, prefix)
+
+
 def prepare(frame: AnyFrame, request: Request, dialect: Dialect, **carried: AnyExpr) -> AnyFrame:
     plan, columns = request.plan, _columns(request.plan, dialect) | carried
     # Added before they are selected, so that constants are as long as the frame.

@@ -10,7 +10,7 @@ from types import ModuleType
 import polars as pl
 
 from clframe._backends import by_class
-from clframe._backends.rows import Dialect, all_outputs, policy_keys, quantities
+from clframe._backends.rows import Dialect, all_outputs, lacking_keys, quantities
 from clframe._spec.plan import Field, Model, Policy, ThresholdColumn
 from clframe._spec.types import AnyExpr, AnyFrame
 from clframe._stats.records import (
@@ -103,7 +103,7 @@ class _Sums:
                 self.keys.append(f"{prefix}prediction")
             if model.score or not model.prediction:
                 self.keys.append(f"{prefix}decision")
-            self.keys += policy_keys(model, prefix) + by_class.group_keys(
+            self.keys += lacking_keys(model, prefix) + by_class.group_keys(
                 self._request, prefix, model
             )
             if model.score:
