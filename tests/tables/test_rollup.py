@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from clframe import DataError, SchemaError
-from tests.helpers import assert_same, close, counts, one, scored_rows
+from tests.helpers import CELLS, assert_same, close, counts, one, scored_rows
 
 SAVED = Path(__file__).parents[1] / "saved"
 COSTS = {"fn": "amount", "fp": 2}
@@ -170,3 +170,24 @@ def test_the_saved_sweep_of_format_1_opens(clf):
 def test_the_saved_policy_of_format_1_applies(clf):
     table = clf(ROWS_BEHIND_SAVED).report(threshold=pl.read_parquet(SAVED / "policy_v1.parquet"))
     assert counts(table) == [(4, 1, 0, 2)]
+
+
+def test_saved_sweeps_with_targets_models_and_money_open(clf):
+    # Written from four synthetic rows: labels 1 1 0 0, amounts 10 20 30 40.
+    saved = pl.read_parquet(SAVED / "sweep_at_v1.parquet")
+    table = clf(saved).rollup(metrics=["recall", "amount_recall", "total_alert_rate"])
+    assert table.select(
+        "model_column", "threshold", "recall", "amount_recall", "total_alert_rate"
+    ).rows() == [
+        ("a", 0.4, 1, 1, 0.75),
+        ("a", 0.9, 0.5, close(1 / 3), 0.25),
+        ("b", 0.2, 0.5, close(2 / 3), 0.75),
+        ("b", 0.8, 0, 0, 0.25),
+    ]
+
+
+def test_a_saved_policy_for_each_class_opens(clf):
+    rows = {"y_true": ["x", "y", "y"], "p": [0.4, 0.3, 0.1], "q": [0.6, 0.7, 0.9]}
+    policy = pl.read_parquet(SAVED / "class_policy_v1.parquet")
+    table = clf(rows, y_score={"x": "p", "y": "q"}).report(threshold=policy, average="per_class")
+    assert table.select(CELLS).rows() == [(1, 0, 0, 2), (2, 0, 0, 1)]
