@@ -8,7 +8,7 @@ from typing import Generic, Literal, TypeAlias, TypeVar, Unpack, cast
 import polars as pl
 
 from clframe._backends.frames import is_table, open_source
-from clframe._display.entry import to_html
+from clframe._display.entry import Contents, to_html
 from clframe._spec import options
 from clframe._spec.roles import Roles, merge
 from clframe._spec.schema import CLASS
@@ -629,6 +629,14 @@ class Evaluation(Generic[FrameT]):
         default_threshold: float | None = None,
         at: At = None,
         title: str | None = None,
+        metrics: Metrics = None,
+        at_least: MetricBounds = None,
+        at_most: MetricBounds = None,
+        confidence: float | None = None,
+        challenger: Column | Sequence[Column] | Mapping[Label, Column] = None,
+        search: By = None,
+        reference: ReferenceRows = None,
+        groups: By = None,
         average: Average = "binary",
         classes: Classes = None,
         **roles: Unpack[Roles],
@@ -640,8 +648,14 @@ class Evaluation(Generic[FrameT]):
         read now. If anything fails, a page already at `path` stays as it was.
         """
         rule = _rule(threshold, default_threshold, at)
+        bounds = Bounds(at_least, at_most, confidence)
+        contents = Contents(title, metrics, bounds, challenger, search, reference, groups)
         to_html(
-            self._call(self.to_html, roles, average, classes), path, Slices(by, every), rule, title
+            self._call(self.to_html, roles, average, classes),
+            path,
+            Slices(by, every),
+            rule,
+            contents,
         )
 
     def _call(

@@ -20,6 +20,7 @@ __all__ = [
     "compare",
     "confusion",
     "disparity",
+    "gains",
     "monitor",
     "pr",
     "roc",
@@ -118,3 +119,10 @@ def change(table: Table) -> "Chart":
     with plot_extra():
         from clframe._display import of_changes
     return of_changes.change(table)
+
+
+def gains(table: Table) -> "Chart":
+    """Recall against the share of rows that alert, from a `sweep`."""
+    with plot_extra():
+        from clframe._display import of_sweeps
+    return of_sweeps.gains(table)

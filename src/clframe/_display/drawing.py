@@ -11,7 +11,9 @@ import altair as alt
 import polars as pl
 
 from clframe._display import words
+from clframe._display.result import Result
 from clframe._display.thinning import thin
+from clframe._spec.schema import MODEL
 from clframe.errors import DataError
 
 Interpolation: TypeAlias = Literal["linear", "step-before"]
@@ -34,14 +36,20 @@ def refuse_crowd(plot: str, found: int, most: int, what: str = "slices") -> None
         )
 
 
-def lay_out(plot: str, segments: pl.Series, *, colour_taken: bool = False) -> dict[str, pl.Series]:
-    """Each row's `line` and `panel`: a few segments share a panel, and more get one each."""
-    found = segments.n_unique()
-    refuse_crowd(plot, found, MOST_PANELS)
+def lay_out(
+    plot: str, result: Result, *, colour_taken: bool = False, with_windows: bool = True
+) -> dict[str, pl.Series]:
+    """Each row's `line` and `panel`. Models share a panel, or else a few segments do."""
+    segments, models = result.segments(with_windows=with_windows), result.models
     same = pl.repeat("", len(segments), eager=True)
-    if colour_taken or found > len(COLOURS):
-        return {"line": same, "panel": segments, "segment": segments}
-    return {"line": segments, "panel": same, "segment": segments}
+    if models is not None and not colour_taken and models.n_unique() <= len(COLOURS):
+        lines, panels = models, result.without_models().segments(with_windows=with_windows)
+    elif colour_taken or segments.n_unique() > len(COLOURS):
+        lines, panels = same, segments
+    else:
+        lines, panels = segments, same
+    refuse_crowd(plot, panels.n_unique(), MOST_PANELS)
+    return {"line": lines, "panel": panels, "segment": segments}
 
 
 def in_order(rows: pl.DataFrame, along: str, *, descending: bool = False) -> pl.DataFrame:
@@ -55,8 +63,8 @@ def in_order(rows: pl.DataFrame, along: str, *, descending: bool = False) -> pl.
 
 def colour(points: pl.DataFrame, title: str | None) -> alt.Color:
     lines = points["line"].unique(maintain_order=True).to_list() or [""]
-    named = len(lines) > 1
-    legend = alt.Legend(title=plain(title), symbolOpacity=1, labelLimit=220) if named else None
+    named, title = len(lines) > 1, "Model" if title and title.startswith(MODEL) else title
+    legend = alt.Legend(title=plain(title), symbolOpacity=1, labelLimit=0) if named else None
     scale = alt.Scale(domain=lines, range=list(COLOURS[: len(lines)]))
     return alt.Color("line:N", scale=scale, legend=legend, title=plain(title))
 
@@ -65,9 +73,11 @@ def axis(metric: str) -> alt.Axis:
     return alt.Axis(format=".3~%" if words.is_percentage(metric) else ",~g", tickCount=6)
 
 
-def names_axis(names: Sequence[str], width: int = 160) -> alt.Y:
+def names_axis(
+    names: Sequence[str],
+) -> alt.Y:
     """A row for each segment, in this order."""
-    along = alt.Axis(grid=True, ticks=False, labelPadding=6, labelLimit=width)
+    along = alt.Axis(grid=True, ticks=False, labelPadding=6, labelLimit=0)
     return alt.Y("segment:N", title=None, scale=alt.Scale(domain=list(names)), axis=along)
 
 
@@ -114,7 +124,9 @@ def has_limits(points: pl.DataFrame) -> bool:
 
 def plain(title: str | None) -> str | None:
     """Vega-Lite pastes titles into expressions, and does not escape these characters there."""
-    return title and " ".join(title.replace("\\", "/").replace('"', "'").split())
+    return title and words.visible_text(
+        " ".join(title.replace("\\", "/").replace('"', "'").split())
+    )
 
 
 def drawable(points: pl.DataFrame) -> pl.DataFrame:
@@ -175,7 +187,11 @@ def finish(
     """The layers as one titled chart, in panels if the column `panel` holds several."""
     said = ["The table has no rows to draw."] if points.is_empty() else [r for r in remarks if r]
     heading = alt.Title(
-        title, subtitle=said or alt.Undefined, anchor="start", subtitleColor=GREY, offset=10
+        words.visible_text(title),
+        subtitle=said or alt.Undefined,
+        anchor="start",
+        subtitleColor=GREY,
+        offset=10,
     )
     panels = points["panel"].n_unique() if "panel" in points.columns else 1
     if panels <= 1:

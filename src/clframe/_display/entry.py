@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from os import PathLike
 from typing import TYPE_CHECKING
 
 from clframe._spec.slices import Slices
 from clframe._spec.thresholds import Threshold
 from clframe._spec.types import Table
+from clframe._tables.bounds import Bounds
 from clframe._tables.call import Call
 
 if TYPE_CHECKING:
@@ -47,9 +49,22 @@ def style(table: Table) -> "GT":
     return styled(table)
 
 
+@dataclass(frozen=True)
+class Contents:
+    """What the page is to hold, as the user passed it."""
+
+    title: object
+    metrics: object
+    bounds: Bounds
+    challenger: object
+    search: object
+    reference: object
+    groups: object
+
+
 def to_html(
-    call: Call, path: str | PathLike[str], slices: Slices, rule: Threshold, title: str | None
+    call: Call, path: str | PathLike[str], slices: Slices, rule: Threshold, contents: Contents
 ) -> None:
     with plot_extra():
         from clframe._display.page import write_page
-    write_page(call, path, slices, rule, title)
+    write_page(call, path, slices, rule, contents)

@@ -38,7 +38,7 @@ def monitor(table: object, metric: str | None) -> Chart:
     points = (
         result.measure("expected")
         .with_columns(
-            **drawing.lay_out("monitor", result.segments(with_windows=False), colour_taken=True),
+            **drawing.lay_out("monitor", result, colour_taken=True, with_windows=False),
             expected="value",
             value=result["value"],
             x=times,
@@ -123,7 +123,7 @@ def change(table: object) -> Chart:
         right=pl.max_horizontal("start", "value")
     )
     base = alt.Chart().encode(
-        y=drawing.names_axis(points["segment"].to_list(), 220),
+        y=drawing.names_axis(points["segment"].to_list()),
         tooltip=[alt.Tooltip("segment:N", title="Cause"), drawing.tip("step", "change")],
     )
     x = alt.X(

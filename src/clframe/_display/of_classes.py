@@ -3,7 +3,7 @@
 import altair as alt
 import polars as pl
 
-from clframe._display import drawing
+from clframe._display import drawing, words
 from clframe._display.drawing import Chart
 from clframe._display.result import read_kind, wrong_table
 from clframe._display.thinning import MOST_ROWS
@@ -15,7 +15,7 @@ _MOST_CLASSES = 40
 def calibration(table: object) -> Chart:
     result = read_kind(table, "calibration", "calibration", "calibration()")
     rows = result.measure("observed").with_columns(
-        **drawing.lay_out("calibration", result.segments()), x=result["predicted"]
+        **drawing.lay_out("calibration", result), x=result["predicted"]
     )
     sizes = [drawing.tip("n", "n")] if result.has("n") else []
     rows = rows.with_columns(n=result["n"]) if sizes else rows
@@ -54,10 +54,13 @@ def confusion(table: object) -> Chart:
     # Spelt as the predicted_ columns are, which is how Python prints a Boolean.
     actual = result["actual"].cast(pl.String)
     actual = actual.str.to_titlecase() if result["actual"].dtype == pl.Boolean else actual
+    actual = words.visible(actual).replace("", "(empty)")
     rows = pl.DataFrame({"panel": segments, "actual": actual})
     if rows.is_duplicated().any():
         raise wrong_table("confusion", "confusion_matrix()", "repeats a class within a slice")
-    classes = [name.removeprefix("predicted_") for name in predicted]
+    classes = [
+        words.visible_text(name.removeprefix("predicted_")) or "(empty)" for name in predicted
+    ]
     count = pl.col("count")
     cells = pl.concat(
         rows.with_columns(predicted=pl.lit(label), count=result[name].cast(pl.Float64))

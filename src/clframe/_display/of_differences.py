@@ -59,6 +59,10 @@ def _forest(
     )
     names = points["segment"].unique(maintain_order=True).to_list()
     colour, shape = drawing.looks("outcome", _LOOKS, points["outcome"])
+    if result.models is not None:
+        # The shape still tells the outcome.
+        points = points.with_columns(line=result.models)
+        colour = drawing.colour(points, "Model")
     title = words.heading(measure)
     base = alt.Chart().encode(
         y=drawing.names_axis(names),

@@ -22,12 +22,13 @@ def trend(table: object, metric: str | None) -> Chart:
     metric = result.default_metric() if metric is None else metric
     times, x = time_axis(result, "trend")
     dated = result.measure(metric).with_columns(
-        **drawing.lay_out("trend", result.segments(with_windows=False)),
+        **drawing.lay_out("trend", result, with_windows=False),
         x=times,
         start=result["window_start"],
         end=result["window_end" if result.has("window_end") else "window_start"],
         window=result.window_text(),
         notes=result.notes().fill_null("none"),
+        partial=_is_partial(result),
     )
     in_order = drawing.in_order(dated.drop_nulls("x"), "start")
     gaps = in_order.with_columns(after_gap=_follows_absent_window(result).over("segment"))
@@ -42,11 +43,16 @@ def trend(table: object, metric: str | None) -> Chart:
     ]
     layers = [
         *_chance_line(result, metric, "y"),
-        *drawing.curves(points, x, y, drawing.colour(points, keys), tips),
+        *drawing.curves(points, x, y, colour := drawing.colour(points, keys), tips),
+        alt.Chart()
+        .transform_filter("datum.partial")
+        .mark_point(size=70, fill="white", opacity=1, aria=False)
+        .encode(x=x, y=y, color=colour, tooltip=tips),
     ]
     remarks = [
         _chance_remark(result, metric),
         "A gap is a window where it is undefined." if points["value"].has_nulls() else None,
+        "A hollow point is a partial window." if points["partial"].any() else None,
         "Rows without a time are left out." if dated["x"].has_nulls() else None,
     ]
     title = f"{words.heading(metric)} over time"
@@ -58,8 +64,12 @@ def slices(table: object, metric: str | None) -> Chart:
     drawing.refuse_crowd("slices", len(result.table), _MOST_SLICES)
     metric = result.default_metric() if metric is None else metric
     points = result.measure(metric).with_columns(
-        segment=result.segments(), notes=result.notes().fill_null("none")
+        segment=result.segments(),
+        notes=result.notes().fill_null("none"),
+        line=pl.lit("") if result.models is None else result.models,
     )
+    colour = drawing.colour(points, "Model")
+    fill = alt.Fill("line:N", scale=colour["scale"], legend=None)
     worst_first = points.sort("value", nulls_last=True, maintain_order=True)
     keys, name = result.segment_title(), drawing.plain(words.heading(metric))
     base = alt.Chart().encode(
@@ -73,12 +83,13 @@ def slices(table: object, metric: str | None) -> Chart:
     noted = alt.when("datum.notes != 'none'").then(alt.value("white"))
     layers = [
         *_chance_line(result, metric, "x"),
-        base.mark_rule(color=drawing.BLUE, strokeWidth=2, opacity=0.5).encode(
-            x=alt.X("low:Q", title=name), x2="high:Q"
+        base.mark_rule(strokeWidth=2, opacity=0.5).encode(
+            color=colour, x=alt.X("low:Q", title=name), x2="high:Q"
         ),
-        base.mark_point(size=60, stroke=drawing.BLUE, opacity=1).encode(
+        base.mark_point(size=60, opacity=1).encode(
+            color=colour,
             x=alt.X("value:Q", title=name, axis=drawing.axis(metric)),
-            fill=noted.otherwise(alt.value(drawing.BLUE)),
+            fill=noted.otherwise(fill),
         ),
         drawing.undefined_marks(base),
     ]
@@ -123,6 +134,22 @@ def _on_the_wall_clock(times: pl.Series) -> pl.Series:
     """Local times passed off as UTC, so that they read the same in any viewer's zone."""
     naive = times.dt.replace_time_zone(None) if times.dtype == pl.Datetime else times
     return naive.cast(pl.Datetime("us")).dt.replace_time_zone("UTC")
+
+
+def _is_partial(result: Result) -> pl.Series:
+    """By its note, or as a first or last window with clearly fewer rows than any between them."""
+    noted = result.notes().str.contains("partial_window").fill_null(False)
+    counts = [name for name in ("n", "n_unlabelled", "n_unscored") if result.has(name)]
+    if not counts:
+        return noted
+    start, rows = pl.col("window_start"), pl.sum_horizontal(counts).sum().over("window_start")
+    is_end = (start == start.min()) | (start == start.max())
+    return (
+        noted
+        | result.table.select(
+            (is_end & (rows < 0.9 * rows.filter(~is_end).min())).fill_null(False)
+        ).to_series()
+    )
 
 
 def _follows_absent_window(result: Result) -> pl.Expr:

@@ -9,7 +9,7 @@ import polars as pl
 from clframe._display import drawing, words
 from clframe._display.drawing import Chart
 from clframe._display.histogram import histogram
-from clframe._display.result import Result, read_kind, wrong_table
+from clframe._display.result import POOLED, Result, read_kind, wrong_table
 from clframe._spec.options import is_list
 from clframe._spec.schema import CELLS
 from clframe.errors import SchemaError
@@ -31,10 +31,17 @@ def sweep(table: object, metric: str | Sequence[str] | None) -> Chart:
             "as in plot.sweep(table, ['recall', 'precision'])."
         )
     several = len(names) > 1
-    places = drawing.lay_out("sweep", result.segments(), colour_taken=several)
+    places = drawing.lay_out("sweep", result, colour_taken=several and result.models is None)
 
     def of_metric(name: str) -> pl.DataFrame:
         rows = result.measure(name).with_columns(**places, threshold=result["threshold"])
+        if several and result.models is not None:
+            segment = pl.when(pl.col("panel") != POOLED).then("panel")
+            return rows.with_columns(
+                panel=pl.concat_str(
+                    pl.lit(words.heading(name)), segment, separator=", ", ignore_nulls=True
+                )
+            )
         return rows.with_columns(line=pl.lit(words.heading(name))) if several else rows
 
     stacked = pl.concat(map(of_metric, names)).filter(_ON_AN_AXIS)
@@ -47,11 +54,13 @@ def sweep(table: object, metric: str | Sequence[str] | None) -> Chart:
     tips = [
         *drawing.segment_tips(result.segment_title()),
         alt.Tooltip("x:Q", title="Threshold", format=".7~g"),
-        *([alt.Tooltip("line:N", title="Metric")] if several else []),
+        *([alt.Tooltip("line:N", title="Metric")] if several and result.models is None else []),
         drawing.tip("value", spelt_as, "Value") if several else value,
         *limits,
     ]
-    color = drawing.colour(points, None if several else result.segment_title())
+    color = drawing.colour(
+        points, None if several and result.models is None else result.segment_title()
+    )
     title = f"{', '.join(map(words.heading, names))} by threshold"
     return drawing.finish(
         drawing.curves(points, x, y, color, tips), points, title, [], drawing.WIDE
@@ -59,8 +68,19 @@ def sweep(table: object, metric: str | Sequence[str] | None) -> Chart:
 
 
 def roc(table: object) -> Chart:
-    result = _read_sweep(table, "roc")
-    rows = _curve(result, "roc", "fpr", "recall")
+    return _from_corner_to_corner(
+        _read_sweep(table, "roc"), "roc", "fpr", "ROC curve", "both classes"
+    )
+
+
+def gains(table: object) -> Chart:
+    result = _read_sweep(table, "gains")
+    across = "total_alert_rate" if "total_alert_rate" in result.metrics else "alert_rate"
+    return _from_corner_to_corner(result, "gains", across, "Cumulative gains", "a positive")
+
+
+def _from_corner_to_corner(result: Result, plot: str, across: str, title: str, needs: str) -> Chart:
+    rows = _curve(result, plot, across, "recall")
     # Alerting on nothing and on everything are on every curve, whatever the grid.
     drawn = rows.drop_nulls("value").select("panel", "line", "segment").unique(maintain_order=True)
     corners = [
@@ -68,17 +88,21 @@ def roc(table: object) -> Chart:
         for place, threshold in ((0.0, np.inf), (1.0, -np.inf))
     ]
     points = _drawable_curve(pl.concat([rows, *corners], how="diagonal"))
-    layers = _curve_layers(result, points, "fpr", "recall", "linear")
-    remarks = ["The dashed line is chance.", _undefined_remark(points, "both classes")]
-    return drawing.finish(
-        [drawing.diagonal(), *layers], points, "ROC curve", remarks, drawing.SQUARE
-    )
+    layers = _curve_layers(result, points, across, "recall", "linear")
+    remarks = ["The dashed line is chance.", _undefined_remark(points, needs)]
+    return drawing.finish([drawing.diagonal(), *layers], points, title, remarks, drawing.SQUARE)
 
 
 def pr(table: object) -> Chart:
     result = _read_sweep(table, "pr")
     rows = _curve(result, "pr", "recall", "precision")
-    points = _drawable_curve(rows.with_columns(chance=result.measure("prevalence")["value"]))
+    rows = rows.with_columns(chance=result.measure("prevalence")["value"])
+    # The first step runs from a recall of 0, at the precision of the first alerts.
+    first = pl.col("threshold") == pl.col("threshold").filter(
+        pl.col("value").is_not_null()
+    ).max().over("segment")
+    starts = rows.filter(first, pl.col("x") > 0).with_columns(x=0.0)
+    points = _drawable_curve(pl.concat([starts, rows]))
     chance = (
         alt.Chart()
         .transform_aggregate(chance="mean(chance)", groupby=["line"])
@@ -96,7 +120,7 @@ def pr(table: object) -> Chart:
 
 def scores(table: object) -> Chart:
     result = _read_sweep(table, "scores")
-    places = drawing.lay_out("scores", result.segments(), colour_taken=True)
+    places = drawing.lay_out("scores", result, colour_taken=True)
     rows = result.table.select("threshold", *CELLS).with_columns(**places).filter(_ON_AN_AXIS)
     bars = histogram(drawing.in_order(rows, "threshold"))
     classes = alt.Scale(domain=["negative", "positive"], range=[drawing.BLUE, drawing.VERMILION])
@@ -136,7 +160,7 @@ def _read_sweep(table: object, plot: str, *, counts: bool = True) -> Result:
     places = pl.DataFrame({"segment": result.segments(), "threshold": result["threshold"]})
     if places["threshold"].is_not_null().any() and places["segment"].is_unique().all():
         raise wrong_table(plot, "sweep()", "has only one threshold per slice")
-    if places.is_duplicated().any():
+    if places.is_duplicated().any() and not result.has("target"):
         raise wrong_table(
             plot, "sweep()", "repeats a threshold without a key to tell which is which"
         )
@@ -145,7 +169,7 @@ def _read_sweep(table: object, plot: str, *, counts: bool = True) -> Result:
 
 def _curve(result: Result, plot: str, across: str, up: str) -> pl.DataFrame:
     rows = result.measure(up).with_columns(
-        **drawing.lay_out(plot, result.segments()),
+        **drawing.lay_out(plot, result),
         x=result.measure(across)["value"],
         threshold=result["threshold"].cast(pl.Float64),
     )

@@ -1,47 +1,106 @@
 """`to_html`: the review as one file, with its charts, styles and script inside it."""
 
 import os
+from math import inf
 from pathlib import Path
 from uuid import uuid4
 
 import jinja2
 import polars as pl
-import vl_convert
 from markupsafe import Markup
 
-from clframe._display import of_reports, of_sweeps, review, words
-from clframe._display.drawing import Chart
-from clframe._display.styled import styled
+from clframe._backends.frames import open_source, read_table
+from clframe._display import explorer, of_classes, of_sweeps, words
+from clframe._display.entry import Contents
+from clframe._display.explorer import Scores, explore
+from clframe._display.overview import overview
+from clframe._display.sections import Sections, svg
 from clframe._spec.slices import Slices
 from clframe._spec.source import Source
 from clframe._spec.thresholds import Threshold
 from clframe._tables.call import Call
+from clframe._tables.metric_spec import Values
+from clframe._tables.report import report
 from clframe.errors import SchemaError
 
-_MOST_SEGMENTS_DRAWN = 20
-_PAIR = ("recall", "precision")
-_CHART_WIDTH = 320
-"""Two fit side by side on a desk, and one fits a phone without its text shrinking much."""
 
-
-def write_page(call: Call, path: object, slices: Slices, rule: Threshold, title: object) -> None:
+def write_page(call: Call, path: object, slices: Slices, rule: Threshold, wanted: Contents) -> None:
     target = _target(path)
-    if not isinstance(title, str | None):
-        raise SchemaError(f"title={title!r} must be text, as in `title='March review'`.")
+    if not isinstance(wanted.title, str | None):
+        raise SchemaError(f"title={wanted.title!r} must be text, as in `title='March review'`.")
     if call.each_model()[0].model_name is not None:
-        raise SchemaError("to_html reviews one model. Name its column, as in y_score='v1'.")
-    found = review.review(call, slices, rule)
+        raise SchemaError(
+            "to_html reviews one model. Name its column, as in y_score='v1', and pass the others "
+            "as challenger=."
+        )
+    # Refuse bad arguments before the first row is read.
+    rule.rule(call, slices.resolve(call))
+    wanted.bounds.resolve()
+    if call.average == "per_class":
+        call = Call(call.frame, call.roles, "macro", call.classes)
+    at, decided_by = rule.at, _decided_by(call, rule)
+    rule = _at_one_point(call, rule) if at else rule
+    found = overview(call, slices, rule, wanted.metrics)
+    sections, is_binary = Sections(call, rule, found), call.average == "binary"
+    scores = explore(call, found) if is_binary and "y_score" in call.roles else None
+    if (threshold := found.overall.get("threshold")) is not None:
+        decided_by = f"a threshold of {words.score(threshold)}"
     page = _template().render(
-        title="Classifier review" if title is None else title,
+        title="Classifier review" if wanted.title is None else words.visible_text(wanted.title),
         overall=found.overall,
-        decided_by=_decided_by(found, rule),
-        segments=_segments(found),
-        trend=_trend(found.windows),
-        scores=found.scores,
-        curves=_curves(found.scores),
-        most_rows_ranked=review.MOST_ROWS_RANKED,
+        more_tiles=[
+            (
+                name,
+                words.heading(name),
+                words.percent if words.is_percentage(name) else words.number,
+            )
+            for name in found.metrics
+            if name
+            not in (
+                "recall",
+                "precision",
+                "cost",
+                "baseline_cost",
+                "accuracy",
+                "prevalence",
+                "mcc" if is_binary else "f1",
+            )
+        ],
+        rows=found.rows,
+        period=found.period,
+        average=None if is_binary else call.average,
+        positive_class=_positive_class(call) if is_binary else None,
+        decided_by=decided_by,
+        gate=sections.gate(wanted.bounds),
+        policy=sections.policy() if threshold is None else None,
+        default_threshold=rule.default if threshold is None and not at else None,
+        segments=sections.segments(),
+        classes=sections.classes(),
+        weak=sections.weak(wanted.search),
+        groups=sections.groups(wanted.groups),
+        trend=sections.trend(),
+        changes=sections.changes(wanted.reference, slices.every),
+        challenger=sections.challenger(wanted.challenger, at),
+        scores=scores,
+        curves=_curves(scores),
+        most_rows_ranked=explorer.MOST_ROWS_RANKED,
     )
     _replace(target, page)
+
+
+def _at_one_point(call: Call, rule: Threshold) -> Threshold:
+    """The page shows one rule, so the operating point is met on all rows together."""
+    each_class = call if call.average == "binary" else Call(call.frame, call.roles, "per_class")
+    table = read_table(report(each_class, Slices(), rule, Values([])))
+    return Threshold(open_source(table[:, : table.columns.index("threshold") + 1]), inf)
+
+
+def _positive_class(call: Call) -> str:
+    labelling = call.labelling()
+    default = True if labelling.actual.dtype == pl.Boolean else 1
+    given = default if labelling.pos_label is None else labelling.pos_label
+    labels = " or ".join(map(str, given if isinstance(given, tuple) else [given]))
+    return words.visible_text(f"{labelling.actual.name} is {labels}")
 
 
 def _target(path: object) -> Path:
@@ -77,66 +136,30 @@ def _template() -> jinja2.Template:
         lstrip_blocks=True,
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
-    environment.filters.update(percent=words.percent, amount=words.count, number=words.number)
+    environment.filters.update(
+        percent=words.percent,
+        amount=words.count,
+        score=words.score,
+        visible=words.visible_text,
+        number=words.number,
+    )
     environment.globals.update(percent=words.percent, number=words.number)
     return environment.get_template("page.html")
 
 
-def _decided_by(found: review.Review, rule: Threshold) -> str:
-    if found.overall.get("threshold") is not None:
-        return f"a threshold of {words.score(found.overall['threshold'])}"
-    if rule.threshold is None:
-        return "the predicted labels"
-    return (
-        "a policy's thresholds"
-        if isinstance(rule.threshold, Source)
-        else "each row's own threshold"
-    )
+def _decided_by(call: Call, rule: Threshold) -> str:
+    """Unless it is one number."""
+    if rule.at or isinstance(rule.threshold, Source):
+        return "a policy's thresholds"
+    if rule.threshold is not None:
+        return "each row's own threshold"
+    return "the predicted labels" if "y_pred" in call.roles else "the highest score"
 
 
-def _segments(found: review.Review) -> dict[str, object] | None:
-    if found.segments is None or found.segments.is_empty():
-        return None
-    table, listed = found.segments, found.segments[found.largest]
-    keys = table.columns[
-        : table.columns.index("threshold" if "threshold" in found.overall else "n")
-    ]
-    measured = [f"{name}{end}" for name in (*_PAIR, "mcc") for end in ("", "_low", "_high")]
-    # Metrics before counts, because a phone shows only the first columns until it is scrolled.
-    shown = [*keys, "n", *measured, "tp", "fp", "fn", "notes"]
-
-    def chart(metric: str) -> Markup:
-        # By the upper limit, so that these are surely low and not just small.
-        weakest = table.sort(f"{metric}_high", nulls_last=True, maintain_order=True)
-        return _svg(of_reports.slices(weakest.head(_MOST_SEGMENTS_DRAWN), metric))
-
-    return {
-        "found": len(table),
-        "listed": len(listed),
-        "drawn": min(len(table), _MOST_SEGMENTS_DRAWN),
-        "charts": [chart(metric) for metric in _PAIR],
-        "table": Markup(styled(listed[shown]).with_id("segment-table").as_raw_html()),
-        "notes": set(listed["notes"].cast(pl.String).str.split(", ").explode().drop_nulls()),
-    }
-
-
-def _trend(windows: pl.DataFrame | None) -> dict[str, object] | None:
-    if windows is None:
-        return None
-    dated = windows.drop_nulls("window_start")
-    drawn = dated.tail(review.MOST_WINDOWS)
-    return {
-        "found": len(dated),
-        "drawn": len(drawn),
-        "undated": windows.filter(pl.col("window_start").is_null())["n"].sum(),
-        "charts": [_svg(of_reports.trend(drawn, metric), height=200) for metric in _PAIR],
-    }
-
-
-def _curves(scores: review.Scores | None) -> list[Markup]:
-    return [_svg(draw(scores.curve)) for draw in (of_sweeps.roc, of_sweeps.pr)] if scores else []
-
-
-def _svg(chart: Chart, **size: int) -> Markup:
-    spec = chart.properties(width=_CHART_WIDTH, **size).to_dict()
-    return Markup(vl_convert.vegalite_to_svg(spec, allowed_base_urls=[]))
+def _curves(scores: Scores | None) -> list[Markup]:
+    if scores is None:
+        return []
+    charts = [draw(scores.curve) for draw in (of_sweeps.roc, of_sweeps.pr, of_sweeps.gains)]
+    if scores.calibration is not None:
+        charts.append(of_classes.calibration(scores.calibration))
+    return [svg(chart, height=260) for chart in charts]

@@ -9,11 +9,13 @@ from clframe._backends.frames import read_table
 from clframe._display import words
 from clframe._metrics import values
 from clframe._metrics.registry import is_metric, lookup
-from clframe._spec.schema import CELLS, REPORT, WINDOW
+from clframe._spec.schema import CELLS, MODEL, REPORT, WINDOW
 from clframe._stats.confusion import CONFUSION
 from clframe._tables.schemas import schema_of
 from clframe.errors import SchemaError, did_you_mean, listing
 
+LONGEST_LABEL = 26
+"""What an axis or a legend has room for, given one key."""
 POOLED, MISSING = "(all)", "(missing)"
 
 
@@ -65,7 +67,13 @@ class Result:
         if column is not None:
             limits = [f"{column}_low", f"{column}_high"]
             parts = [self[column], *(self[c] if self.has(*limits) else nothing for c in limits)]
-        elif metric and metric.statistic == CONFUSION and self.has(*CELLS) and not self.is_averaged:
+        elif (
+            metric
+            and metric.statistic == CONFUSION
+            and not metric.population
+            and self.has(*CELLS)
+            and not self.is_averaged
+        ):
             parts = [values.evaluate(self.table.select(CELLS), [metric])[0], nothing, nothing]
         else:
             raise SchemaError(
@@ -87,7 +95,9 @@ class Result:
             in_force.str.contains(f", {key}, ", literal=True) | self[key].is_not_null(), pooled
         )
 
-    def segments(self, *, with_windows: bool = True) -> pl.Series:
+    def segments(
+        self, *, with_windows: bool = True, longest: int | None = LONGEST_LABEL
+    ) -> pl.Series:
         """For each row, a name that only the rows of its slice share."""
         parts = [self.key_text(key) for key in self.keys]
         identity = [*self.keys, *(["grouped_by"] if self.has("grouped_by") else [])]
@@ -103,15 +113,26 @@ class Result:
         name = pl.concat_str(pl.col("^text_.*$"), separator=", ")
         first_row = pl.col("row").min().over(f"key_{i}" for i in range(len(identity)))
         named = frame.with_row_index("row").select(name=name, first_row=first_row)
+        if longest:
+            named = named.with_columns(
+                name=words.shortened(named["name"], longest + 12 * (len(parts) - 1))
+            )
         # Different keys can read alike, and must not be drawn as one line.
         nth = pl.col("first_row").rank("dense").over("name")
         return named.select(
             pl.when(nth > 1).then(pl.format("{} #{}", "name", nth)).otherwise("name")
         ).to_series()
 
+    @property
+    def models(self) -> pl.Series | None:
+        return self.key_text(MODEL) if MODEL in self.keys else None
+
+    def without_models(self) -> "Result":
+        return replace(self, keys=[key for key in self.keys if key != MODEL])
+
     def segment_title(self, *, with_windows: bool = True) -> str:
         window = ["window"] if with_windows and self.has("window_start") else []
-        return ", ".join([*self.keys, *window])
+        return words.visible_text(", ".join([*self.keys, *window]))
 
     def window_text(self) -> pl.Series:
         start = words.key_text(self["window_start"])
@@ -132,7 +153,8 @@ class Result:
 
     @property
     def is_averaged(self) -> bool:
-        return self.has("tp") and not self.table.is_empty() and self["tp"].is_null().all()
+        telling = "n_positive" if self.has("n_positive") else "tp"
+        return self.has(telling) and not self.table.is_empty() and self[telling].is_null().all()
 
 
 def read_result(table: object) -> Result:

@@ -14,9 +14,11 @@ _MAGNITUDES = [
     *(float(f"{digit}e{power}") for power in range(-6, 7) for digit in range(1, 10)),
     *(float(f"1e{power}") for power in (*range(-20, -6), *range(7, 39))),
 ]
-_FIRST_GRID = [0.0, _JUST_OVER_ONE, *_MAGNITUDES, *(-size for size in _MAGNITUDES)]
-_MOST_PASSES = 4
-_CROWDED, _VERY_CROWDED = 0.02, 0.2
+# So fine between 0 and 1 that most probabilities need no second pass.
+_PROBABILITIES = [float(f"{digits}e{power}") for power in (-4, -3, -2) for digits in range(10, 100)]
+_FIRST_GRID = [0.0, _JUST_OVER_ONE, *_PROBABILITIES, *_MAGNITUDES, *(-size for size in _MAGNITUDES)]
+_MOST_PASSES = 3
+_CROWDED, _VERY_CROWDED = 0.1, 0.3
 _OUTLIERS = 0.002
 _STEPS = 100
 _QUANTILES = np.linspace(0.02, 0.98, 49)
@@ -33,7 +35,9 @@ class ScoreGrid:
 
 
 def find_grid(sweep: Callable[[Sequence[float]], pl.DataFrame], asked: float | None) -> ScoreGrid:
-    survey = sweep(_FIRST_GRID)
+    survey = sweep([*_FIRST_GRID, *([] if asked is None else [asked])]).filter(
+        pl.col("threshold").is_finite()
+    )
     for _ in range(_MOST_PASSES - 1):
         if not (finer := _finer(survey)):
             break
@@ -56,11 +60,11 @@ def _shares(survey: pl.DataFrame) -> Array:
 
 
 def _finer(survey: pl.DataFrame) -> list[float]:
-    """One or two more digits wherever much of a class lies between two thresholds."""
+    """More digits wherever much of a class lies between two thresholds."""
     cuts, share = survey["threshold"].to_numpy(), _shares(survey).max(axis=0)
     added = [
         np.linspace(cuts[:-1][share > least], cuts[1:][share > least], parts + 1).ravel()
-        for least, parts in ((_CROWDED, 10), (_VERY_CROWDED, 100))
+        for least, parts in ((_CROWDED, 10), (_VERY_CROWDED, 1000))
     ]
     return [_tidy(value) for value in np.concatenate(added)]
 

@@ -1,6 +1,7 @@
 """How columns, numbers and keys are spelt for a reader."""
 
 import math
+from datetime import date
 
 import polars as pl
 
@@ -9,6 +10,9 @@ from clframe._spec.schema import CELLS
 
 UNDEFINED = "undefined"
 _LONGEST_KEY = 80
+_SYMBOLS = {chr(code): chr(0x2400 + code) for code in range(32)} | dict.fromkeys(
+    "\ufffe\uffff", "\ufffd"
+)
 _HEADINGS = {
     **{name: name.upper() for name in (*CELLS, "npv", "ppv", "tpr", "tnr", "fpr", "fnr", "fdr")},
     "psi": "PSI",
@@ -28,7 +32,7 @@ _HEADINGS = {
 def heading(column: str) -> str:
     metric = lookup(column)
     title = _HEADINGS.get(column) or (metric.title if metric else None)
-    return title or column[:1].upper() + column[1:].replace("_", " ")
+    return title or visible_text(column[:1].upper() + column[1:].replace("_", " "))
 
 
 def is_percentage(column: str) -> bool:
@@ -39,11 +43,11 @@ def is_percentage(column: str) -> bool:
 
 
 def percent(value: float | None) -> str:
-    """With one decimal, or as many as keep a near miss from reading as 0% or 100%."""
+    """With one decimal, or within a point of 0% or 100%, two digits of the distance."""
     if value is None:
         return UNDEFINED
     from_an_end = round(min(abs(value), abs(1 - value)), 12)
-    decimals = -math.floor(math.log10(from_an_end)) - 1 if 0 < from_an_end < 0.001 else 1
+    decimals = -math.floor(math.log10(from_an_end)) - 1 if 0 < from_an_end < 0.01 else 1
     return f"{value:.{min(decimals, 6)}%}"
 
 
@@ -59,7 +63,7 @@ def number(value: float | None) -> str:
         return UNDEFINED
     if 0 < abs(value) < 0.001:
         return f"{value:.1e}"
-    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.3f}"
+    return f"{value:,.{0 if abs(value) >= 1000 else 1 if abs(value) >= 100 else 3}f}"
 
 
 def score(value: float) -> str:
@@ -76,8 +80,27 @@ def key_text(values: pl.Series) -> pl.Series:
         text = values.bin.encode("hex")
     else:
         text = values.cast(pl.String)
-    shortened = text.str.head(_LONGEST_KEY) + "…"
-    return shortened.zip_with(text.str.len_chars().fill_null(0) > _LONGEST_KEY, text)
+    return shortened(visible(text).replace("", "(empty)"), _LONGEST_KEY)
+
+
+def visible(text: pl.Series) -> pl.Series:
+    """With control characters as their symbols. The renderer of charts aborts on some."""
+    return text.str.replace_many(_SYMBOLS)
+
+
+def visible_text(text: str) -> str:
+    return text.translate(str.maketrans(_SYMBOLS))
+
+
+def shortened(text: pl.Series, most: int) -> pl.Series:
+    """Cut in the middle, as long names tend to differ at their ends."""
+    cut = text.str.head(most // 2) + "…" + text.str.tail(most // 2 - 1)
+    return cut.zip_with(text.str.len_chars().fill_null(0) > most, text)
+
+
+def period(first: date, last: date) -> str:
+    start = f"{first.day} {first:%B}" + (f" {first.year}" if first.year != last.year else "")
+    return f"{start} to " * (first != last) + f"{last.day} {last:%B} {last.year}"
 
 
 def _shortest_format(times: pl.Series) -> str:

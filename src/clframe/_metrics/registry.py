@@ -59,6 +59,8 @@ def is_metric(name: str) -> bool:
 
 
 def find(given: object) -> Asked:
+    if isinstance(given, Asked):
+        return given
     if isinstance(given, pl.Expr):
         return _custom(given)
     if isinstance(given, str) and (metric := lookup(given)):

@@ -11,18 +11,20 @@ const ROUND_RATES = [
   0.0001, 0.0002, 0.0003, 0.0005, 0.001, 0.002, 0.003, 0.005, 0.0075, 0.01, 0.015, 0.02, 0.03,
   0.04, 0.05, 0.075, 0.1, 0.15, 0.2, 0.25, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9,
 ];
-// An assumed rate of null means the segment's own.
+// An assumed rate of null means the segment's own, and a stop of null the decisions in force.
 const START = { segment: 0, stop: data.start, assumed: null };
 let state = START;
 
 const ratio = (part, whole) => (whole > 0 ? part / whole : null);
 
 function countsAt({ segment, stop }) {
-  return Object.fromEntries(CELLS.map((cell) => [cell, data.segments[segment][cell][stop]]));
+  const own = data.segments[segment];
+  if (stop === null) return own.in_force;
+  return Object.fromEntries(Object.keys(own.in_force).map((name) => [name, own[name][stop]]));
 }
 
 function observedRate() {
-  const { tp, fp, fn, tn } = countsAt({ ...state, stop: 0 });
+  const { tp, fp, fn, tn } = countsAt(state);
   return ratio(tp + fn, tp + fp + fn + tn);
 }
 
@@ -56,6 +58,12 @@ function measure({ tp, fp, fn, tn }) {
   };
 }
 
+// Costs that differ from row to row are known only at the observed base rate.
+function cost(counts) {
+  if (!counts || state.assumed === null) return counts?.cost;
+  return data.costs && CELLS.reduce((sum, cell) => sum + counts[cell] * data.costs[cell], 0);
+}
+
 // Python's rounding, so that a number reads the same here as in the verdict.
 const fixed = (value, decimals) =>
   value.toLocaleString("en", {
@@ -66,7 +74,7 @@ const fixed = (value, decimals) =>
 
 function percent(value) {
   const fromAnEnd = Number(Math.min(value, 1 - value).toFixed(12));
-  const near = fromAnEnd > 0 && fromAnEnd < 0.001;
+  const near = fromAnEnd > 0 && fromAnEnd < 0.01;
   return `${fixed(100 * value, near ? Math.min(-Math.floor(Math.log10(fromAnEnd)) - 1, 6) : 1)}%`;
 }
 
@@ -77,10 +85,10 @@ function amount(value) {
 
 const score = (value) => String(Number(value.toPrecision(7))).replace("Infinity", "∞");
 
-function show(name, value, spell) {
+function show(name, value, spell, otherwise = "undefined") {
   const readout = byId(`explorer-${name}`);
   readout.dataset.value = value ?? "";
-  readout.textContent = (value ?? null) === null ? "undefined" : spell(value);
+  readout.textContent = (value ?? null) === null ? otherwise : spell(value);
   return readout.textContent;
 }
 
@@ -109,8 +117,9 @@ function remark(counts, metrics) {
 
 function render() {
   const segment = data.segments[state.segment];
-  const threshold = stops[state.stop];
-  const place = Math.min(Math.max(threshold, lowest), highest);
+  const threshold = stops[state.stop] ?? null;
+  const place = Math.min(Math.max(threshold ?? (lowest + highest) / 2, lowest), highest);
+  for (const id of ["cut", "alerting"]) byId(id).style.display = threshold === null ? "none" : "";
   const x = (100 * (place - lowest)) / (highest - lowest);
   byId("positive-scores").setAttribute("d", histogram(segment.tp, segment.fn, -1));
   byId("negative-scores").setAttribute("d", histogram(segment.fp, segment.tn, 1));
@@ -120,7 +129,8 @@ function render() {
 
   byId("segment").selectedIndex = state.segment;
   byId("threshold").value = place;
-  byId("threshold").setAttribute("aria-valuetext", show("threshold", threshold, score));
+  const rule = show("threshold", threshold, (value) => `score ≥ ${score(value)}`, "as in force");
+  byId("threshold").setAttribute("aria-valuetext", rule);
   const origin = state.assumed === null ? "as observed" : "assumed";
   const rate = show("base-rate", state.assumed ?? observedRate(), (r) => `${percent(r)}, ${origin}`);
   byId("base-rate").value = rates().indexOf(state.assumed);
@@ -133,6 +143,7 @@ function render() {
     show(name, metrics[name], percent);
   }
   show("mcc", metrics.mcc, (value) => fixed(value, 3));
+  if (byId("explorer-cost")) show("cost", cost(counts), (value) => fixed(value, Math.abs(value) >= 1000 ? 0 : Math.abs(value) >= 100 ? 1 : 3));
   const said = remark(counts, metrics);
   Object.assign(byId("explorer-remark"), { textContent: said, hidden: !said });
 }
@@ -167,7 +178,8 @@ byId("threshold").onkeydown = (event) => {
   const step = { ArrowLeft: -1, ArrowDown: -1, ArrowRight: 1, ArrowUp: 1 }[event.key];
   if (!step) return;
   event.preventDefault();
-  change({ stop: Math.min(Math.max(state.stop + step, 0), stops.length - 1) });
+  const from = state.stop ?? nearestStop(event.target.valueAsNumber);
+  change({ stop: Math.min(Math.max(from + step, 0), stops.length - 1) });
 };
 byId("base-rate").oninput = ({ target }) => change({ assumed: rates()[target.valueAsNumber] });
 byId("reset").onclick = () => change(START);

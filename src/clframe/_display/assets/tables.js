@@ -1,0 +1,45 @@
+// Sorting and search. Without a script, every table is still whole and worst first.
+"use strict";
+
+for (const box of document.querySelectorAll(".table")) {
+  const body = box.querySelector("tbody");
+  const rows = [...body.rows];
+  const headings = [...box.querySelectorAll("th:not(.line)")];
+
+  headings.forEach((heading, column) => {
+    const button = document.createElement("button");
+    button.append(...heading.childNodes);
+    heading.append(button);
+    button.onclick = () => {
+      const sign = heading.ariaSort === "ascending" ? -1 : 1;
+      headings.forEach((each) => each.removeAttribute("aria-sort"));
+      heading.ariaSort = sign > 0 ? "ascending" : "descending";
+      const compare = (a, b) => {
+        if (!heading.matches(".number")) {
+          return sign * a.textContent.localeCompare(b.textContent, "en", { numeric: true });
+        }
+        // Undefined values stay last, whichever way the others go.
+        const [x, y] = [a.dataset.order, b.dataset.order];
+        return (x === undefined) - (y === undefined) || sign * (x - y) || 0;
+      };
+      body.append(...rows.toSorted((a, b) => compare(a.cells[column], b.cells[column])));
+    };
+  });
+
+  const search = box.querySelector(".search");
+  if (search) {
+    search.hidden = false;
+    search.oninput = ({ target }) => {
+      const wanted = target.value.toLowerCase();
+      const holds = (cell) => !cell.matches(".number") && cell.textContent.toLowerCase().includes(wanted);
+      rows.forEach((row) => (row.hidden = ![...row.cells].some(holds)));
+      const shown = rows.filter((row) => !row.hidden).length;
+      search.querySelector("span").textContent = wanted ? `${shown} of ${rows.length} rows` : "";
+    };
+  }
+
+  const scrolls = box.querySelector(".scrolls");
+  const say = () => (box.querySelector(".wider").hidden = scrolls.scrollWidth <= scrolls.clientWidth + 1);
+  addEventListener("resize", say);
+  say();
+}

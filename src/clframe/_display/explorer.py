@@ -1,0 +1,94 @@
+"""What the page shows of a model's scores: curves, calibration and the explorer's counts."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import polars as pl
+
+from clframe._backends.frames import read_table
+from clframe._display.overview import Overview, finest, grand_total
+from clframe._display.result import read_result
+from clframe._display.score_grid import ScoreGrid, find_grid
+from clframe._spec.schema import CELLS
+from clframe._spec.slices import Slices
+from clframe._spec.thresholds import Threshold
+from clframe._tables.calibration import calibration
+from clframe._tables.call import Call
+from clframe._tables.metric_spec import Values
+from clframe._tables.report import report, sweep
+from clframe.errors import DataError
+
+MOST_ROWS_RANKED = 10_000_000
+"""Exact areas sort the rows in memory, and the page must work for any number of rows."""
+_MOST_SEGMENTS_SWEPT = 2000
+
+
+@dataclass(frozen=True)
+class Scores:
+    curve: pl.DataFrame
+    areas: dict[str, object] | None
+    calibration: pl.DataFrame | None
+    explorer: dict[str, object]
+    rows_without_score: int
+    """Of those that the rest of the page counts, because they have a prediction."""
+
+
+def explore(call: Call, found: Overview) -> Scores:
+    segments, threshold = found.segments, found.overall.get("threshold")
+    is_offered = segments is not None and 0 < len(segments) <= _MOST_SEGMENTS_SWEPT
+    keys, figures = found.keys if is_offered else [], [*CELLS, *(["cost"] if call.costs() else [])]
+    table = pl.DataFrame()
+
+    def swept(thresholds: Sequence[float]) -> pl.DataFrame:
+        nonlocal table
+        slices = Slices(found.by if keys else None, totals=bool(keys))
+        table = read_table(sweep(call, thresholds, slices, Values(figures[4:])))
+        return grand_total(table, keys)
+
+    grid = find_grid(swept, threshold)
+    if not set(grid.stops) <= set(table["threshold"]):
+        swept(grid.stops)
+    table = table.filter(pl.col("threshold").is_in(grid.stops))
+
+    def as_lists(rows: pl.DataFrame, in_force: pl.DataFrame, names: pl.Series) -> pl.DataFrame:
+        """A row per slice, with each figure over the thresholds, and as it is in force."""
+        # Every slice gets every threshold, and slices come in the report's order.
+        short = [
+            pl.col(n).round_sig_figs(11) if rows.schema[n].is_float() else pl.col(n)
+            for n in figures
+        ]
+        lists = rows.select(each.reshape((-1, len(grid.stops))) for each in short)
+        return lists.with_columns(
+            name=names, in_force=in_force.select(pl.struct(short)).to_series()
+        )
+
+    whole = pl.DataFrame([found.overall]).select(figures)
+    counts = as_lists(grand_total(table, keys), whole, pl.Series(["All rows"])).to_dicts()
+    if segments is not None and is_offered:
+        names = read_result(segments).segments(longest=None)
+        counts += as_lists(finest(table, keys), segments, names)[found.listed].to_dicts()
+    fixed = {cell: cost for cell, cost in call.costs().items() if isinstance(cost, float)}
+    explorer = {
+        # As text, because JSON has no infinity.
+        "stops": [repr(stop).replace("inf", "Infinity") for stop in grid.stops],
+        "edges": [grid.stops.index(edge) for edge in grid.edges],
+        "start": None if threshold is None else grid.stops.index(threshold),
+        "costs": fixed if len(fixed) == len(CELLS) else None,
+        "segments": counts,
+    }
+    areas = None
+    if found.rows <= MOST_ROWS_RANKED:
+        ranking = Values(["roc_auc", "average_precision"])
+        areas = read_table(report(call, Slices(), Threshold(), ranking)).row(0, named=True)
+    lacking = found.overall["n"] - grid.survey["n"][0]
+    return Scores(grid.survey, areas, _calibration(call, grid), explorer, lacking)
+
+
+def _calibration(call: Call, grid: ScoreGrid) -> pl.DataFrame | None:
+    if grid.edges[0] != 0 or grid.edges[-1] > 1:
+        return None
+    try:
+        return read_table(calibration(call, Slices(), 10, "uniform", 0.95))
+    except DataError:
+        # Scores that stray outside 0..1 are no probabilities.
+        return None

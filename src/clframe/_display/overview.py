@@ -1,0 +1,113 @@
+"""The reports behind the page, cut to a size that does not follow the data's."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import polars as pl
+
+from clframe._backends.frames import read_table
+from clframe._display import words
+from clframe._metrics import registry
+from clframe._metrics.registry import Asked
+from clframe._spec.schema import ALL_KEYS_POOLED
+from clframe._spec.slices import Slices
+from clframe._spec.thresholds import Threshold
+from clframe._tables.bounds import distinct
+from clframe._tables.call import Call
+from clframe._tables.metric_spec import Values
+from clframe._tables.report import report
+
+MOST_SEGMENTS = 300
+MOST_DRAWN = 20
+MOST_WINDOWS = 400
+_MOST_SEGMENT_WINDOWS = 200_000
+
+
+@dataclass(frozen=True)
+class Overview:
+    overall: dict[str, Any]
+    metrics: list[str]
+    """Those of the tables. The first two are also drawn, and the first says what is worst."""
+    by: object
+    keys: list[str]
+    segments: pl.DataFrame | None
+    """Every segment."""
+    windows: pl.DataFrame | None
+    segment_windows: pl.DataFrame | None
+    period: str | None
+
+    @property
+    def rows(self) -> int:
+        return int(sum(self.overall[name] for name in ("n", "n_unlabelled", "n_unscored")))
+
+    @cached_property
+    def listed(self) -> pl.Series:
+        """The positions of the segments that the page has room for, worst first."""
+        if self.segments is None:
+            return pl.Series(dtype=pl.UInt32)
+        first, *others = (worst_first(self.segments, name) for name in self.metrics[:2])
+        drawn = pl.concat(
+            [first.head(MOST_DRAWN), *(each.head(MOST_DRAWN) for each in others), first]
+        )
+        return first.filter(
+            first.is_in(drawn.unique(maintain_order=True).head(MOST_SEGMENTS).implode())
+        )
+
+
+def worst_first(table: pl.DataFrame, name: str) -> pl.Series:
+    """By the better limit, so that the first are surely bad and not just small."""
+    metric = registry.lookup(name)
+    is_error = metric is not None and metric.better == "lower"
+    limit = table[f"{name}_{'low' if is_error else 'high'}"].fill_null(table[name])
+    ordered = limit.alias("limit").to_frame().with_row_index()
+    return ordered.sort("limit", descending=is_error, nulls_last=True, maintain_order=True)["index"]
+
+
+def overview(call: Call, slices: Slices, rule: Threshold, metrics: object) -> Overview:
+    keys, is_binary = [key.name for key in slices.resolve(call).keys], call.average == "binary"
+    by = slices.by if keys else None
+    defaults = ("recall", "precision", "mcc") if is_binary else ("f1", "recall", "precision")
+    shown = registry.choose(metrics, defaults) or registry.choose(None, defaults)
+    shown = distinct([*shown, *registry.choose(["cost"] if call.costs() else [])])
+    headline = [
+        *defaults,
+        "accuracy",
+        *(["prevalence"] if is_binary else []),
+        *(["baseline_cost"] if call.costs() else []),
+    ]
+
+    def reported(slices: Slices, asked: Sequence[Asked]) -> pl.DataFrame:
+        return read_table(report(call, slices, rule, Values(asked, ci=0.95)))
+
+    table = reported(Slices(by, totals=bool(keys)), distinct([*shown, *registry.choose(headline)]))
+    segments, windows, segment_windows = finest(table, keys) if keys else None, None, None
+    if slices.every is not None:
+        over_time = reported(Slices(by, slices.every, totals=bool(keys)), shown[:2])
+        windows = grand_total(over_time, keys)
+        segment_windows = (
+            finest(over_time, keys) if keys and len(over_time) <= _MOST_SEGMENT_WINDOWS else None
+        )
+    overall = grand_total(table, keys).row(0, named=True)
+    names = [each.column for each in shown]
+    return Overview(overall, names, by, keys, segments, windows, segment_windows, _period(call))
+
+
+def _period(call: Call) -> str | None:
+    if "time" not in call.roles:
+        return None
+    days = read_table(report(call, Slices(every="1d"), Threshold(), Values(["total_scored"])))
+    dates = days["window_start"].dt.date()
+    dates = dates.filter(dates.dt.year().is_between(1, 9999))
+    return words.period(dates[0], dates[-1]) if len(dates) else None
+
+
+def grand_total(table: pl.DataFrame, keys: Sequence[str]) -> pl.DataFrame:
+    if not keys:
+        return table
+    return table.filter(pl.col("grouped_by") == ALL_KEYS_POOLED)[:, 1 + len(keys) :]
+
+
+def finest(table: pl.DataFrame, keys: Sequence[str]) -> pl.DataFrame:
+    return table.filter(pl.col("grouped_by") == ", ".join(keys))[:, 1:]

@@ -1,0 +1,74 @@
+"""How each column of a result is headed and spelt, in a styled table and on the page."""
+
+from collections.abc import Callable
+
+import polars as pl
+
+from clframe._display import words
+from clframe._display.result import Result
+from clframe._metrics.registry import METRICS, lookup
+from clframe._spec.schema import CELLS, WINDOW
+
+_SCORES = ("threshold", "challenger_threshold", "bin_low", "bin_high")
+# In these tables each row names its metric, and these columns are on that metric's scale.
+_OF_THE_ROWS_METRIC = (
+    "bound",
+    "value",
+    "champion",
+    "challenger",
+    "difference",
+    "reference_value",
+    "expected",
+    "observed",
+    "lowest",
+    "highest",
+    "estimate",
+)
+
+
+def label(result: Result, name: str) -> str:
+    if name in result.keys:
+        return words.visible_text(name)
+    if result.kind == "confusion_matrix" and name.startswith("predicted_"):
+        return words.visible_text(name.replace("predicted_", "Predicted ", 1))
+    return words.heading(name)
+
+
+def text(result: Result, name: str) -> pl.Series:
+    if result.kind == "weak_slices":
+        # There, a null key is one that is no part of the slice.
+        return (
+            words.visible(result[name])
+            if name == "slice"
+            else words.key_text(result[name]).fill_null("")
+        )
+    if name in result.keys or name == "actual":
+        return result.key_text(name) if name in result.keys else words.key_text(result[name])
+    if name in WINDOW:
+        return words.key_text(result[name]).fill_null("(missing)")
+    return result[name].cast(pl.String).fill_null("")
+
+
+def of_numbers(result: Result, name: str) -> list[tuple[Callable[[float], str], list[int] | None]]:
+    """How to spell a column's numbers, and in which rows. Later entries win."""
+    if name in _SCORES:
+        return [(words.score, None)]
+    metric = lookup(name)
+    if (
+        name in (*CELLS, "excess_errors")
+        or name.startswith("predicted_")
+        or (metric and metric.is_count)
+    ):
+        return [(words.count, None)]
+    if result[name].dtype.is_integer():
+        return [(words.count, None)]
+    if result.has("metric") and name in _OF_THE_ROWS_METRIC:
+        spelt = [n for m in METRICS for n in (m.name, *m.aliases) if words.is_percentage(n)]
+        percentages = where(result["metric"].cast(pl.String).is_in(spelt))
+        return [(words.number, None), (words.percent, percentages)]
+    is_rate = result.kind == "weak_slices" and name in ("value", "rest")
+    return [(words.percent if is_rate or words.is_percentage(name) else words.number, None)]
+
+
+def where(holds: pl.Series) -> list[int]:
+    return holds.arg_true().to_list()
