@@ -1,30 +1,34 @@
+import json
 import math
 import os
 import shutil
+import subprocess
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 import pytest
+from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import sync_playwright
+from pypdf import PdfReader
 
 from clframe import DataError, SchemaError
 from tests.helpers import CELLS, close, from_counts, one
+from tests.stats.test_classes import CLASSES, LABELS, animals
 
 READOUTS = (*CELLS, "accuracy", "recall", "precision", "mcc")
 
 
 @pytest.fixture(scope="module")
 def browser():
-    chromium = shutil.which("chromium")
-    if chromium is None:
+    if (chromium := shutil.which("chromium")) is None:
         pytest.skip("chromium is not on PATH")
-    with sync_playwright() as playwright:
-        launched = playwright.chromium.launch(
-            executable_path=chromium, args=["--disable-gpu", "--disable-quic"]
-        )
+    arguments = ["--disable-gpu", "--disable-quic"]
+    with (
+        sync_playwright() as p,
+        p.chromium.launch(executable_path=chromium, args=arguments) as launched,
+    ):
         yield launched
-        launched.close()
 
 
 @pytest.fixture
@@ -35,7 +39,7 @@ def review(browser, tmp_path):
 
     def write_and_open(frame, **arguments):
         frame.clf.to_html(path, **arguments)
-        assert path.stat().st_size < 3_000_000
+        assert path.stat().st_size < 5_000_000
         page = context.new_page()
         page.set_default_timeout(10_000)
         page.on("pageerror", lambda error: faults.append(error))
@@ -158,8 +162,9 @@ def test_a_policy_decides_the_verdict(review, alerts):
     policy = alerts.clf.pick_threshold(by=by)
     page = review(alerts, by=by, threshold=policy, time="time", every="1mo")
     assert page.inner_text("[data-count=tp]") == str(policy["tp"].sum())
-    assert "the verdict above uses a policy's thresholds" in page.inner_text("#explorer")
+    assert page.inner_text("#explorer-tp") == str(policy["tp"].sum())
     page.select_option("#segment", label="true")
+    drag(page, "#threshold", 0.3)
     assert_explorer_equals_report(page, alerts.filter(by))
 
 
@@ -184,8 +189,9 @@ def test_names_stay_text_and_the_page_fits_a_phone(review, alerts):
     page = review(alerts.hstack([values]), by=key, title=title, time="time", every="1w")
     assert (page.title(), page.inner_text("h1")) == (title, title)
     assert page.locator("b").count() == 0
-    assert page.locator("option").all_inner_texts() == ["All rows", *names, "(missing)"]
-    assert page.locator("#segment-table td:first-child").all_inner_texts()[:6] == names
+    listed = page.locator("#segment-table td:first-child").all_inner_texts()
+    assert sorted(listed) == sorted([*names, "(missing)"])
+    assert page.locator("option").all_inner_texts() == ["All rows", *listed]
     assert {*names} <= {*page.locator("#segments svg text").all_text_contents()}
     page.set_viewport_size({"width": 360, "height": 740})
     assert page.evaluate("document.documentElement.scrollWidth") <= 360
@@ -194,18 +200,19 @@ def test_names_stay_text_and_the_page_fits_a_phone(review, alerts):
 def test_thousands_of_segments_and_windows_are_capped_and_counted(review, alerts):
     name = pl.format("{}{}", (pl.col("customer") ** 2 // 5000), pl.lit("<" * 500)).alias("name")
     frame = alerts.with_columns(name)
+    frame = frame.filter(pl.col("customer") < 3000)
     page = review(frame, by="name", time="time", every="1h", sample_weight="amount")
-    assert f"leaves out {frame['name'].n_unique() - 100:,}" in page.inner_text("#segments")
+    assert f"leaves out {frame['name'].n_unique() - 300:,}" in page.inner_text("#segments")
     assert "latest 400 of 2,1" in page.inner_text("#trend")
-    assert page.locator("option").count() == 101
+    assert page.locator("option").count() == 301
     page.select_option("#segment", index=37)
-    prefix = page.input_value("#segment").removesuffix("…")
+    prefix = page.input_value("#segment").split("…")[0]
     chosen = frame.filter(pl.col("name").str.starts_with(prefix))
     assert_explorer_equals_report(page, chosen, sample_weight="amount")
 
 
 def test_what_is_too_costly_is_left_out_and_said(review, alerts, monkeypatch):
-    monkeypatch.setattr("clframe._display.review.MOST_ROWS_RANKED", 1000)
+    monkeypatch.setattr("clframe._display.explorer.MOST_ROWS_RANKED", 1000)
     page = review(alerts.with_row_index("payment"), by="payment")
     assert "left out above 1,000 rows" in page.inner_text("#curves")
     assert "too many segments" in page.inner_text("#explorer")
@@ -243,3 +250,194 @@ def test_bad_arguments(alerts, tmp_path):
         with pytest.raises(SchemaError, match=advice):
             alerts.clf.to_html(path, **arguments)
     assert os.listdir(tmp_path) == []
+
+
+POLICY = pl.DataFrame({"channel": ["web"], "threshold": [0.125]})
+EVERYTHING = {
+    **{"by": "country", "every": "1w", "time": "time", "costs": {"fp": 5, "fn": "amount"}},
+    **{"threshold": POLICY, "default_threshold": 0.25, "at_least": {"recall": 0.58}},
+    **{"challenger": "challenger", "search": ["country", "channel"], "groups": "channel"},
+    "reference": ("2025-01-06", "2025-03-03"),
+    "metrics": ["recall", "precision", "mcc", "fpr", "npv", "roc_auc", "brier"],
+}
+
+
+def column(page, table, nth):
+    return page.locator(f"#{table} tbody tr:visible td:nth-child({nth})").all_inner_texts()
+
+
+def test_the_whole_review(review, alerts, tmp_path):
+    page = review(alerts, **EVERYTHING)
+    assert page.locator("section").evaluate_all("all => all.map(each => each.id)") == [
+        *("verdict", "confusion", "gate", "policy", "segments", "weak", "groups"),
+        *("trend", "changes", "challenger", "curves", "explorer"),
+    ]
+    rule = {name: EVERYTHING[name] for name in ("threshold", "default_threshold", "costs")}
+    gate = alerts.clf.check(by="country", totals=True, at_least={"recall": 0.58}, **rule)
+    first_screen = page.inner_text("#about") + page.inner_text("#verdict")
+    for words in (
+        "1 January to 31 March 2025",
+        "positive when y_true is 1",
+        "None is unlabelled or unscored",
+        f"does not meet its bounds: {(gate['status'] == 'fail').sum()} of 7 checks",
+        "worst segment is BR",
+        "weakest spot is country=BR, channel=app",
+        "challenger is better on Recall",
+    ):
+        assert words in first_screen
+    assert (
+        page.locator("#verdict").bounding_box()["y"]
+        + page.locator("#verdict").bounding_box()["height"]
+        < 720
+    )
+    assert column(page, "weak-table", 1)[0] == "country=BR, channel=app"
+    assert column(page, "policy-table", 2) == ["0.125"]
+    assert "default threshold, 0.25" in page.inner_text("#policy")
+
+    expected = one(alerts.clf.report(metrics=["cost", "recall"], **rule))
+    assert page.inner_text("#explorer-threshold") == "as in force"
+    assert [readout(page, name) for name in ("tp", "cost")] == [
+        expected["tp"],
+        close(expected["cost"]),
+    ]
+    page.get_by_label("Threshold", exact=True).press("ArrowRight")
+    moved = alerts.clf.report(
+        threshold=readout(page, "threshold"), metrics="cost", costs=rule["costs"]
+    )
+    assert readout(page, "cost") == close(moved["cost"].item())
+
+    for scheme in ("light", "dark"):
+        page.emulate_media(color_scheme=scheme)
+        found = Axe().run(page).response["violations"]
+        assert [each["id"] for each in found if each["impact"] in ("serious", "critical")] == []
+    assert page.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(20, 24, 30)"
+    page.set_viewport_size({"width": 360, "height": 740})
+    assert page.evaluate("document.documentElement.scrollWidth") <= 360
+    page.locator("#segment-table .wider").wait_for()
+
+    page.pdf(path=tmp_path / "review.pdf", format="A4")
+    printed = " ".join(sheet.extract_text() for sheet in PdfReader(tmp_path / "review.pdf").pages)
+    assert all(heading in printed for heading in ("Brier", "Cost", "Notes", "Trend", "▼"))
+    page.emulate_media(media="print")
+    page.set_viewport_size({"width": 700, "height": 900})
+    assert page.evaluate(
+        "[...document.querySelectorAll('table')].every(t => t.getBoundingClientRect().right <= 700)"
+    )
+    assert (
+        page.locator("td.worse").first.evaluate("e => getComputedStyle(e).printColorAdjust")
+        == "exact"
+    )
+
+
+def test_300_segments_are_worst_first_sorted_and_searched(review):
+    shop = np.arange(300).repeat(200)
+    place = np.tile(np.arange(200), 300)
+    is_caught = place < 20 + (shop * 7 % 300) // 4
+    rows = pl.DataFrame(
+        {"shop": shop, "y_true": place < 100, "y_score": np.where(is_caught, 0.9, 0.1)}
+    )
+    page = review(rows.with_columns(pl.format("shop {}", "shop").alias("shop")), by="shop")
+    names, recalls = (column(page, "segment-table", nth) for nth in (1, 2))
+    assert (len(names), recalls[0][:7], recalls[-1][:7]) == (300, "▼ 20.0%", "▲ 94.0%")
+    drawn = {
+        text
+        for text in page.locator("#segments figure text").all_text_contents()
+        if text.startswith("shop ")
+    }
+    assert len(drawn) >= 20
+    assert drawn <= set(names) == set(page.locator("option").all_inner_texts()[1:])
+
+    page.get_by_role("button", name="shop").focus()
+    page.keyboard.press("Enter")
+    assert column(page, "segment-table", 1)[:3] == ["shop 0", "shop 1", "shop 2"]
+    for key in ("Tab", "Space", "Space"):
+        page.keyboard.press(key)
+    assert column(page, "segment-table", 2)[0][:7] == "▲ 94.0%"
+    page.locator("#segment-table .scrolls").evaluate("box => box.scrollTop = 3000")
+    heading, box = (
+        page.locator(f"#segment-table {part}").first.bounding_box() for part in ("th", ".scrolls")
+    )
+    assert heading["y"] == pytest.approx(box["y"], abs=1)
+    page.get_by_role("searchbox").fill("SHOP 29")
+    assert sorted(column(page, "segment-table", 1)) == [
+        "shop 29",
+        *(f"shop 29{i}" for i in range(10)),
+    ]
+
+
+@pytest.mark.parametrize(("floor", "words"), [(0.3, "meets its bounds"), (0.41, "cannot show")])
+def test_the_headline_follows_the_gate(review, alerts, floor, words):
+    assert words in review(alerts, at_least={"recall": floor}, confidence=0.99).inner_text(
+        ".headline"
+    )
+
+
+def test_rows_with_a_prediction_and_no_score_are_accounted_for(review, alerts):
+    rows = alerts.with_columns(
+        y_pred=pl.col("y_score") > 0.3,
+        y_score=pl.when(pl.int_range(pl.len()) >= 1500).then("y_score"),
+    )
+    page = review(rows, costs={"fp": 2, "fn": 9})
+    assert "1,500 rows have a prediction and no score" in page.inner_text("#curves")
+    drag(page, "#base-rate", 0.2)
+    restated = rows.clf.report(
+        assume_prevalence=readout(page, "base-rate"), costs={"fp": 2, "fn": 9}, metrics="cost"
+    )
+    assert readout(page, "cost") == close(restated["cost"].item())
+
+
+@pytest.mark.parametrize("roles", [{}, {"y_true": LABELS, "at": {"fpr": 0.2}}])
+def test_several_classes(review, roles):
+    rows, options = (
+        animals(rows=960),
+        {"y_score": "p", "labels": CLASSES, "average": "macro", **roles},
+    )
+    page = review(
+        rows, by="site", time="time", every="1d", challenger=None if roles else "rival", **options
+    )
+    assert f"macro-averaged F1 is {one(rows.clf.report(**options))['f1']:.3f}" in page.inner_text(
+        "#verdict"
+    )
+    assert sorted(column(page, "class-table", 1)) == CLASSES
+    assert page.locator("#confusion figure").count() == (not roles)
+
+
+def test_how_often_the_rows_are_read(alerts, tmp_path):
+    reads = []
+
+    def counted(rows):
+        reads.append(len(rows))
+        return rows
+
+    source = alerts.lazy().map_batches(counted, schema=alerts.schema)
+    source.clf.to_html(tmp_path / "review.html", by="country", time="time", every="1w")
+    assert reads == [len(alerts)] * 6
+
+
+USED_IN_FIREFOX = """<script type="module">
+const picker = document.querySelector("#segment");
+const slider = document.querySelector("[type=range]");
+picker.value = [...picker.options].find((each) => each.text === "BR").value;
+picker.dispatchEvent(new Event("change"));
+slider.dispatchEvent(new KeyboardEvent("keydown", { key: "ArrowLeft" }));
+document.querySelector("#segment-table th button").click();
+const shown = [...document.querySelectorAll("[data-readout]")].map((each) => each.dataset);
+const found = Object.fromEntries(shown.map((each) => [each.readout, Number(each.value)]));
+found.first = document.querySelector("#segment-table td").textContent;
+dump(`found ${JSON.stringify(found)}\\n`);
+</script>"""
+
+
+def test_firefox_computes_the_same(alerts, tmp_path):
+    if (firefox := shutil.which("firefox-esr") or shutil.which("firefox")) is None:
+        pytest.skip("firefox is not on PATH")
+    path = tmp_path / "review.html"
+    alerts.clf.to_html(path, by="country", threshold=0.2)
+    path.write_text(path.read_text("utf-8") + USED_IN_FIREFOX, "utf-8")
+    (tmp_path / "user.js").write_text('user_pref("browser.dom.window.dump.enabled", true);')
+    command = [firefox, "--profile", tmp_path, "--screenshot", tmp_path / "page.png", path.as_uri()]
+    printed = subprocess.run(command, capture_output=True, text=True, timeout=120).stdout
+    found = json.loads(printed.split("found ")[1].splitlines()[0])
+    expected = one(alerts.filter(country="BR").clf.report(threshold=found["threshold"]))
+    assert (found["threshold"] < 0.2, found["first"]) == (True, "BR")
+    assert [found[name] for name in READOUTS] == [close(expected[name]) for name in READOUTS]

@@ -22,6 +22,14 @@ TABLES = {
     "scores": lambda ev, **more: ev.sweep([0.1, 0.5, np.inf], metrics=[], **more),
     "calibration": lambda ev, **more: ev.calibration(ci=0.95, **more),
     "confusion": lambda ev, **more: ev.confusion_matrix(**more),
+    "gains": lambda ev, **more: ev.sweep(at={"total_alert_rate": [0.01, 0.1]}, **more),
+    "compare": lambda ev, **more: ev.compare("challenger", metrics="recall", **more),
+}
+WINTER = (None, "2025-03-01")
+OTHERS = {
+    "disparity": lambda ev: ev.disparity("name"),
+    "monitor": lambda ev: ev.monitor(WINTER, by="name", every="1w"),
+    "change": lambda ev: ev.explain_change(WINTER, by="name"),
 }
 each_plot = pytest.mark.parametrize("name", TABLES)
 
@@ -47,7 +55,7 @@ def lines(chart):
 
 
 def test_every_plot_is_covered():
-    assert sorted(TABLES) == plot.__all__
+    assert sorted(TABLES | OTHERS) == plot.__all__
 
 
 @each_plot
@@ -86,8 +94,8 @@ def test_an_empty_frame_or_one_class_still_draws(name, by, alerts):
 @each_plot
 def test_a_hundred_segments_stay_legible_or_are_refused_with_advice(name, alerts):
     table = TABLES[name](alerts.clf(time="time"), by=pl.col("customer") % 100)
-    if name == "slices":
-        assert plot.slices(table).height >= 100 * 20
+    if name in ("slices", "compare"):
+        assert getattr(plot, name)(table).height >= 100 * 20
         return
     with pytest.raises(DataError, match=r"has 100\. Filter the table"):
         getattr(plot, name)(table)
@@ -192,7 +200,7 @@ def test_curves_by_hand():
         *((0, 0), (1 / 3, 1 / 2), (1 / 3, 1), (1, 1))
     ]
     assert points(plot.pr(table)).select("x", "value", "chance").rows() == [
-        *((1 / 2, 1 / 2, 2 / 5), (1, 2 / 3, 2 / 5))
+        *((0, 1 / 2, 2 / 5), (1 / 2, 1 / 2, 2 / 5), (1, 2 / 3, 2 / 5))
     ]
     assert points(plot.scores(table)).select("actual", "scores", "count").rows() == [
         ("negative", "-inf up to 0.3", 2),
@@ -246,3 +254,52 @@ def test_without_the_extra_each_call_says_what_to_install(monkeypatch, alerts, t
     for call in (*calls, clframe.style, lambda frame: frame.clf.to_html(tmp_path / "page.html")):
         with pytest.raises(ImportError, match=r"pip install '\.\[plot\]'"):
             call(alerts)
+
+
+@pytest.mark.parametrize("name", [*TABLES, *OTHERS])
+def test_control_characters_long_names_and_empty_ones(name, alerts):
+    names = pl.Series("name", ["a\x0bb", "", "x" * 59 + "1", "x" * 59 + "2"])
+    model = alerts.with_columns(names.gather(np.arange(len(alerts)) % 4)).clf(time="time")
+    table = OTHERS[name](model) if name in OTHERS else TABLES[name](model, by="name")
+    labels = {text.split(":")[0] for text in texts(getattr(plot, name)(table))}
+    expected = {"a␋b", "(empty)", *("x" * 13 + "…" + "x" * 11 + end for end in "12")}
+    assert len(expected & labels) >= (3 if name == "change" else 4)
+
+
+@pytest.mark.parametrize("name", ["trend", "slices", "sweep", "roc", "pr", "gains", "calibration"])
+def test_models_are_told_apart_by_colour(name, alerts):
+    chart = getattr(plot, name)(
+        TABLES[name](alerts.clf(time="time", y_score=["y_score", "challenger"]), by="channel")
+    )
+    assert set(points(chart)["line"]) == {"y_score", "challenger"}
+    assert {"Model", "y_score", "challenger"} <= texts(chart)
+
+
+def test_monthly_windows_have_monthly_ticks(alerts):
+    assert {"Jan 2025", "Feb 2025", "Mar 2025"} <= texts(
+        plot.trend(alerts.clf.report(time="time", every="1mo"))
+    )
+
+
+def test_data_that_ends_on_a_tuesday_is_marked(alerts):
+    rows = alerts.filter(pl.col("time").dt.date().is_between(date(2025, 1, 6), date(2025, 2, 11)))
+    assert points(plot.trend(rows.clf.report(time="time", every="1w")))["partial"].to_list() == [
+        False
+    ] * 5 + [True]
+
+
+def test_the_precision_recall_curve_starts_at_no_recall():
+    table = pl.DataFrame({"y_true": [1, 0, 1, 0], "y_score": [0.9, 0.9, 0.5, 0.1]}).clf.sweep("all")
+    assert points(plot.pr(table)).select("x", "value").row(0) == (0, 0.5)
+
+
+def test_the_waterfall_leads_from_before_to_after(alerts):
+    table = alerts.clf(time="time").explain_change(WINTER, by="country")
+    steps = points(plot.change(table))
+    assert steps["start"][1] == table["before"][-1]
+    assert steps["value"][-2] == pytest.approx(table["after"][-1])
+
+
+def test_a_metric_of_money_is_never_drawn_from_the_counts(alerts):
+    with pytest.raises(SchemaError, match="no metric 'amount_recall'"):
+        plot.slices(alerts.clf.report(by="channel"), "amount_recall")

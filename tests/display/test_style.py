@@ -81,3 +81,12 @@ def test_raw_rows_and_long_tables_are_refused(alerts):
         clframe.style(alerts)
     with pytest.raises(clframe.DataError, match="Filter it"):
         clframe.style(alerts.clf.sweep("all"))
+
+
+@pytest.mark.filterwarnings("ignore:Styles are not yet supported in LaTeX")
+def test_names_and_percentages_are_not_markup():
+    rows = pl.DataFrame({"{{a_b}}": "x", "y_true": [1] * 3 + [0] * 397, "y_pred": 1})
+    table = clframe.style(rows.clf.report(by="{{a_b}}", metrics="prevalence"))
+    assert ">{{a_b}}<" in table.as_raw_html()
+    assert ">0.75%<" in table.as_raw_html()
+    assert r"0.75\%" in table.as_latex()
