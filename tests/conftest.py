@@ -1,10 +1,16 @@
 import os
+import shutil
+import subprocess
 import sys
+import tempfile
+from glob import glob
 from pathlib import Path
 
 import duckdb
+import ibis
 import pandas as pd
 import polars as pl
+import pyarrow.parquet as pq
 import pytest
 
 import clframe
@@ -83,22 +89,72 @@ def spark():
     session.stop()
 
 
+@pytest.fixture(scope="session")
+def postgres():
+    """A server of our own, which listens only on a socket in its folder."""
+    found = [shutil.which("initdb"), *glob("/usr/lib/postgresql/*/bin/initdb")]
+    if not any(found):
+        pytest.skip("PostgreSQL is not installed")
+    programs = Path(next(filter(None, found))).parent
+    # It refuses to run as root.
+    user = "nobody" if hasattr(os, "geteuid") and os.geteuid() == 0 else None
+    with tempfile.TemporaryDirectory() as folder:
+        if user:
+            shutil.chown(folder, user)
+
+        def run(program, *arguments):
+            command = [programs / program, "-D", f"{folder}/data", *arguments]
+            subprocess.run(command, user=user, cwd=folder, check=True, stdout=subprocess.DEVNULL)
+
+        run("initdb", "-A", "trust", "-U", "tests", "-E", "UTF8", "--no-locale", "--no-sync")
+        settings = f"-k {folder} -c listen_addresses= -c fsync=off -c jit=off -c statement_timeout=120s"
+        run("pg_ctl", "-l", f"{folder}/log", "-o", settings, "start")
+        try:
+            connection = ibis.postgres.connect(host=folder, user="tests", database="postgres")
+            yield connection
+            connection.disconnect()
+        finally:
+            run("pg_ctl", "-m", "immediate", "stop")
+
+
 @pytest.fixture(
     scope="session",
     params=[
         "duckdb",
+        "ibis",
+        "postgres",
         # PySpark leaves its sockets to the garbage collector.
-        pytest.param("spark", marks=pytest.mark.filterwarnings("ignore::ResourceWarning")),
+        pytest.param(
+            "spark",
+            marks=[
+                pytest.mark.filterwarnings("ignore::ResourceWarning"),
+                pytest.mark.xdist_group("spark"),
+            ],
+        ),
     ],
 )
-def load(request, tmp_path_factory):
+def engine(request):
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def load(engine, request, tmp_path_factory):
     """Puts a polars frame into the engine, by way of a parquet file."""
-    if request.param == "spark":
+    if engine == "spark":
         read = request.getfixturevalue("spark").read.parquet
+    elif engine == "postgres":
+        server = request.getfixturevalue("postgres")
+
+        def read(path):
+            table = server.create_table(Path(path).parent.name, pq.read_table(path))
+            server.raw_sql("analyze").close()
+            return table
     else:
         connection = duckdb.connect()
+        read = (
+            connection if engine == "duckdb" else ibis.duckdb.from_connection(connection)
+        ).read_parquet
         connection.execute(f"set timezone = '{ENGINE_ZONE}'")
-        read = connection.read_parquet
 
     def loaded(frame):
         path = tmp_path_factory.mktemp("engine") / "rows.parquet"

@@ -685,4 +685,4 @@ def _opened(threshold: object) -> object:
             "threshold": [options.number(t, "Each of threshold=") for t in threshold.values()],
         }
         threshold = pl.DataFrame(by_class, strict=False)
-    return open_source(threshold) if is_table(threshold) else threshold
+    return open_source(threshold).in_memory() if is_table(threshold) else threshold

@@ -39,6 +39,8 @@ def rows():
         w=(row % 4).cast(pl.Decimal(6, 2)) * Decimal("0.5"),
         guess=sometimes(3, pl.lit("web"), sometimes(31, None, "channel")),
         rest=1 - score,
+        ring=row // 7 % 300,
+        is_web=pl.col("channel") == "web",
         own=(row % 10) / 10,
     )
 
@@ -54,6 +56,9 @@ COSTS = {"costs": {"fn": "amount", "fp": 3}}
 CLASSES = {"y_true": "channel", "y_pred": "guess"}
 POLICY = pl.DataFrame({ODD_NAME: [ODD_VALUE, None, "web"], "threshold": [0.07, 0.3, inf]})
 MONTHS = pl.DataFrame({"month": [datetime(2025, 2, 1, tzinfo=UTC)], "band": 1, "threshold": 0.1})
+MONEY = {"amount": "amount", "metrics": ["precision", "amount_recall"]}
+BOTH = {0: "own", 1: "y_score"}
+LABELS = {"y_true": {"a": "y_true", "b": "is_web"}, "y_score": {"a": "y_score", "b": "own"}}
 CASES = {
     "report": lambda m: m.report(ci=0.95),
     "keys": lambda m: m.report(by=[ODD_NAME, "band", "month", "w"], totals=True),
@@ -92,6 +97,60 @@ CASES = {
     "models of classes": lambda m: m.report(
         y_true="channel", y_pred=["guess", "channel"], average="macro"
     ),
+    "every score": lambda m: m.sweep("all", by="band", sample_weight="w", cluster="ring", ci=0.9),
+    "exact pick": lambda m: m.pick_threshold(by="channel", y_score="wild", at_most={"alerts": 40}),
+    "clusters": lambda m: m.report(by="band", totals=True, cluster="ring", ci=0.9, **MONEY),
+    "swept clusters": lambda m: m.sweep(5, cluster="ring", sample_weight="w", ci=0.9),
+    "ranks with limits": lambda m: m.report(by="band", ci=0.9, metrics=[*RANKS, "eer"]),
+    "sampled ranks": lambda m: m.report(
+        sample_weight="w", cluster="ring", assume_prevalence=0.1, ci=0.9, metrics=RANKS[:2]
+    ),
+    "losses with limits": lambda m: m.report(
+        by="band",
+        sample_weight="w",
+        ci=0.9,
+        metrics=["log_loss", "observed_to_expected", "mean_score"],
+    ),
+    "fits": lambda m: m.report(by="band", ci=0.9, metrics=["calibration_slope"]),
+    "quantiles": lambda m: m.calibration(by="band", strategy="quantile", sample_weight="w", ci=0.9),
+    "at": lambda m: m.report(by="band", totals=True, at={"recall": 0.6}, ci=0.9, **MONEY),
+    "gains": lambda m: m.sweep(
+        at={"total_alert_rate": [0, 0.1, 0.4, 1]}, y_score="wild", sample_weight="w"
+    ),
+    "paired ranks": lambda m: m.compare(
+        "challenger", cluster="ring", metrics=["roc_auc", "ks", "ece"]
+    ),
+    "paired costs": lambda m: m.compare("challenger", by="band", metrics=["cost", "f1"], **COSTS),
+    "paired at": lambda m: m.compare(
+        "challenger", at={"total_alert_rate": 0.1}, sample_weight="w", **MONEY
+    ),
+    "matched": lambda m: m.compare("challenger", match="alerts", by="band", threshold=0.3),
+    "weak ranges": lambda m: m.weak_slices(["amount", "band"], threshold=0.3, metric="fpr", q=0.99),
+    "weak clusters": lambda m: m.weak_slices(
+        ["country", "channel"], cluster="ring", threshold=0.3, q=0.99
+    ),
+    "drift": lambda m: m.monitor(
+        (None, "2025-03-01"),
+        every="1w",
+        time="time",
+        cluster="ring",
+        at={"fpr": 0.1},
+        metrics=["psi", "recall"],
+    ),
+    "clustered classes": lambda m: m.report(**CLASSES, average="per_class", cluster="ring", ci=0.9),
+    "ranked classes": lambda m: m.report(
+        y_score=BOTH, average="weighted", ci=0.9, metrics=["roc_auc", "roc_auc_ovo"]
+    ),
+    "pooled classes": lambda m: m.report(
+        y_score=BOTH, average="micro", classes=[1], ci=0.9, metrics="gini"
+    ),
+    "restated classes at": lambda m: m.report(
+        y_score=BOTH, average="per_class", at={"fpr": 0.2}, assume_prevalence={0: 0.7, 1: 0.3}
+    ),
+    "labels": lambda m: m.report(
+        **LABELS, average="macro", cluster="ring", ci=0.9, metrics=["f1", "exact_match"]
+    ),
+    "weak labels": lambda m: m.weak_slices("country", **LABELS, average="macro", q=0.99),
     "column": lambda m: m.check(threshold="own", y_score="narrow", at_least={"recall": 0.1}),
 }
 
@@ -129,36 +188,13 @@ def fetched(monkeypatch):
     """The length of each table that comes back from the engine."""
     lengths, fetch = [], dialect.fetch
 
-    def counting(frame):
-        table = fetch(frame)
+    def counting(*arguments):
+        table = fetch(*arguments)
         lengths.append(len(table))
         return table
 
     monkeypatch.setattr(dialect, "fetch", counting)
     return lengths
-
-
-@pytest.mark.parametrize(
-    ("call", "advice"),
-    [
-        (lambda m: m.report(by=pl.col("amount") > 5), "Add the column in"),
-        (lambda m: m.sweep("all"), "Pass a grid"),
-        (lambda m: m.pick_threshold(), "Pass a grid"),
-        (lambda m: m.report(cluster="customer", ci=0.9), "Drop it"),
-        (lambda m: m.report(metrics="roc_auc", ci=0.9), "a call of their own"),
-        (
-            lambda m: m.report(y_score={0: "rest", 1: "own"}, average="macro", metrics="ks"),
-            "one class",
-        ),
-        (lambda m: m.compare("challenger", metrics="brier"), "scan_parquet"),
-        (lambda m: m.weak_slices("country"), "scan_parquet"),
-        (lambda m: m.rollup(), "scan_parquet"),
-    ],
-)
-def test_what_needs_the_rows_is_refused(in_engine, fetched, call, advice):
-    with pytest.raises(clframe.SchemaError, match=f"does not run in.*{advice}"):
-        call(clframe.evaluate(in_engine))
-    assert fetched == []
 
 
 def test_what_comes_back_does_not_grow_with_the_rows(load, fetched):
@@ -179,9 +215,9 @@ def test_several_models_take_one_scan(rows, tmp_path, monkeypatch, thresholds):
     rows.write_parquet(tmp_path / "rows.parquet")
     plans, fetch = [], dialect.fetch
 
-    def explained(frame):
+    def explained(native, frame):
         plans.append(frame.to_native().explain(format="json"))
-        return fetch(frame)
+        return fetch(native, frame)
 
     monkeypatch.setattr(dialect, "fetch", explained)
     relation = duckdb.read_parquet(str(tmp_path / "rows.parquet"))

@@ -124,16 +124,18 @@ def restated(frames: Sequence[pl.DataFrame], plan: Plan) -> list[pl.DataFrame]:
     )
     scales = totals.select(*problem, own, scale=scale)
 
-    def scaled(frame: pl.DataFrame) -> pl.DataFrame:
-        factor = pl.col("scale").fill_null(1)
-        return frame.join(
-            scales, on=[*problem, own], how="left", maintain_order="left"
-        ).with_columns(
-            pl.col("^(weight|(.*__)?total_.*|.*est_row_.*)$").exclude("^total_squared.*$") * factor,
-            pl.col("^(total_)?squared_.*$") * factor**2,
-        )
+    return [
+        rescaled(frame.join(scales, on=[*problem, own], how="left", maintain_order="left"))
+        for frame in frames
+    ]
 
-    return list(map(scaled, frames))
+
+def rescaled(records: pl.DataFrame) -> pl.DataFrame:
+    factor = pl.col("scale").fill_null(1)
+    return records.with_columns(
+        pl.col("^(weight|(.*__)?total_.*|.*est_row_.*)$").exclude("^total_squared.*$") * factor,
+        pl.col("^(total_)?squared_.*$") * factor**2,
+    )
 
 
 def _class_columns(records: pl.DataFrame) -> list[str]:

@@ -2,13 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
-from typing import ClassVar, TypeAlias
+from typing import TypeAlias
 
 import polars as pl
 
 from clframe._spec.source import Source
 from clframe._spec.types import Table
-from clframe._stats.summary import Request, Statistic, Summary
+from clframe._stats.summary import Request, Summary
 from clframe.errors import SchemaError
 
 Build: TypeAlias = Callable[[Iterable[Iterable[Summary]]], pl.DataFrame]
@@ -20,20 +20,8 @@ REFERENCE_FLAG = "(in the reference)"
 
 
 class Backend(ABC):
-    supported: ClassVar[tuple[type[Statistic[object]], ...]] = (Statistic,)
-    """The statistics that it computes. It refuses a request for any other."""
-
-    def run(self, request: Request, build: Build) -> Table:
-        for statistic in request.statistics:
-            if not isinstance(statistic, self.supported):
-                raise self.refusal(statistic.asked_by, statistic.alternative)
-        return self._run(request, build)
-
-    def refusal(self, what: str, fix: str | None = None) -> SchemaError:
-        return SchemaError(f"{what} does not run on this kind of frame. {fix}.")
-
     @abstractmethod
-    def _run(self, request: Request, build: Build) -> Table: ...
+    def run(self, request: Request, build: Build) -> Table: ...
 
 
 class Frame(Source, Backend):
@@ -41,9 +29,13 @@ class Frame(Source, Backend):
 
     family: str
 
+    @abstractmethod
     def decide(self, request: Request, added: Sequence[str]) -> Table:
         """The frame's own rows, with these of the `DECISIONS`."""
-        raise self.refusal("decide")
+
+    def in_memory(self) -> "Frame":
+        """For a saved table or a policy, which polars reads."""
+        return self
 
     def with_reference(self, other: "Frame") -> "Frame":
         """These rows and the other frame's, which the column `REFERENCE_FLAG` marks."""

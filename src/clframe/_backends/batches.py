@@ -1,7 +1,6 @@
 """From the sums of the one pass to summaries: checks, then the slices in batches."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from functools import partial
 from typing import TypeAlias
 
@@ -17,38 +16,22 @@ from clframe._spec.size_limits import MAX_RESULT_ROWS, refuse_huge_result
 from clframe._spec.types import Array
 from clframe._stats.clusters import ClusterProducts, Clusters
 from clframe._stats.confusion import Confusion
-from clframe._stats.curve import CurveSums, for_every_slice
 from clframe._stats.errors_by_group import ErrorsByGroup
 from clframe._stats.records import SIDES, Records
-from clframe._stats.summary import Request, Statistic, Summary
+from clframe._stats.summary import Request, Summary
 
-CurveQuery: TypeAlias = Callable[[int, pl.DataFrame, CurveSums], pl.DataFrame]
-"""Takes a model's position, and the `slice` and `actual` of each finest group and label."""
+InEngine: TypeAlias = Callable[[int, Summary], Summary]
+"""From a model's position and a summary whose kept rows are sums, to one that can query them."""
 
 # Laying out the slices of more sums than this takes seconds, so their number is bounded first.
 _MANY_SUMS = 1_000_000
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class _WithRowsInEngine(Summary):
-    curve_sums: Callable[[pl.DataFrame, CurveSums], pl.DataFrame]
-    members: Callable[[], pl.DataFrame]
-
-    def _compute(self, statistic: Statistic[object]) -> object:
-        if not isinstance(statistic, CurveSums):
-            return statistic.compute(self)
-        actual = self.sums.frame.select("label", "actual").unique()
-        members = self.members().join(actual, how="cross")
-        if (prevalence := self.assumed_prevalence) is not None:
-            members = members.with_columns(assumed_prevalence=prevalence[members["slice"]])
-        return for_every_slice(self.curve_sums(members, statistic), len(self))
 
 
 def summaries(
     request: Request,
     found: pl.DataFrame,
     kept: pl.DataFrame | None = None,
-    curve_query: CurveQuery | None = None,
+    in_engine: InEngine | None = None,
 ) -> Iterator[Iterator[Summary]]:
     """For each model, its summaries. `kept` has the rows, if the request needs them here."""
     if request.plan.slicing.reference:
@@ -62,8 +45,8 @@ def summaries(
     for position, model in enumerate(request.plan.models):
         alone = request.with_plan(request.plan.alone(model))
         rows = None if kept is None else of_model(kept, position)
-        query = None if curve_query is None else partial(curve_query, position)
-        yield _batches(alone, request.plan, sums[position], rows, query)
+        batches = _batches(alone, request.plan, sums[position], rows)
+        yield batches if in_engine is None else map(partial(in_engine, position), batches)
 
 
 def _batches(
@@ -71,7 +54,6 @@ def _batches(
     whole_plan: Plan,
     found: pl.DataFrame,
     kept: pl.DataFrame | None,
-    curve_query: Callable[[pl.DataFrame, CurveSums], pl.DataFrame] | None,
 ) -> Iterator[Summary]:
     plan = request.plan
     guards.check_scores(found, request)
@@ -90,7 +72,11 @@ def _batches(
     frames = [tagged.with_columns(**flags).collect(engine="in-memory")]
     guards.check_counted(frames[0], request)
     if kept is not None:
-        rows = layout.tag(kept.lazy()).with_columns(**encoded).drop("label")
+        rows = (
+            layout.tag(kept.lazy())
+            .with_columns(**encoded, **(as_counts if "n" in kept else {}))
+            .drop("label")
+        )
         rows = rows if frames[0]["scored"].all() else rows.filter(scored)
         frames.append((rows.filter(pl.col("weight") > 0) if plan.weight else rows).collect())
         _refuse_too_many_scores(request, layout, frames[1])
@@ -108,23 +94,11 @@ def _batches(
         sums, unlabelled_sums = _by_label(
             summed if summed["scored"].all() else summed.filter("scored")
         )
-        if curve_query is None:
-            kept_rows, unlabelled_rows = _by_label(pooled[0]) if pooled else (None, None)
-            summary = Summary(
-                request, slices, sums, unlabelled_sums, kept_rows, unlabelled_rows, classes
-            )
-            yield summary if products is None else summary.knowing(ClusterProducts(), products)
-        else:
-            members = partial(layout.members_by_key, span)
-            yield _WithRowsInEngine(
-                request,
-                slices,
-                sums,
-                unlabelled_sums,
-                classes=classes,
-                curve_sums=curve_query,
-                members=members,
-            )
+        kept_rows, unlabelled_rows = _by_label(pooled[0]) if pooled else (None, None)
+        summary = Summary(
+            request, slices, sums, unlabelled_sums, kept_rows, unlabelled_rows, classes
+        )
+        yield summary if products is None else summary.knowing(ClusterProducts(), products)
 
 
 def _by_class(
@@ -139,6 +113,7 @@ def _by_class(
         if (
             kept
             and counts_alone
+            and Records(kept[0]).are_rows
             and not (plan.labelling.averaged or plan.slicing.reference or plan.labelling.chosen)
         ):
             products = against_rest.cluster_products(kept[0], slices, classes)

@@ -10,7 +10,7 @@ from types import ModuleType
 import polars as pl
 
 from clframe._spec.plan import HIGHEST_SCORE, Field, Model, Plan
-from clframe._spec.types import AnyExpr, AnyFrame, is_text
+from clframe._spec.types import AnyExpr, AnyFrame, indicator, is_text
 from clframe._stats.summary import Request
 from clframe.errors import SchemaError, listing
 
@@ -62,7 +62,7 @@ def prepare(
         """On that class's entry, or on the first if it is no class, which is then refused."""
         return ns.when(ns.col(place).fill_null(0) == ns.col("class")).then(ns.col(column))
 
-    changes = {"spelt_label": once("label", "actual_class"), "label": own.cast(ns.Int8)}
+    changes = {"spelt_label": once("label", "actual_class"), "label": indicator(own, ns)}
     for prefix, model in models.items():
         place = f"{prefix}predicted_class"
         changes[f"{prefix}score"] = ns.when(ns.col(f"{prefix}is_complete")).then(
@@ -75,7 +75,7 @@ def prepare(
         )
         if model.prediction:
             changes[f"{prefix}spelt_prediction"] = once(f"{prefix}prediction", place)
-            changes[f"{prefix}prediction"] = (ns.col(place) == ns.col("class")).cast(ns.Int8)
+            changes[f"{prefix}prediction"] = indicator(ns.col(place) == ns.col("class"), ns)
             changes[place] = ns.when(own).then(ns.col(place))
     return rows.with_columns(**changes)
 
@@ -106,7 +106,7 @@ def _place(labels: AnyExpr, column: Field, plan: Plan, ns: ModuleType) -> AnyExp
     if is_text(column.dtype):
         labels = labels.cast(ns.String)
     elif column.dtype == pl.Boolean:
-        labels, declared = labels.cast(ns.Int8), tuple(map(int, declared))
+        labels, declared = indicator(labels, ns), tuple(map(int, declared))
     return _first([labels == label for label in declared], ns)
 
 

@@ -5,8 +5,10 @@ from math import inf
 
 import polars as pl
 
+from clframe._backends.rows import Dialect
 from clframe._spec.plan import Grid, Plan
 from clframe._spec.schema import CELLS
+from clframe._spec.types import AnyFrame
 from clframe._stats.operating_points import at_operating_point
 from clframe._stats.records import finest_columns, model_prefix
 from clframe._stats.summary import Summary
@@ -33,30 +35,27 @@ def lookup(models: Iterable[Iterable[Summary]]) -> pl.DataFrame:
     return pl.concat(parts, how="diagonal").unique()
 
 
-def with_decisions(rows: pl.LazyFrame, found: pl.LazyFrame, plan: Plan) -> pl.LazyFrame:
-    """Prepared rows, in their order, with the `DECISIONS`."""
+def with_decisions(rows: AnyFrame, found: pl.LazyFrame, plan: Plan, dialect: Dialect) -> AnyFrame:
+    """Prepared rows with the `DECISIONS`."""
 
-    def joined(rows: pl.LazyFrame, on: dict[str, str], *taken: str, is_slice: bool) -> pl.LazyFrame:
-        table = found.filter(is_slice=is_slice).select(*taken, **on)
-        if not on:
-            return rows.join(table, how="cross", maintain_order="left")
-        return rows.join(table, on=list(on), how="left", nulls_equal=True, maintain_order="left")
+    def joined(rows: AnyFrame, on: dict[str, str], *taken: str, is_slice: bool) -> AnyFrame:
+        return dialect.join(rows, found.filter(is_slice=is_slice).select(*taken, **on), list(on))
 
-    model, found = plan.model, found.cache()
+    model, found, ns = plan.model, found.cache(), dialect.ns
     on = {"label": "label"} | ({f"{_OWN}prediction": "prediction"} if model.prediction else {})
     rows = joined(rows, on, "actual", *(["predicted"] if model.prediction else []), is_slice=False)
-    threshold, alert = pl.col(f"{_OWN}threshold"), pl.col(f"{_OWN}decision") > 0
+    threshold, alert = ns.col(f"{_OWN}threshold"), ns.col(f"{_OWN}decision") > 0
     if model.prediction:
-        threshold, alert = pl.lit(None), pl.col("predicted") > 0
+        threshold, alert = ns.lit(None, ns.Float64), ns.col("predicted") > 0
     elif isinstance(model.rule, Grid):
-        threshold = pl.lit(model.rule.thresholds[0])
+        threshold = ns.lit(model.rule.thresholds[0])
     elif model.operating_point:
         keys = finest_columns(plan.slicing)
         rows = joined(rows, dict(zip(keys, keys, strict=True)), "found", is_slice=True)
-        threshold, score = pl.col("found"), pl.col(f"{_OWN}score")
-        alert = pl.when(score.is_not_null()).then((score >= threshold) & (threshold < inf))
-    cell = (~pl.col("actual")).cast(pl.UInt32) + 2 * (~pl.col("alert")).cast(pl.UInt32)
-    decided = rows.with_columns(threshold=threshold.cast(pl.Float64), alert=alert)
-    return decided.with_columns(
-        outcome=cell.replace_strict(dict(enumerate(CELLS)), return_dtype=pl.String)
+        threshold, score = ns.col("found"), ns.col(f"{_OWN}score")
+        alert = ns.when(~score.is_null()).then((score >= threshold) & (threshold < inf))
+    cell = (~ns.col("actual")).cast(ns.Int32) + (~ns.col("alert")).cast(ns.Int32) * 2
+    outcome = cell.replace_strict(dict(enumerate(CELLS)), default=None, return_dtype=ns.String)
+    return rows.with_columns(threshold=threshold.cast(ns.Float64), alert=alert).with_columns(
+        outcome=outcome
     )

@@ -1,19 +1,22 @@
 """Which backend a frame gets."""
 
+from importlib.util import find_spec
+
 import pandas as pd
 import polars as pl
 
 from clframe._backends.backend import Frame
-from clframe._backends.in_engine import Engine
 from clframe._backends.in_polars import Eager, Lazy, Pandas
 from clframe.errors import SchemaError
 
 
 def _engine_of(frame: object) -> str | None:
-    """Told from the type's name, so that neither engine has to be installed."""
+    """Told from the type's name, so that no engine has to be installed."""
     kind = type(frame)
     if kind.__module__.startswith("pyspark.sql.") and kind.__name__ == "DataFrame":
         return "Spark"
+    if any(each.__module__ == "ibis.expr.types.relations" for each in kind.__mro__):
+        return "Ibis"
     return "DuckDB" if kind.__name__ == "DuckDBPyRelation" else None
 
 
@@ -29,16 +32,23 @@ def open_source(frame: object) -> Frame:
     if isinstance(frame, pd.DataFrame):
         return Pandas(frame)
     if engine := _engine_of(frame):
+        if find_spec("narwhals") is None:
+            raise ImportError(
+                f"{engine} needs narwhals, which comes with the extra clframe[{engine.lower()}]. "
+                f"In a clone of clframe, run: pip install '.[{engine.lower()}]'"
+            )
+        from clframe._backends.engines.frame import Engine
+
         return Engine(frame, engine)
     raise SchemaError(
-        f"clframe takes a polars, pandas or Spark frame or a DuckDB relation, not a "
+        f"clframe takes a polars, pandas or Spark frame, a DuckDB relation or an Ibis table, not a "
         f"{type(frame).__name__}. For arrays, pass evaluate a dict: {{'y_true': y, 'y_score': p}}."
     )
 
 
 def read_table(table: object) -> pl.DataFrame:
     """A result that the user hands back, of any kind, in memory as polars, with NaN as null."""
-    source = open_source(table)
+    source = open_source(table).in_memory()
     columns = [source.key(name, "table") for name in source.names]
     named = source.lazy().select(column.read.alias(column.name) for column in columns)
     return named.fill_nan(None).collect()

@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Hashable, Sequence
 from datetime import timedelta, timezone
+from typing import cast
 
 import pandas as pd
 import polars as pl
@@ -23,13 +24,14 @@ class PolarsBackend(Frame):
     def deliver(self, query: pl.LazyFrame, finish: Finish) -> Table:
         """`finish(query.collect())`, as the kind of frame that came in."""
 
-    def _run(self, request: Request, build: Build) -> Table:
+    def run(self, request: Request, build: Build) -> Table:
         return self.deliver(*self._query(request, build))
 
     def _decided(self, request: Request, **carried: pl.Expr) -> pl.LazyFrame:
         found = rows.lazily(*self._query(request, decisions.lookup))
-        prepared = rows.prepare(self.lazy(), request, rows.Polars(keep_order=True), **carried)
-        return decisions.with_decisions(prepared, found, request.plan)
+        dialect = rows.Polars(keep_order=True)
+        prepared = rows.prepare(self.lazy(), request, dialect, **carried)
+        return cast(pl.LazyFrame, decisions.with_decisions(prepared, found, request.plan, dialect))
 
     def _query(self, request: Request, build: Build) -> tuple[pl.LazyFrame, Finish]:
         dialect = rows.Polars()

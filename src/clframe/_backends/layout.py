@@ -94,10 +94,6 @@ class Layout:
             .cast({"slice": pl.UInt32})
         )
 
-    def members_by_key(self, span: range) -> pl.DataFrame:
-        """The same, with each finest group spelt out as its keys and step."""
-        return self.members(span.start, span.stop).join(self.groups, on="group").drop("group")
-
     def batches(
         self, frames: Sequence[pl.DataFrame], rows_per_slice: int = 1, *, whole: bool = False
     ) -> Iterator[tuple[range, list[pl.DataFrame]]]:

@@ -9,7 +9,7 @@ from types import ModuleType
 
 import polars as pl
 
-from clframe._spec.types import AnyExpr, AnyFrame
+from clframe._spec.types import AnyExpr, AnyFrame, indicator
 from clframe._stats.records import key_columns
 from clframe._stats.summary import Request
 
@@ -44,7 +44,7 @@ def with_bins(
     )
     names = [f"edge_{i}" for i in range(1, bins.count)]
     rows = join(rows, histogram, partial(_edges, keys=keys, labels=labels, names=names), keys)
-    reached = ns.sum_horizontal(*((score > ns.col(name)).cast(ns.Int8) for name in names))
+    reached = ns.sum_horizontal(*(indicator(score > ns.col(name), ns) for name in names))
     return rows.with_columns(
         reached.fill_null(0).cast(ns.Int8).alias(f"{prefix}reference_bin")
     ).drop(*names)

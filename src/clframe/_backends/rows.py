@@ -23,7 +23,7 @@ from clframe._spec.plan import (
     ThresholdColumn,
     Windows,
 )
-from clframe._spec.types import AnyExpr, AnyFrame, Array
+from clframe._spec.types import AnyExpr, AnyFrame, Array, indicator
 from clframe._stats.records import (
     champion_outputs,
     key_columns,
@@ -45,6 +45,8 @@ class Dialect(Protocol):
     """What differs between polars and other engines. `ns` builds the expressions."""
 
     ns: ModuleType
+    keeps_rows_away: bool
+    """Whether sums must stand for the rows that a statistic needs."""
 
     def value(self, column: Field, matched_as: pl.DataType | None = None) -> AnyExpr:
         """The column with NaN as null, in the type that a policy matches it in if that is given."""
@@ -59,10 +61,13 @@ class Dialect(Protocol):
     def with_edges_reached(self, rows: AnyFrame, name: str, column: str, edges: Array) -> AnyFrame:
         """Add how many of two or more ascending edges are at or below the column."""
 
+    def join(self, rows: AnyFrame, table: pl.LazyFrame, on: list[str]) -> AnyFrame:
+        """A left join with a small table, in which null keys match."""
+
     def with_policy(
         self, rows: AnyFrame, policy: Policy, table: pl.LazyFrame, on: list[str]
     ) -> AnyFrame:
-        """A left join in which null keys match."""
+        """The same, with keys of the types in which the policy is matched."""
 
     def with_own_table(
         self, rows: AnyFrame, sums: AnyFrame, make: Derived, on: list[str]
@@ -83,7 +88,8 @@ class Dialect(Protocol):
 class Polars:
     ns: ModuleType = pl
 
-    def __init__(self, *, keep_order: bool = False) -> None:
+    def __init__(self, *, keep_order: bool = False, keeps_rows_away: bool = False) -> None:
+        self.keeps_rows_away = keeps_rows_away
         self._order: Literal["left", "none"] = "left" if keep_order else "none"
 
     def value(self, column: Field, matched_as: pl.DataType | None = None) -> pl.Expr:
@@ -107,14 +113,14 @@ class Polars:
     def with_policy(
         self, rows: pl.LazyFrame, policy: Policy, table: pl.LazyFrame, on: list[str]
     ) -> pl.LazyFrame:
-        return self._joined(rows, table, on)
+        return self.join(rows, table, on)
 
     def with_own_table(
         self, rows: pl.LazyFrame, sums: pl.LazyFrame, make: Derived, on: list[str]
     ) -> pl.LazyFrame:
-        return self._joined(rows, lazily(sums, make), on)
+        return self.join(rows, lazily(sums, make), on)
 
-    def _joined(self, rows: pl.LazyFrame, table: pl.LazyFrame, on: list[str]) -> pl.LazyFrame:
+    def join(self, rows: pl.LazyFrame, table: pl.LazyFrame, on: list[str]) -> pl.LazyFrame:
         if not on:
             return rows.join(table, how="cross", maintain_order=self._order)
         return rows.join(
@@ -214,7 +220,9 @@ def _columns(plan: Plan, dialect: Dialect) -> dict[str, AnyExpr]:
         if column in (NO_LABELS, UNIT_WEIGHT):
             return dialect.ns.lit(1.0 if column is UNIT_WEIGHT else None, dialect.ns.Float64)
         # NaN must become null before this: in every engine, NaN >= 0.5 is true.
-        return dialect.value(column).cast(dialect.ns.Float64)
+        value = dialect.value(column)
+        value = indicator(value, dialect.ns) if column.dtype == pl.Boolean else value
+        return value.cast(dialect.ns.Float64)
 
     slicing = plan.slicing
     columns = dict(zip(key_columns(slicing), map(dialect.value, slicing.keys), strict=True))
@@ -308,7 +316,7 @@ def _at_own_threshold(model: Model, prefix: str, dialect: Dialect) -> AnyExpr:
     lacking = threshold.is_null()
     if isinstance(model.rule, ThresholdColumn):
         lacking &= ~score.is_null()
-    return ns.when(lacking).then(ns.lit(NO_THRESHOLD, ns.Int8)).otherwise(alerts.cast(ns.Int8))
+    return ns.when(lacking).then(ns.lit(NO_THRESHOLD, ns.Int8)).otherwise(indicator(alerts, ns))
 
 
 def _with_reached(
@@ -318,4 +326,4 @@ def _with_reached(
         return dialect.with_edges_reached(rows, name, column, edges)
     score = dialect.ns.col(column)
     reached = score >= float(edges[0]) if len(edges) else score > inf
-    return rows.with_columns(reached.cast(dialect.ns.Int8).alias(name))
+    return rows.with_columns(indicator(reached, dialect.ns).alias(name))

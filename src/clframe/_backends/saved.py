@@ -27,12 +27,12 @@ from clframe.errors import DataError, SchemaError, listing
 
 class Saved(Backend):
     supported = (Confusion, Population, Totals)
+    """The statistics that counts can give."""
 
     def __init__(
         self, table: Frame, roles: Mapping[str, object], is_metric: Callable[[str], bool]
     ) -> None:
-        if not isinstance(table, PolarsBackend):
-            raise table.refusal("rollup")
+        assert isinstance(table, PolarsBackend)
         self._table, self.columns = table, read_saved(Columns(table, roles), is_metric)
         self._read: set[str] = set()
         self.choice: OneThreshold | Candidates | None = None
@@ -112,10 +112,12 @@ class Saved(Backend):
                 "under assume_prevalence=. Pass costs= as numbers, or call report on the raw rows."
             )
 
-    def refusal(self, what: str, fix: str | None = None) -> SchemaError:
+    def refusal(self, what: str) -> SchemaError:
         return SchemaError(f"{what} cannot be had from counts. Call report on the raw rows.")
 
-    def _run(self, request: Request, build: Build) -> Table:
+    def run(self, request: Request, build: Build) -> Table:
+        if not all(isinstance(statistic, self.supported) for statistic in request.statistics):
+            raise self.refusal("This request")
         slicing = request.plan.slicing
         selection = self.columns.selection()
         selection |= dict(zip(key_columns(slicing), (k.values for k in slicing.keys), strict=True))

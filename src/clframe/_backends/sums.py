@@ -5,21 +5,22 @@ Labels are group keys as the user spelt them, so the same pass also finds out wh
 
 from collections.abc import Mapping
 from math import inf, prod
-from types import ModuleType
 
 import polars as pl
 
 from clframe._backends import by_class
-from clframe._backends.rows import Dialect, all_outputs, lacking_keys, quantities
+from clframe._backends.rows import Dialect, Grouping, all_outputs, lacking_keys, quantities
 from clframe._spec.plan import Field, Model, Policy, ThresholdColumn
-from clframe._spec.types import AnyExpr, AnyFrame
+from clframe._spec.types import AnyExpr, AnyFrame, indicator
+from clframe._stats.classes import ClassPairs
+from clframe._stats.cumulative import DistinctScores
 from clframe._stats.records import (
     champion_outputs,
     finest_columns,
     model_prefix,
     without_prefix,
 )
-from clframe._stats.summary import Request
+from clframe._stats.summary import Request, Statistic
 
 # Up to here, grouping by all models' decisions at once is faster than grouping by each in turn.
 _MOST_JOINT_DECISIONS = 64
@@ -27,13 +28,7 @@ _MOST_JOINT_DECISIONS = 64
 
 def aggregate(rows: AnyFrame, request: Request, dialect: Dialect) -> AnyFrame:
     """The sums of prepared rows, for all models. `of_model` takes them apart."""
-    plan, ns = request.plan, dialect.ns
-    shared = _Sums(request, ns)
-    shared.add_rows()
-    shared.add_outputs(champion_outputs(plan))
-    models = [_Sums(request, ns) for _ in plan.models]
-    for position, (own, model) in enumerate(zip(models, plan.models, strict=True)):
-        own.add_outputs({model_prefix(position): model})
+    shared, models = _parts(request, dialect)
     everything = (shared, *models)
     rows = rows.with_columns(**{name: t for each in everything for name, t in each.terms.items()})
     if len(models) == 1 or _joint_decisions(request) <= _MOST_JOINT_DECISIONS:
@@ -41,6 +36,28 @@ def aggregate(rows: AnyFrame, request: Request, dialect: Dialect) -> AnyFrame:
         return rows.group_by(*(key for each in everything for key in each.keys)).agg(**sums)
     sets = [(own.keys, shared.sums | own.sums) for own in models]
     return dialect.group_each(rows, shared.keys, sets)
+
+
+def of_one_model(
+    rows: AnyFrame, request: Request, dialect: Dialect, position: int
+) -> tuple[AnyFrame, Grouping]:
+    """The rows with their terms, and how `aggregate` groups and sums them for one model."""
+    shared, models = _parts(request, dialect)
+    own = models[position]
+    keys = [*shared.keys, *own.keys]
+    if _joint_decisions(request) <= _MOST_JOINT_DECISIONS:
+        keys = [key for each in (shared, *models) for key in each.keys]
+    return rows.with_columns(**shared.terms, **own.terms), (keys, shared.sums | own.sums)
+
+
+def _parts(request: Request, dialect: Dialect) -> tuple["_Sums", list["_Sums"]]:
+    plan = request.plan
+    shared, *models = (_Sums(request, dialect) for _ in range(1 + len(plan.models)))
+    shared.add_rows()
+    shared.add_outputs(champion_outputs(plan))
+    for position, (own, model) in enumerate(zip(models, plan.models, strict=True)):
+        own.add_outputs({model_prefix(position): model})
+    return shared, models
 
 
 def of_model(frame: pl.DataFrame, position: int) -> pl.DataFrame:
@@ -59,7 +76,11 @@ def may_lose_digits(model: Model) -> bool:
 
 
 def _joint_decisions(request: Request) -> float:
-    if request.plan.labelling.multiclass or request.reference_bins:
+    if (
+        request.plan.labelling.multiclass
+        or request.reference_bins
+        or DistinctScores() in request.statistics
+    ):
         return inf
     bins = max(len(request.bin_edges) - 1, 1)
     return prod((model.thresholds + 1) * bins for model in all_outputs(request.plan).values())
@@ -68,8 +89,9 @@ def _joint_decisions(request: Request) -> float:
 class _Sums:
     """Collects group keys, the terms to add to each row, and the aggregations."""
 
-    def __init__(self, request: Request, ns: ModuleType) -> None:
-        self._request, self._plan, self._ns = request, request.plan, ns
+    def __init__(self, request: Request, dialect: Dialect) -> None:
+        self._request, self._plan, self._ns = request, request.plan, dialect.ns
+        self._stand_for_rows = request.needs_rows and dialect.keeps_rows_away
         self.keys: list[str] = []
         self.terms: dict[str, AnyExpr] = {}
         self.sums: dict[str, AnyExpr] = {}
@@ -83,6 +105,11 @@ class _Sums:
         self._sum("n", ns.lit(1, ns.Int64))
         if plan.weight:
             self.sums["weight"] = ns.col("weight").sum()
+        if plan.weight and self._stand_for_rows:
+            self.keys.append("has_weight")
+            self.terms["has_weight"] = ns.col("weight") > 0
+        if self._stand_for_rows and self._wants(ClassPairs) and not plan.class_rates:
+            self.keys.append("actual_class")
         if plan.weight and plan.with_variance:
             self._sum("squared_weight", ns.col("weight") * ns.col("weight"))
         for statistic in self._request.statistics:
@@ -122,7 +149,9 @@ class _Sums:
             self._weighted_totals(prefix, statistic.score_terms(self._ns.col(f"{prefix}score")))
         could_be_labels = is_paired and model.score.dtype.is_integer()
         in_doubt = may_lose_digits(model) or could_be_labels or model.may_be_percent
-        if model.why_probabilities or in_doubt:
+        if self._stand_for_rows and self._wants(DistinctScores):
+            self.keys.append(f"{prefix}score")
+        if model.why_probabilities or in_doubt or self._stand_for_rows:
             self._extremes(prefix, "score")
         if self._plan.shares_threshold and not model.why_probabilities:
             score = self._ns.col(f"{prefix}score")
@@ -130,11 +159,14 @@ class _Sums:
         if isinstance(model.rule, Policy | ThresholdColumn) and (is_paired or model.has_one_number):
             self._extremes(prefix, "threshold")
 
+    def _wants(self, kind: type[Statistic[object]]) -> bool:
+        return any(isinstance(each, kind) for each in self._request.statistics)
+
     def _sum(self, name: str, term: AnyExpr) -> None:
         self.terms[name], self.sums[name] = term, self._ns.col(name).sum()
 
     def _count(self, name: str, holds: AnyExpr) -> None:
-        self._sum(name, holds.cast(self._ns.Int64))
+        self._sum(name, indicator(holds, self._ns).cast(self._ns.Int64))
 
     def _weighted_totals(self, prefix: str, terms: Mapping[str, AnyExpr]) -> None:
         for name, term in terms.items():

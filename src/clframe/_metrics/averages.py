@@ -123,7 +123,7 @@ def influences(summary: Averaged, metric: Metric) -> Influences:
         if metric.at_threshold
         else _of_scores(summary, metric)
     )
-    whole_rows, gradient = summary.whole_rows(np.nan_to_num(by_entry))
+    whole_rows, gradient = summary.each_row_once(np.nan_to_num(by_entry))
     return Influences(whole_rows.of(INFLUENCE), gradient, unseen)
 
 
@@ -276,9 +276,9 @@ def _of_scores(summary: Averaged, metric: Metric) -> Array:
         )
 
     if _is_pooled(metric, summary.plan):
-        found = np.zeros(len(entries))
-        found[summary.is_chosen[entries.slice]] = centred(summary.pooled())
-        return found
+        if not (is_chosen := summary.is_chosen[entries.slice]).any():
+            return np.zeros(len(entries))
+        return np.where(is_chosen, centred(summary.pooled())[np.cumsum(is_chosen) - 1], 0)
     rows = _of_each_class(summary, metric)
     weight = (
         rows.select(_form(rows, metric, summary.plan, None).terms["weight"]).to_series().to_numpy()
@@ -291,4 +291,4 @@ def _of_scores(summary: Averaged, metric: Metric) -> Array:
             np.nan_to_num(gradient)
             + entries.positive * np.nan_to_num(beyond * (weight > 0) / total)[entries.slice]
         )
-    return np.asarray(gradient)
+    return cast(Array, gradient)

@@ -94,7 +94,7 @@ METRICS = (
         "higher",
         aliases=("subset_accuracy",),
         statistic=WholeRows(),
-        of_whole_rows=(lambda classes: classes.whole_rows()[0], RECALL),
+        of_whole_rows=(lambda classes: classes.each_row_once()[0], RECALL),
         only_for="labels",
         as_percentage=True,
     ),

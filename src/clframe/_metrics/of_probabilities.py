@@ -28,7 +28,7 @@ def _of_mean_loss(losses: Losses, bad_miss: float) -> Inference:
     """`bad_miss` is what a confident miss costs."""
 
     def gradient(summary: Summary) -> Array:
-        return summary.of(INFLUENCE).of_mean(losses.of_each_row(summary.rows))
+        return summary.of(INFLUENCE).of_mean(losses.of_each_row(summary))
 
     def interval(of: Estimate) -> Interval:
         return scores.mean_loss(of.value, of.variance, of.sample, bad_miss, of.alpha)
@@ -37,8 +37,8 @@ def _of_mean_loss(losses: Losses, bad_miss: float) -> Inference:
 
 
 def _bin_gap_gradient(summary: Summary) -> Array:
-    side, rows = np.sign(_TEN_BINS.gap_of_each_row(summary)), summary.rows
-    return summary.of(INFLUENCE).of_mean(side * (rows.positive - rows.score))
+    side, score = np.sign(_TEN_BINS.gap_of_each_row(summary)), summary.of_each_row("score")
+    return summary.of(INFLUENCE).of_mean(side * (summary.rows.positive - score))
 
 
 def _fitted(name: str, definition: str, fit: CalibrationFit) -> Metric:
@@ -54,9 +54,7 @@ def _fitted(name: str, definition: str, fit: CalibrationFit) -> Metric:
             return of.value - margin, of.value + margin
         # Heavy positives that the sample lacks would raise the intercept.
         jump = sample.unseen_positive * of.summary.class_scales[1]
-        jump *= np.bincount(sample.records.slice, found.leverage, len(jump)) / np.bincount(
-            sample.records.slice, minlength=len(jump)
-        )
+        jump /= found.information
         return of.value - margin, of.value + proportions.score_margin(variance, jump / 2, z)
 
     inference = Inference(lambda summary: summary.of(fit).gradient, interval)
@@ -77,15 +75,15 @@ def _expected(summary: Summary) -> Array:
 
 def _ratio_gradient(summary: Summary) -> Array:
     rows, ratio = summary.rows, summary.of(_SCORES).select(_RATIO).to_series().to_numpy()
-    excess = (rows.positive - ratio[rows.slice] * rows.score) / _expected(summary)[rows.slice]
-    return summary.of(INFLUENCE).of_mean(excess)
+    excess = rows.positive - ratio[rows.slice] * summary.of_each_row("score")
+    return summary.of(INFLUENCE).of_mean(excess / _expected(summary)[rows.slice])
 
 
 def _ratio_interval(of: Estimate) -> Interval:
     """The ratio varies as a count of positives does, so it gets the score interval of one."""
     sample, rows = of.sample, of.summary.rows
     per_weight = sample.positive_part / _expected(of.summary)
-    predicted = np.minimum(of.value[rows.slice] * rows.score, 1)
+    predicted = np.minimum(of.value[rows.slice] * of.summary.of_each_row("score"), 1)
     per_total = 1 / of.summary.class_totals.sum(0) / _expected(of.summary)
     variance = np.maximum(of.variance, sample.variance_if_calibrated(predicted, 1) * per_total**2)
     z = proportions.critical_value(of.alpha, sample.clusters)

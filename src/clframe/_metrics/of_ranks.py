@@ -1,5 +1,6 @@
 """Metrics of how the scores rank the rows. A new one is one more entry in `METRICS`."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from types import ModuleType
 
@@ -8,15 +9,14 @@ import polars as pl
 
 from clframe._metrics.metric import Estimate, Inference, Interval, Metric
 from clframe._metrics.uncertainty import proportions, scores
-from clframe._spec.types import AnyExpr, Array
-from clframe._stats.curve import CURVE, CurveSums, Steps
+from clframe._spec.types import AnyExpr, Array, indicator
+from clframe._stats.curve import CURVE, CurveSums, Stages, Steps, placements, ratio
 from clframe._stats.influence import INFLUENCE
-from clframe._stats.ordering import sums_before
 from clframe._stats.summary import Summary
 from clframe.errors import SchemaError
 
 
-def _pairs(steps: Steps[AnyExpr], ns: ModuleType) -> dict[str, AnyExpr]:
+def _pairs(steps: Steps, ns: ModuleType) -> dict[str, AnyExpr]:
     above = steps.fp - steps.negatives_here / 2
     return {
         "ordered_pairs": steps.positives_here * (steps.negatives - above),
@@ -24,16 +24,28 @@ def _pairs(steps: Steps[AnyExpr], ns: ModuleType) -> dict[str, AnyExpr]:
     }
 
 
-def _placement_gradient(summary: Summary) -> Array:
-    curve = summary.of(CURVE)
-    return _by_class(summary, *curve.placements())
-
-
-def _by_class(summary: Summary, of_positive: Array, of_negative: Array) -> Array:
+def _by_class(summary: Summary, stages: Stages, **given: Array) -> Array:
     """The gradient, from what a positive and a negative in each step add to their class's mean."""
-    step = summary.of(CURVE).step_of_each_row
-    values = np.where(summary.rows.positive, of_positive[step], of_negative[step])
-    return summary.of(INFLUENCE).of_class_mean(values)
+    return summary.of(INFLUENCE).of_class_mean(summary.of(CURVE).of_each_row(stages, **given))
+
+
+def _total(term: AnyExpr) -> AnyExpr:
+    return term.sum().over("slice")
+
+
+def _shares(steps: Steps, ns: ModuleType) -> dict[str, AnyExpr]:
+    """Each step's width and height on the ROC curve, and where it ends."""
+    return {
+        "across": ratio(steps.negatives_here, steps.negatives, ns),
+        "up": ratio(steps.positives_here, steps.positives, ns),
+        "fpr": ratio(steps.fp, steps.negatives, ns),
+        "recall": ratio(steps.tp, steps.positives, ns),
+    }
+
+
+def _within(value: AnyExpr, ns: ModuleType, most: float = 1.0) -> AnyExpr:
+    """Not `clip`, which makes a bound of a null in some engines."""
+    return ns.when(value < 0).then(0.0).when(value > most).then(most).otherwise(value)
 
 
 def _auc_interval(auc: Estimate) -> Interval:
@@ -49,7 +61,7 @@ ROC_AUC = Metric(
     aliases=("auc", "auroc", "roc_auc_score"),
     statistic=CurveSums.of(_pairs),
     inference=Inference(
-        _placement_gradient,
+        lambda summary: _by_class(summary, placements),
         _auc_interval,
         within_class=True,
         of_missed_positive=0.5,
@@ -60,7 +72,7 @@ ROC_AUC = Metric(
 )
 
 
-def _precisions(steps: Steps[AnyExpr], ns: ModuleType) -> dict[str, AnyExpr]:
+def _precisions(steps: Steps, ns: ModuleType) -> dict[str, AnyExpr]:
     here, alerts = steps.positives_here, steps.tp + steps.fp * steps.negative_scale
     return {
         "ranked_positives": ns.when(steps.negative_scale > 0).then(here),
@@ -68,33 +80,35 @@ def _precisions(steps: Steps[AnyExpr], ns: ModuleType) -> dict[str, AnyExpr]:
     }
 
 
-def _precision_gradient(summary: Summary) -> Array:
-    curve = summary.of(CURVE)
-    steps, step, positives = curve.steps, curve.step_of_each_row, summary.class_totals[1]
+def _precision_gradient(steps: Steps, ns: ModuleType) -> Iterator[dict[str, AnyExpr]]:
     here, tp, fp = steps.positives_here, steps.tp, steps.fp * steps.negative_scale
-
-    def at_or_below(values: Array) -> Array:
-        return np.asarray(sums_before(values, curve.steps_per_slice) + values)
-
-    shared, precision = here / (tp + fp) ** 2, tp / (tp + fp)
-    value = curve.per_slice(here * precision) / positives
-    of_positive = precision - value[curve.slice] + at_or_below(shared * fp)
-    of_negative = -steps.negative_scale * at_or_below(shared * tp)
-    gradient = np.where(summary.rows.positive, of_positive[step], of_negative[step])
-    return np.asarray(gradient / positives[summary.rows.slice])
+    precision, shared = ratio(tp, tp + fp, ns), ratio(here, (tp + fp) * (tp + fp), ns)
+    yield {"precision": precision, "by_tp": shared * tp, "by_fp": shared * fp}
+    precision = ns.col("precision")
+    yield {
+        "sum": _total(here * precision),
+        **{n: ns.col(n).cum_sum().over("slice", order_by="place") for n in ("by_tp", "by_fp")},
+    }
+    # `_by_class` divides by a row's own class, and this is a mean over the positives alone.
+    negatives_per_positive = ratio(steps.negatives, steps.positives, ns)
+    yield {
+        "of_positive": precision - ratio(ns.col("sum"), steps.positives, ns) + ns.col("by_fp"),
+        "of_negative": ns.col("by_tp") * steps.negative_scale * negatives_per_positive * -1,
+    }
 
 
 def _precision_lost_to_unseen(summary: Summary, negatives: float) -> Array:
     """The average precision that so many more sampled negatives at the top would cost."""
-    curve = summary.of(CURVE)
-    steps, typical = curve.steps, np.nan_to_num(summary.of(INFLUENCE).row_weight[0])
-    now, then = (
-        steps.tp / (steps.tp + (steps.fp + more) * steps.negative_scale)
-        for more in (0, negatives * typical[curve.slice])
-    )
-    return np.asarray(
-        curve.per_slice(steps.positives_here * (now - then)) / summary.class_totals[1]
-    )
+
+    def lost(steps: Steps, ns: ModuleType) -> dict[str, AnyExpr]:
+        now, then = (
+            ratio(steps.tp, steps.tp + fp * steps.negative_scale, ns)
+            for fp in (steps.fp, steps.fp + ns.col("unseen"))
+        )
+        return {"lost": ratio(steps.positives_here * (now - then), steps.positives, ns)}
+
+    unseen = negatives * np.nan_to_num(summary.of(INFLUENCE).row_weight[0])
+    return summary.of(CURVE).totals([(lost, "sum")], unseen=unseen)["lost"].to_numpy()
 
 
 def _precision_interval(of: Estimate) -> Interval:
@@ -110,19 +124,24 @@ def _one_heavy_negative(first: Summary, second: Summary) -> Array:
     return np.asarray(np.fmax(1 - positive / negative, 0) * lost**2 / 8)
 
 
-def _gaps(steps: Steps[AnyExpr], ns: ModuleType) -> dict[str, AnyExpr]:
+def _gaps(steps: Steps, ns: ModuleType) -> dict[str, AnyExpr]:
     gap = (steps.tp * steps.negatives - steps.fp * steps.positives).abs()
     pairs = steps.positives * steps.negatives
     return {"widest_gap": ns.when(pairs > 0).then(gap / pairs)}
 
 
-def _gap_gradient(summary: Summary) -> Array:
-    curve, gap = summary.of(CURVE), pl.col("gap")
-    steps, widest = curve.steps, gap.fill_nan(0).abs().arg_max()
-    gaps = {"slice": curve.slice, "gap": steps.tp / steps.positives - steps.fp / steps.negatives}
-    from_widest = (pl.int_range(pl.len()) >= widest) * gap.get(widest).sign()
-    side = pl.DataFrame(gaps).select(from_widest.over("slice")).to_series().to_numpy()
-    return _by_class(summary, side, -side)
+def _gap_gradient(steps: Steps, ns: ModuleType) -> Iterator[dict[str, AnyExpr]]:
+    gap, place = ns.col("gap"), ns.col("place")
+    yield {"gap": steps.tp * steps.negatives - steps.fp * steps.positives}
+    yield {"widest": gap.abs().max().over("slice")}
+    # Rounding must not choose among gaps that are equal.
+    yield {"at": ns.when(gap.abs() >= ns.col("widest") * (1 - 1e-12)).then(place)}
+    yield {"first": ns.col("at").min().over("slice")}
+    sign = indicator(gap > 0, ns) - indicator(gap < 0, ns)
+    yield {"sign": ns.when(place == ns.col("first")).then(sign)}
+    yield {"side": ns.col("sign").max().over("slice")}
+    side = ns.when(place >= ns.col("first")).then(ns.col("side").cast(ns.Float64)).otherwise(0.0)
+    yield {"of_positive": side, "of_negative": side * -1}
 
 
 def _partial_auc(limit: str) -> Metric:
@@ -134,7 +153,7 @@ def _partial_auc(limit: str) -> Metric:
             "For 10%, ask for partial_auc_0.1."
         )
 
-    def areas(steps: Steps[AnyExpr], ns: ModuleType) -> dict[str, AnyExpr]:
+    def areas(steps: Steps, ns: ModuleType) -> dict[str, AnyExpr]:
         # In negatives across and positives up. Tied rows make a diagonal, cut off at the limit.
         room = steps.negatives * top - (steps.fp - steps.negatives_here)
         width = ns.when(room < steps.negatives_here).then(room).otherwise(steps.negatives_here)
@@ -143,16 +162,18 @@ def _partial_auc(limit: str) -> Metric:
         below = width * (steps.tp - steps.positives_here + rise / 2)
         return {area: ns.when(pairs > 0).then(below / pairs), f"pairs_{area}": pairs}
 
-    def gradient(summary: Summary) -> Array:
-        curve = summary.of(CURVE)
-        steps = curve.steps
-        across, up = steps.negatives_here / steps.negatives, steps.positives_here / steps.positives
-        room = np.maximum(top - (steps.fp / steps.negatives - across), 0)
-        within = np.where(across > 0, np.minimum(room / across, 1), room > 0)
-        recall_at_limit = curve.per_slice(up * within)[curve.slice]
-        recall = steps.tp / steps.positives - up * (1 - within / 2)
-        of_positive = within * (room - within * across / 2)
-        return _by_class(summary, of_positive, within * (recall - recall_at_limit)) / top
+    def gradient(steps: Steps, ns: ModuleType) -> Iterator[dict[str, AnyExpr]]:
+        across, up, room, within = map(ns.col, ("across", "up", "room", "within"))
+        yield _shares(steps, ns)
+        yield {"room": _within(across - ns.col("fpr") + top, ns)}
+        whole = indicator(room > 0, ns).cast(ns.Float64)
+        yield {"within": _within(ratio(room, across, ns), ns).fill_null(whole)}
+        yield {"recall_at_limit": _total(up * within)}
+        recall = ns.col("recall") - up * (1 - within / 2)
+        yield {
+            "of_positive": within * (room - within * across / 2) / top,
+            "of_negative": within * (recall - ns.col("recall_at_limit")) / top,
+        }
 
     def interval(of: Estimate) -> Interval:
         # Wilson's at the size that gives this variance, but no surer than the positives are.
@@ -169,7 +190,12 @@ def _partial_auc(limit: str) -> Metric:
         pl.when(pl.col(f"pairs_{area}") > 0).then(pl.col(area).clip(0, top) / top),
         "higher",
         statistic=CurveSums.of(areas),
-        inference=Inference(gradient, interval, within_class=True, of_missed_positive=0),
+        inference=Inference(
+            lambda summary: _by_class(summary, gradient),
+            interval,
+            within_class=True,
+            of_missed_positive=0,
+        ),
         chance=top / 2,
     )
     scaled = mean_recall.rescaled(
@@ -181,7 +207,7 @@ def _partial_auc(limit: str) -> Metric:
     return replace(scaled, family=("partial_auc_{}", _partial_auc), title=f"Partial AUC to {limit}")
 
 
-def _crossing(steps: Steps[AnyExpr], ns: ModuleType) -> dict[str, AnyExpr]:
+def _crossing(steps: Steps, ns: ModuleType) -> dict[str, AnyExpr]:
     """The false positive rate up to which, within each step, it stays under the miss rate."""
     has_both = (steps.positives > 0) & (steps.negatives > 0)
     positives, negatives = (ns.when(has_both).then(n) for n in (steps.positives, steps.negatives))
@@ -193,20 +219,27 @@ def _crossing(steps: Steps[AnyExpr], ns: ModuleType) -> dict[str, AnyExpr]:
 
 
 def _crossing_gradient(summary: Summary) -> Array:
-    curve = summary.of(CURVE)
-    steps, units = curve.steps, np.fmin(*summary.of(INFLUENCE).class_rows)
-    across, up = steps.negatives_here / steps.negatives, steps.positives_here / steps.positives
-    gap = 1 - steps.tp / steps.positives + up - steps.fp / steps.negatives + across
+    def stages(steps: Steps, ns: ModuleType) -> Iterator[dict[str, AnyExpr]]:
+        across, up, value, near = map(ns.col, ("across", "up", "value", "near"))
+        gap = 1 - ns.col("recall") + up - ns.col("fpr") + across
 
-    def alerting(past_crossing: Array | float) -> Array:
-        return np.asarray(np.clip((gap + past_crossing) / (across + up), 0, 1))
+        def alerting(past_crossing: AnyExpr) -> AnyExpr:
+            return _within(ratio(gap + past_crossing, across + up, ns), ns)
 
-    # The slope of the curve there says which class's error counts for more.
-    value = curve.per_slice(across * alerting(0))
-    bandwidth = (np.minimum(value, 1 - value) + 1 / units)[curve.slice]
-    near = alerting(bandwidth) - alerting(-bandwidth)
-    of_negatives = (curve.per_slice(up * near) / curve.per_slice((up + across) * near))[curve.slice]
-    return _by_class(summary, (of_negatives - 1) * alerting(0), of_negatives * alerting(0))
+        yield _shares(steps, ns)
+        yield {"alerting": alerting(0)}
+        yield {"value": _total(across * ns.col("alerting"))}
+        # The slope of the curve there says which class's error counts for more.
+        bandwidth = 0.5 - (value - 0.5).abs() + ns.col("one_row")
+        yield {"near": alerting(bandwidth) - alerting(bandwidth * -1)}
+        yield {"rise": _total(up * near), "length": _total((up + across) * near)}
+        of_negatives = ratio(ns.col("rise"), ns.col("length"), ns)
+        yield {
+            "of_positive": (of_negatives - 1) * ns.col("alerting"),
+            "of_negative": of_negatives * ns.col("alerting"),
+        }
+
+    return _by_class(summary, stages, one_row=1 / np.fmin(*summary.of(INFLUENCE).class_rows))
 
 
 def _crossing_interval(of: Estimate) -> Interval:
@@ -231,7 +264,7 @@ METRICS = (
         aliases=("pr_auc", "auprc", "average_precision_score"),
         statistic=CurveSums.of(_precisions),
         inference=Inference(
-            _precision_gradient,
+            lambda summary: _by_class(summary, _precision_gradient),
             _precision_interval,
             of_missed_positive=0,
             hidden_variance=_one_heavy_negative,
@@ -245,7 +278,9 @@ METRICS = (
         statistic=CurveSums.of(_gaps, "max"),
         # Taking the widest gap hides some of the disagreement between two models.
         inference=Inference(
-            _gap_gradient, within_class=True, hidden_variance=one_row_of_each_class
+            lambda summary: _by_class(summary, _gap_gradient),
+            within_class=True,
+            hidden_variance=one_row_of_each_class,
         ),
         title="KS",
     ),

@@ -16,7 +16,7 @@ from clframe._spec.types import Array
 from clframe._stats.classes import Averaged
 from clframe._stats.confusion import Confusion
 from clframe._stats.curve import CurveSums
-from clframe._stats.influence import INFLUENCE, INFLUENCE_OF_CELLS, PairedInfluence
+from clframe._stats.influence import INFLUENCE, INFLUENCE_OF_CELLS
 from clframe._stats.populations import SCORED
 from clframe._stats.summary import Statistic, Summary
 
@@ -42,7 +42,7 @@ class _Variance:
 
 def statistics(metric: Metric) -> list[Statistic[object]]:
     """What a comparison needs besides the metric's own statistics."""
-    return [PairedInfluence() if metric.inference else INFLUENCE_OF_CELLS]
+    return [INFLUENCE if metric.inference else INFLUENCE_OF_CELLS]
 
 
 @np.errstate(all="ignore")
@@ -166,7 +166,10 @@ def _of_counts(
     row = np.nan_to_num([positive, negative, positive, negative], nan=1)
     counts = [each.of(statistic) for each in (first, second)]
     was, now = (
-        ((each.rows if sample.records.are_rows else each.sums).cell, sample.records.slice)
+        (
+            (each.rows if sample.records is second.kept_rows else each.sums).cell,
+            sample.records.slice,
+        )
         for each in (first, second)
     )
     if metric.inference:
@@ -210,10 +213,14 @@ def _through_thresholds(
     else:
         found = champion.of(Movement(0.025))
         moved += found.price(metric, gradients[0])[first.slice] * _excess(found, champion)
-    influence, weight = moved * second.weight, metric.sample(challenger).rows.weight
-    own, others = np.split(influence, [len(weight)])
-    left_out = np.bincount(second.slice[len(weight) :], others**2, len(challenger))
-    return np.where(weight > 0, own / weight, 0), left_out
+    sample = metric.sample(challenger)
+    own, others = np.split(moved, [count := len(sample.rows)])
+    squares = others**2 * second.squared_weight[count:] if len(others) else others
+    if not metric.has_fixed_total:
+        # A row weighs its money in this metric, and not so in the threshold.
+        money = sample.of_each_row("weight")
+        own = np.where(money > 0, own * challenger.of_each_row("weight") / money, 0)
+    return own, np.bincount(second.slice[count:], squares, len(challenger))
 
 
 def _excess(found: Neighbours, summary: Summary) -> Array:
@@ -223,7 +230,7 @@ def _excess(found: Neighbours, summary: Summary) -> Array:
 
 
 def _mean_per_cell(gradient: Array, summary: Summary) -> Array:
-    rows = summary.rows
+    rows, (gradient,) = summary.rows, summary.row_means(gradient)
     places, size = rows.cell.astype(int) * len(summary) + rows.slice, 4 * len(summary)
     mean = np.bincount(places, rows.weight * gradient, size) / np.bincount(
         places, rows.weight, size

@@ -8,9 +8,8 @@ from numbers import Integral, Real
 from typing import TypeGuard
 
 import numpy as np
-import polars as pl
 
-from clframe._spec.types import Label
+from clframe._spec.types import Label, is_expression
 from clframe.errors import SchemaError, did_you_mean, listing
 
 
@@ -23,7 +22,9 @@ def is_count(value: object) -> TypeGuard[int]:
 
 
 def is_list(value: object) -> TypeGuard[Iterable[object]]:
-    return isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping | pl.Expr)
+    return isinstance(value, Iterable) and not (
+        isinstance(value, str | bytes | Mapping) or is_expression(value)
+    )
 
 
 def number(value: object, name: str, *, finite: bool = False) -> float:

@@ -10,7 +10,8 @@ import polars as pl
 
 from clframe._spec.iso_text import IsoText
 from clframe._spec.plan import Field
-from clframe._spec.types import is_text
+from clframe._spec.ranges import as_ranges
+from clframe._spec.types import is_engine_expression, is_expression, is_text
 from clframe.errors import DataError, SchemaError, did_you_mean, listing
 
 
@@ -36,7 +37,7 @@ class Source(ABC):
 
     def listed(self, given: object) -> list[object] | None:
         """The entries of a list of columns. A tuple may also be one pandas column's label."""
-        plain = isinstance(given, tuple) and not any(isinstance(g, pl.Expr) for g in given)
+        plain = isinstance(given, tuple) and not any(map(is_expression, given))
         if isinstance(given, list | tuple) and not (plain and given in self.names):
             return list(given)
         return None
@@ -107,6 +108,10 @@ class Source(ABC):
             else None
         )
 
+    def ranges(self, column: Field) -> tuple[Field, Field]:
+        """Each row's lower and upper edge. With few distinct values: the value itself, and null."""
+        return as_ranges(column)
+
     @abstractmethod
     def lazy(self) -> pl.LazyFrame:
         """The rows, with every field found so far."""
@@ -115,7 +120,11 @@ class Source(ABC):
     def _named(self, position: int) -> Field: ...
 
     def _position(self, name: object, role: str) -> int:
-        if not isinstance(name, Hashable) or isinstance(name, pl.Series | pd.Series):
+        if (
+            not isinstance(name, Hashable)
+            or isinstance(name, pl.Series | pd.Series)
+            or is_engine_expression(name)
+        ):
             raise SchemaError(
                 f"{role}= takes a column name or a polars expression, not a "
                 f"{type(name).__name__}. Add the values to the frame and pass the column's name."

@@ -1,13 +1,15 @@
 """Logistic regressions of the label on the logit of the score, for all slices at once."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import cast
 
 import numpy as np
 import polars as pl
 
 from clframe._spec.plan import Plan
 from clframe._spec.types import Array
+from clframe._stats.records import Records
 from clframe._stats.summary import Statistic, Summary
 
 SUREST = float(np.finfo(np.float64).eps)
@@ -23,6 +25,8 @@ class Fit:
     predicted: Array
     leverage: Array
     """For each row, how far the estimate moves with its label."""
+    information: Array
+    """Fisher's, about each slice's intercept."""
 
 
 @dataclass(frozen=True)
@@ -30,96 +34,99 @@ class CalibrationFit(Statistic[Fit]):
     """The slope; or, with the slope held at 1, the intercept. NaN if there is no maximum."""
 
     needs_rows = needs_score = needs_probabilities = True
-    asked_by, alternative = "A calibration slope or intercept", "Ask for observed_to_expected"
     of_slope: bool
 
     @np.errstate(all="ignore")
     def compute(self, summary: Summary) -> Fit:
         rows, slices = summary.rows, len(summary)
-        at, y = rows.slice, rows.positive
-        weight = rows.weight * summary.class_scales[y.astype(int), at]
-        logit = np.log(np.clip(rows.score, SUREST, None) / np.clip(1 - rows.score, SUREST, None))
+        at, y, logit = rows.slice, rows.positive, _logit(summary.of_each_row("score"))
+        scale = summary.class_scales[y.astype(int), at]
+        weight = rows.weight * scale
         lowest, highest = np.full((2, 2, slices), np.nan)
-        np.fmin.at(lowest, (y.view(np.uint8), at), logit)
-        np.fmax.at(highest, (y.view(np.uint8), at), logit)
+        np.fmin.at(lowest, (y.view(np.uint8), at), rows.score_range[0])
+        np.fmax.at(highest, (y.view(np.uint8), at), rows.score_range[1])
+        lowest, highest = _logit(lowest), _logit(highest)
         # A slope has a finite best value only if the classes' scores overlap.
         exists = (lowest < highest[::-1]).all(0) if self.of_slope else (lowest <= highest).all(0)
         total = np.bincount(at, weight, slices)
-        mean, rate = (np.bincount(at, weight * values, slices) / total for values in (logit, y))
+        mean, rate = (
+            np.bincount(at, weight * v, slices) / total for v in summary.row_means(logit, y)
+        )
         start = np.array(
             [np.log(rate / (1 - rate)), np.full(slices, 0.0 if self.of_slope else 1.0)]
         )
-        model = _Regression(at, logit - mean[at], y, weight, self.of_slope)
+        x = logit - mean[at]
+        model = _Regression(summary, x, weight, self.of_slope)
         best = model.fit(np.where(exists, start, np.nan))
-        parts, (i_00, i_01, i_11) = model.residuals_and_information(best)
-        residual = parts.sum(0)
+        whole, small, variance = _errors(best[0][at] + best[1][at] * x, y)
+        i_00, i_01, i_11 = model.sums(variance, variance * x, variance * x**2)
         estimate, leverage = best[0] - mean, 1 / i_00[at]
         if self.of_slope:
-            estimate, leverage = (
-                best[1],
-                (model.x - (i_01 / i_00)[at]) / (i_11 - i_01**2 / i_00)[at],
-            )
-        return Fit(estimate, residual / rows.weight * leverage, y - residual / weight, leverage)
+            estimate, leverage = best[1], (x - (i_01 / i_00)[at]) / (i_11 - i_01**2 / i_00)[at]
+        residual = whole + small
+        return Fit(estimate, residual * scale * leverage, y - residual, leverage, i_00)
+
+
+def _logit(score: Array) -> Array:
+    return cast(Array, np.log(np.maximum(score, SUREST) / np.maximum(1 - score, SUREST)))
+
+
+def _errors(predictor: Array, y: Array) -> tuple[Array, Array, Array]:
+    """The label less its probability, and its variance.
+
+    The first is in two parts, so that whole ones cancel exactly and leave small ones their digits.
+    """
+    tail, is_high = np.exp(-np.abs(predictor)), predictor > 0
+    nearer = tail / (1 + tail)
+    return y * 1.0 - is_high, np.where(is_high, nearer, -nearer), nearer * (1 - nearer)
 
 
 @dataclass(frozen=True)
 class _Regression:
     """Coefficients are an array of each slice's intercept, then its slope."""
 
-    at: Array
+    summary: Summary
     x: Array
-    y: Array
     weight: Array
     fits_slope: bool
 
     def fit(self, start: Array) -> Array:
         """Newton's method. A step that lowers a slice's likelihood is halved and tried again."""
         best, model = start, self
-        likelihood, step = self._log_likelihood(best), self._step(best)
+        likelihood, step = self._likelihood_and_step(best)
         for _ in range(_MOST_STEPS):
             moving = np.abs(step).max(0) > 1e-10
             if not moving.any():
                 return best
-            if 2 * (kept := moving[model.at]).sum() < len(kept):
-                parts = (model.at, model.x, model.y, model.weight)
-                at, x, y, weight = (part[kept] for part in parts)
-                model = _Regression(at, x, y, weight, self.fits_slope)
-            tried = model._log_likelihood(best + step)
+            rows = model.summary.rows
+            if 2 * len(kept := np.flatnonzero(moving[rows.slice])) < len(rows):
+                fewer = replace(model.summary, kept_rows=Records(rows.frame[kept]))
+                model = _Regression(fewer, model.x[kept], model.weight[kept], self.fits_slope)
+            tried, onward = model._likelihood_and_step(best + step)
             gains = moving & (tried >= likelihood - 1e-12 * np.abs(likelihood))
             best, likelihood = (
                 np.where(gains, best + step, best),
                 np.where(gains, tried, likelihood),
             )
-            step = np.where(gains, model._step(best), step / 2)
+            step = np.where(gains, onward, step / 2)
         return np.where(moving, np.nan, best)
 
-    def residuals_and_information(self, coefficients: Array) -> tuple[Array, list[Array]]:
-        predicted = self._predictor(coefficients)
-        # Each tail from its own side, so that neither rounds to zero.
-        up, down = 1 / (1 + np.exp(-predicted)), 1 / (1 + np.exp(predicted))
-        variance = self.weight * up * down
-        terms = (variance, variance * self.x, variance * self.x**2)
-        information = [np.bincount(self.at, term, coefficients.shape[1]) for term in terms]
-        # In two parts, so that the whole ones cancel exactly and leave the small ones their digits.
-        is_high = predicted > 0
-        parts = np.array([self.y * 1.0 - is_high, np.where(is_high, down, -up)])
-        return self.weight * parts, information
+    def sums(self, *values: Array) -> list[Array]:
+        at, means = self.summary.rows.slice, self.summary.row_means(*values)
+        return [np.bincount(at, self.weight * each, len(self.summary)) for each in means]
 
-    def _step(self, coefficients: Array) -> Array:
-        residual, (i_00, i_01, i_11) = self.residuals_and_information(coefficients)
-        g_0, g_1 = (
-            np.add(*(np.bincount(self.at, part, len(i_00)) for part in parts))
-            for parts in (residual, residual * self.x)
+    def _likelihood_and_step(self, coefficients: Array) -> tuple[Array, Array]:
+        rows, x = self.summary.rows, self.x
+        predictor = coefficients[0][rows.slice] + coefficients[1][rows.slice] * x
+        whole, small, variance = _errors(predictor, rows.positive)
+        loss, *parts, i_00, i_01, i_11 = self.sums(
+            np.logaddexp(0, np.where(rows.positive, -1, 1) * predictor),
+            *(whole, small, whole * x, small * x),
+            *(variance, variance * x, variance * x**2),
         )
+        g_0, g_1 = parts[0] + parts[1], parts[2] + parts[3]
         slope = (g_1 - g_0 * i_01 / i_00) / (i_11 - i_01**2 / i_00) if self.fits_slope else 0 * g_0
-        return np.array([(g_0 - slope * i_01) / i_00, slope])
-
-    def _log_likelihood(self, coefficients: Array) -> Array:
-        against = np.where(self.y, -1, 1) * self._predictor(coefficients)
-        return -np.bincount(self.at, self.weight * np.logaddexp(0, against), coefficients.shape[1])
-
-    def _predictor(self, coefficients: Array) -> Array:
-        return np.asarray(coefficients[0][self.at] + coefficients[1][self.at] * self.x)
+        return -loss, np.array([(g_0 - slope * i_01) / i_00, slope])
 
 
 @dataclass(frozen=True)
@@ -127,7 +134,6 @@ class Fitted(Statistic[pl.DataFrame]):
     """Offers a fit's `estimate`."""
 
     needs_score = needs_probabilities = True
-    asked_by, alternative = CalibrationFit.asked_by, CalibrationFit.alternative
     fit: CalibrationFit
 
     def builds_on(self, plan: Plan) -> Iterable[Statistic[object]]:

@@ -13,7 +13,7 @@ from clframe._spec.schema import CELLS, CLASS, GROUPED_BY, WINDOW
 from clframe._spec.types import Array
 from clframe._stats.confusion import CONFUSION
 from clframe._stats.counts import Counts
-from clframe._stats.curve import CURVE, ScoreCurve, for_every_slice
+from clframe._stats.curve import CURVE, for_every_slice, placements
 from clframe._stats.populations import Population
 from clframe._stats.records import Records, key_columns
 from clframe._stats.summary import Statistic, Summary
@@ -157,39 +157,27 @@ class Averaged(Summary):
         """Each row with the score of its predicted class, as a positive if that is right."""
         return self.pooled(lambda records: records.where(decision=1), all_classes=True)
 
-    def whole_rows(self, value: Array | None = None) -> tuple[Summary, Array]:
+    def each_row_once(self, value: Array | None = None) -> tuple[Summary, Array]:
         """Each row once, caught if its chosen classes are all right; and a value's sum on it."""
-        entries = self.per_class.rows
-        kept = [name for name in ("weight", "cluster") if name in entries.frame]
-        rows = (
-            entries.frame.with_columns(
-                slice=self.owner[entries.slice], value=0.0 if value is None else value
-            )
-            .filter(self.is_chosen[entries.slice])
-            .group_by("slice", "row", maintain_order=True)
-            .agg(
-                pl.col(kept).first(),
-                pl.sum("value"),
-                actual=pl.lit(True),
-                decision=(pl.col("actual") == (pl.col("decision") > 0)).all().cast(pl.Int8),
-                classes=pl.len(),
-            )
-            .cast({"slice": pl.UInt32})
-        )
+        is_chosen = self.is_chosen[self.per_class.rows.slice]
+        source, rows, sums = self.per_class.whole_rows(is_chosen, self.owner, value)
+        rows = rows.with_columns(pl.col("slice").cast(pl.UInt32), actual=True)
         if value is None:
             rows = rows.filter(pl.col("classes") == len(self.plan.labelling.chosen or self.classes))
-        records, labelling = Records(rows), replace(self.plan.labelling, average="binary")
-        plan = replace(self.plan.alone(Model()), labelling=labelling)
-        nothing = Records(rows.clear())
-        found = Summary(
-            self.request.with_plan(plan),
-            self.slices,
-            records.as_sums(),
-            nothing.as_sums(),
-            records,
-            nothing,
+        records, nothing = Records(rows), Records(rows.clear())
+        labelling = replace(self.plan.labelling, average="binary")
+        found = replace(
+            source,
+            request=self.request.with_plan(replace(self.plan.alone(Model()), labelling=labelling)),
+            slices=self.slices,
+            sums=records.as_sums(),
+            unlabelled_sums=nothing.as_sums(),
+            kept_rows=records,
+            unlabelled_rows=nothing,
+            thresholds=None,
+            alerts_sought=None,
         )
-        return found.with_class_totals(), records["value"]
+        return found.with_class_totals(), sums
 
     def matrix(self) -> Array:
         """The weight of each actual and predicted class: a row per slice and actual class."""
@@ -205,10 +193,6 @@ class WholeRows(Statistic[pl.DataFrame]):
     """Asks for the rows, so that what each does for all its classes can be put together."""
 
     needs_rows = at_threshold = True
-    asked_by, alternative = (
-        "exact_match, or an interval for this average,",
-        "Pass average='per_class'",
-    )
 
     def compute(self, summary: Summary) -> pl.DataFrame:
         return summary.rows.frame
@@ -233,14 +217,17 @@ class ClassPairs(Statistic[pl.DataFrame]):
     """Offers `pairs`, one for each other class that occurs, and the sum of their ROC AUCs."""
 
     needs_rows = needs_score = True
-    asked_by, alternative = ScoreCurve.asked_by, ScoreCurve.alternative
 
     @np.errstate(all="ignore")
     def compute(self, summary: Summary) -> pl.DataFrame:
-        rows, curve, weight = summary.rows, summary.of(CURVE), pl.col("weight")
-        outranked = pl.Series(curve.placements()[1][curve.step_of_each_row], nan_to_null=True)
+        rows, weight = summary.rows, pl.col("weight")
+        (outranked,) = summary.row_means(summary.of(CURVE).of_each_row(placements))
         others = rows.frame.select(
-            "slice", "actual", "actual_class", weight=rows.weight.astype(float), outranked=outranked
+            "slice",
+            "actual",
+            "actual_class",
+            weight=rows.weight.astype(float),
+            outranked=pl.Series(outranked, nan_to_null=True),
         )
         pairs = (
             others.filter(~pl.col("actual"))

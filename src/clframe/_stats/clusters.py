@@ -4,36 +4,126 @@ These ten sums give the variance of any function of the counts when clusters, no
 was sampled.
 """
 
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
+from types import ModuleType
+from typing import TypeAlias, cast
 
 import numpy as np
 import polars as pl
 
 from clframe._spec.schema import CELLS
-from clframe._spec.types import Array
+from clframe._spec.types import AnyFrame, Array
 from clframe._stats.counts import PRODUCTS
 from clframe._stats.cumulative import ThresholdIndex
-from clframe._stats.ordering import Order, group_of_each, sort_by_score, split_sums
+from clframe._stats.ordering import Order, group_of_each, sort_by_score, split_sums, sum_runs
 from clframe._stats.records import Records
 from clframe._stats.summary import Statistic, Summary
 
+ClusterTotals: TypeAlias = Callable[[Array], AnyFrame]
+"""From a `group` for each slice, to a lazy table with sums for each `cluster` in each group."""
+
+
+class ClusterSums(ABC):
+    """For each slice, sums over its clusters of what each cluster's own rows add up to."""
+
+    ns: ModuleType = pl
+
+    @abstractmethod
+    def squares(self, *values: Array) -> list[Array]:
+        """Of each cluster's weighted sum of a value."""
+
+    @abstractmethod
+    def products(self) -> dict[str, Array]:
+        """The `PRODUCTS`, for a model that makes one decision per row."""
+
+    @abstractmethod
+    def changes(self, position: Array) -> Iterator[tuple[Array, Array]]:
+        """For each of `PRODUCTS`: a part of it while all rows alert, and how it changes as the
+        threshold rises past a record. Records at one position of a slice may share them out."""
+
+    @abstractmethod
+    def totals(self, **values: Array) -> ClusterTotals: ...
+
+    def collected(self, found: AnyFrame) -> pl.DataFrame:
+        return cast(pl.DataFrame, found.collect())
+
+    def products_along(self, index: ThresholdIndex, rows: int) -> dict[str, Array]:
+        """The products at every entry of an index that was built on these rows."""
+        found = {}
+        for name, (start, change) in zip(
+            PRODUCTS, self.changes(index.position[:rows]), strict=True
+        ):
+            found[name] = np.maximum(np.add(*index.split(start)) + index.split(change)[1], 0)
+        return found
+
+
+class SortedClusters(ClusterSums):
+    def __init__(self, rows: Records, slices: int) -> None:
+        self._rows, self._slices = rows, slices
+
+    @cached_property
+    def _order(self) -> Order:
+        return by_cluster(self._rows, self._slices)
+
+    def squares(self, *values: Array) -> list[Array]:
+        rows, starts = self._order.rows, np.flatnonzero(self._order.is_new)
+        at, weight = self._rows.slice[rows[starts]], self._rows.weight.astype(float)
+        sums = (sum_runs((weight * each).take(rows), starts) for each in values)
+        return [np.bincount(at, each**2, self._slices) for each in sums]
+
+    def products(self) -> dict[str, Array]:
+        return _products(self._rows, self._order, self._slices)
+
+    def changes(self, position: Array) -> Iterator[tuple[Array, Array]]:
+        positive, weights, grouped = self._rows.positive, self._rows.weight, self._order
+        clusters = grouped.in_row_order(np.cumsum(grouped.is_new, dtype=np.uint32) - 1)
+        # As the threshold rises past a row, its cluster's counts change from `before` to `after`.
+        order = sort_by_score(clusters, int(grouped.is_new.sum()), position)
+        sizes, first_rows = np.diff(order.group_starts), order.group_starts[:-1]
+        before, after = {}, {}
+        for alert, silent, in_class in (("tp", "fn", positive), ("fp", "tn", ~positive)):
+            moved = order.in_this_order(weights * in_class)
+            before[alert], before[silent] = split_sums(moved, sizes)
+            after[alert], after[silent] = before[alert] - moved, before[silent] + moved
+        for a, b in PRODUCTS.values():
+            was = before[a] * before[b]
+            at_start = np.zeros(len(was))
+            at_start[first_rows] = was[first_rows]
+            yield order.in_row_order(at_start), order.in_row_order(after[a] * after[b] - was)
+
+    def totals(self, **values: Array) -> ClusterTotals:
+        rows = self._rows
+        weighed = {name: rows.weight * each.astype(float) for name, each in values.items()}
+        found = rows.frame.select("slice", "cluster", **weighed)
+        found = (
+            found.filter(pl.any_horizontal(pl.col(*values) != 0)).group_by("slice", "cluster").sum()
+        )
+
+        def by_group(group: Array) -> pl.LazyFrame:
+            grouped = found.with_columns(group=group[found["slice"]]).lazy()
+            return grouped.group_by("group", "cluster").agg(pl.col(*values).sum())
+
+        return by_group
+
 
 @dataclass(frozen=True)
-class Clusters(Statistic[Order]):
+class Clusters(Statistic[ClusterSums]):
     needs_rows = True
-    asked_by, alternative = "cluster=", "Drop it"
 
-    def compute(self, summary: Summary) -> Order:
-        return by_cluster(summary.rows, len(summary))
+    def compute(self, summary: Summary) -> ClusterSums:
+        return SortedClusters(summary.rows, len(summary))
 
 
 @dataclass(frozen=True)
 class ClusterProducts(Statistic[dict[str, Array]]):
     def compute(self, summary: Summary) -> dict[str, Array]:
-        return products(summary.rows, len(summary))
+        return summary.of(Clusters()).products()
 
 
-def by_cluster(rows: Records, slices: int, tags: Array | None = None) -> Order:
+def by_cluster(rows: Records, slices: int) -> Order:
     """The rows in an order that brings each cluster of each slice together."""
     ids = rows.frame.get_column("cluster")
     if ids.dtype == pl.String:
@@ -43,12 +133,10 @@ def by_cluster(rows: Records, slices: int, tags: Array | None = None) -> Order:
     if floats is None or not floats.is_between(0.0, 2.0**52 - 1).all():
         floats = ids.rank("dense").cast(pl.Float64)
     # From 2**52 on, floats count in ones, so no bits of the sort key go unused.
-    return sort_by_score(rows["slice"], slices, floats.to_numpy() + 2.0**52, tags)
+    return sort_by_score(rows["slice"], slices, floats.to_numpy() + 2.0**52, rows.cell)
 
 
-def products(rows: Records, slices: int) -> dict[str, Array]:
-    """The products per slice, for a model that makes one decision per row."""
-    order = by_cluster(rows, slices, rows.cell)
+def _products(rows: Records, order: Order, slices: int) -> dict[str, Array]:
     weights = order.in_this_order(rows.weight) if rows.is_weighted else None
     at = group_of_each(np.diff(order.group_starts))
 
@@ -70,30 +158,4 @@ def products(rows: Records, slices: int) -> dict[str, Array]:
         a, b = map(CELLS.index, cells)
         shared = np.bincount(own_slice, own[:, a] * own[:, b], slices)
         found[name] = shared.astype(float) + squares[:, a] * (a == b)
-    return found
-
-
-def products_along(index: ThresholdIndex, rows: Records, slices: int) -> dict[str, Array]:
-    """The products at every entry of an index that was built on these rows."""
-    positive, weights = rows.positive, rows.weight
-    grouped = by_cluster(rows, slices)
-    clusters = grouped.in_row_order(np.cumsum(grouped.is_new, dtype=np.uint32) - 1)
-    count = int(grouped.is_new.sum())
-    # As the threshold rises past a row, its cluster's counts change from `before` to `after`.
-    order = sort_by_score(clusters, count, index.position[: len(rows)])
-    sizes = np.diff(order.group_starts)
-    before, after = {}, {}
-    for alert, silent, in_class in (("tp", "fn", positive), ("fp", "tn", ~positive)):
-        moved = order.in_this_order(weights * in_class)
-        before[alert], before[silent] = split_sums(moved, sizes)
-        after[alert], after[silent] = before[alert] - moved, before[silent] + moved
-    first_rows = order.group_starts[:-1]
-    found = {}
-    for name, (a, b) in PRODUCTS.items():
-        was = before[a] * before[b]
-        at_start = np.zeros(len(was))
-        at_start[first_rows] = was[first_rows]
-        changes = index.split(order.in_row_order(after[a] * after[b] - was))[1]
-        start = np.add(*index.split(order.in_row_order(at_start)))
-        found[name] = np.maximum(start + changes, 0)
     return found

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 import polars as pl
@@ -113,10 +114,9 @@ class Costs(Confusion):
 
 def cost_of_each_row(summary: Summary) -> Array:
     """What each row's outcome costs, given one decision for each."""
-    plan, rows = summary.plan, summary.rows
-    fixed = {cell: np.array(cost) for cell, cost in plan.fixed_costs.items()}
-    by_cell = [fixed[cell] if cell in fixed else rows[f"cost_{cell}"] for cell in CELLS]
-    return np.asarray(np.choose(rows.cell, by_cell), float)
+    costs = summary.plan.fixed_costs
+    of_cells = (costs[c] if c in costs else summary.of_each_row(f"cost_{c}") for c in CELLS)
+    return cast(Array, sum((summary.rows.cell == i) * cost for i, cost in enumerate(of_cells)))
 
 
 def _indexed(summary: Summary) -> tuple[Records, ThresholdIndex]:
@@ -142,9 +142,8 @@ def _unseen_rows(
 
 
 def _cluster_products(summary: Summary, index: ThresholdIndex) -> dict[str, Array]:
-    rows, slices = summary.rows, len(summary)
-    if isinstance(index, ScoreIndex):
-        return clusters.products_along(index, rows, slices)
-    if len(index.slice) == slices:
-        return summary.of(clusters.ClusterProducts())
-    return clusters.products_along(GridIndex(rows, summary), rows, slices)
+    if not isinstance(index, ScoreIndex):
+        if len(index.slice) == len(summary):
+            return summary.of(clusters.ClusterProducts())
+        index = GridIndex(summary.rows, summary)
+    return summary.of(clusters.Clusters()).products_along(index, len(summary.rows))

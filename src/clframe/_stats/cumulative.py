@@ -146,7 +146,6 @@ class ScoreIndex(ThresholdIndex):
 @dataclass(frozen=True)
 class DistinctScores(Statistic[ScoreIndex]):
     needs_rows = needs_score = True
-    asked_by, alternative = "thresholds='all'", "Pass a grid, as in `thresholds=1001`"
 
     def compute(self, summary: Summary) -> ScoreIndex:
         rule, rows = summary.plan.model.rule, summary.scored_rows

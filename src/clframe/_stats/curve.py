@@ -1,43 +1,62 @@
 """The score curve, from one sort of the rows, and the sums that ranking metrics take on it."""
 
-from collections.abc import Callable, Iterable
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from types import ModuleType
-from typing import Generic, Literal, TypeAlias, TypeVar
+from typing import Literal, TypeAlias
 
 import numpy as np
 import polars as pl
 
-from clframe._spec.plan import Plan
 from clframe._spec.types import AnyExpr, AnyFrame, Array
 from clframe._stats.ordering import Order, group_of_each, sort_by_score, sum_runs, sums_onward
 from clframe._stats.summary import Statistic, Summary
 
-Figure = TypeVar("Figure")
 STEP_COLUMNS = ("positives_here", "negatives_here", "tp", "fp", "positives", "negatives")
 
 
 @dataclass(frozen=True)
-class Steps(Generic[Figure]):
+class Steps:
     """The steps of a slice's curve: groups of tied scores, or stretches with no positive in them.
 
-    Each figure is a sum of weights, as an expression or as an array.
+    Each figure is an expression for a sum of weights.
     """
 
-    positives_here: Figure
-    negatives_here: Figure
-    tp: Figure
+    positives_here: AnyExpr
+    negatives_here: AnyExpr
+    tp: AnyExpr
     """The positives in the step and above it."""
-    fp: Figure
-    positives: Figure
+    fp: AnyExpr
+    positives: AnyExpr
     """The positives in the whole slice."""
-    negatives: Figure
-    negative_scale: Figure
+    negatives: AnyExpr
+    negative_scale: AnyExpr
     """What an assumed prevalence multiplies negatives by, if positives stay as they are."""
 
 
-def step_expressions(ns: ModuleType, reweighted: bool) -> Steps[AnyExpr]:
+Terms: TypeAlias = Callable[[Steps, ModuleType], dict[str, AnyExpr]]
+"""From the steps, and polars or narwhals to build expressions with, to named values per step."""
+Stages: TypeAlias = Callable[[Steps, ModuleType], Iterable[dict[str, AnyExpr]]]
+"""Several of those, of which each may read the earlier ones, and `place`, which rises with the
+score. SQL cannot put one window inside another. The last has `of_positive` and `of_negative`."""
+
+
+def ratio(above: AnyExpr, below: AnyExpr, ns: ModuleType) -> AnyExpr:
+    """Null over a zero, on which some engines raise."""
+    return above / ns.when(below != 0).then(below)
+
+
+def placements(steps: Steps, ns: ModuleType) -> Iterator[dict[str, AnyExpr]]:
+    """The proportion of negatives that rank below a positive, and of positives above a negative."""
+    yield {
+        "of_positive": 1 - ratio(steps.fp - steps.negatives_here / 2, steps.negatives, ns),
+        "of_negative": ratio(steps.tp - steps.positives_here / 2, steps.positives, ns),
+    }
+
+
+def step_expressions(ns: ModuleType, reweighted: bool) -> Steps:
     sums = [ns.col(name).cast(ns.Float64) for name in STEP_COLUMNS]
     *_, positives, negatives = sums
     # Here and in every term, a `when` keeps a denominator from zero, as some engines raise on it.
@@ -46,51 +65,58 @@ def step_expressions(ns: ModuleType, reweighted: bool) -> Steps[AnyExpr]:
     return Steps(*[*sums, scale])
 
 
-@dataclass(frozen=True, eq=False)
-class Curve:
-    """The steps of all slices, by slice and then by rising score."""
+class Curve(ABC):
+    """The steps of all slices. `given` adds columns to them, from a value for each slice."""
 
-    table: pl.DataFrame
-    steps_per_slice: Array
-    order: Order
-    step_starts: Array
+    ns: ModuleType = pl
 
-    @property
-    def slice(self) -> Array:
-        return self.table["slice"].to_numpy()
+    def __init__(self, summary: Summary) -> None:
+        # Not the summary itself, which holds this: a cycle would keep the rows in memory.
+        self._slices, self._prevalence = len(summary), summary.assumed_prevalence
 
-    @cached_property
-    def steps(self) -> Steps[Array]:
-        expressions = vars(step_expressions(pl, "assumed_prevalence" in self.table))
-        table = self.table.with_columns(**expressions)
-        return Steps(**{name: table[name].to_numpy() for name in expressions})
+    def totals(self, parts: "Parts", **given: Array) -> pl.DataFrame:
+        """For each slice, the sum or the maximum of each term over its steps."""
+        steps, expressions = self._steps_with(given)
+        named = {
+            name: (term, how)
+            for terms, how in parts
+            for name, term in terms(expressions, self.ns).items()
+        }
+        rows = steps.select("slice", **{name: term for name, (term, _) in named.items()})
+        found = rows.group_by("slice").agg(
+            getattr(self.ns.col(name), how)() for name, (_, how) in named.items()
+        )
+        return for_every_slice(self._collected(found), self._slices)
 
-    @cached_property
-    def step_of_each_row(self) -> Array:
-        sizes = np.diff(self.step_starts, append=len(self.order.rows))
-        return self.order.in_row_order(group_of_each(sizes))
+    def of_each_row(self, stages: Stages, **given: Array) -> Array:
+        """What the last stage gives a row of its class in its step."""
+        steps, expressions = self._steps_with(given)
+        for stage in stages(expressions, self.ns):
+            steps = steps.with_columns(**stage)
+        return self._of_each_row(steps)
 
-    def per_slice(self, values: Array) -> Array:
-        return np.bincount(self.slice, values, len(self.steps_per_slice))
+    def _steps_with(self, given: dict[str, Array]) -> tuple[AnyFrame, Steps]:
+        if self._prevalence is not None:
+            given = given | {"assumed_prevalence": self._prevalence}
+        return self._steps(given), step_expressions(self.ns, self._prevalence is not None)
 
-    def placements(self) -> tuple[Array, Array]:
-        """Per step: the proportion of negatives that rank below it, and of positives above."""
-        steps = self.steps
-        below = 1 - (steps.fp - steps.negatives_here / 2) / steps.negatives
-        return below, (steps.tp - steps.positives_here / 2) / steps.positives
+    @abstractmethod
+    def _steps(self, given: dict[str, Array]) -> AnyFrame: ...
+
+    @abstractmethod
+    def _collected(self, found: AnyFrame) -> pl.DataFrame: ...
+
+    @abstractmethod
+    def _of_each_row(self, steps: AnyFrame) -> Array: ...
 
 
-@dataclass(frozen=True)
-class ScoreCurve(Statistic[Curve]):
-    needs_rows = needs_score = True
-    asked_by = "A ranking metric for several classes"
-    alternative = "Take one class at a time, with pos_label=[...]"
-
-    def compute(self, summary: Summary) -> Curve:
-        rows = summary.rows
-        order = sort_by_score(rows["slice"], len(summary), rows.score, rows.positive)
+class SortedCurve(Curve):
+    def __init__(self, summary: Summary) -> None:
+        super().__init__(summary)
+        rows = self._rows = summary.rows
+        order = self._order = sort_by_score(rows["slice"], len(summary), rows.score, rows.positive)
         positive = order.tags.view(bool)
-        starts = _step_starts(order, positive)
+        starts = self._starts = _step_starts(order, positive)
         if rows.is_weighted:
             weights = order.in_this_order(rows.weight)
             here = [sum_runs(weights * in_class, starts) for in_class in (positive, ~positive)]
@@ -98,18 +124,39 @@ class ScoreCurve(Statistic[Curve]):
             here = [sum_runs(positive, starts)]
             here.append(np.diff(starts, append=len(positive)) - here[0])
         bounds = np.searchsorted(starts, order.group_starts)
-        sizes = np.diff(bounds)
+        sizes = self._sizes = np.diff(bounds)
         above = [sums_onward(in_step, sizes) for in_step in here]
         whole = [np.repeat(sums[bounds[:-1][sizes > 0]], sizes[sizes > 0]) for sums in above]
         columns = dict(zip(STEP_COLUMNS, here + above + whole, strict=True))
-        if (prevalence := summary.assumed_prevalence) is not None:
-            columns["assumed_prevalence"] = prevalence.repeat(sizes)
-        return Curve(pl.DataFrame({"slice": group_of_each(sizes), **columns}), sizes, order, starts)
+        self._table = pl.DataFrame({"slice": group_of_each(sizes), **columns})
+
+    @cached_property
+    def _step_of_each_row(self) -> Array:
+        sizes = np.diff(self._starts, append=len(self._order.rows))
+        return self._order.in_row_order(group_of_each(sizes))
+
+    def _steps(self, given: dict[str, Array]) -> pl.LazyFrame:
+        repeated = {name: values.repeat(self._sizes) for name, values in given.items()}
+        return self._table.with_columns(**repeated).lazy().with_row_index("place")
+
+    def _collected(self, found: pl.LazyFrame) -> pl.DataFrame:
+        return found.collect()
+
+    def _of_each_row(self, steps: pl.LazyFrame) -> Array:
+        both = steps.select("of_negative", "of_positive").collect(engine="in-memory").to_numpy()
+        return np.asarray(both[self._step_of_each_row, self._rows.positive.view(np.uint8)])
 
 
+@dataclass(frozen=True)
+class ScoreCurve(Statistic[Curve]):
+    needs_rows = needs_score = True
+
+    def compute(self, summary: Summary) -> Curve:
+        return SortedCurve(summary)
+
+
+Parts: TypeAlias = Sequence[tuple[Terms, Literal["sum", "max"]]]
 CURVE = ScoreCurve()
-Terms: TypeAlias = Callable[[Steps[AnyExpr], ModuleType], dict[str, AnyExpr]]
-"""From the steps, and polars or narwhals to build expressions with, to named values per step."""
 
 
 @dataclass(frozen=True)
@@ -117,41 +164,26 @@ class CurveSums(Statistic[pl.DataFrame]):
     """Offers the sum, or the maximum, of each term over a slice's steps."""
 
     needs_rows = needs_score = True
-    parts: tuple[tuple[Terms, Literal["sum", "max"]], ...]
+    parts: Parts
 
     @classmethod
     def of(cls, terms: Terms, how: Literal["sum", "max"] = "sum") -> "CurveSums":
         return cls(((terms, how),))
-
-    def builds_on(self, plan: Plan) -> Iterable[Statistic[object]]:
-        return [CURVE] if plan.labelling.multiclass else []
 
     def shared_with(self, others: Iterable[Statistic[object]]) -> "CurveSums":
         alike = (each for each in (*others, self) if isinstance(each, CurveSums))
         return CurveSums(tuple(dict.fromkeys(part for each in alike for part in each.parts)))
 
     def compute(self, summary: Summary) -> pl.DataFrame:
-        found = self.summed(summary.of(CURVE).table.lazy(), summary.plan, pl).collect()
-        return for_every_slice(found, len(summary))
-
-    def summed(self, steps: AnyFrame, plan: Plan, ns: ModuleType) -> AnyFrame:
-        """A row for each slice that has steps, from a lazy table of them in any library."""
-        expressions = step_expressions(ns, plan.prevalence is not None)
-        named = {
-            name: (term, how)
-            for terms, how in self.parts
-            for name, term in terms(expressions, ns).items()
-        }
-        rows = steps.select("slice", **{name: term for name, (term, _) in named.items()})
-        return rows.group_by("slice").agg(
-            getattr(ns.col(n), how)() for n, (_, how) in named.items()
-        )
+        return summary.of(CURVE).totals(self.parts)
 
 
 def for_every_slice(found: pl.DataFrame, slices: int) -> pl.DataFrame:
     """One row for each slice, in order, from a table that names some of them in `slice`."""
     every = pl.DataFrame(height=slices).with_row_index("slice")
-    return every.join(found, on="slice", how="left", maintain_order="left").drop("slice")
+    return every.join(
+        found.cast({"slice": pl.UInt32}), on="slice", how="left", maintain_order="left"
+    ).drop("slice")
 
 
 def _step_starts(order: Order, positive: Array) -> Array:

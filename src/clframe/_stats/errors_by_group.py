@@ -8,10 +8,11 @@ import numpy as np
 import polars as pl
 
 from clframe._spec.plan import Plan
-from clframe._spec.schema import ALERT_CELLS, POSITIVE_CELLS
+from clframe._spec.schema import CELLS
 from clframe._spec.types import Array
 from clframe._stats.clusters import Clusters
-from clframe._stats.confusion import CONFUSION
+from clframe._stats.curve import for_every_slice
+from clframe._stats.records import Records
 from clframe._stats.summary import Statistic, Summary
 
 SUMS = ("n", "right", "wrong", "right_squares", "wrong_squares")
@@ -19,9 +20,8 @@ SUMS = ("n", "right", "wrong", "right_squares", "wrong_squares")
 
 @dataclass(frozen=True)
 class ErrorsByGroup(Statistic[pl.DataFrame]):
-    """Offers `SUMS` per finest group, and per cluster within it if there are clusters."""
+    """Offers `SUMS` for each finest group."""
 
-    asked_by = "weak_slices"
     right: tuple[str, ...]
     wrong: tuple[str, ...]
 
@@ -29,67 +29,55 @@ class ErrorsByGroup(Statistic[pl.DataFrame]):
         return [Clusters()] if plan.cluster else []
 
     def compute(self, summary: Summary) -> pl.DataFrame:
-        if summary.plan.cluster is None:
-            counts = summary.of(CONFUSION).table
-            sums = {
-                side + end: pl.sum_horizontal(prefix + cell for cell in cells).cast(pl.Float64)
-                for end, prefix in (("", ""), ("_squares", "squares_"))
-                for side, cells in (("right", self.right), ("wrong", self.wrong))
-            }
-            return counts.select("slice", n=summary.row_counts["n"], **sums)
-        weight = pl.col("weight") if summary.plan.weight else pl.lit(1.0)
-        rows = summary.rows.frame.filter(_is_in([*self.right, *self.wrong]))
-        clustered = rows.select("slice", "cluster", **self._terms(weight, weight * weight))
-        sizes = summary.slices.select("n").with_row_index("slice")
-        return pl.concat([clustered.group_by("slice", "cluster").sum(), sizes], how="diagonal")
-
-    def _terms(self, weight: pl.Expr, squared_weight: pl.Expr) -> dict[str, pl.Expr]:
-        in_cells = {"right": _is_in(self.right), "wrong": _is_in(self.wrong)}
-        sums = {name: weight * holds for name, holds in in_cells.items()}
-        sums |= {f"{name}_squares": squared_weight * holds for name, holds in in_cells.items()}
-        return {name: term.cast(pl.Float64) for name, term in sums.items()}
+        records, sums = summary.decided, {"n": summary.row_counts["n"].to_numpy()}
+        for side, cells in (("right", self.right), ("wrong", self.wrong)):
+            among = np.flatnonzero(_is_in(records, cells))
+            squares = records.squared_weight if summary.plan.weight else records.weight
+            for name, values in ((side, records.weight), (f"{side}_squares", squares)):
+                sums[name] = np.bincount(records.slice[among], values[among], len(summary)) * 1.0
+        return pl.DataFrame(sums).select(SUMS)
 
 
 def add_up(finest: pl.DataFrame, by: Sequence[str]) -> pl.DataFrame:
     return finest.group_by(by).agg(pl.col(SUMS).sum())
 
 
-def design_effects(finest: pl.DataFrame, by: Sequence[str]) -> pl.DataFrame:
-    """How many times more the gap between each group and the rest varies by cluster than by row.
+class DesignEffects:
+    """How many times more the gap between a group and the rest varies by cluster than by row.
 
     That is the larger of two estimates: from the clusters' residuals, each side about its own
     rate; and, for a group with too few clusters to show it, from how alike the rest's rows are.
-    `clusters` is the effective number of them.
     """
-    wrong, size = pl.col("wrong"), pl.col("right") + pl.col("wrong")
-    finest = finest.drop_nulls("cluster").with_columns(size=size)
-    wholes = finest.group_by("cluster").agg(all_wrong=wrong.sum(), all_size=pl.sum("size"))
-    sides = {"a": wrong, "b": pl.col("size")}
-    sides |= {"c": pl.col("all_wrong") - wrong, "d": pl.col("all_size") - pl.col("size")}
-    pairs = list(combinations_with_replacement(sides, 2))
-    whole = {"c": pl.col("all_wrong"), "d": pl.col("all_size")}
 
-    def product(x: str, y: str) -> pl.Expr:
-        """Over all clusters, of which those outside the group belong whole to the rest."""
-        if x not in whole:
-            return (sides[x] * sides[y]).sum()
-        everywhere: float = wholes.select((whole[x] * whole[y]).sum()).item()
-        return (sides[x] * sides[y] - whole[x] * whole[y]).sum() + everywhere
+    def __init__(self, summary: Summary, errors: ErrorsByGroup) -> None:
+        self._clusters, self._finest = summary.of(Clusters()), summary.of(errors)
+        wrong, right = (_is_in(summary.rows, cells) for cells in (errors.wrong, errors.right))
+        self._totals = self._clusters.totals(a=wrong, b=wrong | right)
 
-    groups = (
-        finest.group_by(*by, "cluster")
-        .agg(pl.col(*SUMS, "size").sum())
-        .join(wholes, on="cluster")
-        .group_by(by)
-        .agg(pl.col(SUMS).sum(), **{x + y: product(x, y) for x, y in pairs})
-    )
-    own = groups.select(SUMS[1:]).to_numpy().T
-    rest = np.maximum(finest.select(SUMS[1:]).sum().to_numpy().T - own, 0)
-    moments = np.array([[groups["".join(sorted(x + y))] for y in sides] for x in sides]).reshape(
-        4, 4, -1
-    )
-    effect, clusters = _design_effect(own, rest, moments)
-    return groups.select(*by, design_effect=effect, clusters=clusters)
+    def of(self, group: Array) -> tuple[Array, Array]:
+        """For each group that the finest ones are numbered into; and its effective clusters."""
+        ns, count = self._clusters.ns, int(group.max()) + 1 if len(group) else 0
+        # A cluster's wrong rows and size in the group are a and b, and in the rest c and d.
+        own = {"a": ns.col("a"), "b": ns.col("b")}
+        whole = {"c": ns.col("all_a"), "d": ns.col("all_b")}
+        inside = dict(zip(whole, own.values(), strict=True))
+        sides = own | {name: whole[name] - inside[name] for name in whole}
+        terms = {x + y: sides[x] * sides[y] for x, y in combinations_with_replacement(sides, 2)}
+        for x, y in combinations_with_replacement(whole, 2):
+            # A cluster outside the group belongs whole to the rest, so all are counted as such.
+            terms[x + y] -= whole[x] * whole[y]
+            terms[f"all_{x}{y}"] = inside[x] * whole[y]
+        totals = self._totals(group).with_columns(
+            all_a=own["a"].sum().over("cluster"), all_b=own["b"].sum().over("cluster")
+        )
+        summed = totals.select(slice="group", **terms).group_by("slice").agg(ns.col(*terms).sum())
+        found = for_every_slice(self._clusters.collected(summed), count).fill_null(0)
+        found = found.with_columns(pl.col(xy) + pl.sum(f"all_{xy}") for xy in ("cc", "cd", "dd"))
+        moments = np.array([[found["".join(sorted(x + y))] for y in sides] for x in sides])
+        sums = np.array([np.bincount(group, self._finest[name], count) for name in SUMS[1:]])
+        rest = np.maximum(sums.sum(1, keepdims=True) - sums, 0)
+        effect, clusters = _design_effect(sums, rest, moments.reshape(4, 4, -1))
+        return effect, clusters
 
 
 @np.errstate(all="ignore")
@@ -122,9 +110,5 @@ def _design_effect(own: Array, rest: Array, moments: Array) -> tuple[Array, Arra
     return np.fmax(effect, 1), clusters
 
 
-def _is_in(cells: Sequence[str]) -> pl.Expr:
-    return pl.any_horizontal(
-        (pl.col("actual") == (cell in POSITIVE_CELLS))
-        & (pl.col("decision") == int(cell in ALERT_CELLS))
-        for cell in cells
-    )
+def _is_in(records: Records, cells: Sequence[str]) -> Array:
+    return np.asarray(np.isin(CELLS, cells)[records.cell])

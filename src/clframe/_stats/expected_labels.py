@@ -66,7 +66,7 @@ class ExpectedLabels(Statistic[Forecasts]):
             labelled, labelled.weight, labelled.squared_weight, labelled.weight * labelled.positive
         )
         whole = np.zeros_like(own)
-        np.add.at(whole, (slice(None), slice(None), series), own)
+        np.add.at(np.moveaxis(whole, 2, 0), series, np.moveaxis(own, 2, 0))
         whole, effect = whole[:, :, series], _cluster_size(inside, series)
         others = np.where(whole - own > 1e-9 * whole, whole - own, 0)
         wanted = binned(unlabelled, unlabelled.weight, unlabelled.squared_weight)

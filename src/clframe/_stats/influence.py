@@ -5,17 +5,17 @@ after adding within each cluster, estimates its variance, and the difference of 
 influences gives the paired variance. For ROC AUC this is DeLong's.
 """
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import ClassVar
+from typing import cast
 
 import numpy as np
 
-from clframe._spec.types import Array
+from clframe._spec.plan import Plan
+from clframe._spec.types import AnyExpr, Array
 from clframe._stats import unseen_rows
 from clframe._stats.clusters import Clusters
-from clframe._stats.ordering import sum_runs
 from clframe._stats.records import Records
 from clframe._stats.summary import Statistic, Summary
 
@@ -36,6 +36,8 @@ class RowSample:
         self._is_weighted = summary.plan.weight is not None
         self._class = records.positive * self._slices + records.slice
         self._clusters = summary.of(Clusters()) if summary.plan.cluster else None
+        # Of a copy, as the summary holds this, and a cycle would keep the rows in memory.
+        self._means = replace(summary).row_means
         self.class_totals = self._per_class(self._weights)
 
     @property
@@ -57,8 +59,7 @@ class RowSample:
         """The effective number of clusters, or of rows if there are none."""
         if not self.is_clustered:
             return self.class_rows
-        classes = (~self.records.positive, self.records.positive)
-        squares = [self.cluster_squares(self._weights * in_class) for in_class in classes]
+        squares = self.cluster_squares(~self.records.positive, self.records.positive)
         return np.asarray(self.class_totals**2 / np.array(squares))
 
     @property
@@ -109,19 +110,19 @@ class RowSample:
         at, weights = self.records.slice, self._weights * self._scales.ravel()[self._class]
         negative, positive = np.nan_to_num(self.row_weight * self._scales)[:, at]
         spread = predicted * (1 - predicted) * (positive * (1 - predicted) + negative * predicted)
+        (mean,) = self._means(spread * leverage**2)
         return np.asarray(
-            np.bincount(at, weights * spread * leverage**2, self._slices)
-            * np.sqrt(self.run_length[1])
+            np.bincount(at, weights * mean, self._slices) * np.sqrt(self.run_length[1])
         )
 
     def of_class_mean(self, values: Array) -> Array:
         """The gradient of an estimate that takes the mean of these values within each class."""
-        return np.asarray(values / self.class_totals.ravel()[self._class])
+        return cast(Array, values / self.class_totals.ravel()[self._class])
 
     def of_mean(self, values: Array) -> Array:
         """The gradient of the mean of these values over the slice."""
         scales = self._scales / self.class_totals.sum(axis=0)
-        return np.asarray(values * scales.ravel()[self._class])
+        return cast(Array, values * scales.ravel()[self._class])
 
     def variance(self, gradient: Array, *, within_class: bool) -> Array:
         """By row or by cluster, whichever is more."""
@@ -142,25 +143,24 @@ class RowSample:
         by_row = self.sum_of_squares(centred, rows / (rows - 1))
         if (units := self.clusters) is None:
             return [by_row]
-        return [by_row, self.cluster_squares(self._weights * centred) * units / (units - 1)]
+        return [by_row, self.cluster_squares(centred)[0] * units / (units - 1)]
 
     def centred(self, gradient: Array, *, within_class: bool) -> Array:
-        totals, sums = self.class_totals, self._per_class(self._weights * gradient)
+        totals, sums = self.class_totals, self._per_class(self._weights * self._means(gradient)[0])
         mean = sums / totals
         if not (within_class or self._is_reweighted):
             mean = np.tile(sums.sum(axis=0) / totals.sum(axis=0), (2, 1))
-        return np.asarray(gradient - mean.ravel()[self._class])
+        return cast(Array, gradient - mean.ravel()[self._class])
 
     def sum_of_squares(self, gradient: Array, correction: Array | float = 1.0) -> Array:
         """Of the rows' influences."""
-        by_class = self._per_class(self._squares * gradient**2) * correction
+        (squares,) = self._means(gradient**2, squared=True)
+        by_class = self._per_class(self._squares * squares) * correction
         return np.asarray(np.where(self.class_totals > 0, by_class, 0).sum(axis=0))
 
-    def cluster_squares(self, values: Array) -> Array:
+    def cluster_squares(self, *values: Array) -> list[Array]:
         assert self._clusters is not None
-        rows, starts = self._clusters.rows, np.flatnonzero(self._clusters.is_new)
-        sums = sum_runs(values.take(rows), starts)
-        return np.bincount(self.records.slice[rows[starts]], sums**2, self._slices)
+        return self._clusters.squares(*values)
 
     def _per_class(self, values: Array) -> Array:
         sums = np.bincount(self._class, values, 2 * self._slices)
@@ -170,20 +170,12 @@ class RowSample:
 @dataclass(frozen=True)
 class Influence(Statistic[RowSample]):
     needs_rows = True
-    asked_by = "ci= or confidence= beside a ranking or probability metric"
-    alternative: ClassVar[str | None] = "Ask for those metrics in a call of their own, without it"
+
+    def row_extremes(self, plan: Plan, col: Callable[[str], AnyExpr]) -> dict[str, AnyExpr]:
+        return {"row_weight": col("weight")} if plan.weight else {}
 
     def compute(self, summary: Summary) -> RowSample:
         return RowSample(summary, summary.rows)
-
-
-@dataclass(frozen=True)
-class PairedInfluence(Influence):
-    asked_by = "compare on a ranking, probability or cost metric"
-    alternative = "Compare count metrics"
-
-    def shared_with(self, others: Iterable[Statistic[object]]) -> Influence:
-        return INFLUENCE
 
 
 @dataclass(frozen=True)

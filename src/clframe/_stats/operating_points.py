@@ -1,15 +1,15 @@
 """Thresholds that each slice takes from its own rows, and the decisions that follow from them."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
 
-from clframe._spec.plan import Constraint
 from clframe._spec.types import Array
 from clframe._stats.ordering import score_bins, sort_by_score, sums_onward
-from clframe._stats.records import Records
+from clframe._stats.records import CHAMPION, Records
 from clframe._stats.summary import Statistic, Summary
 
 # An infinite threshold alerts on nothing, so an infinite score offers the largest float.
@@ -17,13 +17,15 @@ _LARGEST = np.finfo(float).max
 _TOLERANCE = 1e-12
 
 
-class AlertCounts:
-    """How many of the constrained rows would alert at any score of a slice.
+class AlertCounts(ABC):
+    """How many of the constrained rows would alert at any score of a slice."""
 
-    A histogram says in which bin a threshold lies, so that only a few rows have to be sorted.
-    """
+    whole: Array
+    """The weight of each slice's constrained rows, as a column."""
 
-    def __init__(self, summary: Summary, constraint: Constraint) -> None:
+    def __init__(self, summary: Summary) -> None:
+        assert summary.plan.model.operating_point is not None
+        constraint = summary.plan.model.operating_point.constraint
         shared = summary.sharing_a_threshold()
         summary = summary.only(reference=True) if summary.plan.slicing.reference else summary
         rows, self._is_floor = summary.scored_rows, constraint.is_floor
@@ -32,10 +34,33 @@ class AlertCounts:
             counted[len(summary.rows) :] = False
         if constraint.among in ("positives", "negatives"):
             counted[: len(summary.rows)] = summary.rows.positive == constraint.is_floor
-        self._weights = counted * rows.weight if rows.is_weighted else counted
         self._group = (np.arange(len(summary)) if shared is None else shared)[:, None]
-        groups = rows["slice"] if shared is None else shared[rows["slice"]]
+        self._read(summary, counted, rows["slice"] if shared is None else shared[rows["slice"]])
 
+    def thresholds(self, alerts: Array) -> Array:
+        """For each slice and each of its numbers of alerts. Ties are never split.
+
+        That is the highest score that reaches a floor, or the lowest that keeps within a ceiling.
+        """
+        slack = _TOLERANCE * self.whole
+        found = self._find(alerts - slack if self._is_floor else alerts + slack)
+        return np.where(np.isnan(found), np.inf, np.minimum(found, _LARGEST))
+
+    @abstractmethod
+    def _read(self, summary: Summary, counted: Array, groups: Array) -> None:
+        """Of its `scored_rows`. The slices of a group share their thresholds."""
+
+    @abstractmethod
+    def _find(self, limits: Array) -> Array:
+        """NaN where no score will do."""
+
+
+class BinnedAlertCounts(AlertCounts):
+    """A histogram says in which bin a threshold lies, so that only a few rows have to be sorted."""
+
+    def _read(self, summary: Summary, counted: Array, groups: Array) -> None:
+        rows = summary.scored_rows
+        self._weights = counted * rows.weight if rows.is_weighted else counted
         self._scores, self._bits = rows.score, (len(rows) // (64 * len(summary) + 1)).bit_length()
         self._bins = score_bins(groups, self._scores, self._bits)
         size = len(summary) << self._bits
@@ -43,33 +68,30 @@ class AlertCounts:
         self._occupied = np.flatnonzero(holds)
         if rows.is_weighted:
             holds = np.bincount(self._bins, self._weights, size)
-        elif constraint.is_floor:
+        elif self._is_floor:
             holds = np.bincount(self._bins[counted], minlength=size)
         else:
             holds = holds - np.bincount(self._bins[~counted], minlength=size)
         onward = holds.reshape(-1, 1 << self._bits)[:, ::-1].cumsum(axis=1)[:, ::-1]
         self._onward, self._above = onward.ravel(), np.pad(onward[:, 1:], ((0, 0), (0, 1))).ravel()
-        self.whole: Array = onward[self._group, 0]
-        """The weight of each slice's constrained rows, as a column."""
+        self.whole = onward[self._group, 0]
 
-    def thresholds(self, alerts: Array) -> Array:
-        """For each slice and each of its numbers of alerts. Ties are never split."""
+    def _find(self, limits: Array) -> Array:
         if len(self._scores) == 0:
-            return np.full(alerts.shape, np.inf)
-        slack = _TOLERANCE * self.whole
+            return np.full(limits.shape, np.nan)
 
         def first_within(onward: Array, bins: Array) -> tuple[Array, Array, Array]:
             """Where each slice's entries start, pass its number of alerts, and stop."""
             ends = (np.searchsorted(bins, (self._group + i) << self._bits) for i in (0, 1))
-            start, stop = (np.broadcast_to(end, alerts.shape) for end in ends)
-            most = np.nextafter(alerts - slack, -np.inf) if self._is_floor else alerts + slack
+            start, stop = (np.broadcast_to(end, limits.shape) for end in ends)
+            most = np.nextafter(limits, -np.inf) if self._is_floor else limits
             return start, _first(lambda at: onward.take(at, mode="clip") <= most, start, stop), stop
 
         _, within, _ = first_within(self._onward[self._occupied], self._occupied)
         is_near = np.zeros(len(self._onward), bool)
         is_near[self._occupied.take([within - 1, within], mode="clip")] = True
         near = np.flatnonzero(is_near[self._bins])
-        order = sort_by_score(self._bins[near] >> self._bits, len(alerts), self._scores[near])
+        order = sort_by_score(self._bins[near] >> self._bits, len(limits), self._scores[near])
         near = near[order.rows]
         bins, scores = self._bins[near], np.minimum(self._scores[near], _LARGEST)
         in_bin = sums_onward(self._weights[near], np.unique(bins, return_counts=True)[1])
@@ -81,19 +103,15 @@ class AlertCounts:
             place = _first(
                 lambda at: (scores.take(at, mode="clip") > over) | (within == start), within, stop
             )
-        return np.where(place < stop, scores.take(place, mode="clip"), np.inf)
+        return np.where(place < stop, scores.take(place, mode="clip"), np.nan)
 
 
 @dataclass(frozen=True)
 class Ranking(Statistic[AlertCounts]):
     needs_rows = needs_score = True
-    asked_by = "at="
-    alternative = "Call pick_threshold on a grid, and pass its table as threshold="
 
     def compute(self, summary: Summary) -> AlertCounts:
-        point = summary.plan.model.operating_point
-        assert point is not None
-        return AlertCounts(summary, point.constraint)
+        return BinnedAlertCounts(summary)
 
 
 RANKING = Ranking()
@@ -104,46 +122,63 @@ def at_operating_point(summary: Summary, alerts: Array | None = None) -> Summary
 
     `alerts` replaces what the targets ask for, with a row for each slice.
     """
+    return summary if (decide := _decider(summary, alerts)) is None else decide(summary)
+
+
+def pair_at_operating_points(both: Summary, alerts: Array | None) -> tuple[Summary, Summary]:
+    """The same for a champion and its challenger, whose records stay side by side."""
+    champion = both.champion
+    if (decide := _decider(champion, None)) is None:
+        challenger = at_operating_point(both, alerts)
+    else:
+        challenger = at_operating_point(both.split_at(decide.thresholds, CHAMPION), alerts)
+    if challenger is not both:
+        champion = replace(challenger, thresholds=None, alerts_sought=None).champion
+    return champion if decide is None else decide(champion), challenger
+
+
+@dataclass(frozen=True)
+class _Decider:
+    ranking: AlertCounts
+    thresholds: Array
+    alerts: Array
+
+    def __call__(self, summary: Summary) -> Summary:
+        def decided(rows: Records | None) -> Records:
+            assert rows is not None
+            return rows.with_columns(decision=pl.Series(reached(rows, self.thresholds)))
+
+        summary = summary.split_at(self.thresholds)
+        found = replace(
+            summary,
+            kept_rows=decided(summary.kept_rows),
+            unlabelled_rows=decided(summary.unlabelled_rows),
+            thresholds=self.thresholds,
+            alerts_sought=self.alerts,
+        )
+        return found.knowing(RANKING, self.ranking)
+
+
+def _decider(summary: Summary, alerts: Array | None) -> _Decider | None:
     if (point := summary.plan.model.operating_point) is None:
-        return summary
+        return None
     ranking, constraint = summary.of(RANKING), point.constraint
     if alerts is None:
         targets = np.array(point.targets)
         scale = np.ones_like(ranking.whole) if constraint.is_count else ranking.whole
         alerts = (1 - targets if constraint.is_complement else targets) * scale
     is_defined = (ranking.whole > 0) | (constraint.is_count and not summary.plan.slicing.reference)
-    thresholds = np.where(is_defined, ranking.thresholds(alerts), np.nan)
-
-    def decided(rows: Records | None) -> Records:
-        assert rows is not None
-        return rows.with_columns(decision=pl.Series(_reached(rows, thresholds)))
-
-    found = replace(
-        summary,
-        kept_rows=decided(summary.kept_rows),
-        unlabelled_rows=decided(summary.unlabelled_rows),
-        thresholds=thresholds,
-        alerts_sought=alerts,
-    )
-    return found.knowing(RANKING, ranking)
+    return _Decider(ranking, np.where(is_defined, ranking.thresholds(alerts), np.nan), alerts)
 
 
-def _reached(rows: Records, thresholds: Array) -> Array:
-    """How many of its slice's ascending thresholds each row's score reaches."""
+def reached(rows: Records, thresholds: Array, end: int = 0) -> Array:
+    """How many of its slice's ascending thresholds a record's lowest or highest score reaches."""
     usable, count = np.where(thresholds < np.inf, thresholds, np.nan), thresholds.shape[1]
+    score = rows.score_range[end]
     if count == 1:
-        reaches = pl.col("score") >= pl.col("slice").map_batches(
-            pl.Series(usable[:, 0], nan_to_null=True).gather, pl.Float64, is_elementwise=True
-        )
-        return (
-            rows.frame.lazy()
-            .select(reaches.fill_null(False).cast(pl.Int8))
-            .collect()
-            .to_series()
-            .to_numpy()
-        )
+        return np.asarray(score >= usable[:, 0].take(rows["slice"])).view(np.int8)
     start, flat = rows.slice * count, np.append(usable, np.nan)
-    return np.asarray(_first(lambda at: ~(rows.score >= flat[at]), start, start + count) - start)
+    return np.asarray(_first(lambda at: ~(score >= flat[at]), start, start + count) - start)
 
 
 def _first(holds: Callable[[Array], Array], start: Array, stop: Array) -> Array:

@@ -90,6 +90,12 @@ class Records:
         return self["score"]
 
     @property
+    def score_range(self) -> tuple[Array, Array]:
+        """The lowest and the highest score among each record's rows."""
+        ends = ("score", "score") if self.are_rows else ("lowest_score", "highest_score")
+        return self[ends[0]], self[ends[1]]
+
+    @property
     def weight(self) -> Array:
         return self["weight"] if self.is_weighted else np.ones(len(self), np.int8)
 
@@ -116,6 +122,8 @@ class Records:
 
     def as_sums(self) -> "Records":
         """Rows as sums of one row each."""
+        if not self.are_rows:
+            return self
         weight = pl.Series(self.weight, dtype=pl.Float64 if self.is_weighted else pl.Int64)
         ends = dict.fromkeys(("lowest_row_weight", "highest_row_weight"), weight)
         return self.with_columns(

@@ -8,7 +8,6 @@ import numpy as np
 from clframe._spec.plan import Plan
 from clframe._spec.types import Array
 from clframe._stats.clusters import Clusters
-from clframe._stats.influence import INFLUENCE
 from clframe._stats.summary import ReferenceBins, Statistic, Summary
 
 _BINS = ReferenceBins(10)
@@ -53,7 +52,7 @@ class ScoreShares(Statistic[Shares]):
             1
         )
         if summary.plan.cluster:
-            unit_weight = summary.of(INFLUENCE).cluster_squares(summary.rows.weight) / weights.sum(
-                1
-            )
+            unit_weight = summary.of(Clusters()).squares(np.ones(len(summary.rows)))[
+                0
+            ] / weights.sum(1)
         return Shares(weights, of_reference, row_weight, unit_weight)

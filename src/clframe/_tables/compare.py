@@ -19,7 +19,7 @@ from clframe._spec.thresholds import DEFAULT_THRESHOLD, Threshold
 from clframe._spec.types import Array, Table, is_text
 from clframe._stats.classes import as_asked
 from clframe._stats.confusion import CONFUSION
-from clframe._stats.operating_points import at_operating_point
+from clframe._stats.operating_points import pair_at_operating_points
 from clframe._stats.summary import Summary
 from clframe._tables.assembly import assemble, by_metric
 from clframe._tables.call import Call
@@ -173,9 +173,8 @@ def compare(
 
 
 def _table(challenger: Summary, spec: MetricSpec, alpha: float) -> pl.DataFrame:
-    champion = at_operating_point(challenger.champion)
-    challenger = at_operating_point(challenger, _matching_alerts(champion, challenger))
-    champion, challenger = as_asked(champion), as_asked(challenger)
+    pair = pair_at_operating_points(challenger, _matching_alerts(challenger))
+    champion, challenger = map(as_asked, pair)
     found = [vars(paired.difference(champion, challenger, a.metric, alpha)) for a in spec.asked]
     for of_metric, each in zip(found, spec.asked, strict=True):
         of_metric["n"] = each.metric.sample(champion).row_counts["n"].to_numpy()
@@ -195,9 +194,9 @@ def _table(challenger: Summary, spec: MetricSpec, alpha: float) -> pl.DataFrame:
     )
 
 
-def _matching_alerts(champion: Summary, challenger: Summary) -> Array | None:
-    point = challenger.plan.model.operating_point
-    if point is None or champion.thresholds is not None:
+def _matching_alerts(both: Summary) -> Array | None:
+    point = both.plan.model.operating_point
+    if point is None or both.champion.plan.model.operating_point:
         return None
     alerts = ALERTS if point.constraint.needs_labels else TOTAL_ALERTS
-    return values.as_floats(champion, alerts)[:, None]
+    return values.as_floats(both.champion, alerts)[:, None]

@@ -36,7 +36,7 @@ class SavedCall(Call):
         average: object = "binary",
         classes: object = None,
     ) -> None:
-        super().__init__(frame, roles, average, classes)
+        super().__init__(frame := frame.in_memory(), roles, average, classes)
         self.backend = self._saved = Saved(frame, self.roles, registry.is_metric)
         self._found = self._saved.columns.found
         if CLASS not in self._found and self.average != "binary":

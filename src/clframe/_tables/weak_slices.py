@@ -11,14 +11,13 @@ from clframe._metrics.uncertainty.significance import fisher_more_errors, q_valu
 from clframe._spec import options
 from clframe._spec.models import deciding
 from clframe._spec.plan import Slicing
-from clframe._spec.ranges import as_ranges
 from clframe._spec.schema import Schema
 from clframe._spec.slices import find_keys
 from clframe._spec.thresholds import Threshold
 from clframe._spec.types import Array, Table
 from clframe._stats import errors_by_group
 from clframe._stats.classes import Averaged
-from clframe._stats.errors_by_group import SUMS, ErrorsByGroup
+from clframe._stats.errors_by_group import SUMS, DesignEffects, ErrorsByGroup
 from clframe._stats.summary import Summary
 from clframe._tables.assembly import assemble
 from clframe._tables.call import Call
@@ -45,7 +44,7 @@ def weak_slices(
     q: object,
 ) -> Table:
     keys = find_keys(call.source, searched, "columns")
-    ranges = {i: as_ranges(key) for i, key in enumerate(keys) if key.dtype.is_float()}
+    ranges = {i: call.source.ranges(key) for i, key in enumerate(keys) if key.dtype.is_float()}
     lower_edges = [ranges[i][0] if i in ranges else key for i, key in enumerate(keys)]
     slicing = Slicing(
         (*lower_edges, *(upper for _, upper in ranges.values())), groups=len(keys) + len(ranges)
@@ -114,7 +113,8 @@ class _Search:
         codes = self._slices.with_row_index().select(
             pl.col("index").min().over(key).alias(key) for key in self._keys
         )
-        self._finest = finest.hstack(codes[finest["slice"]]).with_columns(everything=0)
+        self._finest = finest.hstack(codes).with_columns(everything=0)
+        self._effects = DesignEffects(summary, errors) if summary.plan.cluster else None
         self._rate = finest.select((pl.col("wrong").sum() / _SIZE.sum()).fill_nan(0)).item()
         self._whole = errors_by_group.add_up(self._finest, ["everything"])
 
@@ -177,9 +177,12 @@ class _Search:
 
     def _groups(self, by: list[str]) -> pl.DataFrame:
         groups = self._add_up(self._finest, by).with_columns(depth=len(by))
-        if "cluster" not in self._finest:
+        if self._effects is None:
             return groups.with_columns(design_effect=1.0, clusters=np.inf)
-        return groups.join(errors_by_group.design_effects(self._finest, by), on=by)
+        numbered = groups.select(by).with_row_index()
+        group = self._finest.join(numbered, on=by, maintain_order="left")["index"].to_numpy()
+        effect, clusters = self._effects.of(group)
+        return groups.with_columns(design_effect=effect, clusters=clusters)
 
     def _beside(self, groups: pl.DataFrame, wholes: pl.DataFrame, on: str) -> pl.DataFrame:
         """Each group with what remains of the whole that it is part of, as `other_<sum>`."""
@@ -213,7 +216,7 @@ class _Search:
             return rate, size / (weight * groups["design_effect"].to_numpy())
 
         p_values = fisher_more_errors(*rate_and_size(""), *rate_and_size("other_"))
-        if "cluster" in self._finest:
+        if self._effects:
             # The variance was estimated, with two rates, from so many clusters.
             statistic, units = (
                 proportions.critical_value(p_values),

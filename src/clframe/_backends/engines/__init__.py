@@ -1,1 +1,1 @@
-"""Counting inside Spark or DuckDB. Imported only when a frame of theirs is evaluated."""
+"""Counting inside Spark, DuckDB or Ibis. Imported only when a frame of theirs is evaluated."""

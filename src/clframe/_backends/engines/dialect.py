@@ -8,12 +8,12 @@ from collections.abc import Callable, Mapping, Sequence
 from itertools import chain
 from types import ModuleType
 
-import narwhals as nw
+import narwhals.stable.v2 as nw
 import numpy as np
 import polars as pl
 
 from clframe._backends import calendar
-from clframe._backends.engines.native import NATIVE
+from clframe._backends.engines.native import Native
 from clframe._backends.rows import Derived, Grouping
 from clframe._spec.plan import Field, Policy, Windows
 from clframe._spec.slices import readable
@@ -25,9 +25,10 @@ _MOST_STEPS = 1_000_000
 
 class Narwhals:
     ns: ModuleType = nw
+    keeps_rows_away = True
 
-    def __init__(self, engine: str, frame: AnyFrame, used: Mapping[str, pl.DataType]) -> None:
-        self._native = NATIVE[engine]
+    def __init__(self, native: Native, frame: AnyFrame, used: Mapping[str, pl.DataType]) -> None:
+        self._native = native
         self.steps = pl.Series()
         for name, dtype in used.items():
             if dtype in (pl.Date, pl.Datetime):
@@ -48,7 +49,7 @@ class Narwhals:
         return self.value(windows.time)
 
     def with_steps(self, rows: AnyFrame, windows: Windows) -> AnyFrame:
-        span = fetch(rows.select(first=nw.col("step").min(), last=nw.col("step").max()))
+        span = self.fetch(rows.select(first=nw.col("step").min(), last=nw.col("step").max()))
         ends = from_microseconds(pl.concat(span.cast(pl.Int64)).drop_nulls(), windows.dtype)
         if len(ends) and calendar.about_how_many_steps(ends, windows) > _MOST_STEPS:
             first, last = readable(ends.to_frame()).to_series()
@@ -85,18 +86,18 @@ class Narwhals:
             own = pl.col(name).cast(pl.String if shared == pl.String else key.dtype, strict=False)
             # A key that the engine's column cannot hold matches none of its rows.
             found = found.filter(own.cast(shared).eq_missing(pl.col(name))).with_columns(own)
-        return self._with_floats(rows, found, on)
+        return self.join_small(rows, found, on)
 
     def with_own_table(
         self, rows: AnyFrame, sums: AnyFrame, make: Derived, on: list[str]
     ) -> AnyFrame:
-        return self._with_floats(rows, make(fetch(sums)), on)
+        return self.join_small(rows, make(self.fetch(sums)), on)
 
-    def _with_floats(self, rows: AnyFrame, table: pl.DataFrame, on: list[str]) -> AnyFrame:
-        names = [name for name in table.columns if name not in on]
-        if table.is_empty():
-            return rows.with_columns(**{name: nw.lit(None, nw.Float64) for name in names})
-        return self.join_small(rows, table, on).with_columns(nw.col(*names).cast(nw.Float64))
+    def join(self, rows: AnyFrame, table: pl.LazyFrame, on: list[str]) -> AnyFrame:
+        return self.join_small(rows, table.collect(), on)
+
+    def fetch(self, frame: AnyFrame) -> pl.DataFrame:
+        return fetch(self._native, frame)
 
     def one_row_per_class(
         self, rows: AnyFrame, names: list[str], classes: int, numbered: bool
@@ -132,11 +133,17 @@ class Narwhals:
                 return places.scatter(column.is_null().arg_true(), None).alias("step")
             if column.dtype in (pl.Date, pl.Datetime):
                 return to_microseconds(column)
+            if column.dtype in (pl.UInt8, pl.UInt16, pl.UInt32):
+                return column.cast(pl.Int64)
             return column.cast(pl.String) if column.dtype in (pl.Enum, pl.Null) else column
 
-        return self._natively(
-            rows, self._native.join_small, pl.DataFrame(map(as_in_engine, table)), on
+        # A row of nulls adds nothing to a left join, and every engine can take it.
+        table = pl.DataFrame(map(as_in_engine, table if len(table) else table.clear(1))).fill_nan(
+            None
         )
+        theirs = {key: f"{key}_here" for key in on}
+        joined = self._natively(rows, self._native.join_small, table.rename(theirs), on)
+        return joined.drop(*theirs.values())
 
     def as_in_polars(self, found: pl.DataFrame, schema: pl.Schema) -> pl.DataFrame:
         def restored(column: pl.Series) -> pl.Series:
@@ -158,7 +165,7 @@ class Narwhals:
 
 
 def _with_even_edges_reached(
-    rows: AnyFrame, name: str, value: AnyExpr, steps: int, dtype: type[nw.dtypes.FloatType]
+    rows: AnyFrame, name: str, value: AnyExpr, steps: int, dtype: type[nw.Float32 | nw.Float64]
 ) -> AnyFrame:
     """For a grid given as a count: find the nearest edge by arithmetic, and compare."""
     # Not `clip`, which is slower in DuckDB.
@@ -169,10 +176,9 @@ def _with_even_edges_reached(
     return rows.with_columns(nearest.alias(name)).with_columns(reached.alias(name))
 
 
-def fetch(frame: AnyFrame) -> pl.DataFrame:
+def fetch(native: Native, frame: AnyFrame) -> pl.DataFrame:
     """The one place where anything comes back from an engine."""
-    native = frame.to_native()
-    return pl.DataFrame(native.toArrow() if hasattr(native, "toArrow") else native.to_arrow_table())
+    return pl.DataFrame(native.to_arrow(frame.to_native()))
 
 
 def to_microseconds(times: pl.Series) -> pl.Series:

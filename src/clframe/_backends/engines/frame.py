@@ -1,0 +1,232 @@
+"""A Spark DataFrame, a DuckDB relation or an Ibis table, whose rows never leave the engine."""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial, reduce
+from importlib import import_module
+from math import inf
+from typing import TypeAlias, cast
+
+import narwhals
+import narwhals.stable.v2 as nw
+import polars as pl
+import polars.selectors as cs
+
+from clframe._backends.backend import REFERENCE_FLAG, Build, Frame
+from clframe._backends.engines import dialect
+from clframe._backends.engines.native import Native
+from clframe._backends.engines.queries import Queries
+from clframe._backends.in_polars import Eager
+from clframe._spec import ranges
+from clframe._spec.iso_text import IsoText
+from clframe._spec.plan import Field
+from clframe._spec.size_limits import MAX_CLASSES, MAX_RESULT_ROWS, refuse_huge_result
+from clframe._spec.source import check_tags, wrong_length
+from clframe._spec.types import AnyExpr, AnyFrame, Table, is_engine_expression
+from clframe._stats.summary import Request
+from clframe.errors import SchemaError
+
+Change: TypeAlias = Callable[[AnyFrame], AnyFrame]
+
+
+class Engine(Frame):
+    """Its columns go by `c<position>`, and those that are read by `r<position>`."""
+
+    def __init__(self, frame: AnyFrame, engine: str) -> None:
+        self.family, self._given, self.names = engine, frame, list(frame.columns)
+        self._native: Native = getattr(import_module(f"{__package__}.{engine.lower()}"), engine)()
+        self._used: dict[str, pl.DataType] = {}
+        self._expressions: dict[int, tuple[object, Field]] = {}
+        self._changes: list[Change] = []
+        """What adds our columns, once all of the user's expressions are there."""
+        self._checks: list[Callable[[AnyFrame], None]] = []
+        """Queries that look for values that cannot be read."""
+
+    def field(self, column: object, role: str) -> Field:
+        if not is_engine_expression(column):
+            return super().field(column, role)
+        if id(column) not in self._expressions:
+            self._expressions[id(column)] = column, self._engine_expression(column, role)
+        return self._expressions[id(column)][1]
+
+    def in_memory(self) -> Frame:
+        table = self._fetch(nw.from_native(self._plain()).head(MAX_RESULT_ROWS + 1))
+        refuse_huge_result(or_more_saved_rows=len(table))
+        # The engine's setting must not lend a zone.
+        table = table.with_columns(cs.datetime(time_zone="*").dt.convert_time_zone("UTC"))
+        return Eager(table.select(pl.nth(i).alias(str(n)) for i, n in enumerate(self.names)).lazy())
+
+    def run(self, request: Request, build: Build) -> Table:
+        return self._queries(request).run(build)
+
+    def decide(self, request: Request, added: Sequence[str]) -> Table:
+        own = [f"c{i}" for i in range(len(self.names))]
+        rows = self._queries(request, **{name: nw.col(name) for name in own}).decided()
+        names = [*map(str, self.names), *added]
+        return cast(Table, self._native.renamed(rows.select(*own, *added).to_native(), names))
+
+    def parsed_times(self, text: Field, iso: IsoText) -> Field:
+        column = text.read.meta.output_name()
+        name, given = f"{column}_time", nw.col(column).cast(nw.String)
+
+        def check(rows: AnyFrame) -> None:
+            is_unreadable = ~given.str.contains(iso.pattern) | nw.col(name).is_null()
+            found = rows.filter(is_unreadable & (given != "")).select(given).head(100)
+            if len(examples := self._fetch(found).to_series()):
+                raise iso.refusal(examples)
+
+        if name not in self._used:
+            self._changes.append(
+                lambda f: self._native.with_parsed_time(f, name, column, iso.zoned)
+            )
+            self._used[name] = iso.dtype
+            self._checks.append(check)
+        return Field(text.name, iso.dtype, pl.col(name))
+
+    def elements(self, column: Field, count: int, places: Iterable[int]) -> tuple[Field, ...]:
+        assert isinstance(column.dtype, pl.Array | pl.List)
+        is_narrow = column.dtype.inner == pl.Float32
+        lists = nw.col(column.read.meta.output_name()).cast(
+            nw.List(nw.Float32 if is_narrow else nw.Float64)
+        )
+
+        def check(rows: AnyFrame) -> None:
+            others = rows.select(length=lists.list.len()).filter(nw.col("length") != count)
+            if len(found := self._fetch(others.head(1))):
+                raise wrong_length(column, found.item(), count)
+
+        self._checks.append(check)
+        dtype = pl.Float32() if is_narrow else pl.Float64()
+        return self._added(column, dtype, [lists.list.get(i) for i in places])
+
+    def membership(self, column: Field, classes: Sequence[object]) -> tuple[Field, ...]:
+        tags = nw.col(name := column.read.meta.output_name())
+
+        def check(rows: AnyFrame) -> None:
+            lists = rows.select(name, repeats=tags.list.unique().list.len() < tags.list.len())
+            found = self._fetch(lists.explode(name).unique().head(2 * MAX_CLASSES + 4))
+            check_tags(column, found[name].drop_nulls(), classes, found["repeats"].any())
+
+        self._checks.append(check)
+        return self._added(
+            column, pl.Boolean(), [tags.list.contains(cast(str, c)) for c in classes]
+        )
+
+    def grades(self, column: object, role: str) -> Field | None:
+        found = self.field(column, role)
+        if not isinstance(found.dtype, pl.Enum):
+            return None
+        places = {grade: i for i, grade in enumerate(found.dtype.categories)}
+        text = nw.col(found.read.meta.output_name()).cast(nw.String)
+        return self._added(
+            found, pl.Int32(), [text.replace_strict(places, default=None, return_dtype=nw.Int32)]
+        )[0]
+
+    def ranges(self, column: Field) -> tuple[Field, Field]:
+        name, n = column.read.meta.output_name(), nw.col("n")
+        self._changes.append(lambda frame: self._native.with_nan_as_null(frame, name))
+        value = nw.col(name)
+        distinct = nw.from_native(self._frame()).drop_nulls(name).group_by(name).agg(n=nw.len())
+        placed = distinct.with_columns(
+            up_to=n.cum_sum().over(order_by=name), whole=n.sum(), values=nw.len()
+        )
+        # A value starts a range if one of the ranks at which ranges start is among its rows'.
+        ranks = ((nw.col("whole") * k / ranges.COUNT).floor() for k in range(ranges.COUNT))
+        starts = nw.any_horizontal(
+            *((nw.col("up_to") - n <= r) & (r < nw.col("up_to")) for r in ranks), ignore_nulls=False
+        )
+        found = placed.filter(starts & (nw.col("values") > ranges.MOST_DISTINCT)).select(name)
+        low, high = value.cast(nw.Float64), nw.lit(None, nw.Float64)
+        if edges := self._fetch(found).to_series().sort().to_list():
+            low, high = (
+                nw.coalesce(
+                    *(
+                        nw.when(value >= edge).then(nw.lit(end, nw.Float64))
+                        for edge, end in zip(edges[::-1], ends[::-1], strict=True)
+                    )
+                )
+                for ends in (edges, [*edges[1:], inf])
+            )
+        low_edge, high_edge = self._added(column, column.dtype, [low, high])
+        return low_edge, high_edge
+
+    def lazy(self) -> pl.LazyFrame:
+        return self.in_memory().lazy()
+
+    def _stacked(self, other: Frame) -> Frame:
+        assert isinstance(other, Engine)
+        flagged = [
+            nw.from_native(each._given).with_columns(nw.lit(each is other).alias(REFERENCE_FLAG))
+            for each in (self, other)
+        ]
+        return Engine(nw.concat(flagged, how="diagonal").to_native(), self.family)
+
+    def _plain(self) -> AnyFrame:
+        return self._native.renamed(self._given, [f"c{i}" for i in range(len(self._given.columns))])
+
+    def _frame(self) -> AnyFrame:
+        return reduce(lambda frame, change: change(frame), self._changes, self._plain())
+
+    def _fetch(self, frame: AnyFrame) -> pl.DataFrame:
+        return dialect.fetch(self._native, frame)
+
+    def _queries(self, request: Request, **carried: AnyExpr) -> Queries:
+        frame = self._frame()
+        for check in self._checks:
+            check(nw.from_native(frame))
+        self._checks.clear()
+        return Queries(
+            dialect.Narwhals(self._native, frame, self._used), self._used, request, **carried
+        )
+
+    def _added(
+        self, origin: Field, dtype: pl.DataType, columns: Sequence[AnyExpr]
+    ) -> tuple[Field, ...]:
+        named = {f"added{len(self._used) + i}": column for i, column in enumerate(columns)}
+        self._changes.append(lambda frame: nw.from_native(frame).with_columns(**named).to_native())
+        self._used |= dict.fromkeys(named, dtype)
+        return tuple(Field(origin.name, dtype, pl.col(name)) for name in named)
+
+    def _named(self, position: int) -> Field:
+        return self._read(position, str(self.names[position]))
+
+    def _read(self, position: int, shown: str) -> Field:
+        if (name := f"r{position}") not in self._used:
+            readable = partial(self._native.with_readable, name=name, column=f"c{position}")
+            found = nw.from_native(readable(self._plain()).select(name)).collect_schema()
+            if (dtype := found[name]) == nw.Duration:
+                raise SchemaError(
+                    f"The interval column {shown!r} cannot be read in {self.family}. Cast it to "
+                    "text or to a number."
+                )
+            if isinstance(dtype, nw.Datetime):
+                # A zoned column has no zone of its own there; the engine's setting must not lend
+                # one.
+                self._used[name] = pl.Datetime("us", dtype.time_zone and "UTC")
+            else:
+                # Such as a UUID, which is grouped by its text.
+                self._used[name] = pl.String() if dtype == nw.Unknown else found.to_polars()[name]
+            self._changes.append(readable)
+        return Field(shown, self._used[name], pl.col(name))
+
+    def _engine_expression(self, expression: AnyExpr, role: str) -> Field:
+        name = f"clframe_{len(self._given.columns)}"
+        try:
+            if isinstance(expression, narwhals.Expr):
+                frame = nw.from_native(self._given)
+                (shown,) = frame.select(expression).columns
+                self._given = frame.with_columns(expression.alias(name)).to_native()
+            else:
+                self._given, shown = self._native.with_expression(self._given, name, expression)
+        except Exception as error:
+            # Each engine has errors of its own.
+            reason = str(error).splitlines()[0]
+            raise SchemaError(
+                f"The expression for {role}= does not give one column in {self.family}: {reason}"
+            ) from error
+        return self._read(len(self._given.columns) - 1, shown)
+
+    def _expression(self, expression: pl.Expr, role: str) -> Field:
+        raise SchemaError(
+            f"The expression for {role}= is for polars, and the frame is in {self.family}. Write "
+            f"it with narwhals, which spells most things alike, or as {self.family} does."
+        )
