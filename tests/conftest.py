@@ -82,6 +82,12 @@ def spark():
         .config("spark.ui.enabled", "false")
         .config("spark.ui.showConsoleProgress", "false")
         .config("spark.sql.shuffle.partitions", "2")
+        # These only make many small queries quicker to start.
+        .config("spark.python.sql.dataFrameDebugging.enabled", "false")
+        .config("spark.sql.adaptive.enabled", "false")
+        .config("spark.sql.codegen.wholeStage", "false")
+        .config("spark.driver.extraJavaOptions", "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC")
+        .config("spark.executor.extraJavaOptions", "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC")
         .config("spark.sql.session.timeZone", ENGINE_ZONE)
         .getOrCreate()
     )
@@ -107,7 +113,9 @@ def postgres():
             subprocess.run(command, user=user, cwd=folder, check=True, stdout=subprocess.DEVNULL)
 
         run("initdb", "-A", "trust", "-U", "tests", "-E", "UTF8", "--no-locale", "--no-sync")
-        settings = f"-k {folder} -c listen_addresses= -c fsync=off -c jit=off -c statement_timeout=120s"
+        settings = (
+            f"-k {folder} -c listen_addresses= -c fsync=off -c jit=off -c statement_timeout=120s"
+        )
         run("pg_ctl", "-l", f"{folder}/log", "-o", settings, "start")
         try:
             connection = ibis.postgres.connect(host=folder, user="tests", database="postgres")

@@ -1,18 +1,25 @@
-"""Spark and DuckDB give the tables that polars gives, and bring back only sums."""
+"""Engines give the tables that polars gives, and bring back only sums."""
 
-from datetime import UTC, date, datetime
+import re
+from datetime import UTC, datetime
 from decimal import Decimal
+from functools import partial
 from math import inf, nan
+from pathlib import Path
 
 import duckdb
+import ibis
+import narwhals as nw
 import numpy as np
 import polars as pl
 import pytest
 
 import clframe
 from clframe._backends.engines import dialect, queries
+from clframe._backends.frames import read_table
 from tests.helpers import assert_same
 
+ENGINES_PAGE = (Path(__file__).parents[2] / "docs" / "engines.md").read_text("utf-8")
 ODD_NAME = "it's a.\"b`"
 ODD_VALUE = "x'); drop table t; --"
 
@@ -197,17 +204,147 @@ def fetched(monkeypatch):
     return lengths
 
 
-def test_what_comes_back_does_not_grow_with_the_rows(load, fetched):
+DOCUMENTED = re.findall(r"^\| `(\w+\(.*\))` \| (\d+) \|", ENGINES_PAGE, re.MULTILINE)
+
+
+@pytest.mark.parametrize(("call", "count"), DOCUMENTED)
+def test_the_documented_queries_bring_back_no_more_for_more_rows(
+    call, count, fetched, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+
     def brought_back(size):
         fetched.clear()
-        random = np.random.default_rng(0)
-        columns = {"y_true": random.integers(2, size=size), "y_score": random.random(size)}
-        frame = pl.DataFrame(columns | {"g": random.integers(3, size=size)})
-        frame = frame.with_columns(day=pl.lit(date(2025, 1, 1)) + pl.duration(days="g"))
-        clframe.evaluate(load(frame), time="day").sweep(5, by="g", every="1d", metrics=["f1", "ks"])
+        frame = clframe.datasets.make_alerts(size, seed=0).with_columns(
+            pl.col("country").replace("NZ", "JP")
+        )
+        eval(f"model.{call}", {"model": clframe.evaluate(duckdb.from_arrow(frame), time="time")})
+        assert len(fetched) == int(count)
         return sum(fetched)
 
-    assert brought_back(2000) == brought_back(40_000) == 1 + 3 * 2 * 4 + 3
+    few, many = brought_back(30_000), brought_back(300_000)
+    # The bins of a histogram fill up, and an exact search is documented to take every score.
+    most = (
+        10
+        if call == "pick_threshold()"
+        else 2.5
+        if call.startswith(("monitor", "estimate((", "sweep", "to_html"))
+        else 1.1
+    )
+    assert many <= most * few
+
+
+def test_every_method_has_its_queries_documented():
+    methods = {name for name in vars(clframe.Evaluation) if not name.startswith("_")}
+    assert methods - {call.split("(")[0] for call, _ in DOCUMENTED} == {"rollup"}
+
+
+def own_column(engine, name):
+    if engine == "spark":
+        from pyspark.sql.functions import col
+
+        return col(name)
+    return duckdb.ColumnExpression(name) if engine == "duckdb" else ibis._[name]
+
+
+def test_expressions_as_columns(engine, load, rows):
+    rows = rows.drop(ODD_NAME)
+
+    def table(model, column, named):
+        return model.report(
+            by=[named(column("amount") > 50, "large"), "channel"],
+            y_score=column("y_score") * 0.5,
+            threshold=column("own"),
+            costs={"fn": column("amount") * 2},
+            metrics=["recall", "cost"],
+        )
+
+    def aliased(expression, name):
+        return expression.alias(name)
+
+    expected, model = table(rows.clf, pl.col, aliased), clframe.evaluate(load(rows))
+    named = aliased if engine in ("spark", "duckdb") else lambda each, name: each.name(name)
+    assert_same(table(model, partial(own_column, engine), named), expected)
+    assert_same(table(model, nw.col, aliased), expected)
+    with pytest.raises(clframe.SchemaError, match="is for polars"):
+        model.report(by=pl.col("amount") > 5)
+    with pytest.raises(clframe.SchemaError, match="does not give one column"):
+        model.report(by=own_column(engine, "contry"))
+    with pytest.raises(clframe.SchemaError, match="takes a column name or a polars expression"):
+        rows.clf.report(by=own_column(engine, "country"))
+
+
+def test_arrays_tags_and_a_frame_as_the_reference(load, rows):
+    rows = (
+        rows.drop_nulls("y_score")
+        .drop_nans("y_score")
+        .select(
+            "y_true",
+            "y_score",
+            both=pl.concat_list("rest", "y_score"),
+            tags=pl.concat_list("channel", "guess").list.drop_nulls().list.unique(),
+            guessed=pl.concat_list("channel"),
+        )
+    )
+    tags = {"y_true": "tags", "y_pred": "guessed", "labels": ["web", "app", "store"]}
+
+    def tables(place):
+        model = clframe.evaluate(place(rows))
+        yield model.report(y_score="both", metrics="brier")
+        yield model.report(**tags, average="per_class")
+        yield model.explain_change(place(rows.head(1000)))
+
+    for found, expected in zip(tables(load), tables(pl.DataFrame.clone), strict=True):
+        assert_same(found, expected)
+
+
+def test_decide_keeps_odd_names_and_gives_the_engine_s_frame(in_engine, rows):
+    options = {"by": ODD_NAME, "at": {"total_alerts": 30}}
+    found = clframe.evaluate(in_engine).decide(**options)
+    assert type(found) is type(in_engine)
+    expected = rows.clf.decide(**options).select(
+        ODD_NAME, "amount", "threshold", "alert", "outcome"
+    )
+    assert_same(read_table(found).select(expected.columns), expected, check_row_order=False)
+
+
+@pytest.mark.parametrize("name", ["keys", "at", "policy on times"])
+def test_lossless_arrow_in_duckdb(rows, name, tmp_path):
+    rows.write_parquet(tmp_path / "rows.parquet")
+    connection = duckdb.connect(config={"arrow_lossless_conversion": True})
+    model = clframe.evaluate(connection.read_parquet(str(tmp_path / "rows.parquet")))
+    assert_same(CASES[name](model), CASES[name](rows.clf))
+    assert_same(model.report(by="is_web"), rows.clf.report(by="is_web"))
+
+
+@pytest.mark.xdist_group("spark")
+@pytest.mark.filterwarnings("ignore::ResourceWarning")
+def test_legacy_intervals_and_a_vector_in_spark(spark, rows, tmp_path):
+    from pyspark.ml.functions import array_to_vector
+    from pyspark.sql.functions import array
+
+    rows = (
+        rows.drop_nulls("y_score").drop_nans("y_score").select("y_true", "y_score", "rest", "naive")
+    )
+    rows.write_parquet(tmp_path / "rows.parquet")
+    session = spark.newSession()
+    session.conf.set("spark.sql.legacy.interval.enabled", "true")
+    frame = session.read.parquet(str(tmp_path / "rows.parquet"))
+    frame = frame.withColumn("probability", array_to_vector(array("rest", "y_score")))
+    options = {"every": "6h", "time": "naive"}
+    assert_same(
+        clframe.evaluate(frame, y_score="probability").report(**options), rows.clf.report(**options)
+    )
+
+
+def test_a_long_uneven_grid_makes_a_short_query(rows, monkeypatch):
+    queries, fetch = [], dialect.fetch
+    monkeypatch.setattr(
+        dialect, "fetch", lambda n, f: queries.append(f.to_native().sql_query()) or fetch(n, f)
+    )
+    grid, rows = np.random.default_rng(0).random(10_000) ** 3, rows.select("y_true", "y_score")
+    assert_same(clframe.evaluate(duckdb.from_arrow(rows)).sweep(grid), rows.clf.sweep(grid))
+    assert len(queries[0]) < 30 * len(grid)
 
 
 @pytest.mark.parametrize("thresholds", [[0.5], 101])
@@ -234,13 +371,13 @@ def test_limits_are_enforced_before_the_sums_are_fetched(in_engine, fetched, mon
     assert model.report(by="customer")["n"].sum() == model.report()["n"].item()
 
 
-def test_a_collation_does_not_merge_keys(load):
+def test_a_collation_does_not_merge_keys(load, engine):
     rows = pl.DataFrame({"g": ["br", "BR", "BR", "br"], "y_true": [1, 1, 0, 0]})
     rows = rows.with_columns(y_score=pl.Series([0.9, 0.1, 0.8, 0.2]))
     frame = load(rows)
-    if isinstance(frame, duckdb.DuckDBPyRelation):
+    if engine == "duckdb":
         frame = frame.project("g collate nocase as g, y_true, y_score")
-    else:
+    elif engine == "spark":
         frame = frame.selectExpr("g collate UTF8_LCASE as g", "y_true", "y_score")
     policy = pl.DataFrame({"g": ["br", "BR"], "threshold": 0.5})
     options = {"by": "g", "threshold": policy, "metrics": "roc_auc"}

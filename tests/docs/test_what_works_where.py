@@ -1,13 +1,13 @@
-"""Every cell of the reference's table: a "yes" gives a table, and a "no" is refused at the call."""
+"""The reference's table, on every kind of frame: a "yes" gives one table, and a "no" is refused."""
 
 import re
-from functools import partial
 from pathlib import Path
 
 import polars as pl
 import pytest
 
 import clframe
+from clframe._backends.frames import read_table
 from tests.helpers import assert_same
 
 REFERENCE = (Path(__file__).parents[2] / "docs" / "reference.md").read_text("utf-8")
@@ -18,13 +18,15 @@ HEADER, _, *LINES = (
 CELLS = [
     (m, f, works == "yes") for m, *row in LINES for f, works in zip(HEADER[1:], row, strict=True)
 ]
-ROWS = clframe.datasets.make_alerts(10_000, seed=1).with_columns(guess=pl.col("channel").shift())
+ROWS = clframe.datasets.make_alerts(5000, seed=1).with_columns(
+    guess=pl.col("channel").shift(), w=1 + pl.col("customer") % 2, reversed=1 - pl.col("y_score")
+)
 CLASSES = {"y_true": "channel", "y_pred": "guess", "labels": ["web", "app", "store"]}
 FEATURES = {
     "segments": {"by": "country"},
     "windows": {"every": "1mo"},
     "totals": {"by": "country", "totals": True},
-    "weights": {"sample_weight": 1 + pl.col("customer") % 2},
+    "weights": {"sample_weight": "w"},
     "clusters": {"cluster": "customer"},
     "policies": {"threshold": pl.DataFrame({"channel": ["web", "app", "store"], "threshold": 0.1})},
     "models": {"y_score": ["y_score", "challenger"]},
@@ -44,37 +46,52 @@ ARGUMENTS = {
 OF_SAVED_ROWS = ("weights", "clusters", "models", "classes")
 
 
-def call(method, feature, place, tmp_path):
+# Engines are slow to start a query, so they take the features a few at a time.
+TOGETHER = [
+    ("segments", "windows", "totals", "weights", "policies", "models"),
+    ("clusters", "at", "classes"),
+]
+
+
+def run(method, features, place, tmp_path):
     """`place` turns a polars frame into the kind under test."""
-    frame, arguments = ROWS, ARGUMENTS.get(method, {}) | FEATURES.get(feature, {})
+    frame, arguments = ROWS, dict(ARGUMENTS.get(method, {}))
+    for feature in features:
+        arguments |= FEATURES[feature]
     if method == "rollup":
-        saving = arguments if feature in OF_SAVED_ROWS else {}
+        saving = {
+            k: v for each in features if each in OF_SAVED_ROWS for k, v in FEATURES[each].items()
+        }
         frame = ROWS.clf.report(by="country", every="1d", time="time", **saving)
-        arguments = {} if saving else arguments
-    if feature == "at" and method == "sweep":
+        arguments = {name: value for name, value in arguments.items() if name not in saving}
+    if "at" in features and method == "sweep":
         del arguments["threshold"]
-    if feature == "models" and method == "compare":
-        arguments = {"challenger": ["challenger", (1 - pl.col("y_score")).alias("reversed")]}
-    if feature == "classes" and method not in ("rollup", "report"):
+    if "models" in features and method == "compare":
+        arguments |= {"y_score": "y_score", "challenger": ["challenger", "reversed"]}
+    if "classes" in features and (method not in ("rollup", "report") or "at" in features):
         arguments |= {"y_pred": None, "y_score": dict.fromkeys(CLASSES["labels"], "y_score")}
-        arguments |= (
-            {"challenger": dict.fromkeys(CLASSES["labels"], "challenger")}
-            if method == "compare"
-            else {}
-        )
+        if method == "compare":
+            arguments["challenger"] = dict.fromkeys(CLASSES["labels"], "challenger")
         arguments |= {"groups": "country"} if method == "disparity" else {}
     if method == "to_html":
         arguments["path"] = tmp_path / "page.html"
-    return partial(getattr(clframe.evaluate(place(frame), time="time"), method), **arguments)
+    return getattr(clframe.evaluate(place(frame), time="time"), method)(**arguments)
 
 
-def outcome(run, tmp_path):
-    table = run()
-    return (
-        pl.DataFrame({"page": [(tmp_path / "page.html").read_text("utf-8")]})
-        if table is None
-        else table
-    )
+def as_polars(method, features, place, tmp_path):
+    found = run(method, features, place, tmp_path)
+    if found is None:
+        # Each chart of a page has ids of its own.
+        page = (tmp_path / "page.html").read_text("utf-8")
+        return pl.DataFrame({"page": [re.sub(r"(?s)<svg.*?</svg>", "", page)]})
+    table = read_table(found)
+    return table.sort("time", "customer", "y_score") if method == "decide" else table
+
+
+def assert_as_in_polars(method, features, place, tmp_path):
+    expected = as_polars(method, features, pl.DataFrame.clone, tmp_path)
+    assert len(expected) > 0
+    assert_same(as_polars(method, features, place, tmp_path), expected, check_dtypes=False)
 
 
 def test_every_method_has_a_row():
@@ -82,29 +99,19 @@ def test_every_method_has_a_row():
     assert {line[0] for line in LINES} == methods
 
 
-@pytest.mark.parametrize(("method", "feature", "works"), [c for c in CELLS if c[1] != "engines"])
+@pytest.mark.parametrize(("method", "feature", "works"), CELLS)
 def test_cell(method, feature, works, tmp_path):
-    run = call(method, feature, pl.DataFrame.lazy, tmp_path)
-    if works:
-        assert len(outcome(run, tmp_path).lazy().collect()) > 0
-    else:
-        with pytest.raises(clframe.SchemaError):
-            run()
+    kinds = [pl.DataFrame.lazy, pl.DataFrame.to_pandas]
+    for place in kinds[:1] if method == "to_html" else kinds:
+        if works:
+            assert_as_in_polars(method, [feature], place, tmp_path)
+        else:
+            with pytest.raises(clframe.SchemaError):
+                run(method, [feature], place, tmp_path)
 
 
-@pytest.mark.parametrize(("method", "works"), [(m, w) for m, f, w in CELLS if f == "engines"])
-def test_engine_cell(load, method, works, tmp_path):
-    run = call(method, None, load, tmp_path)
-    if not works:
-        with pytest.raises(clframe.SchemaError, match="does not run in"):
-            run()
-        return
-    found = outcome(run, tmp_path)
-    expected = outcome(call(method, None, pl.DataFrame.clone, tmp_path), tmp_path)
-    # Each chart of a page has ids of its own.
-    assert_same(
-        *(
-            t.with_columns(pl.col("^page$").str.replace_all(r"(?s)<svg.*?</svg>", ""))
-            for t in (found, expected)
-        )
-    )
+@pytest.mark.parametrize("features", TOGETHER, ids="-".join)
+@pytest.mark.parametrize("method", [line[0] for line in LINES])
+def test_cells_in_an_engine(load, method, features, tmp_path):
+    working = [each for each in features if (method, each, True) in CELLS]
+    assert_as_in_polars(method, working, load, tmp_path)

@@ -19,8 +19,6 @@ from duckdb import (
 from clframe._backends.engines.native import NO_SECONDS
 from clframe._spec.types import AnyExpr, AnyFrame, Array
 
-_WIDE = (pl.UInt64, pl.Int128)
-
 
 class DuckDB:
     def renamed(self, frame: AnyFrame, names: Sequence[str]) -> AnyFrame:
@@ -121,7 +119,7 @@ def _as_list(values: pl.Series) -> Expression:
             "boolean"
             if values.dtype == pl.Boolean
             else "hugeint"
-            if values.dtype in _WIDE
+            if values.dtype == pl.UInt64
             else "bigint"
         )
         return parsed(values.cast(pl.String), kind)

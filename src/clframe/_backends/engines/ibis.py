@@ -83,7 +83,7 @@ class Ibis:
                 ),
             }
         )
-        small = ibis.memtable(intervals.explode("cell").to_arrow())
+        small = ibis.memtable(intervals.explode("cell", empty_as_null=False).to_arrow())
         within = [
             cell == small.cell,
             small.low_edge.isnull() | (small.low_edge <= value),
