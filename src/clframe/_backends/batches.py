@@ -11,6 +11,7 @@ from clframe._backends import against_rest, guards
 from clframe._backends.label_encoding import encode_labels
 from clframe._backends.layout import Layout, fewest_slices
 from clframe._backends.sums import of_model
+from clframe._spec import unstable
 from clframe._spec.plan import EveryScore, Plan
 from clframe._spec.size_limits import MAX_RESULT_ROWS, refuse_huge_result
 from clframe._spec.types import Array
@@ -78,10 +79,11 @@ def _batches(
             .drop("label")
         )
         rows = rows if frames[0]["scored"].all() else rows.filter(scored)
-        frames.append((rows.filter(pl.col("weight") > 0) if plan.weight else rows).collect())
+        rows = rows.filter(pl.col("weight") > 0) if plan.weight else rows
+        frames.append(unstable.collected(rows, len(kept)))
         _refuse_too_many_scores(request, layout, frames[1])
     for span, (summed, *pooled) in layout.batches(
-        frames, rows_per_slice, whole=plan.slicing.are_linked
+        frames, rows_per_slice, whole=plan.slicing.are_linked, are_sums=kept is None
     ):
         slices, products = layout.slices[span.start : span.stop], None
         if plan.labelling.multiclass:

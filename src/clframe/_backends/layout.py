@@ -10,15 +10,18 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import polars as pl
 
-from clframe._backends import calendar
+from clframe._backends import calendar, pooling
+from clframe._spec import unstable
 from clframe._spec.plan import Slicing
 from clframe._spec.schema import ALL_KEYS_POOLED
-from clframe._spec.size_limits import refuse_huge_result
+from clframe._spec.size_limits import refuse_endless_work, refuse_huge_result
 from clframe._spec.types import Array, is_text
 from clframe._stats.records import finest_columns, key_columns
 
 # The rows handled at once. Overlapping slices repeat rows, and must not do it all at one time.
 _BATCH_ROWS = 4_000_000
+# Up to here, repeating a record for each of its slices is faster than merging.
+_MOST_REPEATS = 32
 
 
 class Layout:
@@ -27,7 +30,7 @@ class Layout:
     def __init__(self, sums: pl.DataFrame, slicing: Slicing) -> None:
         self._slicing = slicing
         finest = finest_columns(slicing)
-        groups = _distinct_in_order(sums.select(finest)) if finest else pl.DataFrame(height=1)
+        groups = _distinct_in_order(sums.select(finest)) if finest else unstable.of_height(1)
         self.groups = groups.with_row_index("group")
         self.slices = self.groups
         self._ranges: pl.DataFrame | None = None
@@ -90,25 +93,50 @@ class Layout:
         return (
             ranges.filter(first < stop, last >= start)
             .select("group", slice=within)
-            .explode("slice")
+            .explode("slice", empty_as_null=False)
             .cast({"slice": pl.UInt32})
         )
 
     def batches(
-        self, frames: Sequence[pl.DataFrame], rows_per_slice: int = 1, *, whole: bool = False
+        self,
+        frames: Sequence[pl.DataFrame],
+        rows_per_slice: int = 1,
+        *,
+        whole: bool = False,
+        are_sums: bool = False,
     ) -> Iterator[tuple[range, list[pl.DataFrame]]]:
-        """Ranges of slices, each with the rows of the tagged frames that go into it."""
+        """Ranges of slices, each with the rows of the tagged frames that go into it.
+
+        `are_sums` lets those of a long trailing window be merged.
+        """
         count, largest = len(self.slices), max(frames, key=len)
         if self._ranges is None and (whole or count * rows_per_slice <= _BATCH_ROWS):
             yield range(count), [frame.rename({"group": "slice"}) for frame in frames]
             return
-        work = np.cumsum(self.load(largest) + rows_per_slice)
+        load = self.load(largest)
+        merges = are_sums and load.sum() > _MOST_REPEATS * len(largest)
+        load = np.minimum(load, pooling.kinds(largest)) if merges else load
+        refuse_endless_work(int(load.sum()), len(largest), count * rows_per_slice)
+        work = np.cumsum(load + rows_per_slice)
         batch = work // max(len(largest), _BATCH_ROWS) * (not whole)
         starts = [0, *(np.flatnonzero(np.diff(batch)) + 1).tolist()]
         for start, stop in zip(starts, [*starts[1:], count], strict=True):
+            if merges:
+                yield range(start, stop), [self._merged(largest, start, stop)]
+                continue
             members = self.members(start, stop)
             joined = (f.join(members, on="group", maintain_order="left_right") for f in frames)
             yield range(start, stop), [frame.drop("group") for frame in joined]
+
+    def _merged(self, sums: pl.DataFrame, start: int, stop: int) -> pl.DataFrame:
+        assert self._ranges is not None
+        ranges = self._ranges.filter(pl.col("first") < stop, pl.col("last") >= start)
+        placed = sums.join(ranges, on="group")
+        ends = (
+            np.clip(end.to_numpy(), start, stop) - start
+            for end in (placed["first"], placed["last"] + 1)
+        )
+        return pooling.pooled(placed.drop("group", "first", "last"), *ends)
 
     def _pool(self) -> None:
         slicing, keys = self._slicing, key_columns(self._slicing)
@@ -135,7 +163,7 @@ class Layout:
             entries.with_columns(
                 grouped_by.gather(entries["grouping"]), ahead=pl.int_ranges("opened")
             )
-            .explode("ahead")
+            .explode("ahead", empty_as_null=False)
             .select(*keys, "grouped_by", end=pl.col("end") + pl.col("ahead"))
         )
         if self.slices.is_empty() and not (slicing.windows or slicing.groups):
@@ -192,7 +220,7 @@ def _spelt_alike(keys: pl.Series) -> pl.Series:
 
 
 def _distinct_in_order(frame: pl.DataFrame) -> pl.DataFrame:
-    distinct = frame.lazy().unique().collect()
+    distinct = unstable.collected(frame.lazy().unique(), len(frame))
     order = [pl.col(name) for name in frame.columns]
     for i, column in enumerate(distinct):
         # Beside other columns, text sorts several times more slowly than its place in a list.

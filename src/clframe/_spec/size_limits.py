@@ -7,6 +7,7 @@ from clframe.errors import DataError
 MAX_THRESHOLDS = 100_000
 MAX_CLASSES = 10_000
 MAX_RESULT_ROWS = 50_000_000
+MAX_REPEATED_ROWS = 500_000_000
 
 
 def refuse_huge_result(**factors: int) -> None:
@@ -18,4 +19,16 @@ def refuse_huge_result(**factors: int) -> None:
             f"The result would have {rows:,} rows ({product}); the limit is {MAX_RESULT_ROWS:,}. "
             "Use fewer keys in by=, a longer every=, a shorter period= or fewer thresholds, "
             "or filter the frame first."
+        )
+
+
+def refuse_endless_work(repeated: int, rows: int, result: int) -> None:
+    """Stop before trailing windows take the rows so many times that it would run for minutes."""
+    if repeated > max(MAX_REPEATED_ROWS, 100 * rows, 10 * result):
+        raise DataError(
+            f"These metrics need each row in every window that holds it: {repeated:,} rows in all, "
+            f"and the limit is {MAX_REPEATED_ROWS:,} or 100 times the frame. Use a longer every= "
+            "or "
+            "a shorter period=. Count metrics of raw rows, without cluster= or at=, have no such "
+            "limit."
         )

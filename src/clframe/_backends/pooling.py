@@ -1,0 +1,44 @@
+"""Sums that each count in a range of slices, added up without repeating each for every slice.
+
+A range is cut into aligned blocks of 1, 2, 4... slices, as in a segment tree. Nothing is ever
+subtracted, so no rounding dust stands where a window is empty.
+"""
+
+import numpy as np
+import polars as pl
+import polars.selectors as cs
+
+from clframe._spec.types import Array
+
+_ADDED = cs.matches("^(.*__)?(n|weight|squared_weight|off_one|outside_0_to_1|(total|missing)_.*)$")
+_LOWEST, _HIGHEST = cs.matches("^(.*__)?lowest_"), cs.matches("^(.*__)?highest_")
+_KIND = ~(_ADDED | _LOWEST | _HIGHEST)
+
+
+def kinds(sums: pl.DataFrame) -> int:
+    """The most records that a slice can be left with."""
+    return sums.select(_KIND - cs.by_name("group")).n_unique()
+
+
+def pooled(sums: pl.DataFrame, start: Array, stop: Array) -> pl.DataFrame:
+    """Each record counts from the slice `start` up to `stop`. The result has `slice`."""
+    blocks = []
+    for _ in range(int((stop - start).max(initial=1)).bit_length()):
+        first = np.flatnonzero((start < stop) & (start % 2 == 1))
+        start = start + start % 2
+        last = np.flatnonzero((start < stop) & (stop % 2 == 1))
+        slices = np.r_[start[first] - 1, stop[last] - 1].astype(np.uint32)
+        blocks.append(sums[np.r_[first, last]].with_columns(slice=slices))
+        start, stop = start // 2, stop // 2
+    # At most one block is left of each range, twice as long as the longest so far.
+    found = sums.with_columns(slice=start.astype(np.uint32)).filter(start < stop)
+    for own in reversed(blocks):
+        halves = (found.with_columns(pl.col("slice") * 2 + half) for half in (0, 1))
+        found = (
+            pl.concat([*halves, own])
+            .lazy()
+            .group_by(_KIND)
+            .agg(_ADDED.sum(), _LOWEST.min(), _HIGHEST.max())
+            .collect()
+        )
+    return found
