@@ -15,7 +15,7 @@ from clframe._stats.curve import for_every_slice
 from clframe._stats.records import Records
 from clframe._stats.summary import Statistic, Summary
 
-SUMS = ("n", "right", "wrong", "right_squares", "wrong_squares")
+SUMS = ("right", "wrong", "right_squares", "wrong_squares")
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class ErrorsByGroup(Statistic[pl.DataFrame]):
         return [Clusters()] if plan.cluster else []
 
     def compute(self, summary: Summary) -> pl.DataFrame:
-        records, sums = summary.decided, {"n": summary.row_counts["n"].to_numpy()}
+        records, sums = summary.decided, {}
         for side, cells in (("right", self.right), ("wrong", self.wrong)):
             among = np.flatnonzero(_is_in(records, cells))
             squares = records.squared_weight if summary.plan.weight else records.weight
@@ -74,7 +74,7 @@ class DesignEffects:
         found = for_every_slice(self._clusters.collected(summed), count).fill_null(0)
         found = found.with_columns(pl.col(xy) + pl.sum(f"all_{xy}") for xy in ("cc", "cd", "dd"))
         moments = np.array([[found["".join(sorted(x + y))] for y in sides] for x in sides])
-        sums = np.array([np.bincount(group, self._finest[name], count) for name in SUMS[1:]])
+        sums = np.array([np.bincount(group, self._finest[name], count) for name in SUMS])
         rest = np.maximum(sums.sum(1, keepdims=True) - sums, 0)
         effect, clusters = _design_effect(sums, rest, moments.reshape(4, 4, -1))
         return effect, clusters

@@ -1,6 +1,6 @@
 """`weak_slices`: the values, and pairs of values, where the model really does worse."""
 
-from itertools import combinations
+from itertools import combinations, compress
 
 import numpy as np
 import polars as pl
@@ -113,7 +113,10 @@ class _Search:
         codes = self._slices.with_row_index().select(
             pl.col("index").min().over(key).alias(key) for key in self._keys
         )
-        self._finest = finest.hstack(codes).with_columns(everything=0)
+        self._sizes = codes.with_columns(summary.row_counts["n"])
+        # For recall, most finest groups hold no positive, and say nothing.
+        self._finest = finest.hstack(codes).with_row_index("member").filter(_SIZE > 0)
+        self._finest = self._finest.with_columns(everything=0)
         self._effects = DesignEffects(summary, errors) if summary.plan.cluster else None
         self._rate = finest.select((pl.col("wrong").sum() / _SIZE.sum()).fill_nan(0)).item()
         self._whole = errors_by_group.add_up(self._finest, ["everything"])
@@ -147,7 +150,7 @@ class _Search:
             for key, column in zip(self._slicing.keys, self._keys, strict=False)
         ]
         figures = findings.select(
-            "n",
+            n=self._rows_in(findings),
             value=pl.col(side) / _SIZE,
             rest=pl.col(f"other_{side}") / other_size,
             p_value="p_value",
@@ -162,6 +165,17 @@ class _Search:
         table = assemble(SCHEMA, keys, np.arange(len(values)), (), **figures.to_dict())
         table = table.insert_column(0, table.drop_in_place("slice"))
         return table.sort("excess_errors", "slice", descending=[True, False])
+
+    def _groupings_in(self, findings: pl.DataFrame) -> list[list[str]]:
+        used = findings.select(pl.col(self._keys).is_not_null()).unique().sort(self._keys)
+        return [list(compress(self._keys, flags)) for flags in used.to_numpy()]
+
+    def _rows_in(self, findings: pl.DataFrame) -> pl.Series:
+        sizes = [self._sizes.group_by(by).agg(pl.sum("n")) for by in self._groupings_in(findings)]
+        every = pl.concat([self._sizes.clear(), *sizes], how="diagonal")
+        return findings.join(every, self._keys, "left", nulls_equal=True, maintain_order="left")[
+            "n"
+        ]
 
     def _named(self, column: str, codes: pl.Series) -> pl.Expr:
         value = _spelt(self._slices[column].gather(codes))
@@ -180,8 +194,9 @@ class _Search:
         if self._effects is None:
             return groups.with_columns(design_effect=1.0, clusters=np.inf)
         numbered = groups.select(by).with_row_index()
-        group = self._finest.join(numbered, on=by, maintain_order="left")["index"].to_numpy()
-        effect, clusters = self._effects.of(group)
+        members, group = self._finest.join(numbered, on=by), np.zeros(len(self._sizes), int)
+        group[members["member"]] = members["index"]
+        effect, clusters = (each[: len(groups)] for each in self._effects.of(group))
         return groups.with_columns(design_effect=effect, clusters=clusters)
 
     def _beside(self, groups: pl.DataFrame, wholes: pl.DataFrame, on: str) -> pl.DataFrame:
@@ -230,7 +245,7 @@ class _Search:
     def _not_explained_by_parents(
         self, pairs: pl.DataFrame, singles: pl.DataFrame, cutoff: float
     ) -> pl.DataFrame:
-        for key in self._keys:
+        for (key,) in self._groupings_in(singles):
             in_parent = self._beside(pairs, singles, key)
             no_worse = in_parent.filter(self._test(in_parent) > cutoff)
             pairs = pairs.join(no_worse, on="finding", how="anti")
@@ -238,10 +253,9 @@ class _Search:
 
     def _not_explained_by_surer_pairs(self, pairs: pl.DataFrame, cutoff: float) -> pl.DataFrame:
         """With three columns, a pair can look weak just for overlapping the one that is."""
-        finest = self._finest.with_row_index("member")
         memberships = [
-            finest.join(pairs.select(*both, "finding", "p_value"), on=both)
-            for both in combinations(self._keys, 2)
+            self._finest.join(pairs.select(*both, "finding", "p_value"), on=both)
+            for both in self._groupings_in(pairs)
         ]
         if not memberships:
             return pairs
@@ -253,10 +267,11 @@ class _Search:
     def _not_explained_by_pairs(
         self, singles: pl.DataFrame, pairs: pl.DataFrame, cutoff: float
     ) -> pl.DataFrame:
-        for key in self._keys:
+        paired = self._groupings_in(pairs)
+        for (key,) in self._groupings_in(singles):
             outside = self._finest
-            for other in set(self._keys) - {key}:
-                outside = outside.join(pairs, on=[key, other], how="anti")
+            for both in (each for each in paired if key in each):
+                outside = outside.join(pairs, on=both, how="anti")
             own = singles.filter(pl.col(key).is_not_null()).select(key, "finding", *_OF_THE_TEST)
             remains = self._add_up(outside, [key]).join(own, on=key)
             still_weak = remains.filter(self._test(remains) <= cutoff)["finding"].implode()
