@@ -92,6 +92,8 @@ class Metric:
     """Whether it is that proportion or the rest, whichever is larger."""
     rate_ratio: RateRatio | None = None
     """Set for a ratio of the two classes' rates or odds, which has limits on the log scale."""
+    is_monotone: bool = False
+    """Whether one false alert less never makes it worse or undefined, as with any proportion."""
     is_count: bool = False
     """Whether it has the type of the counts."""
     of_every_row: "Metric | None" = None
@@ -156,6 +158,12 @@ class Metric:
     @property
     def direction(self) -> int:
         return {"higher": 1, "lower": -1, None: 0}[self.better]
+
+    def likes_fewer_false_alerts(self, direction: int) -> bool:
+        """Whether, for someone who wants it higher (1) or lower (-1), they can do no harm."""
+        if self.constraint and not self.direction:
+            return direction < 0
+        return direction == self.direction and (self.is_monotone or self.proportion is not None)
 
     @property
     def worst(self) -> float | None:

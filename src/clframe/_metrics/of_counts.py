@@ -85,6 +85,7 @@ def _f_score(beta: str) -> Metric:
         "Harmonic mean of precision and recall. Any beta works, as f2 or f0.5",
         hits / (hits + float(beta) ** 2 * fn + fp),
         "higher",
+        is_monotone=True,
         family=("f{}", _f_score),
     )
 
@@ -143,6 +144,7 @@ METRICS = (
         (recall + specificity) / 2,
         "higher",
         aliases=("balanced_accuracy_score",),
+        is_monotone=True,
         multiclass=OverClasses(
             pl.when(pl.col("classes") > 1.5).then(pl.col("recalls") / pl.col("classes")),
             {"recalls": recall.fill_nan(0), "classes": (positives > 0) * 1.0},
@@ -181,6 +183,7 @@ METRICS = (
         "higher",
         (-1, 1),
         aliases=("matthews_corrcoef",),
+        is_monotone=True,
         multiclass=OverClasses(
             _correlation(
                 _beyond_chance, _rows**2 - _actual_squares, _predictions**2 - _predicted_squares
@@ -230,6 +233,7 @@ METRICS = (
         "higher",
         (-1, 1),
         chance=0,
+        is_monotone=True,
         title="Youden's J",
     ),
     Metric(

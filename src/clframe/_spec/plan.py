@@ -121,6 +121,8 @@ class EveryScore:
     """Each distinct score of a slice as a threshold."""
 
     and_infinity: bool = False
+    of_positives: bool = False
+    """Whether a positive's scores, and the lowest and highest of all, are enough."""
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,14 @@ import numpy as np
 
 from clframe._spec.plan import EveryScore, Grid, Model
 from clframe._spec.types import Array
-from clframe._stats.ordering import group_of_each, sort_by_score, split_maxima, split_sums, sum_runs
+from clframe._stats.ordering import (
+    Order,
+    group_of_each,
+    sort_by_score,
+    split_maxima,
+    split_sums,
+    sum_runs,
+)
 from clframe._stats.records import Records
 from clframe._stats.summary import Statistic, Summary
 
@@ -109,11 +116,13 @@ class ScoreIndex(ThresholdIndex):
     `split` takes values for all rows, or for as many of the first as count.
     """
 
-    def __init__(self, rows: Records, offering: int, slices: int, and_infinity: bool) -> None:
+    def __init__(self, rows: Records, offering: int, slices: int, rule: EveryScore) -> None:
         # An infinite threshold alerts on nothing, so an infinite score offers the largest float.
         self.position = np.minimum(rows.score, np.finfo(float).max)
-        order = sort_by_score(rows["slice"], slices, self.position)
-        self._order, self._starts = order, np.flatnonzero(order.is_new)
+        and_infinity, is_thinned = rule.and_infinity, rule.of_positives and offering == len(rows)
+        positive = rows.frame["actual"].fill_null(False).to_numpy() if is_thinned else None
+        order = self._order = sort_by_score(rows["slice"], slices, self.position, positive)
+        self._starts = _where_positives_start(order) if is_thinned else np.flatnonzero(order.is_new)
         ends = np.searchsorted(self._starts, order.group_starts)
         # A slice without scores still gets a row.
         offers = np.bincount(rows["slice"][:offering], minlength=slices) > 0
@@ -125,7 +134,7 @@ class ScoreIndex(ThresholdIndex):
             is_offered = np.logical_or.reduceat(order.rows < offering, self._starts)
             self._offered = np.insert(is_offered, self._empty_entries, True)
         self.slice = group_of_each(self._sizes)[self._offered]
-        scores = order.in_this_order(self.position)[order.is_new]
+        scores = self.position.take(order.rows.take(self._starts))
         thresholds = np.insert(scores, self._empty_entries, np.inf if and_infinity else np.nan)
         self.threshold = thresholds[self._offered]
 
@@ -143,6 +152,16 @@ class ScoreIndex(ThresholdIndex):
         return above[self._offered], below[self._offered]
 
 
+def _where_positives_start(order: Order) -> Array:
+    """The groups of ties that hold a positive, and each slice's first and last."""
+    opens, holds = order.tags.view(bool).copy(), np.diff(order.group_starts) > 0
+    opens[order.group_starts[:-1][holds]] = opens[order.group_starts[1:][holds] - 1] = True
+    if order.is_new.all():
+        return np.flatnonzero(opens)
+    ties = np.flatnonzero(order.is_new)
+    return ties[np.logical_or.reduceat(opens, ties)]
+
+
 @dataclass(frozen=True)
 class DistinctScores(Statistic[ScoreIndex]):
     needs_rows = needs_score = True
@@ -151,4 +170,4 @@ class DistinctScores(Statistic[ScoreIndex]):
         rule, rows = summary.plan.model.rule, summary.scored_rows
         assert isinstance(rule, EveryScore)
         offering = rows if summary.request.counts_unlabelled else summary.rows
-        return ScoreIndex(rows, len(offering), len(summary), rule.and_infinity)
+        return ScoreIndex(rows, len(offering), len(summary), rule)

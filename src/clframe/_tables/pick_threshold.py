@@ -11,7 +11,7 @@ from clframe._metrics.metric import Metric
 from clframe._metrics.of_counts import ALERTS
 from clframe._metrics.registry import Asked
 from clframe._spec import options
-from clframe._spec.plan import Slicing
+from clframe._spec.plan import EveryScore, Slicing
 from clframe._spec.slices import Slices
 from clframe._spec.types import Array, Table
 from clframe._stats.confusion import CONFUSION
@@ -89,6 +89,14 @@ def pick_threshold(
     alerts = call.as_budget(ALERTS, spec)
     held_to = [bound.asked.metric for bound in bounds] + ([] if budget is None else [alerts])
     models = call.candidates(thresholds)
+    wishes = [
+        (objective.metric, goal.direction),
+        *((b.asked.metric, 1 if b.is_floor else -1) for b in bounds),
+    ]
+    if alpha is None and all(metric.likes_fewer_false_alerts(way) for metric, way in wishes):
+        # Raising a threshold to the next positive's score then loses nothing, and ties go up.
+        fewer = EveryScore(and_infinity=True, of_positives=True)
+        models = [replace(m, rule=fewer) if isinstance(m.rule, EveryScore) else m for m in models]
     populations = [metric.population for metric in held_to if metric.population]
     request = call.request(slicing, models, spec, also=populations, with_variance=alpha is not None)
 
