@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Hashable, Sequence
 from datetime import timedelta, timezone
+from functools import cached_property
 from typing import cast
 
 import pandas as pd
@@ -11,9 +12,11 @@ import polars as pl
 from clframe._backends import decisions, pandas_columns, rows, sums
 from clframe._backends.backend import REFERENCE_FLAG, Build, Finish, Frame
 from clframe._backends.batches import summaries
+from clframe._spec import unstable
 from clframe._spec.plan import Field
 from clframe._spec.schema import WINDOW
 from clframe._spec.types import Table, is_text
+from clframe._spec.unstable import collected
 from clframe._stats.records import key_columns
 from clframe._stats.summary import Request
 from clframe.errors import SchemaError
@@ -29,7 +32,7 @@ class PolarsBackend(Frame):
 
     def _decided(self, request: Request, **carried: pl.Expr) -> pl.LazyFrame:
         found = rows.lazily(*self._query(request, decisions.lookup))
-        dialect = rows.Polars(keep_order=True)
+        dialect = rows.Polars()
         prepared = rows.prepare(self.lazy(), request, dialect, **carried)
         return cast(pl.LazyFrame, decisions.with_decisions(prepared, found, request.plan, dialect))
 
@@ -45,9 +48,9 @@ class PolarsBackend(Frame):
         text = [column for column, key in keys if key.dtype == pl.String]
 
         def finish(kept: pl.DataFrame) -> pl.DataFrame:
-            codes = (pl.col(key).cast(pl.Categorical(pl.Categories.random())) for key in text)
-            coded = kept.lazy().with_columns(codes).collect()
-            found = sums.aggregate(coded.lazy(), request, dialect).collect()
+            codes = (pl.col(key).cast(unstable.own_categorical()) for key in text)
+            coded = collected(kept.lazy().with_columns(codes), len(kept))
+            found = collected(sums.aggregate(coded.lazy(), request, dialect), len(kept))
             return build(summaries(request, found, coded))
 
         return prepared, finish
@@ -104,11 +107,15 @@ class Lazy(PolarsBackend):
 
 
 class Eager(Lazy):
+    @cached_property
+    def _height(self) -> int:
+        return int(self.lazy().select(pl.len()).collect(engine="in-memory").item())
+
     def examples(self, column: Field) -> pl.Series:
         return self.lazy().select(column.read).collect().to_series()
 
     def deliver(self, query: pl.LazyFrame, finish: Finish) -> Table:
-        return finish(query.collect())
+        return finish(collected(query, self._height))
 
     def decide(self, request: Request, added: Sequence[str]) -> Table:
         return self.lazy().collect().hstack(self._decided(request).select(added).collect())
@@ -149,10 +156,10 @@ class Pandas(PolarsBackend):
         return [name for name, dtype in self._frame.dtypes.items() if dtype.kind == "M"]
 
     def lazy(self) -> pl.LazyFrame:
-        return pl.DataFrame(self._converted or None, height=len(self._frame)).lazy()
+        return unstable.of_height(len(self._frame), self._converted).lazy()
 
     def deliver(self, query: pl.LazyFrame, finish: Finish) -> Table:
-        table = finish(query.collect())
+        table = finish(collected(query, len(self._frame)))
         result = table.to_pandas()
         keys = {name: at for name, at in self._key_positions.items() if name in table.columns}
         for name, position in keys.items():

@@ -9,6 +9,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 
+from clframe._spec import unstable
 from clframe._spec.types import is_text
 from clframe.errors import SchemaError, listing
 
@@ -109,8 +110,6 @@ def _from_categorical(column: PandasColumn, keep_order: bool) -> pl.Series:
     else:
         values = to_polars(pd.Series(categories, name=column.name))
         if values.dtype == pl.String:
-            values = values.cast(
-                pl.Enum(values) if ordered else pl.Categorical(pl.Categories.random())
-            )
+            values = values.cast(pl.Enum(values) if ordered else unstable.own_categorical())
     codes = pl.Series(column.cat.codes.to_numpy())
     return values.gather(codes.replace(-1, None))

@@ -9,6 +9,8 @@ from typing import Literal, Protocol, TypeAlias
 import polars as pl
 
 from clframe._backends import by_class, calendar, reference_bins
+from clframe._backends.bins import Bins
+from clframe._spec import unstable
 from clframe._spec.plan import (
     HIGHEST_SCORE,
     NO_LABELS,
@@ -88,9 +90,8 @@ class Dialect(Protocol):
 class Polars:
     ns: ModuleType = pl
 
-    def __init__(self, *, keep_order: bool = False, keeps_rows_away: bool = False) -> None:
+    def __init__(self, *, keeps_rows_away: bool = False) -> None:
         self.keeps_rows_away = keeps_rows_away
-        self._order: Literal["left", "none"] = "left" if keep_order else "none"
 
     def value(self, column: Field, matched_as: pl.DataType | None = None) -> pl.Expr:
         return column.values if matched_as is None else column.values.cast(matched_as)
@@ -107,7 +108,7 @@ class Polars:
     def with_edges_reached(
         self, rows: pl.LazyFrame, name: str, column: str, edges: Array
     ) -> pl.LazyFrame:
-        reached = pl.col(column).bin_intervals(pl.Series(edges), labels=False)
+        reached = pl.col(column).map_batches(Bins(edges), pl.UInt32, is_elementwise=True)
         return rows.with_columns(reached.alias(name))
 
     def with_policy(
@@ -121,27 +122,24 @@ class Polars:
         return self.join(rows, lazily(sums, make), on)
 
     def join(self, rows: pl.LazyFrame, table: pl.LazyFrame, on: list[str]) -> pl.LazyFrame:
-        if not on:
-            return rows.join(table, how="cross", maintain_order=self._order)
-        return rows.join(
-            table,
-            on=on,
-            how="left",
-            nulls_equal=True,
-            build_side="force_right",
-            maintain_order=self._order,
-        )
+        # Keeping the order also makes polars hash the small side, and stream the rows past it.
+        how: Literal["left", "cross"] = "left" if on else "cross"
+        return rows.join(table, on or None, how, nulls_equal=True, maintain_order="left")
 
     def one_row_per_class(
         self, rows: pl.LazyFrame, names: list[str], classes: int, numbered: bool
     ) -> pl.LazyFrame:
         wide = {name: [f"{name}_{k}" for k in range(classes)] for name in names}
-        lists = {name: pl.concat_arr(columns) for name, columns in wide.items()}
+        lists = {name: unstable.side_by_side(columns) for name, columns in wide.items()}
         lists["class"] = pl.lit(
             pl.Series([range(classes)], dtype=pl.Array(pl.Int32, classes))
         ).first()
         rows = rows.with_row_index("row") if numbered else rows
-        return rows.with_columns(**lists).drop(*chain(*wide.values())).explode(*lists)
+        return (
+            rows.with_columns(**lists)
+            .drop(*chain(*wide.values()))
+            .explode(*lists, empty_as_null=False)
+        )
 
     def rounded_to(self, threshold: pl.Expr, dtype: pl.DataType) -> pl.Expr:
         return threshold.cast(dtype)
@@ -158,9 +156,8 @@ class Polars:
 
 
 def lazily(query: pl.LazyFrame, finish: Derived) -> pl.LazyFrame:
-    # Nothing is pushed down past `finish`, so its checks run whatever the user does next.
     schema = finish(pl.DataFrame(schema=query.collect_schema())).schema
-    return query.map_batches(finish, schema=schema)
+    return unstable.after_all_rows(query, finish, schema)
 
 
 def all_outputs(plan: Plan) -> dict[str, Model]:

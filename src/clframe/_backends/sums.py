@@ -10,6 +10,7 @@ import polars as pl
 
 from clframe._backends import by_class
 from clframe._backends.rows import Dialect, Grouping, all_outputs, lacking_keys, quantities
+from clframe._spec import unstable
 from clframe._spec.plan import Field, Model, Policy, ThresholdColumn
 from clframe._spec.types import AnyExpr, AnyFrame, indicator
 from clframe._stats.classes import ClassPairs
@@ -71,8 +72,7 @@ def of_model(frame: pl.DataFrame, position: int) -> pl.DataFrame:
 
 def may_lose_digits(model: Model) -> bool:
     """Whether the score is an integer type that Float64 cannot always hold."""
-    wide = (pl.Int64, pl.UInt64, pl.Int128, pl.UInt128)
-    return model.score is not None and model.score.dtype in wide
+    return model.score is not None and model.score.dtype in unstable.WIDE_INTEGERS
 
 
 def _joint_decisions(request: Request) -> float:

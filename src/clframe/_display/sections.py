@@ -286,5 +286,11 @@ def _ranked(
         "lead": words.heading(lead),
         "charts": list(map(svg, charts)),
         "table": page_table(table[listed], names, len(listed), overall),
-        "notes": set(table[listed]["notes"].cast(pl.String).str.split(", ").explode().drop_nulls()),
+        "notes": set(
+            table[listed]["notes"]
+            .cast(pl.String)
+            .str.split(", ")
+            .explode(empty_as_null=False)
+            .drop_nulls()
+        ),
     }

@@ -34,8 +34,8 @@ def thin(points: pl.DataFrame, curve: list[str]) -> pl.DataFrame:
         .with_columns(step=step.over(curve))
         .with_columns(stretch=stretch.otherwise(row).over(curve))
         .group_by(*curve, "stretch")
-        .agg(ends_and_extremes.explode().alias("kept"))
-        .select(pl.col("kept").explode().drop_nulls().unique().sort())
+        .agg(ends_and_extremes.explode(empty_as_null=False).alias("kept"))
+        .select(pl.col("kept").explode(empty_as_null=False).drop_nulls().unique().sort())
     )
     return points[kept.to_series()]
 

@@ -9,12 +9,13 @@ import polars as pl
 
 from clframe._metrics.metric import Metric, defined
 from clframe._metrics.uncertainty.counts import Formula
+from clframe._spec import unstable
 from clframe._spec.schema import CELLS
 from clframe._spec.types import Array
 from clframe._stats.counts import Counts
 from clframe._stats.summary import Statistic, Summary
 
-_SMALL = _ROWS_PER_QUERY = 100_000
+_ROWS_PER_QUERY = 100_000
 
 
 def of(summary: Summary, metrics: Sequence[Metric]) -> list[pl.Series]:
@@ -53,8 +54,7 @@ def evaluate(sums: pl.DataFrame, metrics: Sequence[Metric]) -> list[pl.Series]:
     floats = sums.lazy().cast({cell: pl.Float64 for cell in CELLS if cell in sums.columns})
     raw = floats.select(**{str(i): metric.formula for i, metric in enumerate(metrics)})
     values = raw.select(defined(pl.all()))
-    # Streaming keeps a long table's intermediate columns in the cache, but takes time to start.
-    columns = values.collect(engine="in-memory" if len(sums) < _SMALL else "streaming")
+    columns = unstable.collected(values, len(sums))
     return [
         column.cast(sums.schema[metric.formula.meta.root_names()[0]]) if metric.is_count else column
         for column, metric in zip(columns, metrics, strict=True)

@@ -120,7 +120,10 @@ class ClassColumns:
             return None
         columns = [self._source.examples(column) for column in (actual, predicted) if column]
         tags = {
-            tag for each in columns if len(each) for tag in each.explode().drop_nulls().unique()
+            tag
+            for each in columns
+            if len(each)
+            for tag in each.explode(empty_as_null=False).drop_nulls().unique()
         }
         return (
             label_list(sorted(tags, key=lambda tag: (str(type(tag)), tag)), "y_true")

@@ -4,6 +4,7 @@ from collections.abc import Hashable, Sequence
 
 import polars as pl
 
+from clframe._spec import unstable
 from clframe._spec.plan import OWN_CLASS, Field, Policy, Slicing
 from clframe._spec.roles import Columns
 from clframe._spec.schema import CLASS, GROUPED_BY, MODEL, REPORT, SUMS, WINDOW
@@ -50,7 +51,7 @@ def read_policy(
             threshold=threshold.read.cast(pl.Float64).fill_nan(None),
         )
     )
-    checked = table.map_batches(lambda rows: _one_row_per_slice(rows, theirs))
+    checked = unstable.after_all_rows(table, lambda rows: _one_row_per_slice(rows, theirs))
     return Policy(checked, tuple(ours), tuple(dtypes), default, of_one_model)
 
 
@@ -101,7 +102,7 @@ def _shared_dtype(ours: Field, theirs: Field) -> pl.DataType | None:
     if mine == other or pl.Null in (mine, other):
         return other if mine == pl.Null else mine
     if mine.is_integer() and other.is_integer():
-        return pl.Int128()
+        return unstable.WIDEST_INTEGER
     if mine.is_numeric() and other.is_numeric():
         return pl.Float32() if pl.Float32 in (mine, other) else pl.Float64()
     if mine == pl.Date and other == pl.Datetime:

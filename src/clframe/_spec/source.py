@@ -83,7 +83,9 @@ class Source(ABC):
 
         def checked(lists: pl.Series) -> pl.Series:
             repeats = (lists.list.n_unique() < lists.list.len()).any()
-            check_tags(column, lists.explode().drop_nulls().unique(), classes, repeats)
+            check_tags(
+                column, lists.explode(empty_as_null=False).drop_nulls().unique(), classes, repeats
+            )
             return lists
 
         first = column.read.map_batches(checked, column.dtype, is_elementwise=True)
@@ -154,11 +156,7 @@ class Source(ABC):
         except pl.exceptions.PolarsError as error:
             reason = str(error).splitlines()[0]
             raise SchemaError(f"The expression for {role}= does not run: {reason}") from error
-        # polars cannot tell how long the result of a Python function is, so that is trusted.
-        if len(outputs) != 1 or not (
-            expression.meta.is_known_length(schema=self.lazy().collect_schema())
-            or "python_udf" in str(expression)
-        ):
+        if len(outputs) != 1 or _changes_length(expression, self.lazy()):
             raise SchemaError(
                 f"The expression for {role}= must give one column with a value for every row, "
                 f"and {expression} does not. Filter the frame itself, and list columns one by one."
@@ -171,6 +169,19 @@ class Source(ABC):
             else name
         )
         return Field(name, outputs.dtypes()[0], expression)
+
+
+def _changes_length(expression: pl.Expr, frame: pl.LazyFrame) -> bool:
+    """Tried on rows of nulls, which a Python function is spared."""
+    if "python_udf" in str(expression):
+        return False
+    try:
+        pl.DataFrame(schema=frame.collect_schema()).clear(101).with_columns(expression)
+    except pl.exceptions.PolarsError as error:
+        return isinstance(
+            error, pl.exceptions.ShapeError | pl.exceptions.InvalidOperationError
+        ) and "length" in str(error)
+    return False
 
 
 def wrong_length(column: Field, found: int, count: int) -> DataError:

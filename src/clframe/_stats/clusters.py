@@ -14,6 +14,7 @@ from typing import TypeAlias, cast
 import numpy as np
 import polars as pl
 
+from clframe._spec import unstable
 from clframe._spec.schema import CELLS
 from clframe._spec.types import AnyFrame, Array
 from clframe._stats.counts import PRODUCTS
@@ -127,7 +128,7 @@ def by_cluster(rows: Records, slices: int) -> Order:
     """The rows in an order that brings each cluster of each slice together."""
     ids = rows.frame.get_column("cluster")
     if ids.dtype == pl.String:
-        ids = ids.cast(pl.Categorical(pl.Categories.random()))
+        ids = ids.cast(unstable.own_categorical())
     ids = ids.to_physical()
     floats = ids.cast(pl.Float64) if ids.dtype.is_integer() else None
     if floats is None or not floats.is_between(0.0, 2.0**52 - 1).all():

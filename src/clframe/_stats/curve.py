@@ -10,6 +10,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 import polars as pl
 
+from clframe._spec import unstable
 from clframe._spec.types import AnyExpr, AnyFrame, Array
 from clframe._stats.ordering import Order, group_of_each, sort_by_score, sum_runs, sums_onward
 from clframe._stats.summary import Statistic, Summary
@@ -140,7 +141,7 @@ class SortedCurve(Curve):
         return self._table.with_columns(**repeated).lazy().with_row_index("place")
 
     def _collected(self, found: pl.LazyFrame) -> pl.DataFrame:
-        return found.collect()
+        return unstable.collected(found, len(self._table))
 
     def _of_each_row(self, steps: pl.LazyFrame) -> Array:
         both = steps.select("of_negative", "of_positive").collect(engine="in-memory").to_numpy()
@@ -180,7 +181,7 @@ class CurveSums(Statistic[pl.DataFrame]):
 
 def for_every_slice(found: pl.DataFrame, slices: int) -> pl.DataFrame:
     """One row for each slice, in order, from a table that names some of them in `slice`."""
-    every = pl.DataFrame(height=slices).with_row_index("slice")
+    every = pl.DataFrame({"slice": np.arange(slices, dtype=np.uint32)})
     return every.join(
         found.cast({"slice": pl.UInt32}), on="slice", how="left", maintain_order="left"
     ).drop("slice")

@@ -1,0 +1,37 @@
+"""What polars marks as unstable is used in one module, and each use is named here."""
+
+import re
+from pathlib import Path
+
+import polars as pl
+
+from clframe._spec import unstable
+
+_NAMES = r"\b(Categories|U?Int128|concat_arr|bin_intervals|build_side)\b|Frame\(.*height="
+
+
+def test_no_other_module_uses_them():
+    files = Path(unstable.__file__).parents[1].rglob("*.py")
+    assert [f.name for f in files if re.search(_NAMES, f.read_text("utf-8"))] == ["unstable.py"]
+
+
+def test_categories_random_gives_codes_from_zero():
+    pl.Series(["x", "y"], dtype=pl.Categorical)
+    assert pl.Series(["z"]).cast(unstable.own_categorical()).to_physical().to_list() == [0]
+
+
+def test_int128_holds_both_kinds_of_wide_integer():
+    both = pl.concat(
+        pl.Series([n], dtype=d).cast(unstable.WIDEST_INTEGER)
+        for n, d in ((-1, pl.Int64), (2**64 - 1, pl.UInt64))
+    )
+    assert both.to_list() == [-1, 2**64 - 1]
+
+
+def test_concat_arr_keeps_nulls_in_their_places():
+    frame = pl.DataFrame({"a": [1, None], "b": [3, 4]})
+    assert frame.select(unstable.side_by_side(["a", "b"]))["a"].to_list() == [[1, 3], [None, 4]]
+
+
+def test_height_gives_rows_without_columns():
+    assert unstable.of_height(3).select(pl.int_range(pl.len())).height == 3
