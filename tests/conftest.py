@@ -14,6 +14,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import clframe
+from clframe._backends.pandas_columns import to_pandas
 
 PUBLIC_DATA = Path(__file__).parents[2] / "shared" / "data"
 # Neither UTC nor a zone that the tests use, and with clock changes in their data's span.
@@ -26,7 +27,9 @@ class Runner:
     def __init__(self, kind, data, roles):
         self.kind = kind
         frame = pl.DataFrame(data)
-        self.frame = {"polars": frame.clone, "lazy": frame.lazy, "pandas": frame.to_pandas}[kind]()
+        self.frame = (
+            to_pandas(frame) if kind == "pandas" else frame.lazy() if kind == "lazy" else frame
+        )
         self.evaluation = self.frame.clf(**roles)
 
     def __getattr__(self, method):

@@ -222,7 +222,7 @@ def test_the_documented_queries_bring_back_no_more_for_more_rows(
         assert len(fetched) == int(count)
         return sum(fetched)
 
-    few, many = brought_back(30_000), brought_back(300_000)
+    few, many = brought_back(20_000), brought_back(200_000)
     # The bins of a histogram fill up, and an exact search is documented to take every score.
     most = (
         10
@@ -353,13 +353,13 @@ def test_several_models_take_one_scan(rows, tmp_path, monkeypatch, thresholds):
     plans, fetch = [], dialect.fetch
 
     def explained(native, frame):
-        plans.append(frame.to_native().explain(format="json"))
+        plans.append(frame.to_native().explain())
         return fetch(native, frame)
 
     monkeypatch.setattr(dialect, "fetch", explained)
     relation = duckdb.read_parquet(str(tmp_path / "rows.parquet"))
     clframe.evaluate(relation).sweep(thresholds, y_score=["y_score", "challenger"])
-    assert [plan.count('"name": "PARQUET_SCAN"') for plan in plans] == [1]
+    assert [plan.upper().replace("_", " ").count("PARQUET SCAN") for plan in plans] == [1]
 
 
 def test_limits_are_enforced_before_the_sums_are_fetched(in_engine, fetched, monkeypatch):

@@ -29,7 +29,7 @@ def test_label_spelling(frame):
 @given(scored_rows())
 def test_whole_weights_are_repeated_rows_and_zero_is_no_row(frame):
     frame = frame.with_columns(times=(pl.col("w") * 2).cast(int))
-    repeated = frame.with_columns(copy=pl.int_ranges("times")).explode("copy")
+    repeated = frame.with_columns(copy=pl.int_ranges("times")).explode("copy", empty_as_null=False)
     weighted = measure(frame, sample_weight="times").filter(pl.sum_horizontal(CELLS) > 0)
     assert_same(weighted, measure(repeated))
 

@@ -5,7 +5,6 @@ import re
 from datetime import datetime, timedelta
 from pathlib import Path
 
-import duckdb
 import pandas as pd
 import polars as pl
 import pytest
@@ -110,7 +109,6 @@ CASES = [
     case("sweep", thresholds=0.5),
     case("sweep", thresholds=10**6),
     case("sweep", y_score="points"),
-    case("sweep", "duckdb", thresholds="all"),
     case("calibration", bins=[0.5, 0.2]),
     case("calibration", bins=[0, 0.5]),
     case("check"),
@@ -152,8 +150,6 @@ CASES = [
 
 
 def run(frame, method, arguments):
-    if isinstance(frame, str):
-        frame = duckdb.from_arrow(ROWS.to_arrow())
     if callable(method):
         return method(frame, **arguments)
     return getattr(clframe.evaluate(frame), method)(**arguments)

@@ -114,7 +114,7 @@ def test_metrics_of_class_scores(seed, average):
             )
         gaps = np.bincount(
             np.minimum(np.rint(p.max(1) * 10), 9).astype(int),
-            w * ((own["guess"] == y).to_numpy() - p.max(1)),
+            w * ((own["guess"].to_numpy() == y) - p.max(1)),
         )
         assert row["top_label_ece"] == close(np.abs(gaps).sum() / w.sum())
 

@@ -29,4 +29,4 @@ class Bins:
         place += 0.5
         nearest = np.clip(place, 0, len(self._edges) - 1, out=place).astype(np.uint32)
         nearest += scores >= self._edges.take(nearest)
-        return nearest
+        return np.asarray(nearest)

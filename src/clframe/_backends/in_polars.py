@@ -160,7 +160,7 @@ class Pandas(PolarsBackend):
 
     def deliver(self, query: pl.LazyFrame, finish: Finish) -> Table:
         table = finish(collected(query, len(self._frame)))
-        result = table.to_pandas()
+        result = pandas_columns.to_pandas(table)
         keys = {name: at for name, at in self._key_positions.items() if name in table.columns}
         for name, position in keys.items():
             original = self._frame.iloc[:, position]

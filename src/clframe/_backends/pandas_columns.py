@@ -72,11 +72,21 @@ def _mixed(column: PandasColumn) -> SchemaError:
     )
 
 
+def to_pandas(table: pl.DataFrame) -> pd.DataFrame:
+    """With each Enum as an ordered categorical, which polars 1 does not see to."""
+    ordered = {
+        c.name: pd.CategoricalDtype(c.dtype.categories.to_list(), True)
+        for c in table
+        if isinstance(c.dtype, pl.Enum)
+    }
+    return table.to_pandas().astype(ordered) if ordered else table.to_pandas()
+
+
 def to_pandas_like(column: pl.Series, came_as: PandasColumn) -> PandasColumn:
     """A key of the result in the pandas type that it came in, or that type's nullable twin."""
     original: Dtype = came_as.dtype
     if _spans(original) or _spans(getattr(getattr(original, "categories", None), "dtype", None)):
-        return column.to_pandas()
+        return to_pandas(column.to_frame())[column.name]
     if isinstance(original, pd.SparseDtype):
         original = original.subtype
     if isinstance(original, pd.CategoricalDtype):

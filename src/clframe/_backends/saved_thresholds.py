@@ -39,7 +39,7 @@ class OneThreshold:
             policy = rule.table.select(
                 pl.nth(i).alias(name) for i, name in enumerate([*keys, "wanted"])
             )
-            table = Polars(keep_order=True).with_policy(
+            table = Polars().with_policy(
                 table.select(**selection, **keys), rule, policy, list(keys)
             )
         return table.with_columns(pl.col("wanted").fill_null(pl.lit(rule.default, pl.Float64)))

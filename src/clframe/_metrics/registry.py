@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from math import inf
 
+import numpy as np
 import polars as pl
 
 from clframe._metrics import (
@@ -89,8 +90,15 @@ def choose(
 
 
 def list_metrics() -> pl.DataFrame:
-    """Every metric: its name, aliases, definition, range and which way is better.
+    """Every metric that `metrics=` takes.
 
+    Returns
+    -------
+    polars.DataFrame
+        `name`, `aliases`, `definition`, `range`, and which way is `better`.
+
+    Examples
+    --------
     >>> import clframe
     >>> clframe.list_metrics().row(6)
     ('prevalence', None, 'Rows that are positive: (tp + fn) / (tp + fp + fn + tn)', '0 to 1', None)
@@ -124,11 +132,20 @@ def _custom(formula: pl.Expr) -> Asked:
             f"`metrics={example}`."
         )
     # An aggregate would reach across slices and thresholds, and vary with how they are batched.
-    if not (dtype.is_numeric() or dtype == pl.Boolean) or not formula.meta.is_row_separable(
-        schema=counts
-    ):
+    if not (dtype.is_numeric() or dtype == pl.Boolean) or _reads_other_rows(formula):
         raise SchemaError(
             f"The metric {name!r} must give a number from each row's own counts, as {example} "
             "does. Work across rows afterwards, on the table."
         )
     return Asked(name, Metric(name, str(formula), formula.cast(pl.Float64), None, (-inf, inf)))
+
+
+def _reads_other_rows(formula: pl.Expr) -> bool:
+    """Whether some rows of counts give other values together than they do in two parts."""
+    counts = pl.DataFrame(
+        np.random.default_rng(0).integers(1, 99, (4, 9)) * 1.0, CELLS, orient="col"
+    )
+    whole, *parts = (each.select(formula) for each in (counts, counts[:1], counts[1:]))
+    is_constant = not formula.meta.root_names() and len(whole) == 1
+    is_alike = len(whole) == len(counts) and whole.equals(pl.concat(parts))
+    return not (is_alike or (is_constant and whole.equals(parts[0])))

@@ -8,6 +8,7 @@ from typing import cast
 import pandas as pd
 import polars as pl
 
+from clframe._spec import unstable
 from clframe._spec.iso_text import IsoText
 from clframe._spec.plan import Field
 from clframe._spec.ranges import as_ranges
@@ -156,7 +157,10 @@ class Source(ABC):
         except pl.exceptions.PolarsError as error:
             reason = str(error).splitlines()[0]
             raise SchemaError(f"The expression for {role}= does not run: {reason}") from error
-        if len(outputs) != 1 or _changes_length(expression, self.lazy()):
+        if (
+            len(outputs) != 1
+            or (dtype := _dtype_if_as_long(expression, self.lazy(), outputs)) is None
+        ):
             raise SchemaError(
                 f"The expression for {role}= must give one column with a value for every row, "
                 f"and {expression} does not. Filter the frame itself, and list columns one by one."
@@ -168,20 +172,22 @@ class Source(ABC):
             if name == "literal" and role != "by"
             else name
         )
-        return Field(name, outputs.dtypes()[0], expression)
+        return Field(name, dtype, expression)
 
 
-def _changes_length(expression: pl.Expr, frame: pl.LazyFrame) -> bool:
-    """Tried on rows of nulls, which a Python function is spared."""
+def _dtype_if_as_long(
+    expression: pl.Expr, frame: pl.LazyFrame, declared: pl.Schema
+) -> pl.DataType | None:
+    """Tried on rows of nulls, which a Python function is spared. polars 1 may declare no type."""
     if "python_udf" in str(expression):
-        return False
+        return declared.dtypes()[0]
+    nulls = {
+        name: pl.Series(dtype=dtype).clear(101) for name, dtype in frame.collect_schema().items()
+    }
     try:
-        pl.DataFrame(schema=frame.collect_schema()).clear(101).with_columns(expression)
+        return unstable.of_height(101, nulls).with_columns(expression)[declared.names()[0]].dtype
     except pl.exceptions.PolarsError as error:
-        return isinstance(
-            error, pl.exceptions.ShapeError | pl.exceptions.InvalidOperationError
-        ) and "length" in str(error)
-    return False
+        return None if "length" in str(error) else declared.dtypes()[0]
 
 
 def wrong_length(column: Field, found: int, count: int) -> DataError:
