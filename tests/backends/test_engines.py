@@ -353,13 +353,15 @@ def test_several_models_take_one_scan(rows, tmp_path, monkeypatch, thresholds):
     plans, fetch = [], dialect.fetch
 
     def explained(native, frame):
-        plans.append(frame.to_native().explain())
+        plans.append(
+            duckdb.sql(f"explain (format json) {frame.to_native().sql_query()}").fetchall()[0][1]
+        )
         return fetch(native, frame)
 
     monkeypatch.setattr(dialect, "fetch", explained)
     relation = duckdb.read_parquet(str(tmp_path / "rows.parquet"))
     clframe.evaluate(relation).sweep(thresholds, y_score=["y_score", "challenger"])
-    assert [plan.upper().replace("_", " ").count("PARQUET SCAN") for plan in plans] == [1]
+    assert [plan.count('"name": "PARQUET_SCAN') for plan in plans] == [1]
 
 
 def test_limits_are_enforced_before_the_sums_are_fetched(in_engine, fetched, monkeypatch):

@@ -7,7 +7,7 @@ import polars as pl
 
 from clframe._spec import unstable
 
-_NAMES = r"\b(Categories|U?Int128|concat_arr|bin_intervals|build_side)\b|Frame\(.*height="
+_NAMES = r"Categories\.|Int128|concat_arr|bin_intervals|build_side|Frame\(.*height="
 
 
 def test_no_other_module_uses_them():

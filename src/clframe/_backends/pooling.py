@@ -30,12 +30,11 @@ def pooled(sums: pl.DataFrame, start: Array, stop: Array) -> pl.DataFrame:
         slices = np.r_[start[first] - 1, stop[last] - 1].astype(np.uint32)
         blocks.append(sums[np.r_[first, last]].with_columns(slice=slices))
         start, stop = start // 2, stop // 2
-    # At most one block is left of each range, twice as long as the longest so far.
-    found = sums.with_columns(slice=start.astype(np.uint32)).filter(start < stop)
+    found = sums.clear().with_columns(slice=pl.lit(0, pl.UInt32))
     for own in reversed(blocks):
         halves = (found.with_columns(pl.col("slice") * 2 + half) for half in (0, 1))
         found = (
-            pl.concat([*halves, own])
+            pl.concat([*halves, own], how="diagonal")
             .lazy()
             .group_by(_KIND)
             .agg(_ADDED.sum(), _LOWEST.min(), _HIGHEST.max())

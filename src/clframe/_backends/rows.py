@@ -9,7 +9,7 @@ from typing import Literal, Protocol, TypeAlias
 import polars as pl
 
 from clframe._backends import by_class, calendar, reference_bins
-from clframe._backends.bins import Bins
+from clframe._backends.bins import edges_reached
 from clframe._spec import unstable
 from clframe._spec.plan import (
     HIGHEST_SCORE,
@@ -108,7 +108,7 @@ class Polars:
     def with_edges_reached(
         self, rows: pl.LazyFrame, name: str, column: str, edges: Array
     ) -> pl.LazyFrame:
-        reached = pl.col(column).map_batches(Bins(edges), pl.UInt32, is_elementwise=True)
+        reached = edges_reached(pl.col(column), edges)
         return rows.with_columns(reached.alias(name))
 
     def with_policy(
@@ -119,7 +119,14 @@ class Polars:
     def with_own_table(
         self, rows: pl.LazyFrame, sums: pl.LazyFrame, make: Derived, on: list[str]
     ) -> pl.LazyFrame:
-        return self.join(rows, lazily(sums, make), on)
+        # As a query of its own, since in one plan polars would read the rows once and hold them.
+        # Not in batches: collect_batches inside another query can wait forever for a thread.
+        table = unstable.after_all_rows(
+            pl.LazyFrame({"once": [0]}),
+            lambda _: make(sums.collect(engine="streaming")),
+            make(pl.DataFrame(schema=sums.collect_schema())).schema,
+        )
+        return self.join(rows, table, on)
 
     def join(self, rows: pl.LazyFrame, table: pl.LazyFrame, on: list[str]) -> pl.LazyFrame:
         # Keeping the order also makes polars hash the small side, and stream the rows past it.

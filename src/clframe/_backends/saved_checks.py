@@ -6,6 +6,7 @@ import polars as pl
 
 from clframe._backends import calendar
 from clframe._backends.saved_columns import SavedColumns
+from clframe._spec import unstable
 from clframe._spec.plan import Slicing
 from clframe._spec.schema import ALL_KEYS_POOLED, CELLS, ROW_COUNTS, WINDOW
 from clframe._spec.slices import name_slices, readable
@@ -114,8 +115,7 @@ def check_counts(rows: pl.DataFrame, also: Sequence[str], *, for_intervals: bool
             f"The column for assume_prevalence= must be strictly between 0 and 1, but has "
             f"{listing(faults)}. Correct those rows."
         )
-    fractional = any((rows[cell] % 1 != 0).any() for cell in CELLS)
-    if for_intervals and (designs or fractional):
+    if for_intervals and (designs or any((rows[cell] % 1 != 0).any() for cell in CELLS)):
         raise DataError(
             f"ci= needs plain counts of independent rows, and these are "
             f"{', '.join(sorted(designs)) or 'fractional'}. Pass `ci=None`, or report on the raw "
@@ -139,7 +139,7 @@ def check_each_case_once(rows: pl.DataFrame, saved: SavedColumns) -> None:
     if "window_end" not in saved.found:
         return
     start, end = pl.col("window_start"), pl.col("window_end")
-    windows = rows.select(*saved.key_columns, start, end).unique().sort(start)
+    windows = _distinct(rows.select(*saved.key_columns, start, end)).sort(start)
     overlapping = windows.filter((start < end.shift(1)).over(saved.key_columns or pl.lit(0)))
     if len(overlapping):
         raise DataError(
@@ -168,8 +168,9 @@ def check_same_grid(pooled: pl.DataFrame, saved: SavedColumns) -> None:
     if not saved.never_summed:
         return
     identity = [*saved.key_columns, *(["window_start"] if "window_start" in saved.found else [])]
-    sources = pooled.select("slice", *identity).unique().group_by("slice").len("sources")
-    found = pooled.group_by("slice", *saved.never_summed).len().join(sources, on="slice")
+    sources = _distinct(pooled.select("slice", *identity)).group_by("slice").len("sources")
+    sizes = pooled.lazy().group_by("slice", *saved.never_summed).len()
+    found = unstable.collected(sizes, len(pooled)).join(sources, on="slice")
     uneven = found.filter(pl.col("len") != pl.col("sources")).select(saved.never_summed)
     if len(uneven):
         fields = [saved.found[name] for name in saved.never_summed]
@@ -198,3 +199,7 @@ def check_all_labelled(rows: pl.DataFrame) -> None:
             "A budget counts alerts with a label or without, and this table has unlabelled rows "
             "but not their alerts. Save it with total_alerts and total_scored among its metrics."
         )
+
+
+def _distinct(rows: pl.DataFrame) -> pl.DataFrame:
+    return unstable.collected(rows.lazy().unique(), len(rows))

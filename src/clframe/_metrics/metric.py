@@ -163,7 +163,9 @@ class Metric:
         """Whether, for someone who wants it higher (1) or lower (-1), they can do no harm."""
         if self.constraint and not self.direction:
             return direction < 0
-        return direction == self.direction and (self.is_monotone or self.proportion is not None)
+        # A proportion of money can lose its whole denominator, if the positives have none.
+        is_monotone = self.is_monotone or (self.proportion is not None and self.has_fixed_total)
+        return direction == self.direction and is_monotone
 
     @property
     def worst(self) -> float | None:
