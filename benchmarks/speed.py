@@ -7,10 +7,12 @@ turn. Answers are compared before anything is timed. The rows are synthetic.
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import duckdb
 import numpy as np
+import polarbearings
 import polars as pl
 import polars_ds
 import rapidstats
@@ -18,6 +20,7 @@ from fairlearn.metrics import MetricFrame
 from sklearn import metrics as sk
 
 import clframe  # noqa: F401
+from benchmarks.markdown import show
 from benchmarks.racing import agree, race
 from benchmarks.rows import ROWS, floor, make_rows
 
@@ -55,7 +58,7 @@ def with_duckdb(connection):
     ).fetchall()
 
 
-def with_polars_ds(rows, query):
+def with_query(rows, query):
     found = rows.lazy().group_by("segment").agg(query.alias("found")).sort("segment")
     return found.select(pl.col("found").struct.unnest()).collect()
 
@@ -79,6 +82,9 @@ def counts():
         "clframe report from pandas": lambda: frame.clf.report(by="segment")[CELLS],
         "clframe report, ci=0.95": lambda: rows.clf.report(by="segment", ci=0.95).select(CELLS),
         "DuckDB SQL on its own table, no checks": lambda: with_duckdb(connection),
+        "polarbearings": lambda: with_query(
+            rows, polarbearings.confusion_matrix("y_true", "y_score")
+        ).select(CELLS),
         "polars-ds per segment": lambda: per_segment(rows, with_polars_ds_counts),
         "rapidstats per segment": lambda: per_segment(rows, rapid),
         "pandas groupby.apply with scikit-learn": lambda: with_pandas_and_sklearn(frame),
@@ -87,6 +93,12 @@ def counts():
     sweep = rows.clf.sweep(by="segment").filter(threshold=0.5).select(CELLS)
     agree(contenders["clframe report"](), sweep)
     contenders["clframe sweep, 101 thresholds"] = lambda: rows.clf.sweep(by="segment")
+    rival = rows.with_columns(rival=pl.col("y_score") ** 2).clf
+    agree(
+        rival.compare("rival", by="segment", metrics="recall")["champion"],
+        rival.report(by="segment")["recall"],
+    )
+    contenders["clframe compare"] = lambda: rival.compare("rival", by="segment")
     race("counts", "floor", {"floor": lambda: floor(rows), **contenders}, tries=15)
 
     few = rows.head(100_000)
@@ -164,6 +176,11 @@ def monitoring():
 def ranking():
     query = polars_ds.query_binary_metrics(pl.col("y_true").cast(pl.UInt32), "y_score")
 
+    bearings = pl.struct(
+        roc_auc=polarbearings.roc_auc("y_true", "y_score"),
+        average_precision=polarbearings.average_precision("y_true", "y_score"),
+    )
+
     def measured_by(*functions):
         return lambda y, score: [function(y, score) for function in functions]
 
@@ -171,7 +188,8 @@ def ranking():
         rapid = measured_by(rapidstats.metrics.roc_auc, rapidstats.metrics.average_precision)
         contenders = {
             "clframe": lambda: rows.clf.report(by="segment", metrics=RANKING).select(RANKING),
-            "polars-ds": lambda: with_polars_ds(rows, query).select("roc_auc", "avg_precision"),
+            "polars-ds": lambda: with_query(rows, query).select("roc_auc", "avg_precision"),
+            "polarbearings": lambda: with_query(rows, bearings),
             "rapidstats": lambda: per_segment(rows, rapid),
             "scikit-learn": lambda: per_segment(
                 rows, measured_by(sk.roc_auc_score, sk.average_precision_score)
@@ -310,25 +328,91 @@ def picking():
                 rows, sk.confusion_matrix_at_thresholds
             ),
             "clframe pick_threshold": lambda: rows.clf.pick_threshold(by="segment"),
+            "clframe ROC AUC and average precision": lambda: rows.clf.report(
+                by="segment", metrics=RANKING
+            ),
         },
     )
 
 
-_SWEEP_TO_PARQUET = """
+def many_slices():
+    rows = make_rows(segments=1_000_000).clf
+    race(
+        "a million segments",
+        "report",
+        {
+            "report": lambda: rows.report(by="segment"),
+            "with ci=0.95": lambda: rows.report(by="segment", ci=0.95),
+        },
+        tries=3,
+    )
+
+    saved = make_rows(1_000_000, segments=1000, with_time=True).clf.sweep(
+        by="segment", every="1d", time="time", metrics=[]
+    )
+
+    def bare():
+        return saved.lazy().group_by("segment", "threshold").agg(pl.col(CELLS).sum()).collect()
+
+    agree(saved.clf.rollup(by="segment")[CELLS], bare().sort("segment", "threshold")[CELLS])
+    race(
+        "9 million saved rows",
+        "group_by",
+        {"group_by": bare, "rollup": lambda: saved.clf.rollup(by="segment")},
+        tries=3,
+    )
+
+    random = np.random.default_rng(0)
+    columns = {f"c{i}": random.integers(10, size=1_000_000) for i in range(30)}
+    wide = make_rows(1_000_000).with_columns(**columns)
+    race(
+        "30 columns of 10 values, a million rows",
+        "group_by",
+        {
+            "group_by": lambda: wide.lazy().group_by(*columns).len().collect(),
+            "weak_slices of recall": lambda: wide.clf.weak_slices(list(columns)),
+            "weak_slices of fpr": lambda: wide.clf.weak_slices(list(columns), metric="fpr"),
+        },
+        tries=2,
+    )
+
+    few = make_rows(20_000, with_time=True).clf(time="time")
+    trailing = {
+        period: partial(few.report, every="1m", period=period) for period in ("1h", "1d", "7d")
+    }
+    race("20,000 rows, every minute of 90 days", "1h", trailing, tries=3)
+
+
+_SUNK = """
 import sys, polars as pl, clframe
-rows = pl.scan_parquet(sys.argv[1] + "/rows_*.parquet")
-rows.clf.sweep(by="segment").sink_parquet(sys.argv[1] + "/sweep")
+model = pl.scan_parquet([sys.argv[1]] * int(sys.argv[2])).clf(time="time")
+eval("model." + sys.argv[3]).sink_parquet(sys.argv[1] + ".out")
 print(next(line.split()[1] for line in open("/proc/self/status") if line.startswith("VmHWM")))
 """
+_STREAMED = [
+    'report(by="segment")',
+    'sweep(by="segment")',
+    'compare(pl.col("y_score") ** 2, by="segment")',
+    'monitor((None, "2025-03-31"), by="segment", every="1w", metrics=["recall", "precision"])',
+    'monitor((None, "2025-03-31"), by="segment", every="1w")',
+]
 
 
-def memory():
+def memory(copies=100):
+    def peak(path, copies, call):
+        kilobytes = subprocess.check_output([sys.executable, "-c", _SUNK, path, str(copies), call])
+        return copies * ROWS, call, round(int(kilobytes) * 1024 / 1e6)
+
     with tempfile.TemporaryDirectory() as folder:
-        for seed in range(10):
-            make_rows(seed=seed).write_parquet(Path(folder, f"rows_{seed}.parquet"))
-        peak = int(subprocess.check_output([sys.executable, "-c", _SWEEP_TO_PARQUET, folder]))
-        agree(10 * ROWS, pl.read_parquet(Path(folder, "sweep")).filter(threshold=0)["n"].sum())
-    print(f"A sweep of 100 million parquet rows peaks at {peak * 1024 / 1e6:.0f} MB resident.\n")
+        path = Path(folder, "rows.parquet")
+        make_rows(segments=300_000).write_parquet(path)
+        found = [peak(path, 1, 'sweep(by="segment")')]
+        make_rows(with_time=True).write_parquet(path)
+        for call in _STREAMED:
+            found.append(peak(path, copies, call))
+            if call.startswith("report"):
+                agree(copies * ROWS, pl.read_parquet(f"{path}.out")["n"].sum())
+    show(pl.DataFrame(found, ["rows", "parquet to parquet", "peak MB"], orient="row"))
 
 
 PARTS = {
@@ -343,6 +427,7 @@ PARTS = {
         operating_points,
         classes,
         picking,
+        many_slices,
         memory,
     )
 }
