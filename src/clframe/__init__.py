@@ -11,6 +11,7 @@ from clframe._tables.check import assert_passed
 from clframe.errors import CheckFailed, ClframeError, DataError, SchemaError
 from clframe.evaluation import Evaluation
 
+__version__ = "0.2.0"
 __all__ = [
     "CheckFailed",
     "ClframeError",

@@ -1,6 +1,6 @@
 """The two ways in: `.clf` on a frame, and `evaluate`."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Protocol, Unpack, cast, overload
 
 import pandas as pd
@@ -19,9 +19,15 @@ for _kind in (pl.DataFrame, pl.LazyFrame, pd.DataFrame):
 
 
 class EngineFrame(Protocol):
-    """A Spark DataFrame or a DuckDB relation, without needing either to be installed."""
+    """A frame of Spark, DuckDB or Ibis, without needing any of them to be installed."""
 
     def distinct(self) -> object: ...
+
+
+class InEngine(Evaluation[pl.DataFrame]):
+    """For type checkers: there, `decide` gives the engine's own frame."""
+
+    decide: Callable[..., Any]
 
 
 class ArrowStream(Protocol):
@@ -35,15 +41,36 @@ def evaluate(frame: pl.LazyFrame, **roles: Unpack[Roles]) -> Evaluation[pl.LazyF
 @overload
 def evaluate(frame: pd.DataFrame, **roles: Unpack[Roles]) -> Evaluation[pd.DataFrame]: ...
 @overload
+def evaluate(frame: EngineFrame, **roles: Unpack[Roles]) -> InEngine: ...
+@overload
 def evaluate(
-    frame: EngineFrame | ArrowStream | Mapping[str, ArrayLike], **roles: Unpack[Roles]
+    frame: ArrowStream | Mapping[str, ArrayLike], **roles: Unpack[Roles]
 ) -> Evaluation[pl.DataFrame]: ...
 def evaluate(frame: object, **roles: Unpack[Roles]) -> Evaluation[Any]:
     """The same as `frame.clf(**roles)`, in a form that editors and type checkers can see.
 
-    It also takes a dict of arrays, an Arrow table, a Spark DataFrame or a DuckDB relation, and then
-    gives polars DataFrames.
+    Parameters
+    ----------
+    frame : frame or dict
+        A polars or pandas frame, which gives results of its own kind. Or a dict of arrays, an
+        Arrow table, a Spark DataFrame, a DuckDB relation or an Ibis table, which give polars
+        DataFrames.
+    **roles
+        What the columns mean: `y_true`, `y_score`, `time` and the others that `Evaluation`
+        describes.
 
+    Returns
+    -------
+    Evaluation
+        Nothing is read until one of its methods is called.
+
+    Raises
+    ------
+    SchemaError
+        For a frame of another kind, or an unknown role.
+
+    Examples
+    --------
     >>> df = pl.DataFrame({"fraud": [1, 1, 0], "p": [0.9, 0.2, 0.1]})
     >>> evaluate(df, y_true="fraud", y_score="p").report()["recall"].item()
     0.5

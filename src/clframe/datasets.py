@@ -22,15 +22,33 @@ def make_alerts(
 ) -> pl.DataFrame:
     """Synthetic card payments, about 2% of them fraud, scored by two models.
 
-    The columns are `time` (the first 90 days of 2025, in UTC), `customer` (about five payments
-    each), `country`, `channel`, `amount`, `y_true`, `y_score` and `challenger`. `y_score` is a
-    calibrated probability, except that it barely sees fraud where `country` is "BR" and `channel`
-    is "app". `challenger` is a little better everywhere, and has no such weak slice.
+    `y_score` is a calibrated probability, except that it barely sees fraud where `country` is "BR"
+    and `channel` is "app". `challenger` is a little better everywhere, and has no such weak slice.
 
-    With `label_delay`, the rows are as they would stand at the end of the 90 days. A fraud is
-    reported within that time of the payment, mostly early, and a payment is known to be good only
-    once all of it has passed. Until then `y_true` is null.
+    Parameters
+    ----------
+    rows : int
+        How many payments.
+    seed : int
+        The same seed gives the same rows.
+    label_delay : timedelta, optional
+        Show the rows as they would stand at the end of the 90 days. A fraud is reported within
+        this time of the payment, mostly early, and a payment is known to be good only once all
+        of it has passed. Until then `y_true` is null.
 
+    Returns
+    -------
+    polars.DataFrame
+        `time` (the first 90 days of 2025, in UTC), `customer` (about five payments each),
+        `country`, `channel`, `amount`, `y_true`, `y_score` and `challenger`.
+
+    Raises
+    ------
+    SchemaError
+        For an argument that is negative or of another type.
+
+    Examples
+    --------
     >>> make_alerts(1000, seed=1).shape
     (1000, 8)
     """

@@ -21,7 +21,7 @@ class DataError(ClframeError):
 
 
 class CheckFailed(AssertionError):
-    """A table from `check` that is empty or has a row that did not pass."""
+    """From `assert_passed`: the table is empty, or has a row that did not pass."""
 
 
 def listing(values: Iterable[object], most: int = 10) -> str:

@@ -3,18 +3,20 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import date, timedelta
 from os import PathLike
+from textwrap import shorten
 from typing import Generic, Literal, TypeAlias, TypeVar, Unpack, cast
 
 import polars as pl
 
 from clframe._backends.frames import is_table, open_source
 from clframe._display.entry import Contents, to_html
+from clframe._docstrings import documented
 from clframe._spec import options
 from clframe._spec.roles import Roles, merge
 from clframe._spec.schema import CLASS
 from clframe._spec.slices import Slices
 from clframe._spec.thresholds import Threshold
-from clframe._spec.types import Column, Label, Table
+from clframe._spec.types import Column, Label, Table, is_expression
 from clframe._tables.at import read_at
 from clframe._tables.bounds import Bounds
 from clframe._tables.calibration import calibration
@@ -53,25 +55,49 @@ CiMethod: TypeAlias = Literal["auto", "exact", "delong"]
 class Evaluation(Generic[FrameT]):
     """A frame and the roles of its columns: what `df.clf` and `clframe.evaluate` give.
 
-    Every method returns the kind of frame that went in, and takes any role for that call alone:
+    Each method answers one question, as the kind of frame that went in. A column is a name (for
+    pandas, any column label) or a polars expression; in another engine, its own expression or a
+    narwhals one. Every method takes any role for that call alone.
 
-    - `y_true`, the actual label; `y_score`, a number, higher for more likely positive; `y_pred`,
-      the predicted label. Columns of those names are the defaults.
-    - `pos_label`, the positive label or a list of them; `labels`, the classes in order.
-    - `sample_weight`; `cluster`, shared by rows that are not independent; `time` and `time_zone`.
-    - `labelled_until`: rows from this date on count as unlabelled, whatever `y_true` holds.
-    - `amount`, the money at stake on each row.
-    - `costs`, from "tp", "fp", "fn" and "tn" to a number or a column.
+    Parameters
+    ----------
+    frame : frame
+        The rows. Call `clframe.evaluate` to make an evaluation.
+    y_true : column or dict
+        The actual label; for several on a row, lists of tags or a dict from class to column. By
+        default the column "y_true". Label-free metrics need none.
+    y_score : column, list or dict
+        A number, higher for more likely positive. A list has one column for each model. For
+        several classes, a dict from class to column, or a column of arrays. By default the
+        column "y_score".
+    y_pred : column, list or dict
+        The predicted label, spelt like `y_true`, or Boolean. By default the column "y_pred".
+    pos_label : label or list
+        The positive label, or several that stand against the rest. By default True or 1.
+    labels : list
+        The classes, in order. By default those seen, sorted or in an Enum's order.
+    sample_weight : column
+        How many cases of the population a row stands for.
+    cluster : column
+        What rows share when they are not independent, such as a customer. It changes only
+        intervals and tests.
+    amount : column
+        The money at stake on each row.
+    time : column
+        When each row happened: a Date, a Datetime or ISO 8601 text.
+    time_zone : str or tzinfo
+        The zone, or an offset such as "+05:30", whose calendar a zoned column uses.
+    labelled_until : date, datetime or str
+        Rows from then on count as unlabelled, whatever `y_true` holds.
+    costs : dict
+        From "tp", "fp", "fn" and "tn" to a number or a column. An outcome left out costs
+        nothing.
 
-    These arguments mean the same wherever they appear:
-
-    - `by`: columns or expressions to slice by. `totals` adds pooled rows.
-    - `every`: a calendar window such as "1w". `period` makes it trailing, as in "28d".
-    - `threshold`: a number, a column or a policy. `default_threshold` fills a policy's gaps.
-    - `at`: in their place, an operating point such as `{"fpr": 0.01}`, met in each slice.
-    - `metrics`: names from `list_metrics()`, or aliased expressions over tp, fp, fn and tn.
-    - `ci`: a level such as 0.95, which adds `<metric>_low` and `<metric>_high`.
-    - `assume_prevalence`: restate for this base rate. `zero_division`: fill undefined metrics.
+    Examples
+    --------
+    >>> df = pl.DataFrame({"fraud": [1, 0], "p": [0.9, 0.2]})
+    >>> df.clf(y_true="fraud")(y_score="p")
+    Evaluation(DataFrame, y_true='fraud', y_score='p')
     """
 
     def __init__(self, frame: object, **roles: Unpack[Roles]) -> None:
@@ -83,9 +109,14 @@ class Evaluation(Generic[FrameT]):
         return Evaluation(self._frame, **cast(Roles, merge(self._roles, roles)))
 
     def __repr__(self) -> str:
-        roles = "".join(f", {role}={value!r}" for role, value in self._roles.items())
+        spelt = (
+            f"{role}={value if is_expression(value) else repr(value)}"
+            for role, value in self._roles.items()
+        )
+        roles = "".join(f", {shorten(each, 60, placeholder=' ...')}" for each in spelt)
         return f"Evaluation({type(self._frame).__name__}{roles})"
 
+    @documented
     def report(
         self,
         *,
@@ -105,11 +136,26 @@ class Evaluation(Generic[FrameT]):
         classes: Classes = None,
         **roles: Unpack[Roles],
     ) -> FrameT:
-        """One row per slice: the four counts, notes on what to distrust, and metrics.
+        """How does the model do in each slice?
 
-        A row alerts when its score is at or above `threshold`, 0.5 unless passed. For more than
-        two classes, pass `average`.
+        Returns
+        -------
+        frame
+            $keys
+            Then `threshold`, if one number decides; the rows that count, `n` and
+            `n_positive`, and those that do not, `n_unlabelled` and `n_unscored`; `tp`, `fp`,
+            `fn` and `tn`; `design`, unless the rows are plain; `notes` on what to distrust; and
+            the metrics, null where undefined.
 
+        $raises
+
+        References
+        ----------
+        Wilson (1927), Journal of the American Statistical Association 22, 209.
+        Newcombe (2006), Statistics in Medicine 25, 559.
+
+        Examples
+        --------
         >>> df = pl.DataFrame({"y_true": [1, 1, 0, 0], "y_score": [0.9, 0.4, 0.2, 0.1]})
         >>> df.clf.report().select("tp", "fp", "fn", "tn", "recall")
         shape: (1, 5)
@@ -127,6 +173,7 @@ class Evaluation(Generic[FrameT]):
             FrameT, report(self._call(self.report, roles, average, classes), slices, rule, values)
         )
 
+    @documented
     def sweep(
         self,
         thresholds: Thresholds = DEFAULT_GRID,
@@ -145,10 +192,27 @@ class Evaluation(Generic[FrameT]):
         classes: Classes = None,
         **roles: Unpack[Roles],
     ) -> FrameT:
-        """`report` at many thresholds: a list, a count spread over 0..1, or "all" distinct scores.
+        """How would it do at other thresholds?
 
-        Or at several operating points: `at={"total_alert_rate": [0.01, 0.1]}` is the gains table.
+        Parameters
+        ----------
+        thresholds : int, list of floats or "all"
+            How many to spread evenly over 0..1, the thresholds themselves, or "all" for each
+            distinct score.
+        at : dict, optional
+            Operating points in place of `thresholds`. `{"total_alert_rate": [0.01, 0.1]}` gives
+            the gains table.
 
+        Returns
+        -------
+        frame
+            The columns of `report`, with a row for each slice and threshold. Under `at`, also
+            `target`.
+
+        $raises
+
+        Examples
+        --------
         >>> df = pl.DataFrame({"y_true": [1, 1, 0, 0], "y_score": [0.9, 0.4, 0.6, 0.1]})
         >>> df.clf.sweep([0.3, 0.8]).select("threshold", "tp", "fp", "recall")
         shape: (2, 4)
@@ -174,6 +238,7 @@ class Evaluation(Generic[FrameT]):
             ),
         )
 
+    @documented
     def rollup(
         self,
         *,
@@ -190,8 +255,20 @@ class Evaluation(Generic[FrameT]):
         classes: Classes = None,
         **roles: Unpack[Roles],
     ) -> FrameT:
-        """Add up a saved report or sweep, or any frame of tp, fp, fn and tn, into coarser slices.
+        """Add up a saved report or sweep into coarser slices, as the raw rows would give them.
 
+        Any frame with `tp`, `fp`, `fn` and `tn` will do. Models, thresholds and classes are kept
+        apart.
+
+        Returns
+        -------
+        frame
+            The columns of `report`.
+
+        $raises
+
+        Examples
+        --------
         >>> saved = pl.DataFrame({"shop": ["a", "b"], "tp": [1, 5], "fp": 2, "fn": 1, "tn": 50})
         >>> saved.clf.rollup().select("n", "tp", "fn", "recall")
         shape: (1, 4)
@@ -209,6 +286,7 @@ class Evaluation(Generic[FrameT]):
             FrameT, rollup(self._call(self.rollup, roles, average, classes), slices, values)
         )
 
+    @documented
     def confusion_matrix(
         self,
         *,
@@ -224,10 +302,24 @@ class Evaluation(Generic[FrameT]):
         classes: Classes = None,
         **roles: Unpack[Roles],
     ) -> FrameT:
-        """Actual classes as rows and predicted ones as columns. `labels` names the classes.
+        """Which classes are taken for which?
 
-        `normalize` divides by the sum of each row, of each column or of the whole matrix.
+        Parameters
+        ----------
+        normalize : {"true", "pred", "all"}, optional
+            Divide by the sum of each row, of each column or of the whole matrix.
 
+        Returns
+        -------
+        frame
+            $keys
+            Then `actual`, and `predicted_<class>` for each class. For more than two, pass
+            `labels` or class scores.
+
+        $raises
+
+        Examples
+        --------
         >>> df = pl.DataFrame({"y_true": [1, 1, 0, 0], "y_pred": [1, 0, 0, 0]})
         >>> df.clf.confusion_matrix()
         shape: (2, 3)
@@ -248,6 +340,7 @@ class Evaluation(Generic[FrameT]):
             ),
         )
 
+    @documented
     def calibration(
         self,
         *,
@@ -262,10 +355,28 @@ class Evaluation(Generic[FrameT]):
         classes: Classes = None,
         **roles: Unpack[Roles],
     ) -> FrameT:
-        """Predicted against observed, per bin of probability. "logit" bins suit rare events.
+        """Of the rows given about this probability, how many were positive?
 
-        `strategy="quantile"` makes bins of equal size in each slice.
+        Parameters
+        ----------
+        bins : int, list of floats or "logit"
+            How many bins, their edges, or half-decades of the odds, which suit rare events.
+        strategy : {"uniform", "quantile"}
+            Bins of equal width, or of equal size in each slice.
+        ci : float, optional
+            A confidence level, such as 0.95. It adds `observed_low` and `observed_high`.
 
+        Returns
+        -------
+        frame
+            $keys
+            Then, for each bin that holds rows: `bin_low`, `bin_high`, `n`, `n_positive`,
+            `predicted` and `observed`.
+
+        $raises
+
+        Examples
+        --------
         >>> df = pl.DataFrame({"y_true": [1, 0, 0, 0], "y_score": [0.9, 0.7, 0.3, 0.1]})
         >>> df.clf.calibration(bins=2)
         shape: (2, 6)
@@ -286,6 +397,7 @@ class Evaluation(Generic[FrameT]):
             ),
         )
 
+    @documented
     def pick_threshold(
         self,
         *,
@@ -306,11 +418,32 @@ class Evaluation(Generic[FrameT]):
         classes: Classes = None,
         **roles: Unpack[Roles],
     ) -> FrameT:
-        """A policy: each slice's best threshold (by MCC unless told) among those within bounds.
+        """Which threshold is best in each slice, among those within bounds?
 
-        With `confidence`, the bounds hold in the population and not just in these rows.
-        `shared_alerts` spreads one budget over all slices. Pass the result as `threshold=`.
+        The result is a policy: pass it as `threshold=`. Of thresholds that tie, the highest wins.
+        The frame may also be a saved report or sweep.
 
+        Parameters
+        ----------
+        maximize : str or expression, optional
+            The count metric to make as high as can be. By default, MCC.
+        minimize : str or expression, optional
+            In its place, one to make as low as can be, such as "cost".
+        thresholds : int, list of floats or "all"
+            How many to spread evenly over 0..1, the thresholds themselves, or "all" for each
+            distinct score.
+        shared_alerts : float, optional
+            One budget of alerts, to be spread over all slices.
+
+        Returns
+        -------
+        frame
+            The columns of `report`, and `status`: "ok", "infeasible" or "no_evidence".
+
+        $raises
+
+        Examples
+        --------
         >>> df = pl.DataFrame({"y_true": [0, 1, 1, 0], "y_score": [0.9, 0.7, 0.6, 0.2]})
         >>> df.clf.pick_threshold(maximize="f1").select("threshold", "f1", "status")
         shape: (1, 3)
@@ -337,6 +470,7 @@ class Evaluation(Generic[FrameT]):
             ),
         )
 
+    @documented
     def check(
         self,
         *,
@@ -356,11 +490,29 @@ class Evaluation(Generic[FrameT]):
         classes: Classes = None,
         **roles: Unpack[Roles],
     ) -> FrameT:
-        """Each slice against each bound: "pass", "fail", "inconclusive" or "no_evidence".
+        """Does each slice meet each bound?
 
-        A pass that rests on too few labels is "unlabelled". Hand the table to
-        `clframe.assert_passed` to stop a test or a pipeline.
+        Hand the table to `clframe.assert_passed` to stop a test or a pipeline. The frame may also
+        be a saved report or sweep.
 
+        Parameters
+        ----------
+        allow_unscored : bool
+            Let a slice pass although the model gave no output for some labelled rows.
+        allow_unlabelled : bool
+            Let it pass although over a tenth of the rows that the metric reads have no label.
+
+        Returns
+        -------
+        frame
+            $keys
+            Then `metric`, `bound`, `value` and `status`: "pass", "fail", "inconclusive",
+            "unlabelled" or "no_evidence".
+
+        $raises
+
+        Examples
+        --------
         >>> df = pl.DataFrame({"y_true": [1, 1, 0, 0], "y_score": [0.9, 0.4, 0.2, 0.1]})
         >>> df.clf.check(at_least={"recall": 0.6, "precision": 0.6})
         shape: (2, 4)
@@ -387,6 +539,7 @@ class Evaluation(Generic[FrameT]):
             ),
         )
 
+    @documented
     def compare(
         self,
         challenger: Column | Sequence[Column] | Mapping[Label, Column],
@@ -406,10 +559,39 @@ class Evaluation(Generic[FrameT]):
         classes: Classes = None,
         **roles: Unpack[Roles],
     ) -> FrameT:
-        """A paired test of one or more challengers, on the rows both scored, per slice and metric.
+        """Is the challenger better? A paired test, on the rows that both models scored.
 
-        `match="alerts"` gives the challenger no more alerts than the champion raises.
+        Parameters
+        ----------
+        challenger : column, list of columns or dict
+            The other model's score if the champion is a score, and else its prediction. A list
+            has several models, and a dict a score for each class.
+        challenger_threshold : float, column, frame or dict, optional
+            The challenger's own threshold. By default it takes the champion's.
+        match : {"alerts"}, optional
+            Give the challenger no more alerts than the champion raises in each slice.
+        metrics : str, expression or list of them, optional
+            As in `report`. By default recall, precision and MCC.
+        ci : float
+            The confidence level of the interval and of the verdict.
 
+        Returns
+        -------
+        frame
+            $keys
+            Then `metric`, `n`, `n_unpaired`, `threshold`, `challenger_threshold`,
+            `champion`, `challenger`, `difference`, `difference_low`, `difference_high`,
+            `p_value`, `q_value` and `verdict`: "better", "worse" or "inconclusive".
+
+        $raises
+
+        References
+        ----------
+        Fagerland, Lydersen and Laake (2014), Statistics in Medicine 33, 2850.
+        DeLong, DeLong and Clarke-Pearson (1988), Biometrics 44, 837.
+
+        Examples
+        --------
         >>> df = pl.DataFrame({"y_true": 1, "y_pred": [0, 1] * 20, "new": 1})
         >>> df.clf.compare("new", metrics="recall").select("champion", "challenger", "verdict")
         shape: (1, 3)
@@ -430,6 +612,7 @@ class Evaluation(Generic[FrameT]):
             ),
         )
 
+    @documented
     def weak_slices(
         self,
         columns: By,
@@ -444,10 +627,34 @@ class Evaluation(Generic[FrameT]):
         classes: Classes = None,
         **roles: Unpack[Roles],
     ) -> FrameT:
-        """The values of `columns`, and pairs of them, that do worse than the rest beyond luck.
+        """Where does the model do worse than elsewhere, by more than luck?
 
-        `q` is the false discovery rate. The slice with the most excess errors comes first.
+        Parameters
+        ----------
+        columns : column or list of columns
+            Each of their values is tested against all other rows. Floats with over 100 values
+            are searched as ten ranges.
+        metric : str
+            A proportion with a direction, such as "recall", "precision" or "fpr".
+        depth : {1, 2}
+            Single values, or pairs of values too.
+        q : float
+            The false discovery rate.
 
+        Returns
+        -------
+        frame
+            A row for each finding, the most excess errors first: `slice`, the searched columns,
+            `n`, `value`, `rest`, `p_value`, `q_value` and `excess_errors`.
+
+        $raises
+
+        References
+        ----------
+        Benjamini and Hochberg (1995), Journal of the Royal Statistical Society B 57, 289.
+
+        Examples
+        --------
         >>> df = pl.DataFrame({"y_true": 1, "y_pred": [0, 1] * 20, "shop": ["a", "b"] * 20})
         >>> df.clf.weak_slices("shop").select("slice", "value", "rest", "excess_errors")
         shape: (1, 4)
@@ -472,6 +679,7 @@ class Evaluation(Generic[FrameT]):
             ),
         )
 
+    @documented
     def disparity(
         self,
         groups: By,
@@ -491,8 +699,41 @@ class Evaluation(Generic[FrameT]):
         classes: Classes = None,
         **roles: Unpack[Roles],
     ) -> FrameT:
-        """Each group's rates over those of a reference group, and whether they are close enough.
+        """Who bears the errors? Each group's rates over those of a reference group.
 
+        One decision rule serves all the groups of a slice. The frame may also be a saved report or
+        sweep.
+
+        Parameters
+        ----------
+        groups : column or list of columns
+            What divides the rows into groups. A list gives intersections.
+        metrics : str or list of str, optional
+            Rates that are never negative. By default `total_alert_rate`, `fpr`, `fnr` and
+            `precision`.
+        against : value or tuple, optional
+            The reference group. By default, the largest.
+        ci : float
+            The confidence level of the intervals and of the status.
+        tolerance : float
+            A ratio passes if its interval lies between this and its inverse.
+
+        Returns
+        -------
+        frame
+            $keys
+            Then the groups, `metric`, `n`, `value`, `reference_value`, `ratio` and
+            `difference` with their `_low` and `_high`, and `status`: "pass", "fail",
+            "inconclusive", "unlabelled", "no_evidence" or "reference".
+
+        $raises
+
+        References
+        ----------
+        Donner and Zou (2012), Statistical Methods in Medical Research 21, 347.
+
+        Examples
+        --------
         >>> df = pl.DataFrame({"y_score": [0.9, 0.1, 0.9, 0.9] * 50, "sex": list("ffmm") * 50})
         >>> df.clf.disparity("sex", against="m").select("sex", "value", "ratio", "status")
         shape: (2, 4)
@@ -512,6 +753,7 @@ class Evaluation(Generic[FrameT]):
         )
         return cast(FrameT, disparity(call, compared, slices, rule, Values(metrics, ci)))
 
+    @documented
     def monitor(
         self,
         reference: ReferenceRows,
@@ -527,7 +769,43 @@ class Evaluation(Generic[FrameT]):
         classes: Classes = None,
         **roles: Unpack[Roles],
     ) -> FrameT:
-        """Each slice, window and metric against what its reference windows make ordinary."""
+        """Which windows are out of the ordinary, given how much the reference's windows varied?
+
+        The frame may also be a saved report or sweep.
+
+        Parameters
+        ----------
+        every : str or timedelta
+            Calendar windows, such as "1d" or "1w". It needs the role `time`.
+        metrics : str or list of str, optional
+            Any with an interval, and "psi". By default `total_alert_rate`, `psi`, `prevalence`,
+            `recall` and `precision`, as far as the frame can give them.
+        ci : float
+            One less the chance of a false alarm in each window and metric.
+
+        Returns
+        -------
+        frame
+            $keys
+            Then `metric`, `n`, `value`, `expected`, `expected_low`, `expected_high`,
+            `p_value`, `q_value`, `status` and `notes`. The status is "reference", "steady",
+            "worse", "better", "changed", "unlabelled" or "no_evidence".
+
+        $raises
+
+        References
+        ----------
+        Higgins, Thompson and Spiegelhalter (2009), Journal of the Royal Statistical Society A 172,
+        137.
+
+        Examples
+        --------
+        >>> import clframe
+        >>> model = clframe.datasets.make_alerts(50_000).clf(time="time")
+        >>> table = model.monitor((None, "2025-03-03"), every="1w", metrics="recall")
+        >>> table["status"].unique(maintain_order=True).to_list()
+        ['reference', 'steady']
+        """
         slices, rule = Slices(by, every), _rule(threshold, default_threshold, at)
         return cast(
             FrameT,
@@ -541,6 +819,7 @@ class Evaluation(Generic[FrameT]):
             ),
         )
 
+    @documented
     def estimate(
         self,
         reference: ReferenceRows = None,
@@ -556,7 +835,33 @@ class Evaluation(Generic[FrameT]):
         classes: Classes = None,
         **roles: Unpack[Roles],
     ) -> FrameT:
-        """What the missing labels could make of a metric, and given a reference, what to expect."""
+        """What could the missing labels make of a metric, and what is to be expected?
+
+        The bounds hold whatever those labels turn out to be. The estimate needs a reference, and
+        assumes that a score still means what it meant there.
+
+        Parameters
+        ----------
+        metrics : str or list of str, optional
+            Metrics of the four counts.
+        ci : float
+            The confidence level of the estimate's interval.
+
+        Returns
+        -------
+        frame
+            $keys
+            Then `metric`, `n`, `n_unlabelled`, `observed`, `lowest` and `highest`; and
+            with a reference, `estimate`, `estimate_low` and `estimate_high`.
+
+        $raises
+
+        Examples
+        --------
+        >>> df = pl.DataFrame({"y_true": [1, 0, None, None], "y_score": 0.9})
+        >>> df.clf.estimate(metrics="precision").select("observed", "lowest", "highest").row(0)
+        (0.5, 0.25, 0.75)
+        """
         slices, rule = Slices(by, every), _rule(threshold, default_threshold, at)
         return cast(
             FrameT,
@@ -569,6 +874,7 @@ class Evaluation(Generic[FrameT]):
             ),
         )
 
+    @documented
     def explain_change(
         self,
         reference: ReferenceRows,
@@ -582,13 +888,43 @@ class Evaluation(Generic[FrameT]):
         classes: Classes = None,
         **roles: Unpack[Roles],
     ) -> FrameT:
-        """A metric's change since the reference, split by segment into four causes that add up."""
+        """Why did a metric change since the reference? Four causes in each segment, which add up.
+
+        The frame may also be a saved report or sweep.
+
+        Parameters
+        ----------
+        metric : str or expression
+            A ratio of the four counts.
+
+        Returns
+        -------
+        frame
+            A row for each segment, and one whose `grouped_by` is "all": the keys, `n_before`,
+            `n_after`, `before`, `after`, `from_mix`, `from_prevalence`, `from_recall`,
+            `from_fpr` and their sum, `contribution`.
+
+        $raises
+
+        References
+        ----------
+        Aumann and Shapley (1974), Values of Non-Atomic Games.
+
+        Examples
+        --------
+        >>> then = pl.DataFrame({"y_true": [1, 1, 0, 0], "y_pred": [1, 1, 1, 0]})
+        >>> now = then.with_columns(y_pred=pl.Series([1, 0, 1, 0]))
+        >>> table = now.clf.explain_change(then)
+        >>> table.select(pl.col("from_recall", "contribution").round(3)).row(-1)
+        (-0.167, -0.167)
+        """
         call, rule = (
             self._call(self.explain_change, roles, average, classes, or_saved=True),
             _rule(threshold, default_threshold, at),
         )
         return cast(FrameT, explain_change(call, reference, Slices(by), rule, metric))
 
+    @documented
     def decide(
         self,
         *,
@@ -599,10 +935,26 @@ class Evaluation(Generic[FrameT]):
         at: At = None,
         **roles: Unpack[Roles],
     ) -> FrameT:
-        """The rows, in order, with their `threshold`, `alert` and, given labels, `outcome`.
+        """Which rows alert, and which of them were right?
 
-        `by` and `every` say within which slices `at` is met.
+        Parameters
+        ----------
+        by : column or list of columns, optional
+            The slices within which `at` is met.
+        every : str or timedelta, optional
+            The windows within which it is met.
 
+        Returns
+        -------
+        frame
+            The rows, with `threshold`, `alert` and, given labels, `outcome`: "tp", "fp", "fn"
+            or "tn". They keep their order, except in another engine, which gives its own kind
+            of frame.
+
+        $raises
+
+        Examples
+        --------
         >>> df = pl.DataFrame({"y_true": [1, 0, None], "y_score": [0.3, 0.7, 0.9]})
         >>> df.clf.decide(at={"total_alerts": 2})
         shape: (3, 5)
@@ -619,6 +971,7 @@ class Evaluation(Generic[FrameT]):
         rule = _rule(threshold, default_threshold, at)
         return cast(FrameT, decide(self._call(self.decide, roles), Slices(by, every), rule))
 
+    @documented
     def to_html(
         self,
         path: str | PathLike[str],
@@ -641,11 +994,46 @@ class Evaluation(Generic[FrameT]):
         classes: Classes = None,
         **roles: Unpack[Roles],
     ) -> None:
-        """Write a review as one page that works offline. Needs the `plot` extra.
+        """Write a review as one page that works offline. It needs the `plot` extra.
 
-        It has a verdict, the confusion matrix, the segments of `by`, the trend over `every` and,
-        given scores, the curves and an explorer of thresholds and base rates. A lazy frame is
-        read now. If anything fails, a page already at `path` stays as it was.
+        It has a verdict, the segments of `by`, the trend over `every` and, given scores, the curves
+        and an explorer of thresholds. A lazy frame is read now. If anything fails, a page already
+        at `path` stays as it was.
+
+        Parameters
+        ----------
+        path : str or path
+            The file to write.
+        at : dict, optional
+            An operating point as in `report`, met on all rows together.
+        title : str, optional
+            The page's heading.
+        metrics : str, expression or list of them, optional
+            Those of the tables. The first says which segment is worst.
+        challenger : column, list of columns or dict, optional
+            Adds a section from `compare`.
+        search : column or list of columns, optional
+            Adds one from `weak_slices` of these columns.
+        reference : pair of dates, column or frame, optional
+            Adds one from `explain_change` and, with `every`, `monitor`.
+        groups : column or list of columns, optional
+            Adds one from `disparity`.
+
+        Returns
+        -------
+        None
+            The page is at `path`.
+
+        $raises
+
+        Examples
+        --------
+        >>> import clframe, pathlib, tempfile
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     path = pathlib.Path(folder, "review.html")
+        ...     clframe.datasets.make_alerts(1000).clf.to_html(path, at_least={"recall": 0.1})
+        ...     "meets" in path.read_text("utf-8")
+        True
         """
         rule = _rule(threshold, default_threshold, at)
         bounds = Bounds(at_least, at_most, confidence)

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from clframe._display.entry import plot_extra
+from clframe._docstrings import documented
 from clframe._spec.types import Table
 
 if TYPE_CHECKING:
@@ -31,98 +32,366 @@ __all__ = [
 ]
 
 
+@documented
 def trend(table: Table, metric: str | None = None) -> "Chart":
-    """A metric over the windows of a `report(every=...)`: recall, or else the table's first."""
+    """A metric over time.
+
+    Parameters
+    ----------
+    table : frame
+        From `report(every=...)`.
+    metric : str, optional
+        The metric to draw. By default recall, or else the table's first.
+
+    Returns
+    -------
+    $chart
+
+    $cannot_draw
+
+    Examples
+    --------
+    >>> import clframe
+    >>> model = clframe.datasets.make_alerts(5000).clf(time="time")
+    >>> clframe.plot.trend(model.report(every="1w")).title.text
+    'Recall over time'
+    """
     with plot_extra():
         from clframe._display import of_reports
     return of_reports.trend(table, metric)
 
 
+@documented
 def slices(table: Table, metric: str | None = None) -> "Chart":
-    """A metric for each of up to 200 rows of a `report`, lowest first. Default as in `trend`.
+    """A metric for each of up to 200 slices, lowest first.
 
+    Parameters
+    ----------
+    table : frame
+        From `report`.
+    metric : str, optional
+        The metric to draw. By default recall, or else the table's first.
+
+    Returns
+    -------
+    $chart
+
+    $cannot_draw
+
+    Examples
+    --------
     >>> import clframe
-    >>> report = clframe.datasets.make_alerts(1000).clf.report(by="country", ci=0.95)
-    >>> slices(report, "precision").title.text
-    'Precision by country'
+    >>> model = clframe.datasets.make_alerts(5000).clf(time="time")
+    >>> clframe.plot.slices(model.report(by="country", ci=0.95)).title.text
+    'Recall by country'
     """
     with plot_extra():
         from clframe._display import of_reports
     return of_reports.slices(table, metric)
 
 
+@documented
 def sweep(table: Table, metric: str | Sequence[str] | None = None) -> "Chart":
-    """One or more metrics of a `sweep` against the threshold: recall, precision and MCC."""
+    """Metrics against the threshold.
+
+    Parameters
+    ----------
+    table : frame
+        From `sweep`.
+    metric : str or list of str, optional
+        One or several. By default recall, precision and MCC.
+
+    Returns
+    -------
+    $chart
+
+    $cannot_draw
+
+    Examples
+    --------
+    >>> import clframe
+    >>> model = clframe.datasets.make_alerts(5000).clf(time="time")
+    >>> clframe.plot.sweep(model.sweep()).title.text
+    'Recall, Precision, MCC by threshold'
+    """
     with plot_extra():
         from clframe._display import of_sweeps
     return of_sweeps.sweep(table, metric)
 
 
+@documented
 def roc(table: Table) -> "Chart":
-    """Recall against the false positive rate, from a `sweep`. `sweep("all")` gives every step."""
+    """Recall against the false positive rate.
+
+    Parameters
+    ----------
+    table : frame
+        From `sweep`.
+
+    Returns
+    -------
+    $chart
+
+    $cannot_draw
+
+    Examples
+    --------
+    >>> import clframe
+    >>> model = clframe.datasets.make_alerts(5000).clf(time="time")
+    >>> clframe.plot.roc(model.sweep("all")).title.text
+    'ROC curve'
+    """
     with plot_extra():
         from clframe._display import of_sweeps
     return of_sweeps.roc(table)
 
 
+@documented
 def pr(table: Table) -> "Chart":
-    """Precision against recall, from a `sweep`, with the base rate as the chance line."""
+    """Precision against recall, with the base rate as the chance line.
+
+    Parameters
+    ----------
+    table : frame
+        From `sweep`.
+
+    Returns
+    -------
+    $chart
+
+    $cannot_draw
+
+    Examples
+    --------
+    >>> import clframe
+    >>> model = clframe.datasets.make_alerts(5000).clf(time="time")
+    >>> clframe.plot.pr(model.sweep("all")).title.text
+    'Precision-recall curve'
+    """
     with plot_extra():
         from clframe._display import of_sweeps
     return of_sweeps.pr(table)
 
 
+@documented
 def scores(table: Table) -> "Chart":
-    """How the scores of the two classes are spread, from a `sweep`."""
+    """How the scores of the two classes are spread.
+
+    Parameters
+    ----------
+    table : frame
+        From `sweep`.
+
+    Returns
+    -------
+    $chart
+
+    $cannot_draw
+
+    Examples
+    --------
+    >>> import clframe
+    >>> model = clframe.datasets.make_alerts(5000).clf(time="time")
+    >>> clframe.plot.scores(model.sweep()).title.text
+    'Scores of the two classes'
+    """
     with plot_extra():
         from clframe._display import of_sweeps
     return of_sweeps.scores(table)
 
 
+@documented
 def calibration(table: Table) -> "Chart":
-    """Observed against predicted, from a `calibration` table."""
+    """Observed against predicted.
+
+    Parameters
+    ----------
+    table : frame
+        From `calibration`.
+
+    Returns
+    -------
+    $chart
+
+    $cannot_draw
+
+    Examples
+    --------
+    >>> import clframe
+    >>> model = clframe.datasets.make_alerts(5000).clf(time="time")
+    >>> clframe.plot.calibration(model.calibration()).title.text
+    'Calibration'
+    """
     with plot_extra():
         from clframe._display import of_classes
     return of_classes.calibration(table)
 
 
+@documented
 def confusion(table: Table) -> "Chart":
-    """A `confusion_matrix` of up to 40 classes, shaded by the share of each actual class."""
+    """Up to 40 classes, shaded by the share of each actual class.
+
+    Parameters
+    ----------
+    table : frame
+        From `confusion_matrix`.
+
+    Returns
+    -------
+    $chart
+
+    $cannot_draw
+
+    Examples
+    --------
+    >>> import clframe
+    >>> model = clframe.datasets.make_alerts(5000).clf(time="time")
+    >>> clframe.plot.confusion(model.confusion_matrix()).title.text
+    'Confusion matrix'
+    """
     with plot_extra():
         from clframe._display import of_classes
     return of_classes.confusion(table)
 
 
+@documented
 def disparity(table: Table, metric: str | None = None, *, tolerance: float = 0.8) -> "Chart":
-    """Each group's ratio to the reference, from a `disparity` table, for one metric or all."""
+    """Each group's ratio to the reference group.
+
+    Parameters
+    ----------
+    table : frame
+        From `disparity`.
+    metric : str, optional
+        The metric to draw. By default, all.
+    tolerance : float
+        The band to shade, from this to its inverse.
+
+    Returns
+    -------
+    $chart
+
+    $cannot_draw
+
+    Examples
+    --------
+    >>> import clframe
+    >>> model = clframe.datasets.make_alerts(5000).clf(time="time")
+    >>> clframe.plot.disparity(model.disparity("channel")).title.text
+    'Each metric against the reference group'
+    """
     with plot_extra():
         from clframe._display import of_differences
     return of_differences.disparity(table, metric, tolerance)
 
 
+@documented
 def compare(table: Table, metric: str | None = None) -> "Chart":
-    """The challenger's gain in each slice, from a `compare` table, for one metric or all."""
+    """The challenger's gain in each slice.
+
+    Parameters
+    ----------
+    table : frame
+        From `compare`.
+    metric : str, optional
+        The metric to draw. By default, all.
+
+    Returns
+    -------
+    $chart
+
+    $cannot_draw
+
+    Examples
+    --------
+    >>> import clframe
+    >>> model = clframe.datasets.make_alerts(5000).clf(time="time")
+    >>> clframe.plot.compare(model.compare("challenger")).title.text
+    'Each metric against the champion'
+    """
     with plot_extra():
         from clframe._display import of_differences
     return of_differences.compare(table, metric)
 
 
+@documented
 def monitor(table: Table, metric: str | None = None) -> "Chart":
-    """A metric of a `monitor` table, with its expected band and alarms: recall, or the first."""
+    """A metric with its expected band and its alarms.
+
+    Parameters
+    ----------
+    table : frame
+        From `monitor`.
+    metric : str, optional
+        The metric to draw. By default recall, or else the table's first.
+
+    Returns
+    -------
+    $chart
+
+    $cannot_draw
+
+    Examples
+    --------
+    >>> import clframe
+    >>> model = clframe.datasets.make_alerts(5000).clf(time="time")
+    >>> clframe.plot.monitor(model.monitor((None, "2025-03-03"), every="1w")).title.text
+    'Recall against the reference'
+    """
     with plot_extra():
         from clframe._display import of_changes
     return of_changes.monitor(table, metric)
 
 
+@documented
 def change(table: Table) -> "Chart":
-    """A waterfall from before to after, from an `explain_change` table."""
+    """A waterfall from before to after.
+
+    Parameters
+    ----------
+    table : frame
+        From `explain_change`.
+
+    Returns
+    -------
+    $chart
+
+    $cannot_draw
+
+    Examples
+    --------
+    >>> import clframe
+    >>> model = clframe.datasets.make_alerts(5000).clf(time="time")
+    >>> clframe.plot.change(model.explain_change((None, "2025-03-03"))).title.text
+    'Why it changed'
+    """
     with plot_extra():
         from clframe._display import of_changes
     return of_changes.change(table)
 
 
+@documented
 def gains(table: Table) -> "Chart":
-    """Recall against the share of rows that alert, from a `sweep`."""
+    """Recall against the share of rows that alert.
+
+    Parameters
+    ----------
+    table : frame
+        From `sweep`.
+
+    Returns
+    -------
+    $chart
+
+    $cannot_draw
+
+    Examples
+    --------
+    >>> import clframe
+    >>> model = clframe.datasets.make_alerts(5000).clf(time="time")
+    >>> clframe.plot.gains(model.sweep("all")).title.text
+    'Cumulative gains'
+    """
     with plot_extra():
         from clframe._display import of_sweeps
     return of_sweeps.gains(table)

@@ -78,6 +78,9 @@ def test_roles_are_named_once_and_the_original_is_untouched():
         1,
         1,
     ]
+    long = repr(plain(y_score=pl.col("q"), labels=list(range(1000))))
+    assert long.startswith("""Evaluation(DataFrame, y_true='y', y_score=col("q"), labels=[0, 1, """)
+    assert len(long) < 130
     assert repr(plain) == "Evaluation(DataFrame, y_true='y', y_score='p')"
 
 

@@ -34,11 +34,30 @@ def plot_extra() -> Iterator[None]:
 
 
 def style(table: Table) -> "GT":
-    """Any clframe table as a Great Tables table, for people to read.
+    """Any result as a table for people to read. It needs the `plot` extra.
 
     Proportions are percentages, intervals stand beside their values, an undefined value says so,
     and rows with notes or a bad status are shaded.
 
+    Parameters
+    ----------
+    table : frame
+        A result of clframe, of up to 2,000 rows.
+
+    Returns
+    -------
+    great_tables.GT
+        Its own methods add a heading or save it.
+
+    Raises
+    ------
+    SchemaError
+        For a table that is not one of clframe's.
+    DataError
+        For too many rows.
+
+    Examples
+    --------
     >>> import polars as pl
     >>> report = pl.DataFrame({"y_true": [1, 1, 0], "y_pred": [1, 0, 0]}).clf.report(ci=0.95)
     >>> "50.0% (9.5% to 90.5%)" in style(report).as_raw_html()

@@ -88,10 +88,28 @@ def _table(
 
 
 def assert_passed(table: Table) -> None:
-    """Raise `CheckFailed` unless a table from `check` or `disparity` has rows and all pass.
+    """Stop a test or a pipeline unless a table has rows, and all of them pass.
 
-    A table from `monitor` passes if any row could be judged, and none is "worse" or "changed".
+    Parameters
+    ----------
+    table : frame
+        From `check` or `disparity`. One from `monitor` passes if any row could be judged, and
+        none is "worse" or "changed".
 
+    Returns
+    -------
+    None
+        If it passes.
+
+    Raises
+    ------
+    CheckFailed
+        If not. It lists the rows at fault.
+    SchemaError
+        For any other table.
+
+    Examples
+    --------
     >>> import clframe, polars as pl
     >>> df = pl.DataFrame({"y_true": [1, 1, 0], "y_score": [0.9, 0.2, 0.1]})
     >>> clframe.assert_passed(df.clf.check(at_least={"precision": 0.9}))

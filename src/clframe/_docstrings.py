@@ -1,0 +1,96 @@
+"""The parts of docstrings that many methods share, written once."""
+
+import inspect
+import re
+from collections.abc import Callable
+from string import Template
+from typing import TypeVar
+
+Function = TypeVar("Function", bound=Callable[..., object])
+
+_PARAMETERS = """
+by : column or list of columns, optional
+    The keys to slice by. Each combination that occurs is a slice.
+every : str or timedelta, optional
+    Calendar windows, such as "1d", "1w" or "1mo". It needs the role `time`.
+period : str or timedelta, optional
+    Makes each window a trailing one of this length, such as "28d": a whole number of `every`.
+totals : bool
+    Add pooled rows for each key alone and for the whole, named in `grouped_by`.
+threshold : float, column, frame or dict, optional
+    A row alerts when its score is at or above this. A frame is a policy, as `pick_threshold` gives,
+    and a dict has one for each class. Without it `y_pred` decides, or else a threshold of 0.5.
+default_threshold : float, optional
+    For the rows to which a policy or a column gives none.
+at : dict, optional
+    An operating point in place of `threshold`, met in each slice: one of "fpr", "specificity",
+    "recall", "fnr", "total_alerts" and "total_alert_rate", with its value, as in `{"fpr": 0.01}`.
+metrics : str, expression or list of them, optional
+    Names from `list_metrics`, or aliased polars expressions over `tp`, `fp`, `fn` and `tn`. By
+    default, the first ten of that list.
+ci : float, optional
+    A confidence level, such as 0.95. It adds `<metric>_low` and `<metric>_high`.
+ci_method : {"auto", "exact", "delong"}
+    "exact" gives Clopper and Pearson's limits for proportions, and "delong" DeLong's for ROC AUC.
+assume_prevalence : float, column or dict, optional
+    Restate each slice for this base rate. A dict has one for each class.
+zero_division : float, optional
+    What to show in place of null for an undefined metric.
+at_least : dict, optional
+    The least value that each of some metrics may have, as in `{"precision": 0.8}`.
+at_most : dict, optional
+    The greatest.
+confidence : float, optional
+    How sure to be that the bounds hold in the population, and not just in these rows.
+reference : pair of dates, column or frame
+    The rows that the others are set against: from a start up to an end, of which one may be None;
+    those where a Boolean column is true; or another frame of the same kind.
+average : {"binary", "per_class", "macro", "weighted", "micro"}
+    For more than two classes: a row for each class against the rest, or one for all of them.
+classes : list, optional
+    The classes to show or to average over, if not all.
+**roles
+    What the columns mean, for this call alone: `y_true`, `y_score`, `time` and the others that
+    `Evaluation` describes.
+"""
+_SHARED = {
+    "keys": (
+        "The slice's `grouped_by`, `model_column`, keys, `window_start`, `window_end` and\n"
+        "    `class_label`, as far as they apply."
+    ),
+    "chart": "altair chart\n    Its own methods change or save it.",
+    "cannot_draw": """Raises
+------
+SchemaError
+    For a table from another method, or a metric that it cannot give.
+DataError
+    For more slices than can be told apart.""",
+    "raises": """Raises
+------
+SchemaError
+    At the call, for a wrong argument, column or type.
+DataError
+    When the query runs, for a wrong value.""",
+}
+
+
+def documented(function: Function) -> Function:
+    """Complete the section Parameters from the signature, and fill in each `$name`.
+
+    An entry in the function's own docstring comes before the shared one.
+    """
+    if function.__doc__ is None:
+        return function
+    text = Template(inspect.cleandoc(function.__doc__)).substitute(_SHARED)
+    opening, rest = text.split("Returns\n-------\n")
+    opening, _, own = opening.partition("Parameters\n----------\n")
+    entries = _entries(_PARAMETERS) | _entries(own)
+    listed = "".join(
+        entries[name] for name in inspect.signature(function).parameters if name != "self"
+    )
+    function.__doc__ = f"{opening}Parameters\n----------\n{listed}\nReturns\n-------\n{rest}"
+    return function
+
+
+def _entries(section: str) -> dict[str, str]:
+    return {found[1]: found[0] for found in re.finditer(r"(?m)^\**(\w+).*\n(?: .*\n)+", section)}
