@@ -1,3 +1,4 @@
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -11,6 +12,8 @@ ROOT = Path(__file__).parents[2]
 EXPECTED = {
     "monitoring": ["Why it changed", "DE: recall", "Lowest"],
     "accuracy_trap": ["99.0%", "97.6%", "77.4%", "accuracy_trap"],
+    "digits": ["class_label", ">better<"],
+    "review_capacity": ["unlabelled", "amount_recall"],
     "breast_cancer": ["few_positives", ">ok<"],
     "month_end_review": ["country=BR, channel=app", ">better<", ">pass<"],
 }
@@ -34,7 +37,10 @@ def test_notebook_runs_cleanly(name, tmp_path, monkeypatch):
     assert [text for text in EXPECTED[name] if text not in shown] == []
 
 
-def test_the_readme_picture_can_be_made(tmp_path):
+@pytest.mark.parametrize("name", ["make_picture.py", "make_page_picture.py"])
+def test_the_pictures_can_be_made(name, tmp_path):
+    if "page" in name and not shutil.which("chromium"):
+        pytest.skip("chromium is not on PATH")
     picture = tmp_path / "picture.png"
-    subprocess.run([sys.executable, ROOT / "docs" / "make_picture.py", picture], check=True)
+    subprocess.run([sys.executable, ROOT / "docs" / "tools" / name, picture], check=True)
     assert picture.read_bytes().startswith(b"\x89PNG")
