@@ -16,6 +16,9 @@ assert_type(clframe.evaluate(alerts.to_pandas()).calibration(bins="logit"), pd.D
 
 policy = model(costs={"fp": 5, "fn": "amount"}).pick_threshold(by="channel", minimize="cost")
 clframe.assert_passed(model.check(threshold=policy, at_least={"recall": 0.5}))
+assert_type(clframe.evaluate({"y_true": [1], "y_score": [0.7]}).decide(), pl.DataFrame)
+assert_type(clframe.evaluate(alerts.to_pandas()).compare("challenger"), pd.DataFrame)
+assert_type(clframe.__version__, str)
 
 
 def mistakes_that_a_type_checker_must_see() -> None:

@@ -1,9 +1,10 @@
-"""Draws the top of a review page from synthetic data: `python docs/make_page_picture.py`.
+"""Draws the top of a review page from synthetic data: `python docs/tools/make_page_picture.py`.
 
 It needs Playwright and Chromium.
 """
 
 import shutil
+import sys
 import tempfile
 from pathlib import Path
 
@@ -26,4 +27,4 @@ with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
     browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
     page = browser.new_page(viewport={"width": 1000, "height": 900})
     page.goto(review.as_uri())
-    page.screenshot(path=Path(__file__).with_name("page.png"))
+    page.screenshot(path=sys.argv[1] if sys.argv[1:] else Path(__file__).parents[1] / "page.png")

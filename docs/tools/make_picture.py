@@ -1,4 +1,4 @@
-"""Draws the README's picture from synthetic data: `python docs/make_picture.py [file.png]`."""
+"""Draws three plots from synthetic data: `python docs/tools/make_picture.py [file.png]`."""
 
 import sys
 from pathlib import Path
@@ -24,5 +24,7 @@ picture = alt.hconcat(
         fontSize=11,
     ),
 ).resolve_scale(color="independent")
-target = Path(sys.argv[1]) if len(sys.argv) > 1 else Path(__file__).with_name("picture.png")
+target = (
+    Path(sys.argv[1]) if len(sys.argv) > 1 else Path(__file__).parents[1].joinpath("picture.png")
+)
 picture.save(target, scale_factor=1.6)

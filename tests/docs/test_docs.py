@@ -1,6 +1,8 @@
 """Every Python block in the docs runs, and prints what the text block after it shows."""
 
+import inspect
 import re
+import runpy
 from pathlib import Path
 
 import pytest
@@ -8,6 +10,7 @@ from sklearn import metrics as sk
 
 import clframe
 from clframe import demo
+from clframe._spec.roles import Roles
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -42,13 +45,47 @@ def test_the_demo_runs_and_says_where_its_file_is(capsys, monkeypatch, tmp_path)
     assert clframe.evaluate(saved).rollup()["n"].to_list() == [200_000] * 3
 
 
-def test_the_reference_lists_exactly_the_metrics_of_the_code():
-    reference = (ROOT / "docs" / "reference.md").read_text("utf-8")
-    rows = [
-        f"| `{name}` | {aliases or ''} | {definition} | {span} | {better or ''} |"
-        for name, aliases, definition, span, better in clframe.list_metrics().rows()
-    ]
-    assert "| --- |\n" + "\n".join(rows) + "\n\n" in reference
+def test_the_page_of_metrics_is_up_to_date():
+    maker = runpy.run_path(str(ROOT / "docs" / "tools" / "make_metrics.py"))
+    assert maker["PAGE"].read_text("utf-8") == maker["text"]()
+
+
+PUBLIC = [
+    *(getattr(clframe, name) for name in clframe.__all__),
+    *(
+        getattr(module, name)
+        for module in (clframe.plot, clframe.datasets)
+        for name in module.__all__
+    ),
+    *(method for name, method in vars(clframe.Evaluation).items() if not name.startswith("_")),
+]
+
+
+@pytest.mark.parametrize(
+    "function", [*filter(inspect.isfunction, PUBLIC)], ids=lambda f: f.__qualname__
+)
+def test_every_argument_is_described(function):
+    text = inspect.getdoc(function)
+    described = re.findall(r"(?m)^\**(\w+)(?: : .*)?\n    \S", text.split("\nReturns\n")[0])
+    assert described == [name for name in inspect.signature(function).parameters if name != "self"]
+    assert re.search(r"(?s)\nReturns\n-+\n.*\nExamples\n-+\n>>> ", text)
+    assert "$" not in text
+
+
+def test_every_role_is_described():
+    described = re.findall(r"(?m)^(\w+) : ", inspect.getdoc(clframe.Evaluation))
+    assert described == ["frame", *Roles.__annotations__]
+
+
+def test_every_public_name_is_on_the_site():
+    shown = re.findall(r"(?m)^::: clframe\.(\w+)", (ROOT / "docs" / "api.md").read_text("utf-8"))
+    assert sorted(shown) == sorted(clframe.__all__)
+
+
+def test_the_version_is_that_of_the_newest_upgrade_notes():
+    assert f"# Upgrading to {clframe.__version__}\n" in (ROOT / "docs" / "upgrading.md").read_text(
+        "utf-8"
+    )
 
 
 def test_every_classification_function_of_scikit_learn_is_mapped():

@@ -13,7 +13,7 @@ from tests.helpers import assert_same
 REFERENCE = (Path(__file__).parents[2] / "docs" / "reference.md").read_text("utf-8")
 HEADER, _, *LINES = (
     [cell.strip(" `") for cell in line.split("|")[1:-1]]
-    for line in re.findall(r"^\|.*", REFERENCE.split("## What works where")[1].split("##")[0], re.M)
+    for line in re.findall(r"^\|.*", REFERENCE, re.M)
 )
 CELLS = [
     (m, f, works == "yes") for m, *row in LINES for f, works in zip(HEADER[1:], row, strict=True)
@@ -41,7 +41,7 @@ ARGUMENTS = {
     "estimate": {"reference": (None, "2025-03-01"), "labelled_until": "2025-03-01"},
     "explain_change": {"reference": (None, "2025-03-01")},
     "compare": {"challenger": "challenger"},
-    "weak_slices": {"columns": ["country", "channel"], "q": 0.5, "threshold": 0.1},
+    "weak_slices": {"columns": ["country", "channel"], "q": 0.99, "threshold": 0.1},
 }
 OF_SAVED_ROWS = ("weights", "clusters", "models", "classes")
 
@@ -73,6 +73,7 @@ def run(method, features, place, tmp_path):
         if method == "compare":
             arguments["challenger"] = dict.fromkeys(CLASSES["labels"], "challenger")
         arguments |= {"groups": "country"} if method == "disparity" else {}
+        arguments |= {"columns": "y_true", "metric": "fpr"} if method == "weak_slices" else {}
     if method == "to_html":
         arguments["path"] = tmp_path / "page.html"
     return getattr(clframe.evaluate(place(frame), time="time"), method)(**arguments)

@@ -1,0 +1,55 @@
+site_name: clframe
+strict: true
+exclude_docs: /tools/
+hooks: [docs/tools/site_hooks.py]
+theme: {name: readthedocs, navigation_depth: 2}
+validation:
+  omitted_files: warn
+  unrecognized_links: warn
+  anchors: warn
+markdown_extensions:
+  - pymdownx.superfences
+  - toc: {permalink: true}
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [src]
+          options:
+            extensions: [docs/tools/assembled_docstrings.py]
+            docstring_style: numpy
+            docstring_section_style: list
+            docstring_options: {warn_unknown_params: false, warn_missing_types: false}
+            filters: ["!^_"]
+            members_order: source
+            separate_signature: true
+            show_bases: false
+            show_root_heading: true
+            show_source: false
+nav:
+  - index.md
+  - tutorial.md
+  - How to:
+      - scores.md
+      - uncertainty.md
+      - operating-points.md
+      - decisions.md
+      - late-labels.md
+      - audit-samples.md
+      - monitoring.md
+      - disparity.md
+      - classes.md
+      - saved-tables.md
+      - pictures.md
+      - engines.md
+  - Reference:
+      - api.md
+      - metrics.md
+      - reference.md
+      - conventions.md
+      - from-scikit-learn.md
+      - upgrading.md
+  - Evidence:
+      - methods.md
+      - performance.md
