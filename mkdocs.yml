@@ -2,7 +2,7 @@ site_name: clframe
 strict: true
 exclude_docs: /tools/
 hooks: [docs/tools/site_hooks.py]
-theme: {name: readthedocs, navigation_depth: 2}
+theme: {name: readthedocs, navigation_depth: 3}
 validation:
   omitted_files: warn
   unrecognized_links: warn

@@ -39,7 +39,7 @@ zero_division : float, optional
 at_least : dict, optional
     The least value that each of some metrics may have, as in `{"precision": 0.8}`.
 at_most : dict, optional
-    The greatest.
+    The greatest value that each of some metrics may have.
 confidence : float, optional
     How sure to be that the bounds hold in the population, and not just in these rows.
 reference : pair of dates, column or frame

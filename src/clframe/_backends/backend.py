@@ -8,7 +8,8 @@ import polars as pl
 
 from clframe._spec.source import Source
 from clframe._spec.types import Table
-from clframe._stats.summary import Request, Summary
+from clframe._stats.statistic import Request
+from clframe._stats.summary import Summary
 from clframe.errors import SchemaError
 
 Build: TypeAlias = Callable[[Iterable[Iterable[Summary]]], pl.DataFrame]

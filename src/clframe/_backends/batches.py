@@ -19,7 +19,8 @@ from clframe._stats.clusters import ClusterProducts, Clusters
 from clframe._stats.confusion import Confusion
 from clframe._stats.errors_by_group import ErrorsByGroup
 from clframe._stats.records import SIDES, Records
-from clframe._stats.summary import Request, Summary
+from clframe._stats.statistic import Request
+from clframe._stats.summary import Summary
 
 InEngine: TypeAlias = Callable[[int, Summary], Summary]
 """From a model's position and a summary whose kept rows are sums, to one that can query them."""

@@ -18,7 +18,7 @@ from clframe._spec.schema import WINDOW
 from clframe._spec.types import Table, is_text
 from clframe._spec.unstable import collected
 from clframe._stats.records import key_columns
-from clframe._stats.summary import Request
+from clframe._stats.statistic import Request
 from clframe.errors import SchemaError
 
 

@@ -31,7 +31,7 @@ from clframe._stats.records import (
     key_columns,
     model_prefix,
 )
-from clframe._stats.summary import Request
+from clframe._stats.statistic import Request
 
 NO_THRESHOLD = -1
 """The decision of a row for which a policy or a column gives no threshold."""

@@ -21,7 +21,8 @@ from clframe._spec.types import Label, Table
 from clframe._stats.confusion import Confusion, Costs
 from clframe._stats.populations import AMOUNTS, SCORED, Population, Totals
 from clframe._stats.records import SIDES, key_columns
-from clframe._stats.summary import Request, Statistic, Summary
+from clframe._stats.statistic import Request, Statistic
+from clframe._stats.summary import Summary
 from clframe.errors import DataError, SchemaError, listing
 
 

@@ -13,7 +13,8 @@ from clframe._stats.confusion import CONFUSION, Costs
 from clframe._stats.counts import Counts
 from clframe._stats.populations import Amounts, ScoredRows, Totals
 from clframe._stats.records import SIDES, Records, without_prefix
-from clframe._stats.summary import Request, Statistic, Summary
+from clframe._stats.statistic import Request, Statistic
+from clframe._stats.summary import Summary
 
 # A saved cost is a total, so one cell carries all of it.
 SPENT = {f"spent_{cell}": pl.col("cost") * (cell == "tp") for cell in CELLS}

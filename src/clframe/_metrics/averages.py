@@ -20,7 +20,8 @@ from clframe._stats.counts import Counts
 from clframe._stats.curve import for_every_slice
 from clframe._stats.influence import INFLUENCE, INFLUENCE_OF_CELLS, RowSample
 from clframe._stats.records import Records
-from clframe._stats.summary import Statistic, Summary
+from clframe._stats.statistic import Statistic
+from clframe._stats.summary import Summary
 from clframe.errors import SchemaError
 
 

@@ -19,7 +19,8 @@ from clframe._stats.confusion import CONFUSION
 from clframe._stats.counts import Counts
 from clframe._stats.operating_points import at_operating_point
 from clframe._stats.populations import SCORED
-from clframe._stats.summary import Statistic, Summary
+from clframe._stats.statistic import Statistic
+from clframe._stats.summary import Summary
 
 _WHOLES = {"positives": POSITIVE_CELLS, "negatives": ("fp", "tn")}
 

@@ -18,7 +18,8 @@ from clframe._stats.confusion import Confusion
 from clframe._stats.curve import CurveSums
 from clframe._stats.influence import INFLUENCE, INFLUENCE_OF_CELLS
 from clframe._stats.populations import SCORED
-from clframe._stats.summary import Statistic, Summary
+from clframe._stats.statistic import Statistic
+from clframe._stats.summary import Summary
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,8 @@ from clframe._spec import unstable
 from clframe._spec.schema import CELLS
 from clframe._spec.types import Array
 from clframe._stats.counts import Counts
-from clframe._stats.summary import Statistic, Summary
+from clframe._stats.statistic import Statistic
+from clframe._stats.summary import Summary
 
 _ROWS_PER_QUERY = 100_000
 

@@ -10,7 +10,8 @@ import polars as pl
 from clframe._spec.plan import Plan
 from clframe._spec.types import Array
 from clframe._stats.records import Records
-from clframe._stats.summary import Statistic, Summary
+from clframe._stats.statistic import Statistic
+from clframe._stats.summary import Summary
 
 SUREST = float(np.finfo(np.float64).eps)
 """As in scikit-learn's log loss: one certain miss costs about 36, not infinity."""

@@ -16,7 +16,8 @@ from clframe._stats.counts import Counts
 from clframe._stats.curve import CURVE, for_every_slice, placements
 from clframe._stats.populations import Population
 from clframe._stats.records import Records, key_columns
-from clframe._stats.summary import Statistic, Summary
+from clframe._stats.statistic import Statistic
+from clframe._stats.summary import Summary
 from clframe.errors import DataError, SchemaError
 
 

@@ -21,7 +21,8 @@ from clframe._stats.counts import PRODUCTS
 from clframe._stats.cumulative import ThresholdIndex
 from clframe._stats.ordering import Order, group_of_each, sort_by_score, split_sums, sum_runs
 from clframe._stats.records import Records
-from clframe._stats.summary import Statistic, Summary
+from clframe._stats.statistic import Statistic
+from clframe._stats.summary import Summary
 
 ClusterTotals: TypeAlias = Callable[[Array], AnyFrame]
 """From a `group` for each slice, to a lazy table with sums for each `cluster` in each group."""

@@ -15,7 +15,8 @@ from clframe._stats.counts import Counts
 from clframe._stats.cumulative import DistinctScores, GridIndex, ScoreIndex, ThresholdIndex
 from clframe._stats.operating_points import RANKING
 from clframe._stats.records import Records
-from clframe._stats.summary import Statistic, Summary
+from clframe._stats.statistic import Statistic
+from clframe._stats.summary import Summary
 from clframe.errors import SchemaError
 
 

@@ -13,7 +13,8 @@ import polars as pl
 from clframe._spec import unstable
 from clframe._spec.types import AnyExpr, AnyFrame, Array
 from clframe._stats.ordering import Order, group_of_each, sort_by_score, sum_runs, sums_onward
-from clframe._stats.summary import Statistic, Summary
+from clframe._stats.statistic import Statistic
+from clframe._stats.summary import Summary
 
 STEP_COLUMNS = ("positives_here", "negatives_here", "tp", "fp", "positives", "negatives")
 

@@ -13,7 +13,8 @@ from clframe._spec.types import Array
 from clframe._stats.clusters import Clusters
 from clframe._stats.curve import for_every_slice
 from clframe._stats.records import Records
-from clframe._stats.summary import Statistic, Summary
+from clframe._stats.statistic import Statistic
+from clframe._stats.summary import Summary
 
 SUMS = ("right", "wrong", "right_squares", "wrong_squares")
 

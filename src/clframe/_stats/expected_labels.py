@@ -12,7 +12,8 @@ import numpy as np
 from clframe._spec.types import Array
 from clframe._stats.confusion import CONFUSION
 from clframe._stats.records import Records
-from clframe._stats.summary import ReferenceBins, Statistic, Summary
+from clframe._stats.statistic import ReferenceBins, Statistic
+from clframe._stats.summary import Summary
 
 # Shares of the positives count as much as shares of the negatives, so that rare ones get fine bins.
 _BINS = ReferenceBins(40, by_label=True)

@@ -10,7 +10,8 @@ import polars as pl
 from clframe._spec.types import Array
 from clframe._stats.ordering import score_bins, sort_by_score, sums_onward
 from clframe._stats.records import CHAMPION, Records
-from clframe._stats.summary import Statistic, Summary
+from clframe._stats.statistic import Statistic
+from clframe._stats.summary import Summary
 
 # An infinite threshold alerts on nothing, so an infinite score offers the largest float.
 _LARGEST = np.finfo(float).max

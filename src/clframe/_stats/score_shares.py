@@ -8,7 +8,8 @@ import numpy as np
 from clframe._spec.plan import Plan
 from clframe._spec.types import Array
 from clframe._stats.clusters import Clusters
-from clframe._stats.summary import ReferenceBins, Statistic, Summary
+from clframe._stats.statistic import ReferenceBins, Statistic
+from clframe._stats.summary import Summary
 
 _BINS = ReferenceBins(10)
 

@@ -22,7 +22,8 @@ from clframe._spec.thresholds import Threshold
 from clframe._spec.types import Table
 from clframe._stats.classes import as_asked
 from clframe._stats.operating_points import at_operating_point
-from clframe._stats.summary import Request, Statistic, Summary
+from clframe._stats.statistic import Request, Statistic
+from clframe._stats.summary import Summary
 from clframe._tables.assembly import with_model
 from clframe._tables.metric_spec import MetricSpec
 from clframe.errors import SchemaError

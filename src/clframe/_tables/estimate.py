@@ -18,7 +18,8 @@ from clframe._spec.types import Array, Table
 from clframe._stats.confusion import CONFUSION
 from clframe._stats.expected_labels import ExpectedLabels, Forecast
 from clframe._stats.populations import SCORED
-from clframe._stats.summary import Statistic, Summary
+from clframe._stats.statistic import Statistic
+from clframe._stats.summary import Summary
 from clframe._tables.assembly import assemble, by_metric
 from clframe._tables.call import Call
 from clframe._tables.metric_spec import MetricSpec, Values

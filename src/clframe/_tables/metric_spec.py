@@ -12,7 +12,7 @@ from clframe._spec.thresholds import Threshold
 from clframe._stats.confusion import CONFUSION
 from clframe._stats.curve import CurveSums
 from clframe._stats.populations import SCORED
-from clframe._stats.summary import Request, Statistic
+from clframe._stats.statistic import Request, Statistic
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from clframe._spec.schema import CELLS, CLASS, MODEL
 from clframe._spec.slices import Slices
 from clframe._spec.thresholds import Threshold, swept_rule
 from clframe._stats.confusion import CONFUSION
-from clframe._stats.summary import Request, Statistic
+from clframe._stats.statistic import Request, Statistic
 from clframe._tables.call import Call
 from clframe._tables.metric_spec import MetricSpec
 from clframe.errors import SchemaError

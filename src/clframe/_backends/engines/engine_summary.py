@@ -17,7 +17,8 @@ from clframe._spec.types import AnyExpr, AnyFrame, Array
 from clframe._stats.operating_points import reached
 from clframe._stats.ordering import group_of_each
 from clframe._stats.records import CHAMPION, Records, model_prefix, without_prefix
-from clframe._stats.summary import Statistic, Summary, WholeRecords
+from clframe._stats.statistic import Statistic
+from clframe._stats.summary import Summary, WholeRecords
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

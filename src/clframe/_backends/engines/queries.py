@@ -17,7 +17,8 @@ from clframe._spec.size_limits import MAX_CLASSES, refuse_huge_result
 from clframe._spec.types import AnyExpr, AnyFrame
 from clframe._stats.cumulative import DistinctScores
 from clframe._stats.records import finest_columns
-from clframe._stats.summary import Request, Summary
+from clframe._stats.statistic import Request
+from clframe._stats.summary import Summary
 
 # More rows of sums than this are measured in the engine before they are fetched.
 _UNMEASURED_ROWS = 250_000

@@ -1,0 +1,131 @@
+"""What one pass over the rows is asked for: the statistics, and the request that holds them."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, ClassVar, Generic, TypeVar
+
+from clframe._spec.plan import Plan
+from clframe._spec.types import AnyExpr
+
+if TYPE_CHECKING:
+    from clframe._stats.summary import Summary
+
+Offered = TypeVar("Offered", covariant=True)
+
+
+@dataclass(frozen=True)
+class ReferenceBins:
+    """So many score bins, which hold about equal shares of a slice's reference."""
+
+    count: int
+    by_label: bool = False
+    """Whether those are shares of the labelled rows with each label counting alike."""
+
+
+class Statistic(ABC, Generic[Offered]):
+    """A kind of summary. Equal statistics are computed once, so make each a frozen dataclass.
+
+    Terms are summed over rows that agree in slice, label and decision, and such sums merge by
+    adding. A statistic that `needs_rows` merges by putting the rows of its slices together.
+    """
+
+    at_threshold: ClassVar[bool] = False
+    """Whether it has an entry for each slice and threshold, and not one for each slice."""
+    needs_rows: ClassVar[bool] = False
+    needs_score: ClassVar[bool] = False
+    needs_probabilities: ClassVar[bool] = False
+    counts_unlabelled: ClassVar[bool] = False
+
+    def require(self, plan: Plan, metric: str) -> None:
+        """Refuse a plan that lacks an ingredient, in the name of the metric that needs it."""
+
+    def builds_on(self, plan: Plan) -> Iterable["Statistic[object]"]:
+        return ()
+
+    def shared_with(self, others: Iterable["Statistic[object]"]) -> "Statistic[Offered]":
+        """A statistic that offers what this one does, and can serve some of the others too."""
+        return self
+
+    def row_terms(self, plan: Plan, col: Callable[[str], AnyExpr]) -> dict[str, AnyExpr]:
+        """Values of each row whose weighted sums it needs."""
+        return {}
+
+    def row_extremes(self, plan: Plan, col: Callable[[str], AnyExpr]) -> dict[str, AnyExpr]:
+        """Values of each row of which it needs the least and the greatest that are above zero."""
+        return {}
+
+    def score_terms(self, score: AnyExpr) -> dict[str, AnyExpr]:
+        """The same, for values that follow from a model's score."""
+        return {}
+
+    @property
+    def bin_edges(self) -> tuple[float, ...]:
+        """If its sums are kept apart by score bin: the edges, both outer ones included."""
+        return ()
+
+    @property
+    def top_ranks(self) -> int:
+        """If its sums are kept apart by where a row's own class ranks: up to which place."""
+        return 0
+
+    @property
+    def reference_bins(self) -> ReferenceBins | None:
+        """If its sums are kept apart by bins that each slice takes from its reference rows."""
+        return None
+
+    @property
+    def needs_sum_of_one(self) -> bool:
+        """Whether, for all classes at once, a row's class probabilities must add up to 1."""
+        return False
+
+    @abstractmethod
+    def compute(self, summary: "Summary") -> Offered: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Request:
+    """Everything that one pass over the rows must find out."""
+
+    plan: Plan
+    statistics: tuple[Statistic[object], ...]
+    needs_labels: bool = True
+
+    @classmethod
+    def of(cls, plan: Plan, wanted: Iterable[Statistic[object]]) -> "Request":
+        def with_parts(statistic: Statistic[object]) -> list[Statistic[object]]:
+            return [statistic, *(s for part in statistic.builds_on(plan) for s in with_parts(part))]
+
+        return cls(plan, tuple(dict.fromkeys(s for each in wanted for s in with_parts(each))))
+
+    @property
+    def needs_rows(self) -> bool:
+        return any(statistic.needs_rows for statistic in self.statistics)
+
+    @property
+    def counts_unlabelled(self) -> bool:
+        return any(statistic.counts_unlabelled for statistic in self.statistics)
+
+    @property
+    def bin_edges(self) -> tuple[float, ...]:
+        return max((statistic.bin_edges for statistic in self.statistics), default=())
+
+    @property
+    def reference_bins(self) -> ReferenceBins | None:
+        return next((s.reference_bins for s in self.statistics if s.reference_bins), None)
+
+    @property
+    def top_ranks(self) -> int:
+        return max((statistic.top_ranks for statistic in self.statistics), default=0)
+
+    @property
+    def sums_to_one(self) -> bool:
+        labelling = self.plan.labelling
+        return (
+            labelling.averaged
+            and not labelling.indicators
+            and any(s.needs_sum_of_one for s in self.statistics)
+        )
+
+    def with_plan(self, plan: Plan) -> "Request":
+        return replace(self, plan=plan)
