@@ -266,6 +266,23 @@ def column(page, table, nth):
     return page.locator(f"#{table} tbody tr:visible td:nth-child({nth})").all_inner_texts()
 
 
+PAPER = 700
+
+
+def printed_width(page):
+    page.emulate_media(media="print")
+    page.set_viewport_size({"width": PAPER, "height": 900})
+    return max(
+        each.bounding_box()["x"] + each.bounding_box()["width"]
+        for each in page.locator("table").all()
+    )
+
+
+def test_a_table_of_many_metrics_fits_the_paper(review, alerts):
+    metrics = [*EVERYTHING["metrics"], "f1", "accuracy", "specificity", "log_loss", "kappa", "lift"]
+    assert printed_width(review(alerts, by="country", metrics=metrics)) <= PAPER
+
+
 def test_the_whole_review(review, alerts, tmp_path):
     page = review(alerts, **EVERYTHING)
     assert page.locator("section").evaluate_all("all => all.map(each => each.id)") == [
@@ -318,11 +335,7 @@ def test_the_whole_review(review, alerts, tmp_path):
     page.pdf(path=tmp_path / "review.pdf", format="A4")
     printed = " ".join(sheet.extract_text() for sheet in PdfReader(tmp_path / "review.pdf").pages)
     assert all(heading in printed for heading in ("Brier", "Cost", "Notes", "Trend", "▼"))
-    page.emulate_media(media="print")
-    page.set_viewport_size({"width": 700, "height": 900})
-    assert page.evaluate(
-        "[...document.querySelectorAll('table')].every(t => t.getBoundingClientRect().right <= 700)"
-    )
+    assert printed_width(page) <= PAPER
     assert (
         page.locator("td.worse").first.evaluate("e => getComputedStyle(e).printColorAdjust")
         == "exact"
@@ -409,7 +422,7 @@ def test_how_often_the_rows_are_read(alerts, tmp_path):
         reads.append(len(rows))
         return rows
 
-    source = alerts.lazy().map_batches(counted, schema=alerts.schema)
+    source = alerts.lazy().map_batches(counted, projection_pushdown=False)
     source.clf.to_html(tmp_path / "review.html", by="country", time="time", every="1w")
     assert reads == [len(alerts)] * 6
 
