@@ -1,17 +1,21 @@
-"""`python -m benchmarks.engines`: a sweep in Spark and DuckDB, beside a hand-written query."""
+"""`python -m benchmarks.engines`: Spark and DuckDB beside a hand-written query, and memory."""
 
 import os
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import duckdb
+import numpy as np
 import polars as pl
 from pyspark.sql import SparkSession
 
 import clframe
+from benchmarks.markdown import show
+from benchmarks.memory import alone, peak_megabytes
 from benchmarks.racing import agree, race
-from benchmarks.rows import make_rows
+from benchmarks.rows import ROWS, make_rows
 
 # It checks nothing, and a score on a threshold can land in the bin below.
 HAND_WRITTEN = """
@@ -22,6 +26,12 @@ HAND_WRITTEN = """
                  sum(y_true) as positives, count(*) - sum(y_true) as negatives
           from scores group by 1, 2)
 """
+LIMIT_MB = 1000
+LARGE = {
+    "compare": lambda m: m.compare("rival", by="segment"),
+    "compare of ROC AUC": lambda m: m.compare("rival", by="segment", metrics="roc_auc"),
+    "report at 1% false positives": lambda m: m.report(by="segment", at={"fpr": 0.01}),
+}
 
 
 def side_by_side(engine, frame, by_hand):
@@ -35,6 +45,24 @@ def side_by_side(engine, frame, by_hand):
     race(engine, "hand-written", {"hand-written": by_hand, "clframe sweep": sweep})
 
 
+def _within_limit(call, folder):
+    settings = {"memory_limit": f"{LIMIT_MB}MB", "temp_directory": f"{folder}/spilled"}
+    relation = duckdb.connect(config=settings).read_parquet(f"{folder}/part_*.parquet")
+    start = time.perf_counter()
+    assert len(LARGE[call](clframe.evaluate(relation))) >= 100
+    return time.perf_counter() - start, round(peak_megabytes())
+
+
+def large(folder):
+    # Each part has scores of its own, as copies of one file would be a tenth of the ranking.
+    for seed in range(10):
+        rows = make_rows(ROWS, seed=seed).with_columns(rival=pl.col("y_score").shuffle(seed))
+        rows.write_parquet(f"{folder}/part_{seed}.parquet")
+    found = [(call, *alone(_within_limit, call, folder)) for call in LARGE]
+    title = f"100 million rows, DuckDB limited to {LIMIT_MB} MB"
+    show(pl.DataFrame(found, [title, "seconds", "peak MB of the process"], orient="row"))
+
+
 def main():
     with tempfile.TemporaryDirectory() as folder:
         path = str(Path(folder, "scores.parquet"))
@@ -43,6 +71,10 @@ def main():
         relation = connection.read_parquet(path)
         relation.create_view("scores")
         side_by_side("DuckDB", relation, lambda: connection.sql(HAND_WRITTEN).to_arrow_table())
+        model, uneven = clframe.evaluate(relation), np.random.default_rng(0).random(10_000).tolist()
+        sweeps = {"101 even": model.sweep, "10,000 uneven": lambda: model.sweep(uneven)}
+        race("DuckDB, thresholds", "101 even", sweeps)
+        large(folder)
 
         os.environ.update(SPARK_LOCAL_IP="127.0.0.1", PYSPARK_PYTHON=sys.executable)
         settings = {"spark.ui.enabled": "false", "spark.ui.showConsoleProgress": "false"}

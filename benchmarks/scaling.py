@@ -1,22 +1,19 @@
-"""`python -m benchmarks.scaling`: what ten times the rows costs, and how fast limits refuse.
+"""`python -m benchmarks.scaling`: what ten times the rows costs, and how fast limits refuse."""
 
-Each measurement runs in a process of its own, and reads memory from /proc, so it needs Linux.
-"""
-
-import multiprocessing
 import resource
 import tempfile
 import time
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import polars as pl
 
 import clframe
 from benchmarks.markdown import show
+from benchmarks.memory import alone, peak_megabytes
 from benchmarks.rows import ROWS, make_rows
 
 BY = {"by": "segment"}
+BEFORE = (None, "2025-03-17")
 METHODS = {
     "report": lambda m: m.report(**BY),
     "report, trailing windows and totals": lambda m: m.report(
@@ -27,6 +24,7 @@ METHODS = {
     "report, per class": lambda m: m.report(
         y_true="segment", y_pred="segment", average="per_class"
     ),
+    "report at 1% false positives": lambda m: m.report(**BY, at={"fpr": 0.01}),
     "sweep": lambda m: m.sweep(**BY),
     "sweep of all scores": lambda m: m.sweep("all", **BY, metrics="recall"),
     "rollup": lambda m: m.rollup(**BY),
@@ -36,6 +34,11 @@ METHODS = {
     "check": lambda m: m.check(**BY, at_least={"recall": 0.5}),
     "compare": lambda m: m.compare(pl.col("y_score") ** 2, **BY),
     "weak_slices": lambda m: m.weak_slices(["segment", pl.col("customer") % 7]),
+    "decide at 200 alerts": lambda m: m.decide(**BY, at={"total_alerts": 200}),
+    "disparity": lambda m: m.disparity("segment"),
+    "monitor": lambda m: m.monitor(BEFORE, **BY, every="1w"),
+    "estimate": lambda m: m.estimate(BEFORE, **BY, every="1w"),
+    "explain_change": lambda m: m.explain_change(BEFORE, **BY),
     "to_html": lambda m: _page(m),
 }
 OVER_THE_LIMIT = {
@@ -65,19 +68,14 @@ def _model(rows, method=None):
     return clframe.evaluate(frame, time="time")
 
 
-def _peak_megabytes():
-    lines = Path("/proc/self/status").read_text().splitlines()
-    return next(int(line.split()[1]) for line in lines if line.startswith("VmHWM")) / 1000
-
-
 def _cost(method, rows):
     METHODS[method](_model(1000, method))
-    before, model, times = _peak_megabytes(), _model(rows, method), []
+    before, model, times = peak_megabytes(), _model(rows, method), []
     for _ in range(3):
         start = time.perf_counter()
         METHODS[method](model)
         times.append(time.perf_counter() - start)
-    return min(times), _peak_megabytes() - before
+    return min(times), peak_megabytes() - before
 
 
 def _refusal(case):
@@ -86,19 +84,14 @@ def _refusal(case):
     try:
         OVER_THE_LIMIT[case](model)
     except clframe.ClframeError:
-        return time.perf_counter() - start, round(_peak_megabytes())
+        return time.perf_counter() - start, round(peak_megabytes())
     raise AssertionError(f"{case} was not refused")
-
-
-def _alone(function, *arguments):
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        return process.submit(function, *arguments).result()
 
 
 def main():
     growth = []
     for method in METHODS:
-        (few_s, few_mb), (many_s, many_mb) = (_alone(_cost, method, n) for n in (ROWS // 10, ROWS))
+        (few_s, few_mb), (many_s, many_mb) = (alone(_cost, method, n) for n in (ROWS // 10, ROWS))
         growth.append(
             (method, many_s, f"{many_s / few_s:.1f}", round(many_mb), f"{many_mb / few_mb:.1f}")
         )
@@ -110,7 +103,7 @@ def main():
         "x its MB",
     ]
     show(pl.DataFrame(growth, schema=columns, orient="row"))
-    refusals = [(case, *_alone(_refusal, case)) for case in OVER_THE_LIMIT]
+    refusals = [(case, *alone(_refusal, case)) for case in OVER_THE_LIMIT]
     show(
         pl.DataFrame(
             refusals, schema=["refused under a 4 GB cap", "seconds", "peak MB"], orient="row"

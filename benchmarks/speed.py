@@ -4,11 +4,8 @@ Every figure is a ratio of times taken in the same run, each the best of several
 turn. Answers are compared before anything is timed. The rows are synthetic.
 """
 
-import subprocess
 import sys
-import tempfile
 from functools import partial
-from pathlib import Path
 
 import duckdb
 import numpy as np
@@ -20,9 +17,8 @@ from fairlearn.metrics import MetricFrame
 from sklearn import metrics as sk
 
 import clframe  # noqa: F401
-from benchmarks.markdown import show
 from benchmarks.racing import agree, race
-from benchmarks.rows import ROWS, floor, make_rows
+from benchmarks.rows import floor, make_rows
 
 CELLS = ["tp", "fp", "fn", "tn"]
 RANKING = ["roc_auc", "average_precision"]
@@ -383,38 +379,6 @@ def many_slices():
     race("20,000 rows, every minute of 90 days", "1h", trailing, tries=3)
 
 
-_SUNK = """
-import sys, polars as pl, clframe
-model = pl.scan_parquet([sys.argv[1]] * int(sys.argv[2])).clf(time="time")
-eval("model." + sys.argv[3]).sink_parquet(sys.argv[1] + ".out")
-print(next(line.split()[1] for line in open("/proc/self/status") if line.startswith("VmHWM")))
-"""
-_STREAMED = [
-    'report(by="segment")',
-    'sweep(by="segment")',
-    'compare(pl.col("y_score") ** 2, by="segment")',
-    'monitor((None, "2025-03-31"), by="segment", every="1w", metrics=["recall", "precision"])',
-    'monitor((None, "2025-03-31"), by="segment", every="1w")',
-]
-
-
-def memory(copies=100):
-    def peak(path, copies, call):
-        kilobytes = subprocess.check_output([sys.executable, "-c", _SUNK, path, str(copies), call])
-        return copies * ROWS, call, round(int(kilobytes) * 1024 / 1e6)
-
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "rows.parquet")
-        make_rows(segments=300_000).write_parquet(path)
-        found = [peak(path, 1, 'sweep(by="segment")')]
-        make_rows(with_time=True).write_parquet(path)
-        for call in _STREAMED:
-            found.append(peak(path, copies, call))
-            if call.startswith("report"):
-                agree(copies * ROWS, pl.read_parquet(f"{path}.out")["n"].sum())
-    show(pl.DataFrame(found, ["rows", "parquet to parquet", "peak MB"], orient="row"))
-
-
 PARTS = {
     part.__name__: part
     for part in (
@@ -428,7 +392,6 @@ PARTS = {
         classes,
         picking,
         many_slices,
-        memory,
     )
 }
 

@@ -1,0 +1,55 @@
+"""`python -m benchmarks.streaming`: peak memory from parquet to parquet, on a billion rows."""
+
+import os
+import tempfile
+import time
+from pathlib import Path
+from unittest import mock
+
+import polars as pl
+
+import clframe
+from benchmarks.markdown import show
+from benchmarks.memory import alone, peak_megabytes
+from benchmarks.racing import agree
+from benchmarks.rows import ROWS, make_rows
+
+COPIES = 100
+WEEKLY = {"reference": (None, "2025-03-31"), "by": "segment", "every": "1w"}
+CALLS = {
+    "report": lambda m: m.report(by="segment"),
+    "sweep": lambda m: m.sweep(by="segment"),
+    "compare": lambda m: m.compare(pl.col("y_score") ** 2, by="segment"),
+    "monitor, count metrics": lambda m: m.monitor(**WEEKLY, metrics=["recall", "precision"]),
+    "monitor, with psi": lambda m: m.monitor(**WEEKLY),
+}
+BUDGET = {"POLARS_OOC_MEMORY_BUDGET_MB": "200"}
+
+
+def _sunk(call, path, copies):
+    start, model = (
+        time.perf_counter(),
+        clframe.evaluate(pl.scan_parquet([path] * copies), time="time"),
+    )
+    CALLS[call](model).sink_parquet(f"{path}.out")
+    found = time.perf_counter() - start, round(peak_megabytes())
+    if call == "report":
+        agree(copies * ROWS, pl.read_parquet(f"{path}.out")["n"].sum())
+    return found
+
+
+def main():
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "rows.parquet")
+        make_rows(segments=300_000, with_time=True).write_parquet(path)
+        found = [("sweep of 300,000 segments", ROWS, *alone(_sunk, "sweep", path, 1))]
+        make_rows(with_time=True).write_parquet(path)
+        found += [(call, COPIES * ROWS, *alone(_sunk, call, path, COPIES)) for call in CALLS]
+        with mock.patch.dict(os.environ, BUDGET):
+            spilled = alone(_sunk, "monitor, with psi", path, COPIES)
+        found.append(("the same, within polars' budget of 200 MB", COPIES * ROWS, *spilled))
+    show(pl.DataFrame(found, ["parquet to parquet", "rows", "seconds", "peak MB"], orient="row"))
+
+
+if __name__ == "__main__":
+    main()
