@@ -84,11 +84,16 @@ def monitor():
 
 
 def estimate():
-    show(
-        pl.concat(
-            monitoring.estimates(n, shift, 500) for n in (300, 2000) for shift in (-0.7, 0.0, 0.7)
-        )
-    )
+    cells = product((300, 2000), (-0.7, 0.0, 0.7), monitoring.LABELLED)
+    found = pl.concat(monitoring.estimates(n, shift, 500, which) for n, shift, which in cells)
+    figures = {
+        "cells": pl.len(),
+        "greatest_bias": pl.col("bias_in_errors").abs().max(),
+        "lowest_coverage": pl.min("coverage"),
+        "mean_width": pl.mean("width"),
+        "within_bounds": pl.min("within_bounds"),
+    }
+    show(found.group_by("labelled", "rows", maintain_order=True).agg(**figures))
 
 
 def averages():

@@ -63,13 +63,23 @@ def of_scores(rows, wobble, runs, shift=0.0, seed=0):
     return {"rows": rows, "wobble": wobble, "shift": shift, **_alarms(table)}
 
 
-def estimates(rows, shift, runs, seed=0):
-    """A week without labels, whose logits are `shift` higher than those of the reference."""
-    frame = _scored(
-        rows, runs, 1, lambda week: shift * (week >= REFERENCE_WEEKS), np.random.default_rng(seed)
-    )
+LABELLED = {
+    "none": (0.0, 0.0),
+    "a random half": (0.5, 0.5),
+    "positives first": (0.02, 0.6),
+    "negatives first": (0.6, 0.1),
+}
+"""The shares of the last week's negatives and positives that have their label."""
+
+
+def estimates(rows, shift, runs, labelled="none", seed=0):
+    """A week short of labels, whose logits are `shift` higher than those of the reference."""
+    random = np.random.default_rng(seed)
+    frame = _scored(rows, runs, 1, lambda week: shift * (week >= REFERENCE_WEEKS), random)
+    came = random.random(len(frame)) < np.take(LABELLED[labelled], frame["y_true"].cast(int))
+    known = pl.when((pl.col("time") < _REFERENCE[1]) | pl.Series(came)).then("y_true")
     options = {"by": "run", "threshold": 0.3, "metrics": ["prevalence", "recall", "precision"]}
-    model = frame.clf(time="time", labelled_until=_REFERENCE[1])
+    model = frame.with_columns(known).clf(time="time")
     truth = frame.filter(pl.col("time") >= _REFERENCE[1]).clf.report(**options)
     table = model.estimate(_REFERENCE, every="1w", **options).join(
         truth.unpivot(options["metrics"], index="run", variable_name="metric"), on=["run", "metric"]
@@ -80,6 +90,7 @@ def estimates(rows, shift, runs, seed=0):
         .agg(
             rows=pl.lit(rows),
             shift=pl.lit(shift),
+            labelled=pl.lit(labelled),
             bias_in_errors=error.mean() / error.std(),
             coverage=value.is_between("estimate_low", "estimate_high").mean(),
             width=(pl.col("estimate_high") - pl.col("estimate_low")).mean() / (3.92 * error.std()),

@@ -102,3 +102,16 @@ def test_simulated_under_a_shift():
     assert found["bias_in_errors"].abs().max() < 0.25
     assert found["coverage"].min() >= 0.9
     assert set(found["within_bounds"]) == {1}
+
+
+def test_positives_that_come_first_are_not_counted_twice(anywhere):
+    # 100 of 1,000 such rows are positive. Of the next 1,000, 80 positives alone have a label.
+    rows = [scored(0.9, 100, 1000, True), scored(0.9, 80, 80, False), scored(0.9, None, 920, False)]
+    row = one(anywhere(pl.concat(rows)).estimate("old", metrics="precision"))
+    assert row["estimate"] == close(0.92 * 0.1 + 0.08 * (80 + 92) / 1000)
+    assert row["estimate_low"] < 0.1 < (80 + 92) / 1000 < row["estimate_high"]
+
+
+@pytest.mark.parametrize("labelled", ["positives first", "negatives first"])
+def test_simulated_with_one_class_labelled_first(labelled):
+    assert monitoring.estimates(1000, 0.0, 200, labelled)["coverage"].min() >= 0.9

@@ -32,6 +32,8 @@ class Forecast:
 class Forecasts:
     unlabelled: Forecast
     """For the unlabelled rows outside the reference."""
+    labelled: Forecast
+    """For the labelled rows outside it, to see whether they are a fair sample."""
     held_out: Forecast
     """For the labelled reference rows, each window calibrated on the others."""
 
@@ -70,8 +72,11 @@ class ExpectedLabels(Statistic[Forecasts]):
         np.add.at(np.moveaxis(whole, 2, 0), series, np.moveaxis(own, 2, 0))
         whole, effect = whole[:, :, series], _cluster_size(inside, series)
         others = np.where(whole - own > 1e-9 * whole, whole - own, 0)
-        wanted = binned(unlabelled, unlabelled.weight, unlabelled.squared_weight)
-        return Forecasts(_forecast(wanted, whole, effect), _forecast(own[:2], others, effect))
+        to_come, came = (
+            _forecast(binned(rows, rows.weight, rows.squared_weight), whole, effect)
+            for rows in (unlabelled, outside.decided)
+        )
+        return Forecasts(to_come, came, _forecast(own[:2], others, effect))
 
 
 def _forecast(wanted: Array, known: Array, design_effect: Array) -> Forecast:

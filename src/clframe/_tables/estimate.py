@@ -15,6 +15,7 @@ from clframe._spec.schema import Schema
 from clframe._spec.slices import Slices
 from clframe._spec.thresholds import Threshold
 from clframe._spec.types import Array, Table
+from clframe._stats import missing_labels
 from clframe._stats.confusion import CONFUSION
 from clframe._stats.expected_labels import ExpectedLabels, Forecast
 from clframe._stats.populations import SCORED
@@ -26,6 +27,8 @@ from clframe._tables.metric_spec import MetricSpec, Values
 from clframe.errors import SchemaError
 
 _DEFAULTS = ("prevalence", "recall", "precision")
+_SUSPECT, _CLEAR = 2, 3
+"""In standard errors: the surprise that widens the interval, and that moves the estimate."""
 
 SCHEMA = Schema(
     "estimate",
@@ -104,7 +107,6 @@ def _table(whole: Summary, spec: MetricSpec, alpha: float) -> pl.DataFrame:
 
 def _estimate(summary: Summary, labelled: Array, formula: Formula, alpha: float) -> Array:
     forecasts, series = summary.of(ExpectedLabels()), summary.first_of_each_series()
-    value, variance = _value_and_variance(labelled, forecasts.unlabelled, formula)
 
     # How far the same forecast missed in each reference window, beyond what luck explains.
     actual = summary.only(reference=True).of(CONFUSION).cells
@@ -122,8 +124,30 @@ def _estimate(summary: Summary, labelled: Array, formula: Formula, alpha: float)
         proportions.critical_value(alpha, baseline.windows),
         proportions.critical_value(alpha),
     )
-    margin = z * np.sqrt(variance + has_history * scatter * open_share**2)
-    return np.array([value, value - margin, value + margin])
+
+    def with_limits(forecast: Forecast, open_share: Array | float) -> Array:
+        value, variance = _value_and_variance(labelled, forecast, formula)
+        margin = z * np.sqrt(variance + has_history * scatter * open_share**2)
+        return np.array([value, value - margin, value + margin])
+
+    # Labelled rows that hold more or fewer positives than their scores foretell have two
+    # explanations: the scores have drifted, or one class gets its labels first and the other
+    # rows make up the difference. The interval covers both. The fewer the labels, the more the
+    # estimate leans to the second.
+    to_come, came = forecasts.unlabelled, forecasts.labelled
+    surplus = np.nan_to_num(labelled[[2, 0]] - came.positives)
+    surprise = np.fmax.reduce(np.abs(surplus) / np.sqrt(came.variance))
+    surprise *= missing_labels.of_rows(summary.only(reference=False))
+    variance = (np.sqrt(to_come.variance) + np.sqrt(came.variance)) ** 2
+    drifted = with_limits(to_come, open_share)
+    selected = with_limits(Forecast(rows, to_come.positives - surplus, variance), 1.0)
+    share = (surprise > _CLEAR) * rows.sum(0) / (rows.sum(0) + labelled.sum(0))
+    either = [
+        share * selected[0] + (1 - share) * drifted[0],
+        np.fmin(drifted[1], selected[1]),
+        np.fmax(drifted[2], selected[2]),
+    ]
+    return np.where(surprise > _SUSPECT, either, drifted)
 
 
 def _value_and_variance(
