@@ -18,6 +18,7 @@ from clframe._display.sections import Sections, svg
 from clframe._spec.slices import Slices
 from clframe._spec.source import Source
 from clframe._spec.thresholds import Threshold
+from clframe._tables.at import refuse_unclear_count
 from clframe._tables.call import Call
 from clframe._tables.metric_spec import Values
 from clframe._tables.report import report
@@ -36,6 +37,8 @@ def write_page(call: Call, path: object, slices: Slices, rule: Threshold, wanted
     # Refuse bad arguments before the first row is read.
     rule.rule(call, slices.resolve(call))
     wanted.bounds.resolve()
+    if rule.at and slices.every is not None:
+        refuse_unclear_count(rule.at, spans_windows=True, weighted=True)
     if call.average == "per_class":
         call = Call(call.frame, call.roles, "macro", call.classes)
     at, decided_by = rule.at, _decided_by(call, rule)

@@ -43,3 +43,21 @@ def read_at(given: object, *, swept: bool = False) -> OperatingPoint | None:
         )
     rising = sorted(set(targets), reverse=not metric.constraint.is_complement)
     return OperatingPoint(metric.constraint, tuple(rising), swept)
+
+
+def refuse_unclear_count(point: OperatingPoint, *, spans_windows: bool, weighted: bool) -> None:
+    """`spans_windows`: there are windows, and one threshold serves them all."""
+    if not point.constraint.is_count:
+        return
+    if spans_windows:
+        raise SchemaError(
+            "Here one threshold serves all windows, so a number of alerts would be their sum and "
+            "not each window's. Pass a share, as in `at={'total_alert_rate': 0.01}`. For a queue "
+            "of fixed length, call decide with this at= and every=, and pass threshold='threshold' "
+            "on its rows."
+        )
+    if not weighted and (shares := [target for target in point.targets if 0 < target < 1]):
+        raise SchemaError(
+            f"at= allows {shares[0]:g} alerts, which is none. For a share of the rows, pass "
+            f"`at={ {'total_alert_rate': shares if point.is_swept else shares[0]} }`."
+        )

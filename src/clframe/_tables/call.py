@@ -25,6 +25,7 @@ from clframe._stats.operating_points import at_operating_point
 from clframe._stats.statistic import Request, Statistic
 from clframe._stats.summary import Summary
 from clframe._tables.assembly import with_model
+from clframe._tables.at import refuse_unclear_count
 from clframe._tables.metric_spec import MetricSpec
 from clframe.errors import SchemaError
 
@@ -112,9 +113,15 @@ class Call(Columns):
         with_variance: bool = False,
         labels_optional: bool = False,
     ) -> Request:
-        points = [model.operating_point for model in (*models, champion) if model]
+        points = [m.operating_point for m in (*models, champion) if m and m.operating_point]
+        for point in points:
+            refuse_unclear_count(
+                point,
+                spans_windows=bool(slicing.windows and slicing.reference),
+                weighted="sample_weight" in self.roles or spec.prevalence is not None,
+            )
         if (spec.needs_labels and not labels_optional) or any(
-            p and p.constraint.needs_labels for p in points
+            point.constraint.needs_labels for point in points
         ):
             self.require_labels()
         if name := next(
