@@ -438,7 +438,8 @@ class Evaluation(Generic[FrameT]):
         Returns
         -------
         frame
-            The columns of `report`, and `status`: "ok", "infeasible" or "no_evidence".
+            The columns of `report`, and `status`: "ok", "infeasible" or "no_evidence"; or
+            "unlabelled" where `confidence` is given and a bound is short of labels.
 
         $raises
 
@@ -890,7 +891,8 @@ class Evaluation(Generic[FrameT]):
     ) -> FrameT:
         """Why did a metric change since the reference? Four causes in each segment, which add up.
 
-        The frame may also be a saved report or sweep.
+        It uses the labelled rows alone, so pass `labelled_until` while labels are still coming. The
+        frame may also be a saved report or sweep.
 
         Parameters
         ----------

@@ -279,3 +279,11 @@ def test_delayed_labels_change_nothing_else(late, alerts):
     newest = late.filter(pl.col("time").dt.month() == 3, pl.col("time").dt.day() > 2)
     assert set(newest["y_true"]) == {None, 1}
     assert not late.filter(pl.col("time").dt.month() < 3)["y_true"].has_nulls()
+
+
+def test_a_policy_promises_nothing_where_labels_are_short(anywhere):
+    floor = {"maximize": "recall", "at_least": {"precision": 0.8}, "confidence": 0.95}
+    known = [(200, 1, 0.9), (200, 0, 0.1)]
+    for more, status in [((100, None, 0.9), "unlabelled"), ((100, None, 0.1), "ok")]:
+        policy = anywhere(blocks(*known, more)).pick_threshold(**floor)
+        assert policy.select("threshold", "status").row(0) == (0.9, status)

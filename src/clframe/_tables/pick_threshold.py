@@ -26,7 +26,7 @@ from clframe._tables.metric_spec import MetricSpec, Values
 from clframe._tables.report import report_rows
 from clframe.errors import SchemaError, listing
 
-_STATUSES = pl.Series("status", ["ok", "infeasible", "no_evidence"])
+_STATUSES = pl.Series("status", ["ok", "infeasible", "no_evidence", "unlabelled"])
 
 
 @dataclass(frozen=True)
@@ -111,7 +111,8 @@ def pick_threshold(
     def build(batches: Iterable[Summary]) -> pl.DataFrame:
         if budget is None:
             return pl.concat(
-                _policy(c, _best(c, bounds, alpha), spec) for c in map(candidates, batches)
+                _policy(c, _best(c, bounds, alpha), spec, () if alpha is None else bounds)
+                for c in map(candidates, batches)
             )
         offers = list(map(candidates, batches))
         shares = _share(offers, budget, objective.metric, alerts)
@@ -174,10 +175,14 @@ def _share(
     return [part - at for part, at in zip(parts, offsets, strict=False)]
 
 
-def _policy(offer: _Candidates, chosen: Array, spec: MetricSpec) -> pl.DataFrame:
+def _policy(
+    offer: _Candidates, chosen: Array, spec: MetricSpec, promised: Iterable[Bound] = ()
+) -> pl.DataFrame:
     status = np.select([~offer.has_evidence, chosen < 0], [2, 1], 0)
     without_answer = np.flatnonzero(status)
     summary = Selection.of_entries(offer.summary, pl.Series(chosen).scatter(without_answer, None))
+    for bound in promised:
+        status[(status == 0) & bound.asked.metric.is_short_of_labels(summary)] = 3
     answered = pl.int_range(len(chosen), eager=True).scatter(without_answer, None)
     measured = metric_columns.measure(summary, spec).select(pl.all().gather(answered))
     return report_rows(summary, measured, spec, _STATUSES.gather(status))
