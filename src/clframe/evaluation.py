@@ -1013,7 +1013,7 @@ class Evaluation(Generic[FrameT]):
         metrics : str, expression or list of them, optional
             Those of the tables. The first says which segment is worst.
         challenger : column, list of columns or dict, optional
-            Adds a section from `compare`.
+            Adds a section from `compare`, under the same `threshold` or `at`.
         search : column or list of columns, optional
             Adds one from `weak_slices` of these columns.
         reference : pair of dates, column or frame, optional

@@ -283,6 +283,12 @@ def test_a_table_of_many_metrics_fits_the_paper(review, alerts):
     assert printed_width(review(alerts, by="country", metrics=metrics)) <= PAPER
 
 
+def test_a_rescaled_challenger_is_explained(review, alerts):
+    page = review(alerts, threshold=0.2, challenger=pl.col("y_score").sqrt())
+    assert "better on Recall, and worse on Precision" in page.inner_text("#verdict")
+    assert "the same threshold" in page.inner_text("#challenger")
+
+
 def test_the_whole_review(review, alerts, tmp_path):
     page = review(alerts, **EVERYTHING)
     assert page.locator("section").evaluate_all("all => all.map(each => each.id)") == [

@@ -217,6 +217,9 @@ class Sections:
         )
         names = ["metric", "verdict", "champion", "challenger", "difference"]
         return {
+            "shares_threshold": not at
+            and (self.rule.is_given or "y_pred" not in self.call.roles)
+            and self.call.average == "binary",
             "verdicts": {
                 name: list(
                     map(
