@@ -30,10 +30,10 @@ def listing(values: Iterable[object], most: int = 10) -> str:
     return ", ".join(first[:most]) + (", ..." if len(first) > most else "")
 
 
-def nearest(name: object, known: Iterable[object]) -> object:
+def nearest(name: object, known: Iterable[object], likeness: float = 0.6) -> object:
     """The known name that is spelt most like this one, or None if none is near."""
     by_spelling = {str(option).strip().casefold(): option for option in known}
-    found = get_close_matches(str(name).strip().casefold(), by_spelling, n=1)
+    found = get_close_matches(str(name).strip().casefold(), by_spelling, n=1, cutoff=likeness)
     return by_spelling[found[0]] if found else None
 
 

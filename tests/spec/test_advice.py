@@ -44,6 +44,10 @@ CASES = [
     case("report", treshold=0.2),
     case("report", weights="points"),
     case("report", ci=95),
+    case("report", confidence=0.95),
+    case("check", ci=0.95, **FLOOR),
+    case("disparity", groups="country", reference="a"),
+    case("monitor", reference="2025-10-25", **WEEKLY),
     case("report", at={"total_alerts": 0.25}),
     case("sweep", at={"total_alerts": [0.25, 0.5]}),
     case("monitor", reference=EARLY, at={"total_alerts": 1}, **WEEKLY),
@@ -188,6 +192,21 @@ def test_each_line_works(frame, method, arguments):
             run(names["df"], method, arguments)
         else:
             run(frame, method, arguments | eval(f"dict({line})", names))
+
+
+@pytest.mark.parametrize(
+    ("slip", "words"),
+    [
+        (case("report", SAVED), "takes rollup"),
+        (case("estimate", SAVED), "takes rollup"),
+        (case("report", threshold={"a": 0.2}), "For one in each segment"),
+        (case("report", changed(y_true=["bad", "ok", "pending", "ok"]), pos_label="bad"), "null"),
+        (case("pick_threshold", at={"fpr": 0.1}), "'at_most'"),
+        (case("rollup", ROWS.clf.report(by="country", at={"recall": 1})), "drop that column"),
+    ],
+)
+def test_a_slip_without_one_line_to_mend_it_is_told_the_way(slip, words):
+    assert words in message_of(*slip)
 
 
 def texts_with_a_line(node):

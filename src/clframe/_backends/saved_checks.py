@@ -178,6 +178,7 @@ def check_same_grid(pooled: pl.DataFrame, saved: SavedColumns) -> None:
             f"The slices to be added do not share one grid: only some have "
             f"{name_slices(uneven.unique().sort(saved.never_summed), fields, most=3)}. Save them "
             "with the same thresholds (not 'all') and labels=, or keep only what all of them have. "
+            "If each slice has one threshold of its own, as after at=, drop that column. "
             f"The keys that tell slices apart: {listing(key.name for key in saved.keys) or 'none'}."
         )
 

@@ -204,8 +204,9 @@ def _require_one_other(labelling: Labelling, seen: Seen) -> None:
 def _too_many(values: list[Label], pos_label: Label = None) -> str:
     example = pos_label if pos_label is not None else values[-1]
     return (
-        "A binary evaluation takes two. Correct or filter out the stray rows; or set some labels "
-        f"against the rest, as in `pos_label=[{example!r}]`; or, for several classes, pass "
+        "A binary evaluation takes two. Make a label null if it means 'not known yet', and correct "
+        "a stray one; or set some labels "
+        f"against all the rest, as in `pos_label=[{example!r}]`; or, for several classes, pass "
         "average='per_class', 'macro', 'weighted' or 'micro', or call "
         "confusion_matrix(labels=[...])."
     )

@@ -75,6 +75,13 @@ def _our_side(
     """What the key is in the evaluated frame, a column or an expression in `by`, and its type."""
     if name == CLASS and columns.average != "binary":
         return OWN_CLASS, pl.String()
+    if name == CLASS and name not in columns.source.names:
+        raise SchemaError(
+            "These thresholds are by class, as those of a dict are, and so need an average=. For "
+            "one in each segment, pass "
+            "a frame with the segment's column and then threshold, such as "
+            "pl.DataFrame({'country': ['US'], 'threshold': [0.2]})."
+        )
     options = [k for k in slicing.keys if k.name == name and not k.read.meta.is_column_selection()]
     if name in columns.source.names or not options:
         options.append(columns.label(name, "policy key"))

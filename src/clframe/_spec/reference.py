@@ -1,9 +1,11 @@
 """The argument `reference`, unless it is a frame."""
 
+import re
 from datetime import date
 
 import polars as pl
 
+from clframe._spec.iso_text import ISO
 from clframe._spec.plan import Instant, Reference
 from clframe._spec.roles import Columns
 from clframe._spec.times import microseconds
@@ -15,7 +17,12 @@ def read_reference(columns: Columns, given: object, time: object = None) -> Refe
         raise SchemaError(
             "reference= is needed: a pair of dates, a Boolean column or another frame."
         )
-    if (pair := columns.source.listed(given)) is None and not isinstance(given, date):
+    is_text_date = (
+        isinstance(given, str) and re.match(ISO, given) and given not in columns.source.names
+    )
+    if (pair := columns.source.listed(given)) is None and not (
+        isinstance(given, date) or is_text_date
+    ):
         flag = columns.source.field(given, "reference")
         if flag.dtype != pl.Boolean:
             raise SchemaError(

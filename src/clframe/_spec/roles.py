@@ -42,6 +42,10 @@ _SYNONYMS = {
     "y_true": ("label", "target", "y"),
     "every": ("freq", "window"),
     "threshold": ("cutoff",),
+    # And what our other methods call their nearest kin.
+    "confidence": ("ci",),
+    "ci": ("confidence",),
+    "against": ("reference",),
 }
 
 
@@ -51,13 +55,17 @@ def merge(
     """Later roles replace earlier ones, and None takes a role away."""
     roles = list(Roles.__annotations__)
     for name in later.keys() - roles:
-        meant = {each: k for k in (*roles, *arguments) for each in (k, *_SYNONYMS.get(k, ()))}
-        fix, value = f"The roles are: {listing(roles, most=20)}.", later[name]
-        if (found := nearest(name, meant)) is not None:
-            fix = f"Did you mean {meant[str(found)]!r}?"
+        known = [*arguments, *roles]
+        meant = {each: k for k in known for each in (k, *_SYNONYMS.get(k, ()))}
+        fix, value = "", later[name]
+        if (found := nearest(name, meant, likeness=0.7)) is not None:
+            fix = f" Did you mean {meant[str(found)]!r}?"
             if isinstance(value, str | float | int) and meant[str(found)] != f"{name}s":
                 fix += f" In its place, pass `{meant[str(found)]}={value!r}`."
-        raise SchemaError(f"{name}= is neither an argument of this method nor a role. {fix}")
+        raise SchemaError(
+            f"{name}= is neither an argument of this method nor a role.{fix} It takes: "
+            f"{listing(known, most=40)}."
+        )
     return {name: value for name, value in {**earlier, **later}.items() if value is not None}
 
 
@@ -306,6 +314,12 @@ class Columns:
         return self._of_classes.declared()
 
     def _unnamed(self, what: str, default: str, more: str = "") -> SchemaError:
+        if set(CELLS) <= set(self.source.names):
+            return SchemaError(
+                f"This looks like a saved table, and this method needs the rows. A saved table "
+                "takes rollup, check, pick_threshold, monitor, explain_change and disparity. If "
+                f"these are rows, name {what}."
+            )
         others = [name for name in self.source.names if name not in Roles.__annotations__]
         return SchemaError(
             f"The frame has no column {default!r}, so name {what}."
