@@ -48,7 +48,11 @@ def test_other_spellings_are_refused(anywhere, text, others):
         anywhere(at([text, *others]), time="t").report(every="1d")
 
 
-def test_text_in_an_engine(load):
+def test_text_in_an_engine(engine, load):
+    if engine in ("ibis", "postgres"):
+        with pytest.raises(SchemaError, match="Cast the column to a timestamp"):
+            clframe.evaluate(load(at(LOCAL))).report(time="t", every="1d")
+        return
     for times, zone in ((LOCAL, None), (WITH_OFFSETS, "Asia/Tokyo")):
         arguments = {"time": "t", "every": "1h", "time_zone": zone}
         found = clframe.evaluate(load(at(times))).report(**arguments)

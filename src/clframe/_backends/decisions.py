@@ -55,7 +55,8 @@ def with_decisions(rows: AnyFrame, found: pl.LazyFrame, plan: Plan, dialect: Dia
         threshold, score = ns.col("found"), ns.col(f"{_OWN}score")
         alert = ns.when(~score.is_null()).then((score >= threshold) & (threshold < inf))
     cell = (~ns.col("actual")).cast(ns.Int32) + (~ns.col("alert")).cast(ns.Int32) * 2
-    outcome = cell.replace_strict(dict(enumerate(CELLS)), default=None, return_dtype=ns.String)
+    # Not replace_strict, for which Ibis writes SQL that Postgres 15 refuses.
+    outcome = ns.coalesce(*(ns.when(cell == i).then(ns.lit(name)) for i, name in enumerate(CELLS)))
     return rows.with_columns(threshold=threshold.cast(ns.Float64), alert=alert).with_columns(
         outcome=outcome
     )

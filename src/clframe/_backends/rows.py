@@ -298,10 +298,8 @@ def _with_policy(
     table = policy.table.select(pl.nth(i).alias(name) for i, name in enumerate([*keys, threshold]))
     if OWN_CLASS in policy.keys:
         names = pl.Series(plan.labelling.declared, strict=False).cast(pl.String)
-        own = ns.col("class").replace_strict(
-            dict(enumerate(names)), default=None, return_dtype=ns.String
-        )
-        rows = rows.with_columns(own.alias(keys[policy.keys.index(OWN_CLASS)]))
+        own = names.alias(keys[policy.keys.index(OWN_CLASS)]).to_frame().with_row_index("class")
+        rows = dialect.join(rows, own.lazy().cast({"class": pl.Int32}), ["class"])
     if not keys:
         return dialect.with_policy(rows, policy, table.max(), keys)
     # The keys go on only where they are needed to name a slice that the policy lacks.

@@ -39,6 +39,7 @@ _EXPRESSIONS = {
     ("narwhals", "Expr"),
     ("pyspark", "Column"),
     ("_duckdb", "Expression"),
+    ("duckdb", "Expression"),
     ("ibis", "Value"),
     ("ibis", "Deferred"),
 }
