@@ -47,7 +47,7 @@ class EngineSummary(Summary):
         named = {name: bindings.expression(each) for name, each in values.items()}
         weight = bindings.expression(self._weight_of(records))
         rows = self.remote.joined(records, slice=records.slice, **bindings.columns)
-        return bindings.looked_up(rows).with_columns(w=weight, **named)
+        return bindings.applied(rows).with_columns(w=weight, **named)
 
     def of_each_row(self, name: str) -> Array:
         if name == "weight":

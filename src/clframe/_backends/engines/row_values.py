@@ -4,6 +4,7 @@ So a formula over rows is written once. An array in it has one value for each re
 """
 
 import operator
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Final, cast
@@ -93,6 +94,8 @@ class Bindings:
         self.columns: dict[str, Array] = {}
         self._lookups: list[tuple[Lookup, str]] = []
         self._built: dict[int, tuple[object, AnyExpr]] = {}
+        self._depths: dict[int, int] = {}
+        self._steps: defaultdict[int, dict[str, AnyExpr]] = defaultdict(dict)
 
     def expression(self, values: Any) -> AnyExpr:
         if id(values) not in self._built:
@@ -100,7 +103,7 @@ class Bindings:
             self._built[id(values)] = values, self._build(values)
         return self._built[id(values)][1]
 
-    def looked_up(self, rows: AnyFrame) -> AnyFrame:
+    def applied(self, rows: AnyFrame) -> AnyFrame:
         for lookup, name in self._lookups:
             theirs = {
                 f"{column}_{name}": column for column in ("score", "of_positive", "of_negative")
@@ -112,6 +115,8 @@ class Bindings:
                 right_on=[f"slice_{name}", f"score_{name}"],
                 how=WITHOUT_LOOPS,
             )
+        for depth in sorted(self._steps):
+            rows = rows.with_columns(**self._steps[depth])
         return rows
 
     def _build(self, values: Any) -> AnyExpr:
@@ -120,10 +125,20 @@ class Bindings:
         if not isinstance(values, RowValues):
             return nw.lit(float(values), nw.Float64)
         if not isinstance(values.make, Lookup):
-            return values.make(*map(self.expression, values.operands))
+            return self._as_column(values, values.make(*map(self.expression, values.operands)))
         at, positive = values.operands
         self._lookups.append((values.make, name := self._uploaded(at)))
-        return values.make(name, self.expression(positive))
+        return self._as_column(values, values.make(name, self.expression(positive)))
+
+    def _as_column(self, values: RowValues, expression: AnyExpr) -> AnyExpr:
+        """Written out at each use, the terms of a formula would double with every branch."""
+        if not values.operands:
+            return expression
+        self._depths[id(values)] = depth = 1 + max(
+            self._depths.get(id(x), 0) for x in values.operands
+        )
+        self._steps[depth][name := f"term_{len(self._depths)}"] = expression
+        return nw.col(name)
 
     def _uploaded(self, values: Array) -> str:
         self.columns[name := f"given_{len(self.columns)}"] = values
