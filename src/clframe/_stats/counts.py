@@ -82,11 +82,14 @@ class Counts:
     def is_reweighted(self) -> bool:
         return "assumed_prevalence" in self.table
 
-    @cached_property
+    @property
     def reweighted(self) -> "Counts":
         """Each class scaled to the assumed prevalence, keeping the total. Null if one is absent."""
-        if not self.is_reweighted:
-            return self
+        # To cache `self` would make a cycle, and each batch's counts would wait for the collector.
+        return self._at_assumed_prevalence if self.is_reweighted else self
+
+    @cached_property
+    def _at_assumed_prevalence(self) -> "Counts":
         table = self.table
         if "squares_tp" in table and "next_tp" not in table:
             table = self.with_unseen(*np.ones((2, 4, len(self)))).table
