@@ -38,16 +38,21 @@ def _sunk(call, path, copies):
     return found
 
 
+def _within_budget(call, path, copies):
+    with mock.patch.dict(os.environ, BUDGET):
+        cost = alone(_sunk, call, path, copies)
+    return "the same, within polars' budget of 200 MB", copies * ROWS, *cost
+
+
 def main():
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "rows.parquet")
         make_rows(segments=300_000, with_time=True).write_parquet(path)
         found = [("sweep of 300,000 segments", ROWS, *alone(_sunk, "sweep", path, 1))]
+        found.append(_within_budget("sweep", path, 1))
         make_rows(with_time=True).write_parquet(path)
         found += [(call, COPIES * ROWS, *alone(_sunk, call, path, COPIES)) for call in CALLS]
-        with mock.patch.dict(os.environ, BUDGET):
-            spilled = alone(_sunk, "monitor, with psi", path, COPIES)
-        found.append(("the same, within polars' budget of 200 MB", COPIES * ROWS, *spilled))
+        found.append(_within_budget("monitor, with psi", path, COPIES))
     show(pl.DataFrame(found, ["parquet to parquet", "rows", "seconds", "peak MB"], orient="row"))
 
 

@@ -4,10 +4,12 @@ import re
 from pathlib import Path
 
 import polars as pl
+import pytest
 
+from clframe import DataError
 from clframe._spec import unstable
 
-_NAMES = r"Categories\.|Int128|concat_arr|bin_intervals|build_side|Frame\(.*height="
+_NAMES = r"Categories\.|Int128|concat_arr|bin_intervals|build_side|Frame\(.*height=|io_source"
 
 
 def test_no_other_module_uses_them():
@@ -35,3 +37,15 @@ def test_concat_arr_keeps_nulls_in_their_places():
 
 def test_height_gives_rows_without_columns():
     assert unstable.of_height(3).select(pl.int_range(pl.len())).height == 3
+
+
+def test_register_io_source_gives_parts_in_order_and_keeps_the_type_of_an_error():
+    def parts(rows):
+        yield from (rows.head(1), rows.slice(1))
+        if rows["a"].has_nulls():
+            raise DataError("a gap")
+
+    table = unstable.in_parts_after_all_rows(pl.LazyFrame({"a": [1, 2, 3]}), parts)
+    assert table.collect().to_dict(as_series=False) == {"a": [1, 2, 3]}
+    with pytest.raises(DataError, match="a gap"):
+        unstable.in_parts_after_all_rows(pl.LazyFrame({"a": [1, None]}), parts).collect()

@@ -1,7 +1,7 @@
 """What every kind of frame does: compute statistics, and give a table back as its own kind."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeAlias
 
 import polars as pl
@@ -12,8 +12,10 @@ from clframe._stats.statistic import Request
 from clframe._stats.summary import Summary
 from clframe.errors import SchemaError
 
-Build: TypeAlias = Callable[[Iterable[Iterable[Summary]]], pl.DataFrame]
-"""Makes the result from each model's summaries, which come in batches of slices."""
+Summaries: TypeAlias = Iterable[Iterable[Summary]]
+"""For each model, its batches of slices."""
+Build: TypeAlias = Callable[[Summaries], pl.DataFrame]
+BuildParts: TypeAlias = Callable[[Summaries], Iterator[pl.DataFrame]]
 Finish: TypeAlias = Callable[[pl.DataFrame], pl.DataFrame]
 
 
@@ -23,6 +25,9 @@ REFERENCE_FLAG = "(in the reference)"
 class Backend(ABC):
     @abstractmethod
     def run(self, request: Request, build: Build) -> Table: ...
+
+    def run_in_parts(self, request: Request, parts: BuildParts) -> Table:
+        return self.run(request, lambda models: pl.concat(parts(models)))
 
 
 class Frame(Source, Backend):

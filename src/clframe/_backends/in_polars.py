@@ -1,16 +1,17 @@
 """polars frames, and pandas frames by way of polars."""
 
 from abc import abstractmethod
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from datetime import timedelta, timezone
 from functools import cached_property
-from typing import cast
+from itertools import chain
+from typing import TypeVar, cast
 
 import pandas as pd
 import polars as pl
 
 from clframe._backends import decisions, pandas_columns, rows, sums
-from clframe._backends.backend import REFERENCE_FLAG, Build, Finish, Frame
+from clframe._backends.backend import REFERENCE_FLAG, Build, BuildParts, Finish, Frame, Summaries
 from clframe._backends.batches import summaries
 from clframe._spec import unstable
 from clframe._spec.plan import Field
@@ -20,6 +21,8 @@ from clframe._spec.unstable import collected
 from clframe._stats.records import key_columns
 from clframe._stats.statistic import Request
 from clframe.errors import SchemaError
+
+Built = TypeVar("Built")
 
 
 class PolarsBackend(Frame):
@@ -36,7 +39,9 @@ class PolarsBackend(Frame):
         prepared = rows.prepare(self.lazy(), request, dialect, **carried)
         return cast(pl.LazyFrame, decisions.with_decisions(prepared, found, request.plan, dialect))
 
-    def _query(self, request: Request, build: Build) -> tuple[pl.LazyFrame, Finish]:
+    def _query(
+        self, request: Request, build: Callable[[Summaries], Built]
+    ) -> tuple[pl.LazyFrame, Callable[[pl.DataFrame], Built]]:
         dialect = rows.Polars()
         prepared = rows.prepare(self.lazy(), request, dialect)
         if not request.needs_rows:
@@ -47,7 +52,7 @@ class PolarsBackend(Frame):
         # Kept rows are grouped and then placed in their slices: hash their text only once.
         text = [column for column, key in keys if key.dtype == pl.String]
 
-        def finish(kept: pl.DataFrame) -> pl.DataFrame:
+        def finish(kept: pl.DataFrame) -> Built:
             codes = (pl.col(key).cast(unstable.own_categorical()) for key in text)
             coded = collected(kept.lazy().with_columns(codes), len(kept))
             found = collected(sums.aggregate(coded.lazy(), request, dialect), len(kept))
@@ -72,6 +77,17 @@ class Lazy(PolarsBackend):
 
     def deliver(self, query: pl.LazyFrame, finish: Finish) -> Table:
         return rows.lazily(query, finish)
+
+    def run_in_parts(self, request: Request, parts: BuildParts) -> Table:
+        # Only slices times thresholds outgrow their sums. Other tables keep the scan in their plan.
+        if not (request.plan.slicing.keys and request.plan.models[0].thresholds > 1):
+            return super().run_in_parts(request, parts)
+
+        def checked_first(models: Summaries) -> Iterator[pl.DataFrame]:
+            # A model's checks come with its first batch, and a `head` need not reach that.
+            return parts([chain([next(rest)], rest) for rest in map(iter, models)])
+
+        return unstable.in_parts_after_all_rows(*self._query(request, checked_first))
 
     def decide(self, request: Request, added: Sequence[str]) -> Table:
         # Carried along, as a second scan of the same query need not keep the order of the first.
@@ -116,6 +132,8 @@ class Eager(Lazy):
 
     def deliver(self, query: pl.LazyFrame, finish: Finish) -> Table:
         return finish(collected(query, self._height))
+
+    run_in_parts = Frame.run_in_parts
 
     def decide(self, request: Request, added: Sequence[str]) -> Table:
         return self.lazy().collect().hstack(self._decided(request).select(added).collect())

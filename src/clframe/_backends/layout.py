@@ -20,6 +20,8 @@ from clframe._stats.records import finest_columns, key_columns
 
 # The rows handled at once. Overlapping slices repeat rows, and must not do it all at one time.
 _BATCH_ROWS = 4_000_000
+# A row of the result is several times as wide as one of sums.
+_BATCH_RESULT_ROWS = 250_000
 # Up to here, repeating a record for each of its slices is faster than merging.
 _MOST_REPEATS = 32
 
@@ -117,15 +119,22 @@ class Layout:
         merges = are_sums and load.sum() > _MOST_REPEATS * len(largest)
         load = np.minimum(load, pooling.kinds(largest)) if merges else load
         refuse_endless_work(int(load.sum()), len(largest), count * rows_per_slice)
-        work = np.cumsum(load + rows_per_slice)
-        batch = work // max(len(largest), _BATCH_ROWS) * (not whole)
-        starts = [0, *(np.flatnonzero(np.diff(batch)) + 1).tolist()]
+        batch = np.cumsum(load + rows_per_slice) // max(len(largest), _BATCH_ROWS)
+        if are_sums:
+            batch += np.arange(count) * rows_per_slice // _BATCH_RESULT_ROWS
+        starts = [0, *(np.flatnonzero(np.diff(batch * (not whole))) + 1).tolist()]
         for start, stop in zip(starts, [*starts[1:], count], strict=True):
             if merges:
                 yield range(start, stop), [self._merged(largest, start, stop)]
                 continue
             members = self.members(start, stop)
-            joined = (f.join(members, on="group", maintain_order="left_right") for f in frames)
+            near = pl.col("group").is_between(
+                pl.lit(members["group"]).min(), pl.lit(members["group"]).max()
+            )
+            joined = (
+                f.filter(near).join(members, on="group", maintain_order="left_right")
+                for f in frames
+            )
             yield range(start, stop), [frame.drop("group") for frame in joined]
 
     def _merged(self, sums: pl.DataFrame, start: int, stop: int) -> pl.DataFrame:

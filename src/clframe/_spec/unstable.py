@@ -1,12 +1,20 @@
 """All that we use of what polars marks as unstable, or does differently by default from 1 to 2."""
 
-from collections.abc import Callable, Sequence
+import pickle
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import polars as pl
+from polars.io.plugins import register_io_source
+
+from clframe.errors import ClframeError
 
 WIDEST_INTEGER = pl.Int128()
 WIDE_INTEGERS = (pl.Int64, pl.UInt64, pl.Int128, pl.UInt128)
 """Those that Float64 cannot always hold."""
+_NO_PUSHDOWN: dict[str, Any] = dict.fromkeys(
+    ("predicate_pushdown", "projection_pushdown", "slice_pushdown"), False
+)
 
 
 def own_categorical() -> pl.Categorical:
@@ -29,13 +37,33 @@ def after_all_rows(
     schema: pl.Schema | None = None,
 ) -> pl.LazyFrame:
     """Nothing is pushed down past `finish`, so its checks run whatever the user does next."""
-    return query.map_batches(
-        finish,
-        schema=schema,
-        predicate_pushdown=False,
-        projection_pushdown=False,
-        slice_pushdown=False,
-    )
+    return query.map_batches(finish, schema=schema, **_NO_PUSHDOWN)
+
+
+def in_parts_after_all_rows(
+    query: pl.LazyFrame, parts: Callable[[pl.DataFrame], Iterator[pl.DataFrame]]
+) -> pl.LazyFrame:
+    """The same for a table that a sink can write one part at a time."""
+    empty = pl.concat(parts(pl.DataFrame(schema=query.collect_schema())))
+    # polars 1 gives an error from a source a type of its own, so ours travels in a column.
+    error = max(empty.columns, key=len) + "_error"
+
+    def with_error(part: pl.DataFrame, pickled: bytes | None = None) -> pl.DataFrame:
+        return part.with_columns(pl.lit(pickled, pl.Binary).alias(error))
+
+    def source(*_: object) -> Iterator[pl.DataFrame]:
+        try:
+            yield from map(with_error, parts(query.collect(engine="streaming")))
+        except ClframeError as raised:
+            yield with_error(empty.clear(1), pickle.dumps(raised))
+
+    def checked(part: pl.DataFrame) -> pl.DataFrame:
+        if len(raised := part[error].drop_nulls()):
+            raise pickle.loads(raised[0])
+        return part.drop(error)
+
+    scan = register_io_source(source, schema=with_error(empty).schema, is_pure=True)
+    return scan.map_batches(checked, schema=empty.schema, streamable=True, **_NO_PUSHDOWN)
 
 
 def collected(query: pl.LazyFrame, rows: int) -> pl.DataFrame:

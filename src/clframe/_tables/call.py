@@ -32,6 +32,10 @@ from clframe.errors import SchemaError
 AVERAGES = ("binary", "per_class", "macro", "weighted", "micro")
 
 
+def _as_shown(summary: Summary) -> Summary:
+    return as_asked(at_operating_point(summary))
+
+
 class Call(Columns):
     """One call of a method: its frame, and the roles in force."""
 
@@ -160,16 +164,20 @@ class Call(Columns):
 
     def run(self, request: Request, table: Callable[[Summary], pl.DataFrame]) -> Table:
         """For a table whose slices do not depend on each other, so that it is built in batches."""
-        return self.run_whole(request, lambda batches: pl.concat(map(table, batches)))
+
+        def part(batch: Summary) -> pl.DataFrame:
+            return with_model(table(_as_shown(batch)), batch.plan.model.name)
+
+        return self.backend.run_in_parts(
+            request, lambda models: map(part, chain.from_iterable(models))
+        )
 
     def run_whole(
         self,
         request: Request,
         table: Callable[[Iterable[Summary]], pl.DataFrame],
         across_models: Finish = lambda result: result,
-        prepare: Callable[[Summary], Summary] = lambda summary: as_asked(
-            at_operating_point(summary)
-        ),
+        prepare: Callable[[Summary], Summary] = _as_shown,
     ) -> Table:
         """For a table that needs all of a model's batches."""
 
