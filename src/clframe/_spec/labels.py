@@ -204,11 +204,10 @@ def _require_one_other(labelling: Labelling, seen: Seen) -> None:
 def _too_many(values: list[Label], pos_label: Label = None) -> str:
     example = pos_label if pos_label is not None else values[-1]
     return (
-        "A binary evaluation takes two. Make a label null if it means 'not known yet', and correct "
-        "a stray one; or set some labels "
-        f"against all the rest, as in `pos_label=[{example!r}]`; or, for several classes, pass "
-        "average='per_class', 'macro', 'weighted' or 'micro', or call "
-        "confusion_matrix(labels=[...])."
+        "A binary evaluation takes two. Make a label null if it means 'not known yet'. Correct or "
+        "filter out a stray one. To set some labels against all the rest, list them, as in "
+        f"`pos_label=[{example!r}]`. For several classes, pass average='per_class', 'macro', "
+        "'weighted' or 'micro', or call confusion_matrix(labels=[...])."
     )
 
 
