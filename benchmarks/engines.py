@@ -4,6 +4,7 @@ import os
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import duckdb
@@ -15,7 +16,7 @@ import clframe
 from benchmarks.markdown import show
 from benchmarks.memory import alone, peak_megabytes
 from benchmarks.racing import agree, race
-from benchmarks.rows import ROWS, make_rows
+from benchmarks.rows import make_rows
 
 # It checks nothing, and a score on a threshold can land in the bin below.
 HAND_WRITTEN = """
@@ -29,9 +30,18 @@ HAND_WRITTEN = """
 LIMIT_MB = 1000
 LARGE = {
     "compare": lambda m: m.compare("rival", by="segment"),
-    "compare of ROC AUC": lambda m: m.compare("rival", by="segment", metrics="roc_auc"),
     "report at 1% false positives": lambda m: m.report(by="segment", at={"fpr": 0.01}),
 }
+
+
+def _connect(**settings):
+    connection = duckdb.connect(config=settings)
+    connection.execute("set enable_progress_bar = false")
+    return connection
+
+
+def _with_rival(seed):
+    return make_rows(seed=seed).with_columns(rival=pl.col("y_score").shuffle(seed))
 
 
 def side_by_side(engine, frame, by_hand):
@@ -46,8 +56,8 @@ def side_by_side(engine, frame, by_hand):
 
 
 def _within_limit(call, folder):
-    settings = {"memory_limit": f"{LIMIT_MB}MB", "temp_directory": f"{folder}/spilled"}
-    relation = duckdb.connect(config=settings).read_parquet(f"{folder}/part_*.parquet")
+    connection = _connect(memory_limit=f"{LIMIT_MB}MB", temp_directory=f"{folder}/spilled")
+    relation = connection.read_parquet(f"{folder}/part_*.parquet")
     start = time.perf_counter()
     assert len(LARGE[call](clframe.evaluate(relation))) >= 100
     return time.perf_counter() - start, round(peak_megabytes())
@@ -56,24 +66,36 @@ def _within_limit(call, folder):
 def large(folder):
     # Each part has scores of its own, as copies of one file would be a tenth of the ranking.
     for seed in range(10):
-        rows = make_rows(ROWS, seed=seed).with_columns(rival=pl.col("y_score").shuffle(seed))
-        rows.write_parquet(f"{folder}/part_{seed}.parquet")
+        _with_rival(seed).write_parquet(f"{folder}/part_{seed}.parquet")
     found = [(call, *alone(_within_limit, call, folder)) for call in LARGE]
     title = f"100 million rows, DuckDB limited to {LIMIT_MB} MB"
     show(pl.DataFrame(found, [title, "seconds", "peak MB of the process"], orient="row"))
 
 
+def ranking(path):
+    in_polars = clframe.evaluate(pl.scan_parquet(path))
+    in_duckdb = clframe.evaluate(_connect().read_parquet(path))
+    options = {"by": "segment", "metrics": "roc_auc"}
+    for title, call in {
+        "ROC AUC": lambda m: m.report(**options).lazy().collect(),
+        "compare of ROC AUC": lambda m: m.compare("rival", **options).lazy().collect(),
+    }.items():
+        calls = {"polars": partial(call, in_polars), "DuckDB": partial(call, in_duckdb)}
+        race(title, "polars", calls, tries=2)
+
+
 def main():
     with tempfile.TemporaryDirectory() as folder:
         path = str(Path(folder, "scores.parquet"))
-        make_rows().write_parquet(path)
-        connection = duckdb.connect()
+        _with_rival(seed=0).write_parquet(path)
+        connection = _connect()
         relation = connection.read_parquet(path)
         relation.create_view("scores")
         side_by_side("DuckDB", relation, lambda: connection.sql(HAND_WRITTEN).to_arrow_table())
         model, uneven = clframe.evaluate(relation), np.random.default_rng(0).random(10_000).tolist()
         sweeps = {"101 even": model.sweep, "10,000 uneven": lambda: model.sweep(uneven)}
         race("DuckDB, thresholds", "101 even", sweeps)
+        ranking(path)
         large(folder)
 
         os.environ.update(SPARK_LOCAL_IP="127.0.0.1", PYSPARK_PYTHON=sys.executable)
