@@ -23,7 +23,6 @@ CALLS = {
     "monitor, count metrics": lambda m: m.monitor(**WEEKLY, metrics=["recall", "precision"]),
     "monitor, with psi": lambda m: m.monitor(**WEEKLY),
 }
-BUDGET = {"POLARS_OOC_MEMORY_BUDGET_MB": "200"}
 
 
 def _sunk(call, path, copies):
@@ -38,10 +37,9 @@ def _sunk(call, path, copies):
     return found
 
 
-def _within_budget(call, path, copies):
-    with mock.patch.dict(os.environ, BUDGET):
-        cost = alone(_sunk, call, path, copies)
-    return "the same, within polars' budget of 200 MB", copies * ROWS, *cost
+def _with_setting(name, value, *arguments):
+    with mock.patch.dict(os.environ, {name: str(value)}):
+        return f"the same with {name}={value}", arguments[-1] * ROWS, *alone(_sunk, *arguments)
 
 
 def main():
@@ -49,10 +47,12 @@ def main():
         path = Path(folder, "rows.parquet")
         make_rows(segments=300_000, with_time=True).write_parquet(path)
         found = [("sweep of 300,000 segments", ROWS, *alone(_sunk, "sweep", path, 1))]
-        found.append(_within_budget("sweep", path, 1))
+        found.append(_with_setting("POLARS_OOC_MEMORY_BUDGET_MB", 200, "sweep", path, 1))
+        make_rows(segments=1000, with_time=True).write_parquet(path)
+        found.append(("sweep of 1,000 segments", 10 * ROWS, *alone(_sunk, "sweep", path, 10)))
+        found.append(_with_setting("POLARS_MAX_HOT_TABLE_SIZE", 2**20, "sweep", path, 10))
         make_rows(with_time=True).write_parquet(path)
         found += [(call, COPIES * ROWS, *alone(_sunk, call, path, COPIES)) for call in CALLS]
-        found.append(_within_budget("monitor, with psi", path, COPIES))
     show(pl.DataFrame(found, ["parquet to parquet", "rows", "seconds", "peak MB"], orient="row"))
 
 

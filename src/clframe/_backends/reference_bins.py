@@ -27,23 +27,23 @@ def with_bins(
     def step(distance: AnyExpr, steps: int) -> AnyExpr:
         return (distance.abs().clip(1e-300, 1e300).log() * steps).floor()
 
-    # Probabilities also crowd just under 1.
-    fine = {
-        "size": step(score, _STEPS_PER_E),
-        "near_one": step(1 - score, 16),
-        "over": score > 1,
-        "under": score < 0,
-    }
+    # Probabilities also crowd just under 1. One number groups faster than its three parts.
+    side = indicator(score > 1, ns) - indicator(score < 0, ns)
+    fine = (step(score, _STEPS_PER_E) * 2.0**15 + step(1 - score, 16)) * 3 + side
     weight = ns.col("weight") if plan.weight else ns.lit(1.0)
-    histogram = (
+    terms = (
         rows.filter(ns.col("reference") & (weight > 0))
         .drop_nulls([f"{prefix}score", *labels])
-        .select(*keys, *labels, **fine, edge=score, weight=weight)
-        .group_by(*keys, *labels, *fine)
-        .agg(ns.col("edge").max(), ns.col("weight").sum())
+        .select(*keys, *labels, fine=fine, edge=score, weight=weight)
     )
+
+    def histogram(terms: AnyFrame) -> AnyFrame:
+        steps = terms.group_by(*keys, *labels, "fine")
+        return steps.agg(ns.col("edge").max(), ns.col("weight").sum())
+
     names = [f"edge_{i}" for i in range(1, bins.count)]
-    rows = join(rows, histogram, partial(_edges, keys=keys, labels=labels, names=names), keys)
+    edges = partial(_edges, keys=keys, labels=labels, names=names)
+    rows = join(rows, terms, histogram, edges, keys)
     reached = ns.sum_horizontal(*(indicator(score > ns.col(name), ns) for name in names))
     return rows.with_columns(
         reached.fill_null(0).cast(ns.Int8).alias(f"{prefix}reference_bin")

@@ -10,6 +10,7 @@ import polars as pl
 
 from clframe._backends import by_class, calendar, reference_bins
 from clframe._backends.bins import edges_reached
+from clframe._backends.chunks import Summed, summed_in_chunks
 from clframe._spec import unstable
 from clframe._spec.plan import (
     HIGHEST_SCORE,
@@ -72,7 +73,7 @@ class Dialect(Protocol):
         """The same, with keys of the types in which the policy is matched."""
 
     def with_own_table(
-        self, rows: AnyFrame, sums: AnyFrame, make: Derived, on: list[str]
+        self, rows: AnyFrame, terms: AnyFrame, summed: Summed, make: Derived, on: list[str]
     ) -> AnyFrame:
         """The same, with a small table that is made in polars from sums of these very rows."""
 
@@ -117,14 +118,14 @@ class Polars:
         return self.join(rows, table, on)
 
     def with_own_table(
-        self, rows: pl.LazyFrame, sums: pl.LazyFrame, make: Derived, on: list[str]
+        self, rows: pl.LazyFrame, terms: pl.LazyFrame, summed: Summed, make: Derived, on: list[str]
     ) -> pl.LazyFrame:
         # As a query of its own, since in one plan polars would read the rows once and hold them.
         # Not in batches: collect_batches inside another query can wait forever for a thread.
         table = unstable.after_all_rows(
             pl.LazyFrame({"once": [0]}),
-            lambda _: make(sums.collect(engine="streaming")),
-            make(pl.DataFrame(schema=sums.collect_schema())).schema,
+            lambda _: make(summed_in_chunks(terms, summed)),
+            make(pl.DataFrame(schema=summed(terms).collect_schema())).schema,
         )
         return self.join(rows, table, on)
 

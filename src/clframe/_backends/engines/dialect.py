@@ -13,6 +13,7 @@ import numpy as np
 import polars as pl
 
 from clframe._backends import calendar
+from clframe._backends.chunks import Summed
 from clframe._backends.engines.native import Native
 from clframe._backends.rows import Derived, Grouping
 from clframe._spec.plan import Field, Policy, Windows
@@ -89,9 +90,9 @@ class Narwhals:
         return self.join_small(rows, found, on)
 
     def with_own_table(
-        self, rows: AnyFrame, sums: AnyFrame, make: Derived, on: list[str]
+        self, rows: AnyFrame, terms: AnyFrame, summed: Summed, make: Derived, on: list[str]
     ) -> AnyFrame:
-        return self.join_small(rows, make(self.fetch(sums)), on)
+        return self.join_small(rows, make(self.fetch(summed(terms))), on)
 
     def join(self, rows: AnyFrame, table: pl.LazyFrame, on: list[str]) -> AnyFrame:
         return self.join_small(rows, table.collect(), on)
