@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import polars as pl
+import pytest
 from polars.testing import assert_frame_equal
 
 from clframe._backends import chunks
@@ -12,22 +13,26 @@ from clframe._backends import chunks
 
 def test_chunks_give_the_sums_of_all_rows_and_hold_few(monkeypatch):
     monkeypatch.setattr(chunks, "_CHUNK_ROWS", 1000)
-    rows = pl.select(key=pl.int_range(2_000_000) % 7, value=pl.int_range(2_000_000))
-    sizes = []
+    n = pl.int_range(2_000_000)
+    key = pl.when(n % 7 > 0).then((n % 7).cast(pl.String))
+    rows = pl.select(key=key, fine=n % 3, edge=n * 1.0, weight=n % 5 * 1.0)
 
     def summed(terms):
-        sizes.append(terms.select(pl.len()).collect().item())
-        return terms.group_by("key").agg(pl.sum("value"))
+        return terms.group_by("key", "fine").agg(pl.max("edge"), pl.sum("weight"))
 
-    found = chunks.summed_in_chunks(rows.lazy(), summed).sort("key")
-    assert found["value"].to_list() == [sum(range(key, len(rows), 7)) for key in range(7)]
-    assert max(sizes) < len(rows) / 2
+    found = chunks.merged_in_chunks(pl.concat(part.lazy() for part in rows.iter_slices(50_000)))
+    assert_frame_equal(summed(found), summed(rows), check_row_order=False)
+    assert len(found) < len(rows) / 4
 
 
-def test_psi_is_the_same_in_chunks(alerts, monkeypatch, tmp_path):
+@pytest.mark.parametrize(
+    "by",
+    [None, "channel", pl.col("channel").cast(pl.Categorical), [pl.col("amount") > 50, "country"]],
+)
+def test_psi_is_the_same_in_chunks(alerts, by, monkeypatch, tmp_path):
     alerts.write_parquet(tmp_path / "rows.parquet", row_group_size=500)
     model = pl.scan_parquet([tmp_path / "rows.parquet"] * 40).clf(time="time")
-    table = model.monitor((None, "2025-03-01"), every="1mo", by="channel", metrics="psi")
+    table = model.monitor((None, "2025-03-01"), every="1mo", by=by, metrics="psi")
     whole = table.collect()
     monkeypatch.setattr(chunks, "_CHUNK_ROWS", 1000)
     assert_frame_equal(table.collect(), whole)

@@ -1,40 +1,50 @@
-"""Summing into many groups in memory that follows the groups.
+"""Shrinking the terms of a histogram as they stream past, so that memory follows its bins.
 
 Past about 60,000 groups, polars' streaming `group_by` holds a share of every row that it has seen.
 """
 
-from collections.abc import Callable
 from threading import Lock
-from typing import TypeAlias, cast
 
+import numpy as np
 import polars as pl
-
-from clframe._spec.types import AnyFrame
-
-Summed: TypeAlias = Callable[[AnyFrame], AnyFrame]
-"""An aggregation that keeps its columns, and gives the same when some rows are summed first."""
 
 _CHUNK_ROWS = 1_000_000
 
 
-def summed_in_chunks(terms: pl.LazyFrame, summed: Summed) -> pl.DataFrame:
+def merged_in_chunks(terms: pl.LazyFrame) -> pl.DataFrame:
+    """With most rows of one bin merged into one: their greatest `edge` and their total `weight`.
+
+    The other columns name the bin.
+    """
+    terms = terms.with_columns(bin=pl.struct(pl.exclude("edge", "weight")).hash())
     lock, held = Lock(), [pl.DataFrame(schema=terms.collect_schema())]
 
-    def merged(chunk: list[pl.DataFrame]) -> pl.DataFrame:
-        # A streaming query inside this one could wait forever for a thread.
-        return cast(pl.DataFrame, summed(pl.concat(chunk).lazy()).collect(engine="in-memory"))
-
     def take(rows: pl.DataFrame) -> pl.DataFrame:
-        chunk = []
+        chunk: list[pl.DataFrame] = []
         with lock:
             held.append(rows)
             if sum(sizes := list(map(len, held))) > max(_CHUNK_ROWS, 3 * max(sizes)):
                 chunk, held[:] = held[:], []
         if chunk:
-            sums = merged(chunk)
+            merged = _merged(pl.concat(chunk, rechunk=True))
             with lock:
-                held.append(sums)
+                held.append(merged)
         return rows.clear()
 
     terms.map_batches(take, streamable=True).collect(engine="streaming")
-    return merged(held)
+    return pl.concat(held).drop("bin")
+
+
+def _merged(rows: pl.DataFrame) -> pl.DataFrame:
+    # In numpy, because a `group_by` inside a streaming query can wait forever for a thread.
+    order = np.argsort(bins := rows["bin"].to_numpy())
+    bins = bins[order]
+    starts = np.flatnonzero(np.r_[True, bins[1:] != bins[:-1]])
+    merges = {"edge": np.maximum, "weight": np.add}
+    columns = [
+        pl.Series(column.name, merges[column.name].reduceat(column.to_numpy()[order], starts))
+        if column.name in merges
+        else column.gather(order[starts])
+        for column in rows
+    ]
+    return pl.DataFrame(columns)

@@ -10,7 +10,7 @@ import polars as pl
 
 from clframe._backends import by_class, calendar, reference_bins
 from clframe._backends.bins import edges_reached
-from clframe._backends.chunks import Summed, summed_in_chunks
+from clframe._backends.chunks import merged_in_chunks
 from clframe._spec import unstable
 from clframe._spec.plan import (
     HIGHEST_SCORE,
@@ -41,6 +41,7 @@ Grouping: TypeAlias = tuple[list[str], dict[str, AnyExpr]]
 """Columns to group by, and what to aggregate."""
 
 
+Summed: TypeAlias = Callable[[AnyFrame], AnyFrame]
 Derived: TypeAlias = Callable[[pl.DataFrame], pl.DataFrame]
 
 
@@ -75,7 +76,7 @@ class Dialect(Protocol):
     def with_own_table(
         self, rows: AnyFrame, terms: AnyFrame, summed: Summed, make: Derived, on: list[str]
     ) -> AnyFrame:
-        """The same, with a small table that is made in polars from sums of these very rows."""
+        """The same, with a small table that is made in polars from a histogram of these rows."""
 
     def one_row_per_class(
         self, rows: AnyFrame, names: list[str], classes: int, numbered: bool
@@ -124,7 +125,7 @@ class Polars:
         # Not in batches: collect_batches inside another query can wait forever for a thread.
         table = unstable.after_all_rows(
             pl.LazyFrame({"once": [0]}),
-            lambda _: make(summed_in_chunks(terms, summed)),
+            lambda _: make(summed(merged_in_chunks(terms))),
             make(pl.DataFrame(schema=summed(terms).collect_schema())).schema,
         )
         return self.join(rows, table, on)
