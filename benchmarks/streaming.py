@@ -37,9 +37,9 @@ def _sunk(call, path, copies):
     return found
 
 
-def _with_setting(name, value, *arguments):
+def _with_setting(name, value, call, path, copies):
     with mock.patch.dict(os.environ, {name: str(value)}):
-        return f"the same with {name}={value}", arguments[-1] * ROWS, *alone(_sunk, *arguments)
+        return f"the same with {name}={value}", copies * ROWS, *alone(_sunk, call, path, copies)
 
 
 def main():

@@ -1,6 +1,6 @@
 """Shrinking the terms of a histogram as they stream past, so that memory follows its bins.
 
-Past about 60,000 groups, polars' streaming `group_by` holds a share of every row that it has seen.
+When rows spread evenly over more than about 60,000 groups, polars' streaming `group_by` holds many.
 """
 
 from threading import Lock

@@ -133,6 +133,7 @@ class Eager(Lazy):
     def deliver(self, query: pl.LazyFrame, finish: Finish) -> Table:
         return finish(collected(query, self._height))
 
+    # An eager result is held whole, so it has no use for the lazy source.
     run_in_parts = Frame.run_in_parts
 
     def decide(self, request: Request, added: Sequence[str]) -> Table:

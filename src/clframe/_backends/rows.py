@@ -42,6 +42,7 @@ Grouping: TypeAlias = tuple[list[str], dict[str, AnyExpr]]
 
 
 Summed: TypeAlias = Callable[[AnyFrame], AnyFrame]
+"""Makes a histogram, and the same one from terms that `merged_in_chunks` has shrunk."""
 Derived: TypeAlias = Callable[[pl.DataFrame], pl.DataFrame]
 
 
@@ -122,7 +123,7 @@ class Polars:
         self, rows: pl.LazyFrame, terms: pl.LazyFrame, summed: Summed, make: Derived, on: list[str]
     ) -> pl.LazyFrame:
         # As a query of its own, since in one plan polars would read the rows once and hold them.
-        # Not in batches: collect_batches inside another query can wait forever for a thread.
+        # Not by collect_batches, which inside another query can wait forever for a thread.
         table = unstable.after_all_rows(
             pl.LazyFrame({"once": [0]}),
             lambda _: make(summed(merged_in_chunks(terms))),
