@@ -38,8 +38,8 @@ def close(expected, tolerance=1e-9):
     return pytest.approx(expected, rel=tolerance, abs=tolerance)
 
 
-def assert_same(left, right, **options):
-    assert_frame_equal(left, right, rel_tol=1e-9, abs_tol=1e-9, **options)
+def assert_same(left, right, tolerance=1e-9, **options):
+    assert_frame_equal(left, right, rel_tol=tolerance, abs_tol=tolerance, **options)
 
 
 @st.composite

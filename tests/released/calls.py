@@ -332,12 +332,12 @@ def arguments(name):
     }
 
 
-def write(folder):
+def write(folder, calls=CALLS):
     folder.mkdir()
     rows = synthetic_rows()
     rows.write_parquet(folder / "synthetic_rows.parquet")
     with ZipFile(folder / "tables.zip", "w") as archive:
-        for name, table_of in CALLS.items():
+        for name, table_of in calls.items():
             content = table_of(rows).write_ipc(None).getvalue()
             archive.writestr(ZipInfo(f"{name}.arrow"), content, ZIP_DEFLATED)
     surface = {name: arguments(name) for name in public_names()}
