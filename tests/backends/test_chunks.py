@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
-from clframe._backends import chunks
+from clframe._scan import chunks
 
 
 def test_chunks_give_the_sums_of_all_rows_and_hold_few(monkeypatch):
@@ -43,7 +43,7 @@ def test_queries_inside_queries_end_on_a_single_thread(alerts, tmp_path):
     alerts.write_parquet(tmp_path / "rows.parquet")
     script = """
 import polars as pl, clframe
-clframe._backends.chunks._CHUNK_ROWS = 1000
+clframe._scan.chunks._CHUNK_ROWS = 1000
 model = pl.scan_parquet(["rows.parquet"] * 40).clf(time="time")
 before = (None, "2025-03-01")
 calls = [lambda: model.monitor(before, every="1mo"), lambda: model.sweep(by="channel")]

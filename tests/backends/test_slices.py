@@ -9,7 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import clframe
-from clframe._backends import batches, layout
+from clframe._scan import batches
+from clframe._slicing import layout
 from tests.helpers import assert_same, counts, one
 
 

@@ -1,1 +1,1 @@
-"""The only code that reads rows: polars, other engines through narwhals, and saved tables."""
+"""An adapter for each kind of frame: it finds columns, runs the scan and gives a table back."""

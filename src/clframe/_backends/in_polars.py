@@ -10,9 +10,10 @@ from typing import TypeVar, cast
 import pandas as pd
 import polars as pl
 
-from clframe._backends import decisions, pandas_columns, rows, sums
+from clframe._backends import pandas_columns
 from clframe._backends.backend import REFERENCE_FLAG, Build, BuildParts, Finish, Frame, Summaries
-from clframe._backends.batches import summaries
+from clframe._scan import decisions, rows, sums
+from clframe._scan.batches import summaries
 from clframe._spec import unstable
 from clframe._spec.plan import Field
 from clframe._spec.schema import WINDOW

@@ -6,10 +6,10 @@ from itertools import chain
 from math import inf
 
 from clframe._backends.backend import Frame
-from clframe._backends.saved import Saved
-from clframe._backends.saved_thresholds import Candidates, OneThreshold
 from clframe._metrics import registry
 from clframe._metrics.metric import Metric
+from clframe._saved.source import Saved
+from clframe._saved.thresholds import Candidates, OneThreshold
 from clframe._spec.class_columns import label_list
 from clframe._spec.plan import Calendar, Grid, Model, Slicing
 from clframe._spec.schema import CELLS, CLASS, MODEL

@@ -12,9 +12,9 @@ import narwhals.stable.v2 as nw
 import numpy as np
 import polars as pl
 
-from clframe._backends import calendar
 from clframe._backends.engines.native import Native
-from clframe._backends.rows import Derived, Grouping, Summed
+from clframe._scan.rows import Derived, Grouping, Summed
+from clframe._slicing import calendar
 from clframe._spec.plan import Field, Policy, Windows
 from clframe._spec.slices import readable
 from clframe._spec.types import AnyExpr, AnyFrame, Array

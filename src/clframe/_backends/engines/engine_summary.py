@@ -7,11 +7,11 @@ import narwhals.stable.v2 as nw
 import numpy as np
 import polars as pl
 
-from clframe._backends import against_rest
 from clframe._backends.engines.remote_rows import RemoteRows, as_records
 from clframe._backends.engines.row_values import Bindings, RowValues
 from clframe._backends.engines.statistics import IN_ENGINE
-from clframe._backends.sums import of_model
+from clframe._classes import against_rest
+from clframe._scan.sums import of_model
 from clframe._spec.plan import Model
 from clframe._spec.types import AnyExpr, AnyFrame, Array
 from clframe._stats.operating_points import reached

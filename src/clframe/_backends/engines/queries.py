@@ -6,12 +6,12 @@ from dataclasses import fields
 import narwhals.stable.v2 as nw
 import polars as pl
 
-from clframe._backends import decisions, rows, sums
 from clframe._backends.backend import Build
-from clframe._backends.batches import summaries
 from clframe._backends.engines.dialect import Narwhals
 from clframe._backends.engines.engine_summary import EngineSummary
 from clframe._backends.engines.remote_rows import RemoteRows, as_records
+from clframe._scan import decisions, rows, sums
+from clframe._scan.batches import summaries
 from clframe._spec.labels import too_many_labels
 from clframe._spec.size_limits import MAX_CLASSES, refuse_huge_result
 from clframe._spec.types import AnyExpr, AnyFrame

@@ -7,10 +7,11 @@ from typing import TypeAlias
 import numpy as np
 import polars as pl
 
-from clframe._backends import against_rest, guards
-from clframe._backends.label_encoding import encode_labels
-from clframe._backends.layout import Layout, fewest_slices
-from clframe._backends.sums import of_model
+from clframe._classes import against_rest
+from clframe._scan import guards
+from clframe._scan.label_encoding import encode_labels
+from clframe._scan.sums import of_model
+from clframe._slicing.layout import Layout, fewest_slices
 from clframe._spec import unstable
 from clframe._spec.plan import EveryScore, Plan
 from clframe._spec.size_limits import MAX_RESULT_ROWS, refuse_huge_result

@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import polars as pl
 
-from clframe._backends.rows import NO_THRESHOLD, policy_keys, quantities
-from clframe._backends.sums import may_lose_digits
+from clframe._scan.rows import NO_THRESHOLD, policy_keys, quantities
+from clframe._scan.sums import may_lose_digits
 from clframe._spec.plan import Model, Plan, Policy, ThresholdColumn
 from clframe._spec.slices import name_slices
 from clframe._stats.records import CHAMPION, champion_outputs

@@ -8,8 +8,8 @@ from math import inf, prod
 
 import polars as pl
 
-from clframe._backends import by_class
-from clframe._backends.rows import Dialect, Grouping, all_outputs, lacking_keys, quantities
+from clframe._classes import long_form
+from clframe._scan.rows import Dialect, Grouping, all_outputs, lacking_keys, quantities
 from clframe._spec import unstable
 from clframe._spec.plan import Field, Model, Policy, ThresholdColumn
 from clframe._spec.types import AnyExpr, AnyFrame, indicator
@@ -99,7 +99,7 @@ class _Sums:
     def add_rows(self) -> None:
         plan, ns = self._plan, self._ns
         self.keys += [*finest_columns(plan.slicing), "label"]
-        self.keys += by_class.group_keys(self._request)
+        self.keys += long_form.group_keys(self._request)
         self.keys += ["reference"] if plan.slicing.reference else []
         # A sum of ones, because polars counts rows in 32 bits.
         self._sum("n", ns.lit(1, ns.Int64))
@@ -130,7 +130,7 @@ class _Sums:
                 self.keys.append(f"{prefix}prediction")
             if model.score or not model.prediction:
                 self.keys.append(f"{prefix}decision")
-            self.keys += lacking_keys(model, prefix) + by_class.group_keys(
+            self.keys += lacking_keys(model, prefix) + long_form.group_keys(
                 self._request, prefix, model
             )
             if model.score:

@@ -5,8 +5,8 @@ from math import inf
 
 import polars as pl
 
-from clframe._backends.rows import Polars
-from clframe._backends.saved_columns import SavedColumns
+from clframe._saved.columns import SavedColumns
+from clframe._scan.rows import Polars
 from clframe._spec.plan import DecisionRule, EveryScore, Grid, Policy, ThresholdColumn
 from clframe._spec.schema import ALERT_CELLS
 from clframe._spec.thresholds import DEFAULT_THRESHOLD

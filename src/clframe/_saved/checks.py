@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from clframe._backends import calendar
-from clframe._backends.saved_columns import SavedColumns
+from clframe._saved.columns import SavedColumns
+from clframe._slicing import calendar
 from clframe._spec import unstable
 from clframe._spec.plan import Slicing
 from clframe._spec.schema import ALL_KEYS_POOLED, CELLS, ROW_COUNTS, WINDOW

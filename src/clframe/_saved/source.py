@@ -5,14 +5,16 @@ from dataclasses import replace
 
 import polars as pl
 
-from clframe._backends import calendar, guards, saved_checks
 from clframe._backends.backend import Backend, Build, Frame
 from clframe._backends.in_polars import PolarsBackend
-from clframe._backends.layout import Layout
-from clframe._backends.rows import Polars, in_reference
-from clframe._backends.saved_columns import SavedColumns, read_saved
-from clframe._backends.saved_summary import SPENT, SavedSummary
-from clframe._backends.saved_thresholds import Candidates, OneThreshold
+from clframe._saved import checks
+from clframe._saved.columns import SavedColumns, read_saved
+from clframe._saved.summary import SPENT, SavedSummary
+from clframe._saved.thresholds import Candidates, OneThreshold
+from clframe._scan import guards
+from clframe._scan.rows import Polars, in_reference
+from clframe._slicing import calendar
+from clframe._slicing.layout import Layout
 from clframe._spec.plan import NO_LABELS, Field, Labelling, Model, Plan, Reference, Slicing
 from clframe._spec.roles import Columns
 from clframe._spec.schema import AMOUNT_SUMS, CELLS, CLASS, DESIGNS, MODEL, ROW_COUNTS, SUMS
@@ -147,18 +149,18 @@ class Saved(Backend):
         request = request.with_plan(request.plan.alone(replace(request.plan.model, name=name)))
         plan, saved = request.plan, self.columns
         sums_cost = not plan.costs and any(isinstance(s, Costs) for s in request.statistics)
-        rows = saved_checks.finest_rows(rows, saved, {key.name for key in plan.slicing.keys})
+        rows = checks.finest_rows(rows, saved, {key.name for key in plan.slicing.keys})
         also = [*self._read & {*SUMS, *AMOUNT_SUMS}, *(["cost"] if sums_cost else [])]
-        saved_checks.check_counts(rows, also, for_intervals=plan.with_variance)
-        saved_checks.check_no_unmarked_totals(rows, saved)
-        saved_checks.check_each_case_once(rows, saved)
-        saved_checks.check_windows_fit(rows, plan.slicing)
+        checks.check_counts(rows, also, for_intervals=plan.with_variance)
+        checks.check_no_unmarked_totals(rows, saved)
+        checks.check_each_case_once(rows, saved)
+        checks.check_windows_fit(rows, plan.slicing)
         if plan.slicing.reference:
-            saved_checks.check_reference_fits(rows)
+            checks.check_reference_fits(rows)
             guards.check_reference(rows, request, rows["n"] > 0)
             rows = rows.drop_nulls("reference")
         if self.counts_every_alert:
-            saved_checks.check_all_labelled(rows)
+            checks.check_all_labelled(rows)
         rows = self.choice.rows(rows, saved) if self.choice else rows
         layout = Layout(rows, plan.slicing)
         if plan.slicing.overlaps:
@@ -167,7 +169,7 @@ class Saved(Backend):
         for span, (pooled,) in layout.batches(
             [layout.tag(rows.lazy()).collect()], whole=plan.slicing.are_linked
         ):
-            saved_checks.check_same_grid(pooled, saved)
+            checks.check_same_grid(pooled, saved)
             sums = self._add_up(pooled, len(span), plan.labelling.declared)
             entries = sums.hstack(layout.slices[span.start : span.stop][sums["slice"]])
             is_swept = isinstance(self.choice, Candidates)

@@ -8,9 +8,11 @@ from typing import Literal, Protocol, TypeAlias
 
 import polars as pl
 
-from clframe._backends import by_class, calendar, reference_bins
-from clframe._backends.bins import edges_reached
-from clframe._backends.chunks import merged_in_chunks
+from clframe._classes import long_form
+from clframe._scan import reference_bins
+from clframe._scan.bins import edges_reached
+from clframe._scan.chunks import merged_in_chunks
+from clframe._slicing import calendar
 from clframe._spec import unstable
 from clframe._spec.plan import (
     HIGHEST_SCORE,
@@ -199,7 +201,7 @@ def prepare(frame: AnyFrame, request: Request, dialect: Dialect, **carried: AnyE
     if plan.slicing.windows:
         rows = dialect.with_steps(rows, plan.slicing.windows)
     if plan.labelling.multiclass:
-        rows = by_class.prepare(
+        rows = long_form.prepare(
             rows, request, all_outputs(plan), dialect.ns, dialect.one_row_per_class
         )
     for prefix, model in all_outputs(plan).items():
@@ -235,7 +237,7 @@ def _columns(plan: Plan, dialect: Dialect) -> dict[str, AnyExpr]:
     columns = dict(zip(key_columns(slicing), map(dialect.value, slicing.keys), strict=True))
     if slicing.windows:
         columns["step"] = dialect.step(slicing.windows)
-    for name, column in by_class.wide_columns(plan, all_outputs(plan)).items():
+    for name, column in long_form.wide_columns(plan, all_outputs(plan)).items():
         value = as_float(column)
         columns[name] = (
             _once_ripe(value, plan.labelling, dialect) if name.startswith("label") else value

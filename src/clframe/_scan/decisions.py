@@ -5,7 +5,7 @@ from math import inf
 
 import polars as pl
 
-from clframe._backends.rows import Dialect
+from clframe._scan.rows import Dialect
 from clframe._spec.plan import Grid, Plan
 from clframe._spec.schema import CELLS
 from clframe._spec.types import AnyFrame

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import polars as pl
 
-from clframe._backends import calendar, pooling
+from clframe._slicing import calendar, pooling
 from clframe._spec import unstable
 from clframe._spec.plan import Slicing
 from clframe._spec.schema import ALL_KEYS_POOLED

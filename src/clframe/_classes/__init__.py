@@ -1,0 +1,1 @@
+"""Where several classes become slices, each with one class against the rest."""

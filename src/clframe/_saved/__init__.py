@@ -1,0 +1,1 @@
+"""A saved report or sweep as a source of sums."""

@@ -1,0 +1,1 @@
+"""Which slices a result has: keys, calendar windows and totals."""
