@@ -1,4 +1,4 @@
-"""Engines give the tables that polars gives, and bring back only sums."""
+"""Engines give the tables that polars gives, from sums or from a bounded batch of rows."""
 
 import re
 from datetime import UTC, datetime
@@ -15,8 +15,11 @@ import polars as pl
 import pytest
 
 import clframe
-from clframe._backends.engines import dialect, queries
+from clframe._backends.engines import queries
+from clframe._backends.engines.native import Native
 from clframe._backends.frames import read_table
+from clframe._slicing import layout
+from clframe._spec import size_limits
 from tests.helpers import assert_same
 
 ENGINES_PAGE = (Path(__file__).parents[2] / "docs" / "engines.md").read_text("utf-8")
@@ -193,14 +196,14 @@ def test_errors_equal_polars(in_engine, rows, arguments):
 @pytest.fixture
 def fetched(monkeypatch):
     """The length of each table that comes back from the engine."""
-    lengths, fetch = [], dialect.fetch
+    lengths, fetch = [], Native.fetch
 
     def counting(*arguments):
         table = fetch(*arguments)
         lengths.append(len(table))
         return table
 
-    monkeypatch.setattr(dialect, "fetch", counting)
+    monkeypatch.setattr(Native, "fetch", counting)
     return lengths
 
 
@@ -208,7 +211,7 @@ DOCUMENTED = re.findall(r"^\| `(\w+\(.*\))` \| (\d+) \|", ENGINES_PAGE, re.MULTI
 
 
 @pytest.mark.parametrize(("call", "count"), DOCUMENTED)
-def test_the_documented_queries_bring_back_no_more_for_more_rows(
+def test_the_documented_queries_bring_back_rows_only_where_they_say(
     call, count, fetched, tmp_path, monkeypatch
 ):
     monkeypatch.chdir(tmp_path)
@@ -220,18 +223,13 @@ def test_the_documented_queries_bring_back_no_more_for_more_rows(
         )
         eval(f"model.{call}", {"model": clframe.evaluate(duckdb.from_arrow(frame), time="time")})
         assert len(fetched) == int(count)
-        return sum(fetched)
+        needs_rows = bool(re.search(r"pick_|auc|cluster|at=|quantile|to_html", call))
+        return sum(fetched) - size * needs_rows
 
     few, many = brought_back(20_000), brought_back(200_000)
-    # The bins of a histogram fill up, and an exact search is documented to take every score.
-    most = (
-        10
-        if call == "pick_threshold()"
-        else 2.5
-        if call.startswith(("monitor", "estimate((", "sweep", "to_html"))
-        else 1.1
-    )
-    assert many <= most * few
+    # The bins of a histogram fill up.
+    most = 2.5 if call.startswith(("monitor", "estimate((", "sweep", "to_html")) else 1.1
+    assert 0 < many <= most * few
 
 
 def test_every_method_has_its_queries_documented():
@@ -338,10 +336,8 @@ def test_legacy_intervals_and_a_vector_in_spark(spark, rows, tmp_path):
 
 
 def test_a_long_uneven_grid_makes_a_short_query(rows, monkeypatch):
-    queries, fetch = [], dialect.fetch
-    monkeypatch.setattr(
-        dialect, "fetch", lambda n, f: queries.append(f.to_native().sql_query()) or fetch(n, f)
-    )
+    queries, fetch = [], Native.fetch
+    monkeypatch.setattr(Native, "fetch", lambda n, f: queries.append(f.sql_query()) or fetch(n, f))
     grid, rows = np.random.default_rng(0).random(10_000) ** 3, rows.select("y_true", "y_score")
     assert_same(clframe.evaluate(duckdb.from_arrow(rows)).sweep(grid), rows.clf.sweep(grid))
     assert len(queries[0]) < 30 * len(grid)
@@ -350,15 +346,13 @@ def test_a_long_uneven_grid_makes_a_short_query(rows, monkeypatch):
 @pytest.mark.parametrize("thresholds", [[0.5], 101])
 def test_several_models_take_one_scan(rows, tmp_path, monkeypatch, thresholds):
     rows.write_parquet(tmp_path / "rows.parquet")
-    plans, fetch = [], dialect.fetch
+    plans, fetch = [], Native.fetch
 
     def explained(native, frame):
-        plans.append(
-            duckdb.sql(f"explain (format json) {frame.to_native().sql_query()}").fetchall()[0][1]
-        )
+        plans.append(duckdb.sql(f"explain (format json) {frame.sql_query()}").fetchall()[0][1])
         return fetch(native, frame)
 
-    monkeypatch.setattr(dialect, "fetch", explained)
+    monkeypatch.setattr(Native, "fetch", explained)
     relation = duckdb.read_parquet(str(tmp_path / "rows.parquet"))
     clframe.evaluate(relation).sweep(thresholds, y_score=["y_score", "challenger"])
     assert [plan.count('"name": "PARQUET_SCAN') for plan in plans] == [1]
@@ -391,3 +385,71 @@ def test_a_default_threshold_brings_back_only_sums(load, fetched):
     policy = pl.DataFrame({"id": [0], "threshold": 0.9})
     table = clframe.evaluate(load(rows)).report(threshold=policy, default_threshold=0.3)
     assert (table["tp"].item(), table["fn"].item(), fetched) == (4999, 1, [2])
+
+
+NEED_ROWS = ["scores", "models", "clusters", "at", "paired ranks", "drift", "ranked classes"]
+
+
+@pytest.mark.parametrize("name", NEED_ROWS)
+def test_rows_in_many_batches_give_the_same_table(in_engine, rows, name, monkeypatch):
+    expected = CASES[name](rows.clf)
+    monkeypatch.setattr(queries, "_BATCH_ROWS", 1500)
+    monkeypatch.setattr(layout, "_BATCH_ROWS", 1500 if name != "scores" else 15_000)
+    assert_same(CASES[name](clframe.evaluate(in_engine)), expected)
+
+
+def test_rows_come_a_batch_at_a_time_and_never_to_spark_s_driver(
+    in_engine, engine, fetched, monkeypatch
+):
+    monkeypatch.setattr(queries, "_BATCH_ROWS", 1000)
+    monkeypatch.setattr(layout, "_BATCH_ROWS", 1000)
+    model, options = clframe.evaluate(in_engine), {"by": "own", "cluster": "ring"}
+    model.compare("challenger", metrics=["roc_auc", "recall"], at={"fpr": 0.1}, **options)
+    assert max(fetched) <= (100 if engine == "spark" else 1200)
+
+
+def test_a_slice_past_the_limit_is_refused_before_its_rows_are_read(
+    in_engine, fetched, monkeypatch
+):
+    monkeypatch.setattr(size_limits, "MAX_BATCH_ROWS", 3999)
+    with pytest.raises(clframe.DataError, match="4,000 here, and the limit is 3,999"):
+        clframe.evaluate(in_engine).report(metrics="roc_auc")
+    assert max(fetched) < 10
+
+
+@pytest.mark.parametrize("sample", ["20% (bernoulli)", "1000 rows"])
+def test_a_source_that_changes_gives_a_consistent_row_or_an_error(rows, sample):
+    relation = duckdb.from_arrow(rows.select("y_true", "y_score")).query(
+        "t", f"from t using sample {sample}"
+    )
+    errors = []
+    for _ in range(10):
+        try:
+            row = clframe.evaluate(relation).report(at={"recall": 0.8}).row(0, named=True)
+        except clframe.DataError as error:
+            errors.append(str(error))
+        else:
+            assert row["tp"] + row["fn"] == row["n_positive"]
+            assert row["tp"] + row["fp"] + row["fn"] + row["tn"] == row["n"]
+    assert "other rows when it was read again" in errors[0]
+
+
+@pytest.mark.xdist_group("spark")
+@pytest.mark.filterwarnings("ignore::ResourceWarning")
+def test_spark_says_what_its_executors_lack(spark, monkeypatch):
+    monkeypatch.setattr(clframe, "__version__", "0.0.0")
+    model = clframe.evaluate(spark.createDataFrame([(1, 0.9), (0, 0.2)], ["y_true", "y_score"]))
+    assert model.report()["tp"].item() == 1
+    with pytest.raises(ImportError, match=r"executors, which lack clframe 0.0.0.*spark.archives"):
+        model.report(metrics="roc_auc")
+
+
+@pytest.mark.xdist_group("spark")
+@pytest.mark.filterwarnings("ignore::ResourceWarning")
+def test_spark_s_type_of_timestamp_moves_no_row(spark):
+    rows = [(1, 0.9, "2025-03-01T23:30:00-05:00"), (0, 0.2, "2025-03-02T00:30:00+01:00")]
+    session = spark.newSession()
+    session.conf.set("spark.sql.timestampType", "TIMESTAMP_NTZ")
+    model = clframe.evaluate(session.createDataFrame(rows, ["y_true", "y_score", "t"]))
+    table = model.report(every="1d", time="t", time_zone="UTC")
+    assert table.select(pl.col("window_start").dt.day(), "tp").rows() == [(1, 0), (2, 1)]

@@ -9,6 +9,7 @@ import pytest
 import clframe
 from clframe import DataError
 from clframe._metrics import registry
+from clframe._scan import batches
 from clframe._scan.bins import edges_reached
 from clframe._slicing import layout
 from clframe._spec import size_limits
@@ -57,7 +58,7 @@ def test_merged_windows_equal_repeated_sums(period, options, monkeypatch):
     monkeypatch.setattr(layout, "_BATCH_ROWS", 30_000)
 
     def table(most_repeats):
-        monkeypatch.setattr(layout, "_MOST_REPEATS", most_repeats)
+        monkeypatch.setattr(batches, "_MOST_REPEATS", most_repeats)
         return rows.clf.report(time="time", every="1h", period=period, **options)
 
     assert_same(table(0), table(10**9))

@@ -1,7 +1,7 @@
 """What every kind of frame does: compute statistics, and give a table back as its own kind."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TypeAlias
 
 import polars as pl
@@ -12,22 +12,22 @@ from clframe._stats.statistic import Request
 from clframe._stats.summary import Summary
 from clframe.errors import SchemaError
 
-Summaries: TypeAlias = Iterable[Iterable[Summary]]
-"""For each model, its batches of slices."""
-Build: TypeAlias = Callable[[Summaries], pl.DataFrame]
-BuildParts: TypeAlias = Callable[[Summaries], Iterator[pl.DataFrame]]
+Part: TypeAlias = Callable[[Summary], pl.DataFrame]
+"""Gives the rows of a table for one batch of slices."""
 Finish: TypeAlias = Callable[[pl.DataFrame], pl.DataFrame]
-
+"""Gives the table, from the rows of all batches."""
 
 REFERENCE_FLAG = "(in the reference)"
 
 
 class Backend(ABC):
     @abstractmethod
-    def run(self, request: Request, build: Build) -> Table: ...
+    def run(self, request: Request, part: Part, finish: Finish | None = None) -> Table: ...
 
-    def run_in_parts(self, request: Request, parts: BuildParts) -> Table:
-        return self.run(request, lambda models: pl.concat(parts(models)))
+
+def finished(parts: Iterable[pl.DataFrame], finish: Finish | None) -> pl.DataFrame:
+    table = pl.concat(parts)
+    return table if finish is None else finish(table)
 
 
 class Frame(Source, Backend):

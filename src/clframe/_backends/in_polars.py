@@ -4,16 +4,15 @@ from abc import abstractmethod
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from datetime import timedelta, timezone
 from functools import cached_property
-from itertools import chain
-from typing import TypeVar, cast
+from typing import TypeAlias, cast
 
 import pandas as pd
 import polars as pl
 
 from clframe._backends import pandas_columns
-from clframe._backends.backend import REFERENCE_FLAG, Build, BuildParts, Finish, Frame, Summaries
+from clframe._backends.backend import REFERENCE_FLAG, Finish, Frame, Part, finished
 from clframe._scan import decisions, rows, sums
-from clframe._scan.batches import summaries
+from clframe._scan.batches import Batches
 from clframe._spec import unstable
 from clframe._spec.plan import Field
 from clframe._spec.schema import WINDOW
@@ -21,9 +20,10 @@ from clframe._spec.types import Table, is_text
 from clframe._spec.unstable import collected
 from clframe._stats.records import key_columns
 from clframe._stats.statistic import Request
+from clframe._stats.summary import Summary
 from clframe.errors import SchemaError
 
-Built = TypeVar("Built")
+Parts: TypeAlias = Callable[[pl.DataFrame], Iterator[pl.DataFrame]]
 
 
 class PolarsBackend(Frame):
@@ -31,35 +31,36 @@ class PolarsBackend(Frame):
     def deliver(self, query: pl.LazyFrame, finish: Finish) -> Table:
         """`finish(query.collect())`, as the kind of frame that came in."""
 
-    def run(self, request: Request, build: Build) -> Table:
-        return self.deliver(*self._query(request, build))
+    def run(self, request: Request, part: Part, finish: Finish | None = None) -> Table:
+        query, parts = self._query(request, part)
+        return self.deliver(query, lambda found: finished(parts(found), finish))
 
     def _decided(self, request: Request, **carried: pl.Expr) -> pl.LazyFrame:
-        found = rows.lazily(*self._query(request, decisions.lookup))
-        dialect = rows.Polars()
+        query, parts = self._query(request, decisions.lookup)
+        found, dialect = rows.lazily(query, lambda found: pl.concat(parts(found))), rows.Polars()
         prepared = rows.prepare(self.lazy(), request, dialect, **carried)
         return cast(pl.LazyFrame, decisions.with_decisions(prepared, found, request.plan, dialect))
 
-    def _query(
-        self, request: Request, build: Callable[[Summaries], Built]
-    ) -> tuple[pl.LazyFrame, Callable[[pl.DataFrame], Built]]:
-        dialect = rows.Polars()
-        prepared = rows.prepare(self.lazy(), request, dialect)
-        if not request.needs_rows:
-            summed = sums.aggregate(prepared, request, dialect)
-            return summed, lambda found: build(summaries(request, found))
-        slicing = request.plan.slicing
-        keys = zip(key_columns(slicing), slicing.keys, strict=True)
-        # Kept rows are grouped and then placed in their slices: hash their text only once.
-        text = [column for column, key in keys if key.dtype == pl.String]
+    def _query(self, request: Request, part: Part) -> tuple[pl.LazyFrame, Parts]:
+        """A query, and the way from its result to the parts of the table."""
+        prepared = rows.prepare(self.lazy(), request, rows.Polars())
+        if request.needs_rows:
+            return prepared, lambda kept: map(part, summaries_of_rows(request, kept))
+        summed = sums.aggregate(prepared, request, rows.Polars())
+        return summed, lambda found: map(part, Batches(request, found).summaries())
 
-        def finish(kept: pl.DataFrame) -> Built:
-            codes = (pl.col(key).cast(unstable.own_categorical()) for key in text)
-            coded = collected(kept.lazy().with_columns(codes), len(kept))
-            found = collected(sums.aggregate(coded.lazy(), request, dialect), len(kept))
-            return build(summaries(request, found, coded))
 
-        return prepared, finish
+def summaries_of_rows(request: Request, kept: pl.DataFrame) -> Iterator[Summary]:
+    """From prepared rows that are all in memory."""
+    slicing = request.plan.slicing
+    keys = zip(key_columns(slicing), slicing.keys, strict=True)
+    # The rows are grouped and then placed in their slices: hash their text only once.
+    codes = (
+        pl.col(n).cast(unstable.own_categorical()) for n, key in keys if key.dtype == pl.String
+    )
+    coded = collected(kept.lazy().with_columns(codes), len(kept))
+    found = collected(sums.aggregate(coded.lazy(), request, rows.Polars()), len(kept))
+    return Batches(request, found).summaries(coded if request.needs_rows else None)
 
 
 class Lazy(PolarsBackend):
@@ -79,16 +80,12 @@ class Lazy(PolarsBackend):
     def deliver(self, query: pl.LazyFrame, finish: Finish) -> Table:
         return rows.lazily(query, finish)
 
-    def run_in_parts(self, request: Request, parts: BuildParts) -> Table:
+    def run(self, request: Request, part: Part, finish: Finish | None = None) -> Table:
         # Only slices times thresholds outgrow their sums. Other tables keep the scan in their plan.
-        if not (request.plan.slicing.keys and request.plan.models[0].thresholds > 1):
-            return super().run_in_parts(request, parts)
-
-        def checked_first(models: Summaries) -> Iterator[pl.DataFrame]:
-            # A model's checks come with its first batch, and a `head` need not reach that.
-            return parts([chain([next(rest)], rest) for rest in map(iter, models)])
-
-        return unstable.in_parts_after_all_rows(*self._query(request, checked_first))
+        is_long = request.plan.slicing.keys and request.plan.models[0].thresholds > 1
+        if finish or not is_long or isinstance(self, Eager):
+            return super().run(request, part, finish)
+        return unstable.in_parts_after_all_rows(*self._query(request, part))
 
     def decide(self, request: Request, added: Sequence[str]) -> Table:
         # Carried along, as a second scan of the same query need not keep the order of the first.
@@ -133,9 +130,6 @@ class Eager(Lazy):
 
     def deliver(self, query: pl.LazyFrame, finish: Finish) -> Table:
         return finish(collected(query, self._height))
-
-    # An eager result is held whole, so it has no use for the lazy source.
-    run_in_parts = Frame.run_in_parts
 
     def decide(self, request: Request, added: Sequence[str]) -> Table:
         return self.lazy().collect().hstack(self._decided(request).select(added).collect())

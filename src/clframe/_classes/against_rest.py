@@ -1,6 +1,6 @@
 """Each class of each slice as a slice of its own, with that class as the positive one."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 import polars as pl
@@ -9,37 +9,66 @@ from clframe._spec.labels import class_labels
 from clframe._spec.plan import Plan
 from clframe._spec.schema import CLASS
 from clframe._spec.types import Array, Label
+from clframe._stats.clusters import Clusters
+from clframe._stats.confusion import Confusion
 from clframe._stats.counts import PRODUCTS
+from clframe._stats.errors_by_group import ErrorsByGroup
+from clframe._stats.records import Declared
+from clframe._stats.statistic import Request
 from clframe.errors import DataError
 
 _MOST_ENTRIES = 200_000_000
 _DECISIONS = pl.col("^.*decision$")
 
 
-def slices_by_class(slices: pl.DataFrame, classes: tuple[Label, ...], plan: Plan) -> pl.DataFrame:
-    at, k = np.divmod(np.arange(len(slices) * len(classes)), len(classes))
-    return slices[at].with_columns(class_labels(CLASS, list(classes), plan).gather(k))
+def as_slices(
+    request: Request,
+    declared: Declared,
+    slices: pl.DataFrame,
+    frames: Sequence[pl.DataFrame],
+    classes: tuple[Label, ...],
+) -> tuple[pl.DataFrame, list[pl.DataFrame], dict[str, Array] | None]:
+    """From slices, their sums and any rows, to those of each class; and any cluster products."""
+    plan, count, products = request.plan, len(classes), None
+    sums, *kept = _restated(frames, declared, plan) if plan.class_rates else frames
+    if not plan.is_long:
+        # Rows are kept only for their clusters, and counts alone need no more than the products.
+        counts_alone = all(type(each) in (Confusion, Clusters) for each in request.statistics)
+        is_plain = not (plan.labelling.averaged or plan.slicing.reference or plan.labelling.chosen)
+        if kept and counts_alone and is_plain:
+            products = _cluster_products(kept[0], len(slices), count)
+        every_class = products is None and (
+            not plan.labelling.averaged
+            or any(isinstance(each, ErrorsByGroup) for each in request.statistics)
+        )
+        kept = [_of_rows(rows, count, every_class=every_class) for rows in kept]
+        sums = _of_sums(sums, declared, count)
+    at, k = np.divmod(np.arange(len(slices) * count), count)
+    slices = slices[at].with_columns(class_labels(CLASS, list(classes), plan).gather(k))
+    return slices, [_renumbered(each, count) for each in (sums, *kept)], products
 
 
-def renumbered(entries: pl.DataFrame, classes: int) -> pl.DataFrame:
+def _renumbered(entries: pl.DataFrame, classes: int) -> pl.DataFrame:
     """For records that say which `class` they are about."""
     return entries.with_columns((pl.col("slice") * classes + pl.col("class")).cast(pl.UInt32))
 
 
-def of_sums(sums: pl.DataFrame, classes: int) -> pl.DataFrame:
+def _of_sums(sums: pl.DataFrame, declared: Declared, classes: int) -> pl.DataFrame:
     """A record is a true negative for every class that it neither holds nor predicts.
 
     Those are found by subtraction, so that the work follows the records and not the classes
     squared.
     """
     alike = ["slice", *(["reference"] if "reference" in sums else []), "scored", "labelled"]
-    added = [
-        name
-        for name in sums.columns
-        if name in ("n", "weight", "squared_weight") or name.startswith("total_")
-    ]
+    added = [name for name, how in declared.items() if how.merge == "sum"]
+    # Those of the scores and thresholds are only there to be checked.
+    signs = {
+        n: {"min": -1, "max": 1}[how.merge]
+        for n, how in declared.items()
+        if how.power and n not in added
+    }
     touched = _touching(sums)
-    whole = sums.group_by(alike).agg(pl.col(added).sum(), *_extremes_without(sums))
+    whole = sums.group_by(alike).agg(pl.col(added).sum(), *_extremes_without(sums, signs))
     rest = whole.join(pl.DataFrame({"class": np.arange(classes)}), how="cross").join(
         touched.group_by(*alike, "class").agg(pl.col(added).sum().name.prefix("touched_")),
         on=[*alike, "class"],
@@ -55,7 +84,7 @@ def of_sums(sums: pl.DataFrame, classes: int) -> pl.DataFrame:
         *alike,
         "class",
         *map(left, added),
-        *(_extreme(name, sums) for name in _extremes(sums)),
+        *((_extreme(name, sums) * sign).alias(name) for name, sign in signs.items()),
         *(
             pl.when("scored").then(pl.lit(0, pl.Int8)).alias(name)
             for name in sums.select(_DECISIONS).columns
@@ -65,7 +94,7 @@ def of_sums(sums: pl.DataFrame, classes: int) -> pl.DataFrame:
     return pl.concat([_as_binary(touched), rest.filter(pl.col("n") > 0)], how="diagonal_relaxed")
 
 
-def of_rows(rows: pl.DataFrame, classes: int, *, every_class: bool) -> pl.DataFrame:
+def _of_rows(rows: pl.DataFrame, classes: int, *, every_class: bool) -> pl.DataFrame:
     """Each row for every class, or only for those that it holds or predicts."""
     if not every_class:
         return _as_binary(_touching(rows))
@@ -77,7 +106,7 @@ def of_rows(rows: pl.DataFrame, classes: int, *, every_class: bool) -> pl.DataFr
     return _as_binary(rows.join(pl.DataFrame({"class": np.arange(classes)}), how="cross"))
 
 
-def cluster_products(rows: pl.DataFrame, slices: int, classes: int) -> dict[str, Array]:
+def _cluster_products(rows: pl.DataFrame, slices: int, classes: int) -> dict[str, Array]:
     """What `clusters.products` would find for every class, without repeating each row for each."""
     rows = rows.drop_nulls("actual").with_columns(
         weight=pl.col("weight") if "weight" in rows else 1.0
@@ -90,13 +119,13 @@ def cluster_products(rows: pl.DataFrame, slices: int, classes: int) -> dict[str,
     whole = rows.group_by(unit).agg(whole=weight.sum())
     cells = {"tp": positive & alert, "fp": ~positive & alert, "fn": positive & ~alert}
     touched = (
-        of_rows(rows, classes, every_class=False)
+        _of_rows(rows, classes, every_class=False)
         .group_by(*unit, "class")
         .agg(**{cell: (weight * holds).sum() for cell, holds in cells.items()})
         .join(whole, on=unit)
         .with_columns(tn=pl.col("whole") - pl.sum_horizontal(*cells))
     )
-    at = renumbered(touched, classes)["slice"].to_numpy()
+    at = _renumbered(touched, classes)["slice"].to_numpy()
     found = {
         name: np.bincount(at, (touched[a] * touched[b]).to_numpy(), slices * classes).astype(float)
         for name, (a, b) in PRODUCTS.items()
@@ -108,7 +137,7 @@ def cluster_products(rows: pl.DataFrame, slices: int, classes: int) -> dict[str,
     return found
 
 
-def restated(frames: Sequence[pl.DataFrame], plan: Plan) -> list[pl.DataFrame]:
+def _restated(frames: Sequence[pl.DataFrame], declared: Declared, plan: Plan) -> list[pl.DataFrame]:
     """Sums and rows with each class at its assumed base rate. NaN where a slice lacks one."""
     rates, weight = pl.lit(pl.Series(plan.class_rates)), pl.col("weight")
     problem = ["slice", "class"] if plan.is_long else ["slice"]
@@ -123,19 +152,13 @@ def restated(frames: Sequence[pl.DataFrame], plan: Plan) -> list[pl.DataFrame]:
         .otherwise(np.nan)
     )
     scales = totals.select(*problem, own, scale=scale)
-
+    factor = pl.col("scale").fill_null(1)
     return [
-        rescaled(frame.join(scales, on=[*problem, own], how="left", maintain_order="left"))
+        frame.join(scales, on=[*problem, own], how="left", maintain_order="left").with_columns(
+            pl.col(n) * factor**how.power for n, how in declared.items() if how.power and n in frame
+        )
         for frame in frames
     ]
-
-
-def rescaled(records: pl.DataFrame) -> pl.DataFrame:
-    factor = pl.col("scale").fill_null(1)
-    return records.with_columns(
-        pl.col("^(weight|(.*__)?total_.*|.*est_row_.*)$").exclude("^total_squared.*$") * factor,
-        pl.col("^(total_)?squared_.*$") * factor**2,
-    )
 
 
 def _class_columns(records: pl.DataFrame) -> list[str]:
@@ -164,15 +187,11 @@ def _as_binary(entries: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def _extremes(sums: pl.DataFrame) -> list[str]:
-    return [name for name in sums.columns if name.startswith(("lowest_row_", "highest_row_"))]
-
-
-def _extremes_without(sums: pl.DataFrame) -> Iterator[pl.Expr]:
+def _extremes_without(sums: pl.DataFrame, signs: Mapping[str, int]) -> Iterator[pl.Expr]:
     """Each extreme, and for each class of its record, that of the records without the class."""
     names = _class_columns(sums)
-    for name in _extremes(sums):
-        value = pl.col(name) * (-1 if name.startswith("lowest") else 1)
+    for name, sign in signs.items():
+        value = pl.col(name) * sign
         yield value.max().alias(name)
         for i, column in enumerate(names):
             top = pl.col(column).get(value.arg_max())
@@ -192,4 +211,4 @@ def _extreme(name: str, sums: pl.DataFrame) -> pl.Expr:
             .then(f"{name}_without_{i}")
             .otherwise(found)
         )
-    return (found * (-1 if name.startswith("lowest") else 1)).alias(name)
+    return found

@@ -162,6 +162,8 @@ def as_one_proportion(summary: Averaged, metric: Metric) -> Summary:
         )
 
     pooled = summary.pooled(weighed)
+    if per_class.thresholds is not None:
+        pooled = replace(pooled, sums=pooled.rows.as_sums())
     cluster = plan.cluster or (UNIT_WEIGHT if plan.is_long else None)
     return replace(
         pooled,

@@ -22,14 +22,14 @@ _ALERTS = Proportion(ALERT_CELLS, CELLS)
 
 
 def _score_gradient(summary: Summary) -> Array:
-    return summary.of(INFLUENCE).of_mean(summary.of_each_row("score"))
+    return summary.of(INFLUENCE).of_mean(summary.rows.score)
 
 
 def _mean_interval(of: Estimate) -> Interval:
     """As for a mean loss, with the distance from the nearer end of the scores as the loss."""
     rows, (lowest, highest) = of.summary.rows, np.full((2, len(of.value)), np.nan)
-    np.fmin.at(lowest, rows.slice, rows.score_range[0])
-    np.fmax.at(highest, rows.slice, rows.score_range[1])
+    np.fmin.at(lowest, rows.slice, rows.score)
+    np.fmax.at(highest, rows.slice, rows.score)
     skew = highest + lowest - 2 * of.value
     end, side = np.where(skew < 0, highest, lowest), np.where(skew < 0, -1, 1)
     limits = scores.mean_loss(side * (of.value - end), of.variance, of.sample, abs(skew), of.alpha)

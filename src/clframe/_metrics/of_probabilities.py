@@ -37,7 +37,7 @@ def _of_mean_loss(losses: Losses, bad_miss: float) -> Inference:
 
 
 def _bin_gap_gradient(summary: Summary) -> Array:
-    side, score = np.sign(_TEN_BINS.gap_of_each_row(summary)), summary.of_each_row("score")
+    side, score = np.sign(_TEN_BINS.gap_of_each_row(summary)), summary.rows.score
     return summary.of(INFLUENCE).of_mean(side * (summary.rows.positive - score))
 
 
@@ -75,7 +75,7 @@ def _expected(summary: Summary) -> Array:
 
 def _ratio_gradient(summary: Summary) -> Array:
     rows, ratio = summary.rows, summary.of(_SCORES).select(_RATIO).to_series().to_numpy()
-    excess = rows.positive - ratio[rows.slice] * summary.of_each_row("score")
+    excess = rows.positive - ratio[rows.slice] * summary.rows.score
     return summary.of(INFLUENCE).of_mean(excess / _expected(summary)[rows.slice])
 
 
@@ -83,7 +83,7 @@ def _ratio_interval(of: Estimate) -> Interval:
     """The ratio varies as a count of positives does, so it gets the score interval of one."""
     sample, rows = of.sample, of.summary.rows
     per_weight = sample.positive_part / _expected(of.summary)
-    predicted = np.minimum(of.value[rows.slice] * of.summary.of_each_row("score"), 1)
+    predicted = np.minimum(of.value[rows.slice] * of.summary.rows.score, 1)
     per_total = 1 / of.summary.class_totals.sum(0) / _expected(of.summary)
     variance = np.maximum(of.variance, sample.variance_if_calibrated(predicted, 1) * per_total**2)
     z = proportions.critical_value(of.alpha, sample.clusters)

@@ -2,25 +2,24 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from types import ModuleType
 
 import numpy as np
 import polars as pl
 
 from clframe._metrics.metric import Estimate, Inference, Interval, Metric
 from clframe._metrics.uncertainty import proportions, scores
-from clframe._spec.types import AnyExpr, Array, indicator
-from clframe._stats.curve import CURVE, CurveSums, Stages, Steps, placements, ratio
+from clframe._spec.types import Array
+from clframe._stats.curve import CURVE, CurveSums, Stages, Step, placements, ratio
 from clframe._stats.influence import INFLUENCE
 from clframe._stats.summary import Summary
 from clframe.errors import SchemaError
 
 
-def _pairs(steps: Steps, ns: ModuleType) -> dict[str, AnyExpr]:
-    above = steps.fp - steps.negatives_here / 2
+def _pairs() -> dict[str, pl.Expr]:
+    above = Step.fp - Step.negatives_here / 2
     return {
-        "ordered_pairs": steps.positives_here * (steps.negatives - above),
-        "inverted_pairs": steps.positives_here * above,
+        "ordered_pairs": Step.positives_here * (Step.negatives - above),
+        "inverted_pairs": Step.positives_here * above,
     }
 
 
@@ -29,23 +28,18 @@ def _by_class(summary: Summary, stages: Stages, **given: Array) -> Array:
     return summary.of(INFLUENCE).of_class_mean(summary.of(CURVE).of_each_row(stages, **given))
 
 
-def _total(term: AnyExpr) -> AnyExpr:
+def _total(term: pl.Expr) -> pl.Expr:
     return term.sum().over("slice")
 
 
-def _shares(steps: Steps, ns: ModuleType) -> dict[str, AnyExpr]:
+def _shares() -> dict[str, pl.Expr]:
     """Each step's width and height on the ROC curve, and where it ends."""
     return {
-        "across": ratio(steps.negatives_here, steps.negatives, ns),
-        "up": ratio(steps.positives_here, steps.positives, ns),
-        "fpr": ratio(steps.fp, steps.negatives, ns),
-        "recall": ratio(steps.tp, steps.positives, ns),
+        "across": ratio(Step.negatives_here, Step.negatives),
+        "up": ratio(Step.positives_here, Step.positives),
+        "fpr": ratio(Step.fp, Step.negatives),
+        "recall": ratio(Step.tp, Step.positives),
     }
-
-
-def _within(value: AnyExpr, ns: ModuleType, most: float = 1.0) -> AnyExpr:
-    """Not `clip`, which makes a bound of a null in some engines."""
-    return ns.when(value < 0).then(0.0).when(value > most).then(most).otherwise(value)
 
 
 def _auc_interval(auc: Estimate) -> Interval:
@@ -72,40 +66,40 @@ ROC_AUC = Metric(
 )
 
 
-def _precisions(steps: Steps, ns: ModuleType) -> dict[str, AnyExpr]:
-    here, alerts = steps.positives_here, steps.tp + steps.fp * steps.negative_scale
+def _precisions() -> dict[str, pl.Expr]:
+    here, alerts = Step.positives_here, Step.tp + Step.fp * Step.negative_scale
     return {
-        "ranked_positives": ns.when(steps.negative_scale > 0).then(here),
-        "precision_sum": ns.when(here > 0).then(here * (steps.tp / alerts)),
+        "ranked_positives": pl.when(Step.negative_scale > 0).then(here),
+        "precision_sum": pl.when(here > 0).then(here * (Step.tp / alerts)),
     }
 
 
-def _precision_gradient(steps: Steps, ns: ModuleType) -> Iterator[dict[str, AnyExpr]]:
-    here, tp, fp = steps.positives_here, steps.tp, steps.fp * steps.negative_scale
-    precision, shared = ratio(tp, tp + fp, ns), ratio(here, (tp + fp) * (tp + fp), ns)
+def _precision_gradient() -> Iterator[dict[str, pl.Expr]]:
+    here, tp, fp = Step.positives_here, Step.tp, Step.fp * Step.negative_scale
+    precision, shared = ratio(tp, tp + fp), ratio(here, (tp + fp) * (tp + fp))
     yield {"precision": precision, "by_tp": shared * tp, "by_fp": shared * fp}
-    precision = ns.col("precision")
+    precision = pl.col("precision")
     yield {
         "sum": _total(here * precision),
-        **{n: ns.col(n).cum_sum().over("slice", order_by="place") for n in ("by_tp", "by_fp")},
+        **{n: pl.col(n).cum_sum().over("slice") for n in ("by_tp", "by_fp")},
     }
     # `_by_class` divides by a row's own class, and this is a mean over the positives alone.
-    negatives_per_positive = ratio(steps.negatives, steps.positives, ns)
+    negatives_per_positive = ratio(Step.negatives, Step.positives)
     yield {
-        "of_positive": precision - ratio(ns.col("sum"), steps.positives, ns) + ns.col("by_fp"),
-        "of_negative": ns.col("by_tp") * steps.negative_scale * negatives_per_positive * -1,
+        "of_positive": precision - ratio(pl.col("sum"), Step.positives) + pl.col("by_fp"),
+        "of_negative": pl.col("by_tp") * Step.negative_scale * negatives_per_positive * -1,
     }
 
 
 def _precision_lost_to_unseen(summary: Summary, negatives: float) -> Array:
     """The average precision that so many more sampled negatives at the top would cost."""
 
-    def lost(steps: Steps, ns: ModuleType) -> dict[str, AnyExpr]:
+    def lost() -> dict[str, pl.Expr]:
         now, then = (
-            ratio(steps.tp, steps.tp + fp * steps.negative_scale, ns)
-            for fp in (steps.fp, steps.fp + ns.col("unseen"))
+            ratio(Step.tp, Step.tp + fp * Step.negative_scale)
+            for fp in (Step.fp, Step.fp + pl.col("unseen"))
         )
-        return {"lost": ratio(steps.positives_here * (now - then), steps.positives, ns)}
+        return {"lost": ratio(Step.positives_here * (now - then), Step.positives)}
 
     unseen = negatives * np.nan_to_num(summary.of(INFLUENCE).row_weight[0])
     return summary.of(CURVE).totals([(lost, "sum")], unseen=unseen)["lost"].to_numpy()
@@ -124,24 +118,20 @@ def _one_heavy_negative(first: Summary, second: Summary) -> Array:
     return np.asarray(np.fmax(1 - positive / negative, 0) * lost**2 / 8)
 
 
-def _gaps(steps: Steps, ns: ModuleType) -> dict[str, AnyExpr]:
-    gap = (steps.tp * steps.negatives - steps.fp * steps.positives).abs()
-    pairs = steps.positives * steps.negatives
-    return {"widest_gap": ns.when(pairs > 0).then(gap / pairs)}
+def _gaps() -> dict[str, pl.Expr]:
+    gap = (Step.tp * Step.negatives - Step.fp * Step.positives).abs()
+    pairs = Step.positives * Step.negatives
+    return {"widest_gap": pl.when(pairs > 0).then(gap / pairs)}
 
 
-def _gap_gradient(steps: Steps, ns: ModuleType) -> Iterator[dict[str, AnyExpr]]:
-    gap, place = ns.col("gap"), ns.col("place")
-    yield {"gap": steps.tp * steps.negatives - steps.fp * steps.positives}
-    yield {"widest": gap.abs().max().over("slice")}
+def _gap_gradient() -> Iterator[dict[str, pl.Expr]]:
+    gap, place = pl.col("gap"), pl.col("place")
+    yield {"gap": Step.tp * Step.negatives - Step.fp * Step.positives}
     # Rounding must not choose among gaps that are equal.
-    yield {"at": ns.when(gap.abs() >= ns.col("widest") * (1 - 1e-12)).then(place)}
-    yield {"first": ns.col("at").min().over("slice")}
-    sign = indicator(gap > 0, ns) - indicator(gap < 0, ns)
-    yield {"sign": ns.when(place == ns.col("first")).then(sign)}
-    yield {"side": ns.col("sign").max().over("slice")}
-    side = ns.when(place >= ns.col("first")).then(ns.col("side").cast(ns.Float64)).otherwise(0.0)
-    yield {"of_positive": side, "of_negative": side * -1}
+    is_widest = gap.abs() >= gap.abs().max() * (1 - 1e-12)
+    first, sign = (each.filter(is_widest).first().over("slice") for each in (place, gap.sign()))
+    side = pl.when(place >= first).then(sign).otherwise(0.0)
+    yield {"of_positive": side, "of_negative": -side}
 
 
 def _partial_auc(limit: str) -> Metric:
@@ -153,26 +143,26 @@ def _partial_auc(limit: str) -> Metric:
             "For 10%, ask for partial_auc_0.1."
         )
 
-    def areas(steps: Steps, ns: ModuleType) -> dict[str, AnyExpr]:
+    def areas() -> dict[str, pl.Expr]:
         # In negatives across and positives up. Tied rows make a diagonal, cut off at the limit.
-        room = steps.negatives * top - (steps.fp - steps.negatives_here)
-        width = ns.when(room < steps.negatives_here).then(room).otherwise(steps.negatives_here)
-        rise = ns.when(width > 0).then(steps.positives_here * width / steps.negatives_here)
-        pairs = steps.positives * steps.negatives
-        below = width * (steps.tp - steps.positives_here + rise / 2)
-        return {area: ns.when(pairs > 0).then(below / pairs), f"pairs_{area}": pairs}
+        room = Step.negatives * top - (Step.fp - Step.negatives_here)
+        width = pl.when(room < Step.negatives_here).then(room).otherwise(Step.negatives_here)
+        rise = pl.when(width > 0).then(Step.positives_here * width / Step.negatives_here)
+        pairs = Step.positives * Step.negatives
+        below = width * (Step.tp - Step.positives_here + rise / 2)
+        return {area: pl.when(pairs > 0).then(below / pairs), f"pairs_{area}": pairs}
 
-    def gradient(steps: Steps, ns: ModuleType) -> Iterator[dict[str, AnyExpr]]:
-        across, up, room, within = map(ns.col, ("across", "up", "room", "within"))
-        yield _shares(steps, ns)
-        yield {"room": _within(across - ns.col("fpr") + top, ns)}
-        whole = indicator(room > 0, ns).cast(ns.Float64)
-        yield {"within": _within(ratio(room, across, ns), ns).fill_null(whole)}
+    def gradient() -> Iterator[dict[str, pl.Expr]]:
+        across, up, room, within = map(pl.col, ("across", "up", "room", "within"))
+        yield _shares()
+        yield {"room": (across - pl.col("fpr") + top).clip(0, 1)}
+        whole = (room > 0).cast(pl.Float64)
+        yield {"within": ratio(room, across).clip(0, 1).fill_null(whole)}
         yield {"recall_at_limit": _total(up * within)}
-        recall = ns.col("recall") - up * (1 - within / 2)
+        recall = pl.col("recall") - up * (1 - within / 2)
         yield {
             "of_positive": within * (room - within * across / 2) / top,
-            "of_negative": within * (recall - ns.col("recall_at_limit")) / top,
+            "of_negative": within * (recall - pl.col("recall_at_limit")) / top,
         }
 
     def interval(of: Estimate) -> Interval:
@@ -207,36 +197,36 @@ def _partial_auc(limit: str) -> Metric:
     return replace(scaled, family=("partial_auc_{}", _partial_auc), title=f"Partial AUC to {limit}")
 
 
-def _crossing(steps: Steps, ns: ModuleType) -> dict[str, AnyExpr]:
+def _crossing() -> dict[str, pl.Expr]:
     """The false positive rate up to which, within each step, it stays under the miss rate."""
-    has_both = (steps.positives > 0) & (steps.negatives > 0)
-    positives, negatives = (ns.when(has_both).then(n) for n in (steps.positives, steps.negatives))
-    across, up = steps.negatives_here / negatives, steps.positives_here / positives
-    before = steps.fp / negatives - across
-    gap = 1 - (steps.tp / positives - up) - before
-    within = ns.when(gap < across + up).then(gap / (across + up)).otherwise(1.0)
-    return {"crossing": ns.when(gap > 0).then(before + within * across)}
+    has_both = (Step.positives > 0) & (Step.negatives > 0)
+    positives, negatives = (pl.when(has_both).then(n) for n in (Step.positives, Step.negatives))
+    across, up = Step.negatives_here / negatives, Step.positives_here / positives
+    before = Step.fp / negatives - across
+    gap = 1 - (Step.tp / positives - up) - before
+    within = pl.when(gap < across + up).then(gap / (across + up)).otherwise(1.0)
+    return {"crossing": pl.when(gap > 0).then(before + within * across)}
 
 
 def _crossing_gradient(summary: Summary) -> Array:
-    def stages(steps: Steps, ns: ModuleType) -> Iterator[dict[str, AnyExpr]]:
-        across, up, value, near = map(ns.col, ("across", "up", "value", "near"))
-        gap = 1 - ns.col("recall") + up - ns.col("fpr") + across
+    def stages() -> Iterator[dict[str, pl.Expr]]:
+        across, up, value, near = map(pl.col, ("across", "up", "value", "near"))
+        gap = 1 - pl.col("recall") + up - pl.col("fpr") + across
 
-        def alerting(past_crossing: AnyExpr) -> AnyExpr:
-            return _within(ratio(gap + past_crossing, across + up, ns), ns)
+        def alerting(past_crossing: pl.Expr | int) -> pl.Expr:
+            return ratio(gap + past_crossing, across + up).clip(0, 1)
 
-        yield _shares(steps, ns)
+        yield _shares()
         yield {"alerting": alerting(0)}
-        yield {"value": _total(across * ns.col("alerting"))}
+        yield {"value": _total(across * pl.col("alerting"))}
         # The slope of the curve there says which class's error counts for more.
-        bandwidth = 0.5 - (value - 0.5).abs() + ns.col("one_row")
+        bandwidth = 0.5 - (value - 0.5).abs() + pl.col("one_row")
         yield {"near": alerting(bandwidth) - alerting(bandwidth * -1)}
         yield {"rise": _total(up * near), "length": _total((up + across) * near)}
-        of_negatives = ratio(ns.col("rise"), ns.col("length"), ns)
+        of_negatives = ratio(pl.col("rise"), pl.col("length"))
         yield {
-            "of_positive": (of_negatives - 1) * ns.col("alerting"),
-            "of_negative": of_negatives * ns.col("alerting"),
+            "of_positive": (of_negatives - 1) * pl.col("alerting"),
+            "of_negative": of_negatives * pl.col("alerting"),
         }
 
     return _by_class(summary, stages, one_row=1 / np.fmin(*summary.of(INFLUENCE).class_rows))

@@ -219,8 +219,8 @@ def _through_thresholds(
     squares = others**2 * second.squared_weight[count:] if len(others) else others
     if not metric.has_fixed_total:
         # A row weighs its money in this metric, and not so in the threshold.
-        money = sample.of_each_row("weight")
-        own = np.where(money > 0, own * challenger.of_each_row("weight") / money, 0)
+        money = sample.rows.weight
+        own = np.where(money > 0, own * challenger.rows.weight / money, 0)
     return own, np.bincount(second.slice[count:], squares, len(challenger))
 
 
@@ -231,7 +231,7 @@ def _excess(found: Neighbours, summary: Summary) -> Array:
 
 
 def _mean_per_cell(gradient: Array, summary: Summary) -> Array:
-    rows, (gradient,) = summary.rows, summary.row_means(gradient)
+    rows = summary.rows
     places, size = rows.cell.astype(int) * len(summary) + rows.slice, 4 * len(summary)
     mean = np.bincount(places, rows.weight * gradient, size) / np.bincount(
         places, rows.weight, size

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import polars as pl
 
-from clframe._backends.backend import Backend, Build, Frame
+from clframe._backends.backend import Backend, Finish, Frame, Part, finished
 from clframe._backends.in_polars import PolarsBackend
 from clframe._saved import checks
 from clframe._saved.columns import SavedColumns, read_saved
@@ -18,7 +18,7 @@ from clframe._slicing.layout import Layout
 from clframe._spec.plan import NO_LABELS, Field, Labelling, Model, Plan, Reference, Slicing
 from clframe._spec.roles import Columns
 from clframe._spec.schema import AMOUNT_SUMS, CELLS, CLASS, DESIGNS, MODEL, ROW_COUNTS, SUMS
-from clframe._spec.size_limits import refuse_huge_result
+from clframe._spec.size_limits import refuse_endless_work, refuse_huge_result
 from clframe._spec.types import Label, Table
 from clframe._stats.confusion import Confusion, Costs
 from clframe._stats.populations import AMOUNTS, SCORED, Population, Totals
@@ -118,7 +118,7 @@ class Saved(Backend):
     def refusal(self, what: str) -> SchemaError:
         return SchemaError(f"{what} cannot be had from counts. Call report on the raw rows.")
 
-    def run(self, request: Request, build: Build) -> Table:
+    def run(self, request: Request, part: Part, finish: Finish | None = None) -> Table:
         if not all(isinstance(statistic, self.supported) for statistic in request.statistics):
             raise self.refusal("This request")
         slicing = request.plan.slicing
@@ -133,15 +133,17 @@ class Saved(Backend):
         rows = self._table.lazy().select(**selection)
         if self.choice:
             rows = self.choice.with_wanted(self._table.lazy(), self.columns, selection)
-        return self._table.deliver(rows, lambda found: build(self._each_model(found, request)))
+        return self._table.deliver(
+            rows, lambda found: finished(map(part, self._each_model(found, request)), finish)
+        )
 
-    def _each_model(self, rows: pl.DataFrame, request: Request) -> Iterator[Iterator[Summary]]:
+    def _each_model(self, rows: pl.DataFrame, request: Request) -> Iterator[Summary]:
         """In the order in which they first appear."""
         if MODEL not in rows or rows.is_empty():
-            yield self._summaries(rows, request, "" if MODEL in rows else None)
+            yield from self._summaries(rows, request, "" if MODEL in rows else None)
             return
         for (name,), own in rows.partition_by(MODEL, as_dict=True).items():
-            yield self._summaries(own, request, "(missing)" if name is None else name)
+            yield from self._summaries(own, request, "(missing)" if name is None else name)
 
     def _summaries(
         self, rows: pl.DataFrame, request: Request, name: str | None
@@ -166,9 +168,12 @@ class Saved(Backend):
         if plan.slicing.overlaps:
             grid = rows.select(saved.never_summed).n_unique() if saved.never_summed else 1
             refuse_huge_result(slices=len(layout.slices), thresholds_or_classes=grid)
-        for span, (pooled,) in layout.batches(
-            [layout.tag(rows.lazy()).collect()], whole=plan.slicing.are_linked
-        ):
+        tagged = layout.tag(rows.lazy()).collect()
+        load = layout.load(tagged)
+        if plan.slicing.overlaps:
+            refuse_endless_work(int(load.sum()), len(tagged), len(load))
+        for span in layout.batches(load, len(tagged), 1, request.together, are_sums=False):
+            pooled = layout.placed(tagged, span)
             checks.check_same_grid(pooled, saved)
             sums = self._add_up(pooled, len(span), plan.labelling.declared)
             entries = sums.hstack(layout.slices[span.start : span.stop][sums["slice"]])

@@ -1,134 +1,177 @@
 """From the sums of the one pass to summaries: checks, then the slices in batches."""
 
-from collections.abc import Callable, Iterator
-from functools import partial
-from typing import TypeAlias
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
 
 from clframe._classes import against_rest
-from clframe._scan import guards
+from clframe._scan import guards, sums
 from clframe._scan.label_encoding import encode_labels
-from clframe._scan.sums import of_model
+from clframe._slicing import pooling
 from clframe._slicing.layout import Layout, fewest_slices
 from clframe._spec import unstable
-from clframe._spec.plan import EveryScore, Plan
-from clframe._spec.size_limits import MAX_RESULT_ROWS, refuse_huge_result
-from clframe._spec.types import Array
-from clframe._stats.clusters import ClusterProducts, Clusters
-from clframe._stats.confusion import Confusion
-from clframe._stats.errors_by_group import ErrorsByGroup
-from clframe._stats.records import SIDES, Records
+from clframe._spec.plan import EveryScore
+from clframe._spec.size_limits import MAX_RESULT_ROWS, refuse_endless_work, refuse_huge_result
+from clframe._spec.types import Label
+from clframe._stats.clusters import ClusterProducts
+from clframe._stats.records import SIDES, Declared, Records
 from clframe._stats.statistic import Request
 from clframe._stats.summary import Summary
 
-InEngine: TypeAlias = Callable[[int, Summary], Summary]
-"""From a model's position and a summary whose kept rows are sums, to one that can query them."""
-
 # Laying out the slices of more sums than this takes seconds, so their number is bounded first.
 _MANY_SUMS = 1_000_000
+# Up to here, repeating a record for each of its slices is faster than merging.
+_MOST_REPEATS = 32
+_IS_SCORED = pl.all_horizontal(pl.col("^.*decision$").is_not_null())
 
 
-def summaries(
-    request: Request,
-    found: pl.DataFrame,
-    kept: pl.DataFrame | None = None,
-    in_engine: InEngine | None = None,
-) -> Iterator[Iterator[Summary]]:
-    """For each model, its summaries. `kept` has the rows, if the request needs them here."""
-    if request.plan.slicing.reference:
-        guards.check_reference(found, request, found["label"].is_not_null())
-        found, kept = (
-            found.drop_nulls("reference"),
-            kept if kept is None else kept.drop_nulls("reference"),
+@dataclass(frozen=True)
+class _Model:
+    request: Request
+    sums: pl.DataFrame
+    declared: Declared
+    encoded: dict[str, pl.Expr]
+    """How to get `actual` and each decision from labels as they are spelt."""
+    classes: tuple[Label, ...]
+
+
+class Batches:
+    """A scan's sums, checked and laid out. Each range in `spans` is summarised on its own.
+
+    It holds no rows and can be pickled, so it can be sent to where they are.
+    """
+
+    def __init__(self, request: Request, found: pl.DataFrame, rows_held: int | None = None) -> None:
+        """`rows_held` is about how many rows to take at a time, if not all are at hand."""
+        plan = request.plan
+        if plan.slicing.reference:
+            guards.check_reference(found, request, found["label"].is_not_null())
+            found = found.drop_nulls("reference")
+        each = [sums.of_model(found, position) for position in range(len(plan.models))]
+        guards.check_one_scale(each, plan)
+        models = [
+            _checked(request.with_plan(plan.alone(model)), own)
+            for model, own in zip(plan.models, each, strict=True)
+        ]
+        classes = max(len(model.classes) for model in models)
+        if len(each[0]) > _MANY_SUMS:
+            fewest = fewest_slices(each[0], plan.slicing)
+            plan.rows_per_slice(fewest, classes, or_more=plan.slicing.overlaps)
+        layout = self.layout = Layout(each[0], plan.slicing)
+        rows_per_slice = plan.rows_per_slice(len(layout.slices), classes)
+        self.models = [self._tagged(model) for model in models]
+
+        first = self.models[0]
+        size = first.sums["n"].to_numpy() if request.needs_rows else None
+        records = len(first.sums) if size is None else int(size.sum())
+        self.load = layout.load(first.sums, size)
+        repeats = int(self.load.sum()) - records
+        self._merges = size is None and repeats > _MOST_REPEATS * records
+        if self._merges:
+            self.load = np.minimum(self.load, pooling.kinds(first.sums, first.declared))
+        if plan.slicing.overlaps:
+            refuse_endless_work(int(self.load.sum()), records, len(self.load) * rows_per_slice)
+        self.spans = layout.batches(
+            self.load, rows_held or records, rows_per_slice, request.together, are_sums=size is None
         )
-    sums = [of_model(found, position) for position in range(len(request.plan.models))]
-    guards.check_one_scale(sums, request.plan)
-    for position, model in enumerate(request.plan.models):
-        alone = request.with_plan(request.plan.alone(model))
-        rows = None if kept is None else of_model(kept, position)
-        batches = _batches(alone, request.plan, sums[position], rows)
-        yield batches if in_engine is None else map(partial(in_engine, position), batches)
 
+    def summaries(self, kept: pl.DataFrame | None = None) -> Iterator[Summary]:
+        """Each model's in turn. `kept` has all the rows, if the request needs them."""
+        for position, model in enumerate(self.models):
+            rows = None if kept is None else _counting(self._tagged_rows(position, kept), model)
+            if rows is not None:
+                self._refuse_too_many_scores(model.request, rows)
+            yield from (self.summary(position, span, rows) for span in self.spans)
 
-def _batches(
-    request: Request,
-    whole_plan: Plan,
-    found: pl.DataFrame,
-    kept: pl.DataFrame | None,
-) -> Iterator[Summary]:
-    plan = request.plan
-    guards.check_scores(found, request)
-    encoded, classes = encode_labels(found, plan)
-    if len(found) > _MANY_SUMS:
-        fewest = fewest_slices(found, plan.slicing)
-        whole_plan.rows_per_slice(fewest, len(classes), or_more=plan.slicing.overlaps)
-    layout = Layout(found, plan.slicing)
-    rows_per_slice = whole_plan.rows_per_slice(len(layout.slices), len(classes))
-    scored = pl.all_horizontal(pl.col("^.*decision$").is_not_null())
-    labelled = pl.col("actual").is_not_null()
-    # Without weights, a sum of weights or of their squares is a count.
-    as_counts = {} if plan.weight else {"weight": pl.col("n"), "squared_weight": pl.col("n")}
-    tagged = layout.tag(found.lazy()).with_columns(**encoded, **as_counts)
-    flags = {"scored": scored, "labelled": labelled, "counts": scored & labelled}
-    frames = [tagged.with_columns(**flags).collect(engine="in-memory")]
-    guards.check_counted(frames[0], request)
-    if kept is not None:
-        rows = (
-            layout.tag(kept.lazy())
-            .with_columns(**encoded, **(as_counts if "n" in kept else {}))
-            .drop("label")
+    def rows_if_unchanged(
+        self, position: int, span: range, kept: pl.DataFrame
+    ) -> pl.DataFrame | None:
+        """One batch's rows for `summary`, if this read gave the groups and labels of the sums."""
+        model, groups = self.models[position], self.layout.members(span)["group"].unique()
+        rows = self._tagged_rows(position, kept)
+        kinds = pl.struct("group", "actual").hash() // 2**32
+        expected = model.sums.filter(pl.col("group").is_in(groups.implode()))
+        # Equal sums of hashes all but prove equal counts, without grouping the rows again.
+        is_same = (
+            rows.select(kinds.sum()).item()
+            == expected.select((kinds * pl.col("n").cast(pl.UInt64)).sum()).item()
         )
-        rows = rows if frames[0]["scored"].all() else rows.filter(scored)
-        rows = rows.filter(pl.col("weight") > 0) if plan.weight else rows
-        frames.append(unstable.collected(rows, len(kept)))
-        _refuse_too_many_scores(request, layout, frames[1])
-    for span, (summed, *pooled) in layout.batches(
-        frames, rows_per_slice, whole=plan.slicing.are_linked, are_sums=kept is None
-    ):
+        return _counting(rows, model) if is_same else None
+
+    def _tagged_rows(self, position: int, kept: pl.DataFrame) -> pl.DataFrame:
+        model, rows = self.models[position], sums.of_model(kept, position).lazy()
+        rows = rows.drop_nulls("reference") if model.request.plan.slicing.reference else rows
+        rows = self.layout.tag(rows).with_columns(**model.encoded).drop("label")
+        return unstable.collected(rows, len(kept))
+
+    def summary(self, position: int, span: range, rows: pl.DataFrame | None) -> Summary:
+        model, layout = self.models[position], self.layout
         slices, products = layout.slices[span.start : span.stop], None
-        if plan.labelling.multiclass:
-            summed, pooled, products = _by_class(request, summed, pooled, len(span), len(classes))
-            slices = against_rest.slices_by_class(slices, classes, plan)
-        slices = slices.hstack(_row_counts(summed, len(slices)))
-        for side, prefix in SIDES.items() if plan.slicing.reference else ():
-            own = _row_counts(summed.filter(reference=side), len(slices))
-            slices = slices.hstack(own.select(pl.all().name.prefix(prefix)))
-        sums, unlabelled_sums = _by_label(
-            summed if summed["scored"].all() else summed.filter("scored")
+        if self._merges:
+            frames = [layout.merged(model.sums, model.declared, span)]
+        else:
+            frames = [layout.placed(each, span) for each in (model.sums, rows) if each is not None]
+        if model.classes:
+            slices, frames, products = against_rest.as_slices(
+                model.request, model.declared, slices, frames, model.classes
+            )
+        summary = summarised(model.request, slices, *frames, classes=model.classes)
+        return summary if products is None else summary.knowing(ClusterProducts(), products)
+
+    def _tagged(self, model: _Model) -> _Model:
+        labelled = pl.col("actual").is_not_null()
+        # Without weights, a sum of weights or of their squares is a count.
+        as_counts = {} if model.request.plan.weight else {"weight": "n", "squared_weight": "n"}
+        tagged = (
+            self.layout.tag(model.sums.lazy())
+            .with_columns(**model.encoded, **as_counts)
+            .with_columns(scored=_IS_SCORED, labelled=labelled, counts=_IS_SCORED & labelled)
+            .collect(engine="in-memory")
         )
-        kept_rows, unlabelled_rows = _by_label(pooled[0]) if pooled else (None, None)
-        summary = Summary(
-            request, slices, sums, unlabelled_sums, kept_rows, unlabelled_rows, classes
-        )
-        yield summary if products is None else summary.knowing(ClusterProducts(), products)
+        guards.check_counted(tagged, model.request)
+        declared = {name: how for name, how in model.declared.items() if name in tagged}
+        return replace(model, sums=tagged, declared=declared)
+
+    def _refuse_too_many_scores(self, request: Request, rows: pl.DataFrame) -> None:
+        """A sweep of every score is as long as the distinct scores of all slices together."""
+        if request.plan.model.rule != EveryScore() or self.load.sum() <= MAX_RESULT_ROWS:
+            return
+        offering = rows if request.counts_unlabelled else rows.drop_nulls("actual")
+        scores, total = offering.select("group", "score").unique(), 0
+        for span in self.spans:
+            placed = self.layout.placed(scores, span)
+            total += placed.n_unique() if request.plan.slicing.overlaps else len(placed)
+            refuse_huge_result(or_more_distinct_scores_as_thresholds=total)
 
 
-def _by_class(
-    request: Request, sums: pl.DataFrame, kept: list[pl.DataFrame], slices: int, classes: int
-) -> tuple[pl.DataFrame, list[pl.DataFrame], dict[str, Array] | None]:
-    plan, products = request.plan, None
-    if plan.class_rates:
-        sums, *kept = against_rest.restated([sums, *kept], plan)
-    if not plan.is_long:
-        # Rows are kept only for their clusters, and counts alone need no more than the products.
-        counts_alone = all(type(each) in (Confusion, Clusters) for each in request.statistics)
-        if (
-            kept
-            and counts_alone
-            and Records(kept[0]).are_rows
-            and not (plan.labelling.averaged or plan.slicing.reference or plan.labelling.chosen)
-        ):
-            products = against_rest.cluster_products(kept[0], slices, classes)
-        every_class = products is None and (
-            not plan.labelling.averaged
-            or any(isinstance(each, ErrorsByGroup) for each in request.statistics)
-        )
-        kept = [against_rest.of_rows(rows, classes, every_class=every_class) for rows in kept]
-        sums = against_rest.of_sums(sums, classes)
-    sums, *kept = (against_rest.renumbered(each, classes) for each in (sums, *kept))
-    return sums, kept, products
+def _checked(request: Request, found: pl.DataFrame) -> _Model:
+    guards.check_scores(found, request)
+    return _Model(request, found, sums.declared(request), *encode_labels(found, request.plan))
+
+
+def _counting(rows: pl.DataFrame, model: _Model) -> pl.DataFrame:
+    rows = rows if model.sums["scored"].all() else rows.filter(_IS_SCORED)
+    return rows.filter(pl.col("weight") > 0) if model.request.plan.weight else rows
+
+
+def summarised(
+    request: Request,
+    slices: pl.DataFrame,
+    summed: pl.DataFrame,
+    rows: pl.DataFrame | None = None,
+    *,
+    classes: tuple[Label, ...] = (),
+) -> Summary:
+    """From sums and rows that are placed in slices, wherever they came from."""
+    slices = slices.hstack(_row_counts(summed, len(slices)))
+    for side, prefix in SIDES.items() if request.plan.slicing.reference else ():
+        own = _row_counts(summed.filter(reference=side), len(slices))
+        slices = slices.hstack(own.select(pl.all().name.prefix(prefix)))
+    scored = summed if summed["scored"].all() else summed.filter("scored")
+    kept, unlabelled = (None, None) if rows is None else _by_label(rows)
+    return Summary(request, slices, *_by_label(scored), kept, unlabelled, classes)
 
 
 def _by_label(frame: pl.DataFrame) -> tuple[Records, Records]:
@@ -137,18 +180,6 @@ def _by_label(frame: pl.DataFrame) -> tuple[Records, Records]:
         return Records(frame), Records(frame.slice(0, 0))
     labelled = frame["actual"].is_not_null()
     return Records(frame.filter(labelled)), Records(frame.filter(~labelled))
-
-
-def _refuse_too_many_scores(request: Request, layout: Layout, kept: pl.DataFrame) -> None:
-    """A sweep of every score is as long as the distinct scores of all slices together."""
-    plan = request.plan
-    if plan.model.rule != EveryScore() or layout.load(kept).sum() <= MAX_RESULT_ROWS:
-        return
-    total = 0
-    offering = kept if request.counts_unlabelled else kept.drop_nulls("actual")
-    for _, (scores,) in layout.batches([offering.select("group", "score").unique()]):
-        total += scores.n_unique() if plan.slicing.overlaps else len(scores)
-        refuse_huge_result(or_more_distinct_scores_as_thresholds=total)
 
 
 def _row_counts(summed: pl.DataFrame, slices: int) -> pl.DataFrame:

@@ -1,6 +1,5 @@
 """Each row's threshold, alert and outcome, from the very pass that a report would count them in."""
 
-from collections.abc import Iterable
 from math import inf
 
 import polars as pl
@@ -16,23 +15,20 @@ from clframe._stats.summary import Summary
 _OWN = model_prefix(0)
 
 
-def lookup(models: Iterable[Iterable[Summary]]) -> pl.DataFrame:
+def lookup(summary: Summary) -> pl.DataFrame:
     """What only the whole frame can tell: how labels are encoded, and each slice's threshold.
 
     Making it also runs every check on the values.
     """
-    parts = []
-    for summary in map(at_operating_point, next(iter(models))):
-        scored = summary.sums.followed_by(summary.unlabelled_sums).frame
-        coded = (
-            {"prediction": "prediction", "predicted": "decision"} if "prediction" in scored else {}
-        )
-        parts.append(scored.select("label", "actual", **coded, is_slice=False))
-        if summary.thresholds is not None:
-            found = pl.Series(summary.thresholds[:, 0], nan_to_null=True)
-            keys = finest_columns(summary.plan.slicing)
-            parts.append(summary.slices.select(*keys, found=found, is_slice=True))
-    return pl.concat(parts, how="diagonal").unique()
+    summary = at_operating_point(summary)
+    scored = summary.sums.followed_by(summary.unlabelled_sums).frame
+    coded = {"prediction": "prediction", "predicted": "decision"} if "prediction" in scored else {}
+    parts = [scored.select("label", "actual", **coded, is_slice=False).unique()]
+    if summary.thresholds is not None:
+        found = pl.Series(summary.thresholds[:, 0], nan_to_null=True)
+        keys = finest_columns(summary.plan.slicing)
+        parts.append(summary.slices.select(*keys, found=found, is_slice=True))
+    return pl.concat(parts, how="diagonal")
 
 
 def with_decisions(rows: AnyFrame, found: pl.LazyFrame, plan: Plan, dialect: Dialect) -> AnyFrame:
@@ -41,7 +37,7 @@ def with_decisions(rows: AnyFrame, found: pl.LazyFrame, plan: Plan, dialect: Dia
     def joined(rows: AnyFrame, on: dict[str, str], *taken: str, is_slice: bool) -> AnyFrame:
         return dialect.join(rows, found.filter(is_slice=is_slice).select(*taken, **on), list(on))
 
-    model, found, ns = plan.model, found.cache(), dialect.ns
+    model, found, ns = plan.model, found.unique().cache(), dialect.ns
     on = {"label": "label"} | ({f"{_OWN}prediction": "prediction"} if model.prediction else {})
     rows = joined(rows, on, "actual", *(["predicted"] if model.prediction else []), is_slice=False)
     threshold, alert = ns.col(f"{_OWN}threshold"), ns.col(f"{_OWN}decision") > 0

@@ -52,8 +52,6 @@ class Dialect(Protocol):
     """What differs between polars and other engines. `ns` builds the expressions."""
 
     ns: ModuleType
-    keeps_rows_away: bool
-    """Whether sums must stand for the rows that a statistic needs."""
 
     def value(self, column: Field, matched_as: pl.DataType | None = None) -> AnyExpr:
         """The column with NaN as null, in the type that a policy matches it in if that is given."""
@@ -94,9 +92,6 @@ class Dialect(Protocol):
 
 class Polars:
     ns: ModuleType = pl
-
-    def __init__(self, *, keeps_rows_away: bool = False) -> None:
-        self.keeps_rows_away = keeps_rows_away
 
     def value(self, column: Field, matched_as: pl.DataType | None = None) -> pl.Expr:
         return column.values if matched_as is None else column.values.cast(matched_as)

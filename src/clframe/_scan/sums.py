@@ -4,24 +4,28 @@ Labels are group keys as the user spelt them, so the same pass also finds out wh
 """
 
 from collections.abc import Mapping
+from functools import reduce
 from math import inf, prod
+from operator import mul
+from types import ModuleType
 
 import polars as pl
 
 from clframe._classes import long_form
-from clframe._scan.rows import Dialect, Grouping, all_outputs, lacking_keys, quantities
+from clframe._scan.rows import Dialect, all_outputs, lacking_keys, quantities
 from clframe._spec import unstable
 from clframe._spec.plan import Field, Model, Policy, ThresholdColumn
 from clframe._spec.types import AnyExpr, AnyFrame, indicator
-from clframe._stats.classes import ClassPairs
-from clframe._stats.cumulative import DistinctScores
 from clframe._stats.records import (
+    COUNTS,
+    Declared,
+    Sum,
     champion_outputs,
     finest_columns,
     model_prefix,
     without_prefix,
 )
-from clframe._stats.statistic import Request, Statistic
+from clframe._stats.statistic import Request
 
 # Up to here, grouping by all models' decisions at once is faster than grouping by each in turn.
 _MOST_JOINT_DECISIONS = 64
@@ -29,8 +33,12 @@ _MOST_JOINT_DECISIONS = 64
 
 def aggregate(rows: AnyFrame, request: Request, dialect: Dialect) -> AnyFrame:
     """The sums of prepared rows, for all models. `of_model` takes them apart."""
-    shared, models = _parts(request, dialect)
-    everything = (shared, *models)
+    plan = request.plan
+    shared, *models = everything = [_Sums(request, dialect.ns) for _ in (None, *plan.models)]
+    shared.add_rows()
+    shared.add_outputs(champion_outputs(plan))
+    for position, (own, model) in enumerate(zip(models, plan.models, strict=True)):
+        own.add_outputs({model_prefix(position): model})
     rows = rows.with_columns(**{name: t for each in everything for name, t in each.terms.items()})
     if len(models) == 1 or _joint_decisions(request) <= _MOST_JOINT_DECISIONS:
         sums = {name: column for each in everything for name, column in each.sums.items()}
@@ -39,26 +47,12 @@ def aggregate(rows: AnyFrame, request: Request, dialect: Dialect) -> AnyFrame:
     return dialect.group_each(rows, shared.keys, sets)
 
 
-def of_one_model(
-    rows: AnyFrame, request: Request, dialect: Dialect, position: int
-) -> tuple[AnyFrame, Grouping]:
-    """The rows with their terms, and how `aggregate` groups and sums them for one model."""
-    shared, models = _parts(request, dialect)
-    own = models[position]
-    keys = [*shared.keys, *own.keys]
-    if _joint_decisions(request) <= _MOST_JOINT_DECISIONS:
-        keys = [key for each in (shared, *models) for key in each.keys]
-    return rows.with_columns(**shared.terms, **own.terms), (keys, shared.sums | own.sums)
-
-
-def _parts(request: Request, dialect: Dialect) -> tuple["_Sums", list["_Sums"]]:
-    plan = request.plan
-    shared, *models = (_Sums(request, dialect) for _ in range(1 + len(plan.models)))
-    shared.add_rows()
-    shared.add_outputs(champion_outputs(plan))
-    for position, (own, model) in enumerate(zip(models, plan.models, strict=True)):
-        own.add_outputs({model_prefix(position): model})
-    return shared, models
+def declared(request: Request) -> Declared:
+    """The sums that `of_model` gives, for a request of one model."""
+    sums = _Sums(request, pl)
+    sums.add_rows()
+    sums.add_outputs(champion_outputs(request.plan) | {"": request.plan.model})
+    return COUNTS | sums.declared
 
 
 def of_model(frame: pl.DataFrame, position: int) -> pl.DataFrame:
@@ -76,11 +70,7 @@ def may_lose_digits(model: Model) -> bool:
 
 
 def _joint_decisions(request: Request) -> float:
-    if (
-        request.plan.labelling.multiclass
-        or request.reference_bins
-        or DistinctScores() in request.statistics
-    ):
+    if request.plan.labelling.multiclass or request.reference_bins:
         return inf
     bins = max(len(request.bin_edges) - 1, 1)
     return prod((model.thresholds + 1) * bins for model in all_outputs(request.plan).values())
@@ -89,9 +79,9 @@ def _joint_decisions(request: Request) -> float:
 class _Sums:
     """Collects group keys, the terms to add to each row, and the aggregations."""
 
-    def __init__(self, request: Request, dialect: Dialect) -> None:
-        self._request, self._plan, self._ns = request, request.plan, dialect.ns
-        self._stand_for_rows = request.needs_rows and dialect.keeps_rows_away
+    def __init__(self, request: Request, ns: ModuleType) -> None:
+        self._request, self._plan, self._ns = request, request.plan, ns
+        self.declared: dict[str, Sum] = {}
         self.keys: list[str] = []
         self.terms: dict[str, AnyExpr] = {}
         self.sums: dict[str, AnyExpr] = {}
@@ -104,19 +94,15 @@ class _Sums:
         # A sum of ones, because polars counts rows in 32 bits.
         self._sum("n", ns.lit(1, ns.Int64))
         if plan.weight:
-            self.sums["weight"] = ns.col("weight").sum()
-        if plan.weight and self._stand_for_rows:
-            self.keys.append("has_weight")
-            self.terms["has_weight"] = ns.col("weight") > 0
-        if self._stand_for_rows and self._wants(ClassPairs) and not plan.class_rates:
-            self.keys.append("actual_class")
+            self._declare("weight", "weight", Sum(power=1))
         if plan.weight and plan.with_variance:
-            self._sum("squared_weight", ns.col("weight") * ns.col("weight"))
+            self._sum("squared_weight", ns.col("weight") * ns.col("weight"), power=2)
         for statistic in self._request.statistics:
             self._weighted_totals("", statistic.row_terms(plan, ns.col))
+            self._weighted_totals("", statistic.squared_row_terms(plan, ns.col), power=2)
             for name, term in statistic.row_extremes(plan, ns.col).items():
                 self.terms[name] = ns.when(term > 0).then(term)
-                self._extremes("", name)
+                self._extremes("", name, power=1)
         if isinstance(plan.prevalence, Field):
             self._weighted_totals("", {"prevalence": ns.col("prevalence")})
         for name in quantities(plan):
@@ -149,9 +135,7 @@ class _Sums:
             self._weighted_totals(prefix, statistic.score_terms(self._ns.col(f"{prefix}score")))
         could_be_labels = is_paired and model.score.dtype.is_integer()
         in_doubt = may_lose_digits(model) or could_be_labels or model.may_be_percent
-        if self._stand_for_rows and self._wants(DistinctScores):
-            self.keys.append(f"{prefix}score")
-        if model.why_probabilities or in_doubt or self._stand_for_rows:
+        if model.why_probabilities or in_doubt:
             self._extremes(prefix, "score")
         if self._plan.shares_threshold and not model.why_probabilities:
             score = self._ns.col(f"{prefix}score")
@@ -159,23 +143,21 @@ class _Sums:
         if isinstance(model.rule, Policy | ThresholdColumn) and (is_paired or model.has_one_number):
             self._extremes(prefix, "threshold")
 
-    def _wants(self, kind: type[Statistic[object]]) -> bool:
-        return any(isinstance(each, kind) for each in self._request.statistics)
+    def _declare(self, name: str, column: str, how: Sum) -> None:
+        self.declared[name], self.sums[name] = how, getattr(self._ns.col(column), how.merge)()
 
-    def _sum(self, name: str, term: AnyExpr) -> None:
-        self.terms[name], self.sums[name] = term, self._ns.col(name).sum()
+    def _sum(self, name: str, term: AnyExpr, power: int = 0) -> None:
+        self.terms[name] = term
+        self._declare(name, name, Sum(power=power))
 
     def _count(self, name: str, holds: AnyExpr) -> None:
         self._sum(name, indicator(holds, self._ns).cast(self._ns.Int64))
 
-    def _weighted_totals(self, prefix: str, terms: Mapping[str, AnyExpr]) -> None:
+    def _weighted_totals(self, prefix: str, terms: Mapping[str, AnyExpr], power: int = 1) -> None:
+        weights = [self._ns.col("weight")] * power if self._plan.weight else []
         for name, term in terms.items():
-            weighted = term * self._ns.col("weight") if self._plan.weight else term
-            self._sum(f"{prefix}total_{name}", weighted)
+            self._sum(f"{prefix}total_{name}", reduce(mul, weights, term), power)
 
-    def _extremes(self, prefix: str, name: str) -> None:
-        column = self._ns.col(prefix + name)
-        self.sums |= {
-            f"{prefix}lowest_{name}": column.min(),
-            f"{prefix}highest_{name}": column.max(),
-        }
+    def _extremes(self, prefix: str, name: str, power: int = 0) -> None:
+        self._declare(f"{prefix}lowest_{name}", prefix + name, Sum("min", power))
+        self._declare(f"{prefix}highest_{name}", prefix + name, Sum("max", power))

@@ -5,7 +5,7 @@ pools several. Slices are numbered in their final order, in which a finest group
 belongs to one unbroken range of them per grouping.
 """
 
-from collections.abc import Iterator, Sequence
+from itertools import pairwise
 
 import numpy as np
 import polars as pl
@@ -14,16 +14,15 @@ from clframe._slicing import calendar, pooling
 from clframe._spec import unstable
 from clframe._spec.plan import Slicing
 from clframe._spec.schema import ALL_KEYS_POOLED
-from clframe._spec.size_limits import refuse_endless_work, refuse_huge_result
+from clframe._spec.size_limits import refuse_huge_result
 from clframe._spec.types import Array, is_text
-from clframe._stats.records import finest_columns, key_columns
+from clframe._stats.records import Declared, finest_columns, key_columns
+from clframe._stats.statistic import Together
 
 # The rows handled at once. Overlapping slices repeat rows, and must not do it all at one time.
 _BATCH_ROWS = 4_000_000
 # A row of the result is several times as wide as one of sums.
 _BATCH_RESULT_ROWS = 250_000
-# Up to here, repeating a record for each of its slices is faster than merging.
-_MOST_REPEATS = 32
 
 
 class Layout:
@@ -73,9 +72,9 @@ class Layout:
             self.groups.lazy(), on=finest, how="left", nulls_equal=True, maintain_order="left"
         ).drop(finest)
 
-    def load(self, frame: pl.DataFrame) -> Array:
-        """How many rows of a tagged frame go into each slice."""
-        sizes = np.bincount(frame.get_column("group").to_numpy(), minlength=len(self.groups))
+    def load(self, frame: pl.DataFrame, size: Array | None = None) -> Array:
+        """How many records of a tagged frame go into each slice, or how much of their size."""
+        sizes = np.bincount(frame["group"].to_numpy(), size, len(self.groups)).astype(np.int64)
         if self._ranges is None:
             return sizes
         group, first, last = (self._ranges[name].to_numpy() for name in ("group", "first", "last"))
@@ -85,9 +84,9 @@ class Layout:
         )
         return np.cumsum(change[:-1]).astype(np.int64)
 
-    def members(self, start: int, stop: int) -> pl.DataFrame:
+    def members(self, span: range) -> pl.DataFrame:
         """Each pair of `group` and `slice` in a range of slices, which are numbered from 0."""
-        ranges = self._ranges
+        ranges, start, stop = self._ranges, span.start, span.stop
         if ranges is None:
             ranges = self.groups.select("group", first=pl.col("group"), last=pl.col("group"))
         first, last = pl.col("first").cast(pl.Int64), pl.col("last").cast(pl.Int64)
@@ -100,52 +99,47 @@ class Layout:
         )
 
     def batches(
-        self,
-        frames: Sequence[pl.DataFrame],
-        rows_per_slice: int = 1,
-        *,
-        whole: bool = False,
-        are_sums: bool = False,
-    ) -> Iterator[tuple[range, list[pl.DataFrame]]]:
-        """Ranges of slices, each with the rows of the tagged frames that go into it.
-
-        `are_sums` lets those of a long trailing window be merged.
-        """
-        count, largest = len(self.slices), max(frames, key=len)
-        if self._ranges is None and (whole or count * rows_per_slice <= _BATCH_ROWS):
-            yield range(count), [frame.rename({"group": "slice"}) for frame in frames]
-            return
-        load = self.load(largest)
-        merges = are_sums and load.sum() > _MOST_REPEATS * len(largest)
-        load = np.minimum(load, pooling.kinds(largest)) if merges else load
-        refuse_endless_work(int(load.sum()), len(largest), count * rows_per_slice)
-        batch = np.cumsum(load + rows_per_slice) // max(len(largest), _BATCH_ROWS)
+        self, load: Array, held: int, rows_per_slice: int, together: Together, *, are_sums: bool
+    ) -> list[range]:
+        """Ranges of slices whose load is about `held` records, or the usual number if more."""
+        count = len(self.slices)
+        ends = np.cumsum(load + rows_per_slice) - 1
+        if together == "all" or count == 0:
+            return [range(count)]
+        if self._ranges is None and count * rows_per_slice <= _BATCH_ROWS and load.sum() <= held:
+            return [range(count)]
+        batch = ends // max(held, _BATCH_ROWS)
         if are_sums:
             batch += np.arange(count) * rows_per_slice // _BATCH_RESULT_ROWS
-        starts = [0, *(np.flatnonzero(np.diff(batch * (not whole))) + 1).tolist()]
-        for start, stop in zip(starts, [*starts[1:], count], strict=True):
-            if merges:
-                yield range(start, stop), [self._merged(largest, start, stop)]
-                continue
-            members = self.members(start, stop)
-            near = pl.col("group").is_between(
-                pl.lit(members["group"]).min(), pl.lit(members["group"]).max()
-            )
-            joined = (
-                f.filter(near).join(members, on="group", maintain_order="left_right")
-                for f in frames
-            )
-            yield range(start, stop), [frame.drop("group") for frame in joined]
+        if together == "series":
+            series = pl.struct("^grouped_by$", *key_columns(self._slicing), pl.repeat(0, count))
+            opens = self.slices.select(series.is_first_distinct()).to_series().to_numpy()
+            batch = batch[opens][np.cumsum(opens) - 1]
+        starts = [0, *(np.flatnonzero(np.diff(batch)) + 1).tolist()]
+        return [range(*ends) for ends in pairwise([*starts, count])]
 
-    def _merged(self, sums: pl.DataFrame, start: int, stop: int) -> pl.DataFrame:
+    def placed(self, frame: pl.DataFrame, span: range) -> pl.DataFrame:
+        """The records of a tagged frame, once for each `slice` of the range that they go into."""
+        group = pl.col("group")
+        if self._ranges is None:
+            if len(span) < len(self.slices):
+                frame = frame.filter(group.is_between(span.start, span.stop, "left"))
+                frame = frame.with_columns(group - span.start)
+            return frame.rename({"group": "slice"})
+        members = self.members(span)
+        near = group.is_between(pl.lit(members["group"]).min(), pl.lit(members["group"]).max())
+        return frame.filter(near).join(members, "group", maintain_order="left_right").drop("group")
+
+    def merged(self, sums: pl.DataFrame, declared: Declared, span: range) -> pl.DataFrame:
+        """The same with like sums merged, which is faster for long trailing windows."""
         assert self._ranges is not None
-        ranges = self._ranges.filter(pl.col("first") < stop, pl.col("last") >= start)
+        ranges = self._ranges.filter(pl.col("first") < span.stop, pl.col("last") >= span.start)
         placed = sums.join(ranges, on="group")
         ends = (
-            np.clip(end.to_numpy(), start, stop) - start
+            np.clip(end.to_numpy(), span.start, span.stop) - span.start
             for end in (placed["first"], placed["last"] + 1)
         )
-        return pooling.pooled(placed.drop("group", "first", "last"), *ends)
+        return pooling.pooled(placed.drop("group", "first", "last"), declared, *ends)
 
     def _pool(self) -> None:
         slicing, keys = self._slicing, key_columns(self._slicing)

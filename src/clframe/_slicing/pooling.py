@@ -6,21 +6,17 @@ subtracted, so no rounding dust stands where a window is empty.
 
 import numpy as np
 import polars as pl
-import polars.selectors as cs
 
 from clframe._spec.types import Array
-
-_ADDED = cs.matches("^(.*__)?(n|weight|squared_weight|off_one|outside_0_to_1|(total|missing)_.*)$")
-_LOWEST, _HIGHEST = cs.matches("^(.*__)?lowest_"), cs.matches("^(.*__)?highest_")
-_KIND = ~(_ADDED | _LOWEST | _HIGHEST)
+from clframe._stats.records import Declared
 
 
-def kinds(sums: pl.DataFrame) -> int:
+def kinds(sums: pl.DataFrame, declared: Declared) -> int:
     """The most records that a slice can be left with."""
-    return sums.select(_KIND - cs.by_name("group")).n_unique()
+    return sums.drop("group", *declared).n_unique()
 
 
-def pooled(sums: pl.DataFrame, start: Array, stop: Array) -> pl.DataFrame:
+def pooled(sums: pl.DataFrame, declared: Declared, start: Array, stop: Array) -> pl.DataFrame:
     """Each record counts from the slice `start` up to `stop`. The result has `slice`."""
     blocks = []
     for _ in range(int((stop - start).max(initial=1)).bit_length()):
@@ -36,8 +32,8 @@ def pooled(sums: pl.DataFrame, start: Array, stop: Array) -> pl.DataFrame:
         found = (
             pl.concat([*halves, own], how="diagonal")
             .lazy()
-            .group_by(_KIND)
-            .agg(_ADDED.sum(), _LOWEST.min(), _HIGHEST.max())
+            .group_by(pl.exclude(*declared))
+            .agg(how.merged(name) for name, how in declared.items())
             .collect()
         )
     return found

@@ -8,6 +8,7 @@ MAX_THRESHOLDS = 100_000
 MAX_CLASSES = 10_000
 MAX_RESULT_ROWS = 50_000_000
 MAX_REPEATED_ROWS = 500_000_000
+MAX_BATCH_ROWS = 100_000_000
 
 
 def refuse_huge_result(**factors: int) -> None:
@@ -19,6 +20,17 @@ def refuse_huge_result(**factors: int) -> None:
             f"The result would have {rows:,} rows ({product}); the limit is {MAX_RESULT_ROWS:,}. "
             "Use fewer keys in by=, a longer every=, a shorter period= or fewer thresholds, "
             "or filter the frame first."
+        )
+
+
+def refuse_huge_batch(rows: int) -> None:
+    """Stop before taking more rows out of an engine than one machine is likely to hold."""
+    if rows > MAX_BATCH_ROWS:
+        raise DataError(
+            "Ranking metrics, at=, cluster= and intervals of score metrics hold a slice's rows on "
+            f"one machine: {rows:,} here, and the limit is {MAX_BATCH_ROWS:,}. Divide them with "
+            "by= or every= (without totals=), or keep every positive and a weighted sample of the "
+            "negatives. Count metrics at given thresholds have no such limit."
         )
 
 

@@ -9,7 +9,6 @@ import polars as pl
 
 from clframe._spec.plan import Plan
 from clframe._spec.types import Array
-from clframe._stats.records import Records
 from clframe._stats.statistic import Statistic
 from clframe._stats.summary import Summary
 
@@ -40,24 +39,21 @@ class CalibrationFit(Statistic[Fit]):
     @np.errstate(all="ignore")
     def compute(self, summary: Summary) -> Fit:
         rows, slices = summary.rows, len(summary)
-        at, y, logit = rows.slice, rows.positive, _logit(summary.of_each_row("score"))
+        at, y, logit = rows.slice, rows.positive, _logit(rows.score)
         scale = summary.class_scales[y.astype(int), at]
         weight = rows.weight * scale
         lowest, highest = np.full((2, 2, slices), np.nan)
-        np.fmin.at(lowest, (y.view(np.uint8), at), rows.score_range[0])
-        np.fmax.at(highest, (y.view(np.uint8), at), rows.score_range[1])
-        lowest, highest = _logit(lowest), _logit(highest)
+        np.fmin.at(lowest, (y.view(np.uint8), at), logit)
+        np.fmax.at(highest, (y.view(np.uint8), at), logit)
         # A slope has a finite best value only if the classes' scores overlap.
         exists = (lowest < highest[::-1]).all(0) if self.of_slope else (lowest <= highest).all(0)
         total = np.bincount(at, weight, slices)
-        mean, rate = (
-            np.bincount(at, weight * v, slices) / total for v in summary.row_means(logit, y)
-        )
+        mean, rate = (np.bincount(at, weight * v, slices) / total for v in (logit, y))
         start = np.array(
             [np.log(rate / (1 - rate)), np.full(slices, 0.0 if self.of_slope else 1.0)]
         )
         x = logit - mean[at]
-        model = _Regression(summary, x, weight, self.of_slope)
+        model = _Regression(slices, at, y, x, weight, self.of_slope)
         best = model.fit(np.where(exists, start, np.nan))
         whole, small, variance = _errors(best[0][at] + best[1][at] * x, y)
         i_00, i_01, i_11 = model.sums(variance, variance * x, variance * x**2)
@@ -86,7 +82,9 @@ def _errors(predictor: Array, y: Array) -> tuple[Array, Array, Array]:
 class _Regression:
     """Coefficients are an array of each slice's intercept, then its slope."""
 
-    summary: Summary
+    slices: int
+    at: Array
+    y: Array
     x: Array
     weight: Array
     fits_slope: bool
@@ -99,10 +97,9 @@ class _Regression:
             moving = np.abs(step).max(0) > 1e-10
             if not moving.any():
                 return best
-            rows = model.summary.rows
-            if 2 * len(kept := np.flatnonzero(moving[rows.slice])) < len(rows):
-                fewer = replace(model.summary, kept_rows=Records(rows.frame[kept]))
-                model = _Regression(fewer, model.x[kept], model.weight[kept], self.fits_slope)
+            if 2 * len(kept := np.flatnonzero(moving[model.at])) < len(model.at):
+                fewer = {n: getattr(model, n)[kept] for n in ("at", "y", "x", "weight")}
+                model = replace(model, **fewer)
             tried, onward = model._likelihood_and_step(best + step)
             gains = moving & (tried >= likelihood - 1e-12 * np.abs(likelihood))
             best, likelihood = (
@@ -113,15 +110,14 @@ class _Regression:
         return np.where(moving, np.nan, best)
 
     def sums(self, *values: Array) -> list[Array]:
-        at, means = self.summary.rows.slice, self.summary.row_means(*values)
-        return [np.bincount(at, self.weight * each, len(self.summary)) for each in means]
+        return [np.bincount(self.at, self.weight * each, self.slices) for each in values]
 
     def _likelihood_and_step(self, coefficients: Array) -> tuple[Array, Array]:
-        rows, x = self.summary.rows, self.x
-        predictor = coefficients[0][rows.slice] + coefficients[1][rows.slice] * x
-        whole, small, variance = _errors(predictor, rows.positive)
+        at, y, x = self.at, self.y, self.x
+        predictor = coefficients[0][at] + coefficients[1][at] * x
+        whole, small, variance = _errors(predictor, y)
         loss, *parts, i_00, i_01, i_11 = self.sums(
-            np.logaddexp(0, np.where(rows.positive, -1, 1) * predictor),
+            np.logaddexp(0, np.where(y, -1, 1) * predictor),
             *(whole, small, whole * x, small * x),
             *(variance, variance * x, variance * x**2),
         )

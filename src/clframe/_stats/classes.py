@@ -16,7 +16,7 @@ from clframe._stats.counts import Counts
 from clframe._stats.curve import CURVE, for_every_slice, placements
 from clframe._stats.populations import Population
 from clframe._stats.records import Records, key_columns
-from clframe._stats.statistic import Statistic
+from clframe._stats.statistic import Request, Statistic
 from clframe._stats.summary import Summary
 from clframe.errors import DataError, SchemaError
 
@@ -133,16 +133,17 @@ class Averaged(Summary):
     ) -> Summary:
         """One binary problem for each slice, made of its classes' records."""
         summary = self.per_class if change is None else self.per_class.changed(change)
-        labelling = replace(self.plan.labelling, average="binary", chosen=None)
-        request = self.request.with_plan(replace(self.plan, labelling=labelling))
         found = summary.regrouped(
             np.where(self.is_chosen | all_classes, self.owner, -1), self.slices
         )
-        decided = summary.thresholds is not None
-        sums = found.rows.as_sums() if decided else found.sums
+        request = self._as_binary(replace(self.plan.model, rule=None))
         return replace(
-            found, request=request, sums=sums, thresholds=None, alerts_sought=None
+            found, request=request, thresholds=None, alerts_sought=None
         ).with_class_totals()
+
+    def _as_binary(self, model: Model) -> Request:
+        labelling = replace(self.plan.labelling, average="binary", chosen=None)
+        return self.request.with_plan(replace(self.plan.alone(model), labelling=labelling))
 
     @cached_property
     def right_or_wrong(self) -> Summary:
@@ -160,25 +161,29 @@ class Averaged(Summary):
 
     def each_row_once(self, value: Array | None = None) -> tuple[Summary, Array]:
         """Each row once, caught if its chosen classes are all right; and a value's sum on it."""
-        is_chosen = self.is_chosen[self.per_class.rows.slice]
-        source, rows, sums = self.per_class.whole_rows(is_chosen, self.owner, value)
-        rows = rows.with_columns(pl.col("slice").cast(pl.UInt32), actual=True)
+        entries, is_right = self.per_class.rows, pl.col("actual") == (pl.col("decision") > 0)
+        rows = (
+            entries.frame.with_columns(
+                slice=pl.Series(self.owner[entries.slice], dtype=pl.UInt32),
+                value=0.0 if value is None else value,
+            )
+            .filter(self.is_chosen[entries.slice])
+            .group_by("slice", "row", maintain_order=True)
+            .agg(
+                pl.col("^(weight|cluster)$").first(),
+                pl.sum("value"),
+                decision=is_right.all().cast(pl.Int8),
+                classes=pl.len(),
+                actual=True,
+            )
+        )
         if value is None:
             rows = rows.filter(pl.col("classes") == len(self.plan.labelling.chosen or self.classes))
-        records, nothing = Records(rows), Records(rows.clear())
-        labelling = replace(self.plan.labelling, average="binary")
-        found = replace(
-            source,
-            request=self.request.with_plan(replace(self.plan.alone(Model()), labelling=labelling)),
-            slices=self.slices,
-            sums=records.as_sums(),
-            unlabelled_sums=nothing.as_sums(),
-            kept_rows=records,
-            unlabelled_rows=nothing,
-            thresholds=None,
-            alerts_sought=None,
+        records, none = Records(rows), Records(rows.clear())
+        found = Summary(
+            self._as_binary(Model()), self.slices, records.as_sums(), none.as_sums(), records, none
         )
-        return found.with_class_totals(), sums
+        return found.with_class_totals(), records["value"]
 
     def matrix(self) -> Array:
         """The weight of each actual and predicted class: a row per slice and actual class."""
@@ -222,7 +227,7 @@ class ClassPairs(Statistic[pl.DataFrame]):
     @np.errstate(all="ignore")
     def compute(self, summary: Summary) -> pl.DataFrame:
         rows, weight = summary.rows, pl.col("weight")
-        (outranked,) = summary.row_means(summary.of(CURVE).of_each_row(placements))
+        outranked = summary.of(CURVE).of_each_row(placements)
         others = rows.frame.select(
             "slice",
             "actual",

@@ -4,19 +4,16 @@ These ten sums give the variance of any function of the counts when clusters, no
 was sampled.
 """
 
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from types import ModuleType
-from typing import TypeAlias, cast
 
 import numpy as np
 import polars as pl
 
 from clframe._spec import unstable
 from clframe._spec.schema import CELLS
-from clframe._spec.types import AnyFrame, Array
+from clframe._spec.types import Array
 from clframe._stats.counts import PRODUCTS
 from clframe._stats.cumulative import ThresholdIndex
 from clframe._stats.ordering import Order, group_of_each, sort_by_score, split_sums, sum_runs
@@ -24,62 +21,40 @@ from clframe._stats.records import Records
 from clframe._stats.statistic import Statistic
 from clframe._stats.summary import Summary
 
-ClusterTotals: TypeAlias = Callable[[Array], AnyFrame]
-"""From a `group` for each slice, to a lazy table with sums for each `cluster` in each group."""
 
-
-class ClusterSums(ABC):
+class ClusterSums:
     """For each slice, sums over its clusters of what each cluster's own rows add up to."""
 
-    ns: ModuleType = pl
-
-    @abstractmethod
-    def squares(self, *values: Array) -> list[Array]:
-        """Of each cluster's weighted sum of a value."""
-
-    @abstractmethod
-    def products(self) -> dict[str, Array]:
-        """The `PRODUCTS`, for a model that makes one decision per row."""
-
-    @abstractmethod
-    def changes(self, position: Array) -> Iterator[tuple[Array, Array]]:
-        """For each of `PRODUCTS`: a part of it while all rows alert, and how it changes as the
-        threshold rises past a record. Records at one position of a slice may share them out."""
-
-    @abstractmethod
-    def totals(self, **values: Array) -> ClusterTotals: ...
-
-    def collected(self, found: AnyFrame) -> pl.DataFrame:
-        return cast(pl.DataFrame, found.collect())
+    def __init__(self, rows: Records, slices: int) -> None:
+        self._rows, self._slices = rows, slices
 
     def products_along(self, index: ThresholdIndex, rows: int) -> dict[str, Array]:
         """The products at every entry of an index that was built on these rows."""
         found = {}
         for name, (start, change) in zip(
-            PRODUCTS, self.changes(index.position[:rows]), strict=True
+            PRODUCTS, self._changes(index.position[:rows]), strict=True
         ):
             found[name] = np.maximum(np.add(*index.split(start)) + index.split(change)[1], 0)
         return found
-
-
-class SortedClusters(ClusterSums):
-    def __init__(self, rows: Records, slices: int) -> None:
-        self._rows, self._slices = rows, slices
 
     @cached_property
     def _order(self) -> Order:
         return by_cluster(self._rows, self._slices)
 
     def squares(self, *values: Array) -> list[Array]:
+        """Of each cluster's weighted sum of a value."""
         rows, starts = self._order.rows, np.flatnonzero(self._order.is_new)
         at, weight = self._rows.slice[rows[starts]], self._rows.weight.astype(float)
         sums = (sum_runs((weight * each).take(rows), starts) for each in values)
         return [np.bincount(at, each**2, self._slices) for each in sums]
 
     def products(self) -> dict[str, Array]:
+        """The `PRODUCTS`, for a model that makes one decision per row."""
         return _products(self._rows, self._order, self._slices)
 
-    def changes(self, position: Array) -> Iterator[tuple[Array, Array]]:
+    def _changes(self, position: Array) -> Iterator[tuple[Array, Array]]:
+        """For each of `PRODUCTS`: a part of it while all rows alert, and how it changes as the
+        threshold rises past a row."""
         positive, weights, grouped = self._rows.positive, self._rows.weight, self._order
         clusters = grouped.in_row_order(np.cumsum(grouped.is_new, dtype=np.uint32) - 1)
         # As the threshold rises past a row, its cluster's counts change from `before` to `after`.
@@ -96,27 +71,13 @@ class SortedClusters(ClusterSums):
             at_start[first_rows] = was[first_rows]
             yield order.in_row_order(at_start), order.in_row_order(after[a] * after[b] - was)
 
-    def totals(self, **values: Array) -> ClusterTotals:
-        rows = self._rows
-        weighed = {name: rows.weight * each.astype(float) for name, each in values.items()}
-        found = rows.frame.select("slice", "cluster", **weighed)
-        found = (
-            found.filter(pl.any_horizontal(pl.col(*values) != 0)).group_by("slice", "cluster").sum()
-        )
-
-        def by_group(group: Array) -> pl.LazyFrame:
-            grouped = found.with_columns(group=group[found["slice"]]).lazy()
-            return grouped.group_by("group", "cluster").agg(pl.col(*values).sum())
-
-        return by_group
-
 
 @dataclass(frozen=True)
 class Clusters(Statistic[ClusterSums]):
     needs_rows = True
 
     def compute(self, summary: Summary) -> ClusterSums:
-        return SortedClusters(summary.rows, len(summary))
+        return ClusterSums(summary.rows, len(summary))
 
 
 @dataclass(frozen=True)

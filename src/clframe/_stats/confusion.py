@@ -116,7 +116,7 @@ class Costs(Confusion):
 def cost_of_each_row(summary: Summary) -> Array:
     """What each row's outcome costs, given one decision for each."""
     costs = summary.plan.fixed_costs
-    of_cells = (costs[c] if c in costs else summary.of_each_row(f"cost_{c}") for c in CELLS)
+    of_cells = (costs[c] if c in costs else summary.rows[f"cost_{c}"] for c in CELLS)
     return cast(Array, sum((summary.rows.cell == i) * cost for i, cost in enumerate(of_cells)))
 
 

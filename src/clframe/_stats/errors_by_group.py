@@ -51,16 +51,23 @@ class DesignEffects:
     """
 
     def __init__(self, summary: Summary, errors: ErrorsByGroup) -> None:
-        self._clusters, self._finest = summary.of(Clusters()), summary.of(errors)
-        wrong, right = (_is_in(summary.rows, cells) for cells in (errors.wrong, errors.right))
-        self._totals = self._clusters.totals(a=wrong, b=wrong | right)
+        rows, self._finest = summary.rows, summary.of(errors)
+        wrong, right = (_is_in(rows, cells) * 1.0 for cells in (errors.wrong, errors.right))
+        self._totals = (
+            rows.frame.select(
+                "slice", "cluster", a=rows.weight * wrong, b=rows.weight * (wrong + right)
+            )
+            .filter(pl.col("b") != 0)
+            .group_by("slice", "cluster")
+            .sum()
+        )
 
     def of(self, group: Array) -> tuple[Array, Array]:
         """For each group that the finest ones are numbered into; and its effective clusters."""
-        ns, count = self._clusters.ns, int(group.max()) + 1 if len(group) else 0
+        count = int(group.max()) + 1 if len(group) else 0
         # A cluster's wrong rows and size in the group are a and b, and in the rest c and d.
-        own = {"a": ns.col("a"), "b": ns.col("b")}
-        whole = {"c": ns.col("all_a"), "d": ns.col("all_b")}
+        own = {"a": pl.col("a"), "b": pl.col("b")}
+        whole = {"c": pl.col("all_a"), "d": pl.col("all_b")}
         inside = dict(zip(whole, own.values(), strict=True))
         sides = own | {name: whole[name] - inside[name] for name in whole}
         terms = {x + y: sides[x] * sides[y] for x, y in combinations_with_replacement(sides, 2)}
@@ -68,11 +75,15 @@ class DesignEffects:
             # A cluster outside the group belongs whole to the rest, so all are counted as such.
             terms[x + y] -= whole[x] * whole[y]
             terms[f"all_{x}{y}"] = inside[x] * whole[y]
-        totals = self._totals(group).with_columns(
-            all_a=own["a"].sum().over("cluster"), all_b=own["b"].sum().over("cluster")
+        totals = (
+            self._totals.with_columns(group=group[self._totals["slice"]])
+            .lazy()
+            .group_by("group", "cluster")
+            .agg(pl.col("a", "b").sum())
+            .with_columns(all_a=pl.sum("a").over("cluster"), all_b=pl.sum("b").over("cluster"))
         )
-        summed = totals.select(slice="group", **terms).group_by("slice").agg(ns.col(*terms).sum())
-        found = for_every_slice(self._clusters.collected(summed), count).fill_null(0)
+        summed = totals.select(slice="group", **terms).group_by("slice").agg(pl.col(*terms).sum())
+        found = for_every_slice(summed.collect(), count).fill_null(0)
         found = found.with_columns(pl.col(xy) + pl.sum(f"all_{xy}") for xy in ("cc", "cd", "dd"))
         moments = np.array([[found["".join(sorted(x + y))] for y in sides] for x in sides])
         sums = np.array([np.bincount(group, self._finest[name], count) for name in SUMS])

@@ -6,7 +6,7 @@ influences gives the paired variance. For ROC AUC this is DeLong's.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import cast
 
@@ -37,8 +37,6 @@ class RowSample:
         self._is_weighted = summary.plan.weight is not None
         self._class = records.positive * self._slices + records.slice
         self._clusters = summary.of(Clusters()) if summary.plan.cluster else None
-        # Of a copy, as the summary holds this, and a cycle would keep the rows in memory.
-        self._means = replace(summary).row_means
         self.class_totals = self._per_class(self._weights)
 
     @property
@@ -111,10 +109,8 @@ class RowSample:
         at, weights = self.records.slice, self._weights * self._scales.ravel()[self._class]
         negative, positive = np.nan_to_num(self.row_weight * self._scales)[:, at]
         spread = predicted * (1 - predicted) * (positive * (1 - predicted) + negative * predicted)
-        (mean,) = self._means(spread * leverage**2)
-        return np.asarray(
-            np.bincount(at, weights * mean, self._slices) * np.sqrt(self.run_length[1])
-        )
+        variance = np.bincount(at, weights * spread * leverage**2, self._slices)
+        return np.asarray(variance * np.sqrt(self.run_length[1]))
 
     def of_class_mean(self, values: Array) -> Array:
         """The gradient of an estimate that takes the mean of these values within each class."""
@@ -147,7 +143,7 @@ class RowSample:
         return [by_row, self.cluster_squares(centred)[0] * units / (units - 1)]
 
     def centred(self, gradient: Array, *, within_class: bool) -> Array:
-        totals, sums = self.class_totals, self._per_class(self._weights * self._means(gradient)[0])
+        totals, sums = self.class_totals, self._per_class(self._weights * gradient)
         mean = sums / totals
         if not (within_class or self._is_reweighted):
             mean = np.tile(sums.sum(axis=0) / totals.sum(axis=0), (2, 1))
@@ -155,8 +151,7 @@ class RowSample:
 
     def sum_of_squares(self, gradient: Array, correction: Array | float = 1.0) -> Array:
         """Of the rows' influences."""
-        (squares,) = self._means(gradient**2, squared=True)
-        by_class = self._per_class(self._squares * squares) * correction
+        by_class = self._per_class(self._squares * gradient**2) * correction
         return np.asarray(np.where(self.class_totals > 0, by_class, 0).sum(axis=0))
 
     def cluster_squares(self, *values: Array) -> list[Array]:

@@ -1,6 +1,5 @@
 """Thresholds that each slice takes from its own rows, and the decisions that follow from them."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -9,7 +8,7 @@ import polars as pl
 
 from clframe._spec.types import Array
 from clframe._stats.ordering import score_bins, sort_by_score, sums_onward
-from clframe._stats.records import CHAMPION, Records
+from clframe._stats.records import Records
 from clframe._stats.statistic import Statistic
 from clframe._stats.summary import Summary
 
@@ -18,8 +17,11 @@ _LARGEST = np.finfo(float).max
 _TOLERANCE = 1e-12
 
 
-class AlertCounts(ABC):
-    """How many of the constrained rows would alert at any score of a slice."""
+class AlertCounts:
+    """How many of the constrained rows would alert at any score of a slice.
+
+    A histogram says in which bin a threshold lies, so that only a few rows have to be sorted.
+    """
 
     whole: Array
     """The weight of each slice's constrained rows, as a column."""
@@ -47,19 +49,8 @@ class AlertCounts(ABC):
         found = self._find(alerts - slack if self._is_floor else alerts + slack)
         return np.where(np.isnan(found), np.inf, np.minimum(found, _LARGEST))
 
-    @abstractmethod
     def _read(self, summary: Summary, counted: Array, groups: Array) -> None:
         """Of its `scored_rows`. The slices of a group share their thresholds."""
-
-    @abstractmethod
-    def _find(self, limits: Array) -> Array:
-        """NaN where no score will do."""
-
-
-class BinnedAlertCounts(AlertCounts):
-    """A histogram says in which bin a threshold lies, so that only a few rows have to be sorted."""
-
-    def _read(self, summary: Summary, counted: Array, groups: Array) -> None:
         rows = summary.scored_rows
         self._weights = counted * rows.weight if rows.is_weighted else counted
         self._scores, self._bits = rows.score, (len(rows) // (64 * len(summary) + 1)).bit_length()
@@ -78,6 +69,7 @@ class BinnedAlertCounts(AlertCounts):
         self.whole = onward[self._group, 0]
 
     def _find(self, limits: Array) -> Array:
+        """NaN where no score will do."""
         if len(self._scores) == 0:
             return np.full(limits.shape, np.nan)
 
@@ -112,7 +104,7 @@ class Ranking(Statistic[AlertCounts]):
     needs_rows = needs_score = True
 
     def compute(self, summary: Summary) -> AlertCounts:
-        return BinnedAlertCounts(summary)
+        return AlertCounts(summary)
 
 
 RANKING = Ranking()
@@ -123,59 +115,34 @@ def at_operating_point(summary: Summary, alerts: Array | None = None) -> Summary
 
     `alerts` replaces what the targets ask for, with a row for each slice.
     """
-    return summary if (decide := _decider(summary, alerts)) is None else decide(summary)
-
-
-def pair_at_operating_points(both: Summary, alerts: Array | None) -> tuple[Summary, Summary]:
-    """The same for a champion and its challenger, whose records stay side by side."""
-    champion = both.champion
-    if (decide := _decider(champion, None)) is None:
-        challenger = at_operating_point(both, alerts)
-    else:
-        challenger = at_operating_point(both.split_at(decide.thresholds, CHAMPION), alerts)
-    if challenger is not both:
-        champion = replace(challenger, thresholds=None, alerts_sought=None).champion
-    return champion if decide is None else decide(champion), challenger
-
-
-@dataclass(frozen=True)
-class _Decider:
-    ranking: AlertCounts
-    thresholds: Array
-    alerts: Array
-
-    def __call__(self, summary: Summary) -> Summary:
-        def decided(rows: Records | None) -> Records:
-            assert rows is not None
-            return rows.with_columns(decision=pl.Series(reached(rows, self.thresholds)))
-
-        summary = summary.split_at(self.thresholds)
-        found = replace(
-            summary,
-            kept_rows=decided(summary.kept_rows),
-            unlabelled_rows=decided(summary.unlabelled_rows),
-            thresholds=self.thresholds,
-            alerts_sought=self.alerts,
-        )
-        return found.knowing(RANKING, self.ranking)
-
-
-def _decider(summary: Summary, alerts: Array | None) -> _Decider | None:
     if (point := summary.plan.model.operating_point) is None:
-        return None
+        return summary
     ranking, constraint = summary.of(RANKING), point.constraint
     if alerts is None:
         targets = np.array(point.targets)
         scale = np.ones_like(ranking.whole) if constraint.is_count else ranking.whole
         alerts = (1 - targets if constraint.is_complement else targets) * scale
     is_defined = (ranking.whole > 0) | (constraint.is_count and not summary.plan.slicing.reference)
-    return _Decider(ranking, np.where(is_defined, ranking.thresholds(alerts), np.nan), alerts)
+    thresholds = np.where(is_defined, ranking.thresholds(alerts), np.nan)
+
+    def decided(rows: Records | None) -> Records:
+        assert rows is not None
+        return rows.with_columns(decision=pl.Series(_reached(rows, thresholds)))
+
+    found = replace(
+        summary,
+        kept_rows=decided(summary.kept_rows),
+        unlabelled_rows=decided(summary.unlabelled_rows),
+        thresholds=thresholds,
+        alerts_sought=alerts,
+    )
+    return found.knowing(RANKING, ranking)
 
 
-def reached(rows: Records, thresholds: Array, end: int = 0) -> Array:
-    """How many of its slice's ascending thresholds a record's lowest or highest score reaches."""
+def _reached(rows: Records, thresholds: Array) -> Array:
+    """How many of its slice's ascending thresholds each row's score reaches."""
     usable, count = np.where(thresholds < np.inf, thresholds, np.nan), thresholds.shape[1]
-    score = rows.score_range[end]
+    score = rows.score
     if count == 1:
         return np.asarray(score >= usable[:, 0].take(rows["slice"])).view(np.int8)
     start, flat = rows.slice * count, np.append(usable, np.nan)

@@ -95,9 +95,10 @@ class Amounts(Population):
             )
 
     def row_terms(self, plan: Plan, col: Callable[[str], AnyExpr]) -> dict[str, AnyExpr]:
-        amount = col("amount")
-        squared = amount * amount * col("weight") if plan.weight else amount * amount
-        return {"amount": amount} | ({"squared_amount": squared} if plan.with_variance else {})
+        return {"amount": col("amount")}
+
+    def squared_row_terms(self, plan: Plan, col: Callable[[str], AnyExpr]) -> dict[str, AnyExpr]:
+        return {"squared_amount": col("amount") * col("amount")} if plan.with_variance else {}
 
     def row_extremes(self, plan: Plan, col: Callable[[str], AnyExpr]) -> dict[str, AnyExpr]:
         money = col("amount") * col("weight") if plan.weight else col("amount")

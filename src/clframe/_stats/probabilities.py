@@ -47,8 +47,9 @@ class Losses(Statistic[pl.DataFrame]):
         ).cast(pl.Float64)
 
     def of_each_row(self, summary: Summary) -> Array:
-        cases = summary.of_each_score(lambda s: self.loss(s)[0], lambda s: self.loss(s)[1])
-        return np.where(summary.rows.positive, *cases)
+        if_positive, if_negative = self.loss(pl.col("score"))
+        loss = pl.when("actual").then(if_positive).otherwise(if_negative)
+        return summary.rows.frame.select(loss).to_series().to_numpy()
 
 
 @dataclass(frozen=True)
@@ -101,23 +102,21 @@ class QuantileBins(Statistic[Records]):
     def score_terms(self, score: AnyExpr) -> dict[str, AnyExpr]:
         return {"score": score}
 
-    def bin_of(self, share_below: AnyExpr) -> AnyExpr:
-        """Before rounding down. Tied rows go where the first of them does."""
-        return (share_below * self.count + 1e-9).clip(0, self.count - 1)
-
     def compute(self, summary: Summary) -> Records:
         rows = summary.rows
         order = sort_by_score(rows["slice"], len(summary), rows.score)
         sizes, starts = np.diff(order.group_starts), np.flatnonzero(order.is_new)
         below = sums_before(order.in_this_order(rows.weight), sizes)
         share = below / summary.class_totals.sum(0).repeat(sizes)
-        bins = self.bin_of(share[starts]).astype(np.int64).repeat(np.diff(starts, append=len(rows)))
+        # Tied rows go where the first of them does.
+        bins = (share[starts] * self.count + 1e-9).clip(0, self.count - 1).astype(np.int64)
+        bins = bins.repeat(np.diff(starts, append=len(rows)))
         return rows.with_columns(score_bin=pl.Series(order.in_row_order(bins)))
 
     def as_slices(self, summary: Summary) -> "Binned":
         rows = summary.of(self)
-        low, high, total = map(pl.Series, (*rows.score_range, rows.total("score")))
-        sums = rows.as_sums().with_columns(total_score=total, bin_low=low, bin_high=high)
+        score, total = pl.col("score"), pl.Series(rows.total("score"))
+        sums = rows.as_sums().with_columns(total_score=total, bin_low=score, bin_high=score)
         bins, at, as_slices = _as_slices(summary, sums, rows)
         following = pl.col("bin_low").shift(-1).over(pl.lit(pl.Series(at)))
         return bins.with_columns(bin_high=following.fill_null(pl.col("bin_high"))), at, as_slices

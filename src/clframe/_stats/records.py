@@ -17,8 +17,10 @@ classes each is a slice of its own, and a model that predicts one class adds `pr
 the positives.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Literal, TypeAlias, cast
 
 import numpy as np
 import polars as pl
@@ -56,6 +58,22 @@ def finest_columns(slicing: Slicing) -> list[str]:
     return key_columns(slicing) + (["step"] if slicing.windows else [])
 
 
+@dataclass(frozen=True)
+class Sum:
+    """A column of sums: how two merge, and the power of the weight that it scales with."""
+
+    merge: Literal["sum", "min", "max"] = "sum"
+    power: int = 0
+
+    def merged(self, name: str) -> pl.Expr:
+        return cast(pl.Expr, getattr(pl.col(name), self.merge)())
+
+
+Declared: TypeAlias = Mapping[str, Sum]
+"""The sums of a frame by name. Its other columns say which rows they are the sums of."""
+COUNTS = {"n": Sum(), "weight": Sum(power=1), "squared_weight": Sum(power=2)}
+
+
 @dataclass(frozen=True, eq=False)
 class Records:
     """Single rows, or sums of rows that agree in all that a statistic reads, placed in slices."""
@@ -88,12 +106,6 @@ class Records:
     @property
     def score(self) -> Array:
         return self["score"]
-
-    @property
-    def score_range(self) -> tuple[Array, Array]:
-        """The lowest and the highest score among each record's rows."""
-        ends = ("score", "score") if self.are_rows else ("lowest_score", "highest_score")
-        return self[ends[0]], self[ends[1]]
 
     @property
     def weight(self) -> Array:

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, ClassVar, Generic, TypeVar
+from typing import TYPE_CHECKING, ClassVar, Generic, Literal, TypeAlias, TypeVar
 
 from clframe._spec.plan import Plan
 from clframe._spec.types import AnyExpr
@@ -11,6 +11,8 @@ from clframe._spec.types import AnyExpr
 if TYPE_CHECKING:
     from clframe._stats.summary import Summary
 
+Together: TypeAlias = Literal["slice", "series", "all"]
+"""Which slices a table must see at once: none, the windows of each segment, or all."""
 Offered = TypeVar("Offered", covariant=True)
 
 
@@ -51,8 +53,12 @@ class Statistic(ABC, Generic[Offered]):
         """Values of each row whose weighted sums it needs."""
         return {}
 
+    def squared_row_terms(self, plan: Plan, col: Callable[[str], AnyExpr]) -> dict[str, AnyExpr]:
+        """The same, to be summed by squared weight."""
+        return {}
+
     def row_extremes(self, plan: Plan, col: Callable[[str], AnyExpr]) -> dict[str, AnyExpr]:
-        """Values of each row of which it needs the least and the greatest that are above zero."""
+        """Multiples of each row's weight, of which it needs the least and greatest above zero."""
         return {}
 
     def score_terms(self, score: AnyExpr) -> dict[str, AnyExpr]:
@@ -90,13 +96,20 @@ class Request:
     plan: Plan
     statistics: tuple[Statistic[object], ...]
     needs_labels: bool = True
+    together: Together = "slice"
 
     @classmethod
     def of(cls, plan: Plan, wanted: Iterable[Statistic[object]]) -> "Request":
         def with_parts(statistic: Statistic[object]) -> list[Statistic[object]]:
             return [statistic, *(s for part in statistic.builds_on(plan) for s in with_parts(part))]
 
-        return cls(plan, tuple(dict.fromkeys(s for each in wanted for s in with_parts(each))))
+        statistics = tuple(dict.fromkeys(s for each in wanted for s in with_parts(each)))
+        slicing = plan.slicing
+        return cls(
+            plan,
+            statistics,
+            together="all" if slicing.groups else "series" if slicing.reference else "slice",
+        )
 
     @property
     def needs_rows(self) -> bool:

@@ -1,22 +1,18 @@
 """What one pass over the rows found, for some slices: it computes each statistic once."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Self, TypeAlias, cast
+from typing import Self, cast
 
 import numpy as np
 import polars as pl
 
 from clframe._spec.plan import UNIT_WEIGHT, Field, Plan
 from clframe._spec.schema import CLASS, DESIGNS, GROUPED_BY, ROW_COUNTS, WINDOW
-from clframe._spec.types import AnyExpr, Array, Label
+from clframe._spec.types import Array, Label
 from clframe._stats.records import CHAMPION, SIDES, Records, key_columns, without_prefix
 from clframe._stats.statistic import Offered, Request, Statistic
-
-WholeRecords: TypeAlias = tuple["Summary", pl.DataFrame, Array]
-"""A summary of the kind that can read them; records with `slice`, `classes` and as `decision`
-whether all classes are right; and a value's sum over the classes of each row."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,46 +86,9 @@ class Summary:
 
     @property
     def rows(self) -> Records:
-        """The rows behind `sums`, less those of zero weight.
-
-        Where they stay in an engine, each of these records stands for several. So what differs
-        from row to row is read with `of_each_row`, and summed by way of `row_means`.
-        """
+        """The rows behind `sums`, less those of zero weight."""
         assert self.kept_rows is not None, "no statistic of the request needs the rows"
         return self.kept_rows
-
-    def of_each_row(self, name: str) -> Array:
-        """The `score`, the `weight` or a `cost_<cell>`, for arithmetic with arrays over `rows`."""
-        return self.rows.weight if name == "weight" else self.rows[name]
-
-    def of_each_score(self, *terms: Callable[[AnyExpr], AnyExpr]) -> list[Array]:
-        """The same, for expressions of the score."""
-        named = {str(i): term(pl.col("score")) for i, term in enumerate(terms)}
-        return [column.to_numpy() for column in self.rows.frame.select(**named)]
-
-    def row_means(self, *values: Array, squared: bool = False) -> Sequence[Array]:
-        """Such values as one number per record: their mean by weight, or by squared weight."""
-        return values
-
-    def split_at(self, thresholds: Array, prefix: str = "") -> "Summary":
-        """With no record whose scores lie on both sides of one of its slice's thresholds."""
-        return self
-
-    def whole_rows(self, entries: Array, owner: Array, value: Array | None) -> "WholeRecords":
-        """For several classes: each row once in its class's `owner`, from the entries marked."""
-        rows, is_right = self.rows, pl.col("actual") == (pl.col("decision") > 0)
-        found = (
-            rows.frame.with_columns(slice=owner[rows.slice], value=0.0 if value is None else value)
-            .filter(entries)
-            .group_by("slice", "row", maintain_order=True)
-            .agg(
-                pl.col("^(weight|cluster)$").first(),
-                pl.sum("value"),
-                decision=is_right.all().cast(pl.Int8),
-                classes=pl.len(),
-            )
-        )
-        return self, found, found["value"].to_numpy()
 
     @property
     def decided(self) -> Records:

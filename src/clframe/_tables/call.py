@@ -2,12 +2,11 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from itertools import chain
 from typing import ClassVar, Self
 
 import polars as pl
 
-from clframe._backends.backend import REFERENCE_FLAG, Backend, Finish, Frame
+from clframe._backends.backend import REFERENCE_FLAG, Backend, Finish, Frame, Part
 from clframe._backends.frames import is_table, open_source
 from clframe._metrics import registry
 from clframe._metrics.metric import Metric
@@ -162,32 +161,19 @@ class Call(Columns):
         stand_for_all = "sample_weight" in self.roles or spec.prevalence is not None
         return metric if stand_for_all or not metric.of_every_row else metric.of_every_row
 
-    def run(self, request: Request, table: Callable[[Summary], pl.DataFrame]) -> Table:
-        """For a table whose slices do not depend on each other, so that it is built in batches."""
-
-        def part(batch: Summary) -> pl.DataFrame:
-            return with_model(table(_as_shown(batch)), batch.plan.model.name)
-
-        return self.backend.run_in_parts(
-            request, lambda models: map(part, chain.from_iterable(models))
-        )
-
-    def run_whole(
+    def run(
         self,
         request: Request,
-        table: Callable[[Iterable[Summary]], pl.DataFrame],
-        across_models: Finish = lambda result: result,
+        table: Part,
+        finish: Finish | None = None,
         prepare: Callable[[Summary], Summary] = _as_shown,
     ) -> Table:
-        """For a table that needs all of a model's batches."""
+        """`table` gives the rows of one batch. It may be sent to another machine."""
 
-        def of_model(batches: Iterable[Summary]) -> pl.DataFrame:
-            first = next(rest := map(prepare, batches))
-            return with_model(table(chain([first], rest)), first.plan.model.name)
+        def part(batch: Summary) -> pl.DataFrame:
+            return with_model(table(prepare(batch)), batch.plan.model.name)
 
-        return self.backend.run(
-            request, lambda models: across_models(pl.concat(map(of_model, models)))
-        )
+        return self.backend.run(request, part, finish)
 
 
 def as_probabilities(model: Model, needed_by: str) -> Model:

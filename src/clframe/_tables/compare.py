@@ -1,7 +1,7 @@
 """`compare`: is the challenger better than the champion, in each slice?"""
 
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import polars as pl
 
@@ -19,7 +19,7 @@ from clframe._spec.thresholds import DEFAULT_THRESHOLD, Threshold
 from clframe._spec.types import Array, Table, is_text
 from clframe._stats.classes import as_asked
 from clframe._stats.confusion import CONFUSION
-from clframe._stats.operating_points import pair_at_operating_points
+from clframe._stats.operating_points import at_operating_point
 from clframe._stats.summary import Summary
 from clframe._tables.assembly import assemble, by_metric
 from clframe._tables.call import Call
@@ -166,15 +166,13 @@ def compare(
         table = table.with_columns(q_value=q_values(pl.col("p_value")).over("metric"))
         return table.with_columns(verdict=verdict.otherwise(pl.lit("inconclusive")))
 
-    def tests(batches: Iterable[Summary]) -> pl.DataFrame:
-        return pl.concat(_table(summary, spec, (1 - level) / 2) for summary in batches)
-
-    return call.run_whole(request, tests, with_verdicts, prepare=lambda summary: summary)
+    tests = partial(_table, spec=spec, alpha=(1 - level) / 2)
+    return call.run(request, tests, with_verdicts, prepare=lambda summary: summary)
 
 
 def _table(challenger: Summary, spec: MetricSpec, alpha: float) -> pl.DataFrame:
-    pair = pair_at_operating_points(challenger, _matching_alerts(challenger))
-    champion, challenger = map(as_asked, pair)
+    champion = as_asked(at_operating_point(challenger.champion))
+    challenger = as_asked(at_operating_point(challenger, _matching_alerts(challenger)))
     found = [vars(paired.difference(champion, challenger, a.metric, alpha)) for a in spec.asked]
     for of_metric, each in zip(found, spec.asked, strict=True):
         of_metric["n"] = each.metric.sample(champion).row_counts["n"].to_numpy()

@@ -1,6 +1,5 @@
 """`disparity`: each group against one reference group, within each slice."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -72,12 +71,7 @@ def disparity(
                 "disparity takes ratios of rates that have limits and are never negative, and "
                 f"{each.column} is not one. Use such metrics as {listing(_DEFAULTS)} or 'roc_auc'."
             )
-
-    def build(batches: Iterable[Summary]) -> pl.DataFrame:
-        (summary,) = batches
-        return _table(summary, spec, _references(summary, against), tolerance)
-
-    return call.run_whole(request, build)
+    return call.run(request, lambda each: _table(each, spec, _references(each, against), tolerance))
 
 
 def _as_values(against: object, groups: tuple[Field, ...]) -> list[object] | None:

@@ -1,5 +1,6 @@
 """`explain_change`: why a metric differs between the reference and the other rows."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -46,7 +47,7 @@ def explain_change(
         raise key_named_like_ours(ALL_KEYS_POOLED)
     spec = MetricSpec([asked])
     request = call.request(slicing, call.deciding(spec, slicing, threshold), spec)
-    return call.run(request, lambda summary: _table(summary, asked.metric))
+    return call.run(replace(request, together="all"), lambda summary: _table(summary, asked.metric))
 
 
 def _value(cells: Array, metric: Metric) -> Array:

@@ -1,6 +1,5 @@
 """`monitor`: which slices, windows and metrics are out of the ordinary?"""
 
-from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -62,10 +61,6 @@ def monitor(
                 "interval here. Follow it with report(every=...)."
             )
 
-    def build(batches: Iterable[Summary]) -> pl.DataFrame:
-        (summary,) = batches
-        return _table(summary, spec, alpha)
-
     def with_verdicts(table: pl.DataFrame) -> pl.DataFrame:
         table = table.with_columns(
             q_value=q_values(pl.col("p_value")).over("window_start", "metric")
@@ -74,7 +69,7 @@ def monitor(
             status=pl.when(pl.col("q_value") > alpha).then(pl.lit("steady")).otherwise("status")
         )
 
-    return call.run_whole(request, build, with_verdicts)
+    return call.run(request, lambda summary: _table(summary, spec, alpha), with_verdicts)
 
 
 def _chosen(call: Call, metrics: object) -> list[Asked]:

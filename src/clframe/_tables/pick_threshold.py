@@ -108,17 +108,13 @@ def pick_threshold(
         has_evidence = objective.metric.sample(summary).has_rows & is_defined
         return _Candidates(summary, starts, merit if goal.direction > 0 else -merit, has_evidence)
 
-    def build(batches: Iterable[Summary]) -> pl.DataFrame:
-        if budget is None:
-            return pl.concat(
-                _policy(c, _best(c, bounds, alpha), spec, () if alpha is None else bounds)
-                for c in map(candidates, batches)
-            )
-        offers = list(map(candidates, batches))
-        shares = _share(offers, budget, objective.metric, alerts)
-        return pl.concat(_policy(o, chosen, spec) for o, chosen in zip(offers, shares, strict=True))
+    def table(summary: Summary) -> pl.DataFrame:
+        offer = candidates(summary)
+        if budget is not None:
+            return _policy(offer, _share(offer, budget, objective.metric, alerts), spec)
+        return _policy(offer, _best(offer, bounds, alpha), spec, () if alpha is None else bounds)
 
-    return call.run_whole(request, build)
+    return call.run(request if budget is None else replace(request, together="all"), table)
 
 
 def _require_searchable(objective: Asked, bounds: list[Bound], alpha: float | None) -> None:
@@ -156,23 +152,12 @@ def _best(offer: _Candidates, bounds: list[Bound], alpha: float | None) -> Array
     return chosen
 
 
-def _share(
-    offers: list[_Candidates], budget: float, objective: Metric, alerts: Metric
-) -> list[Array]:
-    """Spend one budget over the slices of all batches."""
-    offsets = np.cumsum([0, *(len(offer.merit) for offer in offers)])
-    starts = np.concatenate([o.starts + at for o, at in zip(offers, offsets, strict=False)])
-    table = pl.concat(
-        values.offered(objective.sample(offer.summary), objective.statistic)
-        .select(
-            "threshold", alerts=values.of(offer.summary, [alerts])[0], gain=objective.pooled_gain
-        )
-        .cast(pl.Float64)
-        for offer in offers
+def _share(offer: _Candidates, budget: float, objective: Metric, alerts: Metric) -> Array:
+    """Spend one budget over all slices."""
+    table = values.offered(objective.sample(offer.summary), objective.statistic).select(
+        "threshold", alerts=values.of(offer.summary, [alerts])[0], gain=objective.pooled_gain
     )
-    chosen = share_alerts(table.fill_nan(0).fill_null(0), starts, budget)
-    parts = np.split(chosen, np.cumsum([len(offer.starts) for offer in offers])[:-1])
-    return [part - at for part, at in zip(parts, offsets, strict=False)]
+    return share_alerts(table.cast(pl.Float64).fill_nan(0).fill_null(0), offer.starts, budget)
 
 
 def _policy(

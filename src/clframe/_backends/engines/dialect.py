@@ -4,7 +4,7 @@ Inside the engine every date or time is a number of microseconds and `step` is a
 `steps`, so that no setting of the engine can move one.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import chain
 from types import ModuleType
 
@@ -12,7 +12,7 @@ import narwhals.stable.v2 as nw
 import numpy as np
 import polars as pl
 
-from clframe._backends.engines.native import Native
+from clframe._backends.engines.native import Native, Work
 from clframe._scan.rows import Derived, Grouping, Summed
 from clframe._slicing import calendar
 from clframe._spec.plan import Field, Policy, Windows
@@ -25,7 +25,6 @@ _MOST_STEPS = 1_000_000
 
 class Narwhals:
     ns: ModuleType = nw
-    keeps_rows_away = True
 
     def __init__(self, native: Native, frame: AnyFrame, used: Mapping[str, pl.DataType]) -> None:
         self._native = native
@@ -97,7 +96,10 @@ class Narwhals:
         return self.join_small(rows, table.collect(), on)
 
     def fetch(self, frame: AnyFrame) -> pl.DataFrame:
-        return fetch(self._native, frame)
+        return self._native.fetch(frame.to_native())
+
+    def map_batches(self, rows: AnyFrame, count: int, work: Work) -> Iterable[list[pl.DataFrame]]:
+        return self._native.map_batches(rows.to_native(), count, work)
 
     def one_row_per_class(
         self, rows: AnyFrame, names: list[str], classes: int, numbered: bool
@@ -145,19 +147,6 @@ class Narwhals:
         joined = self._natively(rows, self._native.join_small, table.rename(theirs), on)
         return joined.drop(*theirs.values())
 
-    def as_in_polars(self, found: pl.DataFrame, schema: pl.Schema) -> pl.DataFrame:
-        def restored(column: pl.Series) -> pl.Series:
-            dtype = schema[column.name]
-            if column.name == "step":
-                return self.steps.gather(column.cast(pl.Int64) - 1).alias("step")
-            return (
-                from_microseconds(column, dtype)
-                if dtype in (pl.Date, pl.Datetime)
-                else column.cast(dtype)
-            )
-
-        return pl.DataFrame([restored(column) for column in found])
-
     def _natively(
         self, rows: AnyFrame, change: Callable[..., AnyFrame], *arguments: object
     ) -> AnyFrame:
@@ -176,9 +165,16 @@ def _with_even_edges_reached(
     return rows.with_columns(nearest.alias(name)).with_columns(reached.alias(name))
 
 
-def fetch(native: Native, frame: AnyFrame) -> pl.DataFrame:
-    """The one place where anything comes back from an engine."""
-    return pl.DataFrame(native.to_arrow(frame.to_native()))
+def as_in_polars(found: pl.DataFrame, schema: pl.Schema, steps: pl.Series) -> pl.DataFrame:
+    def restored(column: pl.Series, dtype: pl.DataType) -> pl.Series:
+        if column.name == "step":
+            return steps.gather(column.cast(pl.Int64) - 1).alias("step")
+        if dtype in (pl.Date, pl.Datetime):
+            return from_microseconds(column, dtype)
+        # An engine may number its rows with wider numbers.
+        return column if column.name == "row" else column.cast(dtype)
+
+    return pl.DataFrame([restored(found[name], dtype) for name, dtype in schema.items()])
 
 
 def to_microseconds(times: pl.Series) -> pl.Series:

@@ -16,11 +16,11 @@ from duckdb import (
     sqltype,
 )
 
-from clframe._backends.engines.native import NO_SECONDS
+from clframe._backends.engines.native import NO_SECONDS, Native
 from clframe._spec.types import AnyExpr, AnyFrame, Array
 
 
-class DuckDB:
+class DuckDB(Native):
     def renamed(self, frame: AnyFrame, names: Sequence[str]) -> AnyFrame:
         return frame.project(
             *(SQLExpression(f"#{i + 1}").alias(name) for i, name in enumerate(names))

@@ -1,4 +1,4 @@
-"""A Spark DataFrame, a DuckDB relation or an Ibis table, whose rows never leave the engine."""
+"""A Spark DataFrame, a DuckDB relation or an Ibis table."""
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial, reduce
@@ -11,7 +11,7 @@ import narwhals.stable.v2 as nw
 import polars as pl
 import polars.selectors as cs
 
-from clframe._backends.backend import REFERENCE_FLAG, Build, Frame
+from clframe._backends.backend import REFERENCE_FLAG, Finish, Frame, Part, finished
 from clframe._backends.engines import dialect
 from clframe._backends.engines.native import Native
 from clframe._backends.engines.queries import Queries
@@ -55,8 +55,8 @@ class Engine(Frame):
         table = table.with_columns(cs.datetime(time_zone="*").dt.convert_time_zone("UTC"))
         return Eager(table.select(pl.nth(i).alias(str(n)) for i, n in enumerate(self.names)).lazy())
 
-    def run(self, request: Request, build: Build) -> Table:
-        return self._queries(request).run(build)
+    def run(self, request: Request, part: Part, finish: Finish | None = None) -> Table:
+        return finished(self._queries(request).parts(part), finish)
 
     def decide(self, request: Request, added: Sequence[str]) -> Table:
         own = [f"c{i}" for i in range(len(self.names))]
@@ -167,7 +167,7 @@ class Engine(Frame):
         return reduce(lambda frame, change: change(frame), self._changes, self._plain())
 
     def _fetch(self, frame: AnyFrame) -> pl.DataFrame:
-        return dialect.fetch(self._native, frame)
+        return self._native.fetch(frame.to_native())
 
     def _queries(self, request: Request, **carried: AnyExpr) -> Queries:
         frame = self._frame()

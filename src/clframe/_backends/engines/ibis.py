@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
+from clframe._backends.engines.native import Native
 from clframe._spec.types import AnyExpr, AnyFrame, Array
 from clframe.errors import SchemaError
 
@@ -19,7 +20,7 @@ _date_part = ibis.udf.scalar.builtin(
 )
 
 
-class Ibis:
+class Ibis(Native):
     def renamed(self, frame: AnyFrame, names: Sequence[str]) -> AnyFrame:
         return frame.rename(dict(zip(names, frame.columns, strict=True)))
 

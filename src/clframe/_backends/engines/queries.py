@@ -1,27 +1,37 @@
-"""A request's queries in another engine. Only sums come back."""
+"""A request's queries in another engine.
 
-from collections.abc import Mapping
-from dataclasses import fields
+Sums are made in the engine. A statistic that needs single rows is computed by the code that polars
+uses, on one batch of slices at a time.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 
 import narwhals.stable.v2 as nw
 import polars as pl
 
-from clframe._backends.backend import Build
-from clframe._backends.engines.dialect import Narwhals
-from clframe._backends.engines.engine_summary import EngineSummary
-from clframe._backends.engines.remote_rows import RemoteRows, as_records
+from clframe._backends.backend import Part
+from clframe._backends.engines.dialect import Narwhals, as_in_polars
+from clframe._backends.in_polars import summaries_of_rows
 from clframe._scan import decisions, rows, sums
-from clframe._scan.batches import summaries
+from clframe._scan.batches import Batches
 from clframe._spec.labels import too_many_labels
-from clframe._spec.size_limits import MAX_CLASSES, refuse_huge_result
+from clframe._spec.plan import EveryScore
+from clframe._spec.size_limits import (
+    MAX_CLASSES,
+    MAX_RESULT_ROWS,
+    refuse_huge_batch,
+    refuse_huge_result,
+)
 from clframe._spec.types import AnyExpr, AnyFrame
-from clframe._stats.cumulative import DistinctScores
-from clframe._stats.records import finest_columns
+from clframe._stats.records import finest_columns, model_prefix
 from clframe._stats.statistic import Request
-from clframe._stats.summary import Summary
+from clframe.errors import DataError
 
 # More rows of sums than this are measured in the engine before they are fetched.
 _UNMEASURED_ROWS = 250_000
+# Each batch is a scan of the source, so fewer are faster. This many take about 2 GB.
+_BATCH_ROWS = 10_000_000
 
 
 class Queries:
@@ -34,68 +44,91 @@ class Queries:
     ) -> None:
         self._request, self._plan, self._dialect = request, request.plan, dialect
         self._rows = rows.prepare(dialect.frame, request, dialect, **carried)
-        self._no_rows = rows.prepare(pl.LazyFrame(schema=used), request, rows.Polars())
-        alike = rows.Polars(keeps_rows_away=True)
-        self._schema = sums.aggregate(self._no_rows, request, alike).collect_schema()
+        self._no_rows = rows.prepare(pl.LazyFrame(schema=used), request, rows.Polars()).collect()
 
-    def run(self, build: Build) -> pl.DataFrame:
-        request = self._request
+    def parts(self, part: Part) -> list[pl.DataFrame]:
         # A dry run, so that a wrong argument does not have to wait for the engine.
-        no_rows = self._no_rows.collect() if request.needs_rows else None
-        no_sums = sums.aggregate(self._no_rows, request, rows.Polars()).collect()
-        of_nothing = build(summaries(request, no_sums, no_rows))
-        if (found := self._sums()).is_empty():
+        of_nothing = list(map(part, summaries_of_rows(self._request, self._no_rows)))
+        batches = Batches(self._request, self._sums(), _BATCH_ROWS)
+        if batches.models[0].sums.is_empty():
             return of_nothing
-        if not request.needs_rows:
-            return build(summaries(request, found))
-
-        def in_engine(position: int, summary: Summary) -> Summary:
-            with_terms, (keys, aggregates) = sums.of_one_model(
-                self._rows, request, self._dialect, position
-            )
-            weight = nw.col("weight") if self._plan.weight else nw.lit(1.0, nw.Float64)
-            return EngineSummary(
-                **{each.name: getattr(summary, each.name) for each in fields(summary) if each.init},
-                remote=RemoteRows(self._dialect, with_terms, found.select(keys), weight),
-                position=position,
-                champion_model=self._plan.champion,
-                aggregates=aggregates,
-                schema=self._schema,
-            )
-
-        return build(
-            summaries(request, found, as_records(found.with_row_index("record")), in_engine)
-        )
+        if not self._request.needs_rows:
+            return list(map(part, batches.summaries()))
+        work = _Work(batches, part, self._no_rows.schema, self._dialect.steps)
+        found = self._dialect.map_batches(self._batched(batches), len(batches.spans), work)
+        return [each for of_model in zip(*found, strict=True) for each in of_model]
 
     def decided(self) -> AnyFrame:
-        found = self.run(decisions.lookup).lazy()
+        found = pl.concat(self.parts(decisions.lookup)).lazy()
         return decisions.with_decisions(self._rows, found, self._plan, self._dialect)
+
+    def _batched(self, batches: Batches) -> AnyFrame:
+        """The columns that statistics read, with each row once for each `batch` that needs it."""
+        finest, layout = finest_columns(self._plan.slicing), batches.layout
+        refuse_huge_batch(
+            max(int(batches.load[each.start : each.stop].sum()) for each in batches.spans)
+        )
+        if self._plan.models[0].rule == EveryScore() and batches.load.sum() > MAX_RESULT_ROWS:
+            scores = self._distinct([*finest, f"{model_prefix(0)}score"])
+            refuse_huge_result(or_more_distinct_scores_as_thresholds=scores)
+        needed = self._rows.select(*self._no_rows.columns)
+        if len(batches.spans) == 1:
+            return needed.with_columns(batch=nw.lit(0, nw.Int32))
+        groups = pl.concat(
+            layout.members(span).select(pl.col("group").unique(), batch=pl.lit(number, pl.Int32))
+            for number, span in enumerate(batches.spans)
+        )
+        return self._dialect.join_small(
+            needed, groups.join(layout.groups, "group").drop("group"), finest
+        )
 
     def _sums(self) -> pl.DataFrame:
         summed = sums.aggregate(self._rows, self._request, self._dialect)
         found = self._dialect.fetch(summed.head(_UNMEASURED_ROWS + 1))
         if len(found) > _UNMEASURED_ROWS:
-            self._refuse_huge(summed)
+            self._refuse_huge()
             found = self._dialect.fetch(summed)
-        return self._dialect.as_in_polars(found, self._schema)
+        in_polars = sums.aggregate(self._no_rows.lazy(), self._request, rows.Polars())
+        return as_in_polars(found, in_polars.collect_schema(), self._dialect.steps)
 
-    def _refuse_huge(self, summed: AnyFrame) -> None:
-        def distinct(columns: list[str]) -> int:
-            return int(
-                self._dialect.fetch(self._rows.select(*columns).unique().select(nw.len())).item()
-            )
+    def _distinct(self, columns: list[str]) -> int:
+        return int(
+            self._dialect.fetch(self._rows.select(*columns).unique().select(nw.len())).item()
+        )
 
+    def _refuse_huge(self) -> None:
         plan = self._plan
         predictions = {f"{p}prediction": m.prediction for p, m in rows.all_outputs(plan).items()}
         for name, column in {"label": plan.labelling.actual, **predictions}.items():
-            if column and distinct([name]) > MAX_CLASSES + 1:
+            if column and self._distinct([name]) > MAX_CLASSES + 1:
                 raise too_many_labels(
                     column, self._dialect.fetch(self._rows.select(name).head(3))[name]
                 )
-        classes = len(plan.labelling.declared or ()) or distinct(["label"])
+        classes = len(plan.labelling.declared or ()) or self._distinct(["label"])
         finest = finest_columns(plan.slicing)
-        groups = distinct(finest) if finest else 1
+        groups = self._distinct(finest) if finest else 1
         plan.rows_per_slice(groups, classes, or_more=plan.slicing.overlaps)
-        if DistinctScores() in self._request.statistics:
-            count = self._dialect.fetch(summed.select(nw.len())).item()
-            refuse_huge_result(or_more_distinct_scores_as_thresholds=int(count))
+
+
+@dataclass(frozen=True)
+class _Work:
+    """From the rows of a batch to each model's part of the table. It holds nothing of an engine."""
+
+    batches: Batches
+    part: Part
+    schema: pl.Schema
+    steps: pl.Series
+
+    def __call__(self, number: int, fetched: pl.DataFrame) -> list[pl.DataFrame]:
+        return list(
+            self._parts(self.batches.spans[number], as_in_polars(fetched, self.schema, self.steps))
+        )
+
+    def _parts(self, span: range, kept: pl.DataFrame) -> Iterator[pl.DataFrame]:
+        for position in range(len(self.batches.models)):
+            if (own := self.batches.rows_if_unchanged(position, span, kept)) is None:
+                raise DataError(
+                    "The source gave other rows when it was read again, as a sample or a table "
+                    "that is being written to does. Copy it to a table or a file first."
+                )
+            yield self.part(self.batches.summary(position, span, own))

@@ -1,7 +1,12 @@
 """What narwhals cannot say in Spark."""
 
-from collections.abc import Mapping, Sequence
+import pickle
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from importlib import import_module
 
+import cloudpickle
 import numpy as np
 import polars as pl
 import pyarrow as pa
@@ -9,11 +14,11 @@ from pyspark.ml.feature import Bucketizer
 from pyspark.ml.functions import vector_to_array
 from pyspark.sql import functions as f
 
-from clframe._backends.engines.native import NO_SECONDS
+from clframe._backends.engines.native import NO_SECONDS, Native, Work
 from clframe._spec.types import AnyExpr, AnyFrame, Array
 
 
-class Spark:
+class Spark(Native):
     def renamed(self, frame: AnyFrame, names: Sequence[str]) -> AnyFrame:
         return frame.toDF(*names)
 
@@ -31,6 +36,41 @@ class Spark:
     def to_arrow(self, frame: AnyFrame) -> pa.Table:
         return frame.toArrow()
 
+    def map_batches(self, frame: AnyFrame, count: int, work: Work) -> Iterable[list[pl.DataFrame]]:
+        """On the executors, so that no row reaches the driver."""
+        pickled, own = cloudpickle.dumps(work), import_module("clframe").__version__
+
+        # It travels by value and names nothing of ours, so that it can say what an executor lacks.
+        def on_executor(key: tuple[pa.Scalar, ...], rows: pa.Table) -> pa.Table:
+            result: object = None
+            with suppress(ImportError):
+                if import_module("clframe").__version__ == own:
+                    errors, polars = import_module("clframe.errors"), import_module("polars")
+                    try:
+                        result = pickle.loads(pickled)(key[0].as_py(), polars.DataFrame(rows))
+                    except errors.ClframeError as error:
+                        result = error
+            return pa.table({"batch": pa.array(key, pa.int32()), "result": [pickle.dumps(result)]})
+
+        batches = frame.dropna(subset="batch").groupBy("batch")
+        # PySpark warns about pandas 3, which plays no part here.
+        with warnings.catch_warnings(action="ignore", category=FutureWarning):
+            found = batches.applyInArrow(on_executor, "batch int, result binary")
+        results = dict(self.fetch(found).iter_rows())
+        for number in range(count):
+            if number not in results:
+                yield work(number, self.fetch(frame.limit(0)))
+            elif (result := pickle.loads(results[number])) is None:
+                raise ImportError(
+                    "Ranking metrics, at=, cluster= and intervals of score metrics run on Spark's "
+                    f"executors, which lack clframe {own} or what it needs. Install clframe[spark] "
+                    "in their Python, or ship an environment that has it with spark.archives."
+                )
+            elif isinstance(result, Exception):
+                raise result
+            else:
+                yield result
+
     def with_exact_text(self, frame: AnyFrame, column: str) -> AnyFrame:
         return frame.withColumn(column, f.collate(f.col(column).cast("string"), "UTF8_BINARY"))
 
@@ -39,7 +79,7 @@ class Spark:
 
     def with_parsed_time(self, frame: AnyFrame, name: str, column: str, zoned: bool) -> AnyFrame:
         text = f.regexp_replace(f.col(column).cast("string"), NO_SECONDS, "$1:00$2")
-        return frame.withColumn(name, text.try_cast("timestamp" if zoned else "timestamp_ntz"))
+        return frame.withColumn(name, text.try_cast("timestamp_ltz" if zoned else "timestamp_ntz"))
 
     def with_microseconds(self, frame: AnyFrame, column: str, dtype: pl.DataType) -> AnyFrame:
         time = f.col(column)
