@@ -90,3 +90,16 @@ def test_names_and_percentages_are_not_markup():
     assert ">{{a_b}}<" in table.as_raw_html()
     assert ">0.75%<" in table.as_raw_html()
     assert r"0.75\%" in table.as_latex()
+    assert r"\{\{a\_b\}\} &" in table.as_latex()
+
+
+@pytest.mark.filterwarnings("ignore:Styles are not yet supported in LaTeX")
+def test_signs_limits_and_undefined_in_html_and_latex():
+    rows = pl.DataFrame({"y_true": 1, "y_pred": [1] * 8 + [0] * 2, "new": [1] * 5 + [0] * 5})
+    table = rows.clf.compare("new", metrics=["recall", "specificity"])
+    assert re.fullmatch(r"-30\.0% \(-\d+\.\d% to -?\d+\.\d+%\)", shown(table)[0]["Difference"])
+    assert re.search(r"font-style: italic[^>]*>undefined<", clframe.style(table).as_raw_html())
+    latex = clframe.style(table).as_latex()
+    assert r"-30.0\% (-" in latex
+    assert "undefined" in latex
+    assert "<" not in latex

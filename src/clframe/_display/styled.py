@@ -1,16 +1,11 @@
 """A result as a Great Tables table."""
 
-import html
+from collections import defaultdict
 from collections.abc import Callable
-from typing import cast
 
 import polars as pl
 from great_tables import GT, loc
 from great_tables import style as cell
-
-# Great Tables has no public way to keep braces in a label, or to format for HTML and LaTeX apart.
-from great_tables._gt_data import FormatFn, FormatFns
-from great_tables._text import Text, _latex_escape
 
 from clframe._display import spelling, words
 from clframe._display.result import Result, read_result
@@ -24,16 +19,6 @@ _FINE = {
 }
 
 
-class _Label(Text):
-    """Plain text, even with the double braces that would otherwise mark units."""
-
-    def to_html(self) -> str:
-        return html.escape(self.text)
-
-    def to_latex(self) -> str:
-        return _latex_escape(self.text)
-
-
 def styled(table: object) -> GT:
     result = read_result(table)
     _require_showable(result)
@@ -44,14 +29,20 @@ def styled(table: object) -> GT:
     frame = pl.DataFrame(
         {ids[n]: result[n] if n in numbers else spelling.text(result, n) for n in shown}
     )
-    gt = GT(frame).cols_label({ids[name]: _Label(spelling.label(result, name)) for name in shown})
+    labels = {ids[name]: spelling.label(result, name) for name in shown}
+    # Not `cols_label`, which reads double braces as units.
+    gt = GT(frame).cols_label_with(fn=labels.__getitem__)
     with_limits = [name for name in numbers if {f"{name}_low", f"{name}_high"} <= set(numbers)]
     limits = {f"{name}_{end}" for name in with_limits for end in ("low", "high")}
     for name in (name for name in numbers if name not in limits):
         parts = [name, f"{name}_low", f"{name}_high"] if name in with_limits else [name]
         columns = [ids[part] for part in parts]
         for spell, rows in spelling.of_numbers(result, name):
-            gt = gt.fmt(cast(FormatFn, _or_undefined(spell)), columns, rows)
+            for column in columns:
+                gt = _spelt(gt, frame[column], spell, rows)
+        gt = gt.sub_missing(columns, missing_text=words.UNDEFINED)
+        if undefined := spelling.where(result[name].is_null()):
+            gt = gt.tab_style(cell.text(style="italic"), loc.body(ids[name], undefined))
         if name in with_limits:
             gt = gt.cols_merge(
                 columns,
@@ -79,14 +70,23 @@ def _require_showable(result: Result) -> None:
         )
 
 
-def _or_undefined(spell: Callable[[float], str]) -> FormatFns:
-    def as_html(value: float | None) -> str:
-        return f"<em>{words.UNDEFINED}</em>" if value is None else spell(value)
-
-    def as_latex(value: float | None) -> str:
-        return words.UNDEFINED if value is None else spell(value).replace("%", r"\%")
-
-    return FormatFns(default=as_html, html=as_html, latex=as_latex)
+def _spelt(gt: GT, column: pl.Series, spell: Callable[[float], str], rows: list[int] | None) -> GT:
+    chosen = range(len(column)) if rows is None else rows
+    present = [row for row in chosen if column[row] is not None]
+    if spell is not words.percent:
+        return gt.fmt(spell, column.name, present)
+    # What `fmt` gives is not escaped, and % starts a comment in LaTeX. A pattern is escaped.
+    alike = defaultdict(list)
+    for row in present:
+        text = spell(column[row])
+        alike[text.startswith("-"), len(text.removesuffix("%").partition(".")[2])].append(row)
+    for (is_negative, decimals), those in alike.items():
+        # The sign is in the pattern too, to be the same hyphen as in the other columns.
+        scale, pattern = (-100, "-{x}%") if is_negative else (100, "{x}%")
+        gt = gt.fmt_number(
+            column.name, those, decimals=decimals, use_seps=False, scale_by=scale, pattern=pattern
+        )
+    return gt
 
 
 def _needs_attention(result: Result) -> pl.Series:
