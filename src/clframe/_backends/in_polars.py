@@ -142,6 +142,7 @@ class Pandas(PolarsBackend):
 
     def __init__(self, frame: pd.DataFrame) -> None:
         self._frame = frame
+        self._plain: dict[int, pandas_columns.PandasColumn] = {}
         self._converted: dict[str, pl.Series] = {}
         self._key_positions: dict[str, int] = {}
         self.names = list(frame.columns)
@@ -161,7 +162,7 @@ class Pandas(PolarsBackend):
         if isinstance(column, pl.Expr):
             return super().grades(column, role)
         position = self._position(column, role)
-        if not getattr(self._frame.dtypes.iloc[position], "ordered", False):
+        if not getattr(self._column(position).dtype, "ordered", False):
             return None
         found = self._named(position, keep_order=True)
         return Field(found.name, pl.UInt32(), found.read.to_physical())
@@ -177,7 +178,7 @@ class Pandas(PolarsBackend):
         result = pandas_columns.to_pandas(table)
         keys = {name: at for name, at in self._key_positions.items() if name in table.columns}
         for name, position in keys.items():
-            original = self._frame.iloc[:, position]
+            original = self._column(position)
             result[name] = pandas_columns.to_pandas_like(table.get_column(name), original)
         for name in set(WINDOW) & set(table.columns) if self.window_offset else ():
             result[name] = result[name].dt.tz_convert(timezone(self.window_offset or timedelta()))
@@ -190,12 +191,21 @@ class Pandas(PolarsBackend):
 
     def _stacked(self, other: Frame) -> Frame:
         assert isinstance(other, Pandas)
-        flagged = (each._frame.assign(**{REFERENCE_FLAG: each is other}) for each in (self, other))
+        flagged = [each._frame.assign(**{REFERENCE_FLAG: each is other}) for each in (self, other)]
+        for each, frame in zip((self, other), flagged, strict=True):
+            for position, dtype in enumerate(each._frame.dtypes):
+                if isinstance(dtype, pd.ArrowDtype):
+                    frame.isetitem(position, each._column(position).array)
         return Pandas(pd.concat(flagged, ignore_index=True))
+
+    def _column(self, position: int) -> pandas_columns.PandasColumn:
+        if position not in self._plain:
+            self._plain[position] = pandas_columns.plain(self._frame.iloc[:, position])
+        return self._plain[position]
 
     def _named(self, position: int, keep_order: bool = False) -> Field:
         alias = f"__clframe_{position}_{keep_order}"
-        column = self._frame.iloc[:, position]
+        column = self._column(position)
         offset = pandas_columns.offset_without_zone(column.dtype)
         if alias not in self._converted:
             column = column.dt.tz_convert("UTC") if offset else column
@@ -209,7 +219,7 @@ class Pandas(PolarsBackend):
                 "as in pl.col('name')."
             )
         for name in expression.meta.root_names():
-            column = self._frame.iloc[:, self._position(name, role)]
+            column = self._column(self._position(name, role))
             converted = pandas_columns.to_polars(column)
             # The user's expression must see what pandas calls missing as null.
             self._converted[name] = (

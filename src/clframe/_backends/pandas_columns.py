@@ -1,5 +1,6 @@
 """One pandas column to polars and back, keeping the order and types that `from_pandas` loses."""
 
+from collections.abc import Iterator
 from datetime import datetime, timedelta
 from typing import Any, TypeAlias
 from uuid import UUID
@@ -8,6 +9,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from clframe._spec import unstable
 from clframe._spec.types import is_text
@@ -16,10 +18,79 @@ from clframe.errors import SchemaError, listing
 PandasColumn: TypeAlias = "pd.Series[Any]"
 Dtype: TypeAlias = "np.dtype[np.generic] | pd.api.extensions.ExtensionDtype"
 _BLOCK_ROWS = 125_000
+_MOST_DIGITS = 38
+_VIEWS = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
+
+
+def plain(column: PandasColumn) -> PandasColumn:
+    """An Arrow-backed column in a type that both pandas and polars work with. Others stay."""
+    if not isinstance(column.dtype, pd.ArrowDtype):
+        return column
+    values = pa.table({"values": column.array})["values"]
+    kind = values.type
+    if pa.types.is_dictionary(kind) and not kind.value_type.num_fields:
+        found = _categorical(values)
+    elif kind in list(_VIEWS):
+        found = pd.arrays.ArrowExtensionArray(values.cast(_VIEWS[kind]))
+    elif getattr(kind, "extension_name", "").startswith("pandas.") or _has_minutes(kind):
+        found = values.to_pandas().array
+    elif any(map(_is_rare, _parts(kind))):
+        return pd.Series(values.to_pylist(), column.index, object, column.name)
+    else:
+        return column
+    return pd.Series(found, column.index, name=column.name)
+
+
+def _categorical(values: pa.ChunkedArray) -> Any:
+    """Not `to_pandas`: each chunk has its own dictionary, which may hold repeats and nulls."""
+    entries = pa.chunked_array([c.dictionary for c in values.chunks], values.type.value_type)
+    places, categories = pd.factorize(entries.to_pandas(integer_object_nulls=True))
+    codes, start = [places[:0]], 0
+    for chunk in values.chunks:
+        own = np.append(places[start : (start := start + len(chunk.dictionary))], -1)
+        codes.append(own[chunk.indices.cast(pa.int64()).fill_null(-1).to_numpy()])
+    return pd.Categorical.from_codes(np.concatenate(codes), categories, values.type.ordered)
+
+
+def _parts(kind: pa.DataType) -> Iterator[pa.DataType]:
+    yield kind
+    for i in range(kind.num_fields):
+        yield from _parts(kind.field(i).type)
+
+
+def _has_minutes(kind: pa.DataType) -> bool:
+    return pa.types.is_timestamp(kind) and bool(offset_without_zone(kind.to_pandas_dtype()))
+
+
+def _is_rare(kind: pa.DataType) -> bool:
+    """polars cannot read these, or pandas cannot stack them. Their Python values may do."""
+    layouts = pa.ListViewType | pa.LargeListViewType | pa.RunEndEncodedType | pa.UnionType
+    return (
+        isinstance(kind, layouts | pa.DictionaryType | pa.BaseExtensionType)
+        or kind in [*_VIEWS, pa.month_day_nano_interval()]
+        or any(_panics(kind.field(i).type) for i in range(kind.num_fields))
+    )
+
+
+def _panics(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_decimal256(kind) or pa.types.is_interval(kind) or _has_minutes(kind))
+
+
+def _narrowed(values: Any) -> Any:
+    """Decimals in the 38 digits that polars has, at the cost of places after the point alone."""
+    kind = values.type
+    if not pa.types.is_decimal(kind) or (kind.bit_width <= 128 and kind.scale >= 0):
+        return values
+    ends = pc.min_max(values).as_py().values()
+    room = _MOST_DIGITS - max([0, *(end.adjusted() + 1 for end in ends if end)])
+    if room < 0:
+        # Such numbers are mostly identifiers, which floats would merge.
+        return values.cast(pa.string())
+    return values.cast(pa.decimal128(_MOST_DIGITS, max(min(kind.scale, room), 0)), safe=False)
 
 
 def to_polars(column: PandasColumn, *, keep_order: bool = False) -> pl.Series:
-    """Convert a column. With `keep_order`, any ordered categorical becomes an Enum."""
+    """Convert a `plain` column. With `keep_order`, any ordered categorical becomes an Enum."""
     if _spans(column.dtype):
         column = column.astype("category")
     if isinstance(column.dtype, pd.CategoricalDtype):
@@ -32,8 +103,10 @@ def to_polars(column: PandasColumn, *, keep_order: bool = False) -> pl.Series:
     if column.dtype == object and pd.api.types.infer_dtype(column) in ("date", "datetime", "mixed"):
         column = _of_one_kind(column)
     try:
+        whole = pa.table({"values": _narrowed(pa.array(column, from_pandas=True))})
+        if any(map(_panics, _parts(whole["values"].type))):
+            raise TypeError(f"polars cannot hold {whole['values'].type}")
         # In blocks, which polars converts on all cores.
-        whole = pa.table({"values": pa.array(column, from_pandas=True)})
         blocks = pa.Table.from_batches(whole.to_batches(_BLOCK_ROWS), whole.schema)
         return pl.DataFrame(pl.from_arrow(blocks, rechunk=False)).to_series()
     except (pa.ArrowException, pl.exceptions.PolarsError, TypeError, OverflowError) as error:

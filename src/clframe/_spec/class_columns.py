@@ -106,7 +106,10 @@ class ClassColumns:
         if given is None or isinstance(given, Mapping) or self._source.listed(given) is not None:
             return None
         column = self._source.field(given, role)
-        return column if column.dtype in (pl.List, pl.Array) else None
+        # Lists of records, as polars 1 makes of an Arrow map, hold neither tags nor scores.
+        dtype = column.dtype
+        is_flat = isinstance(dtype, pl.List | pl.Array) and not dtype.inner.is_nested()
+        return column if is_flat else None
 
     def _of_the_labels(self) -> tuple[Label, ...] | None:
         actual, predicted = self._nested("y_true"), self._nested("y_pred")
