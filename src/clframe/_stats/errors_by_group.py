@@ -18,6 +18,9 @@ from clframe._stats.summary import Summary
 
 SUMS = ("right", "wrong", "right_squares", "wrong_squares")
 
+_PRIOR_PEERS = 0.1
+"""Like rows credited to each row of the rest; the clustered `weak_slices` simulation runs it."""
+
 
 @dataclass(frozen=True)
 class ErrorsByGroup(Statistic[pl.DataFrame]):
@@ -113,7 +116,8 @@ def _design_effect(own: Array, rest: Array, moments: Array) -> tuple[Array, Arra
         sum_of_squares(nothing, nothing, 1 + nothing, -q) / by_row[1] * of_rest / (of_rest - 1)
     )
     # Where the rest's clusters are single rows, those of the group may be as one.
-    alike = (np.fmax(in_rest - 1, 0) + 0.1) / (moments[3, 3] / squares[1] - 0.9)
+    peers = moments[3, 3] / squares[1] - (1 - _PRIOR_PEERS)
+    alike = (np.fmax(in_rest - 1, 0) + _PRIOR_PEERS) / peers
     alike = np.where(np.isfinite(in_rest), np.clip(alike, 0, 1), 1)
     together = sum_of_squares(nothing, 1 / n, nothing, -1 / m) / (
         squares[0] / n**2 + squares[1] / m**2

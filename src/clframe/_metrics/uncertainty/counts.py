@@ -24,6 +24,11 @@ Formula: TypeAlias = Callable[[Iterable[Array]], Iterator[Array]]
 
 _POSITIVES, _NEGATIVES = np.array([1, 0, 1, 0]), np.array([0, 1, 0, 1])
 
+_BURST_FACTOR = 2
+"""The added burst of errors, in lengths of the usual one; came with the "large clusters" design."""
+_MOST_RING_GROWTH = 4
+"""The most rows that the next ring may have over those seen; the "rings" design guards it."""
+
 
 @dataclass(frozen=True)
 class Proportion:
@@ -84,8 +89,8 @@ class Sample:
         by_cluster = (
             np.einsum("an,abn,bn->n", gradient, self.products, gradient) * units / (units - 1)
         )
-        # Few errors seldom include a long burst, so one of twice the usual length is added.
-        burst = np.fmin(size, 2 * np.fmax(by_cluster / by_row, 1))
+        # Few errors seldom include a long burst, so one longer than usual is added.
+        burst = np.fmin(size, _BURST_FACTOR * np.fmax(by_cluster / by_row, 1))
         if of_all_rows:
             # Among all rows, a burst can also be a cluster that turns positive as a whole.
             whole = self._second_moment(np.ones(4)) / self.squares.sum(0)
@@ -97,7 +102,7 @@ class Sample:
         together = np.fmax(effect, np.where(self.cells > 0, burst, size))
         if of_all_rows:
             # Rings that were seen say little of how large the next one is.
-            together = together + np.clip(size - 1, 0, 4)
+            together = together + np.clip(size - 1, 0, _MOST_RING_GROWTH)
         return Sample(
             self.cells,
             self.squares * effect,

@@ -6,6 +6,15 @@ import numpy as np
 
 from clframe._spec.types import Array
 
+_BURST_SHARE = 1 / 4
+"""The share of an unseen cluster's rows that are alike; set by simulation of "large clusters"."""
+_LONGEST_BURST = 5
+"""The most like rows to allow for in an unseen cluster; set by simulation of "large clusters"."""
+_ENOUGH_ROWS = 4
+"""From so many effective rows on, a count needs no caution; the simulated audits guard it."""
+_MOST_CAUTION = 0.5
+"""How far one heavy row raises the critical value, as a share; the simulated audits guard it."""
+
 
 def critical_value(alpha: Array | float, units: Array | None = None) -> Array:
     """Normal, or Student's t when the variance rests on so many clusters. NaN for just one."""
@@ -31,8 +40,8 @@ def _freedom(units: Array) -> Array:
 
 
 def unseen_burst(cluster_size: Array) -> Array:
-    """How many like rows to allow for in one cluster that was not sampled; set by simulation."""
-    return np.fmin(cluster_size / 4, 5)
+    """How many like rows to allow for in one cluster that was not sampled."""
+    return np.fmin(cluster_size * _BURST_SHARE, _LONGEST_BURST)
 
 
 def score_margin(variance: Array, jump: Array, z: Array) -> Array:
@@ -81,8 +90,9 @@ class Count:
         Brown, Cai and DasGupta (2001) lower Wilson's there. Here that is done for heavy rows alone.
         """
         weight = self.variance / self.total
-        few = np.fmax((weight / self.total) ** 2 - 1 / 16, 0)
-        return np.asarray(1 + 0.5 * np.minimum(few, 1) * np.fmax(1 - self.lightest / weight, 0))
+        few = np.fmax((weight / self.total) ** 2 - 1 / _ENOUGH_ROWS**2, 0)
+        heavy = np.fmax(1 - self.lightest / weight, 0)
+        return np.asarray(1 + _MOST_CAUTION * np.minimum(few, 1) * heavy)
 
 
 def lower_limit(hits: Count, misses: Count, alpha: Array | float, exact: bool) -> Array:

@@ -10,6 +10,11 @@ from clframe._metrics.uncertainty import proportions
 from clframe._spec.types import Array
 from clframe._stats.influence import RowSample
 
+_PRIOR_UNITS = 300
+"""Units of belief in Newcombe's variance over a lower one; "heavy-tailed weights" guard it."""
+_HALVINGS = 50
+"""Of the search for a limit, which is then within 1e-15. Not tuned."""
+
 
 def delong(auc: Array, variance: Array, sample: RowSample, alpha: float) -> tuple[Array, Array]:
     margin = proportions.critical_value(alpha, sample.clusters) * np.sqrt(variance)
@@ -28,9 +33,8 @@ def newcombe(auc: Array, variance: Array, sample: RowSample, alpha: float) -> tu
     ratio = variance / assumed(auc, sizes)
     # A variance under the assumed one is believed as far as many rows show it.
     units = np.fmin(*sample.class_units)
-    ratio = np.where(
-        np.isfinite(ratio), np.maximum(ratio, (ratio * units + 300) / (units + 300)), 1
-    )
+    believed = (ratio * units + _PRIOR_UNITS) / (units + _PRIOR_UNITS)
+    ratio = np.where(np.isfinite(ratio), np.maximum(ratio, believed), 1)
     spare, z = (1 - ratio) * assumed(auc, sizes), proportions.critical_value(alpha, sample.clusters)
 
     def at(theta: Array) -> Array:
@@ -43,7 +47,7 @@ def newcombe(auc: Array, variance: Array, sample: RowSample, alpha: float) -> tu
 
     def limit(end: float) -> Array:
         inside, outside = auc, np.full_like(auc, end)
-        for _ in range(50):
+        for _ in range(_HALVINGS):
             middle = (inside + outside) / 2
             holds = (middle - auc) ** 2 <= z**2 * at(middle)
             inside, outside = np.where(holds, middle, inside), np.where(holds, outside, middle)
