@@ -21,6 +21,7 @@ from clframe._tables.at import read_at
 from clframe._tables.bounds import Bounds
 from clframe._tables.calibration import calibration
 from clframe._tables.call import Call
+from clframe._tables.capabilities import METHODS
 from clframe._tables.check import Allowances, check
 from clframe._tables.compare import Challenger, compare
 from clframe._tables.confusion_matrix import confusion_matrix
@@ -168,9 +169,15 @@ class Evaluation(Generic[FrameT]):
         └─────┴─────┴─────┴─────┴────────┘
         """
         slices, rule = Slices(by, every, period, totals), _rule(threshold, default_threshold, at)
-        values = Values(metrics, ci, ci_method, assume_prevalence, zero_division)
+        values = Values(metrics, ci, ci_method, zero_division)
         return cast(
-            FrameT, report(self._call(self.report, roles, average, classes), slices, rule, values)
+            FrameT,
+            report(
+                self._call(self.report, roles, average, classes, assume_prevalence),
+                slices,
+                rule,
+                values,
+            ),
         )
 
     @documented
@@ -226,11 +233,11 @@ class Evaluation(Generic[FrameT]):
         └───────────┴─────┴─────┴────────┘
         """
         slices = Slices(by, every, period, totals)
-        values = Values(metrics, ci, ci_method, assume_prevalence, zero_division)
+        values = Values(metrics, ci, ci_method, zero_division)
         return cast(
             FrameT,
             sweep(
-                self._call(self.sweep, roles, average, classes),
+                self._call(self.sweep, roles, average, classes, assume_prevalence),
                 thresholds,
                 slices,
                 values,
@@ -281,9 +288,12 @@ class Evaluation(Generic[FrameT]):
         └─────┴─────┴─────┴────────┘
         """
         slices = Slices(by, every, period, totals)
-        values = Values(metrics, ci, ci_method, assume_prevalence, zero_division)
+        values = Values(metrics, ci, ci_method, zero_division)
         return cast(
-            FrameT, rollup(self._call(self.rollup, roles, average, classes), slices, values)
+            FrameT,
+            rollup(
+                self._call(self.rollup, roles, average, classes, assume_prevalence), slices, values
+            ),
         )
 
     @documented
@@ -458,11 +468,11 @@ class Evaluation(Generic[FrameT]):
         """
         slices, bounds = Slices(by, every, period, totals), Bounds(at_least, at_most, confidence)
         goal = Goal(maximize, minimize, shared_alerts)
-        values = Values(metrics, assume_prevalence=assume_prevalence)
+        values = Values(metrics)
         return cast(
             FrameT,
             pick_threshold(
-                self._call(self.pick_threshold, roles, average, classes, or_saved=True),
+                self._call(self.pick_threshold, roles, average, classes, assume_prevalence),
                 slices,
                 bounds,
                 goal,
@@ -532,7 +542,7 @@ class Evaluation(Generic[FrameT]):
         return cast(
             FrameT,
             check(
-                self._call(self.check, roles, average, classes, or_saved=True),
+                self._call(self.check, roles, average, classes),
                 slices,
                 rule,
                 bounds,
@@ -749,7 +759,7 @@ class Evaluation(Generic[FrameT]):
         """
         slices, rule = Slices(by, every, period, totals), _rule(threshold, default_threshold, at)
         call, compared = (
-            self._call(self.disparity, roles, average, classes, or_saved=True),
+            self._call(self.disparity, roles, average, classes),
             Groups(groups, against, tolerance),
         )
         return cast(FrameT, disparity(call, compared, slices, rule, Values(metrics, ci)))
@@ -811,7 +821,7 @@ class Evaluation(Generic[FrameT]):
         return cast(
             FrameT,
             monitor(
-                self._call(self.monitor, roles, average, classes, or_saved=True),
+                self._call(self.monitor, roles, average, classes),
                 reference,
                 slices,
                 rule,
@@ -921,7 +931,7 @@ class Evaluation(Generic[FrameT]):
         (-0.167, -0.167)
         """
         call, rule = (
-            self._call(self.explain_change, roles, average, classes, or_saved=True),
+            self._call(self.explain_change, roles, average, classes),
             _rule(threshold, default_threshold, at),
         )
         return cast(FrameT, explain_change(call, reference, Slices(by), rule, metric))
@@ -1054,14 +1064,13 @@ class Evaluation(Generic[FrameT]):
         roles: Mapping[str, object],
         average: object = "binary",
         classes: object = None,
-        *,
-        or_saved: bool = False,
+        assumed: object = None,
     ) -> Call:
         arguments = (name for name in method.__annotations__ if name not in ("roles", "return"))
-        call = Call(
-            open_source(self._frame), merge(self._roles, roles, arguments), average, classes
-        )
-        return SavedCall.of(call) if or_saved and is_saved(call) else call
+        name, frame = method.__name__, open_source(self._frame)
+        roles = merge(self._roles, roles, arguments)
+        reads_counts = name == "rollup" or (METHODS[name].takes_saved and is_saved(frame, roles))
+        return (SavedCall if reads_counts else Call)(name, frame, roles, average, classes, assumed)
 
 
 def _rule(threshold: object, default: object, at: object) -> Threshold:

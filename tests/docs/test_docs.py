@@ -45,8 +45,9 @@ def test_the_demo_runs_and_says_where_its_file_is(capsys, monkeypatch, tmp_path)
     assert clframe.evaluate(saved).rollup()["n"].to_list() == [200_000] * 3
 
 
-def test_the_page_of_metrics_is_up_to_date():
-    maker = runpy.run_path(str(ROOT / "docs" / "tools" / "make_metrics.py"))
+@pytest.mark.parametrize("page", ["metrics", "reference"])
+def test_a_generated_page_is_up_to_date(page):
+    maker = runpy.run_path(str(ROOT / "docs" / "tools" / f"make_{page}.py"))
     assert maker["PAGE"].read_text("utf-8") == maker["text"]()
 
 

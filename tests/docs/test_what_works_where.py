@@ -13,11 +13,12 @@ from tests.helpers import assert_same
 REFERENCE = (Path(__file__).parents[2] / "docs" / "reference.md").read_text("utf-8")
 HEADER, _, *LINES = (
     [cell.strip(" `") for cell in line.split("|")[1:-1]]
-    for line in re.findall(r"^\|.*", REFERENCE, re.M)
+    for line in re.findall(r"^\|.*", REFERENCE.split("## Metrics")[0], re.M)
 )
 CELLS = [
     (m, f, works == "yes") for m, *row in LINES for f, works in zip(HEADER[1:], row, strict=True)
 ]
+CELLS += [(method, feature, True) for method, *_ in LINES for feature in ("weights", "clusters")]
 ROWS = clframe.datasets.make_alerts(5000, seed=1).with_columns(
     guess=pl.col("channel").shift(), w=1 + pl.col("customer") % 2, reversed=1 - pl.col("y_score")
 )
@@ -32,6 +33,8 @@ FEATURES = {
     "models": {"y_score": ["y_score", "challenger"]},
     "at": {"at": {"fpr": 0.05}, "threshold": None},
     "classes": CLASSES | {"average": "per_class"},
+    "averages": CLASSES | {"average": "macro"},
+    "saved": {},
 }
 ARGUMENTS = {
     "pick_threshold": {"thresholds": 11},
@@ -62,13 +65,19 @@ def run(method, features, place, tmp_path):
         saving = {
             k: v for each in features if each in OF_SAVED_ROWS for k, v in FEATURES[each].items()
         }
+        saving |= FEATURES["classes"] if "averages" in features else {}
         frame = ROWS.clf.report(by="country", every="1d", time="time", **saving)
         arguments = {name: value for name, value in arguments.items() if name not in saving}
+        arguments |= {"average": "macro"} if "averages" in features else {}
+    elif "saved" in features:
+        frame = ROWS.clf.sweep(11, by=["country", "channel"], every="1d", time="time")
     if "at" in features and method == "sweep":
         del arguments["threshold"]
     if "models" in features and method == "compare":
         arguments |= {"y_score": "y_score", "challenger": ["challenger", "reversed"]}
-    if "classes" in features and (method not in ("rollup", "report") or "at" in features):
+    if {"classes", "averages"} & {*features} and (
+        method not in ("rollup", "report") or "at" in features
+    ):
         arguments |= {"y_pred": None, "y_score": dict.fromkeys(CLASSES["labels"], "y_score")}
         if method == "compare":
             arguments["challenger"] = dict.fromkeys(CLASSES["labels"], "challenger")

@@ -112,6 +112,7 @@ CASES = [
     case("report", at={"fpr": 5}),
     case("decide", y_score=["y_score", "other"]),
     case("decide", changed(alert=[True] * 4)),
+    case("decide", changed(Outcome=["won"] * 4)),
     case("calibration", strategy="quantile", bins="logit"),
     case("compare", challenger="other", match="alerts", at={"fpr": 0.1}),
     case("compare", challenger="points", y_score=["y_score", "other"], match="alerts"),

@@ -99,5 +99,5 @@ def test_rows_give_what_their_reports_do(anywhere, alerts):
 
 @pytest.mark.parametrize("metric", ["roc_auc", "alerts", "total_alert_rate", "cost"])
 def test_a_metric_that_cannot_be_split(alerts, metric):
-    with pytest.raises(SchemaError, match="splits a ratio of the four counts"):
+    with pytest.raises(SchemaError, match="takes a ratio of the four counts"):
         alerts.clf.explain_change(pl.col("amount") > 50, metric=metric)

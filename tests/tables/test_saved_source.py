@@ -97,3 +97,21 @@ def test_without_totals_a_gate_still_knows_of_missing_labels():
 def test_refusals(saved, options, error, message):
     with pytest.raises(error, match=message):
         saved.clf.monitor(**{"reference": WINTER, "every": "1w"} | options)
+
+
+def test_net_benefit_is_taken_at_the_threshold_that_was_asked_for():
+    options = {"threshold": 0.2, "at_least": {"net_benefit": 0}, "allow_unlabelled": True}
+    assert_same(SWEEP.clf.check(**options), ROWS.clf.check(**options))
+
+
+def test_classes_saved_at_a_threshold_are_averaged_as_their_rows_are():
+    model = ROWS.clf(y_score={0: "challenger", 1: "y_score"})
+    saved = model.sweep([0.1, 0.3], by="country", average="per_class")
+    options = {"average": "macro", "metrics": ["accuracy", "mcc"]}
+    assert_same(saved.clf.rollup(**options), model.sweep([0.1, 0.3], **options))
+
+
+def test_thresholds_of_different_rows_are_not_compared():
+    saved = pl.DataFrame({"threshold": [0.1, 0.5], "tp": [9, 50], "fp": 5, "fn": 1, "tn": 90})
+    with pytest.raises(DataError, match="thresholds cannot be compared"):
+        saved.clf.pick_threshold()

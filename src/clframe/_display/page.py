@@ -29,18 +29,13 @@ def write_page(call: Call, path: object, slices: Slices, rule: Threshold, wanted
     target = _target(path)
     if not isinstance(wanted.title, str | None):
         raise SchemaError(f"title={wanted.title!r} must be text, as in `title='March review'`.")
-    if call.each_model()[0].model_name is not None:
-        raise SchemaError(
-            "to_html reviews one model. Name its column, as in y_score='v1', and pass the others "
-            "as challenger=."
-        )
     # Refuse bad arguments before the first row is read.
     rule.rule(call, slices.resolve(call))
     wanted.bounds.resolve()
     if rule.at and slices.every is not None:
         refuse_unclear_count(rule.at, spans_windows=True, weighted=True)
-    if call.average == "per_class":
-        call = Call(call.frame, call.roles, "macro", call.classes)
+    average = "macro" if call.average == "per_class" else call.average
+    call = call.changed(method="report", average=average)
     at, decided_by = rule.at, _decided_by(call, rule)
     rule = _at_one_point(call, rule) if at else rule
     found = overview(call, slices, rule, wanted.metrics)
@@ -93,7 +88,9 @@ def write_page(call: Call, path: object, slices: Slices, rule: Threshold, wanted
 
 def _at_one_point(call: Call, rule: Threshold) -> Threshold:
     """The page shows one rule, so the operating point is met on all rows together."""
-    each_class = call if call.average == "binary" else Call(call.frame, call.roles, "per_class")
+    each_class = (
+        call if call.average == "binary" else call.changed(average="per_class", classes=None)
+    )
     table = read_table(report(each_class, Slices(), rule, Values([])))
     return Threshold(open_source(table[:, : table.columns.index("threshold") + 1]), inf)
 

@@ -86,11 +86,14 @@ class Sections:
     def _with_totals(self) -> Slices:
         return Slices(self.found.by, totals=bool(self.found.keys))
 
+    def _as(self, method: str) -> Call:
+        return self.call.changed(method=method)
+
     def gate(self, bounds: Bounds) -> Section:
         if bounds == Bounds():
             return None
         table = read_table(
-            check(self.call, self._with_totals, self.rule, bounds, Allowances(False, False))
+            check(self._as("check"), self._with_totals, self.rule, bounds, Allowances(False, False))
         )
         sides = ["at least" if bound.is_floor else "at most" for bound in bounds.resolve()]
         table = table.with_columns(
@@ -122,7 +125,7 @@ class Sections:
     def classes(self) -> Section:
         if self.call.average == "binary":
             return None
-        call = Call(self.call.frame, self.call.roles, "per_class", self.call.classes)
+        call = self.call.changed(average="per_class")
         metrics = ["recall", "precision", "f1"]
         table = read_table(report(call, self._with_totals, self.rule, Values(metrics, ci=0.95)))
         table = grand_total(table, self.found.keys).rename({CLASS: "class"})
@@ -138,7 +141,9 @@ class Sections:
                 "labels": call.declared_classes() or table["class"].drop_nulls().to_list() or None
             }
             chart = of_classes.confusion(
-                confusion_matrix(Call(call.frame, labelled), Slices(), self.rule, None)
+                confusion_matrix(
+                    Call("confusion_matrix", call.frame, labelled), Slices(), self.rule, None
+                )
             )
             section["matrix"] = svg(chart, width=chart.width)
         return section
@@ -146,7 +151,9 @@ class Sections:
     def weak(self, columns: object) -> Section:
         if columns is None:
             return None
-        table = read_table(weak_slices(self.call, columns, self.rule, "recall", 2, 0.05))
+        table = read_table(
+            weak_slices(self._as("weak_slices"), columns, self.rule, "recall", 2, 0.05)
+        )
         names = ["slice", "n", "value", "rest", "excess_errors"]
         return {
             "first": table.row(0, named=True) if len(table) else None,
@@ -175,7 +182,9 @@ class Sections:
         section: dict[str, Any] = dict.fromkeys(("alarms", "causes"))
         if every is not None:
             table = read_table(
-                monitor(call, reference, Slices(found.by, every), self.rule, None, 0.99)
+                monitor(
+                    self._as("monitor"), reference, Slices(found.by, every), self.rule, None, 0.99
+                )
             )
             alarms = table.filter(pl.col("status").is_in(["worse", "better", "changed"]))
             alarms = _bad_first(
@@ -187,7 +196,9 @@ class Sections:
             section |= {"tally": _tally(table["status"]), "judged": table["p_value"].count()}
         if call.average == "binary":
             table = read_table(
-                explain_change(call, reference, Slices(found.by), self.rule, "precision")
+                explain_change(
+                    self._as("explain_change"), reference, Slices(found.by), self.rule, "precision"
+                )
             )
             section |= {"causes": svg(of_changes.change(table)), "total": table.row(-1, named=True)}
         elif every is None:
@@ -206,7 +217,9 @@ class Sections:
             if at
             else (self._with_totals, self.rule, self.found.keys)
         )
-        table = read_table(compare(self.call, Challenger(column), slices, rule, None, 0.95))
+        table = read_table(
+            compare(self._as("compare"), Challenger(column), slices, rule, None, 0.95)
+        )
         is_total = (
             (table["grouped_by"] == ALL_KEYS_POOLED)
             if keys
@@ -238,7 +251,11 @@ class Sections:
         metrics = None if self.call.average == "binary" else ["recall", "precision"]
         table = read_table(
             disparity(
-                self.call, Groups(columns, None, 0.8), Slices(), self.rule, Values(metrics, 0.95)
+                self._as("disparity"),
+                Groups(columns, None, 0.8),
+                Slices(),
+                self.rule,
+                Values(metrics, 0.95),
             )
         )
         names = table["metric"].unique(maintain_order=True)

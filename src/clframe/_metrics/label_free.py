@@ -60,7 +60,12 @@ TOTAL_ALERT_RATE = Metric(
     saved_as=("total_alerts", "total_scored"),
 )
 
-PSI = Metric(
+
+class Psi(Metric):
+    """It needs a reference, and `drift` computes it, so it is not among `METRICS`."""
+
+
+PSI = Psi(
     "psi",
     "Population stability index of the scores against the reference",
     pl.lit(None),
@@ -70,7 +75,6 @@ PSI = Metric(
     population=SCORED,
     title="PSI",
 )
-"""Not among `METRICS`: it needs a reference, and `drift` computes it."""
 METRICS = (
     Metric(
         "total_scored",

@@ -62,6 +62,16 @@ def evaluate(sums: pl.DataFrame, metrics: Sequence[Metric]) -> list[pl.Series]:
     ]
 
 
+def at_cells(cells: Array, metric: Metric) -> Array:
+    """For a metric of the four counts alone."""
+    return evaluate(pl.DataFrame(dict(zip(CELLS, cells, strict=True))), [metric])[0].to_numpy()
+
+
+def is_ratio(metric: Metric) -> bool:
+    once, scaled = at_cells(np.outer([3.0, 5, 7, 11], [1, 1e-3]), metric)
+    return bool(np.isclose(once, scaled))
+
+
 def as_formula(counts: Counts, metric: Metric) -> Formula:
     """The metric at other counts than the table's, all else being as it is in each entry."""
     # A query takes longer to start than to run on a short table, so such tables share one.

@@ -183,6 +183,17 @@ def check_same_grid(pooled: pl.DataFrame, saved: SavedColumns) -> None:
         )
 
 
+def check_one_sweep(added: pl.DataFrame, apart: Sequence[str]) -> None:
+    """A slice's thresholds are compared with each other, so they must divide the same rows."""
+    sizes = (pl.col("tp") + pl.col("fn"), pl.col("fp") + pl.col("tn"))
+    differs = pl.any_horizontal(size.max() - size.min() > 1e-6 * size.max() for size in sizes)
+    if added.group_by("slice", *apart).agg(differs=differs)["differs"].any():
+        raise DataError(
+            "A slice has other numbers of positives or negatives at one threshold than at another, "
+            "so its thresholds cannot be compared. Save them from the same rows, as sweep does."
+        )
+
+
 def check_reference_fits(rows: pl.DataFrame) -> None:
     if "ends_in_reference" not in rows:
         return

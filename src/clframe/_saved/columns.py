@@ -60,17 +60,18 @@ class SavedColumns:
         columns |= {name: columns[name].cast(count_type, strict=False) for name in counts}
         if "tp" not in self.found:
             # Saved without a threshold, so that only the classes are known.
-            fn, nothing = columns["n_positive"], pl.lit(0, count_type)
-            columns |= {"tp": nothing, "fp": nothing, "fn": fn, "tn": columns["n"] - fn}
+            n, positives = columns["n"], columns["n_positive"]
+            each = (columns["total_scored"] / (n + columns.get("n_unlabelled", 0))).fill_nan(0)
+            cells = (0 * n, 0 * n, positives, n - positives)
+            columns |= {
+                name: (cell if whole else cell * each).cast(count_type)
+                for name, cell in zip(CELLS, cells, strict=True)
+            }
         if {"mean_score", "total_scored"} <= self.found.keys():
             mean, scored = columns.pop("mean_score"), columns["total_scored"]
             columns["total_score"] = pl.when(scored > 0).then(mean * scored).otherwise(0.0)
-        notes = columns.pop("notes", None)
-        columns["noted"] = (
-            pl.lit(None, pl.Boolean)
-            if notes is None
-            else notes.cast(pl.String).str.contains("unlabelled").fill_null(False)
-        )
+        notes = columns.pop("notes", pl.lit("unlabelled")).cast(pl.String)
+        columns["noted"] = notes.str.contains("unlabelled").fill_null(False)
         columns |= {
             name: columns[name].cast(pl.Int64, strict=False)
             for name in ROW_COUNTS

@@ -56,7 +56,7 @@ class OneThreshold:
         if len(lacking := rows.filter(~is_wanted.any().over(_slice(saved)))):
             raise _not_saved(lacking["wanted"][0], lacking)
         # Rows at their own thresholds add up, as those of the raw rows under a policy do.
-        return rows.filter(is_wanted).with_columns(threshold=0.0)
+        return rows.filter(is_wanted).with_columns(met="threshold", threshold=0.0)
 
 
 @dataclass(frozen=True)

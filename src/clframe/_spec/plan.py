@@ -174,7 +174,14 @@ class OperatingPoint:
     is_swept: bool = False
 
 
-DecisionRule: TypeAlias = Grid | EveryScore | ThresholdColumn | Policy | OperatingPoint
+@dataclass(frozen=True)
+class SavedThreshold:
+    """The one at which a saved table counted each slice."""
+
+
+DecisionRule: TypeAlias = (
+    Grid | EveryScore | ThresholdColumn | Policy | OperatingPoint | SavedThreshold
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -208,7 +215,7 @@ class Model:
     def has_one_number(self) -> bool:
         """Whether every row of a slice meets the same threshold, so that a table can show it."""
         keyless = isinstance(self.rule, Policy) and not self.rule.keys
-        return keyless or isinstance(self.rule, Grid | EveryScore | OperatingPoint)
+        return keyless or isinstance(self.rule, Grid | EveryScore | OperatingPoint | SavedThreshold)
 
     @property
     def may_be_percent(self) -> bool:

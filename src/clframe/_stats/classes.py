@@ -111,17 +111,6 @@ class Averaged(Summary):
     def has_rows(self) -> Array:
         return self.in_any_class(lambda each: each.has_rows)
 
-    @property
-    def shows_threshold(self) -> bool:
-        return self.per_class.shows_threshold
-
-    @property
-    def design(self) -> pl.Series | None:
-        design = self.per_class.design
-        return (
-            None if design is None else design.gather(np.unique(self.owner, return_index=True)[1])
-        )
-
     def in_any_class(self, holds: Callable[[Summary], Array]) -> Array:
         return np.bincount(self.owner, holds(self.per_class) & self.is_chosen, len(self)) > 0
 

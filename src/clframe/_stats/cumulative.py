@@ -9,7 +9,7 @@ from typing import Protocol
 
 import numpy as np
 
-from clframe._spec.plan import EveryScore, Grid, Model
+from clframe._spec.plan import EveryScore, Grid, Model, SavedThreshold
 from clframe._spec.types import Array
 from clframe._stats.ordering import (
     Order,
@@ -64,6 +64,8 @@ class GridIndex(ThresholdIndex):
             reached = np.searchsorted(edges, model.as_compared(thresholds))
             self._first_bins = np.where(thresholds < np.inf, reached, len(edges)) + 1
             self.threshold = np.tile(thresholds, slices)
+        elif isinstance(model.rule, SavedThreshold):
+            self._first_bins, self.threshold = np.array([1]), summary.slices["threshold"].to_numpy()
         else:
             self._first_bins, self.threshold = np.array([1]), _shared(records, slices, model)
         self._shape = (slices, int(self._first_bins.max()) + 1)
@@ -112,27 +114,27 @@ def _shared(records: Records, slices: int, model: Model) -> Array:
 
 
 class ScoreIndex(ThresholdIndex):
-    """Every distinct score of each slice, among the first `offering` rows.
+    """Every distinct score of each slice, among the rows that `offer` theirs if not all do.
 
     `split` takes values for all rows, or for as many of the first as count.
     """
 
-    def __init__(self, rows: Records, offering: int, slices: int, rule: EveryScore) -> None:
+    def __init__(self, rows: Records, offer: Array | None, slices: int, rule: EveryScore) -> None:
         # An infinite threshold alerts on nothing, so an infinite score offers the largest float.
         self.position = np.minimum(rows.score, np.finfo(float).max)
-        and_infinity, is_thinned = rule.and_infinity, rule.of_positives and offering == len(rows)
+        and_infinity, is_thinned = rule.and_infinity, rule.of_positives and offer is None
         positive = rows.frame["actual"].fill_null(False).to_numpy() if is_thinned else None
         order = self._order = sort_by_score(rows["slice"], slices, self.position, positive)
         self._starts = _where_positives_start(order) if is_thinned else np.flatnonzero(order.is_new)
         ends = np.searchsorted(self._starts, order.group_starts)
         # A slice without scores still gets a row.
-        offers = np.bincount(rows["slice"][:offering], minlength=slices) > 0
+        offers = np.bincount(rows["slice"], offer, slices) > 0
         gets_empty_entry = and_infinity | ~offers
         self._empty_entries = ends[1:][gets_empty_entry]
         self._sizes = np.diff(ends) + gets_empty_entry
         self._offered: Array | slice = slice(None)
-        if offering < len(rows):
-            is_offered = np.logical_or.reduceat(order.rows < offering, self._starts)
+        if offer is not None:
+            is_offered = np.logical_or.reduceat(order.in_this_order(offer), self._starts)
             self._offered = np.insert(is_offered, self._empty_entries, True)
         self.slice = group_of_each(self._sizes)[self._offered]
         scores = self.position.take(order.rows.take(self._starts))
@@ -170,5 +172,11 @@ class DistinctScores(Statistic[ScoreIndex]):
     def compute(self, summary: Summary) -> ScoreIndex:
         rule, rows = summary.plan.model.rule, summary.scored_rows
         assert isinstance(rule, EveryScore)
-        offering = rows if summary.request.counts_unlabelled else summary.rows
-        return ScoreIndex(rows, len(offering), len(summary), rule)
+        offer = rows["is_offered"] if "is_offered" in rows.frame else None
+        if (
+            offer is None
+            and len(summary.rows) < len(rows)
+            and not summary.request.counts_unlabelled
+        ):
+            offer = np.arange(len(rows)) < len(summary.rows)
+        return ScoreIndex(rows, offer, len(summary), rule)

@@ -29,20 +29,20 @@ def of_alerts(summary: Summary) -> Array:
 def of_cells(summary: Summary, cells: Collection[str]) -> Array:
     """The same, of the alerts or of the silent rows, whichever these cells are among."""
     sides = [side for side in (ALERT_CELLS, _SILENT_CELLS) if set(side) & set(cells)]
-    if not summary.has_unlabelled:
-        counts = summary.of(CONFUSION)
-        return np.asarray(
-            np.any([summary.may_lack_labels(counts[a] + counts[b]) for a, b in sides], axis=0)
-        )
-    return np.asarray(np.any([_of_side(summary, side) for side in sides], axis=0))
+    return np.asarray(np.any([_of_side(summary, side, if_unknown=True) for side in sides], axis=0))
 
 
-def _of_side(summary: Summary, cells: tuple[str, str]) -> Array:
+def _of_side(summary: Summary, cells: tuple[str, str], *, if_unknown: bool = False) -> Array:
+    """`if_unknown` takes unlabelled rows that could be on either side to be on this one."""
     counts = summary.of(CONFUSION)
-    if not summary.has_unlabelled:
-        return np.zeros(len(counts), bool)
-    scored = summary.of(SCORED).of(CONFUSION)
-    return _over_a_tenth(*(each[cells[0]] + each[cells[1]] for each in (counts, scored)))
+    labelled = whole = counts[cells[0]] + counts[cells[1]]
+    if len(summary.unlabelled_sums):
+        scored = summary.of(SCORED).of(CONFUSION)
+        whole = scored[cells[0]] + scored[cells[1]]
+    if not (knows := summary.knows_alerts).all():
+        at, unlabelled = counts.slice.to_numpy(), summary.slices["unlabelled_weight"].to_numpy()
+        whole = np.where(knows[at], whole, labelled + unlabelled[at] * if_unknown)
+    return _over_a_tenth(labelled, whole)
 
 
 def _over_a_tenth(labelled: Array, whole: Array) -> Array:

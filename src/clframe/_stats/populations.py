@@ -60,7 +60,8 @@ class ScoredRows(Population):
 
         sums = with_a_class(summary.sums.followed_by(summary.unlabelled_sums))
         rows = None if summary.kept_rows is None else with_a_class(summary.scored_rows)
-        n = np.bincount(sums.slice, sums["n"] * (sums.weight > 0), len(summary))
+        counts = (sums.weight > 0) | (summary.plan.weight is None)
+        n = np.bincount(sums.slice, sums["n"] * counts, len(summary))
         slices = summary.slices.with_columns(n=pl.Series(n).cast(pl.Int64))
         # If no metric asks for these rows, they are only counted, to tell how many lack a label.
         with_variance = summary.plan.with_variance and summary.request.counts_unlabelled
@@ -159,7 +160,7 @@ class Totals(Statistic[pl.DataFrame]):
     def compute(self, summary: Summary) -> pl.DataFrame:
         sums = summary.sums
         total = np.bincount(sums.slice, sums.weight, len(summary))
-        return pl.DataFrame({"weight": total.astype(float if summary.plan.weight else np.int64)})
+        return pl.DataFrame({"weight": total.astype(sums.weight.dtype)})
 
 
 @dataclass(frozen=True)

@@ -21,14 +21,6 @@ class Selection(Summary):
         records = (of.sums, of.unlabelled_sums, of.kept_rows, of.unlabelled_rows)
         return cls(of.request, of.slices, *records, candidates=of, entries=entries)
 
-    @property
-    def design(self) -> pl.Series | None:
-        return self.candidates.design
-
-    @property
-    def has_unlabelled(self) -> bool:
-        return self.candidates.has_unlabelled
-
     def _compute(self, statistic: Statistic[object]) -> object:
         found = self.candidates.of(statistic)
         if isinstance(found, Summary):

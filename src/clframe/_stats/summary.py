@@ -130,10 +130,6 @@ class Summary:
             sum(self.slices[name].to_numpy() for name in ("n", "n_unlabelled", "n_unscored"))
         )
 
-    def may_lack_labels(self, weight: Array) -> Array:
-        """Where their decisions are not known: whether unlabelled rows may rival this weight."""
-        return np.zeros(len(weight), bool)
-
     def group_keys(self) -> pl.DataFrame:
         """The keys that divide slices into groups."""
         slicing = self.plan.slicing
@@ -158,10 +154,6 @@ class Summary:
     @property
     def has_counts(self) -> bool:
         return any(statistic.at_threshold for statistic in self.request.statistics)
-
-    @property
-    def shows_threshold(self) -> bool:
-        return self.plan.model.has_one_number
 
     @property
     def row_counts(self) -> pl.DataFrame:
@@ -196,9 +188,9 @@ class Summary:
         return self.slices[name].fill_null(False).to_numpy()
 
     @property
-    def has_unlabelled(self) -> bool:
-        """Whether it knows the decisions on any rows without a label."""
-        return len(self.unlabelled_sums) > 0
+    def knows_alerts(self) -> Array:
+        """Whether it is known which unlabelled rows alert. A saved table may not say."""
+        return self._flag("knows_alerts") | ("knows_alerts" not in self.slices)
 
     @cached_property
     def scored_rows(self) -> Records:
@@ -226,6 +218,8 @@ class Summary:
     @property
     def design(self) -> pl.Series | None:
         """For each slice, how its rows were drawn, unless they are plain."""
+        if "design" in self.slices:
+            return self.slices["design"]
         plan = self.plan
         in_force = (
             plan.weight not in (None, UNIT_WEIGHT),

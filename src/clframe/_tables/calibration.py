@@ -38,8 +38,7 @@ SCHEMA = Schema(
 
 
 def calibration(call: Call, slices: Slices, bins: object, strategy: object, ci: object) -> Table:
-    call.refuse_averages("A calibration curve")
-    slicing, spec = slices.resolve(call), Values([], ci).resolve()
+    slicing, spec = slices.resolve(call), Values([], ci).resolve(call.metrics)
     models = call.models(lambda own: as_probabilities(scored(own, "calibration"), "calibration"))
     score_bins: ScoreBins | QuantileBins = ScoreBins(edges := bin_edges(bins))
     if options.choice(strategy, "strategy", ("uniform", "quantile")) == "quantile":

@@ -2,14 +2,16 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self, cast
 
 import polars as pl
 
 from clframe._backends.backend import REFERENCE_FLAG, Backend, Finish, Frame, Part
 from clframe._backends.frames import is_table, open_source
 from clframe._metrics import registry
+from clframe._metrics.label_free import PSI
 from clframe._metrics.metric import Metric
+from clframe._metrics.registry import Asked
 from clframe._spec import options
 from clframe._spec.class_columns import with_class_rates
 from clframe._spec.models import swept
@@ -25,6 +27,7 @@ from clframe._stats.statistic import Request, Statistic
 from clframe._stats.summary import Summary
 from clframe._tables.assembly import with_model
 from clframe._tables.at import refuse_unclear_count
+from clframe._tables.capabilities import METHODS
 from clframe._tables.metric_spec import MetricSpec
 from clframe.errors import SchemaError
 
@@ -43,30 +46,62 @@ class Call(Columns):
 
     def __init__(
         self,
+        method: str,
         frame: Frame,
         roles: Mapping[str, object],
         average: object = "binary",
         classes: object = None,
+        assumed: object = None,
     ) -> None:
+        """`assumed` is `assume_prevalence`, which may name a column."""
         super().__init__(frame, roles, None, options.choice(average, "average", AVERAGES))
+        self.method, self.frame, self.classes = METHODS[method], frame, classes
+        self.assumed = assumed
+        self.backend: Backend = frame
         if classes is not None and average == "binary":
             raise SchemaError(
                 "classes= chooses among several classes, so it needs an average, such as "
                 "`average='per_class'`."
             )
-        self.frame, self.classes = frame, classes
-        self.backend: Backend = frame
-
-    @classmethod
-    def of(cls, call: "Call", frame: Frame | None = None) -> Self:
-        return cls(frame or call.frame, call.roles, call.average, call.classes)
-
-    def refuse_averages(self, what: str) -> None:
-        if self.average not in AVERAGES[:2]:
+        if self.is_averaged and not self.method.takes_averages:
             raise SchemaError(
-                f"{what} is for one class at a time, and cannot be averaged. Pass "
+                f"{method} is for one class at a time, and cannot be averaged. Pass "
                 "`average='per_class'`."
             )
+        if self.method.for_many_models:
+            self._refuse_many_models(self.method.for_many_models)
+
+    def _refuse_many_models(self, fix: str) -> None:
+        first, *others = (own.model_name for own in self.each_model())
+        if others:
+            role = "y_score" if "y_score" in self.roles else "y_pred"
+            fix = fix.format(role=role, first=repr(first), others=repr(others))
+            raise SchemaError(f"{self.method.name} takes one model. {fix}")
+        # A list of one is that one.
+        self.roles = self.each_model()[0].roles
+
+    def changed(self, **changes: object) -> Self:
+        """The same call with other arguments of the constructor."""
+        names = ("frame", "roles", "average", "classes", "assumed")
+        own = {"method": self.method.name} | {name: getattr(self, name) for name in names}
+        return type(self)(**cast(Any, own | changes))
+
+    @property
+    def is_averaged(self) -> bool:
+        return self.average not in AVERAGES[:2]
+
+    def metrics(self, given: object) -> list[Asked]:
+        """The argument `metrics`, or the method's defaults."""
+        own = [PSI] if PSI.name in self.method.metrics else []
+        asked = registry.choose(given, self.method.metrics, also=own)
+        if given is None and self.method.are_optional:
+            asked = [each for each in asked if self.can_give(each.metric)]
+            # Over all classes, only a model's errors can move.
+            asked = [each for each in asked if each.metric.better or not self.is_averaged]
+        if not asked and self.method.metrics not in ((), registry.DEFAULTS):
+            example = "recall" if self.has_labels else "total_alert_rate"
+            raise SchemaError(f"{self.method.name} needs a metric, as in `metrics=[{example!r}]`.")
+        return asked
 
     def models(self, make: Callable[[Columns], Model]) -> list[Model]:
         return [replace(make(own), name=own.model_name) for own in self.each_model()]
@@ -78,7 +113,7 @@ class Call(Columns):
         """The call and its slices, given a reference. A frame as that joins the call's own."""
         call = self
         if is_table(reference):
-            call = self.of(self, self.frame.with_reference(open_source(reference)))
+            call = self.changed(frame=self.frame.with_reference(open_source(reference)))
             reference = REFERENCE_FLAG
         return call, replace(
             call.slicing(slices), reference=read_reference(call, reference, self.time)
@@ -102,9 +137,6 @@ class Call(Columns):
             self.has_scores or not metric.statistic.needs_score
         )
 
-    def available(self, defaults: Sequence[str]) -> tuple[str, ...]:
-        return tuple(name for name in defaults if self.can_give(registry.find(name).metric))
-
     def request(
         self,
         slicing: Slicing,
@@ -118,11 +150,8 @@ class Call(Columns):
     ) -> Request:
         points = [m.operating_point for m in (*models, champion) if m and m.operating_point]
         for point in points:
-            refuse_unclear_count(
-                point,
-                spans_windows=bool(slicing.windows and slicing.reference),
-                weighted="sample_weight" in self.roles or spec.prevalence is not None,
-            )
+            spans_windows = bool(slicing.windows and slicing.reference)
+            refuse_unclear_count(point, spans_windows=spans_windows, weighted=self._is_weighted)
         if (spec.needs_labels and not labels_optional) or any(
             point.constraint.needs_labels for point in points
         ):
@@ -132,34 +161,45 @@ class Call(Columns):
         ):
             models = [as_probabilities(model, name) for model in models]
             champion = champion and as_probabilities(champion, name)
-        labelling, weight, prevalence = (
-            self.each_model()[0].labelling(self.classes),
-            self.weight(),
-            spec.prevalence,
-        )
+        plan = self.plan(slicing, models, spec, with_variance or spec.alpha is not None)
+        plan, demand = replace(plan, champion=champion), self.method.demand
+        for each in spec.asked:
+            if demand and not demand.is_met(each.metric, plan):
+                raise SchemaError(
+                    f"{self.method.name} takes {demand.what}, and here {each.column} is not one. "
+                    f"{demand.fix}"
+                )
+        return spec.request(plan, also)
+
+    def plan(
+        self, slicing: Slicing, models: Sequence[Model], spec: MetricSpec, with_variance: bool
+    ) -> Plan:
+        labelling, weight = self.each_model()[0].labelling(self.classes), self.weight()
+        prevalence = self.assumed
         rates: tuple[float, ...] = ()
         if labelling.multiclass and prevalence is not None:
             labelling, rates = with_class_rates(labelling, prevalence)
             weight, prevalence = weight or UNIT_WEIGHT, None
-        plan = Plan(
+        return Plan(
             labelling,
             tuple(models),
             slicing,
-            champion,
-            weight,
-            self.cluster(),
-            self.amount(),
-            self.costs(),
-            self.prevalence(prevalence),
-            with_variance or spec.alpha is not None,
-            rates,
+            weight=weight,
+            cluster=self.cluster(),
+            amount=self.amount(),
+            costs=self.costs(),
+            prevalence=self.prevalence(prevalence),
+            with_variance=with_variance,
+            class_rates=rates,
         )
-        return spec.request(plan, also)
 
-    def as_budget(self, metric: Metric, spec: MetricSpec) -> Metric:
+    @property
+    def _is_weighted(self) -> bool:
+        return "sample_weight" in self.roles or self.assumed is not None
+
+    def as_budget(self, metric: Metric) -> Metric:
         """A count of alerts takes in those without a label, unless the others stand for them."""
-        stand_for_all = "sample_weight" in self.roles or spec.prevalence is not None
-        return metric if stand_for_all or not metric.of_every_row else metric.of_every_row
+        return metric if self._is_weighted or not metric.of_every_row else metric.of_every_row
 
     def run(
         self,

@@ -6,7 +6,6 @@ import numpy as np
 import polars as pl
 
 from clframe._backends.frames import read_table
-from clframe._metrics import intervals
 from clframe._spec import options
 from clframe._spec.schema import Schema
 from clframe._spec.slices import Slices, readable
@@ -45,15 +44,9 @@ def check(
         options.flag(value, f"allow_{name}")
     if not bounds:
         raise SchemaError("check needs a criterion. Add one, as in `at_least={'recall': 0.6}`.")
-    bounds = [bound.held_to(call.as_budget(bound.asked.metric, MetricSpec())) for bound in bounds]
+    bounds = [bound.held_to(call.as_budget(bound.asked.metric)) for bound in bounds]
     spec = MetricSpec([bound.asked for bound in bounds], given.alpha(), "exact")
     request = call.request(slicing, call.deciding(spec, slicing, threshold), spec)
-    for each in spec.asked:
-        if spec.alpha is not None and not intervals.exist(each.metric, request.plan):
-            raise SchemaError(
-                f"{each.column} has no confidence limits here. Check it in a call of its own, "
-                "with `confidence=None`."
-            )
     return call.run(request, lambda summary: _table(summary, bounds, spec, allow))
 
 

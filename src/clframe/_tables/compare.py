@@ -26,7 +26,6 @@ from clframe._tables.call import Call
 from clframe._tables.metric_spec import MetricSpec, Values
 from clframe.errors import SchemaError
 
-_DEFAULTS = ("recall", "precision", "mcc")
 SCHEMA = Schema(
     "compare",
     (
@@ -142,17 +141,9 @@ def _scores(champion: Model, own: Columns) -> Model:
 def compare(
     call: Call, given: Challenger, slices: Slices, threshold: Threshold, metrics: object, ci: object
 ) -> Table:
-    slicing, spec = slices.resolve(call), Values(metrics).resolve(_DEFAULTS)
+    slicing, spec = slices.resolve(call), Values(metrics).resolve(call.metrics)
     level = options.fraction(ci, "ci")
-    if not spec.asked:
-        raise SchemaError("compare needs a metric, as in `metrics=['recall']`.")
-    champion, *others = call.models(lambda own: spec.model(own, slicing, threshold))
-    if others:
-        first, rest = champion.name, [model.name for model in others]
-        raise SchemaError(
-            "compare takes one champion, and the other models as a list of challengers: "
-            f"`{'y_score' if champion.score else 'y_pred'}={first!r}, challenger={rest!r}`."
-        )
+    (champion,) = call.deciding(spec, slicing, threshold)
     models = given.models(replace(champion, name=None), call, slicing, threshold)
     also = [statistic for each in spec.asked for statistic in paired.statistics(each.metric)]
     request = call.request(slicing, models, spec, champion=champion, also=also, with_variance=True)

@@ -32,10 +32,9 @@ _Matrix: TypeAlias = tuple[pl.Series, Sequence[Label], Array]
 def confusion_matrix(call: Call, slices: Slices, threshold: Threshold, normalize: object) -> Table:
     axis = None if normalize is None else _AXES[options.choice(normalize, "normalize", list(_AXES))]
     slicing, spec = slices.resolve(call), MetricSpec()
-    call.refuse_averages("A confusion matrix")
     wide = call.average == "binary" and _predicts_classes(call.each_model()[0], threshold)
     # One matrix for all classes is one more way to take them together.
-    call = Call(call.frame, call.roles, "micro") if wide else call
+    call = call.changed(method="report", average="micro") if wide else call
     request = call.request(slicing, call.deciding(spec, slicing, threshold), spec)
     matrix = _of_classes if wide else _of_alerts
     return call.run(request, lambda summary: _table(summary, *matrix(summary), axis))

@@ -15,14 +15,10 @@ from clframe.errors import SchemaError, listing
 
 def decide(call: Call, slices: Slices, threshold: Threshold) -> Table:
     slicing = slices.resolve(call)
-    model, *_ = models = call.models(lambda own: deciding(own, slicing, threshold))
-    if model.name is not None:
-        raise SchemaError(
-            f"decide takes one model. Name its column, as in "
-            f"`{'y_score' if model.score else 'y_pred'}={model.name!r}`."
-        )
+    models = call.models(lambda own: deciding(own, slicing, threshold))
     added = DECISIONS if call.has_labels else DECISIONS[:2]
-    if taken := [name for name in added if name in call.source.names]:
+    # Most engines take "Alert" for "alert".
+    if taken := [name for name in map(str, call.source.names) if name.casefold() in added]:
         names = {name: f"{name}_before" for name in taken}
         raise SchemaError(
             f"decide adds the columns {listing(added)}, and the frame has {listing(taken)} "

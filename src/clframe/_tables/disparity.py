@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
-from clframe._metrics import intervals
 from clframe._metrics.uncertainty import ratios
 from clframe._metrics.uncertainty.ratios import Limited
 from clframe._spec import options
@@ -25,7 +24,6 @@ from clframe._tables.call import Call
 from clframe._tables.metric_spec import MetricSpec, Values
 from clframe.errors import DataError, SchemaError, listing
 
-_DEFAULTS = ("total_alert_rate", "fpr", "fnr", "precision")
 _STATUSES = pl.Series(
     "status", ["reference", "no_evidence", "fail", "inconclusive", "unlabelled", "pass"]
 )
@@ -53,11 +51,11 @@ def disparity(
     call: Call, given: Groups, slices: Slices, threshold: Threshold, wanted: Values
 ) -> Table:
     slicing, groups = call.slicing(slices), find_keys(call.source, given.columns, "groups")
-    spec = wanted.resolve(call.available(_DEFAULTS))
+    spec = wanted.resolve(call.metrics)
     tolerance = options.fraction(given.tolerance, "tolerance", 0.8)
     options.fraction(wanted.ci, "ci")
-    if not groups or not spec.asked:
-        raise SchemaError("disparity needs a column of groups, such as an age band, and a metric.")
+    if not groups:
+        raise SchemaError("disparity needs a column of groups, such as an age band.")
     if both := [key.name for key in groups if key.name in [k.name for k in slicing.keys]]:
         raise SchemaError(
             f"{listing(both)} is both in groups= and in by=. Keep it in one of the two."
@@ -65,12 +63,6 @@ def disparity(
     against = _as_values(given.against, groups)
     slicing = replace(slicing, keys=(*slicing.keys, *groups), groups=len(groups))
     request = call.request(slicing, call.deciding(spec, slicing, threshold), spec)
-    for each in spec.asked:
-        if not (each.metric.is_rate and intervals.exist(each.metric, request.plan)):
-            raise SchemaError(
-                "disparity takes ratios of rates that have limits and are never negative, and "
-                f"{each.column} is not one. Use such metrics as {listing(_DEFAULTS)} or 'roc_auc'."
-            )
     return call.run(request, lambda each: _table(each, spec, _references(each, against), tolerance))
 
 

@@ -24,9 +24,7 @@ from clframe._stats.summary import Summary
 from clframe._tables.assembly import assemble, by_metric
 from clframe._tables.call import Call
 from clframe._tables.metric_spec import MetricSpec, Values
-from clframe.errors import SchemaError
 
-_DEFAULTS = ("prevalence", "recall", "precision")
 _SUSPECT, _CLEAR = 2, 3
 """In standard errors: the surprise that widens the interval, and that moves the estimate."""
 
@@ -48,9 +46,8 @@ def estimate(
     )
     alpha, spec = (
         (1 - options.fraction(wanted.ci, "ci")) / 2,
-        Values(wanted.metrics).resolve(_DEFAULTS),
+        Values(wanted.metrics).resolve(call.metrics),
     )
-    call.refuse_averages("estimate")
     also: list[Statistic[object]] = [SCORED, *([ExpectedLabels()] if slicing.reference else [])]
     # A score tells more than the prediction made from it.
     score_for = "estimate" if slicing.reference and call.has_scores else None
@@ -63,14 +60,6 @@ def estimate(
         with_variance=bool(slicing.reference),
         labels_optional=not slicing.reference,
     )
-    metrics = [each.metric for each in spec.asked]
-    if not metrics or any(
-        m.population or not (m.at_threshold and m.has_interval(request.plan)) for m in metrics
-    ):
-        raise SchemaError(
-            "estimate takes metrics that follow from the four counts alone, as in "
-            "`metrics=['recall', 'precision']`."
-        )
     return call.run(request, lambda summary: _table(summary, spec, alpha))
 
 

@@ -8,16 +8,16 @@ import polars as pl
 
 from clframe._metrics import decomposition, registry, values
 from clframe._metrics.metric import Metric
-from clframe._spec.schema import ALL_KEYS_POOLED, CELLS, GROUPED_BY, Schema
+from clframe._spec.schema import ALL_KEYS_POOLED, GROUPED_BY, Schema
 from clframe._spec.slices import Slices, key_named_like_ours
 from clframe._spec.thresholds import Threshold
-from clframe._spec.types import Array, Table
+from clframe._spec.types import Table
 from clframe._stats.confusion import CONFUSION
 from clframe._stats.summary import Summary
 from clframe._tables.assembly import assemble, floats
 from clframe._tables.call import Call
 from clframe._tables.metric_spec import MetricSpec
-from clframe.errors import DataError, SchemaError
+from clframe.errors import DataError
 
 _PARTS = tuple(f"from_{cause}" for cause in decomposition.CAUSES)
 
@@ -32,33 +32,12 @@ def explain_change(
     call: Call, reference: object, slices: Slices, threshold: Threshold, name: object
 ) -> Table:
     call, slicing = call.against(reference, slices)
-    call.refuse_averages("explain_change")
     asked = registry.find(name)
-    if (
-        asked.metric.statistic != CONFUSION
-        or asked.metric.population
-        or not _is_ratio(asked.metric)
-    ):
-        raise SchemaError(
-            f"explain_change splits a ratio of the four counts, and {asked.column} is not one. Use "
-            "one such as `metric='precision'`, recall, alert_rate, f1 or mcc."
-        )
     if any(key.name == ALL_KEYS_POOLED for key in slicing.keys):
         raise key_named_like_ours(ALL_KEYS_POOLED)
     spec = MetricSpec([asked])
     request = call.request(slicing, call.deciding(spec, slicing, threshold), spec)
     return call.run(replace(request, together="all"), lambda summary: _table(summary, asked.metric))
-
-
-def _value(cells: Array, metric: Metric) -> Array:
-    return values.evaluate(pl.DataFrame(dict(zip(CELLS, cells, strict=True))), [metric])[
-        0
-    ].to_numpy()
-
-
-def _is_ratio(metric: Metric) -> bool:
-    once, scaled = _value(np.outer([3.0, 5, 7, 11], [1, 1e-3]), metric)
-    return bool(np.isclose(once, scaled))
 
 
 def _table(summary: Summary, metric: Metric) -> pl.DataFrame:
@@ -70,7 +49,7 @@ def _table(summary: Summary, metric: Metric) -> pl.DataFrame:
             "Pass a policy from report(at=...) with default_threshold=, or one threshold."
         )
     whole, first = summary.class_of_each_slice()
-    parts = decomposition.parts(before, after, whole, partial(_value, metric=metric))
+    parts = decomposition.parts(before, after, whole, partial(values.at_cells, metric=metric))
     figures = np.nan_to_num(np.vstack([[side.row_counts["n"] for side in sides], before, after]))
     figures = np.vstack([figures, parts])
     totals = decomposition.pooled(figures, whole)
@@ -92,8 +71,8 @@ def _table(summary: Summary, metric: Metric) -> pl.DataFrame:
         (),
         n_before=pl.Series(n[0]).cast(pl.Int64),
         n_after=pl.Series(n[1]).cast(pl.Int64),
-        before=floats(_value(before, metric)),
-        after=floats(_value(after, metric)),
+        before=floats(values.at_cells(before, metric)),
+        after=floats(values.at_cells(after, metric)),
         contribution=floats(parts.sum(0)),
         **dict(zip(_PARTS, map(floats, parts), strict=True)),
     )

@@ -1,9 +1,9 @@
 """What a call wants measured, and the statistics that this takes."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from clframe._metrics import averages, registry
+from clframe._metrics import averages
 from clframe._metrics.registry import Asked
 from clframe._spec import models, options
 from clframe._spec.plan import Model, Plan, Slicing
@@ -21,8 +21,6 @@ class MetricSpec:
     alpha: float | None = None
     """The chance beyond each confidence limit, if limits are wanted."""
     ci_method: str = "auto"
-    prevalence: object = None
-    """`assume_prevalence`, which may name a column."""
     zero_division: float | None = None
 
     @property
@@ -83,17 +81,15 @@ class Values:
     metrics: object = None
     ci: object = None
     ci_method: object = "auto"
-    assume_prevalence: object = None
     zero_division: object = None
 
-    def resolve(self, defaults: tuple[str, ...] = registry.DEFAULTS) -> MetricSpec:
+    def resolve(self, choose: Callable[[object], list[Asked]]) -> MetricSpec:
         fill = self.zero_division
         is_nan = isinstance(fill, float) and fill != fill
         return MetricSpec(
-            registry.choose(self.metrics, defaults),
+            choose(self.metrics),
             None if self.ci is None else (1 - options.fraction(self.ci, "ci")) / 2,
             options.choice(self.ci_method, "ci_method", ("auto", "exact", "delong")),
-            self.assume_prevalence,
             None
             if fill is None
             else float("nan")

@@ -5,10 +5,9 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from clframe._metrics import drift, intervals, registry
+from clframe._metrics import drift
 from clframe._metrics.drift import Baseline
-from clframe._metrics.label_free import PSI
-from clframe._metrics.registry import Asked
+from clframe._metrics.label_free import Psi
 from clframe._metrics.uncertainty.ratios import Limited
 from clframe._metrics.uncertainty.significance import q_values
 from clframe._spec import options
@@ -49,17 +48,8 @@ def monitor(
         raise SchemaError(
             "monitor judges one window at a time. Name their length, as in `every='1d'`."
         )
-    asked = _chosen(call, metrics)
-    spec = MetricSpec(asked, drift.ERROR_FROM)
+    spec = MetricSpec(call.metrics(metrics), drift.ERROR_FROM)
     request = call.request(slicing, call.deciding(spec, slicing, threshold), spec)
-    for each in asked:
-        if not (
-            intervals.exist(each.metric, request.plan) or each.metric.is_count or each.metric is PSI
-        ):
-            raise SchemaError(
-                f"monitor needs to know a metric's sampling error, and {each.column} has no "
-                "interval here. Follow it with report(every=...)."
-            )
 
     def with_verdicts(table: pl.DataFrame) -> pl.DataFrame:
         table = table.with_columns(
@@ -72,32 +62,17 @@ def monitor(
     return call.run(request, lambda summary: _table(summary, spec, alpha), with_verdicts)
 
 
-def _chosen(call: Call, metrics: object) -> list[Asked]:
-    defaults = ("total_alert_rate", "psi", "prevalence", "recall", "precision")
-    asked = registry.choose(metrics, defaults, also=[PSI])
-    if metrics is None:
-        asked = [each for each in asked if call.can_give(each.metric)]
-        if call.average not in ("binary", "per_class"):
-            # Over all classes, only a model's errors can move.
-            asked = [each for each in asked if each.metric.better]
-    if any(each.metric is PSI for each in asked):
-        call.refuse_averages("psi")
-    if not asked:
-        raise SchemaError("monitor needs a metric, as in `metrics=['total_alert_rate']`.")
-    return asked
-
-
 @np.errstate(all="ignore")
 def _table(summary: Summary, spec: MetricSpec, alpha: float) -> pl.DataFrame:
     """With the status that each row has if it turns out not to be steady."""
     series, has_time = summary.first_of_each_series(), summary.has_time
     is_reference = summary.only(reference=False).all_rows == 0
-    usual = replace(spec, asked=[each for each in spec.asked if each.metric is not PSI])
+    usual = replace(spec, asked=[each for each in spec.asked if not isinstance(each.metric, Psi)])
     measured, found = metric_columns.measure(summary, usual).cast(pl.Float64), []
     for each in spec.asked:
         metric, is_short = each.metric, each.metric.is_short_of_labels(summary)
         baseline = Baseline(series, is_reference & has_time & ~is_short)
-        if metric is PSI:
+        if isinstance(metric, Psi):
             shares = metric.sample(summary).of(ScoreShares())
             baseline = baseline.where(~np.isnan(drift.psi(shares)))
             outlook = drift.of_psi(shares, baseline, alpha)

@@ -79,14 +79,13 @@ def pick_threshold(
     call: Call, slices: Slices, given: Bounds, goal: Goal, thresholds: object, wanted: Values
 ) -> Table:
     slicing, bounds, objective = call.slicing(slices), given.resolve(), goal.objective()
-    call.refuse_averages("A threshold")
     budget, alpha = goal.budget(bounds, slicing), given.alpha()
     _require_searchable(objective, bounds, alpha)
-    spec = wanted.resolve(registry.DEFAULTS if call.has_labels else ())
+    spec = wanted.resolve(call.metrics)
     bounded = [b.asked for b in bounds if call.has_labels or not b.asked.metric.of_every_row]
     spec = replace(spec, asked=distinct([*spec.asked, objective, *bounded]))
-    bounds = [bound.held_to(call.as_budget(bound.asked.metric, spec)) for bound in bounds]
-    alerts = call.as_budget(ALERTS, spec)
+    bounds = [bound.held_to(call.as_budget(bound.asked.metric)) for bound in bounds]
+    alerts = call.as_budget(ALERTS)
     held_to = [bound.asked.metric for bound in bounds] + ([] if budget is None else [alerts])
     models = call.candidates(thresholds)
     wishes = [

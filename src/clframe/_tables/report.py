@@ -23,7 +23,7 @@ DEFAULT_GRID = 101
 
 
 def report(call: Call, slices: Slices, threshold: Threshold, values: Values) -> Table:
-    slicing, spec = slices.resolve(call), values.resolve()
+    slicing, spec = slices.resolve(call), values.resolve(call.metrics)
     request = call.request(slicing, call.deciding(spec, slicing, threshold), spec)
     return call.run(request, lambda summary: measured_rows(summary, spec))
 
@@ -35,7 +35,7 @@ def sweep(
         raise SchemaError("at= finds the thresholds, so it cannot be given them too. Drop one.")
     if at:
         return report(call, slices, Threshold(at=at), values)
-    slicing, spec = slices.resolve(call), values.resolve()
+    slicing, spec = slices.resolve(call), values.resolve(call.metrics)
     request = call.request(slicing, call.models(lambda own: swept(own, thresholds)), spec)
     return call.run(request, lambda summary: measured_rows(summary, spec))
 
@@ -52,7 +52,7 @@ def report_rows(
     if summary.has_counts:
         counts = summary.of(CONFUSION)
         columns |= {cell: counts.reweighted.table.get_column(cell) for cell in CELLS}
-        columns |= {"threshold": counts.threshold} if summary.shows_threshold else {}
+        columns |= {"threshold": counts.threshold} if summary.plan.model.has_one_number else {}
     if (point := summary.plan.model.operating_point) and point.is_swept:
         columns["target"] = floats(np.tile(point.targets, len(summary)))
     columns |= {} if design is None else {"design": design.gather(at)}

@@ -1,6 +1,5 @@
 """`rollup`: coarser slices from saved counts, as the raw rows would have given them."""
 
-from clframe._spec.plan import Model
 from clframe._spec.slices import Slices
 from clframe._spec.types import Table
 from clframe._tables.call import Call
@@ -10,6 +9,7 @@ from clframe._tables.saved_call import SavedCall
 
 
 def rollup(call: Call, slices: Slices, values: Values) -> Table:
-    saved, spec = SavedCall.of(call), values.resolve()
-    request = saved.request(saved.slicing(slices), [Model()], spec)
+    assert isinstance(call, SavedCall)
+    saved, spec = call, values.resolve(call.metrics)
+    request = saved.request(saved.slicing(slices), [saved.as_saved()], spec)
     return saved.run(request, lambda summary: measured_rows(summary, spec))

@@ -1,9 +1,8 @@
 """A call whose frame is a saved report or sweep, so that counts stand in for the rows."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from itertools import chain
-from math import inf
+from typing import Any
 
 from clframe._backends.backend import Frame
 from clframe._metrics import registry
@@ -11,32 +10,36 @@ from clframe._metrics.metric import Metric
 from clframe._saved.source import Saved
 from clframe._saved.thresholds import Candidates, OneThreshold
 from clframe._spec.class_columns import label_list
-from clframe._spec.plan import Calendar, Grid, Model, Slicing
-from clframe._spec.schema import CELLS, CLASS, MODEL
+from clframe._spec.plan import (
+    NO_LABELS,
+    Calendar,
+    EveryScore,
+    Field,
+    Labelling,
+    Model,
+    Plan,
+    SavedThreshold,
+    Slicing,
+)
+from clframe._spec.schema import AMOUNT_SUMS, CELLS, CLASS, MODEL, SUMS
 from clframe._spec.slices import Slices
 from clframe._spec.thresholds import Threshold, swept_rule
-from clframe._stats.confusion import CONFUSION
-from clframe._stats.statistic import Request, Statistic
+from clframe._stats.confusion import Confusion, ConfusionAndThreshold, Costs
+from clframe._stats.populations import AMOUNTS, ScoreTotals, Totals
 from clframe._tables.call import Call
 from clframe._tables.metric_spec import MetricSpec
-from clframe.errors import SchemaError
+from clframe.errors import SchemaError, listing
 
 
-def is_saved(call: Call) -> bool:
-    return set(CELLS) <= set(call.source.names) and not call.roles.keys() & {"y_score", "y_pred"}
+def is_saved(frame: Frame, roles: Mapping[str, object]) -> bool:
+    return set(CELLS) <= set(frame.names) and not {*roles, *frame.names} & {"y_score", "y_pred"}
 
 
 class SavedCall(Call):
     time = "window_start"
 
-    def __init__(
-        self,
-        frame: Frame,
-        roles: Mapping[str, object],
-        average: object = "binary",
-        classes: object = None,
-    ) -> None:
-        super().__init__(frame := frame.in_memory(), roles, average, classes)
+    def __init__(self, method: str, frame: Frame, *arguments: Any, **named: Any) -> None:
+        super().__init__(method, frame := frame.in_memory(), *arguments, **named)
         self.backend = self._saved = Saved(frame, self.roles, registry.is_metric)
         self._found = self._saved.columns.found
         if CLASS not in self._found and self.average != "binary":
@@ -68,51 +71,89 @@ class SavedCall(Call):
                 "it, and pass that table as threshold=."
             )
         self._saved.choice = OneThreshold(threshold.rule(self, slicing))
-        return [Model()]
+        return [self.as_saved()]
+
+    def as_saved(self) -> Model:
+        return Model(rule=SavedThreshold() if "threshold" in self._found else None)
 
     def candidates(self, thresholds: object) -> list[Model]:
         self._saved.choice = Candidates(swept_rule(thresholds)[0])
-        return [Model(rule=Grid((inf,)))]
+        return [Model(rule=EveryScore(and_infinity=True))]
 
     def can_give(self, metric: Metric) -> bool:
         return not metric.statistic.needs_score and set(metric.saved_as) <= self._found.keys()
 
-    def as_budget(self, metric: Metric, spec: MetricSpec) -> Metric:
+    def as_budget(self, metric: Metric) -> Metric:
         is_weighted = self._found["tp"].dtype.is_float() and "design" in self._found
-        budget = metric if is_weighted else super().as_budget(metric, spec)
+        budget = metric if is_weighted else super().as_budget(metric)
         if budget is metric or self.can_give(budget):
             return budget
         self._saved.counts_every_alert = True
         return metric
 
-    def request(
-        self,
-        slicing: Slicing,
-        models: Sequence[Model],
-        spec: MetricSpec,
-        *,
-        champion: Model | None = None,
-        also: Iterable[Statistic[object]] = (),
-        with_variance: bool = False,
-        labels_optional: bool = False,
-    ) -> Request:
-        plan = self._saved.plan(
-            self,
-            slicing,
-            models[0],
-            spec.prevalence,
-            with_variance=with_variance or spec.alpha is not None,
-        )
-        chosen = None if self.classes is None else label_list(self.classes, "classes")
-        plan = replace(plan, labelling=replace(plan.labelling, average=self.average, chosen=chosen))
-        if plan.labelling.averaged and plan.with_variance:
-            raise self._saved.refusal("An interval for an average of classes")
-        wanted = [each.metric.statistics(replace(plan, with_variance=False)) for each in spec.asked]
-        for each, statistics in zip(spec.asked, wanted, strict=True):
-            self._saved.require(
-                statistics, each.metric.formula, each.metric.saved_as, each.column, plan
+    def plan(
+        self, slicing: Slicing, models: Sequence[Model], spec: MetricSpec, with_variance: bool
+    ) -> Plan:
+        found, costs = self._found, self.costs()
+        for role in self.roles.keys() & {"sample_weight", "cluster", "labelled_until", "amount"}:
+            raise SchemaError(
+                f"{role}= describes raw rows, and a saved table has only their counts. Pass it to "
+                f"the report or sweep that you save, and here pass `{role}=None`."
             )
-        counts = [CONFUSION] if "tp" in self._found else []
-        return replace(
-            Request.of(plan, chain(also, counts, *wanted)), needs_labels=spec.needs_labels
+        if CLASS in found and self.assumed is not None:
+            raise SchemaError(
+                "assume_prevalence= is for two classes. Keep one class, and drop class_label."
+            )
+        if any(isinstance(cost, Field) for cost in costs.values()):
+            raise SchemaError(
+                "rollup can take only numbers as costs=. For costs from a column, save the table "
+                "with 'cost' among its metrics, and call rollup without costs=."
+            )
+        chosen = None if self.classes is None else label_list(self.classes, "classes")
+        actual, declared = found.get(CLASS, NO_LABELS), self.declared_classes()
+        plan = Plan(
+            Labelling(actual, None, declared, self.average, chosen=chosen),
+            tuple(models),
+            slicing,
+            amount=found.get("tp"),
+            costs=costs,
+            prevalence=self.prevalence(self.assumed),
+            with_variance=with_variance,
         )
+        if plan.labelling.averaged and with_variance:
+            raise _not_from_counts("An interval for an average of classes")
+        for each in spec.asked:
+            self._require(each.metric, each.column, plan)
+        if costs or "cost" not in self._saved.read:
+            return plan
+        return replace(plan, costs=dict.fromkeys(CELLS, 0.0) | {"fn": found["cost"]})
+
+    def _require(self, metric: Metric, name: str, plan: Plan) -> None:
+        """Refuse a metric whose formula reads what the saved columns cannot give."""
+        statistic, is_money = metric.statistic, metric.population == AMOUNTS
+        if not isinstance(statistic, Confusion | Totals):
+            raise _not_from_counts(name)
+        if is_money and plan.prevalence is not None:
+            raise _not_from_counts(f"{name} under assume_prevalence=")
+        if plan.with_variance and (is_money or isinstance(statistic, ScoreTotals)):
+            raise _not_from_counts(f"An interval for {name}")
+        if absent := [column for column in metric.saved_as if column not in self._found]:
+            raise SchemaError(
+                f"{name} is had from the saved {listing(metric.saved_as)}, and this table lacks "
+                f"{listing(absent)}. Save it with those among its metrics."
+            )
+        self._saved.read |= set(metric.saved_as) & {*SUMS, *AMOUNT_SUMS}
+        if isinstance(statistic, ConfusionAndThreshold) and "threshold" not in self._found:
+            raise SchemaError(f"{name} needs a column 'threshold'. Add it, before the counts.")
+        if isinstance(statistic, Costs) and not plan.costs:
+            if metric.name != "cost" or "cost" not in self._found or plan.prevalence:
+                raise SchemaError(
+                    f"{name} cannot be had from these columns: only a saved 'cost' adds up, and "
+                    "not under assume_prevalence=. Pass costs= as numbers, or call report on the "
+                    "raw rows."
+                )
+            self._saved.read.add("cost")
+
+
+def _not_from_counts(what: str) -> SchemaError:
+    return SchemaError(f"{what} cannot be had from counts. Call report on the raw rows.")

@@ -18,11 +18,12 @@ from clframe._spec.types import Array, Table
 from clframe._stats import errors_by_group
 from clframe._stats.classes import Averaged
 from clframe._stats.errors_by_group import SUMS, DesignEffects, ErrorsByGroup
+from clframe._stats.statistic import Request
 from clframe._stats.summary import Summary
 from clframe._tables.assembly import assemble
 from clframe._tables.call import Call
 from clframe._tables.metric_spec import MetricSpec
-from clframe.errors import SchemaError, listing
+from clframe.errors import SchemaError
 
 _OF_THE_TEST = (r"^other_.*$", "design_effect", "clusters")
 _SIZE = pl.col("right") + pl.col("wrong")
@@ -57,18 +58,13 @@ def weak_slices(
         raise SchemaError(
             f"depth={depth!r} must be 1 for single values, or `depth=2` for pairs too."
         )
-    if metric.proportion is None or metric.better is None:
-        usable = (m.name for m in registry.METRICS if m.proportion and m.better)
-        raise SchemaError(
-            f"weak_slices counts errors, so metric= must be a proportion of rows that are right or "
-            f"wrong, and {metric_name!r} is not. Use one of: {listing(usable)}."
-        )
+    models = call.models(lambda own: deciding(own, slicing, threshold))
+    request = call.request(slicing, models, MetricSpec([asked]), with_variance=True)
+    assert metric.proportion is not None
     part, whole = metric.proportion.part, metric.proportion.whole
     sides = (part, tuple(cell for cell in whole if cell not in part))
     errors = ErrorsByGroup(*sides[:: metric.direction])
-    models = call.models(lambda own: deciding(own, slicing, threshold))
-    spec = MetricSpec([asked])
-    request = call.request(slicing, models, spec, also=[errors], with_variance=True)
+    request = Request.of(request.plan, [errors, *request.statistics])
 
     def searched_table(summary: Summary) -> pl.DataFrame:
         search = _Search(summary, list(ranges), errors, metric.better == "higher")

@@ -1,0 +1,72 @@
+"""`python docs/tools/make_reference.py` writes docs/reference.md from the table of capabilities."""
+
+import inspect
+from pathlib import Path
+
+import clframe
+from clframe._tables.capabilities import METHODS
+
+PAGE = Path(__file__).parents[1] / "reference.md"
+ARGUMENTS = {"segments": "by", "windows": "every", "totals": "totals"}
+ARGUMENTS |= {"policies": "threshold", "at": "at", "classes": "average"}
+TEXT = """# What works with what
+
+This holds for polars, lazy and pandas frames, and for [Spark, DuckDB and Ibis](engines.md). A pair marked "no" is refused at the call, with the reason.
+Every method takes weights and clusters.
+
+{features}
+
+For `rollup`, weights, clusters, models and classes are those of the table that was saved. `compare` takes one champion, and a list of challengers.
+
+## Metrics
+
+A method that is not listed takes no metric, or any. An optional default is left out where the frame cannot give it, and under an average if it has no direction.
+
+{metrics}
+
+## Limits for averages and saved tables
+
+- An average has intervals and tests at one threshold or operating point for each class, and not over a sweep. It has none for money, label-free metrics,
+  `baseline_accuracy` or `roc_auc_ovo`. It needs a grid, and not `thresholds="all"`.
+- A [saved table](saved-tables.md) gives metrics of counts and sums, and limits only for plain counts and without an average. It cannot meet `at`.
+- Label-free metrics, also in `at`, cannot be restated by `assume_prevalence`.
+- `monitor` and `estimate` with windows meet `at` once on the whole reference, so they take a share of the rows and not a number of alerts.
+"""  # noqa: E501
+
+
+def features(method):
+    arguments = inspect.signature(getattr(clframe.Evaluation, method.name)).parameters
+    found = {feature: argument in arguments for feature, argument in ARGUMENTS.items()}
+    return found | {
+        "averages": method.takes_averages,
+        "models": method.name == "compare" or not method.for_many_models,
+        "saved": method.takes_saved,
+    }
+
+
+def table(rows):
+    header = list(rows[0])
+    lines = [header, ["---"] * len(header), *(row.values() for row in rows)]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def text():
+    works = [
+        {"method": f"`{name}`"} | {f: "yes" if has else "no" for f, has in features(each).items()}
+        for name, each in METHODS.items()
+    ]
+    metrics = [
+        {
+            "method": f"`{name}`",
+            "takes": each.demand.what if each.demand else "any",
+            "by default": ", ".join(f"`{metric}`" for metric in each.metrics)
+            + " (optional)" * each.are_optional,
+        }
+        for name, each in METHODS.items()
+        if each.demand or 0 < len(each.metrics) < 10
+    ]
+    return TEXT.format(features=table(works), metrics=table(metrics))
+
+
+if __name__ == "__main__":
+    PAGE.write_text(text(), "utf-8")

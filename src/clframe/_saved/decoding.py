@@ -1,0 +1,111 @@
+"""Saved counts as the sums that their rows would have given.
+
+A saved sweep is its rows with each score rounded down to a threshold. So each saved row gives the
+rows between its threshold and the next, and the first of a slice also those below all thresholds.
+"""
+
+from math import inf
+
+import polars as pl
+
+from clframe._spec.schema import CELLS
+
+_OPTIONAL = ("total_scored", "total_alerts", "amount_caught", "amount_missed", "amount_alerted")
+
+
+def as_sums(saved: pl.DataFrame, *, is_swept: bool) -> pl.DataFrame:
+    """From rows in the order of their `slice`, side of the reference and threshold."""
+    count = saved.schema["tp"]
+    absent = {name: pl.lit(None, count) for name in _OPTIONAL if name not in saved}
+    sides = [name for name in ("slice", "reference") if name in saved]
+    opens = pl.any_horizontal(pl.col(c).ne_missing(pl.col(c).shift()) for c in sides)
+    labelled, caught = pl.sum_horizontal(CELLS), pl.col("amount_caught").fill_null(0)
+    rows = saved.lazy().with_columns(**absent, is_first=opens if is_swept else True)
+    rows = rows.with_columns(_unlabelled(labelled, count))
+
+    def between(above: pl.Expr, below: pl.Expr) -> pl.Expr:
+        if not is_swept:
+            return above.fill_null(0)
+        # From the smaller side, so that no rounding dust stands where that side is empty.
+        fall, rise = above - above.shift(-1), below.shift(-1) - below
+        step = pl.when(above > below.shift(-1)).then(rise).otherwise(fall.fill_null(rise))
+        return pl.when(~pl.col("is_first").shift(-1)).then(step).otherwise(above).fill_null(0)
+
+    def kind(actual: bool | None, decision: int | None, **sums: pl.Expr | str) -> pl.LazyFrame:
+        own = rows.with_columns(**{"n": 0, "total_amount": 0.0, "total_cost_fn": 0.0} | sums)
+        threshold = pl.col("threshold") if is_swept and decision else pl.lit(-inf)
+        weight = pl.col("weight")
+        return own.filter((threshold < inf) if decision else "is_first").select(
+            *sides,
+            pl.col("n").cast(pl.Int64),
+            weight.cast(count),
+            pl.col("total_amount", "total_cost_fn").cast(pl.Float64),
+            (pl.col("^mean_.*$") * weight).name.map(lambda name: name.replace("mean", "total")),
+            squared_weight=weight.cast(count),
+            score=threshold,
+            actual=pl.lit(actual, pl.Boolean),
+            decision=pl.lit(decision, pl.Int8),
+            is_offered=bool(decision),
+        )
+
+    tp, fp, fn, tn, nothing = *map(pl.col, CELLS), pl.lit(None, pl.Float64)
+    # A saved cost is a total, so the misses carry it, and each step of a sweep its change.
+    cost = pl.col("cost").fill_null(float("nan")) if "cost" in saved else pl.lit(0.0)
+    rise = pl.when(~pl.col("is_first").shift(-1)).then(cost.shift(-1) - cost).otherwise(0.0)
+    alerts, silent = pl.col("unlabelled_alerts"), pl.col("unlabelled_silent")
+    missed, n = pl.col("amount_missed"), pl.col("n")
+    kinds = [
+        kind(
+            True,
+            1,
+            weight=between(tp, fn),
+            total_amount=between(pl.col("amount_caught"), missed),
+            total_cost_fn=rise,
+        ),
+        kind(
+            False,
+            1,
+            weight=between(fp, tn),
+            total_amount=between(pl.col("amount_alerted") - caught, nothing),
+        ),
+        kind(None, 1, weight=between(alerts, silent)),
+        # Which cell a row is in was not saved where rows have weights.
+        kind(
+            True, 0, n="n_positive", weight=fn, total_amount=missed.fill_null(0), total_cost_fn=cost
+        ),
+        kind(False, 0, n=n - pl.col("n_positive"), weight=tn),
+        kind(None, 0, n=pl.col("n_unlabelled") - pl.col("n_neither"), weight=silent),
+        kind(False, None, n="n_unscored", weight="unscored"),
+        kind(None, None, n="n_neither", weight="neither"),
+    ]
+    flags = {"scored": pl.col("decision").is_not_null(), "labelled": pl.col("actual").is_not_null()}
+    holds = pl.col("labelled") | (pl.col("n") != 0) | (pl.col("weight") != 0)
+    return pl.concat(kinds).with_columns(**flags).filter(holds).collect()
+
+
+def _unlabelled(labelled: pl.Expr, count: pl.DataType) -> list[pl.Expr]:
+    """The weight of each kind of row that does not count, as far as the saved columns tell it."""
+    rows, is_weighted = pl.col("n_unlabelled"), pl.col("weighted")
+    typical = pl.when(is_weighted).then((labelled / pl.col("n")).fill_nan(1)).otherwise(1)
+    # Most unlabelled rows of a weighted sample weigh nothing, and only a note says if they do.
+    guessed = rows * typical * (~is_weighted | pl.col("noted"))
+    scored = _less(pl.col("total_scored"), labelled).fill_null(guessed)
+    alerts = _less(pl.col("total_alerts"), pl.col("tp") + pl.col("fp")).fill_null(0)
+    neither = pl.when(is_weighted).then(0).otherwise(_less(rows, scored))
+    weights = {
+        "unlabelled_alerts": alerts,
+        "unlabelled_silent": _less(scored, alerts),
+        "unscored": pl.col("n_unscored")
+        * typical
+        * ~(is_weighted & pl.col("total_scored").is_not_null()),
+        "neither": neither,
+    }
+    return [
+        *(weight.cast(count).alias(name) for name, weight in weights.items()),
+        neither.cast(pl.Int64).alias("n_neither"),
+    ]
+
+
+def _less(whole: pl.Expr, part: pl.Expr) -> pl.Expr:
+    """Without the rounding dust that a difference of weights leaves."""
+    return (whole - part) * (whole - part > 1e-12 * whole)

@@ -1,0 +1,140 @@
+"""What each method takes. Refusals, default metrics and the manual's page all come from here."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from clframe._metrics import intervals, registry, values
+from clframe._metrics.label_free import Psi
+from clframe._metrics.metric import Metric
+from clframe._spec.plan import Plan
+from clframe._stats.confusion import CONFUSION
+from clframe.errors import listing
+
+
+@dataclass(frozen=True)
+class Demand:
+    """What a method asks of each of its metrics."""
+
+    is_met: Callable[[Metric, Plan], bool]
+    what: str
+    """Completes "It takes ...", in a message and in the manual."""
+    fix: str
+
+
+@dataclass(frozen=True)
+class Method:
+    name: str
+    metrics: tuple[str, ...] = ()
+    """The defaults."""
+    are_optional: bool = False
+    """Whether those that the frame or the average cannot give are left out, and not refused."""
+    demand: Demand | None = None
+    takes_saved: bool = False
+    takes_averages: bool = True
+    for_many_models: str | None = None
+    """If it takes only one model, the fix. It is a template for `role`, `first` and `others`."""
+
+
+def _is_of_counts(metric: Metric, plan: Plan) -> bool:
+    return metric.at_threshold and not metric.population and metric.has_interval(plan)
+
+
+def _is_ratio(metric: Metric, plan: Plan) -> bool:
+    return metric.statistic == CONFUSION and not metric.population and values.is_ratio(metric)
+
+
+_AS_CHALLENGERS = "The others are challengers: `{role}={first}, challenger={others}`."
+_ERROR_RATES = [m.name for m in registry.METRICS if m.proportion and m.better]
+
+METHODS = {
+    method.name: method
+    for method in (
+        Method("report", registry.DEFAULTS),
+        Method("sweep", registry.DEFAULTS),
+        Method("rollup", registry.DEFAULTS, takes_saved=True),
+        Method("confusion_matrix", takes_averages=False),
+        Method("calibration", takes_averages=False),
+        Method(
+            "pick_threshold",
+            registry.DEFAULTS,
+            are_optional=True,
+            takes_saved=True,
+            takes_averages=False,
+        ),
+        Method(
+            "check",
+            demand=Demand(
+                lambda metric, plan: not plan.with_variance or intervals.exist(metric, plan),
+                "only metrics that have confidence limits, if it is to be sure",
+                "Check it in a call of its own, with `confidence=None`.",
+            ),
+            takes_saved=True,
+        ),
+        Method(
+            "compare",
+            ("recall", "precision", "mcc"),
+            for_many_models=_AS_CHALLENGERS,
+        ),
+        Method(
+            "weak_slices",
+            ("recall",),
+            demand=Demand(
+                lambda metric, _: bool(metric.proportion and metric.better),
+                "a proportion of rows that are right or wrong",
+                f"Use one of: {listing(_ERROR_RATES)}.",
+            ),
+        ),
+        Method(
+            "disparity",
+            ("total_alert_rate", "fpr", "fnr", "precision"),
+            are_optional=True,
+            demand=Demand(
+                lambda metric, plan: metric.is_rate and intervals.exist(metric, plan),
+                "rates that have limits and are never negative",
+                "Use such metrics as 'fpr', 'precision' or 'roc_auc'.",
+            ),
+            takes_saved=True,
+        ),
+        Method(
+            "monitor",
+            ("total_alert_rate", "psi", "prevalence", "recall", "precision"),
+            are_optional=True,
+            demand=Demand(
+                lambda metric, plan: (
+                    not plan.labelling.averaged
+                    if isinstance(metric, Psi)
+                    else metric.is_count or intervals.exist(metric, plan)
+                ),
+                "counts, metrics that have an interval, and psi for one class at a time",
+                "Follow it with report(every=...).",
+            ),
+            takes_saved=True,
+        ),
+        Method(
+            "estimate",
+            ("prevalence", "recall", "precision"),
+            demand=Demand(
+                _is_of_counts,
+                "metrics that follow from the four counts alone",
+                "Pass such as `metrics=['recall', 'precision']`.",
+            ),
+            takes_averages=False,
+        ),
+        Method(
+            "explain_change",
+            ("precision",),
+            demand=Demand(
+                _is_ratio,
+                "a ratio of the four counts",
+                "Use one such as `metric='precision'`, recall, alert_rate, f1 or mcc.",
+            ),
+            takes_saved=True,
+            takes_averages=False,
+        ),
+        Method("decide", takes_averages=False, for_many_models="Name one: `{role}={first}`."),
+        Method(
+            "to_html",
+            for_many_models=_AS_CHALLENGERS,
+        ),
+    )
+}
