@@ -200,7 +200,7 @@ def test_a_bad_reference(clf, alerts, method, reference, roles, error, message):
 
 def test_other_bad_input(alerts):
     model = alerts.clf(time="time")
-    with pytest.raises(SchemaError, match="have an interval.*ks is not one"):
+    with pytest.raises(SchemaError, match=r"have an interval.*ks is not one"):
         model.monitor(WINTER, every="1w", metrics="ks")
     with pytest.raises(SchemaError, match="only monitor gives it"):
         model.report(metrics="psi")

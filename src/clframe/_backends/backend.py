@@ -1,11 +1,12 @@
 """What every kind of frame does: compute statistics, and give a table back as its own kind."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import TypeAlias
 
 import polars as pl
 
+from clframe._spec.common_type import common_type
 from clframe._spec.source import Source
 from clframe._spec.types import Table
 from clframe._stats.statistic import Request
@@ -51,8 +52,24 @@ class Frame(Source, Backend):
                 f"{self.family} frame. Convert one of the two."
             )
         both = self._stacked(other)
-        both.lacking = [name for name in self.names if name not in other.names]
+        both.unusable = {
+            name: f"The reference frame lacks the {{role}} column {name!r}. Add it there."
+            for name in self.names
+            if name not in other.names
+        } | dict(both.unusable)
         return both
 
     @abstractmethod
     def _stacked(self, other: "Frame") -> "Frame": ...
+
+    def _common_types(self, other: "Frame") -> tuple[dict[str, pl.DataType], dict[Hashable, str]]:
+        """Of the columns whose types differ. A column without one matters only if it is used."""
+        casts, unusable = {}, {}
+        for name in (name for name in self.names if name in other.names):
+            try:
+                ours, theirs = (each.field(name, "reference").dtype for each in (self, other))
+                if ours != theirs:
+                    casts[str(name)] = common_type(name, ours, theirs)
+            except SchemaError as error:
+                unusable[name] = str(error)
+        return casts, unusable

@@ -6,18 +6,27 @@ import pandas as pd
 import polars as pl
 
 from clframe._backends.backend import Frame
-from clframe._backends.in_polars import Eager, Lazy, Pandas
+from clframe._backends.in_pandas import Pandas
+from clframe._backends.in_polars import Eager, Lazy
 from clframe.errors import SchemaError
+
+_ENGINES = {
+    ("pyspark.sql", "DataFrame"): "Spark",
+    ("ibis.expr", "Table"): "Ibis",
+    ("duckdb", "DuckDBPyRelation"): "DuckDB",
+}
+"""From a frame's package and class to its `Native`, in the file of that name under `engines`."""
 
 
 def _engine_of(frame: object) -> str | None:
     """Told from the type's name, so that no engine has to be installed."""
-    kind = type(frame)
-    if kind.__module__.startswith("pyspark.sql.") and kind.__name__ == "DataFrame":
-        return "Spark"
-    if any(each.__module__ == "ibis.expr.types.relations" for each in kind.__mro__):
-        return "Ibis"
-    return "DuckDB" if kind.__name__ == "DuckDBPyRelation" else None
+    found = (
+        engine
+        for kind in type(frame).__mro__
+        for (package, name), engine in _ENGINES.items()
+        if kind.__name__ == name and package in kind.__module__
+    )
+    return next(found, None)
 
 
 def is_table(value: object) -> bool:

@@ -132,7 +132,7 @@ def _with_whole_row(
     rows = rows.with_columns(
         (ns.sum_horizontal(*(s.is_null().cast(ns.Int32) for s in scores)) == 0).alias(complete)
     )
-    if model.prediction is HIGHEST_SCORE:
+    if model.prediction == HIGHEST_SCORE:
         # Of classes that tie, the first.
         rows = rows.with_columns(ns.max_horizontal(*scores).alias(helper))
         highest = _first([score == ns.col(helper) for score in scores], ns)
@@ -141,7 +141,7 @@ def _with_whole_row(
         place = ns.col(prediction)
         place = (
             place
-            if model.prediction is HIGHEST_SCORE
+            if model.prediction == HIGHEST_SCORE
             else _place(place, model.prediction, plan, ns)
         )
         rows = rows.with_columns(place.alias(f"{prefix}predicted_class"))

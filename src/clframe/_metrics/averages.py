@@ -8,7 +8,8 @@ import numpy as np
 import polars as pl
 
 from clframe._metrics import values
-from clframe._metrics.metric import Metric, OverClasses, defined
+from clframe._metrics.metric import AsBinary, LargerShare, Metric, OverClasses, defined
+from clframe._metrics.moving_threshold import split_by_label, through_threshold
 from clframe._metrics.of_counts import ACCURACY, RECALL
 from clframe._metrics.uncertainty.counts import Sample
 from clframe._spec.plan import UNIT_WEIGHT, EveryScore, Plan
@@ -24,6 +25,10 @@ from clframe._stats.statistic import Statistic
 from clframe._stats.summary import Summary
 from clframe.errors import SchemaError
 
+_UNSEEN_ERROR_SHARE = 1 / 4
+"""Of the variance of one more error of each kind in each class. The simulation of averages guards
+it."""
+
 
 def statistics(metrics: Sequence[Metric], plan: Plan) -> list[Statistic[object]]:
     """What an average needs besides each metric's own."""
@@ -33,12 +38,10 @@ def statistics(metrics: Sequence[Metric], plan: Plan) -> list[Statistic[object]]
             "Each class has its own distinct scores, so an average needs a grid, as in "
             "`thresholds=101`."
         )
-    if plan.with_variance and (
-        model.thresholds > 1 or any(each.operating_point for each in plan.models)
-    ):
+    if plan.with_variance and model.thresholds > 1:
         raise SchemaError(
-            "An average of classes has intervals and tests at one given threshold for each class, "
-            "and not over a sweep or at an operating point. Pass `average='per_class'`."
+            "An average of classes has intervals and tests at one threshold for each class, and "
+            "not over a sweep. Pass `average='per_class'`."
         )
     needs_rows = plan.with_variance and any(
         has_interval(m, plan) and not _follows_from_matrix(m, plan) for m in metrics
@@ -47,20 +50,22 @@ def statistics(metrics: Sequence[Metric], plan: Plan) -> list[Statistic[object]]
 
 
 def has_interval(metric: Metric, plan: Plan) -> bool:
-    if _has_own_form(metric, plan) and metric.of_whole_rows:
-        return (metric.of_whole_rows[1] or metric).has_interval(plan)
-    if _has_own_form(metric, plan) and metric.multiclass and metric.multiclass.gradient:
+    form = _own_form(metric, plan)
+    if isinstance(form, AsBinary):
+        return (form.metric or metric).has_interval(plan)
+    if form and form.gradient:
         return True
     # Unlabelled rows have no place in the matrix, and so none among its influences.
-    return metric.has_interval(plan) and not metric.is_folded and metric.population is None
+    is_smooth = not isinstance(metric.form, LargerShare)
+    return metric.has_interval(plan) and is_smooth and metric.population is None
 
 
 def reduced(summary: Averaged, metric: Metric) -> tuple[Summary, Metric] | None:
     """A binary problem and a metric of it that equal this one, if there are any."""
     plan = summary.plan
-    if metric.of_whole_rows and _has_own_form(metric, plan):
-        return metric.of_whole_rows[0](summary), metric.of_whole_rows[1] or metric
-    is_accuracy = metric is ACCURACY and plan.predicts_one_class and plan.with_variance
+    if isinstance(form := _own_form(metric, plan), AsBinary):
+        return form.problem(summary), form.metric or metric
+    is_accuracy = metric.name == ACCURACY.name and plan.predicts_one_class and plan.with_variance
     return (summary.right_or_wrong, RECALL) if is_accuracy else None
 
 
@@ -86,29 +91,46 @@ class Influences:
     sample: RowSample
     gradient: Array
     of_single_errors: Array
+    """The variance that a small class hides when it happens to have no error of some kind."""
+    moved: Array | None = None
+    """What each row adds to its gradient by moving thresholds that were found from the rows."""
+    of_unlabelled: Array | float = 0
+    """The variance that rows without a label add in that way."""
 
-    @property
-    def of_unseen_errors(self) -> Array:
-        """The variance that a small class hides when it happens to have no error of some kind."""
-        return np.asarray(self.of_single_errors * self.sample.run_length[1])
+    def variances(self, less: "Influences | None" = None) -> list[Array]:
+        """By row and then by cluster, of this estimate or of its gain over another."""
+        both = [self] if less is None else [self, less]
+        gradient = self.gradient if less is None else self.gradient - less.gradient
+        found = np.array(self.sample.variances(gradient, within_class=False))
+        if self.moved is not None:
+            moved = self.moved if less is None or less.moved is None else self.moved - less.moved
+            # Ties can keep a threshold from moving, so the larger of the two is believed.
+            if_moving = np.array(self.sample.variances(gradient + moved, within_class=False))
+            found = np.maximum(found, if_moving + sum(each.of_unlabelled for each in both))
+        unseen = np.mean([each.of_single_errors for each in both], axis=0)
+        return list(found + unseen * self.sample.run_length[1])
 
 
 @np.errstate(all="ignore")
-def influences(summary: Averaged, metric: Metric) -> Influences:
+def influences(summary: Averaged, metric: Metric, matched: Averaged | None = None) -> Influences:
+    """`matched` is the model whose alerts this one's thresholds were found to match."""
     per_class, plan = summary.per_class, summary.plan
     unseen = np.zeros(len(summary))
     if isinstance(metric.statistic, Confusion):
         of_cells = _gradient_in_cells(summary, metric)
         weights = Sample.of(per_class.of(CONFUSION)).one_more
         swings = np.array([of_cells[0] - of_cells[2], of_cells[3] - of_cells[1]]) * weights[[2, 1]]
-        unseen = np.bincount(summary.owner, np.nansum(swings**2, axis=0), len(summary)) / 4
+        unseen = (
+            np.bincount(summary.owner, np.nansum(swings**2, axis=0), len(summary))
+            * _UNSEEN_ERROR_SHARE
+        )
     if _follows_from_matrix(metric, plan):
         rows = summary.right_or_wrong.of(INFLUENCE_OF_CELLS)
         own = (per_class.rows if plan.cluster else per_class.sums).where(actual=True)
         actual, size = own.slice, len(summary.classes)
         predicted = actual - actual % size + own["predicted_class"]
-        if metric.multiclass and metric.multiclass.gradient:
-            gradient = metric.multiclass.gradient(summary, actual, predicted)
+        if isinstance(form := metric.of_classes, OverClasses) and form.gradient:
+            gradient = form.gradient(summary, actual, predicted)
             # The worst error that was seen stands for one that was not.
             np.fmax.at(unseen, rows.records.slice, gradient**2)
             return Influences(rows, gradient, unseen * rows.row_weight[1] ** 2)
@@ -125,13 +147,25 @@ def influences(summary: Averaged, metric: Metric) -> Influences:
         else _of_scores(summary, metric)
     )
     whole_rows, gradient = summary.each_row_once(np.nan_to_num(by_entry))
-    return Influences(whole_rows.of(INFLUENCE), gradient, unseen)
+    found = Influences(whole_rows.of(INFLUENCE), gradient, unseen)
+    # A threshold that many slices share is taken as given, as it is for two classes.
+    if per_class.thresholds is None or plan.slicing.are_linked or not metric.at_threshold:
+        return found
+    moved = through_threshold(
+        per_class, metric, of_cells, None if matched is None else matched.per_class
+    )
+    moved, of_unlabelled = split_by_label(per_class, metric, np.nan_to_num(moved))
+    return replace(
+        found,
+        moved=summary.each_row_once(moved)[1],
+        of_unlabelled=np.bincount(summary.owner, of_unlabelled, len(summary)),
+    )
 
 
 def as_one_proportion(summary: Averaged, metric: Metric) -> Summary:
     """The classes' rows together for a search, with each class weighing as in the average."""
     plan, per_class = summary.plan, summary.per_class
-    if plan.predicts_one_class and metric.multiclass:
+    if plan.predicts_one_class and metric.of_classes:
         return summary.right_or_wrong
     assert metric.proportion is not None
     cells, number = per_class.of(CONFUSION).cells, per_class.class_of_each_slice()[0]
@@ -171,22 +205,19 @@ def as_one_proportion(summary: Averaged, metric: Metric) -> Summary:
     )
 
 
-def _has_own_form(metric: Metric, plan: Plan) -> bool:
-    if metric.only_for:
-        return True
-    return plan.predicts_one_class if metric.at_threshold else not plan.labelling.indicators
+def _own_form(metric: Metric, plan: Plan) -> OverClasses | AsBinary | None:
+    applies = plan.predicts_one_class if metric.at_threshold else not plan.labelling.indicators
+    return metric.of_classes if applies or metric.only_for else None
 
 
 def _follows_from_matrix(metric: Metric, plan: Plan) -> bool:
-    if metric.of_whole_rows and _has_own_form(metric, plan):
-        return True
-    return plan.predicts_one_class and metric.at_threshold
+    is_binary = isinstance(_own_form(metric, plan), AsBinary)
+    return is_binary or (plan.predicts_one_class and metric.at_threshold)
 
 
 def _is_pooled(metric: Metric, plan: Plan) -> bool:
-    return plan.labelling.average == "micro" and not (
-        metric.multiclass and _has_own_form(metric, plan)
-    )
+    has_own_form = isinstance(_own_form(metric, plan), OverClasses)
+    return plan.labelling.average == "micro" and not has_own_form
 
 
 def _of_each_class(summary: Averaged, metric: Metric) -> pl.DataFrame:
@@ -211,8 +242,8 @@ def _form(
     rows: pl.DataFrame, metric: Metric, plan: Plan, zero_division: float | None
 ) -> OverClasses:
     """Which classes count, and which values are undefined, is read from the rows as seen."""
-    if metric.multiclass and _has_own_form(metric, plan):
-        return metric.multiclass
+    if isinstance(form := _own_form(metric, plan), OverClasses):
+        return form
     own, has_labels_of_its_own = pl.col("own"), bool(plan.labelling.indicators)
     if _is_pooled(metric, plan):
         counts = pl.col("is_chosen") & (pl.col("occurs") | has_labels_of_its_own)

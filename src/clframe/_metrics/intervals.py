@@ -3,11 +3,12 @@
 import numpy as np
 
 from clframe._metrics import averages, values
-from clframe._metrics.metric import Estimate, Interval, Metric
+from clframe._metrics.metric import Estimate, Interval, LargerShare, Metric, RowCount
 from clframe._metrics.moving_threshold import Movement
 from clframe._metrics.uncertainty import counts as count_intervals
 from clframe._metrics.uncertainty import proportions, rate_ratios, scores
-from clframe._metrics.uncertainty.counts import Sample
+from clframe._metrics.uncertainty.counts import Proportion, Sample
+from clframe._metrics.uncertainty.rate_ratios import RateRatio
 from clframe._spec.plan import Plan
 from clframe._spec.types import Array
 from clframe._stats.classes import Averaged
@@ -51,17 +52,18 @@ def of(summary: Summary, metric: Metric, value: Array, alpha: float, method: str
 def of_counts(
     counts: Counts, metric: Metric, value: Array, alpha: Array | float, method: str
 ) -> Interval:
-    sample, proportion = Sample.of(counts.reweighted), metric.proportion or metric.counted
-    if proportion and (not counts.is_reweighted or proportion.within_class):
-        low, high = count_intervals.of_proportion(sample, proportion, alpha, method == "exact")
-        if metric.counted:
+    sample, form = Sample.of(counts.reweighted), metric.form
+    share = form.share if isinstance(form, RowCount | LargerShare) else form
+    if isinstance(share, Proportion) and (not counts.is_reweighted or share.within_class):
+        low, high = count_intervals.of_proportion(sample, share, alpha, method == "exact")
+        if isinstance(form, RowCount):
             low, high = low * sample.cells.sum(0), high * sample.cells.sum(0)
-        if metric.is_folded:
-            positives, negatives = ((sample.cells * mask).sum(0) for mask in proportion.masks)
+        if isinstance(form, LargerShare):
+            positives, negatives = ((sample.cells * mask).sum(0) for mask in share.masks)
             low, high = np.where(positives < negatives, (1 - high, 1 - low), (low, high))
         return _tidy(low, high, value, metric)
-    if metric.rate_ratio:
-        low, high = rate_ratios.limits(sample, metric.rate_ratio, alpha)
+    if isinstance(form, RateRatio):
+        low, high = rate_ratios.limits(sample, form, alpha)
         return np.where(low < high, low, np.nan), np.where(
             (low < high) & (high < np.inf), high, np.nan
         )
@@ -87,7 +89,7 @@ def _of_average(
         return of(*simpler, value, alpha, method)
     found, (lowest, highest) = averages.influences(summary, metric), metric.range
     sample, span = found.sample, highest - lowest
-    variance = sample.variance(found.gradient, within_class=False) + found.of_unseen_errors
+    variance = np.max(found.variances(), axis=0)
     if span == np.inf:
         margin = proportions.critical_value(alpha, sample.clusters) * np.sqrt(variance)
         return _tidy(value - margin, value + margin, value, metric)

@@ -6,7 +6,7 @@ from typing import cast
 import numpy as np
 import polars as pl
 
-from clframe._metrics.metric import Estimate, Inference, Interval, Metric, OverClasses
+from clframe._metrics.metric import Estimate, Inference, Interval, Metric, OverClasses, RowCount
 from clframe._metrics.uncertainty import scores
 from clframe._metrics.uncertainty.counts import Proportion
 from clframe._spec.plan import Constraint
@@ -44,7 +44,7 @@ TOTAL_ALERTS = Metric(
     None,
     (0, inf),
     population=SCORED,
-    counted=_ALERTS,
+    form=RowCount(_ALERTS),
     constraint=Constraint("scored", is_count=True),
     saved_as=("total_alerts",),
     is_count=True,
@@ -55,7 +55,7 @@ TOTAL_ALERT_RATE = Metric(
     (pl.col("tp") + pl.col("fp")) / pl.sum_horizontal(CELLS, ignore_nulls=False),
     None,
     population=SCORED,
-    proportion=_ALERTS,
+    form=_ALERTS,
     constraint=Constraint("scored"),
     saved_as=("total_alerts", "total_scored"),
 )
@@ -86,7 +86,7 @@ METRICS = (
         population=SCORED,
         is_count=True,
         saved_as=("total_scored",),
-        multiclass=OverClasses(
+        of_classes=OverClasses(
             pl.col("weight") / pl.col("classes"),
             {"weight": pl.col("weight"), "classes": pl.lit(1.0)},
         ),

@@ -62,6 +62,33 @@ class Inference:
     """The metric is `scale` times what the functions above describe, plus `shift`."""
 
 
+@dataclass(frozen=True)
+class RowCount:
+    """A number of rows, which has the limits of their proportion, scaled up."""
+
+    share: Proportion
+
+
+@dataclass(frozen=True)
+class LargerShare:
+    """A proportion or the rest, whichever is larger."""
+
+    share: Proportion
+
+
+OnlyFor: TypeAlias = Literal["one label", "one prediction", "labels"] | None
+"""Set for a metric that exists only for all classes at once, with what that takes of each row."""
+
+
+@dataclass(frozen=True, eq=False)
+class AsBinary:
+    """Another metric, or else the same, of one binary problem that the classes make."""
+
+    problem: Callable[[Averaged], Summary]
+    metric: "Metric | None" = None
+    only_for: OnlyFor = None
+
+
 @dataclass(frozen=True, eq=False)
 class OverClasses:
     """A function of sums over the classes. In this form its gradient takes one pass over them."""
@@ -71,6 +98,7 @@ class OverClasses:
     """Over what the statistic offers for one class."""
     gradient: Callable[[Averaged, Array, Array], Array] | None = None
     """Unless the terms are of the four counts: in a row's weight, from its two classes' slices."""
+    only_for: OnlyFor = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,14 +113,8 @@ class Metric:
     statistic: Statistic[Counts] | Statistic[pl.DataFrame] = CONFUSION
     population: Population | None = None
     """What the statistic is taken of, unless that is the labelled rows."""
-    proportion: Proportion | None = None
-    """Set for a proportion, which has Wilson and exact limits. Other count metrics get MOVER's."""
-    counted: Proportion | None = None
-    """Set for a number of rows, which has these limits scaled up."""
-    is_folded: bool = False
-    """Whether it is that proportion or the rest, whichever is larger."""
-    rate_ratio: RateRatio | None = None
-    """Set for a ratio of the two classes' rates or odds, which has limits on the log scale."""
+    form: Proportion | RowCount | LargerShare | RateRatio | None = None
+    """What kind of count metric it is, if that has limits of its own. The others get MOVER's."""
     is_monotone: bool = False
     """Whether one false alert less never makes it worse or undefined, as with any proportion."""
     is_count: bool = False
@@ -104,12 +126,8 @@ class Metric:
     saved_as: tuple[str, ...] = CELLS
     """The columns of a saved table that it can be had from."""
     inference: Inference | None = None
-    multiclass: OverClasses | None = None
-    """Its form where each row has one label and one predicted class. Else classes are averaged."""
-    of_whole_rows: "tuple[Callable[[Averaged], Summary], Metric | None] | None" = None
-    """The same, as another metric (or itself) of one binary problem that the classes make."""
-    only_for: Literal["one label", "one prediction", "labels"] | None = None
-    """Set if it exists only for all classes at once, with what that takes of each row."""
+    of_classes: "OverClasses | AsBinary | None" = None
+    """Its form for all classes at once, where each row has one label. Else they are averaged."""
     pooled_gain: pl.Expr | None = None
     """Over the counts: what to raise in every slice so as to improve it for all slices together."""
     family: tuple[str, Callable[[str], "Metric | None"]] | None = None
@@ -122,6 +140,15 @@ class Metric:
     """How to spell it for a reader, unless that is its name with spaces."""
     as_percentage: bool = False
     """Whether to show it as a percentage, as every proportion is."""
+
+    @property
+    def proportion(self) -> Proportion | None:
+        form = self.form.share if isinstance(self.form, LargerShare) else self.form
+        return form if isinstance(form, Proportion) else None
+
+    @property
+    def only_for(self) -> OnlyFor:
+        return self.of_classes.only_for if self.of_classes else None
 
     @property
     def needs_labels(self) -> bool:

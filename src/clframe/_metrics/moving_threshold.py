@@ -23,6 +23,12 @@ from clframe._stats.statistic import Statistic
 from clframe._stats.summary import Summary
 
 _WHOLES = {"positives": POSITIVE_CELLS, "negatives": ("fp", "tn")}
+_HEAVY_RATIO = 2
+_FEWEST_HEAVY_ALERTS = 10
+"""A row of so many times the lightest weight is heavy, and with fewer alerts than so many of them
+the target is not held. The simulation of operating points on down-sampled rows guards both."""
+_WIDEST_TIE = 1 / 2
+"""The share of the margin by which ties may miss a target that counts as held. Not tuned."""
 
 
 class Neighbours:
@@ -52,12 +58,12 @@ class Neighbours:
             for each, alerts in zip((summary, *self._ends), (sought, *wanted), strict=True)
         ]
         # Large ties keep the constrained metric from being held to its target.
-        self._is_held = np.max(gaps, axis=0) <= margin.ravel() / 2
+        self._is_held = np.max(gaps, axis=0) <= margin.ravel() * _WIDEST_TIE
         # So do a few heavy rows, where they make up most of the alerts.
         heaviest = (sample.row_weight * self._part).max(0)
         self._is_held &= (
-            (heaviest < 2 * sample.lightest)
-            | (sought.ravel() >= 10 * heaviest)
+            (heaviest < _HEAVY_RATIO * sample.lightest)
+            | (sought.ravel() >= _FEWEST_HEAVY_ALERTS * heaviest)
             | (self._part.sum() == 1)
         )
 
@@ -80,10 +86,14 @@ class Neighbours:
         alerts = self._alerts(self._ends[1]) - self._alerts(self._ends[0])
         return np.asarray(np.where(alerts > 0, (gradient * (more - fewer)).sum(0) / alerts, 0))
 
-    @property
-    def excess(self) -> Array:
-        """For a row in each cell: the alerts that it adds beyond what the target allows for it."""
-        return np.asarray(self._part - self._rate * (self._part + self._rest))
+    def excess(self, summary: Summary) -> Array:
+        """For each scored row: the alerts that it adds beyond what the target allows for it."""
+        rows, of_cells = (
+            summary.of(SCORED).rows,
+            self._part - self._rate * (self._part + self._rest),
+        )
+        is_counted = self.of_scored | (np.arange(len(rows)) < len(summary.rows))
+        return np.asarray(of_cells[rows.cell, rows.slice] * is_counted)
 
     def _constrained(self, summary: Summary) -> Counts:
         return (summary.of(SCORED) if self.of_scored else summary).of(CONFUSION)
@@ -126,3 +136,31 @@ class Movement(Statistic[Neighbours]):
 
     def compute(self, summary: Summary) -> Neighbours:
         return Neighbours(summary, self.alpha)
+
+
+def through_threshold(
+    summary: Summary, metric: Metric, gradient: Array, matched: Summary | None = None
+) -> Array:
+    """What each scored row does to a metric by moving the threshold that was found.
+
+    `gradient` is the metric's, in the four counts. Where the threshold is to raise the alerts of
+    `matched`, this sets the rows swapped in against those swapped out.
+    """
+    rows = summary.of(SCORED).rows
+    if summary.thresholds is None:
+        return np.zeros(len(rows))
+    # The slope of a curve is best told from a stretch as long as the usual interval.
+    found = summary.of(Movement(0.025))
+    excess = found.excess(summary) - (0 if matched is None else found.excess(matched))
+    return np.asarray(-found.price(metric, gradient)[rows.slice] * excess)
+
+
+def split_by_label(summary: Summary, metric: Metric, moved: Array) -> tuple[Array, Array]:
+    """That as a gradient for the metric's own rows, and the variance that any other rows add."""
+    rows, sample = summary.of(SCORED).rows, metric.sample(summary).rows
+    own, others = np.split(moved, [count := len(sample)])
+    if not metric.has_fixed_total:
+        # A row weighs its money in this metric, and not so in the threshold.
+        own = np.where(sample.weight > 0, own * summary.rows.weight / sample.weight, 0)
+    squares = others**2 * rows.squared_weight[count:]
+    return own, np.bincount(rows.slice[count:], squares, len(summary))

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from clframe._metrics import of_probabilities
-from clframe._metrics.metric import Metric, OverClasses
+from clframe._metrics.metric import AsBinary, Metric, OverClasses
 from clframe._metrics.of_counts import RECALL, proportion
 from clframe._spec.thresholds import bin_edges
 from clframe._spec.types import Array
@@ -24,8 +24,7 @@ def _top_accuracy(ranks: str) -> Metric:
         pl.lit(None),
         "higher",
         statistic=TopRanks(int(ranks)),
-        of_whole_rows=(lambda classes: classes.in_the_top(int(ranks)), RECALL),
-        only_for="one label",
+        of_classes=AsBinary(lambda classes: classes.in_the_top(int(ranks)), RECALL, "one label"),
         family=("top_{}_accuracy", _top_accuracy),
         as_percentage=True,
     )
@@ -53,8 +52,12 @@ def _weighted_kappa(name: str, power: int, distance: str) -> Metric:
         "higher",
         (-1, 1),
         statistic=statistic,
-        multiclass=OverClasses(1 - terms["disagreement"] / terms["by_chance"], terms, gradient),
-        only_for="one prediction",
+        of_classes=OverClasses(
+            1 - terms["disagreement"] / terms["by_chance"],
+            terms,
+            gradient,
+            only_for="one prediction",
+        ),
         chance=0,
     )
 
@@ -69,8 +72,7 @@ METRICS = (
         pl.lit(None),
         "higher",
         statistic=ClassPairs(),
-        multiclass=OverClasses(_PAIRS["auc_sum"] / _PAIRS["pairs"], _PAIRS),
-        only_for="one label",
+        of_classes=OverClasses(_PAIRS["auc_sum"] / _PAIRS["pairs"], _PAIRS, only_for="one label"),
         chance=0.5,
         title="ROC AUC, one against one",
     ),
@@ -83,8 +85,7 @@ METRICS = (
         pl.lit(None),
         "lower",
         statistic=ScoreBins(bin_edges(10), of_distribution=True),
-        of_whole_rows=(Averaged.top_labels, _ECE),
-        only_for="one prediction",
+        of_classes=AsBinary(Averaged.top_labels, _ECE, "one prediction"),
         title="Top-label ECE",
     ),
     Metric(
@@ -94,13 +95,12 @@ METRICS = (
         "higher",
         aliases=("subset_accuracy",),
         statistic=WholeRows(),
-        of_whole_rows=(lambda classes: classes.each_row_once()[0], RECALL),
-        only_for="labels",
+        of_classes=AsBinary(lambda classes: classes.each_row_once()[0], RECALL, "labels"),
         as_percentage=True,
     ),
     replace(
         proportion("hamming_loss", "fp + fn", "tp + fp + fn + tn", "lower", "Labels called wrong"),
-        multiclass=OverClasses(
+        of_classes=OverClasses(
             pl.col("wrong") / pl.col("rows"),
             {"wrong": pl.col("fn"), "rows": pl.col("tp") + pl.col("fn")},
         ),

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from clframe._metrics.label_free import TOTAL_ALERT_RATE, TOTAL_ALERTS
-from clframe._metrics.metric import Inference, Metric, OverClasses
+from clframe._metrics.metric import Inference, LargerShare, Metric, OverClasses, RowCount
 from clframe._metrics.uncertainty.counts import Proportion
 from clframe._metrics.uncertainty.rate_ratios import RateRatio
 from clframe._spec.plan import Constraint
@@ -58,7 +58,7 @@ def proportion(
         above / below,
         better,
         aliases=tuple(aliases.split()),
-        proportion=cells,
+        form=cells,
         constraint=constraint,
     )
 
@@ -96,7 +96,7 @@ _cost = spent("tp") + spent("fp") + spent("fn") + spent("tn")
 
 ACCURACY = replace(
     proportion("accuracy", "tp + tn", _ALL, "higher", "Rows called right", "accuracy_score"),
-    multiclass=OverClasses(_right / _rows, _MARGINS),
+    of_classes=OverClasses(_right / _rows, _MARGINS),
 )
 PREVALENCE = proportion("prevalence", "tp + fn", _ALL, None, "Rows that are positive")
 RECALL = replace(
@@ -117,7 +117,7 @@ ALERTS = Metric(
     alerts,
     None,
     (0, inf),
-    counted=Proportion(("tp", "fp"), CELLS),
+    form=RowCount(Proportion(("tp", "fp"), CELLS)),
     is_count=True,
     of_every_row=TOTAL_ALERTS,
 )
@@ -131,9 +131,8 @@ METRICS = (
         None,
         (0.5, 1),
         # As uncertain as the prevalence, which it equals or mirrors.
-        proportion=Proportion(("tp", "fn"), CELLS),
-        is_folded=True,
-        multiclass=OverClasses(
+        form=LargerShare(Proportion(("tp", "fn"), CELLS)),
+        of_classes=OverClasses(
             pl.col("largest") / _rows,
             {"rows": positives, "largest": (positives.max() / pl.len()).over("slice")},
         ),
@@ -145,7 +144,7 @@ METRICS = (
         "higher",
         aliases=("balanced_accuracy_score",),
         is_monotone=True,
-        multiclass=OverClasses(
+        of_classes=OverClasses(
             pl.when(pl.col("classes") > 1.5).then(pl.col("recalls") / pl.col("classes")),
             {"recalls": recall.fill_nan(0), "classes": (positives > 0) * 1.0},
         ),
@@ -184,7 +183,7 @@ METRICS = (
         (-1, 1),
         aliases=("matthews_corrcoef",),
         is_monotone=True,
-        multiclass=OverClasses(
+        of_classes=OverClasses(
             _correlation(
                 _beyond_chance, _rows**2 - _actual_squares, _predictions**2 - _predicted_squares
             ),
@@ -251,7 +250,7 @@ METRICS = (
         "higher",
         (-1, 1),
         aliases=("cohen_kappa_score",),
-        multiclass=OverClasses(_beyond_chance / (_rows * _predictions - _by_chance), _MARGINS),
+        of_classes=OverClasses(_beyond_chance / (_rows * _predictions - _by_chance), _MARGINS),
         chance=0,
     ),
     proportion(
@@ -276,7 +275,7 @@ METRICS = (
         (0, inf),
         aliases=("positive_likelihood_ratio",),
         chance=1,
-        rate_ratio=RateRatio(_HITS, _FALSE_ALARMS),
+        form=RateRatio(_HITS, _FALSE_ALARMS),
         title="LR+",
     ),
     Metric(
@@ -287,9 +286,7 @@ METRICS = (
         (0, inf),
         aliases=("negative_likelihood_ratio",),
         chance=1,
-        rate_ratio=RateRatio(
-            Proportion(("fn",), _HITS.whole), Proportion(("tn",), _FALSE_ALARMS.whole)
-        ),
+        form=RateRatio(Proportion(("fn",), _HITS.whole), Proportion(("tn",), _FALSE_ALARMS.whole)),
         title="LR-",
     ),
     Metric(
@@ -298,7 +295,7 @@ METRICS = (
         tp * tn / (fp * fn),
         "higher",
         (0, inf),
-        rate_ratio=RateRatio(_HITS, _FALSE_ALARMS, of_odds=True),
+        form=RateRatio(_HITS, _FALSE_ALARMS, of_odds=True),
         chance=1,
     ),
     Metric(

@@ -5,7 +5,7 @@ from math import inf
 import numpy as np
 import polars as pl
 
-from clframe._metrics.metric import Estimate, Inference, Interval, Metric
+from clframe._metrics.metric import AsBinary, Estimate, Inference, Interval, Metric
 from clframe._metrics.uncertainty import proportions, scores
 from clframe._spec.thresholds import bin_edges
 from clframe._spec.types import AnyExpr, Array
@@ -13,6 +13,9 @@ from clframe._stats.calibration_fit import SUREST, CalibrationFit, Fitted
 from clframe._stats.influence import INFLUENCE
 from clframe._stats.probabilities import Losses, ScoreBins
 from clframe._stats.summary import Summary
+
+_UNSEEN_JUMP_SHARE = 1 / 2
+"""Of an unseen heavy positive's pull on the intercept. Simulated weighted designs guard it."""
 
 
 def _squared_errors(score: AnyExpr) -> tuple[AnyExpr, AnyExpr]:
@@ -55,7 +58,9 @@ def _fitted(name: str, definition: str, fit: CalibrationFit) -> Metric:
         # Heavy positives that the sample lacks would raise the intercept.
         jump = sample.unseen_positive * of.summary.class_scales[1]
         jump /= found.information
-        return of.value - margin, of.value + proportions.score_margin(variance, jump / 2, z)
+        return of.value - margin, of.value + proportions.score_margin(
+            variance, jump * _UNSEEN_JUMP_SHARE, z
+        )
 
     inference = Inference(lambda summary: summary.of(fit).gradient, interval)
     return Metric(
@@ -118,7 +123,7 @@ METRICS = (
         statistic=_LOG_LOSS,
         # A confident miss gives the actual class 1 in 100.
         inference=_of_mean_loss(_LOG_LOSS, 4.6),
-        of_whole_rows=(lambda classes: classes.right_or_wrong, None),
+        of_classes=AsBinary(lambda classes: classes.right_or_wrong),
     ),
     Metric(
         "ece",

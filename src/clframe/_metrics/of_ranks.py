@@ -14,6 +14,13 @@ from clframe._stats.influence import INFLUENCE
 from clframe._stats.summary import Summary
 from clframe.errors import SchemaError
 
+_PER_UNSEEN_NEGATIVE = 2.6
+"""Allows for a little over one unseen negative at 95%, which keeps down-sampled rows covered."""
+_HEAVY_NEGATIVE_SHARE = 1 / 8
+"""Of one heavy negative's squared effect. Simulated comparisons of down-sampled rows guard it."""
+_MOST_SIZE_PER_POSITIVE = 1.5
+"""Caps the effective size of a partial AUC. The simulation of coverage guards it."""
+
 
 def _pairs() -> dict[str, pl.Expr]:
     above = Step.fp - Step.negatives_here / 2
@@ -106,8 +113,7 @@ def _precision_lost_to_unseen(summary: Summary, negatives: float) -> Array:
 
 
 def _precision_interval(of: Estimate) -> Interval:
-    # A little over one unseen negative at 95% is what keeps down-sampled rows covered.
-    unseen = _precision_lost_to_unseen(of.summary, -np.log(2 * of.alpha) / 2.6)
+    unseen = _precision_lost_to_unseen(of.summary, -np.log(2 * of.alpha) / _PER_UNSEEN_NEGATIVE)
     return scores.average_precision(of.value, of.variance, of.sample, unseen, of.alpha)
 
 
@@ -115,7 +121,7 @@ def _one_heavy_negative(first: Summary, second: Summary) -> Array:
     """Near the top, one moves average precision by far more than its gradient says."""
     negative, positive = first.of(INFLUENCE).row_weight
     lost = (_precision_lost_to_unseen(first, 1) + _precision_lost_to_unseen(second, 1)) / 2
-    return np.asarray(np.fmax(1 - positive / negative, 0) * lost**2 / 8)
+    return np.asarray(np.fmax(1 - positive / negative, 0) * lost**2 * _HEAVY_NEGATIVE_SHARE)
 
 
 def _gaps() -> dict[str, pl.Expr]:
@@ -169,7 +175,7 @@ def _partial_auc(limit: str) -> Metric:
         # Wilson's at the size that gives this variance, but no surer than the positives are.
         size = np.fmin(
             of.value * (1 - of.value) / of.variance,
-            1.5 * (of.sample.class_rows / of.sample.run_length)[1],
+            _MOST_SIZE_PER_POSITIVE * (of.sample.class_rows / of.sample.run_length)[1],
         )
         size = np.where(size > 0, size, np.fmin(*(of.sample.class_units * [[top], [1]])))
         return proportions.wilson_on_clusters(of.value, size, of.sample.clusters, of.alpha)
@@ -234,6 +240,7 @@ def _crossing_gradient(summary: Summary) -> Array:
 
 def _crossing_interval(of: Estimate) -> Interval:
     units = of.sample.class_rows / of.sample.run_length
+    # No surer than the mean of two proportions would be.
     size = np.fmin(of.value * (1 - of.value) / of.variance, 4 / (1 / units).sum(0))
     return proportions.wilson_on_clusters(
         of.value, np.where(size > 0, size, np.fmin(*units)), of.sample.clusters, of.alpha

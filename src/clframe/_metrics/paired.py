@@ -6,8 +6,8 @@ import numpy as np
 import polars as pl
 
 from clframe._metrics import averages, values
-from clframe._metrics.metric import Metric
-from clframe._metrics.moving_threshold import Movement, Neighbours
+from clframe._metrics.metric import LargerShare, Metric
+from clframe._metrics.moving_threshold import split_by_label, through_threshold
 from clframe._metrics.of_ranks import one_row_of_each_class
 from clframe._metrics.uncertainty import proportions, significance
 from clframe._metrics.uncertainty.counts import Proportion, gradient_of
@@ -17,7 +17,6 @@ from clframe._stats.classes import Averaged
 from clframe._stats.confusion import Confusion
 from clframe._stats.curve import CurveSums
 from clframe._stats.influence import INFLUENCE, INFLUENCE_OF_CELLS
-from clframe._stats.populations import SCORED
 from clframe._stats.statistic import Statistic
 from clframe._stats.summary import Summary
 
@@ -77,12 +76,15 @@ def _of_averages(
     old, new = (averages.reduced(each, metric) for each in (champion, challenger))
     if old and new:
         return difference(old[0], *new, alpha)
-    was, now = (averages.influences(each, metric) for each in (champion, challenger))
-    by_row, *by_cluster = now.sample.variances(now.gradient - was.gradient, within_class=False)
-    unseen = (was.of_unseen_errors + now.of_unseen_errors) / 2
+    matched = champion if champion.per_class.thresholds is None else None
+    was, now = (
+        averages.influences(champion, metric),
+        averages.influences(challenger, metric, matched),
+    )
+    by_row, *by_cluster = now.variances(less=was)
     variances = [
-        _Variance(by_row + unseen, now.sample.class_rows[1]),
-        *(_Variance(each + unseen, now.sample.clusters) for each in by_cluster),
+        _Variance(by_row, now.sample.class_rows[1]),
+        *(_Variance(each, now.sample.clusters) for each in by_cluster),
     ]
     return _tested(first, second, variances, metric, alpha)
 
@@ -108,7 +110,7 @@ def _of_the_same_rows(champion: Summary, challenger: Summary, metric: Metric) ->
     """The metric as a proportion of plain rows, if neither model's decisions choose those rows."""
     plan, proportion = metric.sample(champion).plan, metric.proportion
     is_plain = not (plan.weight or plan.cluster) and challenger.thresholds is None
-    if not (is_plain and proportion) or metric.is_folded:
+    if not (is_plain and proportion) or isinstance(metric.form, LargerShare):
         return None
     is_paired = proportion.within_class or (len(proportion.whole) == 4 and not plan.prevalence)
     return proportion if is_paired and set(proportion.part) != set(POSITIVE_CELLS) else None
@@ -185,7 +187,10 @@ def _of_counts(
         estimated, swapped = own[1][now] - own[0][was], midway[now] - midway[was]
         one_more = np.nansum(((midway[:2] - midway[2:]) * [positive, negative]) ** 2, axis=0)
     if challenger.thresholds is not None:
-        through_thresholds, of_unlabelled = _through_thresholds(champion, challenger, metric, own)
+        matched = champion if champion.thresholds is None else None
+        moved = through_threshold(challenger, metric, own[1], matched)
+        moved -= through_threshold(champion, metric, own[0])
+        through_thresholds, of_unlabelled = split_by_label(challenger, metric, moved)
         estimated, swapped = estimated + through_thresholds, swapped + through_thresholds
         one_more = one_more + of_unlabelled
     by_row, *by_cluster = sample.variances(estimated, within_class=False)
@@ -193,41 +198,6 @@ def _of_counts(
         _Variance(np.maximum(by_row, sample.sum_of_squares(swapped)) + one_more),
         *(_Variance(each, sample.clusters) for each in by_cluster),
     ]
-
-
-def _through_thresholds(
-    champion: Summary, challenger: Summary, metric: Metric, gradients: list[Array]
-) -> tuple[Array, Array]:
-    """What each row does to the difference by moving the thresholds that were found.
-
-    Gives that gradient for the metric's rows, and the variance that any other rows add. Where the
-    challenger matches the champion's alerts, this sets the rows swapped in against those swapped
-    out.
-    """
-    first, second = (each.of(SCORED).rows for each in (champion, challenger))
-    # The slope of a curve is best told from a stretch as long as the usual interval.
-    found = challenger.of(Movement(0.025))
-    price = found.price(metric, gradients[1])[second.slice]
-    moved = -price * _excess(found, challenger)
-    if champion.thresholds is None:
-        moved += price * _excess(found, champion)
-    else:
-        found = champion.of(Movement(0.025))
-        moved += found.price(metric, gradients[0])[first.slice] * _excess(found, champion)
-    sample = metric.sample(challenger)
-    own, others = np.split(moved, [count := len(sample.rows)])
-    squares = others**2 * second.squared_weight[count:] if len(others) else others
-    if not metric.has_fixed_total:
-        # A row weighs its money in this metric, and not so in the threshold.
-        money = sample.rows.weight
-        own = np.where(money > 0, own * challenger.rows.weight / money, 0)
-    return own, np.bincount(second.slice[count:], squares, len(challenger))
-
-
-def _excess(found: Neighbours, summary: Summary) -> Array:
-    rows = summary.of(SCORED).rows
-    is_counted = found.of_scored | (np.arange(len(rows)) < len(summary.rows))
-    return np.asarray(found.excess[rows.cell, rows.slice] * is_counted)
 
 
 def _mean_per_cell(gradient: Array, summary: Summary) -> Array:

@@ -25,7 +25,7 @@ def encode_labels(found: pl.DataFrame, plan: Plan) -> tuple[dict[str, pl.Expr], 
         for name, column in predictions.items()
         # Otherwise a Boolean prediction means "alert".
         if column.dtype != pl.Boolean or labels_are_boolean or labelling.multiclass
-        if column is not HIGHEST_SCORE
+        if column != HIGHEST_SCORE
     }
     distinct = {name: found.get_column(name).drop_nulls().unique() for name in spelt}
     values = {name: series.head(MAX_CLASSES + 1).to_list() for name, series in distinct.items()}
@@ -78,7 +78,7 @@ def _of_long_form(
             .to_list(),
         )
         for name, column in given.items()
-        if column is not HIGHEST_SCORE
+        if column != HIGHEST_SCORE
     ]
     if spelt:
         labels.classes(labelling, labels.Seen(seen))

@@ -222,7 +222,7 @@ def prepare(frame: AnyFrame, request: Request, dialect: Dialect, **carried: AnyE
 def _columns(plan: Plan, dialect: Dialect) -> dict[str, AnyExpr]:
     def as_float(column: Field) -> AnyExpr:
         if column in (NO_LABELS, UNIT_WEIGHT):
-            return dialect.ns.lit(1.0 if column is UNIT_WEIGHT else None, dialect.ns.Float64)
+            return dialect.ns.lit(1.0 if column == UNIT_WEIGHT else None, dialect.ns.Float64)
         # NaN must become null before this: in every engine, NaN >= 0.5 is true.
         value = dialect.value(column)
         value = indicator(value, dialect.ns) if column.dtype == pl.Boolean else value
@@ -237,7 +237,7 @@ def _columns(plan: Plan, dialect: Dialect) -> dict[str, AnyExpr]:
         columns[name] = (
             _once_ripe(value, plan.labelling, dialect) if name.startswith("label") else value
         )
-    if plan.labelling.actual is NO_LABELS or plan.labelling.indicators:
+    if plan.labelling.actual == NO_LABELS or plan.labelling.indicators:
         columns["label"] = dialect.ns.lit(None, dialect.ns.Boolean)
     else:
         columns["label"] = _once_ripe(dialect.value(plan.labelling.actual), plan.labelling, dialect)
@@ -249,11 +249,7 @@ def _columns(plan: Plan, dialect: Dialect) -> dict[str, AnyExpr]:
     for prefix, model in all_outputs(plan).items():
         if model.score and not model.class_scores:
             columns[f"{prefix}score"] = as_float(model.score)
-        if (
-            model.prediction
-            and model.prediction is not HIGHEST_SCORE
-            and not model.class_predictions
-        ):
+        if model.prediction and model.prediction != HIGHEST_SCORE and not model.class_predictions:
             columns[f"{prefix}prediction"] = dialect.value(model.prediction)
         if isinstance(model.rule, ThresholdColumn):
             columns[f"{prefix}threshold"] = as_float(model.rule.column)
@@ -262,7 +258,7 @@ def _columns(plan: Plan, dialect: Dialect) -> dict[str, AnyExpr]:
                 policy_keys(model, prefix), model.rule.keys, model.rule.key_dtypes, strict=True
             )
             columns |= {
-                name: dialect.value(key, dtype) for name, key, dtype in keys if key is not OWN_CLASS
+                name: dialect.value(key, dtype) for name, key, dtype in keys if key != OWN_CLASS
             }
     return columns
 

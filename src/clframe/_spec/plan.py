@@ -31,13 +31,23 @@ class Field:
         return self.read.fill_nan(None) if self.dtype.is_float() else self.read
 
 
-NO_LABELS = Field("y_true", pl.Null(), pl.lit(None))
+class StandIn(Field):
+    """A field that no column backs. Those of one name are equal, so that pickling keeps them so."""
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, StandIn) and other.name == self.name
+
+    def __hash__(self) -> int:
+        return hash(self.name)
+
+
+NO_LABELS: Field = StandIn("y_true", pl.Null(), pl.lit(None))
 """The actual label of a frame that has none."""
-HIGHEST_SCORE = Field("the highest score", pl.Int64(), pl.lit(None))
+HIGHEST_SCORE = StandIn("the highest score", pl.Int64(), pl.lit(None))
 """The prediction that class scores make: the position of a class."""
-OWN_CLASS = Field(CLASS, pl.String(), pl.lit(None))
+OWN_CLASS = StandIn(CLASS, pl.String(), pl.lit(None))
 """As a policy's key, the class that is being set against the rest."""
-UNIT_WEIGHT = Field("1", pl.Float64(), pl.lit(1.0))
+UNIT_WEIGHT = StandIn("1", pl.Float64(), pl.lit(1.0))
 """The weight of rows that have none until their classes are reweighted."""
 
 

@@ -1,7 +1,7 @@
 """Finding columns in the user's frame, whatever kind it is."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from datetime import timedelta
 from typing import cast
 
@@ -21,8 +21,8 @@ class Source(ABC):
 
     names: list[Hashable]
     index_names: Sequence[Hashable] = ()
-    lacking: Sequence[Hashable] = ()
-    """The columns that a frame given as the reference does not have."""
+    unusable: Mapping[Hashable, str] = {}
+    """Why a frame given as the reference cannot supply some columns."""
     window_offset: timedelta | None = None
     """The offset to show windows at, for a kind of frame that can."""
 
@@ -141,10 +141,8 @@ class Source(ABC):
                 f"{role}={name!r} is not a column.{did_you_mean(name, self.names)} "
                 f"The frame has: {listing(self.names, most=20)}."
             )
-        if name in self.lacking:
-            raise SchemaError(
-                f"The reference frame lacks the {role} column {name!r}. Add it there."
-            )
+        if name in self.unusable:
+            raise SchemaError(self.unusable[name].replace("{role}", role, 1))
         if self.names.count(name) > 1:
             raise SchemaError(f"{role}={name!r} names several columns. Rename or drop all but one.")
         return self.names.index(name)

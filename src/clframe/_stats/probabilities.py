@@ -1,7 +1,7 @@
 """Sums of what each probability contributes: a loss, or its part in a bin."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
 import numpy as np
@@ -20,7 +20,7 @@ class Losses(Statistic[pl.DataFrame]):
 
     needs_score = needs_probabilities = True
     name: str
-    loss: Callable[[AnyExpr], tuple[AnyExpr, AnyExpr]]
+    loss: Callable[[AnyExpr], tuple[AnyExpr, AnyExpr]] = field(compare=False)
     """From a row's score to its loss if it is positive, and if it is negative."""
     of_distribution: bool = False
 

@@ -154,11 +154,19 @@ class Engine(Frame):
 
     def _stacked(self, other: Frame) -> Frame:
         assert isinstance(other, Engine)
-        flagged = [
-            nw.from_native(each._given).with_columns(nw.lit(each is other).alias(REFERENCE_FLAG))
-            for each in (self, other)
-        ]
-        return Engine(nw.concat(flagged, how="diagonal").to_native(), self.family)
+        casts, unusable = self._common_types(other)
+        shared = [str(name) for name in self.names if name in other.names and name not in unusable]
+        ours, theirs = nw.from_native(self._given), nw.from_native(other._given).select(shared)
+
+        def flagged(side: AnyFrame) -> AnyFrame:
+            own = side.collect_schema()
+            changes = {name: _cast(name, own[name], dtype) for name, dtype in casts.items()}
+            return side.with_columns(**changes, **{REFERENCE_FLAG: nw.lit(side is theirs)})
+
+        stacked = nw.concat([flagged(ours), flagged(theirs)], how="diagonal")
+        both = Engine(stacked.to_native(), self.family)
+        both.unusable = unusable
+        return both
 
     def _plain(self) -> AnyFrame:
         return self._native.renamed(self._given, [f"c{i}" for i in range(len(self._given.columns))])
@@ -230,3 +238,9 @@ class Engine(Frame):
             f"The expression for {role}= is for polars, and the frame is in {self.family}. Write "
             f"it with narwhals, which spells most things alike, or as {self.family} does."
         )
+
+
+def _cast(name: str, own: object, dtype: pl.DataType) -> AnyExpr:
+    # An engine's Enum cannot be made on the spot, and Postgres makes only an Int32 of a Boolean.
+    wanted = nw.Schema.from_polars({name: pl.String() if dtype == pl.Enum else dtype})[name]
+    return (nw.col(name).cast(nw.Int32) if own == nw.Boolean else nw.col(name)).cast(wanted)
