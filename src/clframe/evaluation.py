@@ -9,29 +9,30 @@ from typing import Generic, Literal, TypeAlias, TypeVar, Unpack, cast
 import polars as pl
 
 from clframe._backends.frames import is_table, open_source
-from clframe._display.entry import Contents, to_html
+from clframe._display.entry import to_html
+from clframe._display.page_arguments import PageArguments
 from clframe._docstrings import documented
 from clframe._spec import options
 from clframe._spec.roles import Roles, merge
 from clframe._spec.schema import CLASS
-from clframe._spec.slices import Slices
-from clframe._spec.thresholds import Threshold
+from clframe._spec.slices import SlicingArguments
+from clframe._spec.thresholds import ThresholdArguments
 from clframe._spec.types import Column, Label, Table, is_expression
 from clframe._tables.at import read_at
-from clframe._tables.bounds import Bounds
+from clframe._tables.bounds import BoundArguments
 from clframe._tables.calibration import calibration
 from clframe._tables.call import Call
 from clframe._tables.capabilities import METHODS
 from clframe._tables.check import Allowances, check
-from clframe._tables.compare import Challenger, compare
+from clframe._tables.compare import ChallengerArguments, compare
 from clframe._tables.confusion_matrix import confusion_matrix
 from clframe._tables.decide import decide
-from clframe._tables.disparity import Groups, disparity
+from clframe._tables.disparity import GroupArguments, disparity
 from clframe._tables.estimate import estimate
 from clframe._tables.explain_change import explain_change
-from clframe._tables.metric_spec import Values
+from clframe._tables.metric_spec import MetricArguments
 from clframe._tables.monitor import monitor
-from clframe._tables.pick_threshold import Goal, pick_threshold
+from clframe._tables.pick_threshold import GoalArguments, pick_threshold
 from clframe._tables.report import DEFAULT_GRID, report, sweep
 from clframe._tables.rollup import rollup
 from clframe._tables.saved_call import SavedCall, is_saved
@@ -168,8 +169,11 @@ class Evaluation(Generic[FrameT]):
         │ 1   ┆ 0   ┆ 1   ┆ 2   ┆ 0.5    │
         └─────┴─────┴─────┴─────┴────────┘
         """
-        slices, rule = Slices(by, every, period, totals), _rule(threshold, default_threshold, at)
-        values = Values(metrics, ci, ci_method, zero_division)
+        slices, rule = (
+            SlicingArguments(by, every, period, totals),
+            _rule(threshold, default_threshold, at),
+        )
+        values = MetricArguments(metrics, ci, ci_method, zero_division)
         return cast(
             FrameT,
             report(
@@ -232,8 +236,8 @@ class Evaluation(Generic[FrameT]):
         │ 0.8       ┆ 1   ┆ 0   ┆ 0.5    │
         └───────────┴─────┴─────┴────────┘
         """
-        slices = Slices(by, every, period, totals)
-        values = Values(metrics, ci, ci_method, zero_division)
+        slices = SlicingArguments(by, every, period, totals)
+        values = MetricArguments(metrics, ci, ci_method, zero_division)
         return cast(
             FrameT,
             sweep(
@@ -287,8 +291,8 @@ class Evaluation(Generic[FrameT]):
         │ 112 ┆ 6   ┆ 2   ┆ 0.75   │
         └─────┴─────┴─────┴────────┘
         """
-        slices = Slices(by, every, period, totals)
-        values = Values(metrics, ci, ci_method, zero_division)
+        slices = SlicingArguments(by, every, period, totals)
+        values = MetricArguments(metrics, ci, ci_method, zero_division)
         return cast(
             FrameT,
             rollup(
@@ -342,7 +346,10 @@ class Evaluation(Generic[FrameT]):
         │ positive ┆ 1                  ┆ 1                  │
         └──────────┴────────────────────┴────────────────────┘
         """
-        slices, rule = Slices(by, every, period, totals), _rule(threshold, default_threshold, at)
+        slices, rule = (
+            SlicingArguments(by, every, period, totals),
+            _rule(threshold, default_threshold, at),
+        )
         return cast(
             FrameT,
             confusion_matrix(
@@ -399,7 +406,7 @@ class Evaluation(Generic[FrameT]):
         │ 0.5     ┆ 1.0      ┆ 2   ┆ 1          ┆ 0.8       ┆ 0.5      │
         └─────────┴──────────┴─────┴────────────┴───────────┴──────────┘
         """
-        slices = Slices(by, every, period, totals)
+        slices = SlicingArguments(by, every, period, totals)
         return cast(
             FrameT,
             calibration(
@@ -466,9 +473,12 @@ class Evaluation(Generic[FrameT]):
         │ 0.6       ┆ 0.8 ┆ ok     │
         └───────────┴─────┴────────┘
         """
-        slices, bounds = Slices(by, every, period, totals), Bounds(at_least, at_most, confidence)
-        goal = Goal(maximize, minimize, shared_alerts)
-        values = Values(metrics)
+        slices, bounds = (
+            SlicingArguments(by, every, period, totals),
+            BoundArguments(at_least, at_most, confidence),
+        )
+        goal = GoalArguments(maximize, minimize, shared_alerts)
+        values = MetricArguments(metrics)
         return cast(
             FrameT,
             pick_threshold(
@@ -536,8 +546,11 @@ class Evaluation(Generic[FrameT]):
         │ precision ┆ 0.6   ┆ 1.0   ┆ pass   │
         └───────────┴───────┴───────┴────────┘
         """
-        slices, rule = Slices(by, every, period, totals), _rule(threshold, default_threshold, at)
-        bounds = Bounds(at_least, at_most, confidence)
+        slices, rule = (
+            SlicingArguments(by, every, period, totals),
+            _rule(threshold, default_threshold, at),
+        )
+        bounds = BoundArguments(at_least, at_most, confidence)
         allow = Allowances(allow_unscored, allow_unlabelled)
         return cast(
             FrameT,
@@ -614,8 +627,11 @@ class Evaluation(Generic[FrameT]):
         │ 0.5      ┆ 1.0        ┆ better  │
         └──────────┴────────────┴─────────┘
         """
-        slices, rule = Slices(by, every, period, totals), _rule(threshold, default_threshold, at)
-        second = Challenger(challenger, _opened(challenger_threshold), match)
+        slices, rule = (
+            SlicingArguments(by, every, period, totals),
+            _rule(threshold, default_threshold, at),
+        )
+        second = ChallengerArguments(challenger, _opened(challenger_threshold), match)
         return cast(
             FrameT,
             compare(
@@ -757,12 +773,15 @@ class Evaluation(Generic[FrameT]):
         │ m   ┆ 1.0   ┆ 1.0   ┆ reference │
         └─────┴───────┴───────┴───────────┘
         """
-        slices, rule = Slices(by, every, period, totals), _rule(threshold, default_threshold, at)
+        slices, rule = (
+            SlicingArguments(by, every, period, totals),
+            _rule(threshold, default_threshold, at),
+        )
         call, compared = (
             self._call(self.disparity, roles, average, classes),
-            Groups(groups, against, tolerance),
+            GroupArguments(groups, against, tolerance),
         )
-        return cast(FrameT, disparity(call, compared, slices, rule, Values(metrics, ci)))
+        return cast(FrameT, disparity(call, compared, slices, rule, MetricArguments(metrics, ci)))
 
     @documented
     def monitor(
@@ -817,7 +836,7 @@ class Evaluation(Generic[FrameT]):
         >>> table["status"].unique(maintain_order=True).to_list()
         ['reference', 'steady']
         """
-        slices, rule = Slices(by, every), _rule(threshold, default_threshold, at)
+        slices, rule = SlicingArguments(by, every), _rule(threshold, default_threshold, at)
         return cast(
             FrameT,
             monitor(
@@ -873,7 +892,7 @@ class Evaluation(Generic[FrameT]):
         >>> df.clf.estimate(metrics="precision").select("observed", "lowest", "highest").row(0)
         (0.5, 0.25, 0.75)
         """
-        slices, rule = Slices(by, every), _rule(threshold, default_threshold, at)
+        slices, rule = SlicingArguments(by, every), _rule(threshold, default_threshold, at)
         return cast(
             FrameT,
             estimate(
@@ -881,7 +900,7 @@ class Evaluation(Generic[FrameT]):
                 reference,
                 slices,
                 rule,
-                Values(metrics, ci),
+                MetricArguments(metrics, ci),
             ),
         )
 
@@ -934,7 +953,7 @@ class Evaluation(Generic[FrameT]):
             self._call(self.explain_change, roles, average, classes),
             _rule(threshold, default_threshold, at),
         )
-        return cast(FrameT, explain_change(call, reference, Slices(by), rule, metric))
+        return cast(FrameT, explain_change(call, reference, SlicingArguments(by), rule, metric))
 
     @documented
     def decide(
@@ -981,7 +1000,9 @@ class Evaluation(Generic[FrameT]):
         └────────┴─────────┴───────────┴───────┴─────────┘
         """
         rule = _rule(threshold, default_threshold, at)
-        return cast(FrameT, decide(self._call(self.decide, roles), Slices(by, every), rule))
+        return cast(
+            FrameT, decide(self._call(self.decide, roles), SlicingArguments(by, every), rule)
+        )
 
     @documented
     def to_html(
@@ -1048,12 +1069,12 @@ class Evaluation(Generic[FrameT]):
         True
         """
         rule = _rule(threshold, default_threshold, at)
-        bounds = Bounds(at_least, at_most, confidence)
-        contents = Contents(title, metrics, bounds, challenger, search, reference, groups)
+        bounds = BoundArguments(at_least, at_most, confidence)
+        contents = PageArguments(title, metrics, bounds, challenger, search, reference, groups)
         to_html(
             self._call(self.to_html, roles, average, classes),
             path,
-            Slices(by, every),
+            SlicingArguments(by, every),
             rule,
             contents,
         )
@@ -1073,8 +1094,8 @@ class Evaluation(Generic[FrameT]):
         return (SavedCall if reads_counts else Call)(name, frame, roles, average, classes, assumed)
 
 
-def _rule(threshold: object, default: object, at: object) -> Threshold:
-    return Threshold(_opened(threshold), default, read_at(at))
+def _rule(threshold: object, default: object, at: object) -> ThresholdArguments:
+    return ThresholdArguments(_opened(threshold), default, read_at(at))
 
 
 def _opened(threshold: object) -> object:

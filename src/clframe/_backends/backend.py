@@ -9,7 +9,7 @@ import polars as pl
 from clframe._spec.common_type import common_type
 from clframe._spec.source import Source
 from clframe._spec.types import Table
-from clframe._stats.statistic import Request
+from clframe._stats.request import Request
 from clframe._stats.summary import Summary
 from clframe.errors import SchemaError
 

@@ -15,7 +15,7 @@ from clframe._spec.plan import Field
 from clframe._spec.schema import WINDOW
 from clframe._spec.types import Table
 from clframe._spec.unstable import collected
-from clframe._stats.statistic import Request
+from clframe._stats.request import Request
 from clframe.errors import SchemaError
 
 

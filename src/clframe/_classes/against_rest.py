@@ -14,7 +14,7 @@ from clframe._stats.confusion import Confusion
 from clframe._stats.counts import PRODUCTS
 from clframe._stats.errors_by_group import ErrorsByGroup
 from clframe._stats.records import Declared
-from clframe._stats.statistic import Request
+from clframe._stats.request import Request
 from clframe.errors import DataError
 
 _MOST_ENTRIES = 200_000_000

@@ -11,7 +11,7 @@ import polars as pl
 
 from clframe._spec.plan import HIGHEST_SCORE, Field, Model, Plan
 from clframe._spec.types import AnyExpr, AnyFrame, indicator, is_text
-from clframe._stats.statistic import Request
+from clframe._stats.request import Request
 from clframe.errors import SchemaError, listing
 
 

@@ -2,14 +2,13 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from os import PathLike
 from typing import TYPE_CHECKING
 
-from clframe._spec.slices import Slices
-from clframe._spec.thresholds import Threshold
+from clframe._display.page_arguments import PageArguments
+from clframe._spec.slices import SlicingArguments
+from clframe._spec.thresholds import ThresholdArguments
 from clframe._spec.types import Table
-from clframe._tables.bounds import Bounds
 from clframe._tables.call import Call
 
 if TYPE_CHECKING:
@@ -68,21 +67,12 @@ def style(table: Table) -> "GT":
     return styled(table)
 
 
-@dataclass(frozen=True)
-class Contents:
-    """What the page is to hold, as the user passed it."""
-
-    title: object
-    metrics: object
-    bounds: Bounds
-    challenger: object
-    search: object
-    reference: object
-    groups: object
-
-
 def to_html(
-    call: Call, path: str | PathLike[str], slices: Slices, rule: Threshold, contents: Contents
+    call: Call,
+    path: str | PathLike[str],
+    slices: SlicingArguments,
+    rule: ThresholdArguments,
+    contents: PageArguments,
 ) -> None:
     with plot_extra():
         from clframe._display.page import write_page

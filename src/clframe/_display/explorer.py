@@ -10,11 +10,11 @@ from clframe._display.overview import Overview, finest, grand_total
 from clframe._display.result import read_result
 from clframe._display.score_grid import ScoreGrid, find_grid
 from clframe._spec.schema import CELLS
-from clframe._spec.slices import Slices
-from clframe._spec.thresholds import Threshold
+from clframe._spec.slices import SlicingArguments
+from clframe._spec.thresholds import ThresholdArguments
 from clframe._tables.calibration import calibration
 from clframe._tables.call import Call
-from clframe._tables.metric_spec import Values
+from clframe._tables.metric_spec import MetricArguments
 from clframe._tables.report import report, sweep
 from clframe.errors import DataError
 
@@ -41,8 +41,8 @@ def explore(call: Call, found: Overview) -> Scores:
 
     def swept(thresholds: Sequence[float]) -> pl.DataFrame:
         nonlocal table
-        slices = Slices(found.by if keys else None, totals=bool(keys))
-        table = read_table(sweep(call, thresholds, slices, Values(figures[4:])))
+        slices = SlicingArguments(found.by if keys else None, totals=bool(keys))
+        table = read_table(sweep(call, thresholds, slices, MetricArguments(figures[4:])))
         return grand_total(table, keys)
 
     grid = find_grid(swept, threshold)
@@ -78,8 +78,10 @@ def explore(call: Call, found: Overview) -> Scores:
     }
     areas = None
     if found.rows <= MOST_ROWS_RANKED:
-        ranking = Values(["roc_auc", "average_precision"])
-        areas = read_table(report(call, Slices(), Threshold(), ranking)).row(0, named=True)
+        ranking = MetricArguments(["roc_auc", "average_precision"])
+        areas = read_table(report(call, SlicingArguments(), ThresholdArguments(), ranking)).row(
+            0, named=True
+        )
     lacking = found.overall["n"] - grid.survey["n"][0]
     return Scores(grid.survey, areas, _calibration(call, grid), explorer, lacking)
 
@@ -88,7 +90,7 @@ def _calibration(call: Call, grid: ScoreGrid) -> pl.DataFrame | None:
     if grid.edges[0] != 0 or grid.edges[-1] > 1:
         return None
     try:
-        return read_table(calibration(call, Slices(), 10, "uniform", 0.95))
+        return read_table(calibration(call, SlicingArguments(), 10, "uniform", 0.95))
     except DataError:
         # Scores that stray outside 0..1 are no probabilities.
         return None

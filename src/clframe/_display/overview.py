@@ -12,11 +12,11 @@ from clframe._display import words
 from clframe._metrics import registry
 from clframe._metrics.registry import Asked
 from clframe._spec.schema import ALL_KEYS_POOLED
-from clframe._spec.slices import Slices
-from clframe._spec.thresholds import Threshold
+from clframe._spec.slices import SlicingArguments
+from clframe._spec.thresholds import ThresholdArguments
 from clframe._tables.bounds import distinct
 from clframe._tables.call import Call
-from clframe._tables.metric_spec import Values
+from clframe._tables.metric_spec import MetricArguments
 from clframe._tables.report import report
 
 MOST_SEGMENTS = 300
@@ -65,7 +65,9 @@ def worst_first(table: pl.DataFrame, name: str) -> pl.Series:
     return ordered.sort("limit", descending=is_error, nulls_last=True, maintain_order=True)["index"]
 
 
-def overview(call: Call, slices: Slices, rule: Threshold, metrics: object) -> Overview:
+def overview(
+    call: Call, slices: SlicingArguments, rule: ThresholdArguments, metrics: object
+) -> Overview:
     keys, is_binary = [key.name for key in slices.resolve(call).keys], call.average == "binary"
     by = slices.by if keys else None
     defaults = ("recall", "precision", "mcc") if is_binary else ("f1", "recall", "precision")
@@ -78,13 +80,15 @@ def overview(call: Call, slices: Slices, rule: Threshold, metrics: object) -> Ov
         *(["baseline_cost"] if call.costs() else []),
     ]
 
-    def reported(slices: Slices, asked: Sequence[Asked]) -> pl.DataFrame:
-        return read_table(report(call, slices, rule, Values(asked, ci=0.95)))
+    def reported(slices: SlicingArguments, asked: Sequence[Asked]) -> pl.DataFrame:
+        return read_table(report(call, slices, rule, MetricArguments(asked, ci=0.95)))
 
-    table = reported(Slices(by, totals=bool(keys)), distinct([*shown, *registry.choose(headline)]))
+    table = reported(
+        SlicingArguments(by, totals=bool(keys)), distinct([*shown, *registry.choose(headline)])
+    )
     segments, windows, segment_windows = finest(table, keys) if keys else None, None, None
     if slices.every is not None:
-        over_time = reported(Slices(by, slices.every, totals=bool(keys)), shown[:2])
+        over_time = reported(SlicingArguments(by, slices.every, totals=bool(keys)), shown[:2])
         windows = grand_total(over_time, keys)
         segment_windows = (
             finest(over_time, keys) if keys and len(over_time) <= _MOST_SEGMENT_WINDOWS else None
@@ -97,7 +101,14 @@ def overview(call: Call, slices: Slices, rule: Threshold, metrics: object) -> Ov
 def _period(call: Call) -> str | None:
     if "time" not in call.roles:
         return None
-    days = read_table(report(call, Slices(every="1d"), Threshold(), Values(["total_scored"])))
+    days = read_table(
+        report(
+            call,
+            SlicingArguments(every="1d"),
+            ThresholdArguments(),
+            MetricArguments(["total_scored"]),
+        )
+    )
     dates = days["window_start"].dt.date()
     dates = dates.filter(dates.dt.year().is_between(1, 9999))
     return words.period(dates[0], dates[-1]) if len(dates) else None

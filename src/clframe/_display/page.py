@@ -11,21 +11,27 @@ from markupsafe import Markup
 
 from clframe._backends.frames import open_source, read_table
 from clframe._display import explorer, of_classes, of_sweeps, words
-from clframe._display.entry import Contents
 from clframe._display.explorer import Scores, explore
 from clframe._display.overview import overview
+from clframe._display.page_arguments import PageArguments
 from clframe._display.sections import Sections, svg
-from clframe._spec.slices import Slices
+from clframe._spec.slices import SlicingArguments
 from clframe._spec.source import Source
-from clframe._spec.thresholds import Threshold
+from clframe._spec.thresholds import ThresholdArguments
 from clframe._tables.at import refuse_unclear_count
 from clframe._tables.call import Call
-from clframe._tables.metric_spec import Values
+from clframe._tables.metric_spec import MetricArguments
 from clframe._tables.report import report
 from clframe.errors import SchemaError
 
 
-def write_page(call: Call, path: object, slices: Slices, rule: Threshold, wanted: Contents) -> None:
+def write_page(
+    call: Call,
+    path: object,
+    slices: SlicingArguments,
+    rule: ThresholdArguments,
+    wanted: PageArguments,
+) -> None:
     target = _target(path)
     if not isinstance(wanted.title, str | None):
         raise SchemaError(f"title={wanted.title!r} must be text, as in `title='March review'`.")
@@ -86,13 +92,13 @@ def write_page(call: Call, path: object, slices: Slices, rule: Threshold, wanted
     _replace(target, page)
 
 
-def _at_one_point(call: Call, rule: Threshold) -> Threshold:
+def _at_one_point(call: Call, rule: ThresholdArguments) -> ThresholdArguments:
     """The page shows one rule, so the operating point is met on all rows together."""
     each_class = (
         call if call.average == "binary" else call.changed(average="per_class", classes=None)
     )
-    table = read_table(report(each_class, Slices(), rule, Values([])))
-    return Threshold(open_source(table[:, : table.columns.index("threshold") + 1]), inf)
+    table = read_table(report(each_class, SlicingArguments(), rule, MetricArguments([])))
+    return ThresholdArguments(open_source(table[:, : table.columns.index("threshold") + 1]), inf)
 
 
 def _positive_class(call: Call) -> str:
@@ -147,7 +153,7 @@ def _template() -> jinja2.Template:
     return environment.get_template("page.html")
 
 
-def _decided_by(call: Call, rule: Threshold) -> str:
+def _decided_by(call: Call, rule: ThresholdArguments) -> str:
     """Unless it is one number."""
     if rule.at or isinstance(rule.threshold, Source):
         return "a policy's thresholds"

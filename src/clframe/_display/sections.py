@@ -26,16 +26,16 @@ from clframe._display.page_tables import page_table, trends
 from clframe._display.result import read_result
 from clframe._spec.plan import OperatingPoint
 from clframe._spec.schema import ALL_KEYS_POOLED, CLASS
-from clframe._spec.slices import Slices
-from clframe._spec.thresholds import Threshold
-from clframe._tables.bounds import Bounds
+from clframe._spec.slices import SlicingArguments
+from clframe._spec.thresholds import ThresholdArguments
+from clframe._tables.bounds import BoundArguments
 from clframe._tables.call import Call
 from clframe._tables.check import Allowances, check
-from clframe._tables.compare import Challenger, compare
+from clframe._tables.compare import ChallengerArguments, compare
 from clframe._tables.confusion_matrix import confusion_matrix
-from clframe._tables.disparity import Groups, disparity
+from clframe._tables.disparity import GroupArguments, disparity
 from clframe._tables.explain_change import explain_change
-from clframe._tables.metric_spec import Values
+from clframe._tables.metric_spec import MetricArguments
 from clframe._tables.monitor import monitor
 from clframe._tables.report import report
 from clframe._tables.weak_slices import weak_slices
@@ -79,18 +79,18 @@ def _tally(statuses: pl.Series) -> dict[str, int]:
 @dataclass(frozen=True)
 class Sections:
     call: Call
-    rule: Threshold
+    rule: ThresholdArguments
     found: Overview
 
     @property
-    def _with_totals(self) -> Slices:
-        return Slices(self.found.by, totals=bool(self.found.keys))
+    def _with_totals(self) -> SlicingArguments:
+        return SlicingArguments(self.found.by, totals=bool(self.found.keys))
 
     def _as(self, method: str) -> Call:
         return self.call.changed(method=method)
 
-    def gate(self, bounds: Bounds) -> Section:
-        if bounds == Bounds():
+    def gate(self, bounds: BoundArguments) -> Section:
+        if bounds == BoundArguments():
             return None
         table = read_table(
             check(self._as("check"), self._with_totals, self.rule, bounds, Allowances(False, False))
@@ -127,7 +127,9 @@ class Sections:
             return None
         call = self.call.changed(average="per_class")
         metrics = ["recall", "precision", "f1"]
-        table = read_table(report(call, self._with_totals, self.rule, Values(metrics, ci=0.95)))
+        table = read_table(
+            report(call, self._with_totals, self.rule, MetricArguments(metrics, ci=0.95))
+        )
         table = grand_total(table, self.found.keys).rename({CLASS: "class"})
         section = _ranked(
             table, worst_first(table, "recall").head(MOST_SEGMENTS), metrics, self.found.overall
@@ -142,7 +144,10 @@ class Sections:
             }
             chart = of_classes.confusion(
                 confusion_matrix(
-                    Call("confusion_matrix", call.frame, labelled), Slices(), self.rule, None
+                    Call("confusion_matrix", call.frame, labelled),
+                    SlicingArguments(),
+                    self.rule,
+                    None,
                 )
             )
             section["matrix"] = svg(chart, width=chart.width)
@@ -183,7 +188,12 @@ class Sections:
         if every is not None:
             table = read_table(
                 monitor(
-                    self._as("monitor"), reference, Slices(found.by, every), self.rule, None, 0.99
+                    self._as("monitor"),
+                    reference,
+                    SlicingArguments(found.by, every),
+                    self.rule,
+                    None,
+                    0.99,
                 )
             )
             alarms = table.filter(pl.col("status").is_in(["worse", "better", "changed"]))
@@ -197,7 +207,11 @@ class Sections:
         if call.average == "binary":
             table = read_table(
                 explain_change(
-                    self._as("explain_change"), reference, Slices(found.by), self.rule, "precision"
+                    self._as("explain_change"),
+                    reference,
+                    SlicingArguments(found.by),
+                    self.rule,
+                    "precision",
                 )
             )
             section |= {"causes": svg(of_changes.change(table)), "total": table.row(-1, named=True)}
@@ -213,12 +227,12 @@ class Sections:
             return None
         # An operating point is met on all rows together, by each model with its own threshold.
         slices, rule, keys = (
-            (Slices(), Threshold(at=at), [])
+            (SlicingArguments(), ThresholdArguments(at=at), [])
             if at
             else (self._with_totals, self.rule, self.found.keys)
         )
         table = read_table(
-            compare(self._as("compare"), Challenger(column), slices, rule, None, 0.95)
+            compare(self._as("compare"), ChallengerArguments(column), slices, rule, None, 0.95)
         )
         is_total = (
             (table["grouped_by"] == ALL_KEYS_POOLED)
@@ -252,10 +266,10 @@ class Sections:
         table = read_table(
             disparity(
                 self._as("disparity"),
-                Groups(columns, None, 0.8),
-                Slices(),
+                GroupArguments(columns, None, 0.8),
+                SlicingArguments(),
                 self.rule,
-                Values(metrics, 0.95),
+                MetricArguments(metrics, 0.95),
             )
         )
         names = table["metric"].unique(maintain_order=True)

@@ -21,8 +21,7 @@ from clframe._stats.counts import Counts
 from clframe._stats.curve import for_every_slice
 from clframe._stats.influence import INFLUENCE, INFLUENCE_OF_CELLS, RowSample
 from clframe._stats.records import Records
-from clframe._stats.statistic import Statistic
-from clframe._stats.summary import Summary
+from clframe._stats.summary import Statistic, Summary
 from clframe.errors import SchemaError
 
 _UNSEEN_ERROR_SHARE = 1 / 4
@@ -71,10 +70,10 @@ def reduced(summary: Averaged, metric: Metric) -> tuple[Summary, Metric] | None:
 
 def value(summary: Averaged, metric: Metric, zero_division: float | None = None) -> pl.Series:
     if simpler := reduced(summary, metric):
-        return values.of(simpler[0], [simpler[1]])[0]
+        return values.columns_of(simpler[0], [simpler[1]])[0]
     sample = cast(Averaged, metric.sample(summary))
     if _is_pooled(metric, summary.plan) and not metric.at_threshold:
-        return values.of(sample.pooled(), [replace(metric, population=None)])[0]
+        return values.columns_of(sample.pooled(), [replace(metric, population=None)])[0]
     rows = _of_each_class(sample, metric)
     form = _form(rows, metric, summary.plan, zero_division)
     return (
@@ -115,10 +114,10 @@ class Influences:
 def influences(summary: Averaged, metric: Metric, matched: Averaged | None = None) -> Influences:
     """`matched` is the model whose alerts this one's thresholds were found to match."""
     per_class, plan = summary.per_class, summary.plan
-    unseen = np.zeros(len(summary))
+    unseen: Array = np.zeros(len(summary))
     if isinstance(metric.statistic, Confusion):
         of_cells = _gradient_in_cells(summary, metric)
-        weights = Sample.of(per_class.of(CONFUSION)).one_more
+        weights = Sample.from_counts(per_class.of(CONFUSION)).one_more
         swings = np.array([of_cells[0] - of_cells[2], of_cells[3] - of_cells[1]]) * weights[[2, 1]]
         unseen = (
             np.bincount(summary.owner, np.nansum(swings**2, axis=0), len(summary))
@@ -168,7 +167,7 @@ def as_one_proportion(summary: Averaged, metric: Metric) -> Summary:
     if plan.predicts_one_class and metric.of_classes:
         return summary.right_or_wrong
     assert metric.proportion is not None
-    cells, number = per_class.of(CONFUSION).cells, per_class.class_of_each_slice()[0]
+    cells, number = per_class.of(CONFUSION).cells, per_class.keys.class_of_each_slice()[0]
     whole = np.bincount(number, (cells * sum(metric.proportion.masks)).sum(0))
     wanted = {
         "macro": np.sign(whole),

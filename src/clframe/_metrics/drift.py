@@ -12,7 +12,7 @@ import numpy as np
 from clframe._metrics.metric import Metric
 from clframe._metrics.uncertainty import proportions
 from clframe._metrics.uncertainty.counts import Sample, effective_size
-from clframe._metrics.uncertainty.ratios import Limited
+from clframe._metrics.uncertainty.ratios import WithLimits
 from clframe._spec.types import Array
 from clframe._stats.confusion import CONFUSION
 from clframe._stats.score_shares import Shares
@@ -65,13 +65,13 @@ class Baseline:
 
 @np.errstate(all="ignore")
 def of_metric(
-    summary: Summary, metric: Metric, measured: Limited, baseline: Baseline, alpha: float
+    summary: Summary, metric: Metric, measured: WithLimits, baseline: Baseline, alpha: float
 ) -> Outlook:
     """`measured` has limits at `ERROR_FROM`, and `alpha` is the chance of a false alarm."""
     value, plan = measured.value, summary.plan
     scale: _Linear | _Arcsine
     if metric.proportion and not plan.labelling.averaged:
-        sample = Sample.of(metric.sample(summary).of(CONFUSION))
+        sample = Sample.from_counts(metric.sample(summary).of(CONFUSION))
         scale = _Arcsine(effective_size(sample, metric.proportion, ERROR_FROM))
     else:
         centre, z = baseline.mean(value), proportions.critical_value(ERROR_FROM)
@@ -80,19 +80,20 @@ def of_metric(
         least = np.sqrt(value) if metric.is_count else (measured.high - measured.low) / (4 * z)
         scale = _Linear(np.fmax(towards, least) ** 2)
     baseline = baseline.where((scale.variance > 0) & np.isfinite(scale.variance))
-    seen = scale.of(value)
+    seen = scale.forward(value)
     scatter = baseline.scatter(
-        seen - scale.of(baseline.mean(value, 1 / scale.variance)), scale.variance
+        seen - scale.forward(baseline.mean(value, 1 / scale.variance)), scale.variance
     )
     weights = 1 / (scale.variance + scatter)
     expected = baseline.mean(value, weights)
     error = np.sqrt(scale.variance + scatter + 1 / baseline.total(weights))
     margin = proportions.critical_value(alpha / 2, baseline.windows) * error
     low, high = (
-        np.clip(scale.back(scale.of(expected) + side * margin), *metric.range) for side in (-1, 1)
+        np.clip(scale.back(scale.forward(expected) + side * margin), *metric.range)
+        for side in (-1, 1)
     )
     p_value = 2 * proportions.tail_beyond(
-        np.abs(seen - scale.of(expected)) / error, baseline.windows
+        np.abs(seen - scale.forward(expected)) / error, baseline.windows
     )
     return Outlook(value, expected, low, high, p_value)
 
@@ -101,10 +102,10 @@ def of_metric(
 class _Linear:
     variance: Array
 
-    def of(self, values: Array) -> Array:
+    def forward(self, values: Array) -> Array:
         return values
 
-    back = of
+    back = forward
 
 
 @dataclass(frozen=True)
@@ -117,7 +118,7 @@ class _Arcsine:
     def variance(self) -> Array:
         return np.asarray(1 / (4 * self.size + 2))
 
-    def of(self, values: Array) -> Array:
+    def forward(self, values: Array) -> Array:
         return np.asarray(np.arcsin(np.sqrt((values * self.size + 3 / 8) / (self.size + 3 / 4))))
 
     def back(self, angles: Array) -> Array:

@@ -19,7 +19,9 @@ from clframe._stats.summary import Summary
 
 
 @np.errstate(all="ignore")
-def of(summary: Summary, metric: Metric, value: Array, alpha: float, method: str) -> Interval:
+def limits_of(
+    summary: Summary, metric: Metric, value: Array, alpha: float, method: str
+) -> Interval:
     """`alpha` is the chance that is allowed beyond each limit, and `method` is `ci_method`."""
     if not exist(metric, summary.plan):
         return none(len(value))
@@ -52,7 +54,7 @@ def of(summary: Summary, metric: Metric, value: Array, alpha: float, method: str
 def of_counts(
     counts: Counts, metric: Metric, value: Array, alpha: Array | float, method: str
 ) -> Interval:
-    sample, form = Sample.of(counts.reweighted), metric.form
+    sample, form = Sample.from_counts(counts.reweighted), metric.form
     share = form.share if isinstance(form, RowCount | LargerShare) else form
     if isinstance(share, Proportion) and (not counts.is_reweighted or share.within_class):
         low, high = count_intervals.of_proportion(sample, share, alpha, method == "exact")
@@ -86,7 +88,7 @@ def _of_average(
 ) -> Interval:
     """The delta method (Takahashi et al., 2022), made a score interval where the range has ends."""
     if simpler := averages.reduced(summary, metric):
-        return of(*simpler, value, alpha, method)
+        return limits_of(*simpler, value, alpha, method)
     found, (lowest, highest) = averages.influences(summary, metric), metric.range
     sample, span = found.sample, highest - lowest
     variance = np.max(found.variances(), axis=0)

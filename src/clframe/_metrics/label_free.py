@@ -15,8 +15,7 @@ from clframe._spec.types import Array
 from clframe._stats.influence import INFLUENCE
 from clframe._stats.populations import SCORED, ScoreTotals, Totals
 from clframe._stats.score_shares import ScoreShares
-from clframe._stats.statistic import Statistic
-from clframe._stats.summary import Summary
+from clframe._stats.summary import Statistic, Summary
 
 _ALERTS = Proportion(ALERT_CELLS, CELLS)
 

@@ -18,8 +18,7 @@ from clframe._stats.confusion import CONFUSION, Confusion
 from clframe._stats.counts import Counts
 from clframe._stats.influence import INFLUENCE, RowSample
 from clframe._stats.populations import Population
-from clframe._stats.statistic import Statistic
-from clframe._stats.summary import Summary
+from clframe._stats.summary import Statistic, Summary
 from clframe.errors import SchemaError
 
 Interval: TypeAlias = tuple[Array, Array]

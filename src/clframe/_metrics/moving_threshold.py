@@ -19,8 +19,7 @@ from clframe._stats.confusion import CONFUSION
 from clframe._stats.counts import Counts
 from clframe._stats.operating_points import at_operating_point
 from clframe._stats.populations import SCORED
-from clframe._stats.statistic import Statistic
-from clframe._stats.summary import Summary
+from clframe._stats.summary import Statistic, Summary
 
 _WHOLES = {"positives": POSITIVE_CELLS, "negatives": ("fp", "tn")}
 _HEAVY_RATIO = 2
@@ -44,7 +43,7 @@ class Neighbours:
         constrained = Proportion(tuple(cell for cell in whole if cell in ALERT_CELLS), whole)
         self._part, self._rest = constrained.masks
         counts = self._constrained(summary)
-        sample = Sample.of(counts)
+        sample = Sample.from_counts(counts)
         total = (counts.cells * (self._part + self._rest)).sum(0)
         self._rate = np.minimum(sought.ravel() / total, 1)
         size = effective_size(sample, constrained, alpha)
@@ -116,7 +115,7 @@ class Neighbours:
 
     def _squared_correlation(self, counts: Counts, metric: Metric) -> Array:
         """Of the metric's error with the constrained one's, at a given threshold."""
-        own = Sample.of(counts)
+        own = Sample.from_counts(counts)
         formula = values.as_formula(counts, metric)
         gradient = gradient_of(formula, own.cells, own.row_weight, metric.has_fixed_total)
         constrained = self._constrained(self._summary)

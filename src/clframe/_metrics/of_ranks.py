@@ -60,7 +60,7 @@ ROC_AUC = Metric(
     pl.col("ordered_pairs") / (pl.col("ordered_pairs") + pl.col("inverted_pairs")),
     "higher",
     aliases=("auc", "auroc", "roc_auc_score"),
-    statistic=CurveSums.of(_pairs),
+    statistic=CurveSums.from_terms(_pairs),
     inference=Inference(
         lambda summary: _by_class(summary, placements),
         _auc_interval,
@@ -185,7 +185,7 @@ def _partial_auc(limit: str) -> Metric:
         "",
         pl.when(pl.col(f"pairs_{area}") > 0).then(pl.col(area).clip(0, top) / top),
         "higher",
-        statistic=CurveSums.of(areas),
+        statistic=CurveSums.from_terms(areas),
         inference=Inference(
             lambda summary: _by_class(summary, gradient),
             interval,
@@ -259,7 +259,7 @@ METRICS = (
         pl.col("precision_sum") / pl.col("ranked_positives"),
         "higher",
         aliases=("pr_auc", "auprc", "average_precision_score"),
-        statistic=CurveSums.of(_precisions),
+        statistic=CurveSums.from_terms(_precisions),
         inference=Inference(
             lambda summary: _by_class(summary, _precision_gradient),
             _precision_interval,
@@ -272,7 +272,7 @@ METRICS = (
         "Kolmogorov-Smirnov: the widest gap, either way, between recall and FPR",
         pl.col("widest_gap"),
         "higher",
-        statistic=CurveSums.of(_gaps, "max"),
+        statistic=CurveSums.from_terms(_gaps, "max"),
         # Taking the widest gap hides some of the disagreement between two models.
         inference=Inference(
             lambda summary: _by_class(summary, _gap_gradient),
@@ -289,7 +289,7 @@ METRICS = (
         pl.col("crossing"),
         "lower",
         aliases=("equal_error_rate",),
-        statistic=CurveSums.of(_crossing, "max"),
+        statistic=CurveSums.from_terms(_crossing, "max"),
         inference=Inference(
             _crossing_gradient,
             _crossing_interval,

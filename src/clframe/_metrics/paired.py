@@ -17,8 +17,7 @@ from clframe._stats.classes import Averaged
 from clframe._stats.confusion import Confusion
 from clframe._stats.curve import CurveSums
 from clframe._stats.influence import INFLUENCE, INFLUENCE_OF_CELLS
-from clframe._stats.statistic import Statistic
-from clframe._stats.summary import Summary
+from clframe._stats.summary import Statistic, Summary
 
 
 @dataclass(frozen=True)

@@ -13,13 +13,12 @@ from clframe._spec import unstable
 from clframe._spec.schema import CELLS
 from clframe._spec.types import Array
 from clframe._stats.counts import Counts
-from clframe._stats.statistic import Statistic
-from clframe._stats.summary import Summary
+from clframe._stats.summary import Statistic, Summary
 
 _ROWS_PER_QUERY = 100_000
 
 
-def of(summary: Summary, metrics: Sequence[Metric]) -> list[pl.Series]:
+def columns_of(summary: Summary, metrics: Sequence[Metric]) -> list[pl.Series]:
     """For each slice and threshold if the metric has a threshold, and else for each slice."""
     found: dict[Metric, pl.Series] = {}
     for (sample, statistic), alike in by_statistic(summary, metrics).items():
@@ -28,7 +27,7 @@ def of(summary: Summary, metrics: Sequence[Metric]) -> list[pl.Series]:
 
 
 def as_floats(summary: Summary, metric: Metric) -> Array:
-    return of(summary, [metric])[0].cast(pl.Float64).to_numpy()
+    return columns_of(summary, [metric])[0].cast(pl.Float64).to_numpy()
 
 
 def by_statistic(

@@ -22,7 +22,7 @@ from clframe._spec.schema import AMOUNT_SUMS, CELLS, CLASS, DESIGNS, MODEL, ROW_
 from clframe._spec.size_limits import refuse_endless_work, refuse_huge_result
 from clframe._spec.types import Label, Table
 from clframe._stats.records import key_columns
-from clframe._stats.statistic import Request
+from clframe._stats.request import Request
 from clframe._stats.summary import Summary
 from clframe.errors import DataError, listing
 

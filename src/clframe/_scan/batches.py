@@ -17,7 +17,7 @@ from clframe._spec.size_limits import MAX_RESULT_ROWS, refuse_endless_work, refu
 from clframe._spec.types import Label
 from clframe._stats.clusters import ClusterProducts
 from clframe._stats.records import SIDES, Declared, Records
-from clframe._stats.statistic import Request
+from clframe._stats.request import Request
 from clframe._stats.summary import Summary
 
 # Laying out the slices of more sums than this takes seconds, so their number is bounded first.

@@ -11,7 +11,7 @@ from clframe._scan.sums import may_lose_digits
 from clframe._spec.plan import Model, Plan, Policy, ThresholdColumn
 from clframe._spec.slices import name_slices
 from clframe._stats.records import CHAMPION, champion_outputs
-from clframe._stats.statistic import Request
+from clframe._stats.request import Request
 from clframe.errors import DataError, listing
 
 _DEMANDS: dict[str, tuple[str, str, Callable[[float], bool]]] = {

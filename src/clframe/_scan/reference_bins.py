@@ -11,7 +11,7 @@ import polars as pl
 
 from clframe._spec.types import AnyExpr, AnyFrame, indicator
 from clframe._stats.records import key_columns
-from clframe._stats.statistic import Request
+from clframe._stats.request import Request
 
 _STEPS_PER_E = 512
 """The histogram tells scores apart to one part in this many."""

@@ -34,7 +34,7 @@ from clframe._stats.records import (
     key_columns,
     model_prefix,
 )
-from clframe._stats.statistic import Request
+from clframe._stats.request import Request
 
 NO_THRESHOLD = -1
 """The decision of a row for which a policy or a column gives no threshold."""

@@ -25,7 +25,7 @@ from clframe._stats.records import (
     model_prefix,
     without_prefix,
 )
-from clframe._stats.statistic import Request
+from clframe._stats.request import Request
 
 # Up to here, grouping by all models' decisions at once is faster than grouping by each in turn.
 _MOST_JOINT_DECISIONS = 64

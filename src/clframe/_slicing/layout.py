@@ -17,7 +17,7 @@ from clframe._spec.schema import ALL_KEYS_POOLED
 from clframe._spec.size_limits import refuse_huge_result
 from clframe._spec.types import Array, is_text
 from clframe._stats.records import Declared, finest_columns, key_columns
-from clframe._stats.statistic import Together
+from clframe._stats.request import Together
 
 # The rows handled at once. Overlapping slices repeat rows, and must not do it all at one time.
 _BATCH_ROWS = 4_000_000

@@ -5,7 +5,7 @@ from dataclasses import replace
 from clframe._spec.class_columns import standing_for
 from clframe._spec.plan import HIGHEST_SCORE, Grid, Model, Policy, Slicing
 from clframe._spec.roles import Columns
-from clframe._spec.thresholds import DEFAULT_THRESHOLD, Threshold, swept_rule
+from clframe._spec.thresholds import DEFAULT_THRESHOLD, ThresholdArguments, swept_rule
 from clframe.errors import SchemaError
 
 
@@ -25,7 +25,7 @@ def scored(columns: Columns, needed_for: str) -> Model:
 
 
 def deciding(
-    columns: Columns, slicing: Slicing, threshold: Threshold, score_for: str | None = None
+    columns: Columns, slicing: Slicing, threshold: ThresholdArguments, score_for: str | None = None
 ) -> Model:
     """`score_for` names what needs scores even if a prediction decides."""
     columns.require_output()

@@ -38,7 +38,7 @@ _PART = re.compile(r"(\d+)(ns|us|ms|mo|s|m|h|d|w|q|y)")
 
 
 @dataclass(frozen=True)
-class Slices:
+class SlicingArguments:
     """The slicing arguments, as the user passed them."""
 
     by: object = None

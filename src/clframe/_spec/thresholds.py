@@ -24,7 +24,7 @@ DEFAULT_THRESHOLD = 0.5
 
 
 @dataclass(frozen=True)
-class Threshold:
+class ThresholdArguments:
     """`threshold`, `default_threshold` and `at`, with a policy opened."""
 
     threshold: object = None

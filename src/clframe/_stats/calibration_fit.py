@@ -9,8 +9,8 @@ import polars as pl
 
 from clframe._spec.plan import Plan
 from clframe._spec.types import Array
-from clframe._stats.statistic import Statistic
-from clframe._stats.summary import Summary
+from clframe._stats.request import Needs
+from clframe._stats.summary import Statistic, Summary
 
 SUREST = float(np.finfo(np.float64).eps)
 """As in scikit-learn's log loss: one certain miss costs about 36, not infinity."""
@@ -133,7 +133,7 @@ class Fitted(Statistic[pl.DataFrame]):
     needs_score = needs_probabilities = True
     fit: CalibrationFit
 
-    def builds_on(self, plan: Plan) -> Iterable[Statistic[object]]:
+    def builds_on(self, plan: Plan) -> Iterable[Needs]:
         return [self.fit]
 
     def compute(self, summary: Summary) -> pl.DataFrame:

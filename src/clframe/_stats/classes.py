@@ -16,8 +16,8 @@ from clframe._stats.counts import Counts
 from clframe._stats.curve import CURVE, for_every_slice, placements
 from clframe._stats.populations import Population
 from clframe._stats.records import Records, key_columns
-from clframe._stats.statistic import Request, Statistic
-from clframe._stats.summary import Summary
+from clframe._stats.request import Needs, Request
+from clframe._stats.summary import Statistic, Summary
 from clframe.errors import DataError, SchemaError
 
 
@@ -247,7 +247,7 @@ class Disagreement(Statistic[pl.DataFrame]):
 
     power: int
 
-    def builds_on(self, plan: Plan) -> Iterable[Statistic[object]]:
+    def builds_on(self, plan: Plan) -> Iterable[Needs]:
         return [CONFUSION]
 
     def require(self, plan: Plan, metric: str) -> None:

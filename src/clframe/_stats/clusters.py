@@ -18,8 +18,7 @@ from clframe._stats.counts import PRODUCTS
 from clframe._stats.cumulative import ThresholdIndex
 from clframe._stats.ordering import Order, group_of_each, sort_by_score, split_sums, sum_runs
 from clframe._stats.records import Records
-from clframe._stats.statistic import Statistic
-from clframe._stats.summary import Summary
+from clframe._stats.summary import Statistic, Summary
 
 
 class ClusterSums:

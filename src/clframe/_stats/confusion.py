@@ -15,8 +15,8 @@ from clframe._stats.counts import Counts
 from clframe._stats.cumulative import DistinctScores, GridIndex, ScoreIndex, ThresholdIndex
 from clframe._stats.operating_points import RANKING
 from clframe._stats.records import Records
-from clframe._stats.statistic import Statistic
-from clframe._stats.summary import Summary
+from clframe._stats.request import Needs
+from clframe._stats.summary import Statistic, Summary
 from clframe.errors import SchemaError
 
 
@@ -26,7 +26,7 @@ class Confusion(Statistic[Counts]):
 
     at_threshold = True
 
-    def builds_on(self, plan: Plan) -> Iterable[Statistic[object]]:
+    def builds_on(self, plan: Plan) -> Iterable[Needs]:
         if any(isinstance(model.rule, EveryScore) for model in plan.models):
             yield DistinctScores()
         if any(model.operating_point for model in plan.models):
@@ -72,7 +72,7 @@ class ConfusionAndThreshold(Confusion):
 
     needs_score = needs_probabilities = True
 
-    def shared_with(self, others: Iterable[Statistic[object]]) -> Statistic[Counts]:
+    def shared_with(self, others: Iterable[Needs]) -> Statistic[Counts]:
         return CONFUSION
 
     def require(self, plan: Plan, metric: str) -> None:

@@ -20,8 +20,7 @@ from clframe._stats.ordering import (
     sum_runs,
 )
 from clframe._stats.records import Records
-from clframe._stats.statistic import Statistic
-from clframe._stats.summary import Summary
+from clframe._stats.summary import Statistic, Summary
 
 
 class ThresholdIndex(Protocol):

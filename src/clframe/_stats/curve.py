@@ -11,8 +11,8 @@ import polars as pl
 from clframe._spec import unstable
 from clframe._spec.types import Array
 from clframe._stats.ordering import Order, group_of_each, sort_by_score, sum_runs, sums_onward
-from clframe._stats.statistic import Statistic
-from clframe._stats.summary import Summary
+from clframe._stats.request import Needs
+from clframe._stats.summary import Statistic, Summary
 
 _STEP_COLUMNS = ("positives_here", "negatives_here", "tp", "fp", "positives", "negatives")
 
@@ -121,10 +121,10 @@ class CurveSums(Statistic[pl.DataFrame]):
     parts: Parts
 
     @classmethod
-    def of(cls, terms: Terms, how: Literal["sum", "max"] = "sum") -> "CurveSums":
+    def from_terms(cls, terms: Terms, how: Literal["sum", "max"] = "sum") -> "CurveSums":
         return cls(((terms, how),))
 
-    def shared_with(self, others: Iterable[Statistic[object]]) -> "CurveSums":
+    def shared_with(self, others: Iterable[Needs]) -> "CurveSums":
         alike = (each for each in (*others, self) if isinstance(each, CurveSums))
         return CurveSums(tuple(dict.fromkeys(part for each in alike for part in each.parts)))
 

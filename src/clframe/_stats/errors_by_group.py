@@ -13,8 +13,8 @@ from clframe._spec.types import Array
 from clframe._stats.clusters import Clusters
 from clframe._stats.curve import for_every_slice
 from clframe._stats.records import Records
-from clframe._stats.statistic import Statistic
-from clframe._stats.summary import Summary
+from clframe._stats.request import Needs
+from clframe._stats.summary import Statistic, Summary
 
 SUMS = ("right", "wrong", "right_squares", "wrong_squares")
 
@@ -29,7 +29,7 @@ class ErrorsByGroup(Statistic[pl.DataFrame]):
     right: tuple[str, ...]
     wrong: tuple[str, ...]
 
-    def builds_on(self, plan: Plan) -> Iterable[Statistic[object]]:
+    def builds_on(self, plan: Plan) -> Iterable[Needs]:
         return [Clusters()] if plan.cluster else []
 
     def compute(self, summary: Summary) -> pl.DataFrame:
@@ -65,7 +65,7 @@ class DesignEffects:
             .sum()
         )
 
-    def of(self, group: Array) -> tuple[Array, Array]:
+    def with_clusters(self, group: Array) -> tuple[Array, Array]:
         """For each group that the finest ones are numbered into; and its effective clusters."""
         count = int(group.max()) + 1 if len(group) else 0
         # A cluster's wrong rows and size in the group are a and b, and in the rest c and d.

@@ -12,8 +12,8 @@ import numpy as np
 from clframe._spec.types import Array
 from clframe._stats.confusion import CONFUSION
 from clframe._stats.records import Records
-from clframe._stats.statistic import ReferenceBins, Statistic
-from clframe._stats.summary import Summary
+from clframe._stats.request import ReferenceBins
+from clframe._stats.summary import Statistic, Summary
 
 # Shares of the positives count as much as shares of the negatives, so that rare ones get fine bins.
 _BINS = ReferenceBins(40, by_label=True)
@@ -47,7 +47,7 @@ class ExpectedLabels(Statistic[Forecasts]):
     @np.errstate(all="ignore")
     def compute(self, summary: Summary) -> Forecasts:
         inside, outside = summary.only(reference=True), summary.only(reference=False)
-        labelled, series = inside.decided, summary.first_of_each_series()
+        labelled, series = inside.decided, summary.keys.first_of_each_series()
         unlabelled = (
             outside.unlabelled_sums if outside.thresholds is None else outside.unlabelled_rows
         )

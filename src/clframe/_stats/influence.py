@@ -17,8 +17,7 @@ from clframe._spec.types import AnyExpr, Array
 from clframe._stats import unseen_rows
 from clframe._stats.clusters import Clusters
 from clframe._stats.records import Records
-from clframe._stats.statistic import Statistic
-from clframe._stats.summary import Summary
+from clframe._stats.summary import Statistic, Summary
 
 # Set by simulation, on rings and on clusters of very unequal size.
 _LONGEST_RUN = 5

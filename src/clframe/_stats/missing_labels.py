@@ -39,7 +39,7 @@ def _of_side(summary: Summary, cells: tuple[str, str], *, if_unknown: bool = Fal
     if len(summary.unlabelled_sums):
         scored = summary.of(SCORED).of(CONFUSION)
         whole = scored[cells[0]] + scored[cells[1]]
-    if not (knows := summary.knows_alerts).all():
+    if not (knows := summary.keys.knows_alerts).all():
         at, unlabelled = counts.slice.to_numpy(), summary.slices["unlabelled_weight"].to_numpy()
         whole = np.where(knows[at], whole, labelled + unlabelled[at] * if_unknown)
     return _over_a_tenth(labelled, whole)

@@ -9,8 +9,7 @@ import polars as pl
 from clframe._spec.types import Array
 from clframe._stats.ordering import score_bins, sort_by_score, sums_onward
 from clframe._stats.records import Records
-from clframe._stats.statistic import Statistic
-from clframe._stats.summary import Summary
+from clframe._stats.summary import Statistic, Summary
 
 # An infinite threshold alerts on nothing, so an infinite score offers the largest float.
 _LARGEST = np.finfo(float).max
@@ -29,7 +28,7 @@ class AlertCounts:
     def __init__(self, summary: Summary) -> None:
         assert summary.plan.model.operating_point is not None
         constraint = summary.plan.model.operating_point.constraint
-        shared = summary.sharing_a_threshold()
+        shared = summary.keys.sharing_a_threshold()
         summary = summary.only(reference=True) if summary.plan.slicing.reference else summary
         rows, self._is_floor = summary.scored_rows, constraint.is_floor
         counted = np.ones(len(rows), bool)

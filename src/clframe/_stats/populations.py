@@ -19,8 +19,7 @@ from clframe._stats.confusion import CONFUSION
 from clframe._stats.counts import Counts
 from clframe._stats.cumulative import DistinctScores
 from clframe._stats.records import Records
-from clframe._stats.statistic import Statistic
-from clframe._stats.summary import Summary
+from clframe._stats.summary import Statistic, Summary
 from clframe.errors import SchemaError
 
 

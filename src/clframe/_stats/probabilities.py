@@ -10,8 +10,7 @@ import polars as pl
 from clframe._spec.types import AnyExpr, Array
 from clframe._stats.ordering import sort_by_score, sums_before
 from clframe._stats.records import Records
-from clframe._stats.statistic import Statistic
-from clframe._stats.summary import Summary
+from clframe._stats.summary import Statistic, Summary
 
 
 @dataclass(frozen=True)

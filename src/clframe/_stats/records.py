@@ -148,7 +148,7 @@ class Records:
     def where(self, **equal: object) -> "Records":
         return Records(self.frame.filter(**equal))
 
-    def of(self, prefix: str) -> "Records":
+    def unprefixed(self, prefix: str) -> "Records":
         return Records(without_prefix(self.frame, prefix))
 
     def with_columns(self, **columns: pl.Expr | pl.Series) -> "Records":

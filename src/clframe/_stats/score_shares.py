@@ -8,8 +8,8 @@ import numpy as np
 from clframe._spec.plan import Plan
 from clframe._spec.types import Array
 from clframe._stats.clusters import Clusters
-from clframe._stats.statistic import ReferenceBins, Statistic
-from clframe._stats.summary import Summary
+from clframe._stats.request import Needs, ReferenceBins
+from clframe._stats.summary import Statistic, Summary
 
 _BINS = ReferenceBins(10)
 
@@ -36,12 +36,12 @@ class ScoreShares(Statistic[Shares]):
     def reference_bins(self) -> ReferenceBins:
         return _BINS
 
-    def builds_on(self, plan: Plan) -> Iterable[Statistic[object]]:
+    def builds_on(self, plan: Plan) -> Iterable[Needs]:
         return [Clusters()] if plan.cluster else []
 
     @np.errstate(all="ignore")
     def compute(self, summary: Summary) -> Shares:
-        sums, series, size = summary.sums, summary.first_of_each_series(), len(summary)
+        sums, series, size = summary.sums, summary.keys.first_of_each_series(), len(summary)
 
         def binned(at: Array, weights: Array) -> Array:
             places = at * np.int64(_BINS.count) + sums["reference_bin"]

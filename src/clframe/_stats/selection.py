@@ -5,8 +5,7 @@ from dataclasses import dataclass, replace
 import polars as pl
 
 from clframe._stats.counts import Counts
-from clframe._stats.statistic import Statistic
-from clframe._stats.summary import Summary
+from clframe._stats.summary import Statistic, Summary
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -1,18 +1,33 @@
 """What one pass over the rows found, for some slices: it computes each statistic once."""
 
-from collections.abc import Callable
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Self, cast
+from typing import Generic, Self, TypeVar, cast
 
 import numpy as np
 import polars as pl
 
 from clframe._spec.plan import UNIT_WEIGHT, Field, Plan
-from clframe._spec.schema import CLASS, DESIGNS, GROUPED_BY, ROW_COUNTS, WINDOW
+from clframe._spec.schema import DESIGNS, ROW_COUNTS
 from clframe._spec.types import Array, Label
-from clframe._stats.records import CHAMPION, SIDES, Records, key_columns, without_prefix
-from clframe._stats.statistic import Offered, Request, Statistic
+from clframe._stats.records import CHAMPION, SIDES, Records, without_prefix
+from clframe._stats.request import Needs, Request
+from clframe._stats.slice_keys import SliceKeys
+
+Offered = TypeVar("Offered", covariant=True)
+
+
+class Statistic(Needs, ABC, Generic[Offered]):
+    """Equal statistics are computed once, so make each a frozen dataclass."""
+
+    def shared_with(self, others: Iterable[Needs]) -> "Statistic[Offered]":
+        """A statistic that offers what this one does, and can serve some of the others too."""
+        return self
+
+    @abstractmethod
+    def compute(self, summary: "Summary") -> Offered: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,6 +100,10 @@ class Summary:
         return self.request.plan
 
     @property
+    def keys(self) -> SliceKeys:
+        return SliceKeys(self.slices, self.plan.slicing)
+
+    @property
     def rows(self) -> Records:
         """The rows behind `sums`, less those of zero weight."""
         assert self.kept_rows is not None, "no statistic of the request needs the rows"
@@ -94,29 +113,6 @@ class Summary:
     def decided(self) -> Records:
         """The fewest records that have the model's decisions."""
         return self.sums if self.thresholds is None else self.rows
-
-    def sharing_a_threshold(self) -> Array | None:
-        """If slices are linked: for each, the first of those that it is linked to."""
-        slicing = self.plan.slicing
-        if not slicing.are_linked:
-            return None
-        return self.first_of_each_series(by_window=slicing.reference is None)
-
-    def first_of_each_series(self, *, by_window: bool = False) -> Array:
-        """For each slice, the first that differs from it only in its group or in its window."""
-        slicing = self.plan.slicing
-        outer = [n for n in (GROUPED_BY, CLASS, *WINDOW[:by_window]) if n in self.slices]
-        outer += key_columns(slicing)[: len(slicing.keys) - slicing.groups]
-        first = pl.col("index").min().over(outer or pl.lit(0))
-        return self.slices.with_row_index().select(first).to_series().to_numpy()
-
-    def class_of_each_slice(self) -> tuple[Array, Array]:
-        """A number for each slice's class, or 0 without classes; and each number's first slice."""
-        first = pl.col("index").min().over(CLASS if CLASS in self.slices else pl.lit(0))
-        firsts, numbers = np.unique(
-            self.slices.with_row_index().select(first).to_series(), return_inverse=True
-        )
-        return numbers, firsts.astype(np.int64)
 
     def only(self, *, reference: bool) -> "Summary":
         """The same slices, with just the rows in the reference or just those outside it."""
@@ -129,27 +125,6 @@ class Summary:
         return np.asarray(
             sum(self.slices[name].to_numpy() for name in ("n", "n_unlabelled", "n_unscored"))
         )
-
-    def group_keys(self) -> pl.DataFrame:
-        """The keys that divide slices into groups."""
-        slicing = self.plan.slicing
-        return self.slices.select(key_columns(slicing)[len(slicing.keys) - slicing.groups :])
-
-    def order_by_slice(self) -> Array:
-        """Numbers that sort the groups by their slice, its window included."""
-        slicing = self.plan.slicing
-        outer = [n for n in (GROUPED_BY,) if n in self.slices] + key_columns(slicing)[
-            : -slicing.groups
-        ]
-        first = pl.col("index").min().over(outer or pl.lit(0))
-        order = pl.arg_sort_by(
-            first,
-            *(["window_start"] if slicing.windows else []),
-            pl.Series(self.class_of_each_slice()[0]),
-            "index",
-            nulls_last=True,
-        )
-        return self.slices.with_row_index().select(order.arg_sort()).to_series().to_numpy()
 
     @property
     def has_counts(self) -> bool:
@@ -167,30 +142,6 @@ class Summary:
     @property
     def has_rows(self) -> Array:
         return np.asarray(self.class_totals.sum(axis=0) > 0)
-
-    @property
-    def is_partial(self) -> Array:
-        """Whether the slice is a trailing window that reaches before the frame's first step."""
-        return self._flag("partial")
-
-    @property
-    def has_time(self) -> Array:
-        """False for the window of the rows without a time."""
-        return self.slices["window_start"].is_not_null().to_numpy()
-
-    @property
-    def has_similar_key(self) -> Array:
-        return self._flag("similar")
-
-    def _flag(self, name: str) -> Array:
-        if name not in self.slices:
-            return np.zeros(len(self), bool)
-        return self.slices[name].fill_null(False).to_numpy()
-
-    @property
-    def knows_alerts(self) -> Array:
-        """Whether it is known which unlabelled rows alert. A saved table may not say."""
-        return self._flag("knows_alerts") | ("knows_alerts" not in self.slices)
 
     @cached_property
     def scored_rows(self) -> Records:
@@ -229,24 +180,12 @@ class Summary:
         words = ", ".join(word for word, role in zip(DESIGNS, in_force, strict=True) if role)
         return pl.repeat(words, len(self), eager=True) if words else None
 
-    def shown_keys(self) -> list[pl.Series]:
-        """What names each slice in a result: the grouping, keys, window, class and group."""
-        slicing = self.plan.slicing
-        names = {GROUPED_BY: GROUPED_BY} if slicing.totals else {}
-        keys = list(zip(key_columns(slicing), (key.name for key in slicing.keys), strict=True))
-        outer = len(keys) - slicing.groups
-        names |= dict(keys[:outer]) | {
-            name: name for name in (*WINDOW, CLASS) if name in self.slices
-        }
-        names |= dict(keys[outer:])
-        return [self.slices.get_column(column).alias(name) for column, name in names.items()]
-
     @cached_property
     def champion(self) -> "Summary":
         """The same rows, as the model that this one is compared with decides on them."""
         assert self.plan.champion is not None
         request = self.request.with_plan(self.plan.alone(self.plan.champion))
-        return self.changed(lambda records: records.of(CHAMPION), request)
+        return self.changed(lambda records: records.unprefixed(CHAMPION), request)
 
     def changed(
         self, change: Callable[[Records], Records], request: Request | None = None

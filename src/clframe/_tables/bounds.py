@@ -34,7 +34,7 @@ class Bound:
 
 
 @dataclass(frozen=True)
-class Bounds:
+class BoundArguments:
     """The bounding arguments, as the user passed them."""
 
     at_least: object = None

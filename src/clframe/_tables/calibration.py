@@ -8,7 +8,7 @@ from clframe._metrics.of_counts import PREVALENCE
 from clframe._spec import options
 from clframe._spec.models import scored
 from clframe._spec.schema import Schema
-from clframe._spec.slices import Slices
+from clframe._spec.slices import SlicingArguments
 from clframe._spec.thresholds import bin_edges
 from clframe._spec.types import Table
 from clframe._stats import unseen_rows
@@ -18,7 +18,7 @@ from clframe._stats.probabilities import QuantileBins, ScoreBins
 from clframe._stats.summary import Summary
 from clframe._tables.assembly import assemble, floats
 from clframe._tables.call import Call, as_probabilities
-from clframe._tables.metric_spec import Values
+from clframe._tables.metric_spec import MetricArguments
 from clframe.errors import SchemaError
 
 SCHEMA = Schema(
@@ -37,8 +37,10 @@ SCHEMA = Schema(
 )
 
 
-def calibration(call: Call, slices: Slices, bins: object, strategy: object, ci: object) -> Table:
-    slicing, spec = slices.resolve(call), Values([], ci).resolve(call.metrics)
+def calibration(
+    call: Call, slices: SlicingArguments, bins: object, strategy: object, ci: object
+) -> Table:
+    slicing, spec = slices.resolve(call), MetricArguments([], ci).resolve(call.metrics)
     models = call.models(lambda own: as_probabilities(scored(own, "calibration"), "calibration"))
     score_bins: ScoreBins | QuantileBins = ScoreBins(edges := bin_edges(bins))
     if options.choice(strategy, "strategy", ("uniform", "quantile")) == "quantile":
@@ -63,7 +65,7 @@ def _table(
             counts = _knowing_the_slice(counts, summary.of(CONFUSION).take(at))
         low, high = intervals.of_counts(counts, PREVALENCE, observed, alpha, "auto")
         columns |= {"observed_low": floats(low), "observed_high": floats(high)}
-    return assemble(SCHEMA, summary.shown_keys(), at, (), **columns)
+    return assemble(SCHEMA, summary.keys.shown(), at, (), **columns)
 
 
 def _knowing_the_slice(bins: Counts, slices: Counts) -> Counts:

@@ -18,12 +18,12 @@ from clframe._spec.models import swept
 from clframe._spec.plan import UNIT_WEIGHT, Model, Plan, Slicing
 from clframe._spec.reference import read_reference
 from clframe._spec.roles import Columns
-from clframe._spec.slices import Slices
-from clframe._spec.thresholds import Threshold
+from clframe._spec.slices import SlicingArguments
+from clframe._spec.thresholds import ThresholdArguments
 from clframe._spec.types import Table
 from clframe._stats.classes import as_asked
 from clframe._stats.operating_points import at_operating_point
-from clframe._stats.statistic import Request, Statistic
+from clframe._stats.request import Needs, Request
 from clframe._stats.summary import Summary
 from clframe._tables.assembly import with_model
 from clframe._tables.at import refuse_unclear_count
@@ -106,10 +106,10 @@ class Call(Columns):
     def models(self, make: Callable[[Columns], Model]) -> list[Model]:
         return [replace(make(own), name=own.model_name) for own in self.each_model()]
 
-    def slicing(self, slices: Slices) -> Slicing:
+    def slicing(self, slices: SlicingArguments) -> Slicing:
         return slices.resolve(self, self.time)
 
-    def against(self, reference: object, slices: Slices) -> tuple[Self, Slicing]:
+    def against(self, reference: object, slices: SlicingArguments) -> tuple[Self, Slicing]:
         """The call and its slices, given a reference. A frame as that joins the call's own."""
         call = self
         if is_table(reference):
@@ -119,7 +119,9 @@ class Call(Columns):
             call.slicing(slices), reference=read_reference(call, reference, self.time)
         )
 
-    def deciding(self, spec: MetricSpec, slicing: Slicing, threshold: Threshold) -> list[Model]:
+    def deciding(
+        self, spec: MetricSpec, slicing: Slicing, threshold: ThresholdArguments
+    ) -> list[Model]:
         return self.models(lambda own: spec.model(own, slicing, threshold))
 
     def candidates(self, thresholds: object) -> list[Model]:
@@ -144,7 +146,7 @@ class Call(Columns):
         spec: MetricSpec,
         *,
         champion: Model | None = None,
-        also: Iterable[Statistic[object]] = (),
+        also: Iterable[Needs] = (),
         with_variance: bool = False,
         labels_optional: bool = False,
     ) -> Request:

@@ -8,8 +8,8 @@ import polars as pl
 from clframe._backends.frames import read_table
 from clframe._spec import options
 from clframe._spec.schema import Schema
-from clframe._spec.slices import Slices, readable
-from clframe._spec.thresholds import Threshold
+from clframe._spec.slices import SlicingArguments, readable
+from clframe._spec.thresholds import ThresholdArguments
 from clframe._spec.types import Table
 from clframe._stats.summary import Summary
 from clframe._tables import metric_columns
@@ -18,7 +18,7 @@ from clframe._tables.assembly import (
     by_metric,
     first_that_holds,
 )
-from clframe._tables.bounds import Bound, Bounds
+from clframe._tables.bounds import Bound, BoundArguments
 from clframe._tables.call import Call
 from clframe._tables.metric_spec import MetricSpec
 from clframe.errors import CheckFailed, SchemaError, listing
@@ -37,7 +37,11 @@ class Allowances:
 
 
 def check(
-    call: Call, slices: Slices, threshold: Threshold, given: Bounds, allow: Allowances
+    call: Call,
+    slices: SlicingArguments,
+    threshold: ThresholdArguments,
+    given: BoundArguments,
+    allow: Allowances,
 ) -> Table:
     slicing, bounds = call.slicing(slices), given.resolve()
     for name, value in vars(allow).items():
@@ -77,7 +81,7 @@ def _table(
         )
     at, stacked = by_metric(len(summary), spec.asked, found)
     stacked["status"] = _STATUSES.gather(stacked["status"])
-    return assemble(SCHEMA, summary.shown_keys(), at, (), **stacked)
+    return assemble(SCHEMA, summary.keys.shown(), at, (), **stacked)
 
 
 def assert_passed(table: Table) -> None:

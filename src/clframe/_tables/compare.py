@@ -14,8 +14,8 @@ from clframe._spec.models import deciding, scored
 from clframe._spec.plan import HIGHEST_SCORE, Constraint, Model, OperatingPoint, Slicing
 from clframe._spec.roles import Columns
 from clframe._spec.schema import Schema
-from clframe._spec.slices import Slices
-from clframe._spec.thresholds import DEFAULT_THRESHOLD, Threshold
+from clframe._spec.slices import SlicingArguments
+from clframe._spec.thresholds import DEFAULT_THRESHOLD, ThresholdArguments
 from clframe._spec.types import Array, Table, is_text
 from clframe._stats.classes import as_asked
 from clframe._stats.confusion import CONFUSION
@@ -23,7 +23,7 @@ from clframe._stats.operating_points import at_operating_point
 from clframe._stats.summary import Summary
 from clframe._tables.assembly import assemble, by_metric
 from clframe._tables.call import Call
-from clframe._tables.metric_spec import MetricSpec, Values
+from clframe._tables.metric_spec import MetricArguments, MetricSpec
 from clframe.errors import SchemaError
 
 SCHEMA = Schema(
@@ -45,7 +45,7 @@ SCHEMA = Schema(
 
 
 @dataclass(frozen=True)
-class Challenger:
+class ChallengerArguments:
     """The second model and how it decides, as the user passed them."""
 
     column: object
@@ -53,7 +53,7 @@ class Challenger:
     match: object = None
 
     def models(
-        self, champion: Model, call: Call, slicing: Slicing, shared: Threshold
+        self, champion: Model, call: Call, slicing: Slicing, shared: ThresholdArguments
     ) -> list[Model]:
         if self.match is not None:
             options.choice(self.match, "match", ("alerts",))
@@ -88,7 +88,9 @@ class Challenger:
             for name, column in zip(names, listed or [self.column], strict=True)
         ]
 
-    def _model(self, champion: Model, own: Columns, slicing: Slicing, shared: Threshold) -> Model:
+    def _model(
+        self, champion: Model, own: Columns, slicing: Slicing, shared: ThresholdArguments
+    ) -> Model:
         if champion.prediction not in (None, HIGHEST_SCORE):
             if champion.score is not None:
                 raise SchemaError(
@@ -101,7 +103,7 @@ class Challenger:
                 )
             if not own.is_multilabel:
                 own.label(own.roles["y_pred"], "challenger")
-            return deciding(own, slicing, Threshold())
+            return deciding(own, slicing, ThresholdArguments())
         scores = _scores(champion, own)
         if self.match is not None:
             # The target is the champion's alerts in each slice, which are not known yet.
@@ -109,7 +111,9 @@ class Challenger:
             return replace(scores, rule=OperatingPoint(among, (0,)))
         if self.threshold is not None:
             default = None if options.is_number(self.threshold) else shared.default
-            rule = Threshold(self.threshold, default).rule(own, slicing, "challenger_threshold")
+            rule = ThresholdArguments(self.threshold, default).rule(
+                own, slicing, "challenger_threshold"
+            )
             return replace(scores, rule=rule, has_own_rule=True)
         alike = replace(
             champion, score=champion.score and scores.score, class_scores=scores.class_scores
@@ -139,9 +143,14 @@ def _scores(champion: Model, own: Columns) -> Model:
 
 
 def compare(
-    call: Call, given: Challenger, slices: Slices, threshold: Threshold, metrics: object, ci: object
+    call: Call,
+    given: ChallengerArguments,
+    slices: SlicingArguments,
+    threshold: ThresholdArguments,
+    metrics: object,
+    ci: object,
 ) -> Table:
-    slicing, spec = slices.resolve(call), Values(metrics).resolve(call.metrics)
+    slicing, spec = slices.resolve(call), MetricArguments(metrics).resolve(call.metrics)
     level = options.fraction(ci, "ci")
     (champion,) = call.deciding(spec, slicing, threshold)
     models = given.models(replace(champion, name=None), call, slicing, threshold)
@@ -175,7 +184,7 @@ def _table(challenger: Summary, spec: MetricSpec, alpha: float) -> pl.DataFrame:
     columns |= dict.fromkeys(("q_value", "verdict"), pl.Series().clear(len(at)))
     return assemble(
         SCHEMA,
-        champion.shown_keys(),
+        champion.keys.shown(),
         at,
         (),
         n_unpaired=champion.row_counts["n_unscored"].gather(at),

@@ -12,8 +12,8 @@ from clframe._spec.plan import Labelling
 from clframe._spec.roles import Columns
 from clframe._spec.schema import MORE, Schema
 from clframe._spec.size_limits import MAX_CLASSES
-from clframe._spec.slices import Slices
-from clframe._spec.thresholds import Threshold
+from clframe._spec.slices import SlicingArguments
+from clframe._spec.thresholds import ThresholdArguments
 from clframe._spec.types import Array, Label, Table
 from clframe._stats.classes import Averaged
 from clframe._stats.confusion import CONFUSION
@@ -29,7 +29,9 @@ _Matrix: TypeAlias = tuple[pl.Series, Sequence[Label], Array]
 """The actual classes, the names of the predicted ones, and the cells."""
 
 
-def confusion_matrix(call: Call, slices: Slices, threshold: Threshold, normalize: object) -> Table:
+def confusion_matrix(
+    call: Call, slices: SlicingArguments, threshold: ThresholdArguments, normalize: object
+) -> Table:
     axis = None if normalize is None else _AXES[options.choice(normalize, "normalize", list(_AXES))]
     slicing, spec = slices.resolve(call), MetricSpec()
     wide = call.average == "binary" and _predicts_classes(call.each_model()[0], threshold)
@@ -40,7 +42,7 @@ def confusion_matrix(call: Call, slices: Slices, threshold: Threshold, normalize
     return call.run(request, lambda summary: _table(summary, *matrix(summary), axis))
 
 
-def _predicts_classes(columns: Columns, threshold: Threshold) -> bool:
+def _predicts_classes(columns: Columns, threshold: ThresholdArguments) -> bool:
     """Whether the classes are named and the model's output is one of them, not just an alert."""
     if columns.is_multilabel:
         return False
@@ -106,4 +108,4 @@ def _table(
         pl.Series(f"predicted_{name}", cells[:, k], nan_to_null=True).cast(dtype)
         for k, name in enumerate(names)
     ]
-    return assemble(SCHEMA, summary.shown_keys(), at, predicted, actual=actual.gather(row))
+    return assemble(SCHEMA, summary.keys.shown(), at, predicted, actual=actual.gather(row))

@@ -5,15 +5,15 @@ from clframe._metrics.registry import Asked
 from clframe._spec.models import deciding
 from clframe._spec.plan import Slicing
 from clframe._spec.schema import DECISIONS
-from clframe._spec.slices import Slices
-from clframe._spec.thresholds import Threshold
+from clframe._spec.slices import SlicingArguments
+from clframe._spec.thresholds import ThresholdArguments
 from clframe._spec.types import Table
 from clframe._tables.call import Call
 from clframe._tables.metric_spec import MetricSpec
 from clframe.errors import SchemaError, listing
 
 
-def decide(call: Call, slices: Slices, threshold: Threshold) -> Table:
+def decide(call: Call, slices: SlicingArguments, threshold: ThresholdArguments) -> Table:
     slicing = slices.resolve(call)
     models = call.models(lambda own: deciding(own, slicing, threshold))
     added = DECISIONS if call.has_labels else DECISIONS[:2]

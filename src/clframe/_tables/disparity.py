@@ -6,12 +6,12 @@ import numpy as np
 import polars as pl
 
 from clframe._metrics.uncertainty import ratios
-from clframe._metrics.uncertainty.ratios import Limited
+from clframe._metrics.uncertainty.ratios import WithLimits
 from clframe._spec import options
 from clframe._spec.plan import Field
 from clframe._spec.schema import Schema
-from clframe._spec.slices import Slices, find_keys, name_slices
-from clframe._spec.thresholds import Threshold
+from clframe._spec.slices import SlicingArguments, find_keys, name_slices
+from clframe._spec.thresholds import ThresholdArguments
 from clframe._spec.types import Array, Table
 from clframe._stats.summary import Summary
 from clframe._tables import metric_columns
@@ -21,7 +21,7 @@ from clframe._tables.assembly import (
     first_that_holds,
 )
 from clframe._tables.call import Call
-from clframe._tables.metric_spec import MetricSpec, Values
+from clframe._tables.metric_spec import MetricArguments, MetricSpec
 from clframe.errors import DataError, SchemaError, listing
 
 _STATUSES = pl.Series(
@@ -39,7 +39,7 @@ SCHEMA = Schema(
 
 
 @dataclass(frozen=True)
-class Groups:
+class GroupArguments:
     """Who is compared with whom and how closely, as the user passed it."""
 
     columns: object
@@ -48,7 +48,11 @@ class Groups:
 
 
 def disparity(
-    call: Call, given: Groups, slices: Slices, threshold: Threshold, wanted: Values
+    call: Call,
+    given: GroupArguments,
+    slices: SlicingArguments,
+    threshold: ThresholdArguments,
+    wanted: MetricArguments,
 ) -> Table:
     slicing, groups = call.slicing(slices), find_keys(call.source, given.columns, "groups")
     spec = wanted.resolve(call.metrics)
@@ -80,9 +84,9 @@ def _as_values(against: object, groups: tuple[Field, ...]) -> list[object] | Non
 
 def _references(summary: Summary, against: list[object] | None) -> Array:
     """For each group of each slice, the position of that slice's reference group, or -1."""
-    slicing, outer = summary.plan.slicing, summary.sharing_a_threshold()
+    slicing, outer = summary.plan.slicing, summary.keys.sharing_a_threshold()
     assert outer is not None
-    keys = summary.group_keys()
+    keys = summary.keys.of_groups()
     sizes = keys.with_columns(rows=summary.all_rows).group_by(keys.columns).sum()
     sizes = sizes.sort(
         "rows", *keys.columns, descending=[True] + [False] * keys.width, nulls_last=True
@@ -110,8 +114,8 @@ def _table(summary: Summary, spec: MetricSpec, reference: Array, tolerance: floa
     measured, found = metric_columns.measure(summary, spec).cast(pl.Float64), []
     is_reference = reference == np.arange(len(summary))
     for i, each in enumerate(spec.asked):
-        own = Limited(*(column.to_numpy() for column in metric_columns.of_metric(measured, i)))
-        other = Limited(*(np.where(reference < 0, np.nan, part[reference]) for part in own))
+        own = WithLimits(*(column.to_numpy() for column in metric_columns.of_metric(measured, i)))
+        other = WithLimits(*(np.where(reference < 0, np.nan, part[reference]) for part in own))
         ratio, difference = ratios.ratio(own, other), ratios.difference(own, other)
         is_short = each.metric.is_short_of_labels(summary)
         reasons = [
@@ -133,5 +137,5 @@ def _table(summary: Summary, spec: MetricSpec, reference: Array, tolerance: floa
 
     at, stacked = by_metric(len(summary), spec.asked, found)
     stacked["status"] = _STATUSES.gather(stacked["status"])
-    table = assemble(SCHEMA, summary.shown_keys(), at, (), **stacked)
-    return table.sort(pl.Series(summary.order_by_slice()[at]), maintain_order=True)
+    table = assemble(SCHEMA, summary.keys.shown(), at, (), **stacked)
+    return table.sort(pl.Series(summary.keys.order_by_slice()[at]), maintain_order=True)

@@ -12,18 +12,17 @@ from clframe._metrics.uncertainty.counts import Formula
 from clframe._spec import options
 from clframe._spec.models import deciding
 from clframe._spec.schema import Schema
-from clframe._spec.slices import Slices
-from clframe._spec.thresholds import Threshold
+from clframe._spec.slices import SlicingArguments
+from clframe._spec.thresholds import ThresholdArguments
 from clframe._spec.types import Array, Table
 from clframe._stats import missing_labels
 from clframe._stats.confusion import CONFUSION
 from clframe._stats.expected_labels import ExpectedLabels, Forecast
 from clframe._stats.populations import SCORED
-from clframe._stats.statistic import Statistic
-from clframe._stats.summary import Summary
+from clframe._stats.summary import Statistic, Summary
 from clframe._tables.assembly import assemble, by_metric
 from clframe._tables.call import Call
-from clframe._tables.metric_spec import MetricSpec, Values
+from clframe._tables.metric_spec import MetricArguments, MetricSpec
 
 _SUSPECT, _CLEAR = 2, 3
 """In standard errors: the surprise that widens the interval, and that moves the estimate."""
@@ -39,14 +38,18 @@ SCHEMA = Schema(
 
 
 def estimate(
-    call: Call, reference: object, slices: Slices, threshold: Threshold, wanted: Values
+    call: Call,
+    reference: object,
+    slices: SlicingArguments,
+    threshold: ThresholdArguments,
+    wanted: MetricArguments,
 ) -> Table:
     call, slicing = (
         (call, call.slicing(slices)) if reference is None else call.against(reference, slices)
     )
     alpha, spec = (
         (1 - options.fraction(wanted.ci, "ci")) / 2,
-        Values(wanted.metrics).resolve(call.metrics),
+        MetricArguments(wanted.metrics).resolve(call.metrics),
     )
     also: list[Statistic[object]] = [SCORED, *([ExpectedLabels()] if slicing.reference else [])]
     # A score tells more than the prediction made from it.
@@ -90,12 +93,12 @@ def _table(whole: Summary, spec: MetricSpec, alpha: float) -> pl.DataFrame:
             columns | {name: summary.row_counts[name].to_numpy() for name in ("n", "n_unlabelled")}
         )
     at, stacked = by_metric(len(summary), spec.asked, found)
-    table = assemble(SCHEMA, summary.shown_keys(), at, (), **stacked)
+    table = assemble(SCHEMA, summary.keys.shown(), at, (), **stacked)
     return table.filter(summary.all_rows[at] > 0) if has_reference else table
 
 
 def _estimate(summary: Summary, labelled: Array, formula: Formula, alpha: float) -> Array:
-    forecasts, series = summary.of(ExpectedLabels()), summary.first_of_each_series()
+    forecasts, series = summary.of(ExpectedLabels()), summary.keys.first_of_each_series()
 
     # How far the same forecast missed in each reference window, beyond what luck explains.
     actual = summary.only(reference=True).of(CONFUSION).cells

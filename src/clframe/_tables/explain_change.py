@@ -9,8 +9,8 @@ import polars as pl
 from clframe._metrics import decomposition, registry, values
 from clframe._metrics.metric import Metric
 from clframe._spec.schema import ALL_KEYS_POOLED, GROUPED_BY, Schema
-from clframe._spec.slices import Slices, key_named_like_ours
-from clframe._spec.thresholds import Threshold
+from clframe._spec.slices import SlicingArguments, key_named_like_ours
+from clframe._spec.thresholds import ThresholdArguments
 from clframe._spec.types import Table
 from clframe._stats.confusion import CONFUSION
 from clframe._stats.summary import Summary
@@ -29,7 +29,11 @@ SCHEMA = Schema(
 
 
 def explain_change(
-    call: Call, reference: object, slices: Slices, threshold: Threshold, name: object
+    call: Call,
+    reference: object,
+    slices: SlicingArguments,
+    threshold: ThresholdArguments,
+    name: object,
 ) -> Table:
     call, slicing = call.against(reference, slices)
     asked = registry.find(name)
@@ -48,7 +52,7 @@ def _table(summary: Summary, metric: Metric) -> pl.DataFrame:
             "at= is met on each slice's reference rows, and some slices have none to meet it on. "
             "Pass a policy from report(at=...) with default_threshold=, or one threshold."
         )
-    whole, first = summary.class_of_each_slice()
+    whole, first = summary.keys.class_of_each_slice()
     parts = decomposition.parts(before, after, whole, partial(values.at_cells, metric=metric))
     figures = np.nan_to_num(np.vstack([[side.row_counts["n"] for side in sides], before, after]))
     figures = np.vstack([figures, parts])
@@ -62,7 +66,7 @@ def _table(summary: Summary, metric: Metric) -> pl.DataFrame:
     pooled = pl.Series(at).scatter(np.flatnonzero(is_total), None)
     keys += [
         key.alias("key").gather(pooled if key.name in names else at).alias(key.name)
-        for key in summary.shown_keys()
+        for key in summary.keys.shown()
     ]
     return assemble(
         SCHEMA,

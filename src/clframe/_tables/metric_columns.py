@@ -25,7 +25,7 @@ def measure(summary: Summary, spec: MetricSpec) -> pl.DataFrame:
         if isinstance(summary, Averaged):
             found = [averages.value(summary, each, spec.zero_division) for each in own.values()]
         else:
-            found = values.of(summary, list(own.values()))
+            found = values.columns_of(summary, list(own.values()))
         return _with_limits(summary, own, found, spec)
 
     table = columns(True)
@@ -78,6 +78,6 @@ def _with_limits(
     for name, metric in metrics.items() if spec.alpha is not None else ():
         assert spec.alpha is not None
         value = columns[name].cast(pl.Float64).to_numpy()
-        low, high = intervals.of(summary, metric, value, spec.alpha, spec.ci_method)
+        low, high = intervals.limits_of(summary, metric, value, spec.alpha, spec.ci_method)
         columns |= {f"{name}_low": floats(low), f"{name}_high": floats(high)}
     return pl.DataFrame(columns)

@@ -8,11 +8,12 @@ from clframe._metrics.registry import Asked
 from clframe._spec import models, options
 from clframe._spec.plan import Model, Plan, Slicing
 from clframe._spec.roles import Columns
-from clframe._spec.thresholds import Threshold
+from clframe._spec.thresholds import ThresholdArguments
 from clframe._stats.confusion import CONFUSION
 from clframe._stats.curve import CurveSums
 from clframe._stats.populations import SCORED
-from clframe._stats.statistic import Request, Statistic
+from clframe._stats.request import Needs, Request
+from clframe._stats.summary import Statistic
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ class MetricSpec:
     def needs_labels(self) -> bool:
         return not self.asked or any(each.metric.needs_labels for each in self.asked)
 
-    def model(self, columns: Columns, slicing: Slicing, threshold: Threshold) -> Model:
+    def model(self, columns: Columns, slicing: Slicing, threshold: ThresholdArguments) -> Model:
         """The model as these metrics need it: with no threshold if none is passed or wanted."""
         has_one_class = columns.average != "binary" and not columns.is_multilabel
         if (
@@ -53,7 +54,7 @@ class MetricSpec:
             return Model(columns.score(needed_for, ranks_only=True))
         return models.scored(columns, needed_for)
 
-    def request(self, plan: Plan, also: Iterable[Statistic[object]] = ()) -> Request:
+    def request(self, plan: Plan, also: Iterable[Needs] = ()) -> Request:
         if plan.labelling.averaged:
             also = [*also, *averages.statistics([each.metric for each in self.asked], plan)]
         for each in self.asked:
@@ -70,12 +71,13 @@ class MetricSpec:
             statistic for each in self.asked for statistic in each.metric.statistics(plan)
         )
         return replace(
-            Request.of(plan, [*also, *counts, *of_metrics]), needs_labels=self.needs_labels
+            Request.for_statistics(plan, [*also, *counts, *of_metrics]),
+            needs_labels=self.needs_labels,
         )
 
 
 @dataclass(frozen=True)
-class Values:
+class MetricArguments:
     """The arguments that choose and shape metrics, as the user passed them."""
 
     metrics: object = None

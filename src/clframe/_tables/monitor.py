@@ -8,12 +8,12 @@ import polars as pl
 from clframe._metrics import drift
 from clframe._metrics.drift import Baseline
 from clframe._metrics.label_free import Psi
-from clframe._metrics.uncertainty.ratios import Limited
+from clframe._metrics.uncertainty.ratios import WithLimits
 from clframe._metrics.uncertainty.significance import q_values
 from clframe._spec import options
 from clframe._spec.schema import Schema
-from clframe._spec.slices import Slices
-from clframe._spec.thresholds import Threshold
+from clframe._spec.slices import SlicingArguments
+from clframe._spec.thresholds import ThresholdArguments
 from clframe._spec.types import Table
 from clframe._stats.score_shares import ScoreShares
 from clframe._stats.summary import Summary
@@ -40,7 +40,12 @@ SCHEMA = Schema(
 
 
 def monitor(
-    call: Call, reference: object, slices: Slices, threshold: Threshold, metrics: object, ci: object
+    call: Call,
+    reference: object,
+    slices: SlicingArguments,
+    threshold: ThresholdArguments,
+    metrics: object,
+    ci: object,
 ) -> Table:
     call, slicing = call.against(reference, slices)
     alpha = 1 - options.fraction(ci, "ci", 0.99)
@@ -65,7 +70,7 @@ def monitor(
 @np.errstate(all="ignore")
 def _table(summary: Summary, spec: MetricSpec, alpha: float) -> pl.DataFrame:
     """With the status that each row has if it turns out not to be steady."""
-    series, has_time = summary.first_of_each_series(), summary.has_time
+    series, has_time = summary.keys.first_of_each_series(), summary.keys.has_time
     is_reference = summary.only(reference=False).all_rows == 0
     usual = replace(spec, asked=[each for each in spec.asked if not isinstance(each.metric, Psi)])
     measured, found = metric_columns.measure(summary, usual).cast(pl.Float64), []
@@ -77,7 +82,7 @@ def _table(summary: Summary, spec: MetricSpec, alpha: float) -> pl.DataFrame:
             baseline = baseline.where(~np.isnan(drift.psi(shares)))
             outlook = drift.of_psi(shares, baseline, alpha)
         else:
-            own = Limited(
+            own = WithLimits(
                 *(c.to_numpy() for c in metric_columns.of_metric(measured, usual.asked.index(each)))
             )
             baseline = baseline.where(~np.isnan(own.value))
@@ -107,4 +112,4 @@ def _table(summary: Summary, spec: MetricSpec, alpha: float) -> pl.DataFrame:
         "status": _STATUSES.gather(stacked["status"]),
         "notes": pl.select(joined).to_series(),
     }
-    return assemble(SCHEMA, summary.shown_keys(), at, (), **stacked, q_value=stacked["p_value"])
+    return assemble(SCHEMA, summary.keys.shown(), at, (), **stacked, q_value=stacked["p_value"])

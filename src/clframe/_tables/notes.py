@@ -31,8 +31,8 @@ def notes(summary: Summary, at: pl.Series, roc_auc: Array | None = None) -> pl.S
         "few_negatives": (negatives > 0) & (n_negative > 0) & (n_negative < 10),
         "unlabelled": missing_labels.of_rows(summary),
         "unscored": unscored > 0,
-        "partial_window": summary.is_partial,
-        "similar_key": summary.has_similar_key,
+        "partial_window": summary.keys.is_partial,
+        "similar_key": summary.keys.has_similar_key,
     }
     rows = at.to_numpy()
     found, sizes = _as_bits(per_slice)[rows], (1 / n_positive + 1 / n_negative)

@@ -12,17 +12,17 @@ from clframe._metrics.of_counts import ALERTS
 from clframe._metrics.registry import Asked
 from clframe._spec import options
 from clframe._spec.plan import EveryScore, Slicing
-from clframe._spec.slices import Slices
+from clframe._spec.slices import SlicingArguments
 from clframe._spec.types import Array, Table
 from clframe._stats.confusion import CONFUSION
 from clframe._stats.selection import Selection
 from clframe._stats.summary import Summary
 from clframe._tables import metric_columns
 from clframe._tables.alert_budget import share_alerts
-from clframe._tables.bounds import RELATIVE_TOLERANCE, Bound, Bounds, distinct
+from clframe._tables.bounds import RELATIVE_TOLERANCE, Bound, BoundArguments, distinct
 from clframe._tables.call import Call
 from clframe._tables.certify import certified
-from clframe._tables.metric_spec import MetricSpec, Values
+from clframe._tables.metric_spec import MetricArguments, MetricSpec
 from clframe._tables.report import report_rows
 from clframe.errors import SchemaError, listing
 
@@ -30,7 +30,7 @@ _STATUSES = pl.Series("status", ["ok", "infeasible", "no_evidence", "unlabelled"
 
 
 @dataclass(frozen=True)
-class Goal:
+class GoalArguments:
     """What makes a threshold best, as the user passed it."""
 
     maximize: object = None
@@ -76,7 +76,12 @@ class _Candidates:
 
 
 def pick_threshold(
-    call: Call, slices: Slices, given: Bounds, goal: Goal, thresholds: object, wanted: Values
+    call: Call,
+    slices: SlicingArguments,
+    given: BoundArguments,
+    goal: GoalArguments,
+    thresholds: object,
+    wanted: MetricArguments,
 ) -> Table:
     slicing, bounds, objective = call.slicing(slices), given.resolve(), goal.objective()
     budget, alpha = goal.budget(bounds, slicing), given.alpha()
@@ -154,7 +159,9 @@ def _best(offer: _Candidates, bounds: list[Bound], alpha: float | None) -> Array
 def _share(offer: _Candidates, budget: float, objective: Metric, alerts: Metric) -> Array:
     """Spend one budget over all slices."""
     table = values.offered(objective.sample(offer.summary), objective.statistic).select(
-        "threshold", alerts=values.of(offer.summary, [alerts])[0], gain=objective.pooled_gain
+        "threshold",
+        alerts=values.columns_of(offer.summary, [alerts])[0],
+        gain=objective.pooled_gain,
     )
     return share_alerts(table.cast(pl.Float64).fill_nan(0).fill_null(0), offer.starts, budget)
 

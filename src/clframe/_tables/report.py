@@ -7,34 +7,40 @@ from clframe._spec import options
 from clframe._spec.models import swept
 from clframe._spec.plan import OperatingPoint
 from clframe._spec.schema import CELLS, REPORT
-from clframe._spec.slices import Slices
-from clframe._spec.thresholds import Threshold
+from clframe._spec.slices import SlicingArguments
+from clframe._spec.thresholds import ThresholdArguments
 from clframe._spec.types import Table
 from clframe._stats.confusion import CONFUSION
 from clframe._stats.summary import Summary
 from clframe._tables import metric_columns
 from clframe._tables.assembly import assemble, floats
 from clframe._tables.call import Call
-from clframe._tables.metric_spec import MetricSpec, Values
+from clframe._tables.metric_spec import MetricArguments, MetricSpec
 from clframe._tables.notes import notes
 from clframe.errors import SchemaError
 
 DEFAULT_GRID = 101
 
 
-def report(call: Call, slices: Slices, threshold: Threshold, values: Values) -> Table:
+def report(
+    call: Call, slices: SlicingArguments, threshold: ThresholdArguments, values: MetricArguments
+) -> Table:
     slicing, spec = slices.resolve(call), values.resolve(call.metrics)
     request = call.request(slicing, call.deciding(spec, slicing, threshold), spec)
     return call.run(request, lambda summary: measured_rows(summary, spec))
 
 
 def sweep(
-    call: Call, thresholds: object, slices: Slices, values: Values, at: OperatingPoint | None = None
+    call: Call,
+    thresholds: object,
+    slices: SlicingArguments,
+    values: MetricArguments,
+    at: OperatingPoint | None = None,
 ) -> Table:
     if at and not (options.is_count(thresholds) and thresholds == DEFAULT_GRID):
         raise SchemaError("at= finds the thresholds, so it cannot be given them too. Drop one.")
     if at:
-        return report(call, slices, Threshold(at=at), values)
+        return report(call, slices, ThresholdArguments(at=at), values)
     slicing, spec = slices.resolve(call), values.resolve(call.metrics)
     request = call.request(slicing, call.models(lambda own: swept(own, thresholds)), spec)
     return call.run(request, lambda summary: measured_rows(summary, spec))
@@ -58,4 +64,4 @@ def report_rows(
     columns |= {} if design is None else {"design": design.gather(at)}
     columns["notes"] = notes(summary, at, metric_columns.roc_auc(measured, spec))
     metrics = metric_columns.shown(measured, spec)
-    return assemble(REPORT, summary.shown_keys(), at, metrics, **columns, status=status)
+    return assemble(REPORT, summary.keys.shown(), at, metrics, **columns, status=status)

@@ -1,14 +1,14 @@
 """`rollup`: coarser slices from saved counts, as the raw rows would have given them."""
 
-from clframe._spec.slices import Slices
+from clframe._spec.slices import SlicingArguments
 from clframe._spec.types import Table
 from clframe._tables.call import Call
-from clframe._tables.metric_spec import Values
+from clframe._tables.metric_spec import MetricArguments
 from clframe._tables.report import measured_rows
 from clframe._tables.saved_call import SavedCall
 
 
-def rollup(call: Call, slices: Slices, values: Values) -> Table:
+def rollup(call: Call, slices: SlicingArguments, values: MetricArguments) -> Table:
     assert isinstance(call, SavedCall)
     saved, spec = call, values.resolve(call.metrics)
     request = saved.request(saved.slicing(slices), [saved.as_saved()], spec)

@@ -22,8 +22,8 @@ from clframe._spec.plan import (
     Slicing,
 )
 from clframe._spec.schema import AMOUNT_SUMS, CELLS, CLASS, MODEL, SUMS
-from clframe._spec.slices import Slices
-from clframe._spec.thresholds import Threshold, swept_rule
+from clframe._spec.slices import SlicingArguments
+from clframe._spec.thresholds import ThresholdArguments, swept_rule
 from clframe._stats.confusion import Confusion, ConfusionAndThreshold, Costs
 from clframe._stats.populations import AMOUNTS, ScoreTotals, Totals
 from clframe._tables.call import Call
@@ -60,11 +60,13 @@ class SavedCall(Call):
             )
         return super().calendar(needed_for, self.time)
 
-    def slicing(self, slices: Slices) -> Slicing:
+    def slicing(self, slices: SlicingArguments) -> Slicing:
         slicing = super().slicing(slices)
         return replace(slicing, keys=tuple(key for key in slicing.keys if key.name != MODEL))
 
-    def deciding(self, spec: MetricSpec, slicing: Slicing, threshold: Threshold) -> list[Model]:
+    def deciding(
+        self, spec: MetricSpec, slicing: Slicing, threshold: ThresholdArguments
+    ) -> list[Model]:
         if threshold.at:
             raise SchemaError(
                 "at= needs every score, and a saved table has only counts. Call pick_threshold on "

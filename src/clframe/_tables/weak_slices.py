@@ -13,12 +13,12 @@ from clframe._spec.models import deciding
 from clframe._spec.plan import Slicing
 from clframe._spec.schema import Schema
 from clframe._spec.slices import find_keys
-from clframe._spec.thresholds import Threshold
+from clframe._spec.thresholds import ThresholdArguments
 from clframe._spec.types import Array, Table
 from clframe._stats import errors_by_group
 from clframe._stats.classes import Averaged
 from clframe._stats.errors_by_group import SUMS, DesignEffects, ErrorsByGroup
-from clframe._stats.statistic import Request
+from clframe._stats.request import Request
 from clframe._stats.summary import Summary
 from clframe._tables.assembly import assemble
 from clframe._tables.call import Call
@@ -39,7 +39,7 @@ SCHEMA = Schema(
 def weak_slices(
     call: Call,
     searched: object,
-    threshold: Threshold,
+    threshold: ThresholdArguments,
     metric_name: object,
     depth: object,
     q: object,
@@ -64,7 +64,7 @@ def weak_slices(
     part, whole = metric.proportion.part, metric.proportion.whole
     sides = (part, tuple(cell for cell in whole if cell not in part))
     errors = ErrorsByGroup(*sides[:: metric.direction])
-    request = Request.of(request.plan, [errors, *request.statistics])
+    request = Request.for_statistics(request.plan, [errors, *request.statistics])
 
     def searched_table(summary: Summary) -> pl.DataFrame:
         search = _Search(summary, list(ranges), errors, metric.better == "higher")
@@ -77,7 +77,7 @@ def weak_slices(
         if not sample.plan.labelling.multiclass:
             return searched_table(sample)
         # Each class is a search of its own, and one that no row has still gives the columns.
-        numbers, firsts = sample.class_of_each_slice()
+        numbers, firsts = sample.keys.class_of_each_slice()
         tables = [searched_table(sample.subset(numbers == k)) for k in range(max(len(firsts), 1))]
         return pl.concat(tables).sort("excess_errors", descending=True, maintain_order=True)
 
@@ -101,9 +101,9 @@ class _Search:
         self._slicing, self._higher_is_better = summary.plan.slicing, higher_is_better
         self._keys = [f"column_{i}" for i in range(len(self._slicing.keys) - len(ranged))]
         names = [*self._keys, *(f"column_{i}_high" for i in ranged)]
-        self._slices = pl.DataFrame(dict(zip(names, summary.group_keys(), strict=True)))
+        self._slices = pl.DataFrame(dict(zip(names, summary.keys.of_groups(), strict=True)))
         self._class = [
-            key for key in summary.shown_keys()[:1] if summary.plan.labelling.average == "per_class"
+            key for key in summary.keys.shown()[:1] if summary.plan.labelling.average == "per_class"
         ]
         finest = summary.of(errors)
         codes = self._slices.with_row_index().select(
@@ -192,7 +192,7 @@ class _Search:
         numbered = groups.select(by).with_row_index()
         members, group = self._finest.join(numbered, on=by), np.zeros(len(self._sizes), int)
         group[members["member"]] = members["index"]
-        effect, clusters = (each[: len(groups)] for each in self._effects.of(group))
+        effect, clusters = (each[: len(groups)] for each in self._effects.with_clusters(group))
         return groups.with_columns(design_effect=effect, clusters=clusters)
 
     def _beside(self, groups: pl.DataFrame, wholes: pl.DataFrame, on: str) -> pl.DataFrame:

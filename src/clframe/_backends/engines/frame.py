@@ -22,7 +22,7 @@ from clframe._spec.plan import Field
 from clframe._spec.size_limits import MAX_CLASSES, MAX_RESULT_ROWS, refuse_huge_result
 from clframe._spec.source import check_tags, wrong_length
 from clframe._spec.types import AnyExpr, AnyFrame, Table, is_engine_expression
-from clframe._stats.statistic import Request
+from clframe._stats.request import Request
 from clframe.errors import SchemaError
 
 Change: TypeAlias = Callable[[AnyFrame], AnyFrame]

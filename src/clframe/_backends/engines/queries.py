@@ -25,7 +25,7 @@ from clframe._spec.size_limits import (
 )
 from clframe._spec.types import AnyExpr, AnyFrame
 from clframe._stats.records import finest_columns, model_prefix
-from clframe._stats.statistic import Request
+from clframe._stats.request import Request
 from clframe.errors import DataError
 
 # More rows of sums than this are measured in the engine before they are fetched.

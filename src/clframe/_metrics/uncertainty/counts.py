@@ -65,7 +65,7 @@ class Sample:
     """Sums over clusters of the products of two of a cluster's own counts."""
 
     @classmethod
-    def of(cls, counts: Counts) -> "Sample":
+    def from_counts(cls, counts: Counts) -> "Sample":
         unseen = (counts.row_weights("next"), counts.row_weights("first"))
         return cls(
             counts.cells,

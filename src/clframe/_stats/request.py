@@ -1,19 +1,14 @@
-"""What one pass over the rows is asked for: the statistics, and the request that holds them."""
+"""What one scan of the rows is asked for."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, ClassVar, Generic, Literal, TypeAlias, TypeVar
+from typing import ClassVar, Literal, TypeAlias
 
 from clframe._spec.plan import Plan
 from clframe._spec.types import AnyExpr
 
-if TYPE_CHECKING:
-    from clframe._stats.summary import Summary
-
 Together: TypeAlias = Literal["slice", "series", "all"]
 """Which slices a table must see at once: none, the windows of each segment, or all."""
-Offered = TypeVar("Offered", covariant=True)
 
 
 @dataclass(frozen=True)
@@ -25,8 +20,8 @@ class ReferenceBins:
     """Whether those are shares of the labelled rows with each label counting alike."""
 
 
-class Statistic(ABC, Generic[Offered]):
-    """A kind of summary. Equal statistics are computed once, so make each a frozen dataclass.
+class Needs:
+    """What a `Statistic` asks of the scan.
 
     Terms are summed over rows that agree in slice, label and decision, and such sums merge by
     adding. A statistic that `needs_rows` merges by putting the rows of its slices together.
@@ -42,12 +37,8 @@ class Statistic(ABC, Generic[Offered]):
     def require(self, plan: Plan, metric: str) -> None:
         """Refuse a plan that lacks an ingredient, in the name of the metric that needs it."""
 
-    def builds_on(self, plan: Plan) -> Iterable["Statistic[object]"]:
+    def builds_on(self, plan: Plan) -> Iterable["Needs"]:
         return ()
-
-    def shared_with(self, others: Iterable["Statistic[object]"]) -> "Statistic[Offered]":
-        """A statistic that offers what this one does, and can serve some of the others too."""
-        return self
 
     def row_terms(self, plan: Plan, col: Callable[[str], AnyExpr]) -> dict[str, AnyExpr]:
         """Values of each row whose weighted sums it needs."""
@@ -85,22 +76,19 @@ class Statistic(ABC, Generic[Offered]):
         """Whether, for all classes at once, a row's class probabilities must add up to 1."""
         return False
 
-    @abstractmethod
-    def compute(self, summary: "Summary") -> Offered: ...
-
 
 @dataclass(frozen=True, eq=False)
 class Request:
     """Everything that one pass over the rows must find out."""
 
     plan: Plan
-    statistics: tuple[Statistic[object], ...]
+    statistics: tuple[Needs, ...]
     needs_labels: bool = True
     together: Together = "slice"
 
     @classmethod
-    def of(cls, plan: Plan, wanted: Iterable[Statistic[object]]) -> "Request":
-        def with_parts(statistic: Statistic[object]) -> list[Statistic[object]]:
+    def for_statistics(cls, plan: Plan, wanted: Iterable[Needs]) -> "Request":
+        def with_parts(statistic: Needs) -> list[Needs]:
             return [statistic, *(s for part in statistic.builds_on(plan) for s in with_parts(part))]
 
         statistics = tuple(dict.fromkeys(s for each in wanted for s in with_parts(each)))

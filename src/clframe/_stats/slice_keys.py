@@ -1,0 +1,97 @@
+"""What names the slices of a summary, and which of them belong together."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from clframe._spec.plan import Slicing
+from clframe._spec.schema import CLASS, GROUPED_BY, WINDOW
+from clframe._spec.types import Array
+from clframe._stats.records import key_columns
+
+
+@dataclass(frozen=True)
+class SliceKeys:
+    table: pl.DataFrame
+    slicing: Slicing
+
+    def sharing_a_threshold(self) -> Array | None:
+        """If slices are linked: for each, the first of those that it is linked to."""
+        slicing = self.slicing
+        if not slicing.are_linked:
+            return None
+        return self.first_of_each_series(by_window=slicing.reference is None)
+
+    def first_of_each_series(self, *, by_window: bool = False) -> Array:
+        """For each slice, the first that differs from it only in its group or in its window."""
+        slicing = self.slicing
+        outer = [n for n in (GROUPED_BY, CLASS, *WINDOW[:by_window]) if n in self.table]
+        outer += key_columns(slicing)[: len(slicing.keys) - slicing.groups]
+        first = pl.col("index").min().over(outer or pl.lit(0))
+        return self.table.with_row_index().select(first).to_series().to_numpy()
+
+    def class_of_each_slice(self) -> tuple[Array, Array]:
+        """A number for each slice's class, or 0 without classes; and each number's first slice."""
+        first = pl.col("index").min().over(CLASS if CLASS in self.table else pl.lit(0))
+        firsts, numbers = np.unique(
+            self.table.with_row_index().select(first).to_series(), return_inverse=True
+        )
+        return numbers, firsts.astype(np.int64)
+
+    def of_groups(self) -> pl.DataFrame:
+        """The keys that divide slices into groups."""
+        slicing = self.slicing
+        return self.table.select(key_columns(slicing)[len(slicing.keys) - slicing.groups :])
+
+    def order_by_slice(self) -> Array:
+        """Numbers that sort the groups by their slice, its window included."""
+        slicing = self.slicing
+        outer = [n for n in (GROUPED_BY,) if n in self.table] + key_columns(slicing)[
+            : -slicing.groups
+        ]
+        first = pl.col("index").min().over(outer or pl.lit(0))
+        order = pl.arg_sort_by(
+            first,
+            *(["window_start"] if slicing.windows else []),
+            pl.Series(self.class_of_each_slice()[0]),
+            "index",
+            nulls_last=True,
+        )
+        return self.table.with_row_index().select(order.arg_sort()).to_series().to_numpy()
+
+    def shown(self) -> list[pl.Series]:
+        """What names each slice in a result: the grouping, keys, window, class and group."""
+        slicing = self.slicing
+        names = {GROUPED_BY: GROUPED_BY} if slicing.totals else {}
+        keys = list(zip(key_columns(slicing), (key.name for key in slicing.keys), strict=True))
+        outer = len(keys) - slicing.groups
+        names |= dict(keys[:outer]) | {
+            name: name for name in (*WINDOW, CLASS) if name in self.table
+        }
+        names |= dict(keys[outer:])
+        return [self.table.get_column(column).alias(name) for column, name in names.items()]
+
+    @property
+    def is_partial(self) -> Array:
+        """Whether the slice is a trailing window that reaches before the frame's first step."""
+        return self._flag("partial")
+
+    @property
+    def has_time(self) -> Array:
+        """False for the window of the rows without a time."""
+        return self.table["window_start"].is_not_null().to_numpy()
+
+    @property
+    def has_similar_key(self) -> Array:
+        return self._flag("similar")
+
+    def _flag(self, name: str) -> Array:
+        if name not in self.table:
+            return np.zeros(len(self.table), bool)
+        return self.table[name].fill_null(False).to_numpy()
+
+    @property
+    def knows_alerts(self) -> Array:
+        """Whether it is known which unlabelled rows alert. A saved table may not say."""
+        return self._flag("knows_alerts") | ("knows_alerts" not in self.table)
