@@ -1,6 +1,7 @@
 """`estimate`: what can be known of a count metric before all labels have come."""
 
 from itertools import product
+from typing import cast
 
 import numpy as np
 import polars as pl
@@ -17,6 +18,7 @@ from clframe._spec.thresholds import ThresholdArguments
 from clframe._spec.types import Array, Table
 from clframe._stats import missing_labels
 from clframe._stats.confusion import CONFUSION
+from clframe._stats.counts import Counts
 from clframe._stats.expected_labels import ExpectedLabels, Forecast
 from clframe._stats.populations import SCORED
 from clframe._stats.summary import Statistic, Summary
@@ -74,7 +76,7 @@ def _table(whole: Summary, spec: MetricSpec, alpha: float) -> pl.DataFrame:
     unlabelled = np.maximum(_sides(scored.cells) - _sides(counts.cells), 0)
     found = []
     for each in spec.asked:
-        formula = values.as_formula(counts, each.metric)
+        formula = values.as_formula(cast(Counts, summary.of(each.metric.statistic)), each.metric)
         corners = (
             _with(counts.cells, unlabelled, unlabelled * np.array(ends)[:, None])
             for ends in product((0, 1), repeat=2)
