@@ -4,7 +4,7 @@ In that long form every class is a binary problem, and `class` says which. The e
 class also keeps what the whole row needs: its `spelt_label`, and each model's `predicted_class`.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import ModuleType
 
 import polars as pl
@@ -13,6 +13,8 @@ from clframe._spec.plan import HIGHEST_SCORE, Field, Model, Plan
 from clframe._spec.types import AnyExpr, AnyFrame, indicator, is_text
 from clframe._stats.request import Request
 from clframe.errors import SchemaError, listing
+
+_AT_ONCE = 10
 
 
 def wide_columns(plan: Plan, models: Mapping[str, Model]) -> dict[str, Field]:
@@ -111,9 +113,16 @@ def _place(labels: AnyExpr, column: Field, plan: Plan, ns: ModuleType) -> AnyExp
 
 
 def _first(conditions: Sequence[AnyExpr], ns: ModuleType) -> AnyExpr:
-    return ns.coalesce(
-        *(ns.when(holds).then(ns.lit(k, ns.Int64)) for k, holds in enumerate(conditions))
-    )
+    places = (ns.when(holds).then(ns.lit(k, ns.Int64)) for k, holds in enumerate(conditions))
+    return _across(ns.coalesce, places)
+
+
+def _across(combine: Callable[..., AnyExpr], terms: Iterable[AnyExpr]) -> AnyExpr:
+    """As a shallow tree, since engines limit an expression's depth and a function's arguments."""
+    each = list(terms)
+    while len(each) > 1:
+        each = [combine(*each[i : i + _AT_ONCE]) for i in range(0, len(each), _AT_ONCE)]
+    return each[0]
 
 
 def _with_whole_row(
@@ -129,12 +138,11 @@ def _with_whole_row(
         f"{prefix}prediction",
         f"{prefix}one_score",
     )
-    rows = rows.with_columns(
-        (ns.sum_horizontal(*(s.is_null().cast(ns.Int32) for s in scores)) == 0).alias(complete)
-    )
+    missing = _across(ns.sum_horizontal, (s.is_null().cast(ns.Int32) for s in scores))
+    rows = rows.with_columns((missing == 0).alias(complete))
     if model.prediction == HIGHEST_SCORE:
         # Of classes that tie, the first.
-        rows = rows.with_columns(ns.max_horizontal(*scores).alias(helper))
+        rows = rows.with_columns(_across(ns.max_horizontal, scores).alias(helper))
         highest = _first([score == ns.col(helper) for score in scores], ns)
         rows = rows.with_columns(ns.when(ns.col(complete)).then(highest).alias(prediction))
     if plan.is_long and model.prediction:
@@ -148,18 +156,13 @@ def _with_whole_row(
     if request.top_ranks:
         # Of classes that tie, scikit-learn ranks the last first.
         actual, own = ns.col("actual_class"), ns.col(helper)
-        rows = rows.with_columns(
-            ns.coalesce(*(ns.when(actual == k).then(s) for k, s in enumerate(scores))).alias(helper)
-        )
+        if_actual = (ns.when(actual == k).then(s) for k, s in enumerate(scores))
+        rows = rows.with_columns(_across(ns.coalesce, if_actual).alias(helper))
         ahead = (
             ((s > own) | ((s == own) & (actual < k))).cast(ns.Int32) for k, s in enumerate(scores)
         )
-        rows = rows.with_columns(
-            ns.sum_horizontal(*ahead)
-            .clip(0, request.top_ranks)
-            .cast(ns.Int32)
-            .alias(f"{prefix}rank")
-        )
+        rank = _across(ns.sum_horizontal, ahead).clip(0, request.top_ranks)
+        rows = rows.with_columns(rank.cast(ns.Int32).alias(f"{prefix}rank"))
     if request.sums_to_one:
         rows = rows.with_columns(_is_off_one(scores, ns).alias(f"{prefix}is_off_one"))
     return rows.drop(helper, strict=False)
@@ -170,9 +173,9 @@ def _is_off_one(scores: Sequence[AnyExpr], ns: ModuleType) -> AnyExpr:
 
     def has_decimals(count: int) -> AnyExpr:
         scaled = [score * 10.0**count for score in scores]
-        return ns.max_horizontal(*((each - (each + 0.5).floor()).abs() for each in scaled)) < 1e-3
+        return _across(ns.max_horizontal, ((s - (s + 0.5).floor()).abs() for s in scaled)) < 1e-3
 
     rounding = (
         ns.when(has_decimals(2)).then(0.005).when(has_decimals(3)).then(0.0005).otherwise(0.00005)
     )
-    return (ns.sum_horizontal(*scores) - 1).abs() > 0.005 + rounding * len(scores)
+    return (_across(ns.sum_horizontal, scores) - 1).abs() > 0.005 + rounding * len(scores)

@@ -34,9 +34,10 @@ class Narwhals:
                 frame = self._native.with_microseconds(frame, name, dtype)
             elif dtype in (pl.String, pl.Enum):
                 frame = self._native.with_exact_text(frame, name)
-            elif dtype.is_float():
-                frame = self._native.with_nan_as_null(frame, name)
-        self.frame: AnyFrame = nw.from_native(frame)
+        # In one step, as an engine's planning grows with steps times columns. A decimal can be NaN
+        # in Postgres.
+        numbers = [name for name, dtype in used.items() if dtype.is_float() or dtype.is_decimal()]
+        self.frame: AnyFrame = nw.from_native(frame).with_columns(map(nan_as_null, numbers))
 
     def value(self, column: Field, matched_as: pl.DataType | None = None) -> AnyExpr:
         return nw.col(column.read.meta.output_name())
@@ -151,6 +152,13 @@ class Narwhals:
         self, rows: AnyFrame, change: Callable[..., AnyFrame], *arguments: object
     ) -> AnyFrame:
         return nw.from_native(change(rows.to_native(), *arguments))
+
+
+def nan_as_null(column: str) -> AnyExpr:
+    # Not is_nan, which SQLite lacks and DuckDB optimises to false from parquet statistics.
+    value = nw.col(column)
+    is_number = (value - value == 0) | (value.cast(nw.Float64).abs() == np.inf)
+    return nw.when(is_number).then(value).alias(column)
 
 
 def _with_even_edges_reached(

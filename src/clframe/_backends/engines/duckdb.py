@@ -53,11 +53,6 @@ class DuckDB(Native):
     def with_exact_text(self, frame: AnyFrame, column: str) -> AnyFrame:
         return frame.project(f'* replace (cast({column} as varchar) collate "binary" as {column})')
 
-    def with_nan_as_null(self, frame: AnyFrame, column: str) -> AnyFrame:
-        # Not isnan, which DuckDB 2.0 optimises to false from parquet statistics that omit NaN.
-        is_number = f"isfinite({column}) or isinf({column})"
-        return frame.project(f"* replace (case when {is_number} then {column} end as {column})")
-
     def with_parsed_time(self, frame: AnyFrame, name: str, column: str, zoned: bool) -> AnyFrame:
         text = rf"regexp_replace(cast({column} as varchar), '{NO_SECONDS}', '\1:00\2')"
         return frame.project(f"*, try_cast({text} as timestamp{'tz' * zoned}) as {name}")

@@ -85,9 +85,7 @@ class Engine(Frame):
     def elements(self, column: Field, count: int, places: Iterable[int]) -> tuple[Field, ...]:
         assert isinstance(column.dtype, pl.Array | pl.List)
         is_narrow = column.dtype.inner == pl.Float32
-        lists = nw.col(column.read.meta.output_name()).cast(
-            nw.List(nw.Float32 if is_narrow else nw.Float64)
-        )
+        lists = nw.col(column.read.meta.output_name())
 
         def check(rows: AnyFrame) -> None:
             others = rows.select(length=lists.list.len()).filter(nw.col("length") != count)
@@ -95,8 +93,8 @@ class Engine(Frame):
                 raise wrong_length(column, found.item(), count)
 
         self._checks.append(check)
-        dtype = pl.Float32() if is_narrow else pl.Float64()
-        return self._added(column, dtype, [lists.list.get(i) for i in places])
+        dtype, there = (pl.Float32(), nw.Float32) if is_narrow else (pl.Float64(), nw.Float64)
+        return self._added(column, dtype, [lists.list.get(i).cast(there) for i in places])
 
     def membership(self, column: Field, classes: Sequence[object]) -> tuple[Field, ...]:
         tags = nw.col(name := column.read.meta.output_name())
@@ -123,9 +121,9 @@ class Engine(Frame):
 
     def ranges(self, column: Field) -> tuple[Field, Field]:
         name, n = column.read.meta.output_name(), nw.col("n")
-        self._changes.append(lambda frame: self._native.with_nan_as_null(frame, name))
-        value = nw.col(name)
-        distinct = nw.from_native(self._frame()).drop_nulls(name).group_by(name).agg(n=nw.len())
+        value = dialect.nan_as_null(name)
+        known = nw.from_native(self._frame()).select(value).drop_nulls()
+        distinct = known.group_by(name).agg(n=nw.len())
         placed = distinct.with_columns(
             up_to=n.cum_sum().over(order_by=name), whole=n.sum(), values=nw.len()
         )

@@ -42,11 +42,6 @@ class Ibis(Native):
     def with_exact_text(self, frame: AnyFrame, column: str) -> AnyFrame:
         return frame.cast({column: "string"})
 
-    def with_nan_as_null(self, frame: AnyFrame, column: str) -> AnyFrame:
-        # Not isnan, which DuckDB optimises to false from parquet statistics that omit NaN.
-        value = frame[column]
-        return frame.mutate(**{column: ((value - value == 0) | value.isinf()).ifelse(value, None)})
-
     def with_parsed_time(self, frame: AnyFrame, name: str, column: str, zoned: bool) -> AnyFrame:
         raise SchemaError(
             "Through Ibis, times cannot be read from text, as each database does that in its own "

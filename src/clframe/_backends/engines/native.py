@@ -54,9 +54,6 @@ class Native(ABC):
         """As text without a collation, under which 'a' and 'A' would be one value."""
 
     @abstractmethod
-    def with_nan_as_null(self, frame: AnyFrame, column: str) -> AnyFrame: ...
-
-    @abstractmethod
     def with_parsed_time(self, frame: AnyFrame, name: str, column: str, zoned: bool) -> AnyFrame:
         """Add ISO 8601 text as a time, or null if it is none."""
 

@@ -74,9 +74,6 @@ class Spark(Native):
     def with_exact_text(self, frame: AnyFrame, column: str) -> AnyFrame:
         return frame.withColumn(column, f.collate(f.col(column).cast("string"), "UTF8_BINARY"))
 
-    def with_nan_as_null(self, frame: AnyFrame, column: str) -> AnyFrame:
-        return frame.withColumn(column, f.when(~f.isnan(column), f.col(column)))
-
     def with_parsed_time(self, frame: AnyFrame, name: str, column: str, zoned: bool) -> AnyFrame:
         text = f.regexp_replace(f.col(column).cast("string"), NO_SECONDS, "$1:00$2")
         return frame.withColumn(name, text.try_cast("timestamp_ltz" if zoned else "timestamp_ntz"))
