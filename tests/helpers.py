@@ -42,6 +42,11 @@ def assert_same(left, right, tolerance=1e-9, **options):
     assert_frame_equal(left, right, rel_tol=tolerance, abs_tol=tolerance, **options)
 
 
+def with_released_columns(table, released):
+    """A report never gains a column. Other tables may, at their end."""
+    return table if "tp" in released else table[:, : released.width]
+
+
 @st.composite
 def scored_rows(draw, min_size=1, max_size=40, scores=None):
     """Small frames with many ties, two keys, weights and amounts."""

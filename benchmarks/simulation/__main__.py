@@ -6,7 +6,7 @@ from itertools import product
 import polars as pl
 
 from benchmarks.markdown import show
-from benchmarks.simulation import classes, decisions, intervals, monitoring
+from benchmarks.simulation import classes, decisions, intervals, monitoring, verdicts
 from benchmarks.simulation.population import DESIGNS
 
 RUNS = 1000
@@ -75,6 +75,14 @@ def policies():
     )
 
 
+def gates():
+    cells = product((100, 1000), (0.6, 0.699), (0.3, 0.6, 1.0))
+    show(pl.DataFrame(verdicts.misses_last(n, w, 0.95, RUNS, r) for n, r, w in cells))
+    show(pl.DataFrame(verdicts.at_the_margin(d, n, RUNS) for d in DESIGNS for n in (30, 300)))
+    alike = [verdicts.many_groups(RUNS, False, *rates) for rates in ((0.7, 0.02), (0.95, 0.002))]
+    show(pl.DataFrame([*alike, verdicts.many_groups(RUNS, True)]))
+
+
 def monitor():
     sizes, wobbles = (20, 200, 2000, 20_000), (0.0, 0.03)
     show(pl.DataFrame(monitoring.of_counts(n, w, 5 * RUNS) for w in wobbles for n in sizes))
@@ -114,6 +122,11 @@ def averages():
     show(cells.group_by("metric", maintain_order=True).agg(cells=pl.len(), **figures))
 
 
+def averages_at():
+    points = ({"fpr": 0.05}, {"recall": 0.8}, {"total_alert_rate": 0.2})
+    show(pl.DataFrame(classes.at_point(at, rows, RUNS) for at in points for rows in (200, 2000)))
+
+
 PARTS = {
     part.__name__: part
     for part in (
@@ -125,9 +138,11 @@ PARTS = {
         power,
         weak_slices,
         policies,
+        gates,
         monitor,
         estimate,
         averages,
+        averages_at,
     )
 }
 

@@ -59,3 +59,29 @@ def cell(classes, right, design, rows, runs, seed=0):
         }
         for name in METRICS
     )
+
+
+def at_point(at, rows, runs, seed=0):
+    """Macro averages of three uneven classes, each at a threshold found from the rows."""
+    random, names = np.random.default_rng(seed), ["f1", "recall", "precision"]
+
+    def model(size, runs):
+        y = random.choice(3, size * runs, p=[0.6, 0.3, 0.1])
+        columns = {
+            f"{m}{k}": 2.0 * (y == k) + random.normal(size=len(y)) for m in "pq" for k in range(3)
+        }
+        frame = pl.DataFrame(columns | {"y_true": y, "run": np.arange(runs).repeat(size)})
+        return frame.clf(y_score={k: f"p{k}" for k in range(3)})
+
+    options = {"average": "macro", "at": at, "metrics": names, "by": "run"}
+    truth, sampled = model(1_000_000, 1).report(**options), model(rows, runs)
+    table = sampled.report(ci=0.95, **options)
+    duels = sampled.compare({k: f"q{k}" for k in range(3)}, **options)
+    covers = {n: (table[f"{n}_low"] <= truth[n]) & (truth[n] <= table[f"{n}_high"]) for n in names}
+    false = duels.group_by("metric").agg((pl.col("p_value") <= 0.05).mean())["p_value"].max()
+    found = {"at": next(iter(at)), "rows": rows}
+    return (
+        found
+        | {name: each.mean() for name, each in covers.items()}
+        | {"most_false_verdicts": false}
+    )

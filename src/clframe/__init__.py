@@ -7,7 +7,7 @@ from clframe import datasets, plot
 from clframe._accessors import evaluate
 from clframe._display.entry import style
 from clframe._metrics.registry import list_metrics
-from clframe._tables.check import assert_passed
+from clframe._tables.gate import assert_passed
 from clframe.errors import CheckFailed, ClframeError, DataError, SchemaError
 from clframe.evaluation import Evaluation
 

@@ -37,11 +37,18 @@ assume_prevalence : float, column or dict, optional
 zero_division : float, optional
     What to show in place of null for an undefined metric.
 at_least : dict, optional
-    The least value that each of some metrics may have, as in `{"precision": 0.8}`.
+    The least value that each of some metrics may have, as in `{"precision": 0.8}`. With a row for
+    each class, a value may be a dict from class to number.
 at_most : dict, optional
     The greatest value that each of some metrics may have.
 confidence : float, optional
     How sure to be that the bounds hold in the population, and not just in these rows.
+allow_unscored : bool or float
+    Take rows that the model gave no answer for as missing at random: all, or up to this share.
+    Otherwise a favourable verdict must hold whatever those answers are.
+allow_unlabelled : bool or float
+    The same for rows without a label. Otherwise no favourable verdict is given either where over a
+    tenth of the labels are missing.
 reference : pair of dates, column or frame
     The rows that the others are set against: from a start up to an end, of which one may be None;
     those where a Boolean column is true; or another frame of the same kind.

@@ -23,12 +23,14 @@ from clframe._tables.bounds import BoundArguments
 from clframe._tables.calibration import calibration
 from clframe._tables.call import Call
 from clframe._tables.capabilities import METHODS
-from clframe._tables.check import Allowances, check
-from clframe._tables.compare import ChallengerArguments, compare
+from clframe._tables.challenger import ChallengerArguments
+from clframe._tables.check import check
+from clframe._tables.compare import compare
 from clframe._tables.confusion_matrix import confusion_matrix
 from clframe._tables.decide import decide
 from clframe._tables.disparity import GroupArguments, disparity
 from clframe._tables.estimate import estimate
+from clframe._tables.evidence import Allowances
 from clframe._tables.explain_change import explain_change
 from clframe._tables.metric_spec import MetricArguments
 from clframe._tables.monitor import monitor
@@ -50,7 +52,7 @@ ReferenceRows: TypeAlias = tuple[Moment, Moment] | Column | Table
 Metrics: TypeAlias = str | pl.Expr | Sequence[str | pl.Expr] | None
 Thresholds: TypeAlias = int | Iterable[float] | Literal["all"]
 At: TypeAlias = Mapping[str, float] | None
-MetricBounds: TypeAlias = Mapping[str, float] | None
+MetricBounds: TypeAlias = Mapping[str, float | Mapping[Label, float]] | None
 CiMethod: TypeAlias = Literal["auto", "exact", "delong"]
 
 
@@ -388,14 +390,14 @@ class Evaluation(Generic[FrameT]):
         frame
             $keys
             Then, for each bin that holds rows: `bin_low`, `bin_high`, `n`, `n_positive`,
-            `predicted` and `observed`.
+            `predicted`, `observed` and the slice's `notes`.
 
         $raises
 
         Examples
         --------
         >>> df = pl.DataFrame({"y_true": [1, 0, 0, 0], "y_score": [0.9, 0.7, 0.3, 0.1]})
-        >>> df.clf.calibration(bins=2)
+        >>> df.clf.calibration(bins=2).drop("notes")
         shape: (2, 6)
         ┌─────────┬──────────┬─────┬────────────┬───────────┬──────────┐
         │ bin_low ┆ bin_high ┆ n   ┆ n_positive ┆ predicted ┆ observed │
@@ -431,6 +433,8 @@ class Evaluation(Generic[FrameT]):
         shared_alerts: float | None = None,
         metrics: Metrics = None,
         assume_prevalence: Rate = None,
+        allow_unscored: bool | float = False,
+        allow_unlabelled: bool | float = False,
         average: Average = "binary",
         classes: Classes = None,
         **roles: Unpack[Roles],
@@ -455,8 +459,8 @@ class Evaluation(Generic[FrameT]):
         Returns
         -------
         frame
-            The columns of `report`, and `status`: "ok", "infeasible" or "no_evidence"; or
-            "unlabelled" where `confidence` is given and a bound is short of labels.
+            The columns of `report`, and `status`: "ok", "infeasible", "inconclusive",
+            "unlabelled" or "no_evidence".
 
         $raises
 
@@ -482,7 +486,14 @@ class Evaluation(Generic[FrameT]):
         return cast(
             FrameT,
             pick_threshold(
-                self._call(self.pick_threshold, roles, average, classes, assume_prevalence),
+                self._call(
+                    self.pick_threshold,
+                    roles,
+                    average,
+                    classes,
+                    assume_prevalence,
+                    allow=(allow_unlabelled, allow_unscored),
+                ),
                 slices,
                 bounds,
                 goal,
@@ -505,8 +516,8 @@ class Evaluation(Generic[FrameT]):
         at_least: MetricBounds = None,
         at_most: MetricBounds = None,
         confidence: float | None = None,
-        allow_unscored: bool = False,
-        allow_unlabelled: bool = False,
+        allow_unscored: bool | float = False,
+        allow_unlabelled: bool | float = False,
         average: Average = "binary",
         classes: Classes = None,
         **roles: Unpack[Roles],
@@ -516,26 +527,20 @@ class Evaluation(Generic[FrameT]):
         Hand the table to `clframe.assert_passed` to stop a test or a pipeline. The frame may also
         be a saved report or sweep.
 
-        Parameters
-        ----------
-        allow_unscored : bool
-            Let a slice pass although the model gave no output for some labelled rows.
-        allow_unlabelled : bool
-            Let it pass although over a tenth of the rows that the metric reads have no label.
-
         Returns
         -------
         frame
             $keys
             Then `metric`, `bound`, `value` and `status`: "pass", "fail", "inconclusive",
-            "unlabelled" or "no_evidence".
+            "unlabelled" or "no_evidence". Then `n`; under `confidence` the one-sided limits
+            `value_low` and `value_high`; and `notes`.
 
         $raises
 
         Examples
         --------
         >>> df = pl.DataFrame({"y_true": [1, 1, 0, 0], "y_score": [0.9, 0.4, 0.2, 0.1]})
-        >>> df.clf.check(at_least={"recall": 0.6, "precision": 0.6})
+        >>> df.clf.check(at_least={"recall": 0.6, "precision": 0.6}).drop("n", "notes")
         shape: (2, 4)
         ┌───────────┬───────┬───────┬────────┐
         │ metric    ┆ bound ┆ value ┆ status │
@@ -551,15 +556,15 @@ class Evaluation(Generic[FrameT]):
             _rule(threshold, default_threshold, at),
         )
         bounds = BoundArguments(at_least, at_most, confidence)
-        allow = Allowances(allow_unscored, allow_unlabelled)
         return cast(
             FrameT,
             check(
-                self._call(self.check, roles, average, classes),
+                self._call(
+                    self.check, roles, average, classes, allow=(allow_unlabelled, allow_unscored)
+                ),
                 slices,
                 rule,
                 bounds,
-                allow,
             ),
         )
 
@@ -579,6 +584,9 @@ class Evaluation(Generic[FrameT]):
         match: Literal["alerts"] | None = None,
         metrics: Metrics = None,
         ci: float = 0.95,
+        margin: Mapping[str, float] | None = None,
+        allow_unscored: bool | float = False,
+        allow_unlabelled: bool | float = False,
         average: Average = "binary",
         classes: Classes = None,
         **roles: Unpack[Roles],
@@ -598,6 +606,9 @@ class Evaluation(Generic[FrameT]):
             As in `report`. By default recall, precision and MCC.
         ci : float
             The confidence level of the interval and of the verdict.
+        margin : dict, optional
+            For some metrics, the greatest loss that can be borne, as in `{"recall": 0.02}`. They
+            are then the default `metrics`, and `clframe.assert_passed` takes the table.
 
         Returns
         -------
@@ -605,7 +616,8 @@ class Evaluation(Generic[FrameT]):
             $keys
             Then `metric`, `n`, `n_unpaired`, `threshold`, `challenger_threshold`,
             `champion`, `challenger`, `difference`, `difference_low`, `difference_high`,
-            `p_value`, `q_value` and `verdict`: "better", "worse" or "inconclusive".
+            `p_value`, `q_value`, `verdict`, any `margin`, and `notes`. The verdict is "better",
+            "no_worse", "worse", "inconclusive" or "unlabelled".
 
         $raises
 
@@ -635,7 +647,14 @@ class Evaluation(Generic[FrameT]):
         return cast(
             FrameT,
             compare(
-                self._call(self.compare, roles, average, classes), second, slices, rule, metrics, ci
+                self._call(
+                    self.compare, roles, average, classes, allow=(allow_unlabelled, allow_unscored)
+                ),
+                second,
+                slices,
+                rule,
+                MetricArguments(metrics, ci),
+                margin,
             ),
         )
 
@@ -650,6 +669,8 @@ class Evaluation(Generic[FrameT]):
         metric: str = "recall",
         depth: int = 2,
         q: float = 0.05,
+        allow_unscored: bool | float = False,
+        allow_unlabelled: bool | float = False,
         average: Average = "binary",
         classes: Classes = None,
         **roles: Unpack[Roles],
@@ -672,7 +693,7 @@ class Evaluation(Generic[FrameT]):
         -------
         frame
             A row for each finding, the most excess errors first: `slice`, the searched columns,
-            `n`, `value`, `rest`, `p_value`, `q_value` and `excess_errors`.
+            `n`, `value`, `rest`, `p_value`, `q_value`, `excess_errors` and `notes`.
 
         $raises
 
@@ -697,7 +718,13 @@ class Evaluation(Generic[FrameT]):
         return cast(
             FrameT,
             weak_slices(
-                self._call(self.weak_slices, roles, average, classes),
+                self._call(
+                    self.weak_slices,
+                    roles,
+                    average,
+                    classes,
+                    allow=(allow_unlabelled, allow_unscored),
+                ),
                 columns,
                 rule,
                 metric,
@@ -722,6 +749,8 @@ class Evaluation(Generic[FrameT]):
         against: object = None,
         ci: float = 0.95,
         tolerance: float = 0.8,
+        allow_unscored: bool | float = False,
+        allow_unlabelled: bool | float = False,
         average: Average = "binary",
         classes: Classes = None,
         **roles: Unpack[Roles],
@@ -751,7 +780,7 @@ class Evaluation(Generic[FrameT]):
             $keys
             Then the groups, `metric`, `n`, `value`, `reference_value`, `ratio` and
             `difference` with their `_low` and `_high`, and `status`: "pass", "fail",
-            "inconclusive", "unlabelled", "no_evidence" or "reference".
+            "inconclusive", "unlabelled", "no_evidence" or "reference". Then `notes`.
 
         $raises
 
@@ -778,7 +807,9 @@ class Evaluation(Generic[FrameT]):
             _rule(threshold, default_threshold, at),
         )
         call, compared = (
-            self._call(self.disparity, roles, average, classes),
+            self._call(
+                self.disparity, roles, average, classes, allow=(allow_unlabelled, allow_unscored)
+            ),
             GroupArguments(groups, against, tolerance),
         )
         return cast(FrameT, disparity(call, compared, slices, rule, MetricArguments(metrics, ci)))
@@ -795,6 +826,8 @@ class Evaluation(Generic[FrameT]):
         at: At = None,
         metrics: Metrics = None,
         ci: float = 0.99,
+        allow_unscored: bool | float = False,
+        allow_unlabelled: bool | float = False,
         average: Average = "binary",
         classes: Classes = None,
         **roles: Unpack[Roles],
@@ -819,7 +852,7 @@ class Evaluation(Generic[FrameT]):
             $keys
             Then `metric`, `n`, `value`, `expected`, `expected_low`, `expected_high`,
             `p_value`, `q_value`, `status` and `notes`. The status is "reference", "steady",
-            "worse", "better", "changed", "unlabelled" or "no_evidence".
+            "worse", "better", "changed", "inconclusive", "unlabelled" or "no_evidence".
 
         $raises
 
@@ -840,7 +873,9 @@ class Evaluation(Generic[FrameT]):
         return cast(
             FrameT,
             monitor(
-                self._call(self.monitor, roles, average, classes),
+                self._call(
+                    self.monitor, roles, average, classes, allow=(allow_unlabelled, allow_unscored)
+                ),
                 reference,
                 slices,
                 rule,
@@ -882,7 +917,7 @@ class Evaluation(Generic[FrameT]):
         frame
             $keys
             Then `metric`, `n`, `n_unlabelled`, `observed`, `lowest` and `highest`; and
-            with a reference, `estimate`, `estimate_low` and `estimate_high`.
+            with a reference, `estimate`, `estimate_low` and `estimate_high`. Then `notes`.
 
         $raises
 
@@ -914,6 +949,8 @@ class Evaluation(Generic[FrameT]):
         default_threshold: float | None = None,
         at: At = None,
         metric: str | pl.Expr = "precision",
+        allow_unscored: bool | float = False,
+        allow_unlabelled: bool | float = False,
         average: Average = "binary",
         classes: Classes = None,
         **roles: Unpack[Roles],
@@ -933,7 +970,7 @@ class Evaluation(Generic[FrameT]):
         frame
             A row for each segment, and one whose `grouped_by` is "all": the keys, `n_before`,
             `n_after`, `before`, `after`, `from_mix`, `from_prevalence`, `from_recall`,
-            `from_fpr` and their sum, `contribution`.
+            `from_fpr` and their sum, `contribution`; and `notes`.
 
         $raises
 
@@ -950,7 +987,13 @@ class Evaluation(Generic[FrameT]):
         (-0.167, -0.167)
         """
         call, rule = (
-            self._call(self.explain_change, roles, average, classes),
+            self._call(
+                self.explain_change,
+                roles,
+                average,
+                classes,
+                allow=(allow_unlabelled, allow_unscored),
+            ),
             _rule(threshold, default_threshold, at),
         )
         return cast(FrameT, explain_change(call, reference, SlicingArguments(by), rule, metric))
@@ -1023,6 +1066,8 @@ class Evaluation(Generic[FrameT]):
         search: By = None,
         reference: ReferenceRows = None,
         groups: By = None,
+        allow_unscored: bool | float = False,
+        allow_unlabelled: bool | float = False,
         average: Average = "binary",
         classes: Classes = None,
         **roles: Unpack[Roles],
@@ -1072,7 +1117,9 @@ class Evaluation(Generic[FrameT]):
         bounds = BoundArguments(at_least, at_most, confidence)
         contents = PageArguments(title, metrics, bounds, challenger, search, reference, groups)
         to_html(
-            self._call(self.to_html, roles, average, classes),
+            self._call(
+                self.to_html, roles, average, classes, allow=(allow_unlabelled, allow_unscored)
+            ),
             path,
             SlicingArguments(by, every),
             rule,
@@ -1086,12 +1133,15 @@ class Evaluation(Generic[FrameT]):
         average: object = "binary",
         classes: object = None,
         assumed: object = None,
+        allow: tuple[object, object] = (False, False),
     ) -> Call:
         arguments = (name for name in method.__annotations__ if name not in ("roles", "return"))
         name, frame = method.__name__, open_source(self._frame)
         roles = merge(self._roles, roles, arguments)
         reads_counts = name == "rollup" or (METHODS[name].takes_saved and is_saved(frame, roles))
-        return (SavedCall if reads_counts else Call)(name, frame, roles, average, classes, assumed)
+        return (SavedCall if reads_counts else Call)(
+            name, frame, roles, average, classes, assumed, Allowances.checked(*allow)
+        )
 
 
 def _rule(threshold: object, default: object, at: object) -> ThresholdArguments:

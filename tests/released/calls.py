@@ -39,6 +39,7 @@ ROW_COSTS = {"costs": {"fp": 15, "fn": "amount"}}
 PETS = {"y_true": "pet", "y_pred": "pet_pred", "y_score": None}
 PET_SCORES = {"y_true": "pet", "y_score": {"cat": "p_cat", "dog": "p_dog", "fish": "p_fish"}}
 MISSING = {"y_true": "y_true_or_null", "y_score": "y_score_or_null"}
+AT_RANDOM = {"allow_unlabelled": True, "allow_unscored": True}
 
 
 def call(method, *args, **options):
@@ -267,7 +268,9 @@ CALLS = {
     "missing_check": call("check", by="channel", **GATE, **MISSING),
     "missing_check_allowed": call("check", by="channel", allow_unscored=True, **GATE, **MISSING),
     "missing_compare": call("compare", "challenger", metrics=["recall", "roc_auc"], **MISSING),
-    "missing_weak": call("weak_slices", SEARCHED, threshold=0.3, metric="recall", **MISSING),
+    "missing_weak": call(
+        "weak_slices", SEARCHED, threshold=0.3, metric="recall", **MISSING, **AT_RANDOM
+    ),
 }
 
 

@@ -8,8 +8,8 @@ import polars as pl
 import pytest
 
 import clframe
-from tests.helpers import assert_same
-from tests.released.calls import FEW, arguments
+from tests.helpers import assert_same, with_released_columns
+from tests.released.calls import FEW, MISSING, arguments
 from tests.released.more_calls import CALLS, KINDS, SUMS
 
 RELEASE = Path(__file__).parents[1] / "saved" / "88e0991"
@@ -26,10 +26,39 @@ def saved(kind):
     return pl.read_parquet(RELEASE / f"{kind}.parquet")
 
 
+# The columns that the upgrade page lists as changed.
+CORRECTED = {
+    "compare_totals": ["q_value"],
+    "disparity_at_totals": ["status"],
+    "at_budget_totals": ["notes"],
+    "missing_pick": ["status"],
+    "missing_check": ["status"],
+    "missing_compare": ["verdict"],
+}
+
+
 @pytest.mark.parametrize("name", CALLS)
 def test_a_call_gives_the_released_table(name):
+    now, then = with_released_columns(CALLS[name](ROWS), stored(name)), stored(name)
     # Some limits rest on finite differences, which keep about eight digits.
-    assert_same(CALLS[name](ROWS), stored(name), tolerance=1e-7)
+    assert_same(*(each.drop(CORRECTED.get(name, [])) for each in (now, then)), tolerance=1e-7)
+
+
+@pytest.mark.parametrize(
+    ("name", "method", "options"),
+    [
+        ("missing_pick", "pick_threshold", {"by": "channel", "metrics": FEW}),
+        (
+            "missing_compare",
+            "compare",
+            {"challenger": "challenger", "metrics": ["recall", "roc_auc"]},
+        ),
+    ],
+)
+def test_the_allowances_keep_the_released_verdicts(name, method, options):
+    allowed = {"allow_unlabelled": True, "allow_unscored": True}
+    table = getattr(ROWS.clf, method)(**options, **MISSING, **allowed)
+    assert_same(with_released_columns(table, stored(name)), stored(name))
 
 
 @pytest.mark.parametrize("name", ARGUMENTS)

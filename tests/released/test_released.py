@@ -9,7 +9,9 @@ import polars.selectors as cs
 import pytest
 from polars.testing import assert_frame_equal
 
+from tests.helpers import with_released_columns
 from tests.released.calls import CALLS, arguments
+from tests.released.test_88e0991 import CORRECTED
 
 RELEASE = Path(__file__).parents[1] / "saved" / "7da3eb0"
 ARGUMENTS = json.loads((RELEASE / "arguments.json").read_text())
@@ -31,7 +33,7 @@ def test_every_stored_table_has_its_call(stored):
 
 
 def _without_changed_tests(name, table):
-    tested = ("difference_low", "difference_high", "p_value", "q_value", "verdict")
+    tested = "^(difference_low|difference_high|p_value|q_value|verdict)$"
     if "clustered" in name or "match" in name:
         return table.drop(tested)
     mcnemar = ["recall", "specificity", "fpr", "fnr", "accuracy", "alert_rate"]
@@ -44,6 +46,8 @@ def without_corrections(name, table):
     if name.startswith("missing_"):
         newer.append("unlabelled")
         table = table.with_columns(pl.col("^status$").replace("unlabelled", "pass"))
+    # test_88e0991.py holds these to the later release, and says what has changed since.
+    table = table.drop(CORRECTED.get(name, []))
     if name == "weak_clustered":
         return table.drop("p_value", "q_value")
     if "compare" in name:
@@ -59,7 +63,7 @@ def without_corrections(name, table):
 
 @pytest.mark.parametrize("name", CALLS)
 def test_a_call_gives_the_released_table(name, rows, stored):
-    table = CALLS[name](rows)
+    table = with_released_columns(CALLS[name](rows), stored[name])
     assert list(table.schema.items()) == list(stored[name].schema.items())
     now, then = (without_corrections(name, each) for each in (table, stored[name]))
     assert_frame_equal(now, then, rel_tol=1e-9, abs_tol=1e-9)

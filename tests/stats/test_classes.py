@@ -14,6 +14,7 @@ from sklearn import metrics as sk
 from statsmodels.stats.inter_rater import cohens_kappa
 
 import clframe
+from benchmarks.simulation import classes as simulated
 from benchmarks.simulation import classes as simulation
 from clframe import ClframeError, DataError
 from tests.helpers import assert_same, close, counts, one
@@ -549,3 +550,20 @@ def test_simulated_averages(design):
     assert cells["coverage"].min() >= 0.9
     assert cells["coverage"].mean() >= 0.93
     assert cells["false_verdicts"].max() <= 0.07
+
+
+@pytest.mark.parametrize("at", [{"fpr": 0.05}, {"total_alert_rate": 0.2}])
+def test_simulated_averages_at_an_operating_point(at):
+    found = simulated.at_point(at, rows=1000, runs=300)
+    assert min(found[name] for name in ("f1", "recall", "precision")) >= 0.92
+    assert found["most_false_verdicts"] <= 0.07
+
+
+def test_defaults_and_an_operating_point_suit_an_average(anywhere):
+    frame = clframe.datasets.make_alerts(2000).with_columns(rest=1 - pl.col("y_score"))
+    model = anywhere(frame, y_score={0: "rest", 1: "y_score"})
+    assert model.disparity("channel", average="macro")["metric"].n_unique() == 3
+    table = model.report(average="micro", at={"fpr": 0.1}, metrics=["recall", "log_loss"])
+    assert table["log_loss"].item() == close(
+        frame.clf.report(metrics="log_loss")["log_loss"].item()
+    )

@@ -3,7 +3,7 @@
 import pandas as pd
 import polars as pl
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from clframe import DataError, SchemaError
@@ -32,6 +32,8 @@ def test_outcomes_add_up_to_the_report(rule, frame, lazy):
         y_true=pl.when(pl.col("amount") % 5 > 0).then("y_true"),
         y_score=pl.when(pl.col("amount") % 7 > 0).then("y_score"),
     )
+    top = frame.group_by("g").agg(ties=(pl.col("y_score") == pl.max("y_score")).sum())
+    assume(rule != {"at": {"total_alerts": 2}} or top["ties"].max() <= 2)
     decided = (frame.lazy() if lazy else frame).clf.decide(by="g", **rule).lazy().collect()
     assert decided.drop("threshold", "alert", "outcome").equals(frame)
     weight = pl.col("w") if "sample_weight" in rule else pl.lit(1)

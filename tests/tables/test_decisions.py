@@ -10,6 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import beta
+from sklearn.metrics import roc_auc_score
 
 import clframe
 from benchmarks.simulation import decisions
@@ -64,8 +65,17 @@ def test_against_brute_force(frame, weighted, objective, floor, ceiling, thresho
             if all(m[name] is not None and m[name] >= bound for name, bound in floor.items())
             and all(m[name] <= bound for name, bound in ceiling.items())
         ]
-        if not rows or not defined:
+        classes = frame.filter(pl.col("w") > 0 if weighted else True)["y_true"].n_unique()
+        reads_both = {objective, *floor, *ceiling} != {"recall"}
+        # Without weights, a bound on alerts counts every row and reads no label.
+        reads_both &= weighted or bool({objective, *floor} - {"recall", "alerts"})
+        if not rows or not defined or (classes == 1 and reads_both):
             assert (row["status"], row["threshold"]) == ("no_evidence", None)
+        elif "worse_than_chance" in (row["notes"] or "") and row["status"] == "inconclusive":
+            assert (
+                roc_auc_score(*[*zip(*rows, strict=True)][:2], sample_weight=[r[2] for r in rows])
+                < 0.2
+            )
         elif not allowed:
             assert (row["status"], row["threshold"], row["tp"]) == ("infeasible", None, None)
         else:
@@ -181,7 +191,7 @@ def test_a_shared_budget_is_never_worse_than_a_common_threshold(frame, budget):
 def test_check_statuses(clf):
     model = clf(from_counts(80, 20, 20, 80))
     bounds = {"at_least": {"recall": 0.8, "precision": 0.7, "f1": 0.9}, "at_most": {"fpr": 0.3}}
-    assert model.check(**bounds).rows() == [
+    assert model.check(**bounds).select("metric", "bound", "value", "status").rows() == [
         ("recall", 0.8, 0.8, "pass"),
         ("precision", 0.7, 0.8, "pass"),
         ("f1", 0.9, 0.8, "fail"),

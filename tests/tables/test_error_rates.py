@@ -98,7 +98,7 @@ def test_confidence_is_split_among_restarts(bound):
 
 @pytest.mark.parametrize(("flawless", "status"), [(43, "infeasible"), (44, "ok")])
 def test_the_first_restart_needs_a_record_long_enough_for_its_share(flawless, status):
-    model = ranked([1] * flawless + [0] * 1000 + [1] * (1000 - flawless))
+    model = ranked([1] * flawless + [0] * 1000 + [1] * (1000 - flawless) + [0] * 2000)
     policy = model.pick_threshold(maximize="recall", at_least={"precision": 0.9}, confidence=0.95)
     assert policy["status"].item() == status
 

@@ -23,7 +23,7 @@ CALLS = [
         "monitor",
         {"reference": WINTER, "by": "channel", "every": "1w", "metrics": [*WATCHED, "mcc"]},
     ),
-    ("explain_change", {"reference": WINTER, "by": "country"}),
+    ("explain_change", {"reference": WINTER, "by": "country", "allow_unlabelled": True}),
     ("disparity", {"groups": "country", "by": "channel", "totals": True}),
 ]
 

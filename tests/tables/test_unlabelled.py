@@ -37,7 +37,7 @@ def late():
 
 
 def test_a_gate_on_a_tenth_of_the_rows(anywhere):
-    model = anywhere(blocks((10, 1, 0.9), (20, None, 0.9), (70, None, 0.1)))
+    model = anywhere(blocks((10, 1, 0.9), (20, None, 0.9), (69, None, 0.1), (1, 0, 0.1)))
     bounds = {"at_least": {"precision": 0.9}, "at_most": {"alerts": 20}}
     assert model.check(**bounds).select("value", "status").rows() == [
         (1, "unlabelled"),
@@ -49,7 +49,9 @@ def test_a_gate_on_a_tenth_of_the_rows(anywhere):
 def test_a_gate_on_a_tenth_of_the_alerts(anywhere):
     model = anywhere(blocks((2, 1, 0.9), (18, None, 0.9), (980, 0, 0.1)))
     table = model.check(at_least={"precision": 0.9, "npv": 0.9, "recall": 0.9, "roc_auc": 0.9})
-    assert table["status"].to_list() == ["unlabelled", "pass", "unlabelled", "pass"]
+    assert table["status"].to_list() == ["unlabelled", "pass", "unlabelled", "unlabelled"]
+    by_share = model.check(at_least={"precision": 0.9, "roc_auc": 0.9}, allow_unlabelled=0.1)
+    assert by_share["status"].to_list() == ["unlabelled", "pass"]
     assert "unlabelled" in one(model.report())["notes"]
     assert "unlabelled" not in one(model.report(threshold=0.05))["notes"]
     with pytest.raises(clframe.CheckFailed, match="status=unlabelled"):
@@ -60,7 +62,9 @@ def test_a_gate_on_a_tenth_of_the_alerts(anywhere):
 def test_only_the_side_that_a_metric_uses_needs_labels(clf, lacking, status):
     model = clf(blocks((5, 1, 0.9), (90, 0, 0.1), (lacking, None, 0.1)))
     table = model.check(
-        at_least={"precision": 0.9, "npv": 0.9, "mcc": 0.9}, at_most={"recall": 0.5}
+        at_least={"precision": 0.9, "npv": 0.9, "mcc": 0.9},
+        at_most={"recall": 0.5},
+        allow_unlabelled=0.1,
     )
     assert table["status"].to_list() == ["pass", status, status, "fail"]
 
@@ -77,7 +81,9 @@ def test_with_weights_the_labelled_rows_stand_for_all(clf):
     model = clf(SIX | {"w": [1.0] * 6}, sample_weight="w")
     for bound, threshold in (("alerts", 0.5), ("total_alerts", 0.7)):
         assert (
-            one(model.pick_threshold(maximize="recall", at_most={bound: 3}))["threshold"]
+            one(model.pick_threshold(maximize="recall", at_most={bound: 3}, allow_unlabelled=True))[
+                "threshold"
+            ]
             == threshold
         )
 
@@ -284,6 +290,7 @@ def test_delayed_labels_change_nothing_else(late, alerts):
 def test_a_policy_promises_nothing_where_labels_are_short(anywhere):
     floor = {"maximize": "recall", "at_least": {"precision": 0.8}, "confidence": 0.95}
     known = [(200, 1, 0.9), (200, 0, 0.1)]
-    for more, status in [((100, None, 0.9), "unlabelled"), ((100, None, 0.1), "ok")]:
+    # In the second, the bound survives, and only the objective is short of labels.
+    for more, threshold in [((100, None, 0.9), None), ((100, None, 0.1), 0.9)]:
         policy = anywhere(blocks(*known, more)).pick_threshold(**floor)
-        assert policy.select("threshold", "status").row(0) == (0.9, status)
+        assert policy.select("threshold", "status").row(0) == (threshold, "unlabelled")

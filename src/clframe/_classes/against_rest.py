@@ -59,7 +59,7 @@ def _of_sums(sums: pl.DataFrame, declared: Declared, classes: int) -> pl.DataFra
     Those are found by subtraction, so that the work follows the records and not the classes
     squared.
     """
-    alike = ["slice", *(["reference"] if "reference" in sums else []), "scored", "labelled"]
+    alike = [n for n in ("slice", "reference", "unripe", "scored", "labelled") if n in sums]
     added = [name for name, how in declared.items() if how.merge == "sum"]
     # Those of the scores and thresholds are only there to be checked.
     signs = {

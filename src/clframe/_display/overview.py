@@ -28,7 +28,7 @@ _MOST_SEGMENT_WINDOWS = 200_000
 @dataclass(frozen=True)
 class Overview:
     overall: dict[str, Any]
-    metrics: list[str]
+    asked: list[Asked]
     """Those of the tables. The first two are also drawn, and the first says what is worst."""
     by: object
     keys: list[str]
@@ -37,6 +37,10 @@ class Overview:
     windows: pl.DataFrame | None
     segment_windows: pl.DataFrame | None
     period: str | None
+
+    @property
+    def metrics(self) -> list[str]:
+        return [each.column for each in self.asked]
 
     @property
     def rows(self) -> int:
@@ -94,8 +98,7 @@ def overview(
             finest(over_time, keys) if keys and len(over_time) <= _MOST_SEGMENT_WINDOWS else None
         )
     overall = grand_total(table, keys).row(0, named=True)
-    names = [each.column for each in shown]
-    return Overview(overall, names, by, keys, segments, windows, segment_windows, _period(call))
+    return Overview(overall, shown, by, keys, segments, windows, segment_windows, _period(call))
 
 
 def _period(call: Call) -> str | None:

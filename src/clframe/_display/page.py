@@ -37,7 +37,7 @@ def write_page(
         raise SchemaError(f"title={wanted.title!r} must be text, as in `title='March review'`.")
     # Refuse bad arguments before the first row is read.
     rule.rule(call, slices.resolve(call))
-    wanted.bounds.resolve()
+    wanted.bounds.resolve(False)
     if rule.at and slices.every is not None:
         refuse_unclear_count(rule.at, spans_windows=True, weighted=True)
     average = "macro" if call.average == "per_class" else call.average

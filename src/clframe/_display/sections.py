@@ -24,16 +24,19 @@ from clframe._display.overview import (
 )
 from clframe._display.page_tables import page_table, trends
 from clframe._display.result import read_result
+from clframe._metrics import registry
 from clframe._spec.plan import OperatingPoint
 from clframe._spec.schema import ALL_KEYS_POOLED, CLASS
 from clframe._spec.slices import SlicingArguments
 from clframe._spec.thresholds import ThresholdArguments
 from clframe._tables.bounds import BoundArguments
 from clframe._tables.call import Call
-from clframe._tables.check import Allowances, check
-from clframe._tables.compare import ChallengerArguments, compare
+from clframe._tables.challenger import ChallengerArguments
+from clframe._tables.check import check
+from clframe._tables.compare import compare
 from clframe._tables.confusion_matrix import confusion_matrix
 from clframe._tables.disparity import GroupArguments, disparity
+from clframe._tables.evidence import TooManyGaps
 from clframe._tables.explain_change import explain_change
 from clframe._tables.metric_spec import MetricArguments
 from clframe._tables.monitor import monitor
@@ -92,10 +95,8 @@ class Sections:
     def gate(self, bounds: BoundArguments) -> Section:
         if bounds == BoundArguments():
             return None
-        table = read_table(
-            check(self._as("check"), self._with_totals, self.rule, bounds, Allowances(False, False))
-        )
-        sides = ["at least" if bound.is_floor else "at most" for bound in bounds.resolve()]
+        table = read_table(check(self._as("check"), self._with_totals, self.rule, bounds))
+        sides = ["at least" if bound.is_floor else "at most" for bound in bounds.resolve(False)]
         table = table.with_columns(
             must_be=pl.Series(sides).gather(np.arange(len(table)) % len(sides))
         )
@@ -115,12 +116,32 @@ class Sections:
         if found.segments is None or found.segments.is_empty():
             return None
         section = _ranked(found.segments, found.listed, found.metrics, found.overall)
+        self._allow_for_luck(
+            section, self.call, SlicingArguments(found.by), found.listed, found.asked[0]
+        )
         if found.segment_windows is not None:
             lines = trends(
                 found.segment_windows, found.segments[found.listed], found.keys, found.metrics[0]
             )
             section["table"] = replace(section["table"], trends=lines)
         return section
+
+    def _allow_for_luck(
+        self,
+        section: dict[str, Any],
+        call: Call,
+        slices: SlicingArguments,
+        order: pl.Series,
+        metric: object,
+    ) -> None:
+        """The worst of many is worse than the whole only by limits that allow for their number."""
+        worst = section["worst"]
+        if worst and worst["cell"].tone == "worse":
+            wanted = MetricArguments([metric], ci=1 - 0.05 / section["found"])
+            table = read_table(report(call, slices, self.rule, wanted))[order[:1]]
+            name = registry.find(metric).column
+            tone = page_table(table, [name], 1, self.found.overall).rows[0][-1].tone
+            worst["cell"] = replace(worst["cell"], tone=tone)
 
     def classes(self) -> Section:
         if self.call.average == "binary":
@@ -133,6 +154,9 @@ class Sections:
         table = grand_total(table, self.found.keys).rename({CLASS: "class"})
         section = _ranked(
             table, worst_first(table, "recall").head(MOST_SEGMENTS), metrics, self.found.overall
+        )
+        self._allow_for_luck(
+            section, call, SlicingArguments(), worst_first(table, "recall"), "recall"
         )
         section["matrix"] = None
         if (
@@ -156,9 +180,12 @@ class Sections:
     def weak(self, columns: object) -> Section:
         if columns is None:
             return None
-        table = read_table(
-            weak_slices(self._as("weak_slices"), columns, self.rule, "recall", 2, 0.05)
-        )
+        try:
+            table = read_table(
+                weak_slices(self._as("weak_slices"), columns, self.rule, "recall", 2, 0.05)
+            )
+        except TooManyGaps:
+            return {"first": None, "table": None}
         names = ["slice", "n", "value", "rest", "excess_errors"]
         return {
             "first": table.row(0, named=True) if len(table) else None,
@@ -184,7 +211,7 @@ class Sections:
         if reference is None:
             return None
         call, found = self.call, self.found
-        section: dict[str, Any] = dict.fromkeys(("alarms", "causes"))
+        section: dict[str, Any] = dict.fromkeys(("alarms", "causes", "lacks_rows"))
         if every is not None:
             table = read_table(
                 monitor(
@@ -205,16 +232,15 @@ class Sections:
             }
             section |= {"tally": _tally(table["status"]), "judged": table["p_value"].count()}
         if call.average == "binary":
-            table = read_table(
-                explain_change(
-                    self._as("explain_change"),
-                    reference,
-                    SlicingArguments(found.by),
-                    self.rule,
-                    "precision",
-                )
-            )
-            section |= {"causes": svg(of_changes.change(table)), "total": table.row(-1, named=True)}
+            own, slices = self._as("explain_change"), SlicingArguments(found.by)
+            try:
+                table = read_table(explain_change(own, reference, slices, self.rule, "precision"))
+                section |= {
+                    "causes": svg(of_changes.change(table)),
+                    "total": table.row(-1, named=True),
+                }
+            except TooManyGaps:
+                section["lacks_rows"] = True
         elif every is None:
             raise SchemaError(
                 "With several classes, reference= adds the alarms of each window, and so needs "
@@ -232,7 +258,13 @@ class Sections:
             else (self._with_totals, self.rule, self.found.keys)
         )
         table = read_table(
-            compare(self._as("compare"), ChallengerArguments(column), slices, rule, None, 0.95)
+            compare(
+                self._as("compare"),
+                ChallengerArguments(column),
+                slices,
+                rule,
+                MetricArguments(None, 0.95),
+            )
         )
         is_total = (
             (table["grouped_by"] == ALL_KEYS_POOLED)
@@ -240,7 +272,7 @@ class Sections:
             else pl.repeat(True, len(table), eager=True)
         )
         decided = _bad_first(
-            table.filter(~is_total, pl.col("verdict") != "inconclusive"), "verdict"
+            table.filter(~is_total, pl.col("verdict").is_in(["better", "worse"])), "verdict"
         )
         names = ["metric", "verdict", "champion", "challenger", "difference"]
         return {
@@ -254,7 +286,7 @@ class Sections:
                         table.filter(is_total, verdict=name)["metric"].unique(maintain_order=True),
                     )
                 )
-                for name in ("better", "worse")
+                for name in ("better", "worse", "unlabelled")
             },
             "table": page_table(pl.concat([table.filter(is_total), decided]), names, _MOST_ROWS),
         }

@@ -15,7 +15,7 @@ _MOST_ROWS = 2000
 _SHADE = "#FDF3DC"
 _FINE = {
     "status": ("ok", "pass", "reference", "steady", "better"),
-    "verdict": ("better", "inconclusive"),
+    "verdict": ("better", "no_worse", "inconclusive"),
 }
 
 

@@ -49,7 +49,7 @@ def statistics(metrics: Sequence[Metric], plan: Plan) -> list[Statistic[object]]
 
 
 def has_interval(metric: Metric, plan: Plan) -> bool:
-    form = _own_form(metric, plan)
+    form = own_form(metric, plan)
     if isinstance(form, AsBinary):
         return (form.metric or metric).has_interval(plan)
     if form and form.gradient:
@@ -59,10 +59,19 @@ def has_interval(metric: Metric, plan: Plan) -> bool:
     return metric.has_interval(plan) and is_smooth and metric.population is None
 
 
+def is_one_proportion(metric: Metric, plan: Plan) -> bool:
+    form = own_form(metric, plan)
+    return (
+        metric.name == ACCURACY.name
+        if isinstance(form, OverClasses)
+        else bool(form and form.metric and form.metric.proportion)
+    )
+
+
 def reduced(summary: Averaged, metric: Metric) -> tuple[Summary, Metric] | None:
     """A binary problem and a metric of it that equal this one, if there are any."""
     plan = summary.plan
-    if isinstance(form := _own_form(metric, plan), AsBinary):
+    if isinstance(form := own_form(metric, plan), AsBinary):
         return form.problem(summary), form.metric or metric
     is_accuracy = metric.name == ACCURACY.name and plan.predicts_one_class and plan.with_variance
     return (summary.right_or_wrong, RECALL) if is_accuracy else None
@@ -204,18 +213,18 @@ def as_one_proportion(summary: Averaged, metric: Metric) -> Summary:
     )
 
 
-def _own_form(metric: Metric, plan: Plan) -> OverClasses | AsBinary | None:
+def own_form(metric: Metric, plan: Plan) -> OverClasses | AsBinary | None:
     applies = plan.predicts_one_class if metric.at_threshold else not plan.labelling.indicators
     return metric.of_classes if applies or metric.only_for else None
 
 
 def _follows_from_matrix(metric: Metric, plan: Plan) -> bool:
-    is_binary = isinstance(_own_form(metric, plan), AsBinary)
+    is_binary = isinstance(own_form(metric, plan), AsBinary)
     return is_binary or (plan.predicts_one_class and metric.at_threshold)
 
 
 def _is_pooled(metric: Metric, plan: Plan) -> bool:
-    has_own_form = isinstance(_own_form(metric, plan), OverClasses)
+    has_own_form = isinstance(own_form(metric, plan), OverClasses)
     return plan.labelling.average == "micro" and not has_own_form
 
 
@@ -232,6 +241,10 @@ def _of_each_class(summary: Averaged, metric: Metric) -> pl.DataFrame:
         slice=summary.entry if metric.at_threshold else summary.owner,
     )
     occurs = pl.sum_horizontal("tp", "fp", "fn") > 0
+    if summary.plan.champion:
+        # Two models are averaged over the same classes, whatever either predicts.
+        is_given = summary.plan.labelling.chosen or summary.plan.labelling.average == "micro"
+        occurs = pl.col("tp").is_not_null() if is_given else pl.col("tp") + pl.col("fn") > 0
     return rows.with_columns(
         is_chosen=summary.is_chosen[at], occurs=occurs, own=defined(metric.formula.cast(pl.Float64))
     )
@@ -241,9 +254,12 @@ def _form(
     rows: pl.DataFrame, metric: Metric, plan: Plan, zero_division: float | None
 ) -> OverClasses:
     """Which classes count, and which values are undefined, is read from the rows as seen."""
-    if isinstance(form := _own_form(metric, plan), OverClasses):
+    if isinstance(form := own_form(metric, plan), OverClasses):
         return form
-    own, has_labels_of_its_own = pl.col("own"), bool(plan.labelling.indicators)
+    own, has_labels_of_its_own = (
+        pl.col("own"),
+        bool(plan.labelling.indicators) and not plan.champion,
+    )
     if _is_pooled(metric, plan):
         counts = pl.col("is_chosen") & (pl.col("occurs") | has_labels_of_its_own)
         shared = {
@@ -260,6 +276,10 @@ def _form(
     filled = pl.when(own.is_null()).then(np.nan if fill is None else fill).otherwise(metric.formula)
     terms = {"sum": pl.when(counts).then(filled * weight).otherwise(0.0), "weight": weight}
     return OverClasses(pl.col("sum") / pl.col("weight"), terms)
+
+
+def sums_over_classes(summary: Averaged, metric: Metric, form: OverClasses) -> pl.DataFrame:
+    return _sums(_of_each_class(summary, metric), form, len(summary))
 
 
 def _sums(rows: pl.DataFrame, form: OverClasses, slices: int) -> pl.DataFrame:

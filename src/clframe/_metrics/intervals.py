@@ -5,6 +5,7 @@ import numpy as np
 from clframe._metrics import averages, values
 from clframe._metrics.metric import Estimate, Interval, LargerShare, Metric, RowCount
 from clframe._metrics.moving_threshold import Movement
+from clframe._metrics.of_ranks import ROC_AUC
 from clframe._metrics.uncertainty import counts as count_intervals
 from clframe._metrics.uncertainty import proportions, rate_ratios, scores
 from clframe._metrics.uncertainty.counts import Proportion, Sample
@@ -81,6 +82,16 @@ def exist(metric: Metric, plan: Plan) -> bool:
         if plan.labelling.averaged
         else metric.has_interval(plan)
     )
+
+
+def takes(metric: Metric, plan: Plan, method: str) -> bool:
+    """Whether the metric has the limits that this `ci_method` names."""
+    if plan.labelling.averaged:
+        return method == "exact" and averages.is_one_proportion(metric, plan)
+    if method == "delong":
+        return metric.statistic == ROC_AUC.statistic
+    share = metric.form.share if isinstance(metric.form, RowCount) else metric.proportion
+    return share is not None and (plan.prevalence is None or share.within_class)
 
 
 def _of_average(

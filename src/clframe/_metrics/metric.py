@@ -4,7 +4,6 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Literal, TypeAlias
 
-import numpy as np
 import polars as pl
 
 from clframe._metrics.uncertainty.counts import Proportion
@@ -12,11 +11,11 @@ from clframe._metrics.uncertainty.rate_ratios import RateRatio
 from clframe._spec.plan import Constraint, Plan
 from clframe._spec.schema import CELLS
 from clframe._spec.types import Array
-from clframe._stats import missing_labels
 from clframe._stats.classes import Averaged
 from clframe._stats.confusion import CONFUSION, Confusion
 from clframe._stats.counts import Counts
 from clframe._stats.influence import INFLUENCE, RowSample
+from clframe._stats.missing_rows import Missing
 from clframe._stats.populations import Population
 from clframe._stats.summary import Statistic, Summary
 from clframe.errors import SchemaError
@@ -56,6 +55,8 @@ class Inference:
     """For a mean over the positives: about what one adds that is scored like a negative."""
     is_normal: bool = False
     """Whether a paired test on independent rows is normal, and not Student's."""
+    bounds: Callable[[Summary, Array, Missing], Interval] | None = None
+    """From the value: the least and the most that it can be once the missing rows count."""
     scale: float = 1
     shift: float = 0
     """The metric is `scale` times what the functions above describe, plus `shift`."""
@@ -98,6 +99,8 @@ class OverClasses:
     gradient: Callable[[Averaged, Array, Array], Array] | None = None
     """Unless the terms are of the four counts: in a row's weight, from its two classes' slices."""
     only_for: OnlyFor = None
+    growth: Callable[[Array, Array], Mapping[str, tuple[Array, ...]]] | None = None
+    """From the sum `rows` and the weight of more rows: the least and most that each sum gains."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -160,14 +163,10 @@ class Metric:
     def sample(self, summary: Summary) -> Summary:
         return summary.of(self.population) if self.population else summary
 
-    def is_short_of_labels(self, summary: Summary) -> Array:
-        """For each slice, given one threshold in each."""
-        if not self.needs_labels:
-            return np.zeros(len(summary), bool)
-        if not self.at_threshold:
-            return summary.in_any_class(missing_labels.of_rows)
+    @property
+    def cells_read(self) -> set[str]:
         read = set(self.formula.meta.root_names()) & set(CELLS)
-        return summary.in_any_class(lambda each: missing_labels.of_cells(each, read or CELLS))
+        return read if read and self.at_threshold else set(CELLS)
 
     @property
     def at_threshold(self) -> bool:

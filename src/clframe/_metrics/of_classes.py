@@ -103,6 +103,7 @@ METRICS = (
         of_classes=OverClasses(
             pl.col("wrong") / pl.col("rows"),
             {"wrong": pl.col("fn"), "rows": pl.col("tp") + pl.col("fn")},
+            growth=lambda _, more: {"wrong": (0 * more, more), "rows": (more,)},
         ),
     ),
 )

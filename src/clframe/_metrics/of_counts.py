@@ -8,13 +8,16 @@ import numpy as np
 import polars as pl
 
 from clframe._metrics.label_free import TOTAL_ALERT_RATE, TOTAL_ALERTS
-from clframe._metrics.metric import Inference, LargerShare, Metric, OverClasses, RowCount
+from clframe._metrics.metric import Inference, Interval, LargerShare, Metric, OverClasses, RowCount
 from clframe._metrics.uncertainty.counts import Proportion
 from clframe._metrics.uncertainty.rate_ratios import RateRatio
 from clframe._spec.plan import Constraint
 from clframe._spec.schema import CELLS
-from clframe._stats.confusion import ConfusionAndThreshold, Costs, cost_of_each_row
+from clframe._spec.types import Array
+from clframe._stats.confusion import CONFUSION, ConfusionAndThreshold, Costs, cost_of_each_row
 from clframe._stats.counts import spent, spent_if_all
+from clframe._stats.missing_rows import Missing, range_of_missing_costs
+from clframe._stats.summary import Summary
 
 tp, fp, fn, tn = map(pl.col, CELLS)
 positives, negatives = tp + fn, fp + tn
@@ -35,6 +38,14 @@ _MARGINS = {
 }
 _right, _rows, _predictions, _by_chance, _actual_squares, _predicted_squares = map(pl.col, _MARGINS)
 _beyond_chance = _right * _rows - _by_chance
+
+
+def _of_margins(formula: pl.Expr) -> OverClasses:
+    def growth(rows: Array, more: Array) -> dict[str, tuple[Array, ...]]:
+        products = dict.fromkeys(list(_MARGINS)[3:], (0 * more, (rows + more) ** 2 - rows**2))
+        return {"right": (0 * more, more), "rows": (more,), "predictions": (more,), **products}
+
+    return OverClasses(formula, _MARGINS, growth=growth)
 
 
 def proportion(
@@ -78,6 +89,12 @@ def _probit(rate: pl.Expr) -> pl.Expr:
     return rate.map_batches(inverse_normal, pl.Float64, is_elementwise=True)
 
 
+def _cost_bounds(summary: Summary, value: Array, missing: Missing) -> Interval:
+    """With costs from columns: each missing row costs no more than the dearest of its slice."""
+    least, most = range_of_missing_costs(summary)[:, summary.of(CONFUSION).slice]
+    return value + least * missing.total, value + most * missing.total
+
+
 def _f_score(beta: str) -> Metric:
     hits = (1 + float(beta) ** 2) * tp
     return Metric(
@@ -96,7 +113,7 @@ _cost = spent("tp") + spent("fp") + spent("fn") + spent("tn")
 
 ACCURACY = replace(
     proportion("accuracy", "tp + tn", _ALL, "higher", "Rows called right", "accuracy_score"),
-    of_classes=OverClasses(_right / _rows, _MARGINS),
+    of_classes=_of_margins(_right / _rows),
 )
 PREVALENCE = proportion("prevalence", "tp + fn", _ALL, None, "Rows that are positive")
 RECALL = replace(
@@ -183,11 +200,10 @@ METRICS = (
         (-1, 1),
         aliases=("matthews_corrcoef",),
         is_monotone=True,
-        of_classes=OverClasses(
+        of_classes=_of_margins(
             _correlation(
                 _beyond_chance, _rows**2 - _actual_squares, _predictions**2 - _predicted_squares
-            ),
-            _MARGINS,
+            )
         ),
         chance=0,
         title="MCC",
@@ -250,7 +266,7 @@ METRICS = (
         "higher",
         (-1, 1),
         aliases=("cohen_kappa_score",),
-        of_classes=OverClasses(_beyond_chance / (_rows * _predictions - _by_chance), _MARGINS),
+        of_classes=_of_margins(_beyond_chance / (_rows * _predictions - _by_chance)),
         chance=0,
     ),
     proportion(
@@ -313,7 +329,7 @@ METRICS = (
         "lower",
         (-inf, inf),
         statistic=Costs(),
-        inference=Inference(cost_of_each_row),
+        inference=Inference(cost_of_each_row, bounds=_cost_bounds),
         pooled_gain=-_cost,
     ),
     Metric(
@@ -327,7 +343,7 @@ METRICS = (
         (-inf, inf),
         statistic=Costs(),
         # No decision moves it.
-        inference=Inference(lambda summary: np.zeros(len(summary.rows))),
+        inference=Inference(lambda summary: np.zeros(len(summary.rows)), bounds=_cost_bounds),
     ),
     Metric(
         "net_benefit",

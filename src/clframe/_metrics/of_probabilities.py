@@ -11,6 +11,7 @@ from clframe._spec.thresholds import bin_edges
 from clframe._spec.types import AnyExpr, Array
 from clframe._stats.calibration_fit import SUREST, CalibrationFit, Fitted
 from clframe._stats.influence import INFLUENCE
+from clframe._stats.missing_rows import Missing, weight_in_question
 from clframe._stats.probabilities import Losses, ScoreBins
 from clframe._stats.summary import Summary
 
@@ -27,8 +28,8 @@ def _log_losses(score: AnyExpr) -> tuple[AnyExpr, AnyExpr]:
     return score.clip(*surest).log() * -1, (1 - score).clip(*surest).log() * -1
 
 
-def _of_mean_loss(losses: Losses, bad_miss: float) -> Inference:
-    """`bad_miss` is what a confident miss costs."""
+def _of_mean_loss(losses: Losses, bad_miss: float, worst_miss: float) -> Inference:
+    """What a confident miss costs, and the most that any can."""
 
     def gradient(summary: Summary) -> Array:
         return summary.of(INFLUENCE).of_mean(losses.of_each_row(summary))
@@ -36,7 +37,34 @@ def _of_mean_loss(losses: Losses, bad_miss: float) -> Inference:
     def interval(of: Estimate) -> Interval:
         return scores.mean_loss(of.value, of.variance, of.sample, bad_miss, of.alpha)
 
-    return Inference(gradient, interval)
+    def bounds(summary: Summary, value: Array, missing: Missing) -> Interval:
+        # An unlabelled row's loss is one of two, and so at most their sum.
+        rows, with_scores = summary.unlabelled_sums, missing.alerts + missing.silent
+        either = sum(rows.total(f"{losses.name}_if_{case}") for case in ("positive", "negative"))
+        either = np.bincount(
+            rows.slice, np.where(weight_in_question(rows) > 0, either, 0), len(value)
+        )
+        added = (
+            np.fmin(either, with_scores * worst_miss) + (missing.total - with_scores) * worst_miss
+        )
+        known = summary.class_totals.sum(0)
+        return value * known / (known + missing.total), (value * known + added) / (
+            known + missing.total
+        )
+
+    return Inference(gradient, interval, bounds=bounds)
+
+
+def _gap_bounds(summary: Summary, value: Array, missing: Missing) -> Interval:
+    """A row changes the gap of its bin by at most its weight."""
+    share = missing.total / (missing.total + summary.class_totals.sum(0))
+    return value * (1 - share) - share, value * (1 - share) + share
+
+
+def _ratio_bounds(summary: Summary, value: Array, missing: Missing) -> Interval:
+    positives = summary.class_totals[1]
+    expected = _expected(summary) * summary.class_totals.sum(0)
+    return positives / (expected + missing.total), (positives + missing.total) / expected
 
 
 def _bin_gap_gradient(summary: Summary) -> Array:
@@ -112,7 +140,7 @@ METRICS = (
         "lower",
         aliases=("brier_score", "brier_score_loss"),
         statistic=_BRIER,
-        inference=_of_mean_loss(_BRIER, 1.0),
+        inference=_of_mean_loss(_BRIER, 1.0, 1.0),
     ),
     Metric(
         "log_loss",
@@ -122,7 +150,7 @@ METRICS = (
         (0, inf),
         statistic=_LOG_LOSS,
         # A confident miss gives the actual class 1 in 100.
-        inference=_of_mean_loss(_LOG_LOSS, 4.6),
+        inference=_of_mean_loss(_LOG_LOSS, 4.6, -np.log(SUREST)),
         of_classes=AsBinary(lambda classes: classes.right_or_wrong),
     ),
     Metric(
@@ -132,7 +160,7 @@ METRICS = (
         "lower",
         aliases=("expected_calibration_error",),
         statistic=_TEN_BINS,
-        inference=Inference(_bin_gap_gradient),
+        inference=Inference(_bin_gap_gradient, bounds=_gap_bounds),
         title="ECE",
     ),
     _fitted(
@@ -152,6 +180,6 @@ METRICS = (
         None,
         (0, inf),
         statistic=_SCORES,
-        inference=Inference(_ratio_gradient, _ratio_interval),
+        inference=Inference(_ratio_gradient, _ratio_interval, bounds=_ratio_bounds),
     ),
 )

@@ -1,6 +1,6 @@
 """Metrics of how the scores rank the rows. A new one is one more entry in `METRICS`."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -11,6 +11,7 @@ from clframe._metrics.uncertainty import proportions, scores
 from clframe._spec.types import Array
 from clframe._stats.curve import CURVE, CurveSums, Stages, Step, placements, ratio
 from clframe._stats.influence import INFLUENCE
+from clframe._stats.missing_rows import Missing
 from clframe._stats.summary import Summary
 from clframe.errors import SchemaError
 
@@ -49,6 +50,48 @@ def _shares() -> dict[str, pl.Expr]:
     }
 
 
+def _unknown_shares(summary: Summary, missing: Missing) -> Array:
+    """At most, the share of all negatives that is missing, and then of all positives."""
+    unlabelled = missing.alerts + missing.silent + missing.anywhere
+    most = np.array([missing.negatives, missing.positives]) + unlabelled
+    return np.asarray(most / (most + summary.class_totals))
+
+
+def _auc_bounds(summary: Summary, value: Array, missing: Missing) -> Interval:
+    """Every pair with a missing row in it may be out of order, or in order."""
+    negatives, positives = summary.class_totals + np.array([missing.negatives, missing.positives])
+    unlabelled = missing.alerts + missing.silent + missing.anywhere
+    more = np.clip((negatives + unlabelled - positives) / 2, 0, unlabelled)
+    known = summary.class_totals.prod(0) / (positives + more) / (negatives + unlabelled - more)
+    return value * known, 1 - (1 - value) * known
+
+
+def _curve_bounds(width: float = 1) -> Callable[[Summary, Array, Missing], Interval]:
+    """No point of the ROC curve moves further, up or across, than a class's missing share."""
+
+    def bounds(summary: Summary, value: Array, missing: Missing) -> Interval:
+        across, up = _unknown_shares(summary, missing)
+        return value - up - across / width, value + up + across / width
+
+    return bounds
+
+
+def _precision_bounds(summary: Summary, value: Array, missing: Missing) -> Interval:
+    """Each known positive may have all missing rows above it, and the others any precision."""
+
+    def precisions() -> dict[str, pl.Expr]:
+        share, alerts = Step.positives_here / Step.positives, Step.tp + Step.fp + pl.col("more")
+        return {
+            "least": ratio(share * Step.tp, alerts),
+            "most": ratio(share * (Step.tp + pl.col("more")), alerts),
+        }
+
+    found = summary.of(CURVE).totals([(precisions, "sum")], more=missing.total)
+    unknown = _unknown_shares(summary, missing)[1]
+    least, most = (found[name].to_numpy() * (1 - unknown) for name in ("least", "most"))
+    return least, most + unknown
+
+
 def _auc_interval(auc: Estimate) -> Interval:
     method = scores.delong if auc.method == "delong" else scores.newcombe
     return method(auc.value, auc.variance, auc.sample, auc.alpha)
@@ -67,6 +110,7 @@ ROC_AUC = Metric(
         within_class=True,
         of_missed_positive=0.5,
         is_normal=True,
+        bounds=_auc_bounds,
     ),
     chance=0.5,
     title="ROC AUC",
@@ -191,6 +235,7 @@ def _partial_auc(limit: str) -> Metric:
             interval,
             within_class=True,
             of_missed_positive=0,
+            bounds=_curve_bounds(top),
         ),
         chance=top / 2,
     )
@@ -265,6 +310,7 @@ METRICS = (
             _precision_interval,
             of_missed_positive=0,
             hidden_variance=_one_heavy_negative,
+            bounds=_precision_bounds,
         ),
     ),
     Metric(
@@ -278,6 +324,7 @@ METRICS = (
             lambda summary: _by_class(summary, _gap_gradient),
             within_class=True,
             hidden_variance=one_row_of_each_class,
+            bounds=_curve_bounds(),
         ),
         title="KS",
     ),
@@ -296,6 +343,7 @@ METRICS = (
             of_missed_positive=0.5,
             within_class=True,
             hidden_variance=one_row_of_each_class,
+            bounds=_curve_bounds(),
         ),
         chance=0.5,
         title="Equal error rate",

@@ -4,7 +4,7 @@ A saved sweep is its rows with each score rounded down to a threshold. So each s
 rows between its threshold and the next, and the first of a slice also those below all thresholds.
 """
 
-from math import inf
+from math import inf, nan
 
 import polars as pl
 
@@ -32,7 +32,9 @@ def as_sums(saved: pl.DataFrame, *, is_swept: bool) -> pl.DataFrame:
         return pl.when(~pl.col("is_first").shift(-1)).then(step).otherwise(above).fill_null(0)
 
     def kind(actual: bool | None, decision: int | None, **sums: pl.Expr | str) -> pl.LazyFrame:
-        own = rows.with_columns(**{"n": 0, "total_amount": 0.0, "total_cost_fn": 0.0} | sums)
+        is_labelled, counts = actual is not None, actual is not None and decision is not None
+        nothing_else = {"n": 0, "total_amount": 0.0 if counts else nan, "total_cost_fn": 0.0}
+        own = rows.with_columns(**nothing_else | sums)
         threshold = pl.col("threshold") if is_swept and decision else pl.lit(-inf)
         weight = pl.col("weight")
         return own.filter((threshold < inf) if decision else "is_first").select(
@@ -43,14 +45,19 @@ def as_sums(saved: pl.DataFrame, *, is_swept: bool) -> pl.DataFrame:
             (pl.col("^mean_.*$") * weight).name.map(lambda name: name.replace("mean", "total")),
             squared_weight=weight.cast(count),
             score=threshold,
-            actual=pl.lit(actual, pl.Boolean),
+            # The class of an unscored row is not saved, nor its weight in a weighted table.
+            actual=pl.lit(actual if counts else None, pl.Boolean),
+            labelled=is_labelled,
+            is_guessed=pl.col("weighted")
+            & (pl.col("total_scored").is_null() | is_labelled)
+            & (not counts),
             decision=pl.lit(decision, pl.Int8),
             is_offered=bool(decision),
         )
 
     tp, fp, fn, tn, nothing = *map(pl.col, CELLS), pl.lit(None, pl.Float64)
     # A saved cost is a total, so the misses carry it, and each step of a sweep its change.
-    cost = pl.col("cost").fill_null(float("nan")) if "cost" in saved else pl.lit(0.0)
+    cost = pl.col("cost").fill_null(nan) if "cost" in saved else pl.lit(0.0)
     rise = pl.when(~pl.col("is_first").shift(-1)).then(cost.shift(-1) - cost).otherwise(0.0)
     alerts, silent = pl.col("unlabelled_alerts"), pl.col("unlabelled_silent")
     missed, n = pl.col("amount_missed"), pl.col("n")
@@ -78,9 +85,9 @@ def as_sums(saved: pl.DataFrame, *, is_swept: bool) -> pl.DataFrame:
         kind(False, None, n="n_unscored", weight="unscored"),
         kind(None, None, n="n_neither", weight="neither"),
     ]
-    flags = {"scored": pl.col("decision").is_not_null(), "labelled": pl.col("actual").is_not_null()}
-    holds = pl.col("labelled") | (pl.col("n") != 0) | (pl.col("weight") != 0)
-    return pl.concat(kinds).with_columns(**flags).filter(holds).collect()
+    scored = pl.col("decision").is_not_null()
+    holds = (scored & pl.col("labelled")) | (pl.col("n") != 0) | (pl.col("weight") != 0)
+    return pl.concat(kinds).with_columns(scored=scored).filter(holds).collect()
 
 
 def _unlabelled(labelled: pl.Expr, count: pl.DataType) -> list[pl.Expr]:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 
+import numpy as np
 import polars as pl
 import polars.selectors as cs
 
@@ -91,6 +92,7 @@ class Saved(Backend):
             grid = rows.select(saved.never_summed).n_unique() if saved.never_summed else 1
             refuse_huge_result(slices=len(layout.slices), thresholds_or_classes=grid)
             refuse_endless_work(int(load.sum()), len(tagged), len(load))
+        holds_one_class = _holds_one_class(rows)
         # Each class is a slice of its own, and so is each threshold unless one is to be picked.
         apart = [name for name in saved.never_summed if name == CLASS or not is_swept]
         for span in layout.batches(load, 0, 1, request.together, are_sums=False):
@@ -104,7 +106,8 @@ class Saved(Backend):
             own = self._slices(added, apart, plan)
             slices = layout.slices[span.start : span.stop][own["place"]].hstack(own.drop("place"))
             sums = decoding.as_sums(added, is_swept=is_swept)
-            yield summarised(request, slices, sums, sums.filter("scored") if is_swept else None)
+            kept = sums.filter("scored") if is_swept else None
+            yield summarised(request, slices, sums, kept, holds_one_class=holds_one_class)
 
     def _added_up(
         self, pooled: pl.DataFrame, slices: int, apart: list[str], classes: tuple[Label, ...] | None
@@ -134,9 +137,13 @@ class Saved(Backend):
             )
             .collect()
         )
-        if sums.is_empty() and slices:
-            nothing = (cs.numeric() | cs.boolean()) - cs.by_name(self.columns.never_summed)
-            sums = sums.clear(1).with_columns(nothing.fill_null(strategy="zero"))
+        if len(empty := np.setdiff1d(np.arange(slices, dtype=np.uint32), sums["slice"])):
+            kinds = sums.select("slice", *apart).unique(apart or None).drop("slice")
+            added = pl.DataFrame({"slice": empty})
+            added = added.join(kinds, how="cross") if apart and len(kinds) else added
+            zeros = (cs.numeric() | cs.boolean()) - cs.matches("^(class_label|threshold|met)$")
+            added = pl.concat([sums.clear(), added], how="diagonal")
+            sums = pl.concat([sums, added.with_columns(zeros.fill_null(strategy="zero"))])
         order = [pl.col(name) for name in self.columns.never_summed]
         if classes is not None and CLASS in sums:
             place, seen = {c: i for i, c in enumerate(classes)}, sums[CLASS].drop_nulls().unique()
@@ -168,6 +175,13 @@ class Saved(Backend):
             pl.col("total_alerts").is_not_null() if "total_alerts" in added else pl.lit(False)
         )
         return first.with_columns(**own).select("place", *dict.fromkeys([*apart, *own]))
+
+
+def _holds_one_class(rows: pl.DataFrame) -> bool:
+    positives, negatives = ((rows[a] + rows[b]) > 0 for a, b in (CELLS[::2], CELLS[1::2]))
+    if CLASS in rows and rows[CLASS].n_unique() > 1:
+        return rows[CLASS].filter(positives).n_unique() == 1
+    return positives.any() != negatives.any()
 
 
 def _if_one(name: str) -> pl.Expr:

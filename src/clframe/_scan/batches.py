@@ -35,6 +35,7 @@ class _Model:
     encoded: dict[str, pl.Expr]
     """How to get `actual` and each decision from labels as they are spelt."""
     classes: tuple[Label, ...]
+    holds_one_class: bool = False
 
 
 class Batches:
@@ -117,7 +118,13 @@ class Batches:
             slices, frames, products = against_rest.as_slices(
                 model.request, model.declared, slices, frames, model.classes
             )
-        summary = summarised(model.request, slices, *frames, classes=model.classes)
+        summary = summarised(
+            model.request,
+            slices,
+            *frames,
+            classes=model.classes,
+            holds_one_class=model.holds_one_class,
+        )
         return summary if products is None else summary.knowing(ClusterProducts(), products)
 
     def _tagged(self, model: _Model) -> _Model:
@@ -132,7 +139,11 @@ class Batches:
         )
         guards.check_counted(tagged, model.request)
         declared = {name: how for name, how in model.declared.items() if name in tagged}
-        return replace(model, sums=tagged, declared=declared)
+        seen = tagged.filter(labelled, pl.col("weight") > 0)
+        # Where each row stands once for every class, both answers always occur.
+        is_long = "spelt_label" in seen
+        found = seen.filter("actual")["class"] if is_long else seen["actual"]
+        return replace(model, sums=tagged, declared=declared, holds_one_class=found.n_unique() == 1)
 
     def _refuse_too_many_scores(self, request: Request, rows: pl.DataFrame) -> None:
         """A sweep of every score is as long as the distinct scores of all slices together."""
@@ -163,15 +174,27 @@ def summarised(
     rows: pl.DataFrame | None = None,
     *,
     classes: tuple[Label, ...] = (),
+    holds_one_class: bool = False,
 ) -> Summary:
     """From sums and rows that are placed in slices, wherever they came from."""
     slices = slices.hstack(_row_counts(summed, len(slices)))
     for side, prefix in SIDES.items() if request.plan.slicing.reference else ():
         own = _row_counts(summed.filter(reference=side), len(slices))
         slices = slices.hstack(own.select(pl.all().name.prefix(prefix)))
-    scored = summed if summed["scored"].all() else summed.filter("scored")
+    scored, unscored = summed, summed.slice(0, 0)
+    if not summed["scored"].all():
+        scored, unscored = summed.filter("scored"), summed.filter(~pl.col("scored"))
     kept, unlabelled = (None, None) if rows is None else _by_label(rows)
-    return Summary(request, slices, *_by_label(scored), kept, unlabelled, classes)
+    return Summary(
+        request,
+        slices,
+        *_by_label(scored),
+        kept,
+        unlabelled,
+        classes,
+        unscored_sums=Records(unscored),
+        holds_one_class=holds_one_class,
+    )
 
 
 def _by_label(frame: pl.DataFrame) -> tuple[Records, Records]:

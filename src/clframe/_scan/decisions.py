@@ -8,9 +8,10 @@ from clframe._scan.rows import Dialect
 from clframe._spec.plan import Grid, Plan
 from clframe._spec.schema import CELLS
 from clframe._spec.types import AnyFrame
-from clframe._stats.operating_points import at_operating_point
+from clframe._stats.operating_points import at_operating_point, is_cut_short_by_ties
 from clframe._stats.records import finest_columns, model_prefix
 from clframe._stats.summary import Summary
+from clframe.errors import DataError
 
 _OWN = model_prefix(0)
 
@@ -21,6 +22,7 @@ def lookup(summary: Summary) -> pl.DataFrame:
     Making it also runs every check on the values.
     """
     summary = at_operating_point(summary)
+    _refuse_an_empty_queue(summary)
     scored = summary.sums.followed_by(summary.unlabelled_sums).frame
     coded = {"prediction": "prediction", "predicted": "decision"} if "prediction" in scored else {}
     parts = [scored.select("label", "actual", **coded, is_slice=False).unique()]
@@ -29,6 +31,19 @@ def lookup(summary: Summary) -> pl.DataFrame:
         keys = finest_columns(summary.plan.slicing)
         parts.append(summary.slices.select(*keys, found=found, is_slice=True))
     return pl.concat(parts, how="diagonal")
+
+
+def _refuse_an_empty_queue(summary: Summary) -> None:
+    point, score = summary.plan.model.operating_point, summary.plan.model.score
+    if not (point and score) or point.constraint.needs_labels:
+        return
+    if empty := int(is_cut_short_by_ties(summary, to_nothing=True).sum()):
+        column = f"pl.col({score.name!r})" + ".fill_nan(None)" * score.dtype.is_float()
+        raise DataError(
+            f"More rows share the highest score than at= allows to alert, so {empty:,} of the "
+            "slices would get no alert at all. Allow more, or break the ties, here by the order "
+            f"of the rows: `y_score={column}.rank('ordinal')`."
+        )
 
 
 def with_decisions(rows: AnyFrame, found: pl.LazyFrame, plan: Plan, dialect: Dialect) -> AnyFrame:

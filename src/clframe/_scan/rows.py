@@ -241,6 +241,10 @@ def _columns(plan: Plan, dialect: Dialect) -> dict[str, AnyExpr]:
         columns["label"] = dialect.ns.lit(None, dialect.ns.Boolean)
     else:
         columns["label"] = _once_ripe(dialect.value(plan.labelling.actual), plan.labelling, dialect)
+    if until := plan.labelling.until:
+        columns["unripe"] = (dialect.microseconds(until.time) >= until.microseconds).fill_null(
+            False
+        )
     if slicing.reference:
         columns["reference"] = in_reference(slicing.reference, dialect)
     if plan.cluster:

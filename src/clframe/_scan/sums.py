@@ -91,6 +91,7 @@ class _Sums:
         self.keys += [*finest_columns(plan.slicing), "label"]
         self.keys += long_form.group_keys(self._request)
         self.keys += ["reference"] if plan.slicing.reference else []
+        self.keys += ["unripe"] if plan.labelling.until else []
         # A sum of ones, because polars counts rows in 32 bits.
         self._sum("n", ns.lit(1, ns.Int64))
         if plan.weight:

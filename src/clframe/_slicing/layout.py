@@ -12,7 +12,7 @@ import polars as pl
 
 from clframe._slicing import calendar, pooling
 from clframe._spec import unstable
-from clframe._spec.plan import Slicing
+from clframe._spec.plan import Slicing, Windows
 from clframe._spec.schema import ALL_KEYS_POOLED
 from clframe._spec.size_limits import refuse_huge_result
 from clframe._spec.types import Array, is_text
@@ -32,6 +32,8 @@ class Layout:
         self._slicing = slicing
         finest = finest_columns(slicing)
         groups = _distinct_in_order(sums.select(finest)) if finest else unstable.of_height(1)
+        if slicing.windows and slicing.fills_gaps:
+            groups = _with_every_step(groups, slicing.windows)
         self.groups = groups.with_row_index("group")
         self.slices = self.groups
         self._ranges: pl.DataFrame | None = None
@@ -212,6 +214,18 @@ def fewest_slices(sums: pl.DataFrame, slicing: Slicing) -> int:
     # two stretches: its last, whose windows may be cut short, and that of the missing times.
     stretch = pl.col("step").to_physical().cast(pl.Int64) // calendar.window_ticks(windows)
     return max(groups, windows.steps * (distinct(*keys, stretch) // 2 - 2 * distinct(*keys)))
+
+
+def _with_every_step(groups: pl.DataFrame, windows: Windows) -> pl.DataFrame:
+    steps = groups["step"].drop_nulls().sort()
+    if steps.is_empty():
+        return groups
+    ends, segments = steps.gather([0, -1]), groups.with_columns(step=0).unique()
+    refuse_huge_result(slices=len(segments), windows=calendar.about_how_many_steps(ends, windows))
+    every = calendar.steps_between(ends, windows).alias("every").to_frame()
+    every = every.filter(pl.col("every") <= pl.lit(ends[1:]).first())
+    filled = segments.join(every, how="cross").with_columns(step="every").drop("every")
+    return _distinct_in_order(pl.concat([groups, filled]))
 
 
 def _spelt_alike(keys: pl.Series) -> pl.Series:

@@ -86,9 +86,9 @@ def classes(labelling: Labelling, seen: Seen) -> list[Label]:
     return found
 
 
-def no_such_class(label: Label, classes: Sequence[Label]) -> str:
+def no_such_class(label: Label, classes: Sequence[Label], where: str = "classes=") -> str:
     return (
-        f"classes= has {label!r}, which is not a class.{did_you_mean(label, classes)} "
+        f"{where} has {label!r}, which is not a class.{did_you_mean(label, classes)} "
         f"They are: {listing(classes)}."
     )
 

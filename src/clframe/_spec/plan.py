@@ -108,6 +108,9 @@ class Slicing:
     reference: Reference | None = None
     """If there is one, an operating point is met on its rows and serves all windows of a slice."""
 
+    fills_gaps: bool = False
+    """Whether each segment has every window from the frame's first to its last, rows or not."""
+
     @property
     def are_linked(self) -> bool:
         """Whether a table's rows draw on other slices' rows, so that no batch can stand alone."""

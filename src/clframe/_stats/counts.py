@@ -58,6 +58,7 @@ class Counts:
     def squared_weights(self) -> Array:
         return self._floats([f"squares_{cell}" for cell in CELLS])
 
+    @np.errstate(all="ignore")
     def row_weights(self, which: Literal["lightest", "heaviest", "next", "first"]) -> Array:
         """In each cell: of its rows, or of one that `unseen_rows` allows for."""
         if f"{which}_tp" not in self.table:
@@ -119,6 +120,15 @@ class Counts:
         others = {name: pl.concat([self.table[name]] * len(variants)) for name in kept}
         table = pl.DataFrame(dict(zip(CELLS, np.hstack(variants), strict=True)) | others)
         return Counts(table).priced(self.fixed_costs).reweighted
+
+    def with_more(self, added: Array) -> "Counts":
+        """With this weight of independent rows added to each count."""
+        weight = np.nan_to_num(self.row_weights("next"), nan=1)
+        columns: dict[str, Array] = {}
+        for cell, more, squares in zip(CELLS, added, added * weight, strict=True):
+            own = {cell: more, f"squares_{cell}": squares, f"{cell}_by_{cell}": squares}
+            columns |= {name: self[name] + each for name, each in own.items() if name in self.table}
+        return Counts(self.table.with_columns(**columns)).priced(self.fixed_costs)
 
     def priced(self, costs: Mapping[str, float]) -> "Counts":
         """With the costs that are the same for every row, and so follow from the counts."""

@@ -122,7 +122,8 @@ class ScoreIndex(ThresholdIndex):
         # An infinite threshold alerts on nothing, so an infinite score offers the largest float.
         self.position = np.minimum(rows.score, np.finfo(float).max)
         and_infinity, is_thinned = rule.and_infinity, rule.of_positives and offer is None
-        positive = rows.frame["actual"].fill_null(False).to_numpy() if is_thinned else None
+        # A row without a label may be a positive.
+        positive = rows.frame["actual"].fill_null(True).to_numpy() if is_thinned else None
         order = self._order = sort_by_score(rows["slice"], slices, self.position, positive)
         self._starts = _where_positives_start(order) if is_thinned else np.flatnonzero(order.is_new)
         ends = np.searchsorted(self._starts, order.group_starts)

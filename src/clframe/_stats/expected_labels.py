@@ -48,10 +48,6 @@ class ExpectedLabels(Statistic[Forecasts]):
     def compute(self, summary: Summary) -> Forecasts:
         inside, outside = summary.only(reference=True), summary.only(reference=False)
         labelled, series = inside.decided, summary.keys.first_of_each_series()
-        unlabelled = (
-            outside.unlabelled_sums if outside.thresholds is None else outside.unlabelled_rows
-        )
-        assert unlabelled is not None
 
         def binned(records: Records, *values: Array) -> Array:
             bins = records["reference_bin"] if summary.plan.model.score else 0
@@ -74,7 +70,7 @@ class ExpectedLabels(Statistic[Forecasts]):
         others = np.where(whole - own > 1e-9 * whole, whole - own, 0)
         to_come, came = (
             _forecast(binned(rows, rows.weight, rows.squared_weight), whole, effect)
-            for rows in (unlabelled, outside.decided)
+            for rows in (outside.unlabelled_decided, outside.decided)
         )
         return Forecasts(to_come, came, _forecast(own[:2], others, effect))
 

@@ -1,16 +1,11 @@
-"""Where so many labels are missing that a metric of the labelled rows cannot be trusted."""
-
-from collections.abc import Collection
+"""Where so many rows lack a label that a table says so in a note."""
 
 import numpy as np
 
-from clframe._spec.schema import ALERT_CELLS
 from clframe._spec.types import Array
 from clframe._stats.confusion import CONFUSION
 from clframe._stats.populations import SCORED
 from clframe._stats.summary import Summary
-
-_SILENT_CELLS = ("fn", "tn")
 
 
 def of_rows(summary: Summary) -> Array:
@@ -22,26 +17,11 @@ def of_rows(summary: Summary) -> Array:
 
 
 def of_alerts(summary: Summary) -> Array:
-    """The same, of the alerts at each slice and threshold."""
-    return _of_side(summary, ALERT_CELLS)
-
-
-def of_cells(summary: Summary, cells: Collection[str]) -> Array:
-    """The same, of the alerts or of the silent rows, whichever these cells are among."""
-    sides = [side for side in (ALERT_CELLS, _SILENT_CELLS) if set(side) & set(cells)]
-    return np.asarray(np.any([_of_side(summary, side, if_unknown=True) for side in sides], axis=0))
-
-
-def _of_side(summary: Summary, cells: tuple[str, str], *, if_unknown: bool = False) -> Array:
-    """`if_unknown` takes unlabelled rows that could be on either side to be on this one."""
+    """The same, of the alerts at each slice and threshold, where those are known."""
     counts = summary.of(CONFUSION)
-    labelled = whole = counts[cells[0]] + counts[cells[1]]
-    if len(summary.unlabelled_sums):
-        scored = summary.of(SCORED).of(CONFUSION)
-        whole = scored[cells[0]] + scored[cells[1]]
-    if not (knows := summary.keys.knows_alerts).all():
-        at, unlabelled = counts.slice.to_numpy(), summary.slices["unlabelled_weight"].to_numpy()
-        whole = np.where(knows[at], whole, labelled + unlabelled[at] * if_unknown)
+    if not len(summary.unlabelled_sums):
+        return np.zeros(len(counts), bool)
+    labelled, whole = (c["tp"] + c["fp"] for c in (counts, summary.of(SCORED).of(CONFUSION)))
     return _over_a_tenth(labelled, whole)
 
 

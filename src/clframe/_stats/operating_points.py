@@ -52,6 +52,7 @@ class AlertCounts:
         """Of its `scored_rows`. The slices of a group share their thresholds."""
         rows = summary.scored_rows
         self._weights = counted * rows.weight if rows.is_weighted else counted
+        self.heaviest = float(self._weights.max(initial=0) or 1) if rows.is_weighted else 1.0
         self._scores, self._bits = rows.score, (len(rows) // (64 * len(summary) + 1)).bit_length()
         self._bins = score_bins(groups, self._scores, self._bits)
         size = len(summary) << self._bits
@@ -136,6 +137,27 @@ def at_operating_point(summary: Summary, alerts: Array | None = None) -> Summary
         alerts_sought=alerts,
     )
     return found.knowing(RANKING, ranking)
+
+
+def is_cut_short_by_ties(summary: Summary, *, to_nothing: bool = False) -> Array:
+    """For each slice and target: whether a tie keeps the alerts under half of those allowed."""
+    point, sought, thresholds = (
+        summary.plan.model.operating_point,
+        summary.alerts_sought,
+        summary.thresholds,
+    )
+    assert point is not None
+    assert sought is not None
+    assert thresholds is not None
+    if point.constraint.is_floor:
+        return np.zeros(sought.size, bool)
+    ranking = summary.of(RANKING)
+    # Only a tie can leave room for a whole row unused while rows remain.
+    room = np.where(ranking.whole > sought, sought * (1 + _TOLERANCE) / ranking.heaviest, 0)
+    found = np.isinf(thresholds) & (room >= 1)
+    if not to_nothing and (room >= 2).any():
+        found |= (ranking.thresholds(sought / 2) == thresholds) & (room >= 2)
+    return np.asarray(found).ravel()
 
 
 def _reached(rows: Records, thresholds: Array) -> Array:

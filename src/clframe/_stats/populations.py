@@ -70,6 +70,7 @@ class ScoredRows(Population):
             Records(sums.frame.clear()),
             None if rows is None else Records(rows.frame.clear()),
         )
+        any_label = {"actual": pl.lit(True), "labelled": pl.lit(True), "unripe": pl.lit(False)}
         found = replace(
             summary,
             request=request,
@@ -78,6 +79,7 @@ class ScoredRows(Population):
             unlabelled_sums=no_sums,
             kept_rows=rows,
             unlabelled_rows=no_rows,
+            unscored_sums=summary.unscored_sums and summary.unscored_sums.with_columns(**any_label),
         )
         return found.with_class_totals()
 
@@ -117,21 +119,23 @@ class Amounts(Population):
         def weighed(records: Records) -> Records:
             scale: Array | float = 1.0
             if plan.prevalence is not None:
-                scale = summary.class_scales[records.positive.astype(int), records.slice]
-            columns = {"weight": pl.Series(records.total("amount") * scale)}
+                known = records.frame["actual"].cast(pl.Int8).fill_null(2).to_numpy()
+                scales = np.vstack([summary.class_scales, summary.class_scales.max(0)])
+                scale = scales[known, records.slice]
+            weight = records.total("amount") * scale
+            if "missing_amount" in records.frame:
+                # Only rows that do not count can lack an amount.
+                is_known = (records["missing_amount"] == 0) | (records.weight == 0)
+                weight = np.where(is_known, weight, np.nan)
+            columns = {"weight": pl.Series(weight)}
             if plan.with_variance and not records.are_rows:
                 columns["squared_weight"] = pl.Series(records.total("squared_amount") * scale**2)
                 for end in ("lowest", "highest"):
                     columns[f"{end}_row_weight"] = pl.Series(records[f"{end}_row_amount"] * scale)
             return records.with_columns(**columns)
 
-        found = replace(
-            summary,
-            request=summary.request.with_plan(replace(plan, weight=plan.amount, prevalence=None)),
-            sums=weighed(summary.sums),
-            kept_rows=None if summary.kept_rows is None else weighed(summary.rows),
-        )
-        return found.with_class_totals()
+        request = summary.request.with_plan(replace(plan, weight=plan.amount, prevalence=None))
+        return summary.changed(weighed, request).with_class_totals()
 
 
 @np.errstate(all="ignore")

@@ -6,6 +6,7 @@
 | `label`, then `actual` | True for a positive | the same |
 | `weight` | the sample weight, if there is one | its sum, beside `n` and `squared_weight` |
 | `reference` | whether the row is in the reference, if there is one | the same |
+| `unripe` | whether it is from `labelled_until` on, if that is given | the same |
 | `cluster`, `cost_<cell>` | as given | |
 | `total_<term>` | | the weighted sum of a statistic's term |
 | `lowest_<term>`, `highest_<term>` | | its extremes |

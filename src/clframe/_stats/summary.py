@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Generic, Self, TypeVar, cast
+from typing import Any, Generic, Self, TypeVar, cast
 
 import numpy as np
 import polars as pl
@@ -51,6 +51,10 @@ class Summary:
     """At an operating point, a row of them for each slice. Then only the rows have decisions."""
     alerts_sought: Array | None = None
     """The weight of alerts among the constrained rows that each of those was found for."""
+    unscored_sums: Records | None = None
+    """Of the rows that the model gave no answer for, `labelled` or not."""
+    holds_one_class: bool = False
+    """Whether all labels in the whole frame are the same."""
     _computed: dict[object, object] = field(default_factory=dict, init=False, repr=False)
 
     def __len__(self) -> int:
@@ -113,6 +117,12 @@ class Summary:
     def decided(self) -> Records:
         """The fewest records that have the model's decisions."""
         return self.sums if self.thresholds is None else self.rows
+
+    @property
+    def unlabelled_decided(self) -> Records:
+        found = self.unlabelled_sums if self.thresholds is None else self.unlabelled_rows
+        assert found is not None
+        return found
 
     def only(self, *, reference: bool) -> "Summary":
         """The same slices, with just the rows in the reference or just those outside it."""
@@ -191,15 +201,24 @@ class Summary:
         self, change: Callable[[Records], Records], request: Request | None = None
     ) -> "Summary":
         """The same slices, with every kind of record changed alike."""
-        rows, unlabelled = self.kept_rows, self.unlabelled_rows
-        return replace(
-            self,
-            request=request or self.request,
-            sums=change(self.sums),
-            unlabelled_sums=change(self.unlabelled_sums),
-            kept_rows=None if rows is None else change(rows),
-            unlabelled_rows=None if unlabelled is None else change(unlabelled),
+        names = ("sums", "unlabelled_sums", "kept_rows", "unlabelled_rows", "unscored_sums")
+        found = {name: getattr(self, name) for name in names}
+        changes: dict[str, Any] = {n: change(each) for n, each in found.items() if each is not None}
+        return replace(self, request=request or self.request, **changes)
+
+    def added_up(self, target: Array) -> "Summary":
+        """The counts of coarser slices, in which each row keeps its decision."""
+        sums = pl.col(*ROW_COUNTS, "positives", "negatives", "^(un)?labelled_weight$").sum()
+        slices = self.slices.group_by(at=pl.Series(target)).agg(
+            sums, pl.col("^knows_alerts$").all()
         )
+        found = self.regrouped(target, slices.sort("at"))
+        if self.thresholds is not None:
+            rows, unlabelled = found.rows.as_sums(), found.unlabelled_decided.as_sums()
+            found = replace(found, sums=rows, unlabelled_sums=unlabelled)
+        plan = replace(self.plan.alone(replace(self.plan.model, rule=None)), with_variance=False)
+        request = self.request.with_plan(plan)
+        return replace(found, request=request, thresholds=None, alerts_sought=None)
 
     def with_class_totals(self) -> "Summary":
         """After the classes have changed, with `positives` and `negatives` counted again."""

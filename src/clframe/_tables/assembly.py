@@ -9,6 +9,7 @@ from clframe._metrics.registry import Asked
 from clframe._spec.schema import GROUPED_BY, MODEL, MORE, Schema
 from clframe._spec.slices import key_named_like_ours
 from clframe._spec.types import Array
+from clframe._tables import notes
 from clframe.errors import SchemaError, listing
 
 
@@ -61,9 +62,11 @@ def floats(values: Array) -> pl.Series:
     return pl.Series("", values, pl.Float64, nan_to_null=True)
 
 
-def first_that_holds(conditions: Sequence[Array]) -> Array:
-    """The position of a status among those that the conditions stand for, and one for the rest."""
-    return np.select(conditions, list(range(len(conditions))), len(conditions))
+def first_that_holds(otherwise: Array | str, **conditions: Array) -> Array:
+    """The name of the first condition that holds, as a status."""
+    names = np.array([*conditions, ""], object)
+    first = np.select(list(conditions.values()), list(range(len(conditions))), -1)
+    return np.where(first < 0, otherwise, names[first])
 
 
 def by_metric(
@@ -72,8 +75,13 @@ def by_metric(
     """For a table with a row for each slice and metric: each row's slice, and the columns."""
     at, which = for_each(slices, len(asked))
     stacked = {name: interleaved([each[name] for each in found]) for name in found[0]}
-    columns = {
-        name: floats(np.where(np.isfinite(v), v, np.nan)) if v.dtype.kind == "f" else pl.Series(v)
-        for name, v in stacked.items()
-    }
+
+    def column(name: str, values: Array) -> pl.Series:
+        if values.dtype.kind == "f":
+            return floats(np.where(np.isfinite(values), values, np.nan))
+        if values.dtype == object:
+            return pl.Series(values, dtype=pl.String)
+        return notes.spelt(values) if name == "notes" else pl.Series(values)
+
+    columns = {name: column(name, values) for name, values in stacked.items()}
     return at, columns | {"metric": pl.Series([each.column for each in asked]).gather(which)}

@@ -9,8 +9,11 @@ from clframe._metrics import registry
 from clframe._metrics.metric import Metric
 from clframe._metrics.registry import Asked
 from clframe._spec import options
-from clframe._spec.types import Array
-from clframe.errors import SchemaError
+from clframe._spec.labels import no_such_class
+from clframe._spec.schema import CLASS
+from clframe._spec.types import Array, Label
+from clframe._stats.summary import Summary
+from clframe.errors import DataError, SchemaError
 
 RELATIVE_TOLERANCE = 1e-12
 """Values this close are one value, reached by different roundings."""
@@ -19,18 +22,33 @@ RELATIVE_TOLERANCE = 1e-12
 @dataclass(frozen=True)
 class Bound:
     asked: Asked
-    limit: float
+    limit: float | Mapping[Label, float]
     is_floor: bool
+
+    @property
+    def side(self) -> int:
+        """Which way a value must go to break it."""
+        return -1 if self.is_floor else 1
 
     def held_to(self, metric: Metric) -> "Bound":
         return replace(self, asked=Asked(self.asked.column, metric))
 
-    def is_met(self, value: Array) -> Array:
+    def limits(self, summary: Summary) -> Array:
+        """For each slice. NaN for a class that has none."""
+        if not isinstance(self.limit, Mapping):
+            return np.full(len(summary), self.limit)
+        numbers, firsts = summary.keys.class_of_each_slice()
+        classes = summary.slices[CLASS].gather(firsts).to_list()
+        known = [each for each in summary.classes or classes if each is not None]
+        for label in self.limit if known else ():
+            if label not in known:
+                raise DataError(no_such_class(label, known, f"The bound on {self.asked.column}"))
+        return np.array([self.limit.get(label, np.nan) for label in classes], float)[numbers]
+
+    def is_met(self, value: Array, limit: Array) -> Array:
         """An undefined value, NaN here, meets no bound."""
-        slack = abs(self.limit) * RELATIVE_TOLERANCE
-        return np.asarray(
-            value >= self.limit - slack if self.is_floor else value <= self.limit + slack
-        )
+        slack = np.abs(limit) * RELATIVE_TOLERANCE
+        return np.asarray(value >= limit - slack if self.is_floor else value <= limit + slack)
 
 
 @dataclass(frozen=True)
@@ -41,8 +59,14 @@ class BoundArguments:
     at_most: object = None
     confidence: object = None
 
-    def resolve(self) -> list[Bound]:
-        return [*_read(self.at_least, "at_least"), *_read(self.at_most, "at_most")]
+    def resolve(self, by_class: bool) -> list[Bound]:
+        """`by_class`: each class has rows of its own in the table."""
+        bounds = [*_read(self.at_least, "at_least"), *_read(self.at_most, "at_most")]
+        if not by_class and any(isinstance(bound.limit, Mapping) for bound in bounds):
+            raise SchemaError(
+                "A bound for each class needs a row for each class. Pass `average='per_class'`."
+            )
+        return bounds
 
     def alpha(self) -> float | None:
         """The chance that is allowed beyond a one-sided limit."""
@@ -73,18 +97,24 @@ def _read(given: object, name: str) -> list[Bound]:
     bounds = []
     for metric, limit in given.items():
         asked = registry.find(metric)
-        limit = options.number(limit, f"{name}[{asked.column!r}]", finite=True)
         low, high = asked.metric.range
-        if not low <= limit <= high:
-            in_percent = low <= limit / 100 <= high and isinstance(metric, str)
+        each = (
+            {options.plain(k): v for k, v in limit.items()}
+            if isinstance(limit, Mapping) and limit
+            else None
+        )
+        numbers = [
+            options.number(v, f"{name}[{asked.column!r}]", finite=True)
+            for v in (each.values() if each else [limit])
+        ]
+        if strays := [number for number in numbers if not low <= number <= high]:
+            stray = strays[0]
+            in_percent = low <= stray / 100 <= high and isinstance(metric, str) and not each
+            fix = f"; {stray:g}% is {stray / 100:g}: `{name}={ {**given, metric: stray / 100} }`."
             raise SchemaError(
-                f"{name}[{asked.column!r}] is {limit:g}, and that metric runs from {low:g} to "
-                f"{high:g}. Pass a bound within that range"
-                + (
-                    f"; {limit:g}% is {limit / 100:g}: `{name}={ {**given, metric: limit / 100} }`."
-                    if in_percent
-                    else "."
-                )
+                f"{name}[{asked.column!r}] is {stray:g}, and that metric runs from {low:g} to "
+                f"{high:g}. Pass a bound within that range{fix if in_percent else '.'}"
             )
-        bounds.append(Bound(asked, limit, name == "at_least"))
+        own = dict(zip(each, numbers, strict=True)) if each else numbers[0]
+        bounds.append(Bound(asked, own, name == "at_least"))
     return bounds

@@ -16,6 +16,7 @@ from clframe._stats.confusion import CONFUSION
 from clframe._stats.counts import Counts
 from clframe._stats.probabilities import QuantileBins, ScoreBins
 from clframe._stats.summary import Summary
+from clframe._tables import notes
 from clframe._tables.assembly import assemble, floats
 from clframe._tables.call import Call, as_probabilities
 from clframe._tables.metric_spec import MetricArguments
@@ -32,6 +33,7 @@ SCHEMA = Schema(
         "observed",
         "observed_low",
         "observed_high",
+        "notes",
     ),
     known_by=("bin_low", "predicted", "observed"),
 )
@@ -65,6 +67,7 @@ def _table(
             counts = _knowing_the_slice(counts, summary.of(CONFUSION).take(at))
         low, high = intervals.of_counts(counts, PREVALENCE, observed, alpha, "auto")
         columns |= {"observed_low": floats(low), "observed_high": floats(high)}
+    columns["notes"] = notes.spelt(notes.of_slices(summary)[at])
     return assemble(SCHEMA, summary.keys.shown(), at, (), **columns)
 
 

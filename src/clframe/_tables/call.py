@@ -28,6 +28,7 @@ from clframe._stats.summary import Summary
 from clframe._tables.assembly import with_model
 from clframe._tables.at import refuse_unclear_count
 from clframe._tables.capabilities import METHODS
+from clframe._tables.evidence import Allowances
 from clframe._tables.metric_spec import MetricSpec
 from clframe.errors import SchemaError
 
@@ -52,11 +53,12 @@ class Call(Columns):
         average: object = "binary",
         classes: object = None,
         assumed: object = None,
+        allowed: Allowances | None = None,
     ) -> None:
         """`assumed` is `assume_prevalence`, which may name a column."""
         super().__init__(frame, roles, None, options.choice(average, "average", AVERAGES))
         self.method, self.frame, self.classes = METHODS[method], frame, classes
-        self.assumed = assumed
+        self.assumed, self.allowed = assumed, allowed or Allowances()
         self.backend: Backend = frame
         if classes is not None and average == "binary":
             raise SchemaError(
@@ -82,9 +84,13 @@ class Call(Columns):
 
     def changed(self, **changes: object) -> Self:
         """The same call with other arguments of the constructor."""
-        names = ("frame", "roles", "average", "classes", "assumed")
+        names = ("frame", "roles", "average", "classes", "assumed", "allowed")
         own = {"method": self.method.name} | {name: getattr(self, name) for name in names}
         return type(self)(**cast(Any, own | changes))
+
+    @property
+    def is_by_class(self) -> bool:
+        return self.average == "per_class"
 
     @property
     def is_averaged(self) -> bool:

@@ -20,7 +20,7 @@ from clframe._tables.bounds import Bound
 
 
 @np.errstate(all="ignore")
-def certified(counts: Counts, bound: Bound, value: Array, alpha: float) -> Array:
+def certified(counts: Counts, bound: Bound, limit: Array, value: Array, alpha: float) -> Array:
     """For each entry of a sweep, with `alpha` as the chance of any wrong yes in its slice."""
     metric, at = bound.asked.metric, counts.slice.to_numpy()
     proportion = metric.proportion
@@ -29,10 +29,10 @@ def certified(counts: Counts, bound: Bound, value: Array, alpha: float) -> Array
     def holds(rows: Array, alphas: Array | float) -> Array:
         low, high = intervals.of_counts(counts.take(rows), metric, value[rows], alphas, "exact")
         sure = np.zeros(len(counts), bool)
-        sure[rows] = bound.is_met(low if bound.is_floor else high)
+        sure[rows] = bound.is_met(low if bound.is_floor else high, limit[rows])
         return sure
 
-    hopeful = bound.is_met(value)
+    hopeful = bound.is_met(value, limit)
     if proportion.within_class or (
         len(proportion.whole) == 4 and set(proportion.part) != {"tp", "tn"}
     ):
@@ -47,7 +47,7 @@ def certified(counts: Counts, bound: Bound, value: Array, alpha: float) -> Array
         rows = np.flatnonzero(hopeful)
         return holds(rows, alpha / np.bincount(at)[at[rows]])
 
-    restart, restarts = _restarts(counts.reweighted, proportion, bound, alpha)
+    restart, restarts = _restarts(counts.reweighted, proportion, bound, limit, alpha)
     rows = np.flatnonzero(hopeful & (restart >= 0))
     walk = pl.DataFrame(
         {"slice": at, "restart": restart, "sure": holds(rows, alpha / restarts[rows])}
@@ -57,12 +57,12 @@ def certified(counts: Counts, bound: Bound, value: Array, alpha: float) -> Array
 
 
 def _restarts(
-    counts: Counts, proportion: Proportion, bound: Bound, alpha: float
+    counts: Counts, proportion: Proportion, bound: Bound, limit: Array, alpha: float
 ) -> tuple[Array, Array]:
     """Each threshold's stretch of the walk (negative before the first), and its slice's number."""
     (part,), (rest,) = proportion.part, set(proportion.whole) - set(proportion.part)
     good, bad = (part, rest) if bound.is_floor else (rest, part)
-    target = np.clip(bound.limit if bound.is_floor else 1 - bound.limit, 1e-9, 1 - 1e-9)
+    target = np.clip(limit if bound.is_floor else 1 - limit, 1e-9, 1 - 1e-9)
 
     def of_class(cell: str, sums: Array = counts.cells) -> Array:
         return np.asarray(sums[CELLS.index(cell) % 2 :: 2].sum(axis=0))

@@ -1,10 +1,12 @@
 """`disparity`: each group against one reference group, within each slice."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import polars as pl
 
+from clframe._metrics import intervals
 from clframe._metrics.uncertainty import ratios
 from clframe._metrics.uncertainty.ratios import WithLimits
 from clframe._spec import options
@@ -13,26 +15,24 @@ from clframe._spec.schema import Schema
 from clframe._spec.slices import SlicingArguments, find_keys, name_slices
 from clframe._spec.thresholds import ThresholdArguments
 from clframe._spec.types import Array, Table
+from clframe._stats.missing_rows import Doubted
 from clframe._stats.summary import Summary
-from clframe._tables import metric_columns
+from clframe._tables import evidence, metric_columns, notes
 from clframe._tables.assembly import (
     assemble,
     by_metric,
     first_that_holds,
 )
 from clframe._tables.call import Call
+from clframe._tables.evidence import Allowances, Doubt, Evidence
 from clframe._tables.metric_spec import MetricArguments, MetricSpec
 from clframe.errors import DataError, SchemaError, listing
-
-_STATUSES = pl.Series(
-    "status", ["reference", "no_evidence", "fail", "inconclusive", "unlabelled", "pass"]
-)
 
 SCHEMA = Schema(
     "disparity",
     (
         *("metric", "n", "value", "reference_value", "ratio", "ratio_low", "ratio_high"),
-        *("difference", "difference_low", "difference_high", "status"),
+        *("difference", "difference_low", "difference_high", "status", "notes"),
     ),
     known_by=("metric", "reference_value", "ratio"),
 )
@@ -67,7 +67,10 @@ def disparity(
     against = _as_values(given.against, groups)
     slicing = replace(slicing, keys=(*slicing.keys, *groups), groups=len(groups))
     request = call.request(slicing, call.deciding(spec, slicing, threshold), spec)
-    return call.run(request, lambda each: _table(each, spec, _references(each, against), tolerance))
+    allowed = call.allowed
+    return call.run(
+        request, lambda each: _table(each, spec, _references(each, against), tolerance, allowed)
+    )
 
 
 def _as_values(against: object, groups: tuple[Field, ...]) -> list[object] | None:
@@ -110,32 +113,61 @@ def _references(summary: Summary, against: list[object] | None) -> Array:
 
 
 @np.errstate(all="ignore")
-def _table(summary: Summary, spec: MetricSpec, reference: Array, tolerance: float) -> pl.DataFrame:
-    measured, found = metric_columns.measure(summary, spec).cast(pl.Float64), []
+def _table(
+    summary: Summary, spec: MetricSpec, reference: Array, tolerance: float, allowed: Allowances
+) -> pl.DataFrame:
+    assert spec.alpha is not None
     is_reference = reference == np.arange(len(summary))
+
+    def of_reference(own: WithLimits) -> WithLimits:
+        return WithLimits(*(np.where(reference < 0, np.nan, part[reference]) for part in own))
+
+    def is_outside(own: WithLimits) -> Array:
+        ratio = ratios.ratio(own, of_reference(own))
+        return np.asarray((ratio.high < tolerance) | (ratio.low > 1 / tolerance))
+
+    def is_within(lowest: WithLimits, highest: WithLimits) -> Array:
+        low, high = (
+            ratios.ratio(lowest, of_reference(highest)).low,
+            ratios.ratio(highest, of_reference(lowest)).high,
+        )
+        return np.asarray((low >= tolerance) & (high <= 1 / tolerance))
+
+    def survives(of: Evidence, own: WithLimits, doubted: Doubted) -> Array:
+        return is_within(*(of.at_worst(own, doubted, side, spec.alpha, "auto") for side in (-1, 1)))
+
+    measured, remarks, found = metric_columns.measure(summary, spec), notes.of_entries(summary), []
+    # Each group and metric is one more chance to fail by luck (Bonferroni).
+    looks = max(summary.keys.of_groups().n_unique() - 1, 1) * len(spec.asked)
     for i, each in enumerate(spec.asked):
-        own = WithLimits(*(column.to_numpy() for column in metric_columns.of_metric(measured, i)))
-        other = WithLimits(*(np.where(reference < 0, np.nan, part[reference]) for part in own))
+        own, of = metric_columns.with_limits(measured, i), Evidence(summary, each.metric, allowed)
+        other, fails = of_reference(own), is_outside(own)
         ratio, difference = ratios.ratio(own, other), ratios.difference(own, other)
-        is_short = each.metric.is_short_of_labels(summary)
-        reasons = [
-            is_reference,
-            np.isnan(difference.value),
-            (ratio.high < tolerance) | (ratio.low > 1 / tolerance),
-            ~((ratio.low >= tolerance) & (ratio.high <= 1 / tolerance)),
-            is_short | is_short[reference],
-        ]
-        columns = {
-            "n": each.metric.sample(summary).row_counts["n"].to_numpy(),
-            "status": first_that_holds(reasons),
-        }
+        if fails.any() and looks > 1:
+            limits = intervals.limits_of(
+                summary, each.metric, own.value, spec.alpha / looks, "exact"
+            )
+            fails &= is_outside(WithLimits(own.value, *limits))
+        is_met = is_within(own, own) & ~is_reference
+        doubts = of.doubts(partial(survives, of, own))
+        # What stands against the reference's own value stands against every group's ratio.
+        of_value = of.doubts(lambda _: np.ones(len(summary), bool))
+        doubts = np.where(is_met, np.maximum(doubts, of_value[reference]), Doubt.NONE)
+        status = first_that_holds(
+            evidence.statuses(doubts, "pass"),
+            reference=is_reference,
+            unlabelled=of.is_unripe,
+            no_evidence=np.isnan(difference.value),
+            fail=fails,
+            inconclusive=~is_met,
+        )
+        columns = {"n": each.metric.sample(summary).row_counts["n"].to_numpy(), "status": status}
         columns |= {"value": own.value, "reference_value": other.value}
-        for name, (value, *limits) in (("ratio", ratio), ("difference", difference)):
-            low, high = np.where(is_reference, np.nan, limits)
+        for name, (value, *ends) in (("ratio", ratio), ("difference", difference)):
+            low, high = np.where(is_reference, np.nan, ends)
             columns |= {name: value, f"{name}_low": low, f"{name}_high": high}
-        found.append(columns)
+        found.append(columns | {"notes": remarks | evidence.as_notes(doubts)})
 
     at, stacked = by_metric(len(summary), spec.asked, found)
-    stacked["status"] = _STATUSES.gather(stacked["status"])
     table = assemble(SCHEMA, summary.keys.shown(), at, (), **stacked)
     return table.sort(pl.Series(summary.keys.order_by_slice()[at]), maintain_order=True)

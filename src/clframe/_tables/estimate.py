@@ -22,6 +22,7 @@ from clframe._stats.counts import Counts
 from clframe._stats.expected_labels import ExpectedLabels, Forecast
 from clframe._stats.populations import SCORED
 from clframe._stats.summary import Statistic, Summary
+from clframe._tables import notes
 from clframe._tables.assembly import assemble, by_metric
 from clframe._tables.call import Call
 from clframe._tables.metric_spec import MetricArguments, MetricSpec
@@ -33,7 +34,7 @@ SCHEMA = Schema(
     "estimate",
     (
         *("metric", "n", "n_unlabelled", "observed", "lowest", "highest"),
-        *("estimate", "estimate_low", "estimate_high"),
+        *("estimate", "estimate_low", "estimate_high", "notes"),
     ),
     known_by=("metric", "observed", "lowest"),
 )
@@ -91,6 +92,7 @@ def _table(whole: Summary, spec: MetricSpec, alpha: float) -> pl.DataFrame:
         if has_reference:
             limits = np.clip(_estimate(whole, counts.cells, formula, alpha), lowest, highest)
             columns |= dict(zip(("estimate", "estimate_low", "estimate_high"), limits, strict=True))
+        columns["notes"] = notes.of_slices(summary)
         found.append(
             columns | {name: summary.row_counts[name].to_numpy() for name in ("n", "n_unlabelled")}
         )

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from clframe._metrics import decomposition, registry, values
+from clframe._metrics import chance, decomposition, registry, values
 from clframe._metrics.metric import Metric
 from clframe._spec.schema import ALL_KEYS_POOLED, GROUPED_BY, Schema
 from clframe._spec.slices import SlicingArguments, key_named_like_ours
@@ -14,8 +14,10 @@ from clframe._spec.thresholds import ThresholdArguments
 from clframe._spec.types import Table
 from clframe._stats.confusion import CONFUSION
 from clframe._stats.summary import Summary
+from clframe._tables import evidence, notes
 from clframe._tables.assembly import assemble, floats
 from clframe._tables.call import Call
+from clframe._tables.evidence import Allowances, TooManyGaps
 from clframe._tables.metric_spec import MetricSpec
 from clframe.errors import DataError
 
@@ -23,7 +25,7 @@ _PARTS = tuple(f"from_{cause}" for cause in decomposition.CAUSES)
 
 SCHEMA = Schema(
     "explain_change",
-    ("n_before", "n_after", "before", "after", *_PARTS, "contribution"),
+    ("n_before", "n_after", "before", "after", *_PARTS, "contribution", "notes"),
     known_by=("before", "after", "from_mix"),
 )
 
@@ -41,10 +43,11 @@ def explain_change(
         raise key_named_like_ours(ALL_KEYS_POOLED)
     spec = MetricSpec([asked])
     request = call.request(slicing, call.deciding(spec, slicing, threshold), spec)
-    return call.run(replace(request, together="all"), lambda summary: _table(summary, asked.metric))
+    table = partial(_table, metric=asked.metric, allowed=call.allowed)
+    return call.run(replace(request, together="all"), table)
 
 
-def _table(summary: Summary, metric: Metric) -> pl.DataFrame:
+def _table(summary: Summary, metric: Metric, allowed: Allowances) -> pl.DataFrame:
     sides = [summary.only(reference=side) for side in (True, False)]
     before, after = (side.of(CONFUSION).cells for side in sides)
     if np.isnan(before).any() and summary.all_rows.any():
@@ -52,6 +55,13 @@ def _table(summary: Summary, metric: Metric) -> pl.DataFrame:
             "at= is met on each slice's reference rows, and some slices have none to meet it on. "
             "Pass a policy from report(at=...) with default_threshold=, or one threshold."
         )
+    for side, where in zip(sides, ("In the reference", "Outside the reference"), strict=True):
+        if evidence.require_labels(side, metric, allowed, where).lacks_answers.any():
+            raise TooManyGaps(
+                f"{where}, the model gave no answer on many labelled rows, so the change would "
+                "describe which it skips. If those are missing at random, pass "
+                "`allow_unscored=True`."
+            )
     whole, first = summary.keys.class_of_each_slice()
     parts = decomposition.parts(before, after, whole, partial(values.at_cells, metric=metric))
     figures = np.nan_to_num(np.vstack([[side.row_counts["n"] for side in sides], before, after]))
@@ -68,6 +78,12 @@ def _table(summary: Summary, metric: Metric) -> pl.DataFrame:
         key.alias("key").gather(pooled if key.name in names else at).alias(key.name)
         for key in summary.keys.shown()
     ]
+    remarks = [
+        notes.of_slices(side) | notes.as_bits(worse_than_chance=chance.is_worse(side))
+        for period in sides
+        for side in (period, period.added_up(whole))
+    ]
+    remarks = [(remarks[0] | remarks[2])[:segments], remarks[1] | remarks[3]]
     return assemble(
         SCHEMA,
         keys,
@@ -77,6 +93,7 @@ def _table(summary: Summary, metric: Metric) -> pl.DataFrame:
         n_after=pl.Series(n[1]).cast(pl.Int64),
         before=floats(values.at_cells(before, metric)),
         after=floats(values.at_cells(after, metric)),
+        notes=notes.spelt(np.concatenate(remarks)),
         contribution=floats(parts.sum(0)),
         **dict(zip(_PARTS, map(floats, parts), strict=True)),
     )

@@ -7,8 +7,7 @@ import polars as pl
 
 from clframe._metrics import averages, intervals, values
 from clframe._metrics.metric import Metric
-from clframe._metrics.of_ranks import ROC_AUC
-from clframe._spec.types import Array
+from clframe._metrics.uncertainty.ratios import WithLimits
 from clframe._stats.classes import Averaged
 from clframe._stats.confusion import CONFUSION
 from clframe._stats.summary import Summary
@@ -44,6 +43,12 @@ def of_metric(measured: pl.DataFrame, position: int) -> list[pl.Series]:
     return [measured[name] for name in names if name in measured]
 
 
+def with_limits(measured: pl.DataFrame, position: int) -> WithLimits:
+    """The same as floats. Without limits, the value stands for both."""
+    value, *limits = (each.cast(pl.Float64).to_numpy() for each in of_metric(measured, position))
+    return WithLimits(value, *(limits or [value, value]))
+
+
 def shown(measured: pl.DataFrame, spec: MetricSpec) -> list[pl.Series]:
     """In order, and under the names that they were asked for by."""
     columns = []
@@ -54,15 +59,6 @@ def shown(measured: pl.DataFrame, spec: MetricSpec) -> list[pl.Series]:
         names = (f"{each.column}_low", f"{each.column}_high")
         columns += [value.alias(each.column), *map(pl.Series.alias, limits, names)]
     return columns
-
-
-def roc_auc(measured: pl.DataFrame, spec: MetricSpec) -> Array | None:
-    """If it was asked for, on any scale."""
-    for i, each in enumerate(spec.asked):
-        if each.metric.statistic == ROC_AUC.statistic:
-            lowest, highest = each.metric.range
-            return ((of_metric(measured, i)[0] - lowest) / (highest - lowest)).to_numpy()
-    return None
 
 
 def slice_of_each_row(summary: Summary) -> pl.Series:

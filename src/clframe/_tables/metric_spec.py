@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from clframe._metrics import averages
+from clframe._metrics.of_ranks import ROC_AUC
 from clframe._metrics.registry import Asked
 from clframe._spec import models, options
 from clframe._spec.plan import Model, Plan, Slicing
@@ -23,6 +24,10 @@ class MetricSpec:
     """The chance beyond each confidence limit, if limits are wanted."""
     ci_method: str = "auto"
     zero_division: float | None = None
+
+    @property
+    def columns(self) -> list[str]:
+        return [each.column for each in self.asked]
 
     @property
     def needs_score(self) -> str | None:
@@ -67,6 +72,9 @@ class MetricSpec:
         if (point := plan.models[0].operating_point) and not point.constraint.needs_labels:
             SCORED.require(plan, "That metric in at=")
             counts.append(SCORED)
+        # The rows are ranked anyway, and only their ROC AUC shows a model that is reversed.
+        ranks = any(isinstance(each.metric.statistic, CurveSums) for each in self.asked)
+        counts += [ROC_AUC.statistic] if ranks else []
         of_metrics = (
             statistic for each in self.asked for statistic in each.metric.statistics(plan)
         )

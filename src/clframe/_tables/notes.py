@@ -3,70 +3,74 @@
 import numpy as np
 import polars as pl
 
+from clframe._metrics import chance
 from clframe._spec.schema import CELLS
 from clframe._spec.types import Array
 from clframe._stats import missing_labels
+from clframe._stats.classes import Averaged
 from clframe._stats.confusion import CONFUSION
+from clframe._stats.operating_points import is_cut_short_by_ties
 from clframe._stats.summary import Summary
 
 NOTES = (
     *("no_data", "no_positives", "no_negatives", "few_positives", "few_negatives"),
-    *("never_alerts", "always_alerts", "accuracy_trap", "worse_than_chance"),
-    *("unlabelled", "unscored", "partial_window", "similar_key"),
+    *("never_alerts", "always_alerts", "accuracy_trap", "worse_than_chance", "one_class"),
+    *("unlabelled", "unscored", "tied_scores", "partial_window", "similar_key"),
+    "few_reference_windows",
 )
-_CLEARLY = 3
-"""In standard errors. A model that knows nothing is this far under in 1 slice of 740."""
 
 
-@np.errstate(all="ignore")
-def notes(summary: Summary, at: pl.Series, roc_auc: Array | None = None) -> pl.Series:
-    """For rows of these slices, from the counts as sampled. Null counts say nothing."""
+def of_slices(summary: Summary) -> Array:
+    """A bit for each note that no decision bears on."""
     n, n_positive, _, unscored = (column.to_numpy() for column in summary.row_counts)
     (negatives, positives), n_negative = summary.class_totals, n - n_positive
-    per_slice = {
-        "no_data": n == 0,
-        "no_positives": (n > 0) & (positives == 0),
-        "no_negatives": (n > 0) & (negatives == 0),
-        "few_positives": (positives > 0) & (n_positive > 0) & (n_positive < 10),
-        "few_negatives": (negatives > 0) & (n_negative > 0) & (n_negative < 10),
-        "unlabelled": missing_labels.of_rows(summary),
-        "unscored": unscored > 0,
-        "partial_window": summary.keys.is_partial,
-        "similar_key": summary.keys.has_similar_key,
-    }
-    rows = at.to_numpy()
-    found, sizes = _as_bits(per_slice)[rows], (1 / n_positive + 1 / n_negative)
+    return as_bits(
+        no_data=n == 0,
+        no_positives=(n > 0) & (positives == 0),
+        no_negatives=(n > 0) & (negatives == 0),
+        few_positives=(positives > 0) & (n_positive > 0) & (n_positive < 10),
+        few_negatives=(negatives > 0) & (n_negative > 0) & (n_negative < 10),
+        unlabelled=missing_labels.of_rows(summary),
+        unscored=unscored > 0,
+        partial_window=summary.keys.is_partial,
+        similar_key=summary.keys.has_similar_key,
+    )
+
+
+def of_entries(summary: Summary) -> Array:
+    """Those of each slice and threshold, from the counts as sampled. Null counts say nothing."""
+    found = of_slices(summary)
     if summary.has_counts:
-        tp, fp, fn, tn = (summary.of(CONFUSION)[cell] for cell in CELLS)
-        per_row = {
-            "never_alerts": (tp + fp == 0) & (fn + tn > 0),
-            "always_alerts": (fn + tn == 0) & (tp + fp > 0),
-            "accuracy_trap": (tp + tn >= 9 * (fp + fn)) & (tp < fn),
-            "unlabelled": missing_labels.of_alerts(summary),
-        }
-        found |= _as_bits(per_row)
-        # Recall against the false positive rate: on plain rows, the chi-squared test of the MCC.
-        under = np.flatnonzero(tp / fn < fp / tn)
-        recall, fpr = tp[under] / (tp + fn)[under], fp[under] / (fp + tn)[under]
-        pooled = fpr + (recall - fpr) * (n_positive / n)[rows[under]]
-        error = np.sqrt(pooled * (1 - pooled) * sizes[rows[under]])
-        found[under] |= _as_bits({"worse_than_chance": fpr - recall > _CLEARLY * error})
-    if roc_auc is not None:
-        error = np.sqrt(sizes / 12)[rows]
-        found |= _as_bits({"worse_than_chance": 0.5 - roc_auc > _CLEARLY * error})
-    return _spelt(found)
+        counts = summary.of(CONFUSION)
+        tp, fp, fn, tn = (counts[cell] for cell in CELLS)
+        found = found[counts.slice.to_numpy()] | as_bits(
+            never_alerts=(tp + fp == 0) & (fn + tn > 0),
+            always_alerts=(fn + tn == 0) & (tp + fp > 0),
+            accuracy_trap=(tp + tn >= 9 * (fp + fn)) & (tp < fn),
+            unlabelled=missing_labels.of_alerts(summary),
+        )
+    if summary.plan.model.operating_point:
+        found |= as_bits(tied_scores=_has_ties(summary))
+    return np.asarray(found | as_bits(worse_than_chance=chance.is_worse(summary)))
 
 
-def _as_bits(conditions: dict[str, Array]) -> Array:
+def _has_ties(summary: Summary) -> Array:
+    if not isinstance(summary, Averaged):
+        return is_cut_short_by_ties(summary)
+    return np.bincount(summary.entry, is_cut_short_by_ties(summary.per_class)) > 0
+
+
+def as_bits(**conditions: Array) -> Array:
     bits = [holds.astype(np.uint32) << NOTES.index(note) for note, holds in conditions.items()]
     return np.asarray(np.bitwise_or.reduce(bits))
 
 
-def _spelt(found: Array) -> pl.Series:
+def spelt(bits: Array | pl.Series) -> pl.Series:
+    found = np.asarray(bits)
     occurs = np.bincount(found) > 0
     combinations = [
-        ", ".join(note for i, note in enumerate(NOTES) if bits >> i & 1) or None
-        for bits in np.flatnonzero(occurs).tolist()
+        ", ".join(note for i, note in enumerate(NOTES) if each >> i & 1) or None
+        for each in np.flatnonzero(occurs).tolist()
     ]
     places = (np.cumsum(occurs) - 1).astype(np.uint32)
     return pl.Series("notes", combinations, pl.String).gather(places[found])

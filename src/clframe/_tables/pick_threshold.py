@@ -1,12 +1,12 @@
 """`pick_threshold`: each slice's best threshold, as a policy."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import polars as pl
 
-from clframe._metrics import registry, values
+from clframe._metrics import chance, registry, values
 from clframe._metrics.metric import Metric
 from clframe._metrics.of_counts import ALERTS
 from clframe._metrics.registry import Asked
@@ -15,18 +15,19 @@ from clframe._spec.plan import EveryScore, Slicing
 from clframe._spec.slices import SlicingArguments
 from clframe._spec.types import Array, Table
 from clframe._stats.confusion import CONFUSION
+from clframe._stats.missing_rows import Doubted
 from clframe._stats.selection import Selection
 from clframe._stats.summary import Summary
-from clframe._tables import metric_columns
+from clframe._tables import evidence, metric_columns
 from clframe._tables.alert_budget import share_alerts
+from clframe._tables.assembly import first_that_holds
 from clframe._tables.bounds import RELATIVE_TOLERANCE, Bound, BoundArguments, distinct
 from clframe._tables.call import Call
 from clframe._tables.certify import certified
+from clframe._tables.evidence import Allowances, Doubt, Evidence
 from clframe._tables.metric_spec import MetricArguments, MetricSpec
 from clframe._tables.report import report_rows
 from clframe.errors import SchemaError, listing
-
-_STATUSES = pl.Series("status", ["ok", "infeasible", "no_evidence", "unlabelled"])
 
 
 @dataclass(frozen=True)
@@ -83,7 +84,11 @@ def pick_threshold(
     thresholds: object,
     wanted: MetricArguments,
 ) -> Table:
-    slicing, bounds, objective = call.slicing(slices), given.resolve(), goal.objective()
+    slicing, bounds, objective = (
+        call.slicing(slices),
+        given.resolve(call.is_by_class),
+        goal.objective(),
+    )
     budget, alpha = goal.budget(bounds, slicing), given.alpha()
     _require_searchable(objective, bounds, alpha)
     spec = wanted.resolve(call.metrics)
@@ -112,11 +117,16 @@ def pick_threshold(
         has_evidence = objective.metric.sample(summary).has_rows & is_defined
         return _Candidates(summary, starts, merit if goal.direction > 0 else -merit, has_evidence)
 
+    allowed = call.allowed
+
     def table(summary: Summary) -> pl.DataFrame:
-        offer = candidates(summary)
-        if budget is not None:
-            return _policy(offer, _share(offer, budget, objective.metric, alerts), spec)
-        return _policy(offer, _best(offer, bounds, alpha), spec, () if alpha is None else bounds)
+        offer, doubts = candidates(summary), np.zeros(len(summary), int)
+        if budget is None:
+            chosen, doubts = _best_that_survives(offer, bounds, alpha, allowed)
+        else:
+            chosen = _share(offer, budget, objective.metric, alerts)
+        judged = [Evidence(summary, each, allowed) for each in (objective.metric, *held_to)]
+        return _policy(offer, chosen, doubts, judged, spec)
 
     return call.run(request if budget is None else replace(request, together="all"), table)
 
@@ -138,16 +148,48 @@ def _require_searchable(objective: Asked, bounds: list[Bound], alpha: float | No
         )
 
 
-def _best(offer: _Candidates, bounds: list[Bound], alpha: float | None) -> Array:
-    """The position of each slice's best candidate, or -1."""
-    merit, counts = offer.merit, offer.summary.of(CONFUSION)
+def _best_that_survives(
+    offer: _Candidates, bounds: list[Bound], alpha: float | None, allowed: Allowances
+) -> tuple[Array, Array]:
+    """Each slice's choice, and where it has none, what stands against those that would do."""
+    summary, at = offer.summary, offer.summary.of(CONFUSION).slice.to_numpy()
+    is_met, doubts = np.ones(len(at), bool), np.zeros(len(at), np.int8)
     for bound in bounds:
-        value = values.as_floats(offer.summary, bound.asked.metric)
-        allowed = bound.is_met(value)
-        if alpha is not None:
-            own = bound.asked.metric.sample(offer.summary).of(CONFUSION)
-            allowed = certified(own, bound, value, alpha / len(bounds))
-        merit = np.where(allowed, merit, np.nan)
+        of, limit = Evidence(summary, bound.asked.metric, allowed), bound.limits(summary)[at]
+        value, is_free = values.as_floats(summary, of.metric), np.isnan(limit)
+        meets = partial(_meets, of, bound, limit, value, alpha and alpha / len(bounds))
+        is_met &= meets(None) | is_free
+        doubts = np.maximum(doubts, of.doubts(meets, by_chance=False) * ~is_free)
+    chosen = _best(offer, is_met & (doubts == Doubt.NONE))
+    if not doubts.any():
+        return chosen, np.zeros(len(chosen), int)
+    unless_doubted = _best(offer, is_met)
+    return chosen, np.where(
+        (chosen < 0) & (unless_doubted >= 0), doubts[unless_doubted], Doubt.NONE
+    )
+
+
+def _meets(
+    of: Evidence,
+    bound: Bound,
+    limit: Array,
+    value: Array,
+    alpha: float | None,
+    doubted: Doubted | None,
+) -> Array:
+    """As the rows are, or whatever these missing rows hold."""
+    worst = value if doubted is None else of.bounds(value, doubted)[bound.side > 0]
+    if alpha is None:
+        return bound.is_met(worst, limit)
+    counts = of.counts if doubted is None else of.counts_at_worst(doubted, bound.side)
+    assert counts is not None
+    return certified(counts, bound, limit, worst, alpha)
+
+
+def _best(offer: _Candidates, is_allowed: Array) -> Array:
+    """The position of each slice's best candidate, or -1."""
+    counts = offer.summary.of(CONFUSION)
+    merit = offer.merit if is_allowed.all() else np.where(is_allowed, offer.merit, np.nan)
     best = np.fmax.reduceat(merit, offer.starts)
     good_enough = best - np.abs(best) * RELATIVE_TOLERANCE
     tied = np.flatnonzero(merit >= np.repeat(good_enough, np.diff(offer.starts, append=len(merit))))
@@ -167,13 +209,25 @@ def _share(offer: _Candidates, budget: float, objective: Metric, alerts: Metric)
 
 
 def _policy(
-    offer: _Candidates, chosen: Array, spec: MetricSpec, promised: Iterable[Bound] = ()
+    offer: _Candidates, chosen: Array, doubts: Array, judged: list[Evidence], spec: MetricSpec
 ) -> pl.DataFrame:
-    status = np.select([~offer.has_evidence, chosen < 0], [2, 1], 0)
-    without_answer = np.flatnonzero(status)
+    """`judged` is the objective, and then each metric that is bounded."""
+    objective = judged[0]
+    if any(each.judges_the_model for each in judged):
+        doubts = np.where(chance.is_reversed_over_sweep(offer.summary), Doubt.REVERSED, doubts)
+    if any(each.lacks_a_class for each in judged):
+        doubts = np.where(doubts == Doubt.UNLABELLED, doubts, Doubt.ONE_CLASS)
+    status = first_that_holds(
+        evidence.statuses(doubts, np.where(chosen < 0, "infeasible", "ok").astype(object)),
+        unlabelled=objective.is_unripe,
+        no_evidence=~offer.has_evidence,
+    )
+    without_answer = np.flatnonzero(status != "ok")
+    is_short = (status == "ok") & objective.is_short[chosen]
+    status[is_short], doubts = "unlabelled", np.where(is_short, Doubt.UNLABELLED, doubts)
     summary = Selection.of_entries(offer.summary, pl.Series(chosen).scatter(without_answer, None))
-    for bound in promised:
-        status[(status == 0) & bound.asked.metric.is_short_of_labels(summary)] = 3
     answered = pl.int_range(len(chosen), eager=True).scatter(without_answer, None)
     measured = metric_columns.measure(summary, spec).select(pl.all().gather(answered))
-    return report_rows(summary, measured, spec, _STATUSES.gather(status))
+    return report_rows(
+        summary, measured, spec, pl.Series(status, dtype=pl.String), evidence.as_notes(doubts)
+    )

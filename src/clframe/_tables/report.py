@@ -3,20 +3,21 @@
 import numpy as np
 import polars as pl
 
+from clframe._metrics import intervals
 from clframe._spec import options
 from clframe._spec.models import swept
 from clframe._spec.plan import OperatingPoint
 from clframe._spec.schema import CELLS, REPORT
 from clframe._spec.slices import SlicingArguments
 from clframe._spec.thresholds import ThresholdArguments
-from clframe._spec.types import Table
+from clframe._spec.types import Array, Table
 from clframe._stats.confusion import CONFUSION
+from clframe._stats.request import Request
 from clframe._stats.summary import Summary
-from clframe._tables import metric_columns
+from clframe._tables import metric_columns, notes
 from clframe._tables.assembly import assemble, floats
 from clframe._tables.call import Call
 from clframe._tables.metric_spec import MetricArguments, MetricSpec
-from clframe._tables.notes import notes
 from clframe.errors import SchemaError
 
 DEFAULT_GRID = 101
@@ -27,7 +28,7 @@ def report(
 ) -> Table:
     slicing, spec = slices.resolve(call), values.resolve(call.metrics)
     request = call.request(slicing, call.deciding(spec, slicing, threshold), spec)
-    return call.run(request, lambda summary: measured_rows(summary, spec))
+    return run_report(call, request, spec)
 
 
 def sweep(
@@ -43,15 +44,30 @@ def sweep(
         return report(call, slices, ThresholdArguments(at=at), values)
     slicing, spec = slices.resolve(call), values.resolve(call.metrics)
     request = call.request(slicing, call.models(lambda own: swept(own, thresholds)), spec)
-    return call.run(request, lambda summary: measured_rows(summary, spec))
+    return run_report(call, request, spec)
 
 
-def measured_rows(summary: Summary, spec: MetricSpec) -> pl.DataFrame:
-    return report_rows(summary, metric_columns.measure(summary, spec), spec)
+def run_report(call: Call, request: Request, spec: MetricSpec) -> Table:
+    method = spec.ci_method
+    if method != "auto" and not any(
+        intervals.takes(a.metric, request.plan, method) for a in spec.asked
+    ):
+        suits = "proportions such as recall" if method == "exact" else "roc_auc and gini"
+        raise SchemaError(
+            f"ci_method={method!r} is for {suits}, and would change none of these metrics' limits. "
+            "Pass `ci_method='auto'`."
+        )
+    return call.run(
+        request, lambda each: report_rows(each, metric_columns.measure(each, spec), spec)
+    )
 
 
 def report_rows(
-    summary: Summary, measured: pl.DataFrame, spec: MetricSpec, status: pl.Series | None = None
+    summary: Summary,
+    measured: pl.DataFrame,
+    spec: MetricSpec,
+    status: pl.Series | None = None,
+    more_notes: Array | int = 0,
 ) -> pl.DataFrame:
     at, design = metric_columns.slice_of_each_row(summary), summary.design
     columns = (summary.row_counts if len(at) == len(summary) else summary.row_counts[at]).to_dict()
@@ -62,6 +78,6 @@ def report_rows(
     if (point := summary.plan.model.operating_point) and point.is_swept:
         columns["target"] = floats(np.tile(point.targets, len(summary)))
     columns |= {} if design is None else {"design": design.gather(at)}
-    columns["notes"] = notes(summary, at, metric_columns.roc_auc(measured, spec))
+    columns["notes"] = notes.spelt(notes.of_entries(summary) | more_notes)
     metrics = metric_columns.shown(measured, spec)
     return assemble(REPORT, summary.keys.shown(), at, metrics, **columns, status=status)

@@ -4,7 +4,7 @@ from clframe._spec.slices import SlicingArguments
 from clframe._spec.types import Table
 from clframe._tables.call import Call
 from clframe._tables.metric_spec import MetricArguments
-from clframe._tables.report import measured_rows
+from clframe._tables.report import run_report
 from clframe._tables.saved_call import SavedCall
 
 
@@ -12,4 +12,4 @@ def rollup(call: Call, slices: SlicingArguments, values: MetricArguments) -> Tab
     assert isinstance(call, SavedCall)
     saved, spec = call, values.resolve(call.metrics)
     request = saved.request(saved.slicing(slices), [saved.as_saved()], spec)
-    return saved.run(request, lambda summary: measured_rows(summary, spec))
+    return run_report(saved, request, spec)

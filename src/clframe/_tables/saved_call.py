@@ -52,6 +52,10 @@ class SavedCall(Call):
     def has_labels(self) -> bool:
         return True
 
+    @property
+    def is_by_class(self) -> bool:
+        return CLASS in self._found and not self.is_averaged
+
     def calendar(self, needed_for: str, column: object = None) -> Calendar:
         if "window_start" not in self._found:
             raise SchemaError(

@@ -11,15 +11,17 @@ from clframe._metrics.uncertainty.significance import fisher_more_errors, q_valu
 from clframe._spec import options
 from clframe._spec.models import deciding
 from clframe._spec.plan import Slicing
-from clframe._spec.schema import Schema
+from clframe._spec.schema import CELLS, Schema
 from clframe._spec.slices import find_keys
 from clframe._spec.thresholds import ThresholdArguments
 from clframe._spec.types import Array, Table
 from clframe._stats import errors_by_group
 from clframe._stats.classes import Averaged
 from clframe._stats.errors_by_group import SUMS, DesignEffects, ErrorsByGroup
+from clframe._stats.missing_rows import GAPS, Doubted, has_gaps
 from clframe._stats.request import Request
 from clframe._stats.summary import Summary
+from clframe._tables import evidence, notes
 from clframe._tables.assembly import assemble
 from clframe._tables.call import Call
 from clframe._tables.metric_spec import MetricSpec
@@ -31,7 +33,7 @@ _SIZE = pl.col("right") + pl.col("wrong")
 
 SCHEMA = Schema(
     "weak_slices",
-    ("n", "value", "rest", "p_value", "q_value", "excess_errors", "slice"),
+    ("n", "value", "rest", "p_value", "q_value", "excess_errors", "slice", "notes"),
     known_by=("n", "slice", "value", "rest"),
 )
 
@@ -66,22 +68,49 @@ def weak_slices(
     errors = ErrorsByGroup(*sides[:: metric.direction])
     request = Request.for_statistics(request.plan, [errors, *request.statistics])
 
-    def searched_table(summary: Summary) -> pl.DataFrame:
-        search = _Search(summary, list(ranges), errors, metric.better == "higher")
+    allowed = call.allowed
+
+    def searched_table(summary: Summary, gaps: pl.DataFrame) -> pl.DataFrame:
+        search = _Search(summary, gaps, list(ranges), errors, metric.better == "higher")
         return search.table(search.findings(depth, rate))
 
     def build(summary: Summary) -> pl.DataFrame:
         sample = metric.sample(summary)
+        whole = evidence.require_labels(summary, metric, allowed, "In this frame")
+        gaps = _gaps(sample, errors, whole.doubted)
         if isinstance(sample, Averaged):
-            return searched_table(averages.as_one_proportion(sample, metric))
+            return searched_table(averages.as_one_proportion(sample, metric), gaps)
         if not sample.plan.labelling.multiclass:
-            return searched_table(sample)
+            return searched_table(sample, gaps)
         # Each class is a search of its own, and one that no row has still gives the columns.
         numbers, firsts = sample.keys.class_of_each_slice()
-        tables = [searched_table(sample.subset(numbers == k)) for k in range(max(len(firsts), 1))]
+        classes = (numbers == k for k in range(max(len(firsts), 1)))
+        tables = [searched_table(sample.subset(own), gaps.filter(own)) for own in classes]
         return pl.concat(tables).sort("excess_errors", descending=True, maintain_order=True)
 
     return call.run(request, build)
+
+
+def _gaps(sample: Summary, errors: ErrorsByGroup, of_frame: Doubted) -> pl.DataFrame:
+    """For each finest group, the weight of the missing rows that could be right, or wrong."""
+    per_class = sample.per_class if isinstance(sample, Averaged) else sample
+    found = {f"could_be_{side}": np.zeros(len(sample)) for side in ("right", "wrong")}
+    if not has_gaps(per_class):
+        return pl.DataFrame(found)
+    numbers = per_class.keys.class_of_each_slice()[0]
+    missing = per_class.of(GAPS).missing(Doubted(*(each[numbers] for each in of_frame)))
+    for name, cells in zip(found, (errors.right, errors.wrong), strict=True):
+        places = set(map(CELLS.index, cells))
+        found[name] = np.sum([w for w, own in missing.pools if places & set(own)], axis=0)
+        if isinstance(sample, Averaged):
+            # A row with one label and one prediction is right or wrong once.
+            merge, own = (
+                np.maximum if sample.plan.predicts_one_class else np.add,
+                np.zeros(len(sample)),
+            )
+            merge.at(own, sample.owner, found[name] * sample.is_chosen)
+            found[name] = own
+    return pl.DataFrame(found)
 
 
 class _Search:
@@ -94,6 +123,7 @@ class _Search:
     def __init__(
         self,
         summary: Summary,
+        gaps: pl.DataFrame,
         ranged: list[int],
         errors: ErrorsByGroup,
         higher_is_better: bool,
@@ -109,7 +139,7 @@ class _Search:
         codes = self._slices.with_row_index().select(
             pl.col("index").min().over(key).alias(key) for key in self._keys
         )
-        self._sizes = codes.with_columns(summary.row_counts["n"])
+        self._sizes = codes.with_columns(*summary.row_counts.drop("n_positive"), *gaps)
         # For recall, most finest groups hold no positive, and say nothing.
         self._finest = finest.hstack(codes).with_row_index("member").filter(_SIZE > 0)
         self._finest = self._finest.with_columns(everything=0)
@@ -130,6 +160,7 @@ class _Search:
         tested = groups.with_columns(q_value=q_values(pl.col("p_value")))
         found = tested.filter(pl.col("q_value") <= q).with_row_index("finding")
         cutoff = q * len(found) / max(len(tested), 1)
+        found = found.filter(self._survives(found))
         singles, pairs = found.filter(depth=1), found.filter(depth=2)
         pairs = self._not_explained_by_parents(pairs, singles, cutoff)
         pairs = self._not_explained_by_surer_pairs(pairs, cutoff)
@@ -145,8 +176,10 @@ class _Search:
             )
             for key, column in zip(self._slicing.keys, self._keys, strict=False)
         ]
+        n, unlabelled, unscored = (each.to_numpy() for each in self._sums_in(findings)[:, :3])
         figures = findings.select(
-            n=self._rows_in(findings),
+            n=n,
+            notes=notes.spelt(notes.as_bits(unlabelled=9 * unlabelled > n, unscored=unscored > 0)),
             value=pl.col(side) / _SIZE,
             rest=pl.col(f"other_{side}") / other_size,
             p_value="p_value",
@@ -166,12 +199,23 @@ class _Search:
         used = findings.select(pl.col(self._keys).is_not_null()).unique().sort(self._keys)
         return [list(compress(self._keys, flags)) for flags in used.to_numpy()]
 
-    def _rows_in(self, findings: pl.DataFrame) -> pl.Series:
-        sizes = [self._sizes.group_by(by).agg(pl.sum("n")) for by in self._groupings_in(findings)]
+    def _sums_in(self, findings: pl.DataFrame) -> pl.DataFrame:
+        """Of the row counts, and of what the missing rows could be."""
+        sums = pl.exclude(self._keys)
+        sizes = [self._sizes.group_by(by).agg(sums.sum()) for by in self._groupings_in(findings)]
         every = pl.concat([self._sizes.clear(), *sizes], how="diagonal")
-        return findings.join(every, self._keys, "left", nulls_equal=True, maintain_order="left")[
-            "n"
-        ]
+        keys = findings.select(self._keys)
+        return keys.join(every, self._keys, "left", nulls_equal=True, maintain_order="left").select(
+            sums
+        )
+
+    def _survives(self, findings: pl.DataFrame) -> pl.Series:
+        """Whether a group still errs more with its missing rows right, and all others wrong."""
+        own, wrong, other = self._sums_in(findings), pl.col("wrong"), pl.col("other_wrong")
+        more = pl.lit(self._sizes["could_be_wrong"].sum()) - own["could_be_wrong"]
+        worst_of_rest = (other + more) / (other + more + pl.col("other_right"))
+        survives = wrong / (_SIZE + own["could_be_right"]) > worst_of_rest
+        return findings.select(survives).to_series()
 
     def _named(self, column: str, codes: pl.Series) -> pl.Expr:
         value = _spelt(self._slices[column].gather(codes))

@@ -1,0 +1,107 @@
+"""`assert_passed`: from a table of verdicts to a release that goes on or stops."""
+
+import polars as pl
+
+from clframe._backends.frames import read_table
+from clframe._spec.slices import readable
+from clframe._spec.types import Table
+from clframe.errors import CheckFailed, SchemaError, listing
+
+_ROWS_SHOWN = 20
+# For a status and a note: what is missing, and what to do.
+_ADVICE = {
+    ("unlabelled", ""): (
+        "Labels are missing that could change the verdict. If they come late, say until when they "
+        "are complete with labelled_until=. If they are missing at random, pass "
+        "allow_unlabelled=True, or the share of rows to allow."
+    ),
+    ("inconclusive", "unscored"): (
+        "A model gave no answer on some rows, which could change the verdict. If those are missing "
+        "at random, pass allow_unscored=True, or the share of rows to allow."
+    ),
+    ("inconclusive", "worse_than_chance"): (
+        "A model does worse than chance. Its scores, labels or order of classes may be reversed."
+    ),
+    ("no_evidence", "one_class"): (
+        "All labels in the frame are of one class, as after an inner join with the positives."
+    ),
+}
+
+
+def assert_passed(table: Table) -> None:
+    """Stop a test or a pipeline unless a table has rows, and all of them pass.
+
+    Parameters
+    ----------
+    table : frame
+        From `check` or `disparity`. One from `monitor` passes if any row could be judged, and
+        none is "worse", "changed" or "inconclusive". One from `compare` with a `margin` passes if
+        each metric that has one is "better" or "no_worse", and no other is "worse".
+
+    Returns
+    -------
+    None
+        If it passes.
+
+    Raises
+    ------
+    CheckFailed
+        If not. It lists the rows at fault, and says what evidence they lack.
+    SchemaError
+        For any other table.
+
+    Examples
+    --------
+    >>> import clframe, polars as pl
+    >>> df = pl.DataFrame({"y_true": [1, 1, 0], "y_score": [0.9, 0.2, 0.1]})
+    >>> clframe.assert_passed(df.clf.check(at_least={"precision": 0.9}))
+    >>> clframe.assert_passed(df.clf.check(at_least={"recall": 0.9}))
+    Traceback (most recent call last):
+    clframe.errors.CheckFailed: 1 of 1 checks did not pass:
+      metric=recall, bound=0.9, value=0.5, status=fail, n=3, notes=few_positives, few_negatives
+    """
+    __tracebackhide__ = True
+    rows = read_table(table)
+    status = pl.col("verdict" if "margin" in rows and "verdict" in rows else "status").cast(
+        pl.String
+    )
+    rows, passes = _to_judge(rows, status)
+    if rows.is_empty():
+        raise CheckFailed(
+            "The table has no rows to judge, so nothing was checked. Was the frame empty, or "
+            "without labels or reference windows?"
+        )
+    if (faults := rows.filter(~passes.fill_null(False))).is_empty():
+        return
+    lines = [
+        ", ".join(f"{k}={v}" for k, v in row.items() if v is not None or k != "notes")
+        for row in readable(faults.head(_ROWS_SHOWN)).to_dicts()
+    ]
+    lines += [f"and {len(faults) - _ROWS_SHOWN:,} more"] if len(faults) > _ROWS_SHOWN else []
+    notes = pl.col("notes").cast(pl.String).fill_null("") if "notes" in faults else pl.lit("")
+    advice = [
+        text
+        for (word, note), text in _ADVICE.items()
+        if len(faults.filter(status == word, notes.str.contains(note)))
+    ]
+    listed = "\n  ".join([f"{len(faults):,} of {len(rows):,} checks did not pass:", *lines])
+    raise CheckFailed("\n".join([listed, *advice]))
+
+
+def _to_judge(rows: pl.DataFrame, status: pl.Expr) -> tuple[pl.DataFrame, pl.Expr]:
+    """The rows that bear on the gate, and what makes one pass."""
+    if {"metric", "verdict", "margin"} <= set(rows.columns):
+        has_margin = pl.col("margin").is_not_null()
+        passes = pl.when(has_margin).then(status.is_in(["better", "no_worse"]))
+        # Without any row that has a margin, nothing shows that the challenger is good enough.
+        return rows.filter(has_margin.any()), passes.otherwise(status != "worse")
+    if absent := [name for name in ("metric", "value", "status") if name not in rows]:
+        raise SchemaError(
+            "assert_passed takes a table from check, disparity or monitor, or from compare with "
+            f"margin=; this one lacks {listing(absent)}."
+        )
+    rows = rows.filter(status.ne_missing("reference"))
+    if "expected" in rows and "bound" not in rows and "ratio" not in rows:
+        is_judged = ~status.is_in(["unlabelled", "no_evidence"]).fill_null(False)
+        return rows.filter(is_judged), status.is_in(["steady", "better"])
+    return rows, status == "pass"
