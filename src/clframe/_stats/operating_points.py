@@ -37,6 +37,7 @@ class AlertCounts:
         if constraint.among in ("positives", "negatives"):
             counted[: len(summary.rows)] = summary.rows.positive == constraint.is_floor
         self._group = (np.arange(len(summary)) if shared is None else shared)[:, None]
+        self._found: dict[bytes, tuple[Array, Array]] = {}
         self._read(summary, counted, rows["slice"] if shared is None else shared[rows["slice"]])
 
     def thresholds(self, alerts: Array) -> Array:
@@ -44,9 +45,18 @@ class AlertCounts:
 
         That is the highest score that reaches a floor, or the lowest that keeps within a ceiling.
         """
-        slack = _TOLERANCE * self.whole
-        found = self._find(alerts - slack if self._is_floor else alerts + slack)
+        found, _ = self._once(alerts)
         return np.where(np.isnan(found), np.inf, np.minimum(found, _LARGEST))
+
+    def made(self, alerts: Array) -> Array:
+        """How many alerts the thresholds give, under a ceiling."""
+        return self._once(alerts)[1]
+
+    def _once(self, alerts: Array) -> tuple[Array, Array]:
+        if (key := alerts.tobytes()) not in self._found:
+            slack = _TOLERANCE * self.whole
+            self._found[key] = self._find(alerts - slack if self._is_floor else alerts + slack)
+        return self._found[key]
 
     def _read(self, summary: Summary, counted: Array, groups: Array) -> None:
         """Of its `scored_rows`. The slices of a group share their thresholds."""
@@ -68,10 +78,10 @@ class AlertCounts:
         self._onward, self._above = onward.ravel(), np.pad(onward[:, 1:], ((0, 0), (0, 1))).ravel()
         self.whole = onward[self._group, 0]
 
-    def _find(self, limits: Array) -> Array:
-        """NaN where no score will do."""
+    def _find(self, limits: Array) -> tuple[Array, Array]:
+        """The thresholds, NaN where no score will do, and the alerts from their rows onward."""
         if len(self._scores) == 0:
-            return np.full(limits.shape, np.nan)
+            return np.full(limits.shape, np.nan), np.zeros(limits.shape)
 
         def first_within(onward: Array, bins: Array) -> tuple[Array, Array, Array]:
             """Where each slice's entries start, pass its number of alerts, and stop."""
@@ -89,14 +99,18 @@ class AlertCounts:
         bins, scores = self._bins[near], np.minimum(self._scores[near], _LARGEST)
         in_bin = sums_onward(self._weights[near], np.unique(bins, return_counts=True)[1])
 
-        start, within, stop = first_within(in_bin + self._above[bins], bins)
+        onward = in_bin + self._above[bins]
+        start, within, stop = first_within(onward, bins)
         place = np.maximum(within - 1, start)
         if not self._is_floor:
             over = scores.take(place, mode="clip")
             place = _first(
                 lambda at: (scores.take(at, mode="clip") > over) | (within == start), within, stop
             )
-        return np.where(place < stop, scores.take(place, mode="clip"), np.nan)
+        return (
+            np.where(place < stop, scores.take(place, mode="clip"), np.nan),
+            np.where(place < stop, onward.take(place, mode="clip"), 0),
+        )
 
 
 @dataclass(frozen=True)
@@ -155,8 +169,8 @@ def is_cut_short_by_ties(summary: Summary, *, to_nothing: bool = False) -> Array
     # Only a tie can leave room for a whole row unused while rows remain.
     room = np.where(ranking.whole > sought, sought * (1 + _TOLERANCE) / ranking.heaviest, 0)
     found = np.isinf(thresholds) & (room >= 1)
-    if not to_nothing and (room >= 2).any():
-        found |= (ranking.thresholds(sought / 2) == thresholds) & (room >= 2)
+    if not to_nothing:
+        found |= (ranking.made(sought) <= sought / 2 * (1 + _TOLERANCE)) & (room >= 2)
     return np.asarray(found).ravel()
 
 
