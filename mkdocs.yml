@@ -35,6 +35,7 @@ nav:
       - uncertainty.md
       - operating-points.md
       - decisions.md
+      - verdicts.md
       - late-labels.md
       - audit-samples.md
       - monitoring.md

@@ -10,6 +10,7 @@ from pathlib import Path
 import duckdb
 import numpy as np
 import polars as pl
+from polars.testing import assert_frame_equal
 from pyspark.sql import SparkSession
 
 import clframe
@@ -31,6 +32,13 @@ LIMIT_MB = 1000
 LARGE = {
     "compare": lambda m: m.compare("rival", by="segment"),
     "report at 1% false positives": lambda m: m.report(by="segment", at={"fpr": 0.01}),
+    "compare of ROC AUC": lambda m: m.compare("rival", by="segment", metrics="roc_auc"),
+}
+OF_ROWS = {
+    "ROC AUC": lambda m: m.report(by="segment", metrics="roc_auc"),
+    "at with ci": lambda m: m.report(by="segment", at={"fpr": 0.01}, ci=0.95),
+    "clustered intervals": lambda m: m.report(by="segment", cluster="customer", ci=0.95),
+    "compare of ROC AUC": LARGE["compare of ROC AUC"],
 }
 
 
@@ -41,7 +49,8 @@ def _connect(**settings):
 
 
 def _with_rival(seed):
-    return make_rows(seed=seed).with_columns(rival=pl.col("y_score").shuffle(seed))
+    rows = make_rows(seed=seed, with_clusters=True).drop("roaming")
+    return rows.with_columns(rival=pl.col("y_score").shuffle(seed))
 
 
 def side_by_side(engine, frame, by_hand):
@@ -72,16 +81,16 @@ def large(folder):
     show(pl.DataFrame(found, [title, "seconds", "peak MB of the process"], orient="row"))
 
 
-def ranking(path):
+def of_rows(path):
     in_polars = clframe.evaluate(pl.scan_parquet(path))
     in_duckdb = clframe.evaluate(_connect().read_parquet(path))
-    options = {"by": "segment", "metrics": "roc_auc"}
-    for title, call in {
-        "ROC AUC": lambda m: m.report(**options).lazy().collect(),
-        "compare of ROC AUC": lambda m: m.compare("rival", **options).lazy().collect(),
-    }.items():
-        calls = {"polars": partial(call, in_polars), "DuckDB": partial(call, in_duckdb)}
-        race(title, "polars", calls, tries=2)
+    for title, call in OF_ROWS.items():
+        calls = {
+            "polars": lambda call=call: call(in_polars).collect(),
+            "DuckDB": partial(call, in_duckdb),
+        }
+        assert_frame_equal(*(each() for each in calls.values()), rel_tol=1e-7)
+        race(title, "polars", calls, tries=3)
 
 
 def main():
@@ -95,7 +104,7 @@ def main():
         model, uneven = clframe.evaluate(relation), np.random.default_rng(0).random(10_000).tolist()
         sweeps = {"101 even": model.sweep, "10,000 uneven": lambda: model.sweep(uneven)}
         race("DuckDB, thresholds", "101 even", sweeps)
-        ranking(path)
+        of_rows(path)
         large(folder)
 
         os.environ.update(SPARK_LOCAL_IP="127.0.0.1", PYSPARK_PYTHON=sys.executable)

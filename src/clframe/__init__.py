@@ -11,7 +11,7 @@ from clframe._tables.gate import assert_passed
 from clframe.errors import CheckFailed, ClframeError, DataError, SchemaError
 from clframe.evaluation import Evaluation
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "CheckFailed",
     "ClframeError",

@@ -430,7 +430,8 @@ def test_how_often_the_rows_are_read(alerts, tmp_path):
 
     source = alerts.lazy().map_batches(counted, projection_pushdown=False)
     source.clf.to_html(tmp_path / "review.html", by="country", time="time", every="1w")
-    assert reads == [len(alerts)] * 6
+    # The seventh is to see whether Brazil is the worst by more than luck.
+    assert reads == [len(alerts)] * 7
 
 
 USED_IN_FIREFOX = """<script type="module">

@@ -62,7 +62,7 @@ def test_names_stay_text(key):
 
 def test_the_other_tables(alerts):
     ev = alerts.clf(time="time")
-    recall, mcc = shown(ev.check(at_least={"recall": 0.9, "mcc": 0.1}))
+    recall, mcc = shown(ev.check(threshold=0.2, at_least={"recall": 0.9, "mcc": 0.1}))
     assert (recall["Bound"], recall["Status"], recall["shaded"]) == ("90.0%", "fail", True)
     assert (mcc["Bound"], mcc["Status"], mcc["shaded"]) == ("0.100", "pass", False)
     assert re.fullmatch(r".+% \(.+% to .+%\)", shown(ev.compare("challenger"))[0]["Difference"])

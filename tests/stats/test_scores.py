@@ -63,7 +63,7 @@ def test_trailing_windows_pool_the_rows(alerts):
 
 def test_calibration_bins_hold_their_lower_edge_and_the_last_its_upper(clf):
     data = {"y_true": [0, 1, 0, 1, 1], "y_score": [0.0, 0.3, 0.3, 0.9, 1.0], "w": [1, 3, 1, 1, 1]}
-    assert clf(data).calibration(sample_weight="w").rows() == [
+    assert clf(data).calibration(sample_weight="w").drop("notes").rows() == [
         (0.0, 0.1, 1, 0, 0.0, 0.0),
         (0.3, 0.4, 2, 1, close(0.3), 0.75),
         (0.9, 1.0, 2, 2, 0.95, 1.0),

@@ -17,7 +17,8 @@ def test_what_could_be(anywhere):
     data = from_counts(8, 2, 2, 88)
     data = {"y_true": data["y_true"] + [None] * 25, "y_pred": data["y_pred"] + [1] * 5 + [0] * 20}
     table = anywhere(data).estimate(metrics=["precision", "recall"])
-    assert table.rows() == [
+    assert table["notes"].to_list() == ["unlabelled"] * 2
+    assert table.drop("notes").rows() == [
         ("precision", 100, 25, 0.8, close(8 / 15), close(13 / 15)),
         ("recall", 100, 25, 0.8, close(8 / 30), close(13 / 15)),
     ]
