@@ -83,7 +83,11 @@ def least_lead(ahead: Summary, behind: Summary, metric: Metric, doubted: Doubted
     The two share each missing label. A missing answer is wrong for one, and right for the other.
     """
     both, size = (ahead, behind), len(ahead)
-    first, second = (each.unlabelled_decided for each in both)
+    # If either threshold was found from the rows, only rows pair the two models' decisions.
+    by_row = any(each.thresholds is not None for each in both)
+    first, second = (each.unlabelled_rows if by_row else each.unlabelled_sums for each in both)
+    assert first is not None
+    assert second is not None
     places = ((first["decision"] == 0) * 2 + (second["decision"] == 0)) * size + first.slice
     unlabelled = np.bincount(places, weight_in_question(first), 4 * size).reshape(2, 2, size)
     unlabelled = np.where(doubted.unlabelled > 0, unlabelled * doubted.unlabelled, 0)

@@ -116,10 +116,9 @@ class MissingRows(Statistic[Gaps]):
                 weight_in_question(unscored),
             )
             by_label = [per_entry(unscored, np.where(kinds == k, weight, 0)) for k in range(4)]
-        for records in (summary.unlabelled_sums, unscored):
-            if records is not None and len(records):
-                counts = records["n"] * (weight_in_question(records) != 0)
-                rows = rows + np.bincount(records.slice, counts, len(summary))
+        for records in filter(None, (summary.unlabelled_sums, unscored)):
+            counts = records["n"] * (weight_in_question(records) != 0)
+            rows = rows + np.bincount(records.slice, counts, len(summary))
         positives, negatives, unclassed, neither = by_label
         return Gaps(alerts, silent, undecided, positives, negatives, unclassed, neither, rows[at])
 

@@ -120,6 +120,7 @@ class Summary:
 
     @property
     def unlabelled_decided(self) -> Records:
+        """The same of those without a label: sums, or at an operating point rows."""
         found = self.unlabelled_sums if self.thresholds is None else self.unlabelled_rows
         assert found is not None
         return found
