@@ -22,6 +22,8 @@ from clframe._stats.records import Records
 from clframe._stats.summary import Statistic, Summary
 from clframe.errors import SchemaError
 
+_HUGE = 1e200
+
 
 class Population(Statistic[Summary]):
     has_fixed_total: ClassVar[bool] = True
@@ -173,11 +175,13 @@ class ScoreTotals(Totals):
     needs_score = True
 
     def score_terms(self, score: AnyExpr) -> dict[str, AnyExpr]:
-        return {"score": score}
+        # Infinities apart, as not every engine has a NaN for their sum or for one of no weight.
+        return {"score": score.clip(-_HUGE, _HUGE), "infinite": (score.abs() - _HUGE).clip(0, 1)}
 
     def compute(self, summary: Summary) -> pl.DataFrame:
         sums = summary.sums
-        # An infinite score of no weight would make the sum NaN.
         weighed = np.where(sums.weight > 0, sums.total("score"), 0)
+        if "total_infinite" in sums.frame:
+            weighed = np.where(sums["total_infinite"] > 0, np.nan, weighed)
         total = np.bincount(sums.slice, weighed, len(summary)).astype(float)
         return super().compute(summary).with_columns(score=total)
