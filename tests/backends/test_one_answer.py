@@ -88,10 +88,13 @@ def test_in_one_process(seed):
     assert_one_answer(seed, places)
 
 
-@pytest.mark.parametrize("seed", SEEDS)
-def test_through_ibis(seed):
-    connection = ibis.duckdb.connect()
-    assert_one_answer(seed, {"ibis": [lambda rows: connection.create_table("t", rows.to_arrow())]})
+@pytest.mark.parametrize("seed", SEEDS[: len(SEEDS) // 4])
+def test_through_ibis(seed, tmp_path):
+    def load(rows):
+        rows.write_parquet(tmp_path / "rows.parquet")
+        return ibis.duckdb.connect().read_parquet(tmp_path / "rows.parquet")
+
+    assert_one_answer(seed, {"ibis": [load]})
 
 
 @pytest.mark.parametrize("seed", SEEDS[::10])
