@@ -345,3 +345,80 @@ def test_simulated_gates():
     assert verdicts.misses_last(200, 0.5, 0.95, runs=400)["false_pass"] <= 0.05
     assert verdicts.at_the_margin("plain", 300, runs=400)["recall"] <= 0.05
     assert verdicts.many_groups(runs=100)["some_fail"] <= 0.06
+
+
+@pytest.mark.parametrize("pairs", [1, 4])
+def test_matched_alerts_share_each_missing_label(anywhere, pairs):
+    rows = [(1, 0.9, 0.9)] * 100 * pairs + [(0, 0.1, 0.1)] * 300 * pairs
+    rows += [(None, 0.9, 0.1), (None, 0.1, 0.9)] * pairs
+    model = anywhere(pl.DataFrame(rows, ["y_true", "y_score", "new"], orient="row"))
+    for margin in (0.005, 0.015, 0.04, 0.2):
+        matched, fixed = (
+            one(model.compare("new", margin={"recall": margin}, **rule))["verdict"]
+            for rule in ({"match": "alerts"}, {"challenger_threshold": 0.9})
+        )
+        assert fixed == matched
+    assert matched == "no_worse"
+
+
+def test_a_withheld_worse_still_stops_the_gate():
+    rows = blocks((300, 1, 1, 1), (200, 1, 1, 0), (50, 0, 1, 0), (2000, 0, 0), (500, None, 0))
+    table = rows.clf.compare("new", margin={"precision": 0.05}, metrics=["precision", "recall"])
+    assert table["verdict"].to_list() == ["better", "unlabelled"]
+    with pytest.raises(CheckFailed, match="metric=recall"):
+        clframe.assert_passed(table)
+    swapped = rows.clf(y_pred="new").compare("y_pred", margin={"fpr": 0.5}, metrics="recall")
+    assert swapped["verdict"][0] == "unlabelled"
+    assert "metric=recall" not in message_or_nothing(swapped)
+
+
+def message_or_nothing(table):
+    try:
+        clframe.assert_passed(table)
+    except CheckFailed as failure:
+        return str(failure)
+    return ""
+
+
+@pytest.mark.parametrize("kept", [0, 0.1])
+def test_a_window_without_scores_stops_the_gate_and_shows_on_the_page(kept, tmp_path):
+    is_lost = FROM_MARCH & (pl.int_range(pl.len()) % 10 >= 10 * kept)
+    model = ALERTS.with_columns(y_score=pl.when(~is_lost).then("y_score")).clf(time="time")
+    asked = {"reference": (None, date(2025, 3, 3)), "every": "1w"}
+    table = model.monitor(**asked, metrics="recall")
+    assert table["status"][-1] == "inconclusive"
+    assert "allow_unscored" in message_or_nothing(table)
+    model.to_html(tmp_path / "page.html", **asked)
+    page = (tmp_path / "page.html").read_text("utf-8")
+    assert "the model lacks scores" in page
+    assert "No window is out of the ordinary" not in page
+
+
+def test_a_model_that_skips_its_hard_cases_gets_no_threshold_or_search():
+    is_hard = (pl.col("y_true") == 1) & (pl.col("y_score") < 0.2) | (
+        pl.int_range(pl.len()) % 5 == 0
+    )
+    model = ALERTS.with_columns(y_score=pl.when(~is_hard).then("y_score")).clf
+    for goal in ({"maximize": "f1"}, {"maximize": "recall", "shared_alerts": 100}):
+        row = one(model.pick_threshold(**goal))
+        assert (row["status"], noted(row, "unscored")) == ("inconclusive", True)
+        allowed = one(model.pick_threshold(**goal, allow_unscored=True))
+        assert (allowed["status"], allowed["threshold"]) == ("ok", row["threshold"])
+    with pytest.raises(DataError, match="allow_unscored"):
+        model.weak_slices("country")
+
+
+def test_a_class_that_never_occurs_lends_no_negatives():
+    actual, predicted = [0, 1, 2] * 40 + [None] * 3, [0, 1, 2] * 40 + [0] * 3
+    scores = {f"s{k}": [float(each == k) for each in predicted] for k in range(4)}
+    model = pl.DataFrame({"y_true": actual, **scores}).clf(y_score=dict(enumerate(scores)))
+    # Were the three rows of class 1, there would be 3 false alerts among 246 negatives.
+    for bound, status in ((0.012, "unlabelled"), (0.03, "pass")):
+        assert one(model.check(average="micro", at_most={"fpr": bound}))["status"] == status
+
+
+def test_infinite_scores_count_in_a_mean_only_if_they_weigh(anywhere):
+    rows = pl.DataFrame({"y_true": 1, "y_score": [np.inf, -np.inf, 0.8, 0.2], "w": [0, 0, 1, 1]})
+    assert one(anywhere(rows).report(metrics="mean_score"))["mean_score"] is None
+    weighted = anywhere(rows).report(metrics="mean_score", sample_weight="w")
+    assert one(weighted)["mean_score"] == close(0.5)

@@ -206,7 +206,7 @@ def test_other_bad_input(alerts):
         model.report(metrics="psi")
     with pytest.raises(SchemaError, match="lacks the y_score column"):
         model.monitor(alerts.drop("y_score"), every="1w")
-    with pytest.raises(SchemaError, match="is a pandas frame"):
+    with pytest.raises(SchemaError, match="is in pandas"):
         model.monitor(alerts.to_pandas(), every="1w")
 
 

@@ -48,8 +48,8 @@ class Frame(Source, Backend):
         """These rows and the other frame's, which the column `REFERENCE_FLAG` marks."""
         if self.family != other.family:
             raise SchemaError(
-                f"The reference is a {other.family} frame and the one to evaluate is a "
-                f"{self.family} frame. Convert one of the two."
+                f"The reference is in {other.family} and the frame to evaluate is in "
+                f"{self.family}. Convert one of the two."
             )
         both = self._stacked(other)
         both.unusable = {

@@ -223,7 +223,9 @@ class Sections:
                     0.99,
                 )
             )
-            alarms = table.filter(pl.col("status").is_in(["worse", "better", "changed"]))
+            alarms = table.filter(
+                pl.col("status").is_in(["worse", "better", "changed", "inconclusive"])
+            )
             alarms = _bad_first(
                 alarms.sort("window_start", descending=True, maintain_order=True), "status"
             )

@@ -37,7 +37,16 @@ def bounds(summary: Averaged, metric: Metric, value: Array, doubted: Doubted) ->
     elif metric.name == "balanced_accuracy" and form:
         low, high = _of_mean(sample, RECALL, missing, rows, "macro")
     elif form is None and plan.labelling.average == "micro":
-        low, high = _of_pooled(sample, metric, value, missing, rows)
+        # A class that does not occur is left out, until a missing row brings it in.
+        occurs = sample.per_class.of(CONFUSION).cells[:3].sum(0) > 0
+        lows, highs = zip(
+            *(
+                _of_pooled(sample, metric, value, missing, rows, sample.is_chosen & counts)
+                for counts in (True, occurs)[: 1 + metric.at_threshold]
+            ),
+            strict=True,
+        )
+        low, high = np.min(lows, axis=0), np.max(highs, axis=0)
     elif form is None:
         low, high = _of_mean(sample, metric, missing, rows, plan.labelling.average)
     return np.where(rows == 0, value, low), np.where(rows == 0, value, high)
@@ -59,18 +68,13 @@ def _of_margins(summary: Averaged, metric: Metric, form: OverClasses, rows: Arra
 
 
 def _of_pooled(
-    summary: Averaged, metric: Metric, value: Array, missing: Missing, rows: Array
+    summary: Averaged, metric: Metric, value: Array, missing: Missing, rows: Array, pools: Array
 ) -> Interval:
-    sums = (
-        np.bincount(summary.owner, each * summary.is_chosen, len(summary))
-        for each in astuple(missing)
-    )
+    sums = (np.bincount(summary.owner, each * pools, len(summary)) for each in astuple(missing))
     pooled, plan = Missing(*sums), summary.plan
     if (counts := worst_case.counts_of(summary.per_class, metric)) is None:
         return worst_case.bounds(summary.pooled(), metric, value, pooled)
-    cells = np.array(
-        [np.bincount(summary.owner, c * summary.is_chosen, len(summary)) for c in counts.cells]
-    )
+    cells = np.array([np.bincount(summary.owner, c * pools, len(summary)) for c in counts.cells])
     # A row has one label, and may have one prediction. For the other classes it is a sure negative.
     capped = pooled
     if not plan.labelling.indicators:

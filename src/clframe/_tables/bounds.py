@@ -109,10 +109,15 @@ def _read(given: object, name: str) -> list[Bound]:
         ]
         if strays := [number for number in numbers if not low <= number <= high]:
             stray = strays[0]
-            in_percent = low <= stray / 100 <= high and isinstance(metric, str) and not each
+            in_percent = (
+                abs(stray) >= 2
+                and low <= stray / 100 <= high
+                and isinstance(metric, str)
+                and not each
+            )
             fix = f"; {stray:g}% is {stray / 100:g}: `{name}={ {**given, metric: stray / 100} }`."
             raise SchemaError(
-                f"{name}[{asked.column!r}] is {stray:g}, and that metric runs from {low:g} to "
+                f"{name}[{asked.column!r}] is {stray:.12g}, and that metric runs from {low:g} to "
                 f"{high:g}. Pass a bound within that range{fix if in_percent else '.'}"
             )
         own = dict(zip(each, numbers, strict=True)) if each else numbers[0]

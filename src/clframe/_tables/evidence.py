@@ -27,7 +27,7 @@ from clframe._stats.summary import Summary
 from clframe._tables import notes
 from clframe.errors import DataError, SchemaError
 
-_SCARCE = 0.1
+SCARCE = 0.1
 """With a greater share of its labels missing, a metric is short of labels."""
 
 
@@ -79,8 +79,8 @@ class Evidence:
             self.shares = Doubted(*shares)
             # An unknown share, NaN, is over every allowance but the whole.
             unlabelled, unscored = np.nan_to_num(shares / (1 + 1e-12), nan=1)
-            self.is_short = unlabelled > max(allowed.unlabelled, _SCARCE)
-            self.lacks_answers = unscored > max(allowed.unscored, _SCARCE)
+            self.is_short = unlabelled > max(allowed.unlabelled, SCARCE)
+            self.lacks_answers = unscored > max(allowed.unscored, SCARCE)
             self.doubted = Doubted(
                 ((unlabelled > allowed.unlabelled) | (allowed.unlabelled == 0)) * 1.0,
                 ((unscored > allowed.unscored) | (allowed.unscored == 0)) * 1.0,
@@ -218,8 +218,8 @@ def as_notes(doubts: Array) -> Array:
     )
 
 
-def require_labels(summary: Summary, metric: Metric, allowed: Allowances, where: str) -> "Evidence":
-    """Refuse a metric that is short of labels in all of a summary's slices together."""
+def require_rows(summary: Summary, metric: Metric, allowed: Allowances, where: str) -> "Evidence":
+    """Refuse a metric short of labels or of answers in all of a summary's slices together."""
     per_class = _per_class(summary)
     whole = (
         per_class.added_up(per_class.keys.class_of_each_slice()[0])
@@ -229,9 +229,14 @@ def require_labels(summary: Summary, metric: Metric, allowed: Allowances, where:
     found = Evidence(whole, metric, allowed)
     if found.is_short.any():
         raise TooManyGaps(
-            f"{where}, over {max(allowed.unlabelled, _SCARCE):.0%} of the alerts or of the other "
+            f"{where}, over {max(allowed.unlabelled, SCARCE):.0%} of the alerts or of the other "
             f"rows that {metric.name} reads have no label, so it would describe which labels have "
             "come. If labels come late, say until when they are complete with labelled_until=. If "
             "they are missing at random, pass `allow_unlabelled=True`."
+        )
+    if found.lacks_answers.any():
+        raise TooManyGaps(
+            f"{where}, the model gave no answer on many labelled rows, so {metric.name} would "
+            "describe which it skips. If those are missing at random, pass `allow_unscored=True`."
         )
     return found

@@ -17,7 +17,7 @@ from clframe._stats.summary import Summary
 from clframe._tables import evidence, notes
 from clframe._tables.assembly import assemble, floats
 from clframe._tables.call import Call
-from clframe._tables.evidence import Allowances, TooManyGaps
+from clframe._tables.evidence import Allowances
 from clframe._tables.metric_spec import MetricSpec
 from clframe.errors import DataError
 
@@ -56,12 +56,7 @@ def _table(summary: Summary, metric: Metric, allowed: Allowances) -> pl.DataFram
             "Pass a policy from report(at=...) with default_threshold=, or one threshold."
         )
     for side, where in zip(sides, ("In the reference", "Outside the reference"), strict=True):
-        if evidence.require_labels(side, metric, allowed, where).lacks_answers.any():
-            raise TooManyGaps(
-                f"{where}, the model gave no answer on many labelled rows, so the change would "
-                "describe which it skips. If those are missing at random, pass "
-                "`allow_unscored=True`."
-            )
+        evidence.require_rows(side, metric, allowed, where)
     whole, first = summary.keys.class_of_each_slice()
     parts = decomposition.parts(before, after, whole, partial(values.at_cells, metric=metric))
     figures = np.nan_to_num(np.vstack([[side.row_counts["n"] for side in sides], before, after]))

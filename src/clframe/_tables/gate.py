@@ -3,6 +3,7 @@
 import polars as pl
 
 from clframe._backends.frames import read_table
+from clframe._metrics import registry
 from clframe._spec.slices import readable
 from clframe._spec.types import Table
 from clframe.errors import CheckFailed, SchemaError, listing
@@ -36,7 +37,8 @@ def assert_passed(table: Table) -> None:
     table : frame
         From `check` or `disparity`. One from `monitor` passes if any row could be judged, and
         none is "worse", "changed" or "inconclusive". One from `compare` with a `margin` passes if
-        each metric that has one is "better" or "no_worse", and no other is "worse".
+        each metric that has one is "better" or "no_worse", and no other is "worse", or would be
+        but for missing rows.
 
     Returns
     -------
@@ -94,7 +96,7 @@ def _to_judge(rows: pl.DataFrame, status: pl.Expr) -> tuple[pl.DataFrame, pl.Exp
         has_margin = pl.col("margin").is_not_null()
         passes = pl.when(has_margin).then(status.is_in(["better", "no_worse"]))
         # Without any row that has a margin, nothing shows that the challenger is good enough.
-        return rows.filter(has_margin.any()), passes.otherwise(status != "worse")
+        return rows.filter(has_margin.any()), passes.otherwise(~_looks_worse(rows, status))
     if absent := [name for name in ("metric", "value", "status") if name not in rows]:
         raise SchemaError(
             "assert_passed takes a table from check, disparity or monitor, or from compare with "
@@ -105,3 +107,17 @@ def _to_judge(rows: pl.DataFrame, status: pl.Expr) -> tuple[pl.DataFrame, pl.Exp
         is_judged = ~status.is_in(["unlabelled", "no_evidence"]).fill_null(False)
         return rows.filter(is_judged), status.is_in(["steady", "better"])
     return rows, status == "pass"
+
+
+def _looks_worse(rows: pl.DataFrame, status: pl.Expr) -> pl.Expr:
+    """Missing rows withhold "worse" too, and that must not open the gate."""
+    if not {"difference_low", "difference_high", "notes"} <= set(rows.columns):
+        return status == "worse"
+    metrics = {name: registry.lookup(str(name)) for name in rows["metric"].unique()}
+    directions = {name: metric.direction if metric else 0 for name, metric in metrics.items()}
+    direction = pl.col("metric").replace_strict(directions, return_dtype=pl.Int8)
+    best = pl.max_horizontal(pl.col("difference_low", "difference_high") * direction)
+    is_doubted = pl.col("notes").cast(pl.String).str.contains("unscored|worse_than|one_class")
+    return (status == "worse") | ((best < 0) & ((status == "unlabelled") | is_doubted)).fill_null(
+        False
+    )

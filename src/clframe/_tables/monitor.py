@@ -75,6 +75,8 @@ def _table(summary: Summary, spec: MetricSpec, alpha: float, allowed: Allowances
     """With the status that each row has if it turns out to be steady, and if not."""
     series, has_time = summary.keys.first_of_each_series(), summary.keys.has_time
     is_reference = summary.only(reference=False).all_rows == 0
+    is_unanswered = has_time & ~summary.in_any_class(_has_answers) & (allowed.unscored < 1)
+    is_unanswered &= ~is_reference
     usual = replace(spec, asked=[each for each in spec.asked if not isinstance(each.metric, Psi)])
     measured, remarks, found = metric_columns.measure(summary, usual), notes.of_entries(summary), []
     for each in spec.asked:
@@ -91,6 +93,7 @@ def _table(summary: Summary, spec: MetricSpec, alpha: float, allowed: Allowances
         is_known = (baseline.windows >= _FEWEST_WINDOWS) & has_time
         unjudged = {
             "reference": is_reference,
+            "inconclusive": is_unanswered,
             "unlabelled": of.is_short | of.is_unripe,
             "no_evidence": ~is_known | np.isnan(outlook.p_value),
         }
@@ -99,7 +102,9 @@ def _table(summary: Summary, spec: MetricSpec, alpha: float, allowed: Allowances
         if_steady, if_better = _doubts(of, outlook, baseline)
         if_better = np.where(is_judged & (gain > 0), if_better, Doubt.NONE)
         otherwise = np.where(gain > 0, evidence.statuses(if_better, "better"), "changed")
-        own_notes = remarks | notes.as_bits(few_reference_windows=baseline.windows < _FEW_WINDOWS)
+        own_notes = remarks | notes.as_bits(
+            few_reference_windows=baseline.windows < _FEW_WINDOWS, unscored=is_unanswered
+        )
         columns = {
             name: np.where(is_known, column, np.nan) for name, column in vars(outlook).items()
         }
@@ -120,6 +125,11 @@ def _table(summary: Summary, spec: MetricSpec, alpha: float, allowed: Allowances
     status, bits = (stacked.pop(name).alias(name) for name in _IF_STEADY)
     table = assemble(SCHEMA, summary.keys.shown(), at, (), **stacked, q_value=stacked["p_value"])
     return table.with_columns(status, notes.spelt(bits).alias(bits.name))
+
+
+def _has_answers(summary: Summary) -> Array:
+    scored = summary.sums.followed_by(summary.unlabelled_sums)
+    return np.bincount(scored.slice, scored["n"], len(summary)) > 0
 
 
 def _doubts(of: Evidence, outlook: Outlook, baseline: Baseline) -> tuple[Array, Array]:
@@ -148,4 +158,7 @@ def _doubts(of: Evidence, outlook: Outlook, baseline: Baseline) -> tuple[Array, 
     def stays_better(doubted: Doubted) -> Array:
         return np.asarray((at_worst(doubted)[direction < 0] - outlook.expected) * direction > 0)
 
-    return of.doubts(stays_steady), of.doubts(stays_better)
+    # The fewer rows are scored, the wider the expected range, until any value would be steady.
+    is_thinned = of.lacks_answers & (beyond[1] * of.shares.unscored > evidence.SCARCE)
+    if_steady = np.where(is_thinned, Doubt.UNSCORED, of.doubts(stays_steady))
+    return if_steady, of.doubts(stays_better)

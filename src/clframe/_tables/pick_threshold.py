@@ -225,6 +225,8 @@ def _policy(
     without_answer = np.flatnonzero(status != "ok")
     is_short = (status == "ok") & objective.is_short[chosen]
     status[is_short], doubts = "unlabelled", np.where(is_short, Doubt.UNLABELLED, doubts)
+    lacks = (status == "ok") & np.any([each.lacks_answers[chosen] for each in judged], axis=0)
+    status[lacks], doubts = "inconclusive", np.where(lacks, Doubt.UNSCORED, doubts)
     summary = Selection.of_entries(offer.summary, pl.Series(chosen).scatter(without_answer, None))
     answered = pl.int_range(len(chosen), eager=True).scatter(without_answer, None)
     measured = metric_columns.measure(summary, spec).select(pl.all().gather(answered))

@@ -76,7 +76,7 @@ def weak_slices(
 
     def build(summary: Summary) -> pl.DataFrame:
         sample = metric.sample(summary)
-        whole = evidence.require_labels(summary, metric, allowed, "In this frame")
+        whole = evidence.require_rows(summary, metric, allowed, "In this frame")
         gaps = _gaps(sample, errors, whole.doubted)
         if isinstance(sample, Averaged):
             return searched_table(averages.as_one_proportion(sample, metric), gaps)
