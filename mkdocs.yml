@@ -31,6 +31,8 @@ nav:
   - index.md
   - tutorial.md
   - How to:
+      - input.md
+      - language-models.md
       - scores.md
       - uncertainty.md
       - operating-points.md

@@ -16,7 +16,7 @@ Every method takes weights and clusters.
 
 {features}
 
-For `rollup`, weights, clusters, models and classes are those of the table that was saved. `compare` takes one champion, and a list of challengers.
+For `rollup`, weights, clusters, models and classes are those of the table that was saved. `compare` takes one champion, and a list of challengers. `decide` refuses `unit` only with `at`.
 
 ## Metrics
 
@@ -26,9 +26,10 @@ A method that is not listed takes no metric, or any. An optional default is left
 
 ## Limits for averages and saved tables
 
-- An average has intervals and tests at one threshold or operating point for each class, and not over a sweep. It has none for money, label-free metrics,
+- An average has intervals and tests at one threshold or operating point for each class, and not over a sweep. It has none for money, label-free metrics but `coverage`,
   `baseline_accuracy` or `roc_auc_ovo`. It needs a grid, and not `thresholds="all"`.
 - A [saved table](saved-tables.md) gives metrics of counts and sums, and limits only for plain counts and without an average. It cannot meet `at`.
+- Saved `coverage` needs `total_scored`, and rows without weights. Under `unscored="wrong"`, a saved table cannot pick a threshold, or give `mcc` or `kappa` of all classes.
 - Label-free metrics, also in `at`, cannot be restated by `assume_prevalence`.
 - `monitor` and `estimate` with windows meet `at` once on the whole reference, so they take a share of the rows and not a number of alerts.
 """  # noqa: E501
@@ -41,6 +42,7 @@ def features(method):
         "averages": method.takes_averages,
         "models": method.name == "compare" or not method.for_many_models,
         "saved": method.takes_saved,
+        "units": not method.without_units,
     }
 
 

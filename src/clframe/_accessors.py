@@ -8,7 +8,8 @@ import polars as pl
 from numpy.typing import ArrayLike
 
 from clframe._backends.frames import is_table, open_source
-from clframe._spec.roles import Roles
+from clframe._spec.arrays import as_columns
+from clframe._spec.roles import StandingRoles
 from clframe.errors import SchemaError
 from clframe.evaluation import Evaluation
 
@@ -35,18 +36,24 @@ class ArrowStream(Protocol):
 
 
 @overload
-def evaluate(frame: pl.DataFrame, **roles: Unpack[Roles]) -> Evaluation[pl.DataFrame]: ...
+def evaluate(frame: pl.DataFrame, **roles: Unpack[StandingRoles]) -> Evaluation[pl.DataFrame]: ...
 @overload
-def evaluate(frame: pl.LazyFrame, **roles: Unpack[Roles]) -> Evaluation[pl.LazyFrame]: ...
+def evaluate(frame: pl.LazyFrame, **roles: Unpack[StandingRoles]) -> Evaluation[pl.LazyFrame]: ...
 @overload
-def evaluate(frame: pd.DataFrame, **roles: Unpack[Roles]) -> Evaluation[pd.DataFrame]: ...
+def evaluate(frame: pd.DataFrame, **roles: Unpack[StandingRoles]) -> Evaluation[pd.DataFrame]: ...
 @overload
-def evaluate(frame: EngineFrame, **roles: Unpack[Roles]) -> InEngine: ...
+def evaluate(frame: EngineFrame, **roles: Unpack[StandingRoles]) -> InEngine: ...
 @overload
 def evaluate(
-    frame: ArrowStream | Mapping[str, ArrayLike], **roles: Unpack[Roles]
+    frame: ArrowStream | Mapping[str, ArrayLike], **roles: Unpack[StandingRoles]
 ) -> Evaluation[pl.DataFrame]: ...
-def evaluate(frame: object, **roles: Unpack[Roles]) -> Evaluation[Any]:
+@overload
+def evaluate(
+    frame: ArrayLike, scores: ArrayLike, /, **roles: Unpack[StandingRoles]
+) -> Evaluation[pl.DataFrame]: ...
+def evaluate(
+    frame: object, scores: object = None, **roles: Unpack[StandingRoles]
+) -> Evaluation[Any]:
     """The same as `frame.clf(**roles)`, in a form that editors and type checkers can see.
 
     Parameters
@@ -54,7 +61,9 @@ def evaluate(frame: object, **roles: Unpack[Roles]) -> Evaluation[Any]:
     frame : frame or dict
         A polars or pandas frame, which gives results of its own kind. Or a dict of arrays, an
         Arrow table, a Spark DataFrame, a DuckDB relation or an Ibis table, which give polars
-        DataFrames.
+        DataFrames. Or the labels, as an array.
+    scores : array, optional
+        After an array of labels, as in `evaluate(y, model.predict_proba(x))`.
     **roles
         What the columns mean: `y_true`, `y_score`, `time` and the others that `Evaluation`
         describes.
@@ -75,6 +84,11 @@ def evaluate(frame: object, **roles: Unpack[Roles]) -> Evaluation[Any]:
     >>> evaluate(df, y_true="fraud", y_score="p").report()["recall"].item()
     0.5
     """
+    if scores is not None:
+        frame = {"y_true": frame, "y_score": scores}
+    if isinstance(frame, Mapping):
+        frame, told = as_columns(frame, roles)
+        roles = cast(StandingRoles, told | {k: v for k, v in roles.items() if v is not None})
     if not is_table(frame) and (isinstance(frame, Mapping) or hasattr(frame, "__arrow_c_stream__")):
         try:
             frame = pl.DataFrame(cast(Any, frame))

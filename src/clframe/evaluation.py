@@ -13,7 +13,7 @@ from clframe._display.entry import to_html
 from clframe._display.page_arguments import PageArguments
 from clframe._docstrings import documented
 from clframe._spec import options
-from clframe._spec.roles import Roles, merge
+from clframe._spec.roles import Roles, StandingRoles, merge
 from clframe._spec.schema import CLASS
 from clframe._spec.slices import SlicingArguments
 from clframe._spec.thresholds import ThresholdArguments
@@ -80,19 +80,37 @@ class Evaluation(Generic[FrameT]):
         The positive label, or several that stand against the rest. By default True or 1.
     labels : list
         The classes, in order. By default those seen, sorted or in an Enum's order.
+    abstain : bool, label or list
+        The predictions that mean no answer, or True for every one that is no class. Such rows
+        are unscored.
+    unscored : {"wrong"}
+        Count labelled rows without an answer as errors, and not apart.
+    direction : {"higher", "lower"} or dict
+        With "lower", a row alerts when its score is at or below the threshold. A dict goes from
+        column to direction, and a column that it lacks has "higher".
+    threshold : float, column, frame or dict
+        For every method that takes one, unless the call has its own or `at`.
+    default_threshold : float
+        Likewise.
+    unit : column or list
+        What makes one case of several rows within a slice, such as a customer.
     sample_weight : column
         How many cases of the population a row stands for.
-    cluster : column
+    cluster : column or list
         What rows share when they are not independent, such as a customer. It changes only
         intervals and tests.
     amount : column
         The money at stake on each row.
     time : column
-        When each row happened: a Date, a Datetime or ISO 8601 text.
+        When each row happened: a Date, a Datetime, text or a number.
+    time_format : str
+        How it is written: a strptime format, "s", "ms", "us", "ns" or "excel". A frame in memory
+        needs none if only one usual format fits.
     time_zone : str or tzinfo
         The zone, or an offset such as "+05:30", whose calendar a zoned column uses.
-    labelled_until : date, datetime or str
-        Rows from then on count as unlabelled, whatever `y_true` holds.
+    labelled_until : date, datetime, timedelta or str
+        Rows from then on count as unlabelled, whatever `y_true` holds. A duration, such as
+        "30d", is counted back from the frame's last time.
     costs : dict
         From "tp", "fp", "fn" and "tn" to a number or a column. An outcome left out costs
         nothing.
@@ -104,19 +122,16 @@ class Evaluation(Generic[FrameT]):
     Evaluation(DataFrame, y_true='fraud', y_score='p')
     """
 
-    def __init__(self, frame: object, **roles: Unpack[Roles]) -> None:
+    def __init__(self, frame: object, **roles: Unpack[StandingRoles]) -> None:
         self._frame = frame
         self._roles = merge({}, roles)
 
-    def __call__(self, **roles: Unpack[Roles]) -> "Evaluation[FrameT]":
+    def __call__(self, **roles: Unpack[StandingRoles]) -> "Evaluation[FrameT]":
         """A new evaluation with these roles added. None takes a role away."""
-        return Evaluation(self._frame, **cast(Roles, merge(self._roles, roles)))
+        return Evaluation(self._frame, **cast(StandingRoles, merge(self._roles, roles)))
 
     def __repr__(self) -> str:
-        spelt = (
-            f"{role}={value if is_expression(value) else repr(value)}"
-            for role, value in self._roles.items()
-        )
+        spelt = (f"{role}={_spelt(value)}" for role, value in self._roles.items())
         roles = "".join(f", {shorten(each, 60, placeholder=' ...')}" for each in spelt)
         return f"Evaluation({type(self._frame).__name__}{roles})"
 
@@ -173,7 +188,7 @@ class Evaluation(Generic[FrameT]):
         """
         slices, rule = (
             SlicingArguments(by, every, period, totals),
-            _rule(threshold, default_threshold, at),
+            self._rule(threshold, default_threshold, at, roles),
         )
         values = MetricArguments(metrics, ci, ci_method, zero_division)
         return cast(
@@ -350,7 +365,7 @@ class Evaluation(Generic[FrameT]):
         """
         slices, rule = (
             SlicingArguments(by, every, period, totals),
-            _rule(threshold, default_threshold, at),
+            self._rule(threshold, default_threshold, at, roles),
         )
         return cast(
             FrameT,
@@ -553,7 +568,7 @@ class Evaluation(Generic[FrameT]):
         """
         slices, rule = (
             SlicingArguments(by, every, period, totals),
-            _rule(threshold, default_threshold, at),
+            self._rule(threshold, default_threshold, at, roles),
         )
         bounds = BoundArguments(at_least, at_most, confidence)
         return cast(
@@ -641,7 +656,7 @@ class Evaluation(Generic[FrameT]):
         """
         slices, rule = (
             SlicingArguments(by, every, period, totals),
-            _rule(threshold, default_threshold, at),
+            self._rule(threshold, default_threshold, at, roles),
         )
         second = ChallengerArguments(challenger, _opened(challenger_threshold), match)
         return cast(
@@ -714,7 +729,7 @@ class Evaluation(Generic[FrameT]):
         │ shop=a ┆ 0.0   ┆ 1.0  ┆ 20.0          │
         └────────┴───────┴──────┴───────────────┘
         """
-        rule = _rule(threshold, default_threshold, at)
+        rule = self._rule(threshold, default_threshold, at, roles)
         return cast(
             FrameT,
             weak_slices(
@@ -804,7 +819,7 @@ class Evaluation(Generic[FrameT]):
         """
         slices, rule = (
             SlicingArguments(by, every, period, totals),
-            _rule(threshold, default_threshold, at),
+            self._rule(threshold, default_threshold, at, roles),
         )
         call, compared = (
             self._call(
@@ -869,7 +884,10 @@ class Evaluation(Generic[FrameT]):
         >>> table["status"].unique(maintain_order=True).to_list()
         ['reference', 'steady']
         """
-        slices, rule = SlicingArguments(by, every), _rule(threshold, default_threshold, at)
+        slices, rule = (
+            SlicingArguments(by, every),
+            self._rule(threshold, default_threshold, at, roles),
+        )
         return cast(
             FrameT,
             monitor(
@@ -927,7 +945,10 @@ class Evaluation(Generic[FrameT]):
         >>> df.clf.estimate(metrics="precision").select("observed", "lowest", "highest").row(0)
         (0.5, 0.25, 0.75)
         """
-        slices, rule = SlicingArguments(by, every), _rule(threshold, default_threshold, at)
+        slices, rule = (
+            SlicingArguments(by, every),
+            self._rule(threshold, default_threshold, at, roles),
+        )
         return cast(
             FrameT,
             estimate(
@@ -994,7 +1015,7 @@ class Evaluation(Generic[FrameT]):
                 classes,
                 allow=(allow_unlabelled, allow_unscored),
             ),
-            _rule(threshold, default_threshold, at),
+            self._rule(threshold, default_threshold, at, roles),
         )
         return cast(FrameT, explain_change(call, reference, SlicingArguments(by), rule, metric))
 
@@ -1042,7 +1063,7 @@ class Evaluation(Generic[FrameT]):
         │ null   ┆ 0.9     ┆ 0.7       ┆ true  ┆ null    │
         └────────┴─────────┴───────────┴───────┴─────────┘
         """
-        rule = _rule(threshold, default_threshold, at)
+        rule = self._rule(threshold, default_threshold, at, roles)
         return cast(
             FrameT, decide(self._call(self.decide, roles), SlicingArguments(by, every), rule)
         )
@@ -1113,7 +1134,7 @@ class Evaluation(Generic[FrameT]):
         ...     "meets" in path.read_text("utf-8")
         True
         """
-        rule = _rule(threshold, default_threshold, at)
+        rule = self._rule(threshold, default_threshold, at, roles)
         bounds = BoundArguments(at_least, at_most, confidence)
         contents = PageArguments(title, metrics, bounds, challenger, search, reference, groups)
         to_html(
@@ -1135,7 +1156,7 @@ class Evaluation(Generic[FrameT]):
         assumed: object = None,
         allow: tuple[object, object] = (False, False),
     ) -> Call:
-        arguments = (name for name in method.__annotations__ if name not in ("roles", "return"))
+        arguments = [name for name in method.__annotations__ if name not in ("roles", "return")]
         name, frame = method.__name__, open_source(self._frame)
         roles = merge(self._roles, roles, arguments)
         reads_counts = name == "rollup" or (METHODS[name].takes_saved and is_saved(frame, roles))
@@ -1143,9 +1164,23 @@ class Evaluation(Generic[FrameT]):
             name, frame, roles, average, classes, assumed, Allowances.checked(*allow)
         )
 
+    def _rule(
+        self, threshold: object, default: object, at: object, roles: Mapping[str, object]
+    ) -> ThresholdArguments:
+        """The call's own, or else the roles, unless the call asks about predictions."""
+        has_score = {**self._roles, **roles}.get("y_score") is not None
+        predicts = roles.get("y_pred") is not None or ("y_pred" in self._roles and not has_score)
+        if threshold is None and at is None and not predicts:
+            threshold = self._roles.get("threshold")
+        if default is None and threshold is not None and not options.is_number(threshold):
+            default = self._roles.get("default_threshold")
+        return ThresholdArguments(_opened(threshold), default, read_at(at))
 
-def _rule(threshold: object, default: object, at: object) -> ThresholdArguments:
-    return ThresholdArguments(_opened(threshold), default, read_at(at))
+
+def _spelt(value: object) -> str:
+    if is_table(value):
+        return type(value).__name__
+    return str(value) if is_expression(value) else repr(value)
 
 
 def _opened(threshold: object) -> object:

@@ -48,11 +48,13 @@ TWO_CLASSES = [
     ({"y_true": "word", "pos_label": "yes", "y_score": "narrow"}, "s_2"),
     ({"y_true": "y", "y_score": ["s", "s_2"]}, "narrow"),
     ({"y_true": "y", "y_pred": "guess"}, "guess_2"),
+    ({"y_true": "y", "y_pred": "h", "abstain": True}, "guess_2"),
     ({"y_true": "kind", "pos_label": ["a", "b"], "labels": CLASSES, "y_score": "s"}, "s_2"),
 ]
 MANY_CLASSES = [
     ({"y_true": "kind", "y_pred": "called"}, "called_2"),
     ({"y_true": "kind", "y_pred": "called", "labels": CLASSES}, "called_2"),
+    ({"y_true": "kind", "y_pred": "called", "abstain": ["b"]}, "called_2"),
     ({"y_true": "kind", "y_score": of_classes("p")}, of_classes("q")),
     ({"y_true": "kind", "y_score": of_classes("p")}, of_classes("q")),
     ({"y_true": of_classes("is"), "y_score": of_classes("p")}, of_classes("q")),
@@ -98,8 +100,11 @@ VALUES = {
 }
 ROLES = {
     "sample_weight": (0.3, ["w"]),
-    "cluster": (0.3, ["ring"]),
-    "labelled_until": (0.1, ["2025-04-07"]),
+    "cluster": (0.3, ["ring", ["ring", "is_early"]]),
+    "unit": (0.1, ["ring", ["ring", "is_early"]]),
+    "direction": (0.15, ["lower"]),
+    "unscored": (0.1, ["wrong"]),
+    "labelled_until": (0.1, ["2025-04-07", "2w"]),
     "time_zone": (0.3, ["Europe/Berlin"]),
     "costs": (1, [{"fp": 1, "fn": 4}, {"fp": 2, "fn": "money"}]),
     "amount": (1, ["money"]),
@@ -188,8 +193,8 @@ def columns(rng):
         "t": [START + timedelta(days=day, hours=rng.choice([0, 12, 23])) for day in days],
         "is_early": [day < 28 for day in days],
         **{name: some([0, 0, 1]) for name in ("y", "guess", "guess_2")},
-        "word": some(["yes", "no"]),
-        **{name: some([*CLASSES, "a"]) for name in ("kind", "called", "called_2")},
+        "word": some(["yes", "no", "yes", "no", "Yes ", "NO"], [None, "NA"]),
+        **{name: some([*CLASSES, "a", " A"]) for name in ("kind", "called", "called_2")},
         **{name: scores() for name in ("s", "s_2", "narrow")},
         "cut": some([0.1, 0.5], [0.7]),
         "w": some([0.0, 0.5, 1.0, 1.0, 7.0], [0.0]),

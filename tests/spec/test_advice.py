@@ -1,4 +1,7 @@
-"""Every line that an error message offers, pasted as a user would, makes the call succeed."""
+"""Every line that an error message offers, pasted as a user would, makes the call succeed.
+
+Where the input was only written another way, it must also give the clean input's table.
+"""
 
 import ast
 import re
@@ -10,6 +13,7 @@ import polars as pl
 import pytest
 
 import clframe
+from tests.helpers import assert_same
 
 ROWS = pl.DataFrame(
     {
@@ -40,7 +44,75 @@ def case(method, frame=ROWS, /, **arguments):
     return frame, method, arguments
 
 
+LOGITS = (pl.col("y_score") / (1 - pl.col("y_score"))).log()
+MONEY = {"amount": "m", "metrics": ["amount_caught", "amount_missed"]}
+TAGS = {"y_true": [["a", "b"], [], ["b"], ["a"]], "y_pred": [["a"], ["b"], ["b"], []]}
+REGIONS = {"y_true": ["EU", "SA", "AS", None], "y_pred": ["EU", None, "SA", "AS"]}
+MONTHS = changed(ts=[datetime(2025, month, 1) for month in (1, 2, 3, 4)])
+# A slip, and for each line that it is offered the clean call.
+RESPELT = [
+    (
+        case("report", changed(m=["1,250", "750", "$2,500", "1"]), **MONEY),
+        case("report", changed(m=[1250, 750, 2500, 1]), **MONEY),
+        case("report", changed(m=[1.25, 750, 2.5, 1]), **MONEY),
+    ),
+    (
+        case(
+            "report", changed(m=["1.250", "750", "2.500", "1"]), costs={"tp": "m"}, metrics="cost"
+        ),
+        case("report", changed(m=[1.25, 750, 2.5, 1]), costs={"tp": "m"}, metrics="cost"),
+        case("report", changed(m=[1250, 750, 2500, 1]), costs={"tp": "m"}, metrics="cost"),
+    ),
+    (
+        case("report", changed(ts=["03/02/2026"] * 4), **WEEKLY),
+        case("report", changed(ts=[datetime(2026, 2, 3)] * 4), **WEEKLY),
+        case("report", changed(ts=[datetime(2026, 3, 2)] * 4), **WEEKLY),
+    ),
+    (
+        case("report", ROWS.with_columns(pl.col("ts").dt.epoch("ms")).lazy(), **WEEKLY),
+        case("report", **WEEKLY),
+    ),
+    (
+        case("report", MONTHS, every="1m", time="ts"),
+        case("report", MONTHS, every="1mo", time="ts"),
+        case("report", MONTHS, every="60s", time="ts"),
+    ),
+    (
+        case("report", ROWS.with_columns(LOGITS), metrics="brier"),
+        case("report", metrics="brier"),
+    ),
+    (
+        case("calibration", ROWS.with_columns(pl.col("y_score") * 100), bins=2),
+        case("calibration", bins=2),
+    ),
+    (
+        case(
+            "report",
+            ROWS.with_columns(y_score=pl.concat_arr(pl.col("n") * 1.0, LOGITS + 1)),
+            metrics="brier",
+        ),
+        case("report", metrics="brier"),
+    ),
+    (
+        case("report", changed(**{k: list(map(str, v)) for k, v in TAGS.items()}), y_pred="y_pred"),
+        case("report", changed(**TAGS), y_pred="y_pred", average="per_class"),
+    ),
+    (
+        case("report", pl.DataFrame(REGIONS).fill_null("n/a "), average="macro"),
+        case("report", pl.DataFrame(REGIONS), average="macro"),
+    ),
+    (
+        case("report", changed(guess=["1", "0", "ERROR", "0"]), y_pred="guess"),
+        case("report", changed(guess=[1, 0, None, 0]), y_pred="guess"),
+    ),
+]
 CASES = [
+    *(slip for slip, *_ in RESPELT),
+    case("pick_threshold", unscored="wrong"),
+    case("report", unscored="wrong", metrics="roc_auc"),
+    case("report", unscored="wrong", metrics="total_alerts"),
+    case("report", y_pred="guess", unscored="wrong", average="macro", metrics="kappa_linear"),
+    case("report", direction="low"),
     case("report", treshold=0.2),
     case("report", weights="points"),
     case("report", ci=95),
@@ -67,7 +139,6 @@ CASES = [
     case("report", metrics="total_alerts", assume_prevalence=0.1),
     case("report", metrics="roc_auc_ovo", average="per_class", **TWO_CLASSES),
     case("report", metrics="log_loss", average="macro", **TWO_CLASSES),
-    case("report", metrics="brier", y_score="points"),
     case("report", costs=5),
     case("report", costs={"fn": "gaps"}),
     case("report", threshold=30),
@@ -82,14 +153,9 @@ CASES = [
     case("report", cluster="gaps"),
     case("report", changed(w=[1e-90] * 4), sample_weight="w"),
     case("report", changed(y_score=[2**60, 1, 0, 0]), threshold=1),
-    case("report", changed(y_score=["0,9", "0,4", "n/a", "0,1"])),
-    case("report", changed(y_score=["90%", "40%", "60%", "10%"])),
     case("report", changed(y_true=[1, 1, 2, 2])),
     case("report", changed(y_true=list("abcb")), pos_label="a"),
     case("report", changed(y_true=["fraud", "ok"] * 2), pos_label="frad"),
-    case("report", changed(y_true=["fraud", "Fraud ", "ok", "ok"]), pos_label="fraud"),
-    case("report", changed(y_true=["fraud", "Fraud", "ok", "ok"]), pos_label="Fraud"),
-    case("report", changed(y_true=["fraud", "NA", "ok", "ok"]), pos_label="fraud"),
     case("report", ROWS.drop("y_true")),
     case("report", ROWS.rename({"y_true": "ytrue"})),
     case("report", every="1w"),
@@ -100,9 +166,6 @@ CASES = [
     case("report", time_zone="UTC", **WEEKLY),
     case("report", ZONED, time_zone="Berlin", **WEEKLY),
     case("report", ZONED, time_zone="Europe/Berlin", every="45m", time="ts"),
-    case("report", every="1w", time="points"),
-    case("report", changed(ts=["03/02/2026"] * 4), **WEEKLY),
-    case("report", changed(ts=["2026-03-02", "soon"] * 2), **WEEKLY),
     case("report", changed(ts=["2026-03-02T10:00Z"] * 4), **WEEKLY),
     case("report", changed(ts=["2026-03-02"] * 4), time_zone="UTC", **WEEKLY),
     case("report", ROWS.to_pandas().set_index("country"), by="country"),
@@ -169,7 +232,8 @@ CASES = [
 def run(frame, method, arguments):
     if callable(method):
         return method(frame, **arguments)
-    return getattr(clframe.evaluate(frame), method)(**arguments)
+    found = getattr(clframe.evaluate(frame), method)(**arguments)
+    return found.collect() if isinstance(found, pl.LazyFrame) else found
 
 
 def message_of(frame, method, arguments):
@@ -183,29 +247,47 @@ def _elsewhere(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-@pytest.mark.parametrize(("frame", "method", "arguments"), CASES)
-def test_each_line_works(frame, method, arguments):
+def pasted(frame, method, arguments):
+    """What each line of the message gives."""
     message = message_of(frame, method, arguments)
-    lines = re.findall("`(.*?)`", message)
-    assert lines
+    assert not re.search("python_udf|__clframe|model_0|key_0", message)
     if misspelt := re.match(r"(\w+)= is neither", message):
         arguments = {name: value for name, value in arguments.items() if name != misspelt[1]}
-    for line in lines:
+    for line in re.findall("`(.*?)`", message):
         df = frame.copy() if isinstance(frame, pd.DataFrame) else frame
         names = {"df": df, "pl": pl, "clframe": clframe, "timedelta": timedelta}
         if line.startswith(("df.", "clframe.")):
-            eval(line, names)
+            yield eval(line, names)
         elif line.startswith(("df =", "df[")):
             exec(line, names)
-            run(names["df"], method, arguments)
+            yield run(names["df"], method, arguments)
         else:
-            run(frame, method, arguments | eval(f"dict({line})", names))
+            yield run(frame, method, arguments | eval(f"dict({line})", names))
+
+
+@pytest.mark.parametrize("slip", CASES)
+def test_each_line_works(slip):
+    assert list(pasted(*slip))
+
+
+@pytest.mark.parametrize("calls", RESPELT)
+def test_each_line_gives_what_the_clean_input_does(calls):
+    slip, *clean = calls
+    for found, call in zip(pasted(*slip), clean, strict=True):
+        assert_same(found, run(*call))
 
 
 @pytest.mark.parametrize(
     ("slip", "words"),
     [
         (case("report", SAVED), "takes rollup"),
+        (case("calibration", y_score="points"), "Points must first be mapped"),
+        (case("report", y_true="other"), "shares of raters"),
+        (case("decide", threshold={1: 0.2}), "one class against the rest"),
+        (
+            case("report", y_score={0: "n", 1: "points"}, average="macro", metrics="brier"),
+            "softmax",
+        ),
         (case("estimate", SAVED), "takes rollup"),
         (case("report", threshold={"a": 0.2}), "For one in each segment"),
         (case("report", changed(y_true=["bad", "ok", "pending", "ok"]), pos_label="bad"), "null"),

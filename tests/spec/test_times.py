@@ -41,10 +41,10 @@ def test_text_with_offsets_needs_a_zone(anywhere):
         anywhere(at(LOCAL), time="t").report(every="1d", time_zone="UTC")
 
 
-@pytest.mark.parametrize("text", ["03/02/2026", "2026-13-01", "2026-02-30", "2026-3-2", "soon"])
+@pytest.mark.parametrize("text", ["03/02/2026", "2026-13-01", "2026-02-30", "soon"])
 @pytest.mark.parametrize("others", [[], ["2026-03-02"]])
 def test_other_spellings_are_refused(anywhere, text, others):
-    with pytest.raises(DataError, match=f"'t' has '{text}'.*to_datetime"):
+    with pytest.raises(DataError, match=f"'t' has '{text}'.*time_format="):
         anywhere(at([text, *others]), time="t").report(every="1d")
 
 

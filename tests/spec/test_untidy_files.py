@@ -44,11 +44,18 @@ SCORE, GUESS = {"y_score": "score"}, {"y_pred": "guess"}
         "\ufeff" + CLEAN,
         CLEAN.replace(",", ";"),
         CLEAN.replace("0.91", "9.1E-01"),
+        CLEAN.replace("fraud", "FRAUD"),
+        CLEAN.replace("13,fraud", "13,fraud "),
+        CLEAN.replace("16,ok", "16,OK"),
+        CLEAN.replace("fraud,0.91", "Fraud,0.91"),
+        CLEAN.replace(",", ";").replace(".", ","),
+        CLEAN.replace("0.91", "91%"),
         re.sub(r"(-\d\d),", r"\1 08:30:00,", CLEAN),
     ],
 )
-def test_harmless_changes(read, text):
-    assert_same(report(read, text, SCORE), report(read, CLEAN, SCORE))
+@pytest.mark.parametrize("output", [SCORE, GUESS])
+def test_harmless_changes(read, text, output):
+    assert_same(report(read, text, output), report(read, CLEAN, output))
 
 
 @readers
@@ -63,14 +70,8 @@ def test_empty_rows_are_counted_apart(read):
     ("text", "output", "message"),
     [
         (CLEAN.replace("label", "Label "), SCORE, "Did you mean 'Label '"),
-        (CLEAN.replace("fraud", "FRAUD"), SCORE, "'label'.*'FRAUD' and 'fraud'.*to_lowercase"),
-        (CLEAN.replace("13,fraud", "13,fraud "), SCORE, "'label'.*'fraud '.*strip_chars"),
-        (CLEAN.replace("16,ok", "16,OK"), SCORE, "'label' are 'OK', 'fraud', 'ok'.*Correct"),
-        (CLEAN.replace("fraud,0.91", "Fraud,0.91"), GUESS, r"'Fraud'.*pl.col\('guess'\)"),
-        (CLEAN.replace(",", ";").replace(".", ","), SCORE, "'score'.*'0,91'.*decimal"),
-        (CLEAN.replace("0.91", "91%"), SCORE, "'score'.*'91%'.*Convert"),
         (CLEAN.replace("0.91", "91"), SCORE, "'score' runs from 0.08 to 91.0.*threshold="),
-        (CLEAN.replace("2025-01-13", "13 Jan 2025"), SCORE, "'day'.*'13 Jan 2025'.*to_datetime"),
+        (CLEAN.replace("2025-01-13", "13 Jan 2025"), SCORE, "'day'.*'13 Jan 2025'"),
         (re.sub(r"(\d{4})-(\d\d)-(\d\d)", r"\1\2\3x", CLEAN), SCORE, "'day'.*'2025....x'.*format"),
     ],
 )
@@ -82,6 +83,5 @@ def test_changes_that_must_be_named(read, text, output, message):
 @pytest.mark.parametrize("blank", ["", " ", "NA", "n/a", "NULL", "nan"])
 def test_a_word_for_missing_never_passes_as_the_negative_class(clf, blank):
     model = clf({"y_true": ["fraud", blank, blank], "y_score": 0.9}, pos_label="fraud")
-    with pytest.raises(clframe.DataError, match=r"looks like a missing.*labels="):
-        model.report()
+    assert model.report().select("n", "n_unlabelled").row(0) == (1, 2)
     assert model.report(labels=["fraud", blank])["fp"].item() == 2

@@ -51,7 +51,7 @@ def open_source(frame: object) -> Frame:
         return Engine(frame, engine)
     raise SchemaError(
         f"clframe takes a polars, pandas or Spark frame, a DuckDB relation or an Ibis table, not a "
-        f"{type(frame).__name__}. For arrays, pass evaluate a dict: {{'y_true': y, 'y_score': p}}."
+        f"{type(frame).__name__}. For arrays, call evaluate(y, scores), or pass it a dict of them."
     )
 
 

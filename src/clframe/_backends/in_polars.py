@@ -33,12 +33,12 @@ class PolarsBackend(Frame):
     def _decided(self, request: Request, **carried: pl.Expr) -> pl.LazyFrame:
         query, parts = self._query(request, decisions.lookup)
         found, dialect = rows.lazily(query, lambda found: pl.concat(parts(found))), rows.Polars()
-        prepared = rows.prepare(self.lazy(), request, dialect, **carried)
+        prepared = rows.prepare(self.selected, request, dialect, **carried)
         return cast(pl.LazyFrame, decisions.with_decisions(prepared, found, request.plan, dialect))
 
     def _query(self, request: Request, part: Part) -> tuple[pl.LazyFrame, Parts]:
         """A query, and the way from its result to the parts of the table."""
-        prepared = rows.prepare(self.lazy(), request, rows.Polars())
+        prepared = rows.prepare(self.selected, request, rows.Polars())
         if request.needs_rows:
             return prepared, lambda kept: map(part, summaries_of_rows(request, kept))
         summed = sums.aggregate(prepared, request, rows.Polars())

@@ -133,7 +133,14 @@ def _of_one_kind(column: PandasColumn) -> PandasColumn:
     kinds = set(column.dropna().map(_kind))
     if len(kinds) > 1:
         raise _mixed(column)
+    if kinds == {("time", False)} and column.dropna().map(_zone).nunique() > 1:
+        # Arrow would give all the first row's offset. As text, they need time_zone=.
+        return column.map(lambda time: time.isoformat(), na_action="ignore")
     return column.map(str, na_action="ignore") if kinds == {UUID} else column
+
+
+def _zone(time: datetime) -> str:
+    return str(time.tzinfo)
 
 
 def _mixed(column: PandasColumn) -> SchemaError:

@@ -39,6 +39,7 @@ def as_slices(
             products = _cluster_products(kept[0], len(slices), count)
         every_class = products is None and (
             not plan.labelling.averaged
+            or request.counts_unscored
             or any(isinstance(each, ErrorsByGroup) for each in request.statistics)
         )
         kept = [_of_rows(rows, count, every_class=every_class) for rows in kept]
@@ -59,7 +60,9 @@ def _of_sums(sums: pl.DataFrame, declared: Declared, classes: int) -> pl.DataFra
     Those are found by subtraction, so that the work follows the records and not the classes
     squared.
     """
-    alike = [n for n in ("slice", "reference", "unripe", "scored", "labelled") if n in sums]
+    alike = [
+        n for n in ("slice", "reference", "unripe", "scored", "labelled", "answered") if n in sums
+    ]
     added = [name for name, how in declared.items() if how.merge == "sum"]
     # Those of the scores and thresholds are only there to be checked.
     signs = {

@@ -4,12 +4,16 @@ In that long form every class is a binary problem, and `class` says which. The e
 class also keeps what the whole row needs: its `spelt_label`, and each model's `predicted_class`.
 """
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import reduce
+from operator import or_
 from types import ModuleType
 
 import polars as pl
 
 from clframe._spec.plan import HIGHEST_SCORE, Field, Model, Plan
+from clframe._spec.spellings import folded, folded_text
 from clframe._spec.types import AnyExpr, AnyFrame, indicator, is_text
 from clframe._stats.request import Request
 from clframe.errors import SchemaError, listing
@@ -40,9 +44,7 @@ def prepare(
     plan, classes = request.plan, range(len(request.plan.labelling.declared or ()))
     wide, one_label = list(wide_columns(plan, models)), not plan.labelling.indicators
     if plan.is_long and one_label:
-        rows = rows.with_columns(
-            actual_class=_place(ns.col("label"), plan.labelling.actual, plan, ns)
-        )
+        rows = _with_place(rows, "actual_class", "label", plan.labelling.actual, plan, ns)
     for prefix, model in models.items():
         if model.class_scores and one_label:
             rows = _with_whole_row(rows, request, model, prefix, ns)
@@ -95,26 +97,39 @@ def group_keys(
     return [f"{prefix}{name}" for name in (*names, *(["rank"] if request.top_ranks else []))]
 
 
-def _place(labels: AnyExpr, column: Field, plan: Plan, ns: ModuleType) -> AnyExpr:
-    """The position of each label among the declared classes, or null."""
-    declared = plan.labelling.declared or ()
+def _with_place(
+    rows: AnyFrame, name: str, labels: str, column: Field, plan: Plan, ns: ModuleType
+) -> AnyFrame:
+    """Add the position of each label among the declared classes, or null."""
+    declared, own = plan.labelling.declared or (), ns.col(labels)
     if column.dtype == pl.Null:
-        return ns.lit(None, ns.Int64)
+        return rows.with_columns(ns.lit(None, ns.Int64).alias(name))
     if any(isinstance(label, str) != is_text(column.dtype) for label in declared):
         raise SchemaError(
             f"The classes {listing(declared)} do not fit {column.name!r}, which is {column.dtype}. "
             "Spell them as that column does."
         )
     if is_text(column.dtype):
-        labels = labels.cast(ns.String)
+        rows = rows.with_columns(folded_text(own.cast(ns.String)).alias(name))
+        folds = Counter(map(folded, declared))
+        matches = [
+            ns.col(name) == folded(c) if folds[folded(c)] == 1 else own.cast(ns.String) == c
+            for c in declared
+        ]
     elif column.dtype == pl.Boolean:
-        labels, declared = indicator(labels, ns), tuple(map(int, declared))
-    return _first([labels == label for label in declared], ns)
+        matches = [indicator(own, ns) == int(label) for label in declared]
+    else:
+        matches = [own == label for label in declared]
+    return rows.with_columns(_first(matches, ns).alias(name))
 
 
 def _first(conditions: Sequence[AnyExpr], ns: ModuleType) -> AnyExpr:
     places = (ns.when(holds).then(ns.lit(k, ns.Int64)) for k, holds in enumerate(conditions))
     return _across(ns.coalesce, places)
+
+
+def any_of(conditions: Iterable[AnyExpr]) -> AnyExpr:
+    return _across(lambda *some: reduce(or_, some), conditions)
 
 
 def _across(combine: Callable[..., AnyExpr], terms: Iterable[AnyExpr]) -> AnyExpr:
@@ -145,14 +160,11 @@ def _with_whole_row(
         rows = rows.with_columns(_across(ns.max_horizontal, scores).alias(helper))
         highest = _first([score == ns.col(helper) for score in scores], ns)
         rows = rows.with_columns(ns.when(ns.col(complete)).then(highest).alias(prediction))
-    if plan.is_long and model.prediction:
-        place = ns.col(prediction)
-        place = (
-            place
-            if model.prediction == HIGHEST_SCORE
-            else _place(place, model.prediction, plan, ns)
-        )
-        rows = rows.with_columns(place.alias(f"{prefix}predicted_class"))
+    place = f"{prefix}predicted_class"
+    if plan.is_long and model.prediction == HIGHEST_SCORE:
+        rows = rows.with_columns(ns.col(prediction).alias(place))
+    elif plan.is_long and model.prediction:
+        rows = _with_place(rows, place, prediction, model.prediction, plan, ns)
     if request.top_ranks:
         # Of classes that tie, scikit-learn ranks the last first.
         actual, own = ns.col("actual_class"), ns.col(helper)

@@ -9,6 +9,7 @@ from clframe._backends.frames import read_table
 from clframe._display.overview import Overview, finest, grand_total
 from clframe._display.result import read_result
 from clframe._display.score_grid import ScoreGrid, find_grid
+from clframe._spec.plan import Model
 from clframe._spec.schema import CELLS
 from clframe._spec.slices import SlicingArguments
 from clframe._spec.thresholds import ThresholdArguments
@@ -34,7 +35,10 @@ class Scores:
 
 
 def explore(call: Call, found: Overview) -> Scores:
+    """The grid and the explorer's stops are on the scale on which high scores alert."""
     segments, threshold = found.segments, found.overall.get("threshold")
+    turned = Model(is_lower=call.is_lower).on_own_scale
+    threshold = None if threshold is None else turned(threshold)
     is_offered = segments is not None and 0 < len(segments) <= _MOST_SEGMENTS_SWEPT
     keys, figures = found.keys if is_offered else [], [*CELLS, *(["cost"] if call.costs() else [])]
     table = pl.DataFrame()
@@ -42,7 +46,9 @@ def explore(call: Call, found: Overview) -> Scores:
     def swept(thresholds: Sequence[float]) -> pl.DataFrame:
         nonlocal table
         slices = SlicingArguments(found.by if keys else None, totals=bool(keys))
-        table = read_table(sweep(call, thresholds, slices, MetricArguments(figures[4:])))
+        own = list(map(turned, thresholds))
+        table = read_table(sweep(call, own, slices, MetricArguments(figures[4:])))
+        table = table.with_columns(threshold=turned(pl.col("threshold")))
         return grand_total(table, keys)
 
     grid = find_grid(swept, threshold)
@@ -71,6 +77,7 @@ def explore(call: Call, found: Overview) -> Scores:
     explorer = {
         # As text, because JSON has no infinity.
         "stops": [repr(stop).replace("inf", "Infinity") for stop in grid.stops],
+        "sign": turned(1),
         "edges": [grid.stops.index(edge) for edge in grid.edges],
         "start": None if threshold is None else grid.stops.index(threshold),
         "costs": fixed if len(fixed) == len(CELLS) else None,
@@ -79,15 +86,16 @@ def explore(call: Call, found: Overview) -> Scores:
     areas = None
     if found.rows <= MOST_ROWS_RANKED:
         ranking = MetricArguments(["roc_auc", "average_precision"])
-        areas = read_table(report(call, SlicingArguments(), ThresholdArguments(), ranking)).row(
-            0, named=True
-        )
+        areas = read_table(
+            report(call.without("unscored"), SlicingArguments(), ThresholdArguments(), ranking)
+        ).row(0, named=True)
     lacking = found.overall["n"] - grid.survey["n"][0]
-    return Scores(grid.survey, areas, _calibration(call, grid), explorer, lacking)
+    curve = grid.survey.with_columns(threshold=turned(pl.col("threshold")))
+    return Scores(curve, areas, _calibration(call.without("unscored"), grid), explorer, lacking)
 
 
 def _calibration(call: Call, grid: ScoreGrid) -> pl.DataFrame | None:
-    if grid.edges[0] != 0 or grid.edges[-1] > 1:
+    if call.is_lower or grid.edges[0] != 0 or grid.edges[-1] > 1:
         return None
     try:
         return read_table(calibration(call, SlicingArguments(), 10, "uniform", 0.95))

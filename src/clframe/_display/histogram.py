@@ -10,7 +10,8 @@ _BARS = 50
 def histogram(rows: pl.DataFrame) -> pl.DataFrame:
     """Bars from `x` to `x2` for what lies between thresholds, and beyond the first and the last.
 
-    `rows` has each `panel`'s counts at finite, ascending thresholds.
+    `rows` has each `panel`'s counts at finite, ascending thresholds, which are the user's times
+    `sign`.
     """
     rows = rows.cast({"threshold": pl.Float64}).with_row_index("row")
     rows = rows.with_columns(order=pl.col("row").min().over("panel"))
@@ -32,13 +33,15 @@ def histogram(rows: pl.DataFrame) -> pl.DataFrame:
         )
         return pl.concat([under, whose.with_columns(bar=bar, **extent, count=_step(above))])
 
+    ends = [end * pl.col("sign") + 0.0 for end in (start, stop)]
     open_width = span / min(max(distinct - 1, 1), _BARS)
     return (
         pl.concat([of_class("negative", "fp", "tn"), of_class("positive", "tp", "fn")])
-        .group_by("order", "panel", "segment", "actual", "bar")
+        .group_by("order", "panel", "segment", "actual", "bar", "sign")
         .agg(start.min(), stop.max(), pl.col("count").sum(), pl.col("total").first())
         .filter(pl.col("count") > 0)
         .sort("order", "actual", "bar")
+        .with_columns(start=pl.min_horizontal(*ends), stop=pl.max_horizontal(*ends))
         .select(
             *("panel", "segment", "actual", "count"),
             share=pl.col("count") / pl.col("total"),

@@ -82,7 +82,11 @@ def gains(table: object) -> Chart:
 def _from_corner_to_corner(result: Result, plot: str, across: str, title: str, needs: str) -> Chart:
     rows = _curve(result, plot, across, "recall")
     # Alerting on nothing and on everything are on every curve, whatever the grid.
-    drawn = rows.drop_nulls("value").select("panel", "line", "segment").unique(maintain_order=True)
+    drawn = (
+        rows.drop_nulls("value")
+        .select("panel", "line", "segment", "sign")
+        .unique(maintain_order=True)
+    )
     corners = [
         drawn.with_columns(x=pl.lit(place), value=pl.lit(place), threshold=pl.lit(threshold))
         for place, threshold in ((0.0, np.inf), (1.0, -np.inf))
@@ -121,7 +125,8 @@ def pr(table: object) -> Chart:
 def scores(table: object) -> Chart:
     result = _read_sweep(table, "scores")
     places = drawing.lay_out("scores", result, colour_taken=True)
-    rows = result.table.select("threshold", *CELLS).with_columns(**places).filter(_ON_AN_AXIS)
+    rows = result.table.select("threshold", *CELLS).with_columns(**places, sign=result.sign)
+    rows = rows.filter(_ON_AN_AXIS).with_columns(pl.col("threshold") * pl.col("sign"))
     bars = histogram(drawing.in_order(rows, "threshold"))
     classes = alt.Scale(domain=["negative", "positive"], range=[drawing.BLUE, drawing.VERMILION])
     layer = (
@@ -168,10 +173,12 @@ def _read_sweep(table: object, plot: str, *, counts: bool = True) -> Result:
 
 
 def _curve(result: Result, plot: str, across: str, up: str) -> pl.DataFrame:
+    """With thresholds that rise as the alerts fall."""
     rows = result.measure(up).with_columns(
         **drawing.lay_out(plot, result),
         x=result.measure(across)["value"],
-        threshold=result["threshold"].cast(pl.Float64),
+        threshold=result["threshold"].cast(pl.Float64) * result.sign,
+        sign=result.sign,
     )
     return rows.with_columns(
         pl.when(pl.col("x").is_not_null()).then(pl.col("value", "low", "high"))
@@ -180,8 +187,9 @@ def _curve(result: Result, plot: str, across: str, up: str) -> pl.DataFrame:
 
 def _drawable_curve(rows: pl.DataFrame) -> pl.DataFrame:
     thinned = drawing.drawable(drawing.in_order(rows, "threshold", descending=True))
+    shown = pl.col("threshold") * pl.col("sign") + 0.0
     # As text, because JSON has no infinity.
-    return thinned.with_columns(pl.col("threshold").round_sig_figs(7).cast(pl.String))
+    return thinned.with_columns(shown.round_sig_figs(7).cast(pl.String)).drop("sign")
 
 
 def _curve_layers(

@@ -106,7 +106,7 @@ def _period(call: Call) -> str | None:
         return None
     days = read_table(
         report(
-            call,
+            call.without("unit", "unscored"),
             SlicingArguments(every="1d"),
             ThresholdArguments(),
             MetricArguments(["total_scored"]),

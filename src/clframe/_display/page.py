@@ -49,6 +49,7 @@ def write_page(
     scores = explore(call, found) if is_binary and "y_score" in call.roles else None
     if (threshold := found.overall.get("threshold")) is not None:
         decided_by = f"a threshold of {words.score(threshold)}"
+    decided_by += " (low scores alert)" * ("lower" in (found.overall.get("design") or ""))
     page = _template().render(
         title="Classifier review" if wanted.title is None else words.visible_text(wanted.title),
         overall=found.overall,
@@ -98,7 +99,8 @@ def _at_one_point(call: Call, rule: ThresholdArguments) -> ThresholdArguments:
         call if call.average == "binary" else call.changed(average="per_class", classes=None)
     )
     table = read_table(report(each_class, SlicingArguments(), rule, MetricArguments([])))
-    return ThresholdArguments(open_source(table[:, : table.columns.index("threshold") + 1]), inf)
+    policy = table[:, : table.columns.index("threshold") + 1]
+    return ThresholdArguments(open_source(policy), -inf if call.is_lower else inf)
 
 
 def _positive_class(call: Call) -> str:

@@ -34,6 +34,13 @@ class Result:
         return all(name in self.table.columns and name not in self.keys for name in names)
 
     @cached_property
+    def sign(self) -> pl.Series:
+        """For each row: -1 if low scores alert, and else 1."""
+        if not self.has("design"):
+            return pl.repeat(1.0, len(self.table), eager=True)
+        return 1.0 - 2.0 * self["design"].cast(pl.String).str.contains("lower").fill_null(False)
+
+    @cached_property
     def metrics(self) -> list[str]:
         """The metric columns, the user's own included, without their limits."""
         others = (*self.keys, *REPORT.columns)

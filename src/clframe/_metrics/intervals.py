@@ -31,7 +31,7 @@ def limits_of(
     if isinstance(metric.statistic, Confusion):
         counts = metric.sample(summary).of(metric.statistic)
         limits = of_counts(counts, metric, value, alpha, method)
-        if summary.thresholds is None or summary.plan.slicing.are_linked:
+        if metric.sample(summary).thresholds is None or summary.plan.slicing.are_linked:
             return limits
         low, high = summary.of(Movement(alpha)).widen(counts, metric, value, limits)
         return _tidy(low, high, value, metric)

@@ -6,7 +6,14 @@ from typing import cast
 import numpy as np
 import polars as pl
 
-from clframe._metrics.metric import Estimate, Inference, Interval, Metric, OverClasses, RowCount
+from clframe._metrics.metric import (
+    Estimate,
+    Inference,
+    Interval,
+    Metric,
+    OverClasses,
+    RowCount,
+)
 from clframe._metrics.uncertainty import scores
 from clframe._metrics.uncertainty.counts import Proportion
 from clframe._spec.plan import Constraint
@@ -21,14 +28,15 @@ _ALERTS = Proportion(ALERT_CELLS, CELLS)
 
 
 def _score_gradient(summary: Summary) -> Array:
-    return summary.of(INFLUENCE).of_mean(summary.rows.score)
+    return summary.of(INFLUENCE).of_mean(summary.plan.model.on_own_scale(summary.rows.score))
 
 
 def _mean_interval(of: Estimate) -> Interval:
     """As for a mean loss, with the distance from the nearer end of the scores as the loss."""
     rows, (lowest, highest) = of.summary.rows, np.full((2, len(of.value)), np.nan)
-    np.fmin.at(lowest, rows.slice, rows.score)
-    np.fmax.at(highest, rows.slice, rows.score)
+    score = of.summary.plan.model.on_own_scale(rows.score)
+    np.fmin.at(lowest, rows.slice, score)
+    np.fmax.at(highest, rows.slice, score)
     skew = highest + lowest - 2 * of.value
     end, side = np.where(skew < 0, highest, lowest), np.where(skew < 0, -1, 1)
     limits = scores.mean_loss(side * (of.value - end), of.variance, of.sample, abs(skew), of.alpha)

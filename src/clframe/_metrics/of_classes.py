@@ -10,7 +10,7 @@ from clframe._metrics.metric import AsBinary, Metric, OverClasses
 from clframe._metrics.of_counts import RECALL, proportion
 from clframe._spec.thresholds import bin_edges
 from clframe._spec.types import Array
-from clframe._stats.classes import Averaged, ClassPairs, Disagreement, TopRanks, WholeRows
+from clframe._stats.classes import Averaged, ClassPairs, Disagreement, TopRanks, WholeRows, grades
 from clframe._stats.probabilities import ScoreBins
 from clframe.errors import SchemaError
 
@@ -40,9 +40,9 @@ def _weighted_kappa(name: str, power: int, distance: str) -> Metric:
             for n in ("disagreement", "by_chance")
         )
         moved = found["to_predicted"].to_numpy()[actual] + found["to_actual"].to_numpy()[predicted]
-        return np.asarray(
-            (seen / by_chance * moved - np.abs(actual - predicted) ** power) / by_chance
-        )
+        grade = np.resize(grades(classes.per_class), len(classes.per_class))
+        distance = np.abs(grade[actual] - grade[predicted]) ** power
+        return np.asarray((seen / by_chance * moved - distance) / by_chance)
 
     terms = {term: pl.col(term) for term in ("disagreement", "by_chance")}
     return Metric(

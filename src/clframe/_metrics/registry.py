@@ -16,6 +16,7 @@ from clframe._metrics import (
     of_probabilities,
     of_ranks,
 )
+from clframe._metrics.coverage import COVERAGE
 from clframe._metrics.metric import Metric
 from clframe._spec import options
 from clframe._spec.schema import CELLS
@@ -27,6 +28,7 @@ METRICS = (
     *of_ranks.METRICS,
     *of_probabilities.METRICS,
     *label_free.METRICS,
+    COVERAGE,
     *of_amounts.METRICS,
     *of_classes.METRICS,
 )

@@ -88,6 +88,29 @@ def check_no_unmarked_totals(rows: pl.DataFrame, saved: SavedColumns) -> None:
             )
 
 
+def one_design(rows: pl.DataFrame) -> set[str]:
+    """The words of `design` that change what is counted, on which all rows must agree."""
+    found = set()
+    for word in ("lower", "units", "unscored_wrong") if "design" in rows else ():
+        has_it = rows["design"].str.contains(word).fill_null(False)
+        if has_it.any() and not has_it.all():
+            raise DataError(
+                f"Some rows of this table have {word!r} in their design and some do not, so they "
+                "count different things. Evaluate each kind apart."
+            )
+        found |= {word} if has_it.any() else set()
+    return found
+
+
+def check_units_not_added(pooled: pl.DataFrame, saved: SavedColumns) -> None:
+    apart = pl.struct("slice", "^reference$", *saved.never_summed)
+    if "units" in one_design(pooled) and pooled.select(apart.is_duplicated().any()).item():
+        raise DataError(
+            "This table counts units, and one unit may be in several of its slices, so they do "
+            "not add up. Keep all its keys and windows, or report on the rows."
+        )
+
+
 def check_counts(rows: pl.DataFrame, also: Sequence[str], *, for_intervals: bool) -> None:
     designs = rows["design"].drop_nulls().unique().to_list() if "design" in rows else []
     if any("restated" in design for design in designs):
@@ -115,6 +138,7 @@ def check_counts(rows: pl.DataFrame, also: Sequence[str], *, for_intervals: bool
             f"The column for assume_prevalence= must be strictly between 0 and 1, but has "
             f"{listing(faults)}. Correct those rows."
         )
+    designs = [design for design in designs if "weighted" in design or "clustered" in design]
     if for_intervals and (designs or any((rows[cell] % 1 != 0).any() for cell in CELLS)):
         raise DataError(
             f"ci= needs plain counts of independent rows, and these are "

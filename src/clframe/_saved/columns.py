@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import polars as pl
 
+from clframe._spec.columns import Columns
 from clframe._spec.plan import Field
-from clframe._spec.roles import Columns
 from clframe._spec.schema import (
     AMOUNT_SUMS,
     CELLS,
@@ -103,7 +103,9 @@ def read_saved(columns: Columns, is_metric: Callable[[str], bool]) -> SavedColum
     numbers = [name for name in _NUMBERS if name in later]
     found = {name: columns.numeric(name, "rollup") for name in numbers}
     found |= {
-        name: time_field(source, name, "rollup", zoned=zoned) for name in WINDOW if name in names
+        name: time_field(source, name, "rollup", columns.roles.get("time_format"), zoned=zoned)
+        for name in WINDOW
+        if name in names
     }
     if "window_start" not in found:
         found.pop("window_end", None)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from math import inf
 
 import numpy as np
 import polars as pl
@@ -17,8 +18,9 @@ from clframe._scan.batches import summarised
 from clframe._scan.rows import Polars, in_reference
 from clframe._slicing import calendar
 from clframe._slicing.layout import Layout
-from clframe._spec.plan import Field, Plan, Reference
-from clframe._spec.roles import Columns
+from clframe._spec.columns import Columns
+from clframe._spec.plan import Field, Plan, Policy, Reference
+from clframe._spec.policy import other_direction
 from clframe._spec.schema import AMOUNT_SUMS, CELLS, CLASS, DESIGNS, MODEL, ROW_COUNTS, SUMS
 from clframe._spec.size_limits import refuse_endless_work, refuse_huge_result
 from clframe._spec.types import Label, Table
@@ -34,10 +36,12 @@ class Saved(Backend):
     ) -> None:
         assert isinstance(table, PolarsBackend)
         self._table, self.columns = table, read_saved(Columns(table, roles), is_metric)
+        self._is_lower = Columns(table, roles).is_lower if "direction" in roles else None
         self.read: set[str] = set()
         """The saved sums that the metrics are had from, so that every row must have them."""
         self.choice: OneThreshold | Candidates | None = None
         """Without one, every saved threshold is kept, each as a slice of its own."""
+        self.reads_every_prediction = False
         self.counts_every_alert = False
         """Whether the labelled alerts must be all that there are."""
 
@@ -51,9 +55,9 @@ class Saved(Backend):
             selection["prevalence"] = prevalence.values.cast(pl.Float64)
         if slicing.reference:
             selection |= _sides_of_reference(slicing.reference, self.columns)
-        rows = self._table.lazy().select(**selection)
+        rows = self._table.selected(selection)
         if self.choice:
-            rows = self.choice.with_wanted(self._table.lazy(), self.columns, selection)
+            rows = self.choice.with_wanted(self._table, self.columns, selection)
         return self._table.deliver(
             rows, lambda found: finished(map(part, self._each_model(found, request)), finish)
         )
@@ -65,11 +69,28 @@ class Saved(Backend):
             named = rows.with_columns(pl.col(MODEL).fill_null("(missing)"))
             models = {name: own for (name,), own in named.partition_by(MODEL, as_dict=True).items()}
         for name, own in models.items():
-            plan = request.plan.alone(replace(request.plan.model, name=name))
-            yield from self._summaries(self._checked(own, request), request.with_plan(plan))
+            model = replace(request.plan.model, name=name, is_lower=self._direction(own))
+            checked = self._checked(own, request, model.on_own_scale(inf))
+            signed = model.on_own_scale(pl.col("^(threshold|met|total_score)$"))
+            checked = checked.with_columns(signed.name.keep()) if model.is_lower else checked
+            yield from self._summaries(checked, request.with_plan(request.plan.alone(model)))
 
-    def _checked(self, rows: pl.DataFrame, request: Request) -> pl.DataFrame:
+    def _direction(self, rows: pl.DataFrame) -> bool:
+        """Whether low scores alert. The table knows, and a role or a policy must agree with it."""
+        is_lower = "lower" in checks.one_design(rows)
+        has_policy = self.choice is not None and isinstance(self.choice.rule, Policy)
+        is_told = has_policy or self._is_lower is not None
+        if len(rows) and is_told and is_lower != bool(self._is_lower):
+            raise other_direction("saved table", is_lower=is_lower)
+        return is_lower
+
+    def _checked(self, rows: pl.DataFrame, request: Request, never: float) -> pl.DataFrame:
         plan, saved = request.plan, self.columns
+        if self.reads_every_prediction and "unscored_wrong" in checks.one_design(rows):
+            raise DataError(
+                "With unscored='wrong', a saved table does not tell how many rows had no answer, "
+                "which counts of alerts, and mcc and kappa of all classes, need. Use the rows."
+            )
         rows = checks.finest_rows(rows, saved, {key.name for key in plan.slicing.keys})
         checks.check_counts(rows, sorted(self.read), for_intervals=plan.with_variance)
         checks.check_no_unmarked_totals(rows, saved)
@@ -81,7 +102,7 @@ class Saved(Backend):
             rows = rows.drop_nulls("reference")
         if self.counts_every_alert:
             checks.check_all_labelled(rows)
-        return self.choice.rows(rows, saved) if self.choice else rows
+        return self.choice.rows(rows, saved, never) if self.choice else rows
 
     def _summaries(self, rows: pl.DataFrame, request: Request) -> Iterator[Summary]:
         plan, saved, is_swept = request.plan, self.columns, isinstance(self.choice, Candidates)
@@ -98,6 +119,7 @@ class Saved(Backend):
         for span in layout.batches(load, 0, 1, request.together, are_sums=False):
             pooled = layout.placed(tagged, span)
             checks.check_same_grid(pooled, saved)
+            checks.check_units_not_added(pooled, saved)
             added = self._added_up(pooled, len(span), apart, plan.labelling.declared)
             if is_swept:
                 checks.check_one_sweep(added, apart)

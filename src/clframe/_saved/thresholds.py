@@ -1,14 +1,15 @@
 """Which of a saved table's thresholds a call means."""
 
 from dataclasses import dataclass
-from math import inf
 
 import polars as pl
 
+from clframe._saved.checks import one_design
 from clframe._saved.columns import SavedColumns
 from clframe._scan.rows import Polars
 from clframe._spec.plan import DecisionRule, EveryScore, Grid, Policy, ThresholdColumn
 from clframe._spec.schema import ALERT_CELLS
+from clframe._spec.source import Source
 from clframe._spec.thresholds import DEFAULT_THRESHOLD
 from clframe.errors import DataError, SchemaError, listing
 
@@ -20,17 +21,17 @@ class OneThreshold:
     rule: DecisionRule | None
 
     def with_wanted(
-        self, table: pl.LazyFrame, saved: SavedColumns, selection: dict[str, pl.Expr]
+        self, table: Source, saved: SavedColumns, selection: dict[str, pl.Expr]
     ) -> pl.LazyFrame:
         rule = self.rule
         if rule is None:
-            return table.select(**selection)
+            return table.selected(selection)
         _require_thresholds(saved)
         if isinstance(rule, Grid):
-            return table.select(**selection, wanted=pl.lit(rule.thresholds[0]))
+            return table.selected(selection | {"wanted": pl.lit(rule.thresholds[0])})
         assert isinstance(rule, Policy | ThresholdColumn)
         if isinstance(rule, ThresholdColumn):
-            table = table.select(**selection, wanted=rule.column.values.cast(pl.Float64))
+            rows = table.selected(selection | {"wanted": rule.column.values.cast(pl.Float64)})
         else:
             keys = {
                 f"policy_key_{i}": key.values.cast(rule.key_dtypes[i])
@@ -39,19 +40,18 @@ class OneThreshold:
             policy = rule.table.select(
                 pl.nth(i).alias(name) for i, name in enumerate([*keys, "wanted"])
             )
-            table = Polars().with_policy(
-                table.select(**selection, **keys), rule, policy, list(keys)
-            )
-        return table.with_columns(pl.col("wanted").fill_null(pl.lit(rule.default, pl.Float64)))
+            rows = Polars().with_policy(table.selected(selection | keys), rule, policy, list(keys))
+        return rows.with_columns(pl.col("wanted").fill_null(pl.lit(rule.default, pl.Float64)))
 
-    def rows(self, rows: pl.DataFrame, saved: SavedColumns) -> pl.DataFrame:
+    def rows(self, rows: pl.DataFrame, saved: SavedColumns, never: float) -> pl.DataFrame:
         if "threshold" not in rows:
             return rows
         if "wanted" not in rows:
             if rows.select(_slice(saved).is_unique().all()).item():
                 return rows
             rows = rows.with_columns(wanted=DEFAULT_THRESHOLD)
-        rows = _with_infinity(rows, saved)
+        if "unscored_wrong" not in one_design(rows):
+            rows = _with_infinity(rows, saved, never)
         is_wanted = pl.col("threshold") == pl.col("wanted")
         if len(lacking := rows.filter(~is_wanted.any().over(_slice(saved)))):
             raise _not_saved(lacking["wanted"][0], lacking)
@@ -66,18 +66,23 @@ class Candidates:
     rule: Grid | EveryScore
 
     def with_wanted(
-        self, table: pl.LazyFrame, saved: SavedColumns, selection: dict[str, pl.Expr]
+        self, table: Source, saved: SavedColumns, selection: dict[str, pl.Expr]
     ) -> pl.LazyFrame:
         _require_thresholds(saved)
-        return table.select(**selection)
+        return table.selected(selection)
 
-    def rows(self, rows: pl.DataFrame, saved: SavedColumns) -> pl.DataFrame:
-        rows = _with_infinity(rows, saved).drop_nulls("threshold")
+    def rows(self, rows: pl.DataFrame, saved: SavedColumns, never: float) -> pl.DataFrame:
+        if "unscored_wrong" in one_design(rows):
+            raise DataError(
+                "With unscored='wrong', a saved table cannot tell what alerting on nothing gives. "
+                "Pick the threshold from the rows."
+            )
+        rows = _with_infinity(rows, saved, never).drop_nulls("threshold")
         if not isinstance(self.rule, Grid) or rows.is_empty():
             return rows
         for absent in sorted(set(self.rule.thresholds) - set(rows["threshold"].unique())):
             raise _not_saved(absent, rows)
-        return rows.filter(pl.col("threshold").is_in([*self.rule.thresholds, inf]))
+        return rows.filter(pl.col("threshold").is_in([*self.rule.thresholds, never]))
 
 
 def _slice(saved: SavedColumns) -> pl.Expr:
@@ -85,10 +90,11 @@ def _slice(saved: SavedColumns) -> pl.Expr:
     return pl.struct(*saved.key_columns, *own, same=pl.col("n") * 0)
 
 
-def _with_infinity(rows: pl.DataFrame, saved: SavedColumns) -> pl.DataFrame:
+def _with_infinity(rows: pl.DataFrame, saved: SavedColumns, never: float) -> pl.DataFrame:
     """The counts of never alerting follow from those at any threshold."""
     lacking = rows.filter(
-        _slice(saved).is_first_distinct() & ~(pl.col("threshold") == inf).any().over(_slice(saved))
+        _slice(saved).is_first_distinct()
+        & ~(pl.col("threshold") == never).any().over(_slice(saved))
     )
     zeros = [
         name
@@ -104,7 +110,7 @@ def _with_infinity(rows: pl.DataFrame, saved: SavedColumns) -> pl.DataFrame:
             if to in rows
         ),
         pl.when(False).then(pl.col("^cost$")),
-        threshold=inf,
+        threshold=never,
     )
     return pl.concat([rows, silent])
 

@@ -8,12 +8,13 @@ import polars as pl
 
 from clframe._classes import against_rest
 from clframe._scan import guards, sums
-from clframe._scan.label_encoding import encode_labels
+from clframe._scan.label_encoding import encode_labels, read_labels
 from clframe._slicing import pooling
 from clframe._slicing.layout import Layout, fewest_slices
 from clframe._spec import unstable
 from clframe._spec.plan import EveryScore
 from clframe._spec.size_limits import MAX_RESULT_ROWS, refuse_endless_work, refuse_huge_result
+from clframe._spec.spellings import Reading
 from clframe._spec.types import Label
 from clframe._stats.clusters import ClusterProducts
 from clframe._stats.records import SIDES, Declared, Records
@@ -50,16 +51,18 @@ class Batches:
         if plan.slicing.reference:
             guards.check_reference(found, request, found["label"].is_not_null())
             found = found.drop_nulls("reference")
+        reading = read_labels(found, plan)
         each = [sums.of_model(found, position) for position in range(len(plan.models))]
         guards.check_one_scale(each, plan)
         models = [
-            _checked(request.with_plan(plan.alone(model)), own)
+            _checked(request.with_plan(plan.alone(model)), own, reading)
             for model, own in zip(plan.models, each, strict=True)
         ]
         classes = max(len(model.classes) for model in models)
         if len(each[0]) > _MANY_SUMS:
             fewest = fewest_slices(each[0], plan.slicing)
             plan.rows_per_slice(fewest, classes, or_more=plan.slicing.overlaps)
+        guards.check_minutes(each[0], plan.slicing.windows)
         layout = self.layout = Layout(each[0], plan.slicing)
         rows_per_slice = plan.rows_per_slice(len(layout.slices), classes)
         self.models = [self._tagged(model) for model in models]
@@ -157,13 +160,16 @@ class Batches:
             refuse_huge_result(or_more_distinct_scores_as_thresholds=total)
 
 
-def _checked(request: Request, found: pl.DataFrame) -> _Model:
+def _checked(request: Request, found: pl.DataFrame, reading: Reading) -> _Model:
     guards.check_scores(found, request)
-    return _Model(request, found, sums.declared(request), *encode_labels(found, request.plan))
+    return _Model(
+        request, found, sums.declared(request), *encode_labels(found, request.plan, reading)
+    )
 
 
 def _counting(rows: pl.DataFrame, model: _Model) -> pl.DataFrame:
-    rows = rows if model.sums["scored"].all() else rows.filter(_IS_SCORED)
+    if not (model.sums["scored"].all() or model.request.counts_unscored):
+        rows = rows.filter(_IS_SCORED)
     return rows.filter(pl.col("weight") > 0) if model.request.plan.weight else rows
 
 
@@ -184,6 +190,9 @@ def summarised(
     scored, unscored = summed, summed.slice(0, 0)
     if not summed["scored"].all():
         scored, unscored = summed.filter("scored"), summed.filter(~pl.col("scored"))
+    unscored_rows = None
+    if rows is not None and request.counts_unscored:
+        rows, unscored_rows = rows.filter(_IS_SCORED), Records(rows.filter(~_IS_SCORED))
     kept, unlabelled = (None, None) if rows is None else _by_label(rows)
     return Summary(
         request,
@@ -193,6 +202,7 @@ def summarised(
         unlabelled,
         classes,
         unscored_sums=Records(unscored),
+        unscored_rows=unscored_rows,
         holds_one_class=holds_one_class,
     )
 

@@ -24,7 +24,10 @@ def lookup(summary: Summary) -> pl.DataFrame:
     summary = at_operating_point(summary)
     _refuse_an_empty_queue(summary)
     scored = summary.sums.followed_by(summary.unlabelled_sums).frame
-    coded = {"prediction": "prediction", "predicted": "decision"} if "prediction" in scored else {}
+    coded: dict[str, str | pl.Expr] = {}
+    if "prediction" in scored:
+        is_answered = pl.col("answered") if "answered" in scored else True
+        coded = {"prediction": "prediction", "predicted": pl.when(is_answered).then("decision")}
     parts = [scored.select("label", "actual", **coded, is_slice=False).unique()]
     if summary.thresholds is not None:
         found = pl.Series(summary.thresholds[:, 0], nan_to_null=True)
@@ -65,9 +68,11 @@ def with_decisions(rows: AnyFrame, found: pl.LazyFrame, plan: Plan, dialect: Dia
         rows = joined(rows, dict(zip(keys, keys, strict=True)), "found", is_slice=True)
         threshold, score = ns.col("found"), ns.col(f"{_OWN}score")
         alert = ns.when(~score.is_null()).then((score >= threshold) & (threshold < inf))
-    cell = (~ns.col("actual")).cast(ns.Int32) + (~ns.col("alert")).cast(ns.Int32) * 2
+    counted = ns.col("alert")
+    if plan.labelling.unscored_are_wrong:
+        counted = ns.coalesce(counted, ~ns.col("actual"))
+    cell = (~ns.col("actual")).cast(ns.Int32) + (~counted).cast(ns.Int32) * 2
     # Not replace_strict, for which Ibis writes SQL that Postgres 15 refuses.
     outcome = ns.coalesce(*(ns.when(cell == i).then(ns.lit(name)) for i, name in enumerate(CELLS)))
-    return rows.with_columns(threshold=threshold.cast(ns.Float64), alert=alert).with_columns(
-        outcome=outcome
-    )
+    threshold = model.on_own_scale(threshold.cast(ns.Float64))
+    return rows.with_columns(threshold=threshold, alert=alert).with_columns(outcome=outcome)

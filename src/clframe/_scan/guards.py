@@ -6,14 +6,15 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import polars as pl
 
-from clframe._scan.rows import NO_THRESHOLD, policy_keys, quantities
+from clframe._scan.rows import NO_THRESHOLD, ROUNDING, policy_keys, quantities
 from clframe._scan.sums import may_lose_digits
-from clframe._spec.plan import Model, Plan, Policy, ThresholdColumn
+from clframe._spec.plan import Model, Plan, Policy, ThresholdColumn, Windows
 from clframe._spec.slices import name_slices
 from clframe._stats.records import CHAMPION, champion_outputs
 from clframe._stats.request import Request
 from clframe.errors import DataError, listing
 
+_LONGEST_DAYS_IN_MINUTES = 60
 _DEMANDS: dict[str, tuple[str, str, Callable[[float], bool]]] = {
     "weight": ("sample_weight", "finite and not negative", lambda value: value >= 0),
     "amount": ("amount", "finite and not negative", lambda value: value >= 0),
@@ -27,21 +28,21 @@ def check_scores(sums: pl.DataFrame, request: Request) -> None:
         _check_thresholds(sums, model, prefix)
         if model.score is None or (span := _span(sums, "score", prefix)) is None:
             continue
-        (low, high), name = span, model.score.name
+        (low, high), name = sorted(map(model.on_own_scale, span)), model.score.name
         found = f"Score column {name!r} runs from {low!r} to {high!r}."
         least, most = model.as_compared(request.bin_edges or (0, 1))[[0, -1]]
-        if model.why_probabilities and (low < 0 or high > 1):
+        if model.why_probabilities and (low < -ROUNDING or high > 1 + ROUNDING):
             points = np.linspace(max(low, -1e9), min(high, 1e9), 3)
             scale = {n: f"{p:g}" for n, p in zip(("low", "middle", "high"), points, strict=True)}
-            why = model.why_probabilities.format(**scale, column=f"pl.col({name!r})")
+            why = model.why_probabilities.format(**scale, fix=_to_probabilities(model, low, high))
             raise DataError(f"{found} {why}")
-        if request.bin_edges and (low < least or high > most):
+        if request.bin_edges and (max(low, 0) < least or min(high, 1) > most):
             raise DataError(
                 f"{found} bins= leaves some out. Start the edges at 0 and end at 1, as `bins=10` "
                 f"does."
             )
         if model.may_be_percent and low >= 0 and 0 < high < 1:
-            (threshold,) = model.edges
+            (threshold,) = model.on_own_scale(model.edges)
             raise DataError(
                 f"{found} A threshold of {threshold:g} alerts on none. If it is in percent, pass "
                 f"{threshold / 100:g}: `threshold={threshold / 100:g}`. If it is meant, pass "
@@ -60,6 +61,32 @@ def check_scores(sums: pl.DataFrame, request: Request) -> None:
                 "challenger's score, or the champion's labels as y_pred=; if it is a score, "
                 f"say so with `challenger=pl.col({name!r}).cast(pl.Float64)`."
             )
+
+
+def _to_probabilities(model: Model, low: float, high: float) -> str:
+    """A line is offered only for a range that leaves little doubt."""
+    assert model.score is not None
+    column = f"pl.col({model.score.name!r})"
+    if model.class_scores or not model.score.is_named:
+        return "Turn logits into them with a softmax, or a sigmoid where a row has several labels."
+    if -50 < low < 0 < high < 50 and high - low > 2:
+        return f"If they are logits, pass `y_score=1 / (1 + (-{column}).exp())`."
+    if low >= 0 and 10 < high <= 100:
+        return f"If they are in percent, pass `y_score={column} / 100`."
+    return "Points must first be mapped to them. Ranking metrics such as roc_auc take any scale."
+
+
+def check_minutes(sums: pl.DataFrame, windows: Windows | None) -> None:
+    """To pandas and to most people, 1m is a month."""
+    if windows is None or windows.every not in ("1m", "2m", "3m", "4m", "6m", "12m"):
+        return
+    span = sums.select((pl.max("step") - pl.min("step")).dt.total_days()).item()
+    if span is not None and span > _LONGEST_DAYS_IN_MINUTES:
+        count = windows.every[:-1]
+        raise DataError(
+            f"every={windows.every!r} means minutes, and the rows span {span:,} days. For months, "
+            f"pass `every='{count}mo'`. If minutes are meant, `every=timedelta(minutes={count})`."
+        )
 
 
 def check_reference(sums: pl.DataFrame, request: Request, is_labelled: pl.Series) -> None:
@@ -109,10 +136,17 @@ def check_one_scale(of_each_model: Sequence[pl.DataFrame], plan: Plan) -> None:
 def check_counted(sums: pl.DataFrame, request: Request) -> None:
     """Weights, costs and clusters matter only on the rows that the metrics use."""
     plan = request.plan
-    if not (quantities(plan) or plan.cluster or request.sums_to_one):
+    if not (quantities(plan) or plan.cluster or plan.unit or request.sums_to_one):
         return
     counted = sums.filter("counts")
     sampled = sums.filter("scored") if request.counts_unlabelled else counted
+    sampled = sums if request.counts_unscored else sampled
+    if plan.unit and sampled["missing_unit"].sum():
+        raise DataError(
+            f"unit column {listing(each.name for each in plan.unit)} is missing on rows that "
+            "count, which would all make one case. Filter them out, or give each an id."
+        )
+    uneven = " or uneven within a unit" * bool(plan.unit)
     for name, column in quantities(plan).items():
         low, high = _span(sampled if name == "weight" else counted, name) or (0.5, 0.5)
         role, demand, is_allowed = _DEMANDS.get(name, (f"costs[{name[-2:]!r}]", "finite", None))
@@ -120,10 +154,10 @@ def check_counted(sums: pl.DataFrame, request: Request) -> None:
         missing = counted.get_column(f"missing_{name}").sum()
         if faults or missing:
             found = [listing(dict.fromkeys(faults))] if faults else []
-            found += [f"{missing:,} missing"] if missing else []
+            found += [f"{missing:,} missing{uneven}"] if missing else []
             value = f"pl.col({column.name!r})"
             fix = "Correct those rows, or filter them out."
-            if not faults and name != "prevalence":
+            if not (faults or uneven) and name != "prevalence":
                 filled = f"{value}.fill_nan(None).fill_null(0)"
                 line = f"{role}={filled}" if name in _DEMANDS else f"df = df.with_columns({filled})"
                 fix = f"Filter those rows out, or give them a value, as in `{line}`."
@@ -141,6 +175,8 @@ def check_counted(sums: pl.DataFrame, request: Request) -> None:
         )
     if plan.weight:
         sampled = sampled.filter(pl.col("counts") | (pl.col("weight") > 0))
+    if plan.cluster and plan.unit and sampled["missing_cluster"].sum():
+        raise DataError(f"cluster column {plan.cluster.name!r} is missing{uneven}. Correct it.")
     if plan.cluster and (missing := sampled.get_column("missing_cluster").sum()):
         raise DataError(
             f"cluster column {plan.cluster.name!r} is missing on {missing:,} of the rows that "

@@ -1,35 +1,97 @@
 """From labels as the user spelt them to positive or negative, or to a class's position."""
 
 from collections.abc import Mapping
+from math import inf
 
 import polars as pl
 
 from clframe._spec import labels
-from clframe._spec.plan import HIGHEST_SCORE, Model, Plan
+from clframe._spec.plan import HIGHEST_SCORE, Field, Grid, Model, Plan
 from clframe._spec.size_limits import MAX_CLASSES
+from clframe._spec.spellings import Reading
 from clframe._spec.types import Label
 from clframe._stats.records import champion_outputs
 from clframe.errors import DataError, listing
 
+Encoded = tuple[dict[str, pl.Expr], tuple[Label, ...]]
 
-def encode_labels(found: pl.DataFrame, plan: Plan) -> tuple[dict[str, pl.Expr], tuple[Label, ...]]:
+
+def read_labels(found: pl.DataFrame, plan: Plan) -> Reading:
+    """From the sums of all models, so that they spell each class alike."""
+    actual, predicted = (
+        [value for each in found.select(rf"^(.*_)?{name}$") for value in _distinct(each)]
+        for name in ("label", "prediction")
+    )
+    return Reading(plan.labelling, actual, predicted)
+
+
+def encode_labels(found: pl.DataFrame, plan: Plan, reading: Reading) -> Encoded:
     """Check the labels seen, and say how to get `actual` and each decision from them."""
-    labelling = plan.labelling
     models = champion_outputs(plan) | {"": plan.model}
+    encode = _of_long_form if plan.is_long else _of_one_label
+    columns, classes = encode(found, plan, models, reading)
+    if not plan.labelling.unscored_are_wrong:
+        return columns, classes
+    actual, own = columns["actual"], columns.get("decision", pl.col("decision"))
+    for prefix, model in models.items():
+        decision = columns.get(f"{prefix}decision", pl.col(f"{prefix}decision"))
+        wrong: pl.Expr
+        if plan.labelling.multiclass and not plan.labelling.indicators:
+            wrong = pl.when(actual.is_not_null()).then(0 if plan.is_long else len(classes))
+        else:
+            wrong = pl.when(actual).then(0).when(~actual).then(_always_alerts(model))
+        columns[f"{prefix}decision"] = pl.coalesce(decision, wrong)
+    # No answer is one more predicted class, which no row has and no table shows.
+    more = (None,) if classes not in ((), (None,)) and not plan.is_long else ()
+    return columns | {"answered": own.is_not_null()}, (*classes, *more)
+
+
+def _always_alerts(model: Model) -> int:
+    if not isinstance(model.rule, Grid):
+        return 1
+    return len(model.edges) + (inf in model.rule.thresholds)
+
+
+def _distinct(column: pl.Series) -> list[Label]:
+    return column.drop_nulls().unique().head(MAX_CLASSES + 1).to_list()
+
+
+def _meanings(found: pl.DataFrame, name: str, reading: Reading) -> dict[Label, Label]:
+    """Of the values in a column, and in those that keep what a unit's other rows held."""
+    read = reading.actual if name.endswith("label") else reading.predicted
+    prefix, _, plain = name.rpartition("__")
+    columns = found.select(rf"^{prefix}_*((least|most)_)?{plain}$")
+    return {value: read(value) for column in columns for value in _distinct(column)}
+
+
+def _seen(
+    columns: Mapping[str, Field], meanings: Mapping[str, Mapping[Label, Label]], reading: Reading
+) -> labels.Seen:
+    for name, column in columns.items():
+        if len(meanings[name]) > MAX_CLASSES and not column.dtype.is_float():
+            raise labels.too_many_labels(column, meanings[name])
+    return labels.Seen(
+        [
+            (
+                column,
+                [label for label in dict.fromkeys(meanings[name].values()) if label is not None],
+            )
+            for name, column in columns.items()
+        ],
+        reading.known,
+    )
+
+
+def _of_one_label(
+    found: pl.DataFrame, plan: Plan, models: Mapping[str, Model], reading: Reading
+) -> Encoded:
+    labelling = plan.labelling
     predictions = {f"{p}prediction": m.prediction for p, m in models.items() if m.prediction}
-    if plan.is_long:
-        return _of_long_form(found, plan, models)
-    labels_are_boolean = labelling.actual.dtype == pl.Boolean
     spelt = {"label": labelling.actual} | {
-        name: column
-        for name, column in predictions.items()
-        # Otherwise a Boolean prediction means "alert".
-        if column.dtype != pl.Boolean or labels_are_boolean or labelling.multiclass
-        if column != HIGHEST_SCORE
+        name: column for name, column in predictions.items() if labelling.spells(column)
     }
-    distinct = {name: found.get_column(name).drop_nulls().unique() for name in spelt}
-    values = {name: series.head(MAX_CLASSES + 1).to_list() for name, series in distinct.items()}
-    seen = labels.Seen([(column, values[name]) for name, column in spelt.items()])
+    meanings = {name: _meanings(found, name, reading) for name in spelt}
+    seen = _seen(spelt, meanings, reading)
     labels.refuse_swapped(seen, plan)
 
     # With no label at all, one null class still gives each slice its row.
@@ -37,17 +99,15 @@ def encode_labels(found: pl.DataFrame, plan: Plan) -> tuple[dict[str, pl.Expr], 
     for label in labelling.chosen if labelling.chosen and classes != [None] else ():
         if label not in classes:
             raise DataError(labels.no_such_class(label, classes))
-    place = {label: i for i, label in enumerate(classes)}
-    positives = set() if labelling.multiclass else labels.positive_labels(labelling, seen)
+    code_of: dict[Label, int] = {label: i for i, label in enumerate(classes) if label is not None}
+    if not labelling.multiclass:
+        positives = labels.positive_labels(labelling, seen)
+        code_of = {label: label in positives for label in seen.values}
     codes = {name: pl.col(name) for name in predictions}
-    for name, series in distinct.items():
-        if series.is_empty():
-            codes[name] = pl.lit(None, pl.Int64 if labelling.multiclass else pl.Boolean)
-        elif labelling.multiclass:
-            places = [place[value] for value in values[name]]
-            codes[name] = pl.col(name).replace_strict(series, places, return_dtype=pl.Int64)
-        else:
-            codes[name] = _is_one_of(name, series.filter([v in positives for v in values[name]]))
+    for name, meaning in meanings.items():
+        values = found[name].drop_nulls().unique()
+        own = [code_of.get(meaning[value]) for value in values]
+        codes[name] = _coded(values, pl.Series(own, dtype=pl.Int64 if classes else pl.Boolean))
 
     columns = {"actual": codes.pop("label")}
     for name, code in codes.items():
@@ -59,31 +119,31 @@ def encode_labels(found: pl.DataFrame, plan: Plan) -> tuple[dict[str, pl.Expr], 
     return columns, tuple(classes)
 
 
+def _coded(values: pl.Series, codes: pl.Series) -> pl.Expr:
+    column = pl.col(values.name)
+    if values.is_empty():
+        return pl.lit(None, codes.dtype)
+    if codes.dtype != pl.Boolean or codes.has_nulls():
+        return column.replace_strict(values, codes, return_dtype=codes.dtype)
+    positives = values.filter(codes)
+    return column == pl.lit(positives) if len(positives) == 1 else column.is_in(positives.implode())
+
+
 def _of_long_form(
-    found: pl.DataFrame, plan: Plan, models: Mapping[str, Model]
-) -> tuple[dict[str, pl.Expr], tuple[Label, ...]]:
+    found: pl.DataFrame, plan: Plan, models: Mapping[str, Model], reading: Reading
+) -> Encoded:
     labelling = plan.labelling
-    given = {"label": labelling.actual} | {
-        f"{p}prediction": m.prediction for p, m in models.items() if m.prediction
-    }
     spelt = "" if labelling.indicators else "spelt_"
-    seen = [
-        (
-            column,
-            found[
-                name.replace("label", f"{spelt}label").replace("prediction", f"{spelt}prediction")
-            ]
-            .drop_nulls()
-            .unique()
-            .to_list(),
-        )
-        for name, column in given.items()
-        if column != HIGHEST_SCORE
-    ]
+    given = {f"{spelt}label": labelling.actual} | {
+        f"{p}{spelt}prediction": m.prediction
+        for p, m in models.items()
+        if m.prediction and m.prediction != HIGHEST_SCORE
+    }
     if spelt:
-        labels.classes(labelling, labels.Seen(seen))
-    for column, values in seen if labelling.indicators else ():
-        if strays := sorted(set(values) - {0, 1}):
+        meanings = {name: _meanings(found, name, reading) for name in given}
+        labels.classes(labelling, _seen(given, meanings, reading))
+    for name, column in given.items() if labelling.indicators else ():
+        if strays := sorted(set(_distinct(found[name])) - {0, 1}):
             raise DataError(
                 f"Column {column.name!r} says whether a row has a class, so it must be Boolean or "
                 f"0 and 1, and has {listing(strays, 3)}."
@@ -96,9 +156,3 @@ def _of_long_form(
                 pl.col(f"{prefix}prediction").cast(pl.Int8)
             )
     return columns, labelling.declared or ()
-
-
-def _is_one_of(name: str, values: pl.Series) -> pl.Expr:
-    return (
-        pl.col(name) == pl.lit(values) if len(values) == 1 else pl.col(name).is_in(values.implode())
-    )

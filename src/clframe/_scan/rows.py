@@ -1,5 +1,6 @@
 """The user's rows as `Records` name them, with every score placed among its thresholds."""
 
+import re
 from collections.abc import Callable, Sequence
 from itertools import chain
 from math import inf
@@ -9,7 +10,7 @@ from typing import Literal, Protocol, TypeAlias
 import polars as pl
 
 from clframe._classes import long_form
-from clframe._scan import reference_bins
+from clframe._scan import reference_bins, units
 from clframe._scan.bins import edges_reached
 from clframe._scan.chunks import merged_in_chunks
 from clframe._slicing import calendar
@@ -39,6 +40,11 @@ from clframe._stats.request import Request
 NO_THRESHOLD = -1
 """The decision of a row for which a policy or a column gives no threshold."""
 
+ROUNDING = 1e-4
+"""A probability may lie so far outside 0..1."""
+
+Select: TypeAlias = Callable[[dict[str, AnyExpr]], AnyFrame]
+"""Gives the user's rows with just these columns."""
 Grouping: TypeAlias = tuple[list[str], dict[str, AnyExpr]]
 """Columns to group by, and what to aggregate."""
 
@@ -189,12 +195,22 @@ def lacking_keys(model: Model, prefix: str = "") -> list[str]:
     return [] if has_default else policy_keys(model, prefix)
 
 
-def prepare(frame: AnyFrame, request: Request, dialect: Dialect, **carried: AnyExpr) -> AnyFrame:
-    plan, columns = request.plan, _columns(request.plan, dialect) | carried
+def selecting(frame: AnyFrame) -> Select:
     # Added before they are selected, so that constants are as long as the frame.
-    rows = frame.with_columns(**columns).select(*columns)
+    return lambda columns: frame.with_columns(**columns).select(*columns)
+
+
+def prepare(select: Select, request: Request, dialect: Dialect, **carried: AnyExpr) -> AnyFrame:
+    plan, columns = request.plan, _columns(request.plan, dialect) | carried
+    rows = select(columns)
+    if plan.skips_empty_rows and (plan.slicing.keys or plan.slicing.windows):
+        telling = [n for n in columns if re.match(r"key_|step|label|.*__(score|prediction)", n)]
+        rows = rows.filter(long_form.any_of(~dialect.ns.col(n).is_null() for n in telling))
     if plan.slicing.windows:
         rows = dialect.with_steps(rows, plan.slicing.windows)
+    if lower := [prefix for prefix, model in all_outputs(plan).items() if model.is_lower]:
+        scores = [name for name in columns if name.startswith(tuple(f"{p}score" for p in lower))]
+        rows = rows.with_columns(**{name: 0.0 - dialect.ns.col(name) for name in scores})
     if plan.labelling.multiclass:
         rows = long_form.prepare(
             rows, request, all_outputs(plan), dialect.ns, dialect.one_row_per_class
@@ -206,17 +222,38 @@ def prepare(frame: AnyFrame, request: Request, dialect: Dialect, **carried: AnyE
         if isinstance(model.rule, Policy | ThresholdColumn):
             if (default := model.rule.default) is not None:
                 rows = rows.with_columns(dialect.ns.col(f"{prefix}threshold").fill_null(default))
+            if model.is_lower:
+                rows = rows.with_columns(
+                    (0.0 - dialect.ns.col(own := f"{prefix}threshold")).alias(own)
+                )
             rows = rows.with_columns(_at_own_threshold(model, prefix, dialect).alias(decision))
         elif model.score:
             rows = _with_reached(rows, decision, score, model.edges, dialect)
         if model.score and request.bin_edges:
             inner_edges = model.as_compared(request.bin_edges[1:-1])
             rows = _with_reached(rows, f"{prefix}score_bin", score, inner_edges, dialect)
+        if model.score and any(each.needs_probabilities for each in request.statistics):
+            rows = rows.with_columns(_unrounded(dialect.ns.col(score), dialect.ns).alias(score))
+    if plan.unit:
+        rows = units.as_cases(rows, request, all_outputs(plan), dialect.ns)
+    for prefix, model in all_outputs(plan).items():
         if model.score and request.reference_bins:
             rows = reference_bins.with_bins(
                 rows, request, prefix, dialect.ns, dialect.with_own_table
             )
     return rows
+
+
+def _unrounded(score: AnyExpr, ns: ModuleType) -> AnyExpr:
+    """What lies further outside 0..1 is left for the checks to find."""
+    is_near = (score - 0.5).abs() <= 0.5 + ROUNDING
+    return (
+        ns.when(is_near & (score > 1))
+        .then(1.0)
+        .when(is_near & (score < 0))
+        .then(0.0)
+        .otherwise(score)
+    )
 
 
 def _columns(plan: Plan, dialect: Dialect) -> dict[str, AnyExpr]:
@@ -249,6 +286,7 @@ def _columns(plan: Plan, dialect: Dialect) -> dict[str, AnyExpr]:
         columns["reference"] = in_reference(slicing.reference, dialect)
     if plan.cluster:
         columns["cluster"] = dialect.value(plan.cluster)
+    columns |= zip(units.unit_columns(len(plan.unit)), map(dialect.value, plan.unit), strict=True)
     columns |= {name: as_float(column) for name, column in quantities(plan).items()}
     for prefix, model in all_outputs(plan).items():
         if model.score and not model.class_scores:

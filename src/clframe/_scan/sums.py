@@ -13,6 +13,7 @@ import polars as pl
 
 from clframe._classes import long_form
 from clframe._scan.rows import Dialect, all_outputs, lacking_keys, quantities
+from clframe._scan.units import seen_columns
 from clframe._spec import unstable
 from clframe._spec.plan import Field, Model, Policy, ThresholdColumn
 from clframe._spec.types import AnyExpr, AnyFrame, indicator
@@ -108,13 +109,21 @@ class _Sums:
             self._weighted_totals("", {"prevalence": ns.col("prevalence")})
         for name in quantities(plan):
             self._extremes("", name)
-        for name in [*quantities(plan), *(["cluster"] if plan.cluster else [])]:
+        if plan.unit:
+            self.keys += seen_columns("label", plan.labelling.actual)
+        for name in [
+            *quantities(plan),
+            *["cluster"] * bool(plan.cluster),
+            *["unit"] * bool(plan.unit),
+        ]:
             self._count(f"missing_{name}", ns.col(name).is_null())
 
     def add_outputs(self, models: Mapping[str, Model]) -> None:
         for prefix, model in models.items():
             if model.prediction:
                 self.keys.append(f"{prefix}prediction")
+            if self._plan.unit:
+                self.keys += seen_columns(f"{prefix}prediction", model.prediction)
             if model.score or not model.prediction:
                 self.keys.append(f"{prefix}decision")
             self.keys += lacking_keys(model, prefix) + long_form.group_keys(
@@ -139,7 +148,7 @@ class _Sums:
         if model.why_probabilities or in_doubt:
             self._extremes(prefix, "score")
         if self._plan.shares_threshold and not model.why_probabilities:
-            score = self._ns.col(f"{prefix}score")
+            score = model.on_own_scale(self._ns.col(f"{prefix}score"))
             self._count(f"{prefix}outside_0_to_1", (score < 0) | (score > 1))
         if isinstance(model.rule, Policy | ThresholdColumn) and (is_paired or model.has_one_number):
             self._extremes(prefix, "threshold")

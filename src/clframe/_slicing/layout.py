@@ -145,18 +145,15 @@ class Layout:
 
     def _pool(self) -> None:
         slicing, keys = self._slicing, key_columns(self._slicing)
-        names = [key.name for key in slicing.keys[: len(keys) - slicing.groups]]
-        groupings, inner = {", ".join(names) or ALL_KEYS_POOLED: keys}, keys[len(names) :]
-        if slicing.totals:
-            groupings |= {name: [key, *inner] for name, key in zip(names, keys, strict=False)}
-            groupings[ALL_KEYS_POOLED] = inner
+        groupings = {name: [keys[i] for i in kept] for name, kept in slicing.groupings.items()}
         groups = (
             self.slices if slicing.windows else self.slices.with_columns(end=pl.lit(0, pl.Int64))
         )
         members, occupied = [], []
         for place, in_force in enumerate(groupings.values()):
             pooled = [pl.when(False).then(key).alias(key) for key in keys if key not in in_force]
-            members.append(groups.with_columns(*pooled, grouping=pl.lit(place, pl.Int32)))
+            pooling_these = groups.filter(grouping=place) if slicing.regroups else groups
+            members.append(pooling_these.with_columns(*pooled, grouping=pl.lit(place, pl.Int32)))
             own = members[-1].select("grouping", *keys, "end")
             occupied.append(_distinct_in_order(own) if pooled else own)
         series = ["grouping", *keys]

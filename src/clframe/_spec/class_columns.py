@@ -9,6 +9,7 @@ from clframe._spec import options
 from clframe._spec.plan import Field, Labelling
 from clframe._spec.size_limits import MAX_CLASSES
 from clframe._spec.source import Source, wrong_length
+from clframe._spec.spellings import folded, one_spelling
 from clframe._spec.types import Label
 from clframe.errors import SchemaError, listing
 
@@ -17,6 +18,8 @@ _ROLES = ("y_true", "y_score", "y_pred")
 
 def label_list(given: object, name: str) -> tuple[Label, ...]:
     labels = tuple(map(options.plain, given)) if options.is_list(given) else ()
+    if isinstance(given, set | frozenset):
+        labels = tuple(sorted(labels, key=lambda label: (str(type(label)), label)))
     if len(labels) > MAX_CLASSES:
         raise SchemaError(
             f"{name}= has {len(labels):,} classes; the limit is {MAX_CLASSES:,}. Merge rare ones."
@@ -45,6 +48,13 @@ class ClassColumns:
             for role in _ROLES
             if isinstance(given := self._roles.get(role), Mapping)
         }
+        if isinstance(named.get("labels"), set | frozenset) and any(
+            map(self._is_positional, _ROLES)
+        ):
+            raise SchemaError(
+                "labels= is a set, which has no order, and it must say which place in the array "
+                "is which class. Pass a list in that order, such as a fitted model's classes_."
+            )
         lists = {role: label_list(given, role) for role, given in named.items()}
         if not lists:
             return self._of_the_labels() if self.has("y_true") else None
@@ -87,7 +97,11 @@ class ClassColumns:
                 f"y_score column {column.name!r} has a score for each class. Set one against the "
                 f"rest, as in `pos_label=[{classes[-1]!r}]`, or pass `average='per_class'`."
             )
-        return self._elements(column, len(classes), "y_score", classes.index(listed[0]))[0]
+        place = classes.index(listed[0])
+        if len(classes) != 2:
+            return self._elements(column, len(classes), "y_score", place)[0]
+        both = self._elements(column, 2, "y_score")
+        return self._source.second_of_two(column, both[1 - place], both[place])
 
     def _elements(
         self, column: Field, count: int, role: str, only: int | None = None
@@ -100,6 +114,10 @@ class ClassColumns:
         if isinstance(column.dtype, pl.Array) and column.dtype.size != count:
             raise SchemaError(str(wrong_length(column, column.dtype.size, count)))
         return self._source.elements(column, count, range(count) if only is None else [only])
+
+    def _is_positional(self, role: str) -> bool:
+        column = self._nested(role)
+        return column is not None and (role == "y_score" or column.dtype == pl.Array)
 
     def _nested(self, role: str) -> Field | None:
         given = self._roles.get(role)
@@ -128,6 +146,8 @@ class ClassColumns:
             if len(each)
             for tag in each.explode(empty_as_null=False).drop_nulls().unique()
         }
+        spelt = one_spelling(tags)
+        tags = {spelt.get(tag, tag) for tag in tags if folded(tag) != ""}
         return (
             label_list(sorted(tags, key=lambda tag: (str(type(tag)), tag)), "y_true")
             if tags

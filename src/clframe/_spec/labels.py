@@ -3,7 +3,8 @@
 The positive class is never guessed. These functions see only the distinct values.
 """
 
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 import polars as pl
@@ -11,10 +12,11 @@ import polars as pl
 from clframe._spec.options import is_number
 from clframe._spec.plan import Field, Labelling, Plan
 from clframe._spec.size_limits import MAX_CLASSES
+from clframe._spec.spellings import WORDS_FOR_MISSING, as_number, folded
 from clframe._spec.types import Label
 from clframe.errors import DataError, SchemaError, did_you_mean, listing
 
-_WORDS_FOR_MISSING = ("", "na", "n/a", "#n/a", "nan", "null")
+_TAGS_AS_TEXT = r"""\[(['"][^'"\\]*['"](, ?(?=['"])|(?=\])))*\]"""
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,8 @@ class Seen:
     """The distinct values of the actual label, then of each prediction that is spelt like it."""
 
     columns: Sequence[tuple[Field, list[Label]]]
+    known: Collection[Label]
+    """The classes, as far as anything but a prediction tells them."""
 
     @property
     def values(self) -> list[Label]:
@@ -30,14 +34,16 @@ class Seen:
             distinct, key=lambda value: ("" if _numeric(value) else str(type(value)), value)
         )
 
-    def holder(self, value: Label) -> str:
-        return next(column.name for column, values in self.columns if value in values)
-
-    def corrected(self, value: Label, change: str) -> str:
-        """The line that applies a change to the column that holds this label."""
-        name = self.holder(value)
-        role = "y_true" if name == self.columns[0][0].name else "y_pred"
-        return f"`{role}=pl.col({name!r}).cast(pl.String).{change}`"
+    def without_blanks(self) -> str:
+        """The line that makes every word for missing null."""
+        lines = {
+            "y_pred" if i else "y_true": (
+                f"pl.col({column.name!r}).cast(pl.String).str.strip_chars().replace({words}, None)"
+            )
+            for i, (column, values) in enumerate(self.columns[:2])
+            if (words := _spellings_of_blanks(values))
+        }
+        return f"`{', '.join(f'{role}={line}' for role, line in lines.items())}`"
 
     def error(self, problem: str) -> DataError:
         names = " and ".join(dict.fromkeys(repr(column.name) for column, _ in self.columns))
@@ -47,16 +53,15 @@ class Seen:
 def positive_labels(labelling: Labelling, seen: Seen) -> set[Label]:
     """The values that count as positive, once the binary rules are known to hold."""
     _refuse_scores(labelling, seen, skip_actual=True)
+    _refuse_tags_as_text(labelling, seen)
+    _refuse_words_for_missing(labelling, seen, positives := labelling.positives)
+    _refuse_answers_of_no_class(seen)
     _refuse_mixed_types(labelling, seen)
     _refuse_undeclared(labelling, seen)
-    if labelling.pos_label is None:
+    if not positives:
         _require_default_coding(seen)
-        return {1}
-    several = isinstance(labelling.pos_label, tuple)
-    positives = labelling.pos_label if several else (labelling.pos_label,)
-    _refuse_respellings(labelling, seen, positives)
-    _refuse_words_for_missing(labelling, seen, positives)
-    if several:
+        return {value for value in seen.values if as_number(value) == 1}
+    if isinstance(labelling.pos_label, tuple):
         _require_each_known(labelling, seen)
     else:
         _require_one_other(labelling, seen)
@@ -71,7 +76,7 @@ def classes(labelling: Labelling, seen: Seen) -> list[Label]:
     if labelling.declared is not None:
         return list(labelling.declared)
     found = seen.values
-    _refuse_respellings(labelling, seen, found)
+    _refuse_tags_as_text(labelling, seen)
     _refuse_words_for_missing(labelling, seen, ())
     if not _enum_categories(labelling):
         _refuse_two_vocabularies(seen)
@@ -105,12 +110,19 @@ def refuse_swapped(seen: Seen, plan: Plan) -> None:
     (actual, values), score = seen.columns[0], plan.model.score
     fractions = [value for value in values if is_number(value) and value % 1]
     if score and plan.labelling.pos_label is None and 2 * len(fractions) > len(values):
+        # Only whole numbers can be the labels that were meant.
+        swapped = f"they are swapped, pass `y_true={score.name!r}, y_score={actual.name!r}`"
         raise DataError(
-            f"y_true column {actual.name!r} looks like scores, with values such as "
-            f"{listing(sorted(fractions), most=3)}. If the two roles are swapped, pass "
-            f"`y_true={score.name!r}, y_score={actual.name!r}`. If these are classes, name the "
-            "positive one in pos_label=."
+            f"y_true column {actual.name!r} should hold labels, and has values such as "
+            f"{listing(sorted(fractions), most=3)}. "
+            + ("Are the two swapped? " if score.dtype.is_float() else f"If {swapped}. ")
+            + "If these are shares of raters, say from which share on a row is positive, with a "
+            "comparison as y_true=. If they are classes, name the positive one in pos_label=."
         )
+
+
+def _spellings_of_blanks(values: list[Label]) -> list[str]:
+    return sorted({value.strip() for value in values if folded(value) in WORDS_FOR_MISSING})
 
 
 def _numeric(value: object) -> bool:
@@ -169,12 +181,13 @@ def _refuse_undeclared(labelling: Labelling, seen: Seen) -> None:
             f"Not among the classes given ({listing(labelling.declared)}): {listing(strays)}."
             f"{did_you_mean(strays[0], labelling.declared)} Correct those rows, or give each class "
             "a place in labels= and, with class probabilities, a column in y_score=."
+            + ("" if set(strays) & set(seen.columns[0][1]) else " For no answer, see abstain=.")
         )
 
 
 def _require_default_coding(seen: Seen) -> None:
     values = seen.values
-    if set(values) <= {0, 1} or set(values) <= {-1, 1}:
+    if (numbers := set(map(as_number, values))) <= {0, 1} or numbers <= {-1, 1}:
         return
     if len(values) > 2:
         raise seen.error(_too_many(values))
@@ -221,33 +234,43 @@ def _require_each_known(labelling: Labelling, seen: Seen) -> None:
             )
 
 
-def _refuse_respellings(labelling: Labelling, seen: Seen, wanted: Sequence[Label]) -> None:
-    """'Fraud ' beside 'fraud' would pass as another class, and the numbers would look fine."""
-    if labelling.declared is not None:
-        return
-    exact = {label for label in wanted if isinstance(label, str)}
-    spelt = {label.strip().casefold(): label for label in sorted(exact)}
-    for value in seen.values:
-        twin = spelt.get(value.strip().casefold(), value) if isinstance(value, str) else value
-        if twin != value and (labelling.multiclass or value not in exact):
-            tidy = twin == twin.strip().lower()
-            change = (
-                "str.strip_chars().str.to_lowercase()" if tidy else f"replace({value!r}, {twin!r})"
+def _refuse_answers_of_no_class(seen: Seen) -> None:
+    """With two classes, 'ERROR 429' would pass as the negative one."""
+    for column, values in seen.columns[1:] if seen.columns[0][1] else ():
+        strays = [value for value in values if value not in seen.known]
+        # Beside 0 and 1, the predictions -1 and 1 are another coding.
+        needed = 2 if all(map(_numeric, strays)) else 1
+        if 0 < len(strays) <= len(values) - needed and len({*seen.known, *values}) > 2:
+            raise DataError(
+                f"Column {column.name!r} predicts {listing(strays, 3)}, which is no class "
+                f"({listing(sorted(seen.known, key=str))}). If that means no answer, "
+                + ("pass `abstain=True`" if len(seen.known) > 1 else "list it in abstain=")
+                + ". If it is a class, list all of them in labels=, and the positive ones in "
+                "pos_label=."
             )
-            raise seen.error(
-                f"{value!r} and {twin!r} differ only in case or spaces. Spell them alike, as with "
-                f"{seen.corrected(value, change)}, or list both in labels= if they are two classes."
-            )
+
+
+def _refuse_tags_as_text(labelling: Labelling, seen: Seen) -> None:
+    """As a CSV file leaves lists. Each set of tags would pass as a class."""
+    roles = {
+        "y_pred" if i else "y_true": column.name
+        for i, (column, values) in enumerate(seen.columns)
+        if values and all(isinstance(v, str) and re.fullmatch(_TAGS_AS_TEXT, v) for v in values)
+    }
+    if roles and labelling.declared is None:
+        read = r""".cast(pl.String).str.replace_all("'", '"').str.json_decode(pl.List(pl.String))"""
+        lines = [f"{role}=pl.col({name!r}){read}" for role, name in roles.items()]
+        lines += [] if labelling.multiclass else ["average='per_class'"]
+        raise seen.error(f"These are lists of tags as text. Read them: `{', '.join(lines)}`.")
 
 
 def _refuse_words_for_missing(labelling: Labelling, seen: Seen, named: Sequence[Label]) -> None:
     """A CSV reader may leave 'NA' as text, which would count every unlabelled row as a negative."""
     for value in seen.values if labelling.declared is None else ():
-        is_blank = isinstance(value, str) and value.strip().casefold() in _WORDS_FOR_MISSING
-        if is_blank and value not in named:
+        if folded(value) in WORDS_FOR_MISSING and value not in named:
             raise seen.error(
                 f"{value!r} looks like a missing label. Make it null, as with "
-                f"{seen.corrected(value, f'replace({value!r}, None)')}, or list all the classes in "
+                f"{seen.without_blanks()}, or list all the classes in "
                 "labels= if it is one."
             )
 

@@ -1,10 +1,11 @@
 """A model's columns and its decision rule, for two classes or for several."""
 
 from dataclasses import replace
+from math import inf
 
 from clframe._spec.class_columns import standing_for
+from clframe._spec.columns import Columns
 from clframe._spec.plan import HIGHEST_SCORE, Grid, Model, Policy, Slicing
-from clframe._spec.roles import Columns
 from clframe._spec.thresholds import DEFAULT_THRESHOLD, ThresholdArguments, swept_rule
 from clframe.errors import SchemaError
 
@@ -12,7 +13,7 @@ from clframe.errors import SchemaError
 def scored(columns: Columns, needed_for: str) -> Model:
     """Its score alone, or that of each class."""
     if columns.average == "binary":
-        return Model(columns.score(needed_for))
+        return Model(columns.score(needed_for), is_lower=columns.is_lower)
     columns.require_output()
     if not columns.has_class_scores:
         raise SchemaError(
@@ -21,7 +22,7 @@ def scored(columns: Columns, needed_for: str) -> Model:
             "y_score={'cat': 'p_cat', 'dog': 'p_dog', 'bird': 'p_bird'}."
         )
     scores = columns.class_fields("y_score")
-    return Model(standing_for(scores), class_scores=scores)
+    return Model(standing_for(scores), class_scores=scores, is_lower=columns.is_lower)
 
 
 def deciding(
@@ -54,5 +55,5 @@ def deciding(
 
 def swept(columns: Columns, thresholds: object, *, and_infinity: bool = False) -> Model:
     model = scored(columns, "A search over thresholds")
-    rule, why = swept_rule(thresholds, and_infinity=and_infinity)
+    rule, why = swept_rule(thresholds, model.on_own_scale(inf) if and_infinity else None)
     return replace(model, rule=rule, why_probabilities=why)

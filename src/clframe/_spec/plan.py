@@ -4,15 +4,17 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from math import prod
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, TypeVar, cast
 
 import numpy as np
 import polars as pl
 from numpy.typing import ArrayLike
 
-from clframe._spec.schema import CLASS
+from clframe._spec.schema import ALL_KEYS_POOLED, CLASS
 from clframe._spec.size_limits import refuse_huge_result
 from clframe._spec.types import Array, Label
+
+Values = TypeVar("Values")
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +26,11 @@ class Field:
     read: pl.Expr
     utc_offset: timedelta | None = None
     """For times at an offset that polars has no zone for, and so holds in UTC."""
+
+    @property
+    def is_named(self) -> bool:
+        """Whether it is the column of that name as it stands, so that a message can spell it."""
+        return self.read.meta.is_column_selection()
 
     @property
     def values(self) -> pl.Expr:
@@ -51,12 +58,12 @@ UNIT_WEIGHT = StandIn("1", pl.Float64(), pl.lit(1.0))
 """The weight of rows that have none until their classes are reweighted."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Instant:
     """A point in time, to set against a time column."""
 
     time: Field
-    microseconds: int
+    microseconds: int | pl.Expr
 
 
 @dataclass(frozen=True)
@@ -110,6 +117,20 @@ class Slicing:
 
     fills_gaps: bool = False
     """Whether each segment has every window from the frame's first to its last, rows or not."""
+
+    regroups: bool = False
+    """Whether each grouping of the totals has records of its own, as units do not add up."""
+
+    @property
+    def groupings(self) -> dict[str, tuple[int, ...]]:
+        """By the name that `grouped_by` shows, the positions of the keys that each keeps."""
+        places = tuple(range(len(self.keys)))
+        outer = places[: len(places) - self.groups]
+        names, inner = [self.keys[i].name for i in outer], places[len(outer) :]
+        found = {", ".join(names) or ALL_KEYS_POOLED: places}
+        if self.totals:
+            found |= {names[i]: (i, *inner) for i in outer} | {ALL_KEYS_POOLED: inner}
+        return found
 
     @property
     def are_linked(self) -> bool:
@@ -219,6 +240,12 @@ class Model:
     """What `model_column` shows, if the model was named in a list."""
     has_own_rule: bool = False
     """Whether its threshold was given for it alone."""
+    is_lower: bool = False
+    """Whether low scores alert. The scan then negates scores and thresholds, and tables undo it."""
+
+    def on_own_scale(self, values: Values) -> Values:
+        """From the user's scale to the one on which high scores alert, or back."""
+        return cast(Values, 0.0 - cast(Any, values)) if self.is_lower else values
 
     @property
     def decides(self) -> bool:
@@ -235,7 +262,9 @@ class Model:
         """Whether its one threshold is a slip if the scores turn out to be probabilities."""
         if not (isinstance(self.rule, Grid) and self.score and self.score.dtype.is_float()):
             return False
-        return len(self.rule.thresholds) == 1 and 2 < self.rule.thresholds[0] <= 100
+        return (
+            len(self.rule.thresholds) == 1 and 2 < self.on_own_scale(self.rule.thresholds[0]) <= 100
+        )
 
     @property
     def thresholds(self) -> int:
@@ -277,6 +306,21 @@ class Labelling:
     """The classes to show or to average over, if not all."""
     indicators: tuple[Field, ...] = ()
     """With several labels on a row, whether each class is among them."""
+    abstain: tuple[Label, ...] | Literal[True] = ()
+    """The predictions that mean no answer, or True for all that are no class."""
+    unscored_are_wrong: bool = False
+
+    @property
+    def positives(self) -> tuple[Label, ...]:
+        """Those that are named."""
+        if self.pos_label is None:
+            return ()
+        return self.pos_label if isinstance(self.pos_label, tuple) else (self.pos_label,)
+
+    def spells(self, prediction: Field) -> bool:
+        """Whether a prediction is spelt as the labels are. Otherwise a Boolean means "alert"."""
+        is_alert = prediction.dtype == pl.Boolean and self.actual.dtype != pl.Boolean
+        return prediction != HIGHEST_SCORE and (self.multiclass or not is_alert)
 
     @property
     def multiclass(self) -> bool:
@@ -305,6 +349,11 @@ class Plan:
     """Whether intervals or tests will follow, which need sums of squares."""
     class_rates: tuple[float, ...] = ()
     """The base rate that each declared class is reweighted to."""
+    unit: tuple[Field, ...] = ()
+    skips_empty_rows: bool = False
+    """Whether to leave out rows with no key, label or answer, as a file's empty lines give."""
+    has_lower: bool = False
+    """Whether any model of the call has that direction, so that all have a `design`."""
 
     @property
     def is_long(self) -> bool:

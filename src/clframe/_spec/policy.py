@@ -5,9 +5,9 @@ from collections.abc import Hashable, Sequence
 import polars as pl
 
 from clframe._spec import unstable
+from clframe._spec.columns import Columns
 from clframe._spec.plan import OWN_CLASS, Field, Policy, Slicing
-from clframe._spec.roles import Columns
-from clframe._spec.schema import CLASS, GROUPED_BY, MODEL, REPORT, SUMS, WINDOW
+from clframe._spec.schema import CELLS, CLASS, GROUPED_BY, MODEL, REPORT, SUMS, WINDOW
 from clframe._spec.slices import name_slices
 from clframe._spec.source import Source
 from clframe._spec.types import is_text
@@ -43,16 +43,41 @@ def read_policy(
             columns.model_name or columns.source.field(columns.roles.get("y_score"), "y_score").name
         )
         is_own = source.field(MODEL, "policy key").read.cast(pl.String) == name
+    direction = _is_lower(source, columns)
     table = (
         source.lazy()
         .filter(is_own)
         .select(
             *(key.values.cast(dtypes[i]).alias(str(i)) for i, key in enumerate(theirs)),
             threshold=threshold.read.cast(pl.Float64).fill_nan(None),
+            is_lower=direction,
         )
     )
-    checked = unstable.after_all_rows(table, lambda rows: _one_row_per_slice(rows, theirs))
+    is_lower = columns.is_lower
+
+    def check(rows: pl.DataFrame) -> pl.DataFrame:
+        if (rows["is_lower"] != is_lower).any():
+            raise other_direction("policy", is_lower=not is_lower)
+        return _one_row_per_slice(rows.drop("is_lower"), theirs)
+
+    checked = unstable.after_all_rows(table, check, table.drop("is_lower").collect_schema())
     return Policy(checked, tuple(ours), tuple(dtypes), default, of_one_model)
+
+
+def other_direction(what: str, *, is_lower: bool) -> DataError:
+    made, asked = ("lower", "higher") if is_lower else ("higher", "lower")
+    return DataError(
+        f"The {what} was made with direction={made!r}, and this call has direction={asked!r}, so "
+        "its thresholds would alert on the other side. Use one direction for both."
+    )
+
+
+def _is_lower(policy: Source, columns: Columns) -> pl.Expr:
+    """A policy that was written by hand does not say, and has the call's direction."""
+    if "design" in policy.names[policy.names.index("threshold") :]:
+        design = policy.field("design", "policy").read.cast(pl.String)
+        return design.str.contains("lower").fill_null(False)
+    return pl.lit(columns.is_lower and not set(CELLS) <= set(policy.names))
 
 
 def _refuse_misplaced_keys(policy: Source, frame: Source) -> None:
@@ -75,6 +100,11 @@ def _our_side(
     """What the key is in the evaluated frame, a column or an expression in `by`, and its type."""
     if name == CLASS and columns.average != "binary":
         return OWN_CLASS, pl.String()
+    if name == CLASS and name not in columns.source.names and not columns.takes_classes:
+        raise SchemaError(
+            "These thresholds are by class, and this method is for one class against the rest. "
+            "Pass that class's score as y_score=, the class as pos_label=, and its threshold."
+        )
     if name == CLASS and name not in columns.source.names:
         raise SchemaError(
             "These thresholds are by class, as those of a dict are, and so need an average=. For "

@@ -2,12 +2,13 @@
 
 import re
 from datetime import date
+from typing import cast
 
 import polars as pl
 
-from clframe._spec.iso_text import ISO
+from clframe._spec.columns import Columns
 from clframe._spec.plan import Instant, Reference
-from clframe._spec.roles import Columns
+from clframe._spec.time_formats import ISO
 from clframe._spec.times import microseconds
 from clframe.errors import SchemaError
 
@@ -40,7 +41,7 @@ def read_reference(columns: Columns, given: object, time: object = None) -> Refe
         None if each is None else Instant(calendar.time, microseconds(each, "reference=", calendar))
         for each in pair
     )
-    if start and end and start.microseconds >= end.microseconds:
+    if start and end and cast(int, start.microseconds) >= cast(int, end.microseconds):
         raise SchemaError(
             f"reference={given!r} is empty: its end, which is left out, must come after its start."
         )

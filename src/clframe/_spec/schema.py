@@ -16,7 +16,7 @@ WINDOW = ("window_start", "window_end")
 GROUPED_BY, MODEL, CLASS = "grouped_by", "model_column", "class_label"
 DECISIONS = ("threshold", "alert", "outcome")
 ALL_KEYS_POOLED = "all"
-DESIGNS = ("weighted", "clustered", "restated")
+DESIGNS = ("weighted", "clustered", "restated", "lower", "units", "unscored_wrong")
 MORE = "..."
 """Stands in a schema for the columns whose names vary, such as the metrics."""
 

@@ -8,8 +8,8 @@ from datetime import timedelta
 import polars as pl
 
 from clframe._spec import options
+from clframe._spec.columns import Columns, single_valued
 from clframe._spec.plan import Duration, Field, Slicing, Windows
-from clframe._spec.roles import Columns, single_valued
 from clframe._spec.schema import ALL_KEYS_POOLED, GROUPED_BY
 from clframe._spec.source import Source, each_once
 from clframe.errors import SchemaError, did_you_mean, listing

@@ -1,19 +1,25 @@
 """Finding columns in the user's frame, whatever kind it is."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from datetime import timedelta
 from typing import cast
 
 import pandas as pd
 import polars as pl
 
-from clframe._spec import unstable
-from clframe._spec.iso_text import IsoText
+from clframe._spec import derived, unstable
 from clframe._spec.plan import Field
 from clframe._spec.ranges import as_ranges
-from clframe._spec.types import is_engine_expression, is_expression, is_text
+from clframe._spec.spellings import folded, one_spelling
+from clframe._spec.time_formats import TimeReading
+from clframe._spec.types import Label, is_engine_expression, is_expression, is_text
 from clframe.errors import DataError, SchemaError, did_you_mean, listing
+
+SEPARATOR = "\x1f"
+OFF_ONE = 0.011
+"""Two probabilities that were rounded to two decimals may miss 1 by this."""
 
 
 class Source(ABC):
@@ -25,6 +31,7 @@ class Source(ABC):
     """Why a frame given as the reference cannot supply some columns."""
     window_offset: timedelta | None = None
     """The offset to show windows at, for a kind of frame that can."""
+    _derived: Mapping[str, pl.Expr] = {}
 
     def field(self, column: object, role: str) -> Field:
         """Find a column given by name or as an expression."""
@@ -57,9 +64,31 @@ class Source(ABC):
     def such_as(self, column: Field) -> str:
         return such_as(self.examples(column))
 
-    def parsed_times(self, text: Field, iso: IsoText) -> Field:
-        times = text.read.map_batches(iso.parse, iso.dtype, is_elementwise=True)
-        return Field(text.name, iso.dtype, times)
+    def parsed_times(self, column: Field, reading: TimeReading) -> Field:
+        reading = reading.chosen(self.examples(column))
+        return self._derive(column, reading.parse, reading.dtype)
+
+    def from_last(self, time: Field, moved: Callable[[pl.Expr], pl.Expr]) -> int | pl.Expr:
+        """What follows from the last time in the frame."""
+        return moved(time.read.max())
+
+    def combined(self, parts: Sequence[Field]) -> Field:
+        """One value for each combination, which is null if any part is."""
+        texts = (part.values.cast(pl.String) for part in parts)
+        name = ", ".join(part.name for part in parts)
+        return Field(name, pl.String(), pl.concat_str(texts, separator=SEPARATOR))
+
+    def second_of_two(self, column: Field, first: Field, second: Field) -> Field:
+        """Of two probabilities, which must add up to 1."""
+
+        def checked(pairs: pl.Series) -> pl.Series:
+            one, other = pairs.struct.unnest()
+            if len(off := (one + other).filter((one + other - 1).abs() > OFF_ONE).drop_nans()):
+                raise not_one(column, off[0])
+            return other
+
+        pairs = pl.struct(first=first.read, second=second.read)
+        return self._derive(replace(second, read=pairs), checked, second.dtype)
 
     def elements(self, column: Field, count: int, places: Iterable[int]) -> tuple[Field, ...]:
         """Of an Array, or of a List that must have so many on every row."""
@@ -73,34 +102,30 @@ class Source(ABC):
                 raise wrong_length(column, others[0], count)
             return lists
 
-        first = column.read.map_batches(checked, column.dtype, is_elementwise=True)
-        return tuple(
-            Field(column.name, inner, (column.read if nth else first).list.get(i, null_on_oob=True))
-            for nth, i in enumerate(places)
-        )
+        lists = self._derive(column, checked, column.dtype).read
+        return tuple(Field(column.name, inner, lists.list.get(i, null_on_oob=True)) for i in places)
 
     def membership(self, column: Field, classes: Sequence[object]) -> tuple[Field, ...]:
         """For each class, whether a List of tags holds it."""
 
-        def checked(lists: pl.Series) -> pl.Series:
+        def respelt(lists: pl.Series) -> pl.Series:
             repeats = (lists.list.n_unique() < lists.list.len()).any()
-            check_tags(
-                column, lists.explode(empty_as_null=False).drop_nulls().unique(), classes, repeats
-            )
-            return lists
+            tags = lists.explode(empty_as_null=False).drop_nulls().unique()
+            meant = read_tags(column, tags, classes, repeats)
+            lists = lists.cast(spelt, strict=False)
+            changes = {tag: own for tag, own in meant.items() if tag != own}
+            return lists.list.eval(pl.element().replace(changes)) if changes else lists
 
-        first = column.read.map_batches(checked, column.dtype, is_elementwise=True)
         spelt = pl.List(pl.Series(classes, strict=False).dtype)
+        tags = self._derive(column, respelt, spelt).read
         return tuple(
-            Field(
-                column.name,
-                pl.Boolean(),
-                (column.read if nth else first)
-                .cast(spelt, strict=False)
-                .list.contains(pl.lit(label)),
-            )
-            for nth, label in enumerate(classes)
+            Field(column.name, pl.Boolean(), tags.list.contains(pl.lit(label))) for label in classes
         )
+
+    def _derive(self, column: Field, change: derived.Change, dtype: pl.DataType) -> Field:
+        name = f"__clframe_derived_{len(self._derived)}"
+        self._derived = {**self._derived, name: derived.made(column.read, change, dtype)}
+        return Field(column.name, dtype, pl.col(name))
 
     def grades(self, column: object, role: str) -> Field | None:
         """The positions of an ordered column's values, or None for any other column."""
@@ -117,7 +142,11 @@ class Source(ABC):
 
     @abstractmethod
     def lazy(self) -> pl.LazyFrame:
-        """The rows, with every field found so far."""
+        """The rows, with every field found so far but those that only `selected` has."""
+
+    def selected(self, columns: Mapping[str, pl.Expr]) -> pl.LazyFrame:
+        """These expressions of its fields."""
+        return derived.selected(self.lazy(), self._derived, columns)
 
     @abstractmethod
     def _named(self, position: int) -> Field: ...
@@ -188,6 +217,15 @@ def _dtype_if_as_long(
         return None if "length" in str(error) else declared.dtypes()[0]
 
 
+def not_one(column: Field, total: float) -> DataError:
+    get = f"pl.col({column.name!r}).{'arr' if column.dtype == pl.Array else 'list'}.get"
+    return DataError(
+        f"Column {column.name!r} has two scores on each row, and they add up to {total:g} and not "
+        f"to 1, so the second alone does not rank the rows. If they are logits, pass "
+        f"`y_score=1 / (1 + ({get}(0) - {get}(1)).exp())`. Or pass the one score that you mean."
+    )
+
+
 def wrong_length(column: Field, found: int, count: int) -> DataError:
     return DataError(
         f"Column {column.name!r} has a row of {found} values, and there are {count} classes. Give "
@@ -195,17 +233,24 @@ def wrong_length(column: Field, found: int, count: int) -> DataError:
     )
 
 
-def check_tags(column: Field, tags: pl.Series, classes: Sequence[object], repeats: bool) -> None:
+def read_tags(
+    column: Field, tags: pl.Series, classes: Sequence[object], repeats: bool
+) -> dict[Label, Label]:
+    """The class that each distinct tag spells, or None for an empty one."""
     if repeats and len(tags) and not is_text(tags.dtype) and set(tags) <= {0, 1}:
         raise DataError(
             f"Column {column.name!r} is read as lists of tags, and looks like rows of 0 and 1 for "
             "each class. Make it an Array, or pass a dict from class to column."
         )
-    if strays := sorted(set(tags) - set(classes)):
+    spelt = one_spelling(tags, classes)
+    # As splitting an empty text leaves it.
+    meant = {t: None if folded(t) == "" and t not in classes else spelt.get(t, t) for t in tags}
+    if strays := sorted({tag for tag in meant.values() if tag is not None} - {*classes}):
         raise DataError(
             f"Column {column.name!r} has the tags {listing(strays)}, which are not among the "
             f"classes ({listing(classes)}). Give each a place in labels= and in every dict."
         )
+    return meant
 
 
 def such_as(values: pl.Series) -> str:

@@ -1,11 +1,11 @@
 """How scores become alerts: one threshold, a grid, a column or a policy. And probability bins."""
 
-import math
 import re
 from dataclasses import dataclass
 from itertools import pairwise
 
 from clframe._spec import options
+from clframe._spec.columns import Columns
 from clframe._spec.plan import (
     DecisionRule,
     EveryScore,
@@ -15,7 +15,6 @@ from clframe._spec.plan import (
     ThresholdColumn,
 )
 from clframe._spec.policy import read_policy
-from clframe._spec.roles import Columns
 from clframe._spec.size_limits import MAX_THRESHOLDS
 from clframe._spec.source import Source
 from clframe.errors import SchemaError
@@ -74,11 +73,11 @@ class ThresholdArguments:
 
 
 def swept_rule(
-    thresholds: object, *, and_infinity: bool = False
+    thresholds: object, never: float | None = None
 ) -> tuple[Grid | EveryScore, str | None]:
-    """Also why scores must then be probabilities, if they must."""
+    """Also why scores must be probabilities, if they must. `never` is an infinity to add."""
     if isinstance(thresholds, str) and thresholds == "all":
-        return EveryScore(and_infinity), None
+        return EveryScore(never is not None), None
     why_probabilities = None
     if options.is_count(thresholds) and thresholds >= 2:
         values = _evenly_spaced(int(thresholds), "thresholds")
@@ -94,7 +93,7 @@ def swept_rule(
             f"thresholds={thresholds!r} must be a list, as in `thresholds=[0.2, 0.5]`; a count of "
             f"at least 2, as in `thresholds=101`; or `thresholds='all'`."
         )
-    grid = Grid(tuple(sorted({*values, *([math.inf] if and_infinity else [])})))
+    grid = Grid(tuple(sorted({*values, *([] if never is None else [never])})))
     return grid, why_probabilities
 
 

@@ -6,17 +6,17 @@ from datetime import date, datetime, time, timedelta
 
 import polars as pl
 
-from clframe._spec.iso_text import ISO, IsoText
 from clframe._spec.plan import Calendar, Field
 from clframe._spec.source import Source
+from clframe._spec.time_formats import COUNTS, ISO, TimeReading
 from clframe._spec.types import is_text
-from clframe.errors import SchemaError, did_you_mean
+from clframe.errors import SchemaError, did_you_mean, listing
 
 _MICROSECOND = timedelta(microseconds=1)
 
 
-def read_calendar(source: Source, column: object, zone: object, role: str = "time") -> Calendar:
-    found = time_field(source, column, role, zoned=zone is not None)
+def read_calendar(source: Source, column: object, zone: object, format: object) -> Calendar:
+    found = time_field(source, column, "time", format, zoned=zone is not None)
     if zone is None:
         return Calendar(found, found.dtype, found.utc_offset)
     if not isinstance(found.dtype, pl.Datetime) or found.dtype.time_zone is None:
@@ -41,22 +41,43 @@ def read_calendar(source: Source, column: object, zone: object, role: str = "tim
         ) from error
 
 
-def time_field(source: Source, column: object, role: str, *, zoned: bool = False) -> Field:
-    """A Date or Datetime column, or ISO 8601 text as one. If `zoned`, text must have offsets."""
+def time_field(source: Source, column: object, role: str, format: object, *, zoned: bool) -> Field:
+    """A Date or Datetime column, or text or numbers as one. If `zoned`, text must have offsets."""
     found = source.field(column, role)
-    if is_text(found.dtype):
-        return source.parsed_times(found, IsoText(found.name, zoned))
+    if format is not None and not (isinstance(format, str) and ("%" in format or format in COUNTS)):
+        raise SchemaError(
+            f"time_format={format!r} must be one of strptime's, such as '%d/%m/%Y', or one of "
+            f"{listing(COUNTS)}."
+        )
+    if is_text(found.dtype) or found.dtype.is_numeric():
+        reading = TimeReading(found.name, zoned, format)
+        try:
+            reading.parse(pl.Series([None], dtype=pl.String))
+        except pl.exceptions.PolarsError as error:
+            raise SchemaError(f"time_format={format!r}: {str(error).splitlines()[0]}") from error
+        return source.parsed_times(found, reading)
     if found.dtype not in (pl.Date, pl.Datetime):
         raise SchemaError(
-            f"{role} column {found.name!r} must be a Date, a Datetime or ISO 8601 text, but is "
-            f"{found.dtype.base_type()}{source.such_as(found)}."
-            + (
-                f" For seconds since 1970, pass `{role}=pl.from_epoch(pl.col({found.name!r}))`."
-                if found.dtype.is_numeric()
-                else " Convert it first."
-            )
+            f"{role} column {found.name!r} must hold dates or times, but is "
+            f"{found.dtype.base_type()}{source.such_as(found)}. Convert it first."
         )
     return found
+
+
+def until(given: object, source: Source, calendar: Calendar) -> int | pl.Expr:
+    """`labelled_until`, as a moment or as a duration before the frame's last time."""
+    if isinstance(given, timedelta) and given >= timedelta():
+        days, rest = divmod(given, timedelta(days=1))
+        given = f"{days}d{rest // _MICROSECOND}us"
+    if not (isinstance(given, str) and re.fullmatch(r"(\d+(us|s|h|d|w|mo|q|y))+", given)):
+        return microseconds(given, "labelled_until=", calendar)
+    zone = calendar.dtype.time_zone if isinstance(calendar.dtype, pl.Datetime) else None
+
+    def moved(last: pl.Expr) -> pl.Expr:
+        last = last.dt.epoch("us").cast(pl.Datetime("us", zone))
+        return last.dt.offset_by(f"-{given}").dt.epoch("us")
+
+    return source.from_last(calendar.time, moved)
 
 
 def microseconds(given: object, name: str, calendar: Calendar) -> int:
@@ -67,6 +88,7 @@ def microseconds(given: object, name: str, calendar: Calendar) -> int:
     if not isinstance(given, date) or given != given:
         raise SchemaError(
             f"{name} takes a date or a datetime, such as '2026-11-01', not {given!r}."
+            + " It also takes a duration, such as '30d' or '2mo'." * (name == "labelled_until=")
         )
     moment = given if isinstance(given, datetime) else datetime.combine(given, time())
     zone = calendar.dtype.time_zone if isinstance(calendar.dtype, pl.Datetime) else None

@@ -57,13 +57,21 @@ def in_parts_after_all_rows(
         except ClframeError as raised:
             yield with_error(empty.clear(1), pickle.dumps(raised))
 
-    def checked(part: pl.DataFrame) -> pl.DataFrame:
-        if len(raised := part[error].drop_nulls()):
-            raise pickle.loads(raised[0])
-        return part.drop(error)
-
     scan = register_io_source(source, schema=with_error(empty).schema, is_pure=True)
-    return scan.map_batches(checked, schema=empty.schema, streamable=True, **_NO_PUSHDOWN)
+    return raising(scan, [error])
+
+
+def raising(query: pl.LazyFrame, errors: list[str]) -> pl.LazyFrame:
+    """Without these columns, once any error that is pickled in them has been raised."""
+
+    def checked(part: pl.DataFrame) -> pl.DataFrame:
+        for name in errors:
+            if len(raised := part[name].drop_nulls()):
+                raise pickle.loads(raised[0])
+        return part.drop(errors)
+
+    schema = pl.Schema({n: dtype for n, dtype in query.collect_schema().items() if n not in errors})
+    return query.map_batches(checked, schema=schema, streamable=True, **_NO_PUSHDOWN)
 
 
 def collected(query: pl.LazyFrame, rows: int) -> pl.DataFrame:

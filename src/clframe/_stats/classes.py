@@ -26,13 +26,15 @@ def as_asked(summary: Summary) -> Summary:
     labelling = summary.plan.labelling
     if labelling.averaged:
         return Averaged.of_all(summary)
-    return summary if labelling.chosen is None else summary.subset(_is_chosen(summary))
+    shows_all = labelling.chosen is None and not labelling.unscored_are_wrong
+    return summary if shows_all or not labelling.multiclass else summary.subset(_is_chosen(summary))
 
 
 def _is_chosen(summary: Summary) -> Array:
     labels, chosen = summary.slices[CLASS], summary.plan.labelling.chosen
     if chosen is None:
-        return np.ones(len(labels), bool)
+        # Beside others, a null class is that of no answer.
+        return (labels.is_not_null() | labels.is_null().all()).to_numpy()
     if (distinct := labels.drop_nulls().unique()).is_empty():
         return np.zeros(len(labels), bool)
     for label in chosen:
@@ -129,6 +131,13 @@ class Averaged(Summary):
         return replace(
             found, request=request, thresholds=None, alerts_sought=None
         ).with_class_totals()
+
+    def first_class(self) -> Summary:
+        """For what is the same in every class."""
+        target = np.full(len(self.owner), -1)
+        target[np.unique(self.owner, return_index=True)[1]] = np.arange(len(self))
+        found = self.per_class.regrouped(target, self.slices)
+        return replace(found, request=self._as_binary(self.plan.model))
 
     def _as_binary(self, model: Model) -> Request:
         labelling = replace(self.plan.labelling, average="binary", chosen=None)
@@ -252,6 +261,8 @@ class Disagreement(Statistic[pl.DataFrame]):
 
     def require(self, plan: Plan, metric: str) -> None:
         labelling = plan.labelling
+        if labelling.unscored_are_wrong:
+            raise SchemaError(f"{metric} has no distance for no answer. Pass `unscored=None`.")
         if labelling.declared is None and labelling.actual.dtype in (pl.String, pl.Categorical):
             raise SchemaError(
                 f"{metric} needs to know the order of the classes. List them in labels=."
@@ -260,9 +271,10 @@ class Disagreement(Statistic[pl.DataFrame]):
     @np.errstate(all="ignore")
     def compute(self, summary: Summary) -> pl.DataFrame:
         sums, size = summary.sums.where(actual=True), len(summary.classes)
-        distance = np.abs(sums.slice % size - sums["predicted_class"]) ** float(self.power)
+        grade = grades(summary)
+        distance = np.abs(grade[sums.slice % size] - grade[sums["predicted_class"]]) ** self.power
         tp, fp, fn, _ = summary.of(CONFUSION).cells.reshape(4, -1, size)
-        to_predicted, to_actual = self._mean_distance(tp + fp), self._mean_distance(tp + fn)
+        to_predicted, to_actual = (self._mean_distance(n, grade) for n in (tp + fp, tp + fn))
         return pl.DataFrame(
             {
                 "disagreement": np.bincount(
@@ -274,10 +286,22 @@ class Disagreement(Statistic[pl.DataFrame]):
             }
         )
 
-    def _mean_distance(self, sizes: Array) -> Array:
+    def _mean_distance(self, sizes: Array, k: Array) -> Array:
         """From each class to a row drawn by these sizes, by running sums and not by pairs."""
-        share, k = sizes / sizes.sum(1, keepdims=True), np.arange(sizes.shape[1])
+        share = sizes / sizes.sum(1, keepdims=True)
         mean = (share * k).sum(1, keepdims=True)
         if self.power == 2:
             return np.asarray((k - mean) ** 2 + (share * (k - mean) ** 2).sum(1, keepdims=True))
         return np.asarray(mean - k + 2 * (k * share.cumsum(1) - (share * k).cumsum(1)))
+
+
+def grades(summary: Summary) -> Array:
+    """Where each class stands, which must not depend on what other classes happen to occur."""
+    labelling, classes = summary.plan.labelling, summary.classes
+    dtype = labelling.actual.dtype
+    if labelling.declared is None and None not in classes:
+        if isinstance(dtype, pl.Enum):
+            return pl.Series(classes, dtype=dtype).to_physical().to_numpy().astype(float)
+        if dtype.is_numeric():
+            return np.array(classes, float)
+    return np.arange(len(classes), dtype=float)

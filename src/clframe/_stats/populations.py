@@ -87,6 +87,48 @@ class ScoredRows(Population):
 
 
 @dataclass(frozen=True)
+class AllRows(ScoredRows):
+    """Every row as a positive, which is caught if the model gave an answer for it."""
+
+    counts_unscored = True
+
+    def require(self, plan: Plan, metric: str) -> None:
+        super().require(plan, metric)
+        if plan.champion:
+            raise SchemaError(
+                f"A comparison is of rows that both models answered, so it has no {metric}. Call "
+                "report with a list of the models."
+            )
+
+    def compute(self, summary: Summary) -> Summary:
+        found, at = self._of(summary), summary.of(CONFUSION).slice
+        if len(at) == len(summary):
+            return found
+        # The same at every threshold.
+        return found.knowing(CONFUSION, found.of(CONFUSION).take(at))
+
+    def _of(self, summary: Summary) -> Summary:
+        def together(*kinds: Records | None) -> Records:
+            *scored, unscored = (each.frame if each is not None else None for each in kinds)
+            assert scored[0] is not None
+            is_answered = pl.col("answered") if "answered" in scored[0] else pl.lit(True)
+            frames = [f.with_columns(decision=is_answered) for f in scored if f is not None]
+            frames += [] if unscored is None else [unscored.with_columns(decision=False)]
+            found = pl.concat(frames, how="diagonal_relaxed")
+            return Records(found.with_columns(pl.col("decision").cast(pl.Int8), actual=True))
+
+        sums = together(summary.sums, summary.unlabelled_sums, summary.unscored_sums)
+        rows = None
+        if summary.kept_rows is not None:
+            rows = together(summary.kept_rows, summary.unlabelled_rows, summary.unscored_rows)
+        plan = summary.plan.alone(replace(summary.plan.model, rule=None))
+        none = Records(sums.frame.clear()), None if rows is None else Records(rows.frame.clear())
+        slices = summary.slices.with_columns(n=summary.all_rows, n_unlabelled=0, n_unscored=0)
+        found = Summary(summary.request.with_plan(plan), slices, sums, none[0], rows, none[1])
+        return replace(found, classes=summary.classes).with_class_totals()
+
+
+@dataclass(frozen=True)
 class Amounts(Population):
     """The money on the labelled rows: each weighs its amount times its weight."""
 
@@ -155,7 +197,7 @@ def _with_unseen_amounts(money: Counts, rows: Counts) -> Counts:
     return money.with_unseen(one_more, amount * rows.row_weights("first"))
 
 
-SCORED, AMOUNTS = ScoredRows(), Amounts()
+SCORED, ALL_ROWS, AMOUNTS = ScoredRows(), AllRows(), Amounts()
 
 
 @dataclass(frozen=True)
@@ -184,4 +226,4 @@ class ScoreTotals(Totals):
         if "total_infinite" in sums.frame:
             weighed = np.where(sums["total_infinite"] > 0, np.nan, weighed)
         total = np.bincount(sums.slice, weighed, len(summary)).astype(float)
-        return super().compute(summary).with_columns(score=total)
+        return super().compute(summary).with_columns(score=summary.plan.model.on_own_scale(total))

@@ -56,7 +56,8 @@ def key_columns(slicing: Slicing) -> list[str]:
 
 def finest_columns(slicing: Slicing) -> list[str]:
     """The columns that tell the finest groups of rows apart."""
-    return key_columns(slicing) + (["step"] if slicing.windows else [])
+    more = {"step": slicing.windows, "grouping": slicing.regroups}
+    return key_columns(slicing) + [name for name, is_there in more.items() if is_there]
 
 
 @dataclass(frozen=True)

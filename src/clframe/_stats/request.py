@@ -33,6 +33,7 @@ class Needs:
     needs_score: ClassVar[bool] = False
     needs_probabilities: ClassVar[bool] = False
     counts_unlabelled: ClassVar[bool] = False
+    counts_unscored: ClassVar[bool] = False
 
     def require(self, plan: Plan, metric: str) -> None:
         """Refuse a plan that lacks an ingredient, in the name of the metric that needs it."""
@@ -106,6 +107,10 @@ class Request:
     @property
     def counts_unlabelled(self) -> bool:
         return any(statistic.counts_unlabelled for statistic in self.statistics)
+
+    @property
+    def counts_unscored(self) -> bool:
+        return any(statistic.counts_unscored for statistic in self.statistics)
 
     @property
     def bin_edges(self) -> tuple[float, ...]:

@@ -53,6 +53,8 @@ class Summary:
     """The weight of alerts among the constrained rows that each of those was found for."""
     unscored_sums: Records | None = None
     """Of the rows that the model gave no answer for, `labelled` or not."""
+    unscored_rows: Records | None = None
+    """Only for a request that `counts_unscored`."""
     holds_one_class: bool = False
     """Whether all labels in the whole frame are the same."""
     _computed: dict[object, object] = field(default_factory=dict, init=False, repr=False)
@@ -187,9 +189,14 @@ class Summary:
             plan.weight not in (None, UNIT_WEIGHT),
             plan.cluster,
             plan.prevalence or plan.class_rates,
+            plan.model.is_lower,
+            plan.unit,
+            plan.labelling.unscored_are_wrong,
         )
         words = ", ".join(word for word, role in zip(DESIGNS, in_force, strict=True) if role)
-        return pl.repeat(words, len(self), eager=True) if words else None
+        if not (words or plan.has_lower):
+            return None
+        return pl.repeat(words or None, len(self), dtype=pl.String, eager=True)
 
     @cached_property
     def champion(self) -> "Summary":
@@ -202,8 +209,8 @@ class Summary:
         self, change: Callable[[Records], Records], request: Request | None = None
     ) -> "Summary":
         """The same slices, with every kind of record changed alike."""
-        names = ("sums", "unlabelled_sums", "kept_rows", "unlabelled_rows", "unscored_sums")
-        found = {name: getattr(self, name) for name in names}
+        kinds = ("unlabelled_sums", "unlabelled_rows", "unscored_sums", "unscored_rows")
+        found = {name: getattr(self, name) for name in ("sums", "kept_rows", *kinds)}
         changes: dict[str, Any] = {n: change(each) for n, each in found.items() if each is not None}
         return replace(self, request=request or self.request, **changes)
 

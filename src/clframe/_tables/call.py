@@ -14,10 +14,10 @@ from clframe._metrics.metric import Metric
 from clframe._metrics.registry import Asked
 from clframe._spec import options
 from clframe._spec.class_columns import with_class_rates
+from clframe._spec.columns import Columns
 from clframe._spec.models import swept
-from clframe._spec.plan import UNIT_WEIGHT, Model, Plan, Slicing
+from clframe._spec.plan import UNIT_WEIGHT, Grid, Model, Plan, Slicing
 from clframe._spec.reference import read_reference
-from clframe._spec.roles import Columns
 from clframe._spec.slices import SlicingArguments
 from clframe._spec.thresholds import ThresholdArguments
 from clframe._spec.types import Table
@@ -30,6 +30,7 @@ from clframe._tables.at import refuse_unclear_count
 from clframe._tables.capabilities import METHODS
 from clframe._tables.evidence import Allowances
 from clframe._tables.metric_spec import MetricSpec
+from clframe._tables.unfit_roles import refuse_unfit_roles
 from clframe.errors import SchemaError
 
 AVERAGES = ("binary", "per_class", "macro", "weighted", "micro")
@@ -60,6 +61,7 @@ class Call(Columns):
         self.method, self.frame, self.classes = METHODS[method], frame, classes
         self.assumed, self.allowed = assumed, allowed or Allowances()
         self.backend: Backend = frame
+        self.takes_classes = method != "decide"
         if classes is not None and average == "binary":
             raise SchemaError(
                 "classes= chooses among several classes, so it needs an average, such as "
@@ -88,6 +90,9 @@ class Call(Columns):
         own = {"method": self.method.name} | {name: getattr(self, name) for name in names}
         return type(self)(**cast(Any, own | changes))
 
+    def without(self, *roles: str) -> Self:
+        return self.changed(roles={k: v for k, v in self.roles.items() if k not in roles})
+
     @property
     def is_by_class(self) -> bool:
         return self.average == "per_class"
@@ -95,6 +100,17 @@ class Call(Columns):
     @property
     def is_averaged(self) -> bool:
         return self.average not in AVERAGES[:2]
+
+    def suited_to(self, metrics: object) -> Self:
+        """With an average, if the classes are known and these metrics are the same under all."""
+        if self.average != "binary" or metrics is None or "pos_label" in self.roles:
+            return self
+        own, asked = self.each_model()[0], registry.choose(metrics, also=[PSI])
+        if own.is_multilabel or not (asked and all(each.metric.of_classes for each in asked)):
+            return self
+        is_dict = isinstance(self.roles.get("y_score"), Mapping)
+        has_many = is_dict or len(own.declared_classes() or ()) > 2
+        return self.changed(average="macro") if has_many and self.classes is None else self
 
     def metrics(self, given: object) -> list[Asked]:
         """The argument `metrics`, or the method's defaults."""
@@ -141,9 +157,10 @@ class Call(Columns):
         )
 
     def can_give(self, metric: Metric) -> bool:
-        return (self.has_labels or not metric.needs_labels) and (
-            self.has_scores or not metric.statistic.needs_score
-        )
+        is_wrong, of_units = "unscored" in self.roles, "unit" in self.roles and self.has_labels
+        if metric.statistic.needs_score and (is_wrong or not self.has_scores):
+            return False
+        return self.has_labels if metric.needs_labels else not (is_wrong or of_units)
 
     def request(
         self,
@@ -169,15 +186,19 @@ class Call(Columns):
         ):
             models = [as_probabilities(model, name) for model in models]
             champion = champion and as_probabilities(champion, name)
+        models, champion = [*map(_high_alerts, models)], champion and _high_alerts(champion)
         plan = self.plan(slicing, models, spec, with_variance or spec.alpha is not None)
-        plan, demand = replace(plan, champion=champion), self.method.demand
+        plan = replace(plan, champion=champion, has_lower=any(m.is_lower for m in models))
+        demand = self.method.demand
         for each in spec.asked:
             if demand and not demand.is_met(each.metric, plan):
                 raise SchemaError(
                     f"{self.method.name} takes {demand.what}, and here {each.column} is not one. "
                     f"{demand.fix}"
                 )
-        return spec.request(plan, also)
+        request = spec.request(plan, also)
+        refuse_unfit_roles(request, self.method, [each.metric for each in spec.asked])
+        return request
 
     def plan(
         self, slicing: Slicing, models: Sequence[Model], spec: MetricSpec, with_variance: bool
@@ -191,7 +212,9 @@ class Call(Columns):
         return Plan(
             labelling,
             tuple(models),
-            slicing,
+            replace(slicing, regroups=slicing.totals and "unit" in self.roles),
+            unit=self.keys("unit"),
+            skips_empty_rows=self.method.judges,
             weight=weight,
             cluster=self.cluster(),
             amount=self.amount(),
@@ -224,9 +247,17 @@ class Call(Columns):
         return self.backend.run(request, part, finish)
 
 
+def _high_alerts(model: Model) -> Model:
+    if not (model.is_lower and isinstance(model.rule, Grid)):
+        return model
+    return replace(model, rule=Grid(tuple(map(model.on_own_scale, model.rule.thresholds[::-1]))))
+
+
 def as_probabilities(model: Model, needed_by: str) -> Model:
-    why = (
-        f"{needed_by} needs probabilities. For a logit, pass `y_score=1 / (1 + "
-        f"(-{{column}}).exp())`."
-    )
+    if model.is_lower:
+        raise SchemaError(
+            f"{needed_by} needs the probability of the positive class, and with direction='lower' "
+            "the scores are not that. Pass that probability as y_score=, without direction=."
+        )
+    why = f"{needed_by} needs probabilities. {{fix}}"
     return replace(model, why_probabilities=why)

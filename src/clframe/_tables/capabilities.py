@@ -29,10 +29,14 @@ class Method:
     are_optional: bool = False
     """Whether those that the frame or the average cannot give are left out, and not refused."""
     demand: Demand | None = None
+    judges: bool = False
+    """Whether it gives verdicts."""
     takes_saved: bool = False
     takes_averages: bool = True
     for_many_models: str | None = None
     """If it takes only one model, the fix. It is a template for `role`, `first` and `others`."""
+    without_units: str | None = None
+    """If it does not take `unit`, the reason."""
 
 
 def _is_of_counts(metric: Metric, plan: Plan) -> bool:
@@ -44,7 +48,7 @@ def _is_ratio(metric: Metric, plan: Plan) -> bool:
 
 
 _AS_CHALLENGERS = "The others are challengers: `{role}={first}, challenger={others}`."
-_ERROR_RATES = [m.name for m in registry.METRICS if m.proportion and m.better]
+_ERROR_RATES = [m.name for m in registry.METRICS if m.proportion and m.better and m.needs_labels]
 
 METHODS = {
     method.name: method
@@ -60,6 +64,7 @@ METHODS = {
             are_optional=True,
             takes_saved=True,
             takes_averages=False,
+            judges=True,
         ),
         Method(
             "check",
@@ -69,20 +74,24 @@ METHODS = {
                 "Check it in a call of its own, with `confidence=None`.",
             ),
             takes_saved=True,
+            judges=True,
         ),
         Method(
             "compare",
             ("recall", "precision", "mcc"),
             for_many_models=_AS_CHALLENGERS,
+            judges=True,
         ),
         Method(
             "weak_slices",
             ("recall",),
             demand=Demand(
-                lambda metric, _: bool(metric.proportion and metric.better),
+                lambda metric, _: bool(metric.proportion and metric.better and metric.needs_labels),
                 "a proportion of rows that are right or wrong",
                 f"Use one of: {listing(_ERROR_RATES)}.",
             ),
+            without_units="a case may lie both in a slice and in the rest that it is set against",
+            judges=True,
         ),
         Method(
             "disparity",
@@ -94,6 +103,7 @@ METHODS = {
                 "Use such metrics as 'fpr', 'precision' or 'roc_auc'.",
             ),
             takes_saved=True,
+            judges=True,
         ),
         Method(
             "monitor",
@@ -109,6 +119,7 @@ METHODS = {
                 "Follow it with report(every=...).",
             ),
             takes_saved=True,
+            judges=True,
         ),
         Method(
             "estimate",
@@ -131,7 +142,12 @@ METHODS = {
             takes_saved=True,
             takes_averages=False,
         ),
-        Method("decide", takes_averages=False, for_many_models="Name one: `{role}={first}`."),
+        Method(
+            "decide",
+            takes_averages=False,
+            for_many_models="Name one: `{role}={first}`.",
+            without_units="it decides on rows. Pass a report of the cases at= as threshold=",
+        ),
         Method(
             "to_html",
             for_many_models=_AS_CHALLENGERS,

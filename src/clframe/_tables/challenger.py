@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 import polars as pl
 
 from clframe._spec import options
+from clframe._spec.columns import Columns
 from clframe._spec.models import deciding, scored
 from clframe._spec.plan import HIGHEST_SCORE, Constraint, Model, OperatingPoint, Slicing
-from clframe._spec.roles import Columns
 from clframe._spec.thresholds import DEFAULT_THRESHOLD, ThresholdArguments
 from clframe._spec.types import is_text
 from clframe._tables.call import Call
@@ -74,7 +74,7 @@ class ChallengerArguments:
             if not own.is_multilabel:
                 own.label(own.roles["y_pred"], "challenger")
             return deciding(own, slicing, ThresholdArguments())
-        scores = _scores(champion, own)
+        scores = replace(_scores(champion, own), is_lower=own.is_lower)
         if self.match is not None:
             # The target is the champion's alerts in each slice, which are not known yet.
             among = Constraint("labelled" if own.weight() else "scored", is_count=True)
@@ -86,7 +86,10 @@ class ChallengerArguments:
             )
             return replace(scores, rule=rule, has_own_rule=True)
         alike = replace(
-            champion, score=champion.score and scores.score, class_scores=scores.class_scores
+            champion,
+            score=champion.score and scores.score,
+            class_scores=scores.class_scores,
+            is_lower=scores.is_lower,
         )
         if champion.has_own_rule:
             return replace(alike, rule=shared.rule(own, slicing))

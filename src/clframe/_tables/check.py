@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
+from clframe._metrics.coverage import COVERAGE
 from clframe._metrics.uncertainty.ratios import WithLimits
 from clframe._spec.schema import Schema
 from clframe._spec.slices import SlicingArguments
@@ -14,7 +15,7 @@ from clframe._stats.missing_rows import Doubted
 from clframe._stats.summary import Summary
 from clframe._tables import evidence, metric_columns, notes
 from clframe._tables.assembly import assemble, by_metric, first_that_holds, interleaved
-from clframe._tables.bounds import Bound, BoundArguments
+from clframe._tables.bounds import Bound, BoundArguments, distinct
 from clframe._tables.call import Call
 from clframe._tables.evidence import Allowances, Doubt, Evidence
 from clframe._tables.metric_spec import MetricSpec
@@ -30,7 +31,9 @@ SCHEMA = Schema(
 def check(
     call: Call, slices: SlicingArguments, threshold: ThresholdArguments, given: BoundArguments
 ) -> Table:
-    slicing, bounds = call.slicing(slices), given.resolve(call.is_by_class)
+    bounds = given.resolve(call.is_by_class)
+    call = call.suited_to(distinct([bound.asked for bound in bounds]))
+    slicing = call.slicing(slices)
     if not bounds:
         raise SchemaError("check needs a criterion. Add one, as in `at_least={'recall': 0.6}`.")
     bounds = [bound.held_to(call.as_budget(bound.asked.metric)) for bound in bounds]
@@ -39,6 +42,11 @@ def check(
         MetricSpec([bound.asked for bound in bounds], given.alpha(), "exact"),
         call.allowed,
     )
+    if call.roles.get("abstain", False) is not False:
+        # A floor on coverage answers for the abstentions, up to the share that it leaves.
+        floors = [b.limit for b in bounds if b.is_floor and b.asked.metric is COVERAGE]
+        shares = [1 - floor for floor in floors if isinstance(floor, float)]
+        allowed = replace(allowed, unscored=max([allowed.unscored, *shares]))
     request = call.request(slicing, call.deciding(spec, slicing, threshold), spec)
     return call.run(request, lambda summary: _table(summary, bounds, spec, allowed))
 

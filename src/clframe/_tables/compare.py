@@ -63,6 +63,7 @@ def compare(
 ) -> Table:
     margins = _read_margins(margin)
     listed = wanted.metrics if wanted.metrics is not None or not margins else [*margins]
+    call = call.suited_to(listed)
     slicing, spec = slices.resolve(call), MetricArguments(listed).resolve(call.metrics)
     unlisted = registry.choose([name for name in margins if name not in spec.columns])
     spec, level = replace(spec, asked=[*spec.asked, *unlisted]), options.fraction(wanted.ci, "ci")
@@ -138,7 +139,7 @@ def _table(
     at, columns = by_metric(len(champion), spec.asked, found)
     if spec.needs_decision:
         for name, model in (("threshold", champion), ("challenger_threshold", challenger)):
-            columns[name] = model.of(CONFUSION).threshold.gather(at)
+            columns[name] = model.plan.model.on_own_scale(model.of(CONFUSION).threshold.gather(at))
     verdict, bits = (columns.pop(name).alias(name) for name in _IF_UNDECIDED)
     columns |= {"q_value": columns["p_value"], "n_unpaired": champion.row_counts["n_unscored"][at]}
     table = assemble(SCHEMA, champion.keys.shown(), at, (), **columns)

@@ -7,12 +7,13 @@ import numpy as np
 import polars as pl
 
 from clframe._spec import options
+from clframe._spec.columns import Columns
 from clframe._spec.labels import class_labels
 from clframe._spec.plan import Labelling
-from clframe._spec.roles import Columns
 from clframe._spec.schema import MORE, Schema
 from clframe._spec.size_limits import MAX_CLASSES
 from clframe._spec.slices import SlicingArguments
+from clframe._spec.spellings import as_number
 from clframe._spec.thresholds import ThresholdArguments
 from clframe._spec.types import Array, Label, Table
 from clframe._stats.classes import Averaged
@@ -69,8 +70,11 @@ def _of_classes(summary: Summary) -> _Matrix:
             f"{size:,} classes x {slices:,} or more slices). Use fewer slices, or "
             "report(average='per_class')."
         )
-    actual = class_labels("actual", list(summary.classes), summary.plan)
-    return actual, summary.classes, summary.matrix()
+    names, cells = list(summary.classes), summary.matrix()
+    actual = class_labels("actual", names, summary.plan)
+    if size > 1 and names[-1] is None:
+        return actual[:-1], [*names[:-1], "nothing"], cells.reshape(-1, size, size)[:, :-1]
+    return actual, names, cells
 
 
 def _of_alerts(summary: Summary) -> _Matrix:
@@ -87,9 +91,11 @@ def _of_alerts(summary: Summary) -> _Matrix:
 
 
 def _which_are_positive(labelling: Labelling) -> list[bool]:
-    given = 1 if labelling.pos_label is None else labelling.pos_label
-    positives = given if isinstance(given, tuple) else (given,)
-    return [label in positives for label in labelling.declared or ()]
+    positives = labelling.positives
+    return [
+        label in positives if positives else as_number(label) == 1
+        for label in labelling.declared or ()
+    ]
 
 
 @np.errstate(all="ignore")
@@ -101,9 +107,9 @@ def _table(
     axis: tuple[int, ...] | None,
 ) -> pl.DataFrame:
     size, dtype = len(names), pl.Float64 if axis or summary.plan.weight else pl.Int64
-    cells = cells.reshape(-1, size, size)
+    cells = cells.reshape(-1, len(actual), size)
     cells = (cells / cells.sum(axis, keepdims=True) if axis else cells).reshape(-1, size)
-    at, row = for_each(len(summary), size)
+    at, row = for_each(len(summary), len(actual))
     predicted = [
         pl.Series(f"predicted_{name}", cells[:, k], nan_to_null=True).cast(dtype)
         for k, name in enumerate(names)

@@ -14,6 +14,9 @@ from clframe.errors import SchemaError, listing
 
 
 def decide(call: Call, slices: SlicingArguments, threshold: ThresholdArguments) -> Table:
+    if not threshold.at:
+        # A row's own decision does not depend on its unit.
+        call = call.without("unit")
     slicing = slices.resolve(call)
     models = call.models(lambda own: deciding(own, slicing, threshold))
     added = DECISIONS if call.has_labels else DECISIONS[:2]

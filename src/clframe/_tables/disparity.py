@@ -54,6 +54,7 @@ def disparity(
     threshold: ThresholdArguments,
     wanted: MetricArguments,
 ) -> Table:
+    call = call.suited_to(wanted.metrics)
     slicing, groups = call.slicing(slices), find_keys(call.source, given.columns, "groups")
     spec = wanted.resolve(call.metrics)
     tolerance = options.fraction(given.tolerance, "tolerance", 0.8)

@@ -7,8 +7,8 @@ from clframe._metrics import averages
 from clframe._metrics.of_ranks import ROC_AUC
 from clframe._metrics.registry import Asked
 from clframe._spec import models, options
+from clframe._spec.columns import Columns
 from clframe._spec.plan import Model, Plan, Slicing
-from clframe._spec.roles import Columns
 from clframe._spec.thresholds import ThresholdArguments
 from clframe._stats.confusion import CONFUSION
 from clframe._stats.curve import CurveSums
@@ -56,7 +56,7 @@ class MetricSpec:
         if columns.average == "binary" and all(
             isinstance(a.metric.statistic, CurveSums) for a in self.asked
         ):
-            return Model(columns.score(needed_for, ranks_only=True))
+            return Model(columns.score(needed_for, ranks_only=True), is_lower=columns.is_lower)
         return models.scored(columns, needed_for)
 
     def request(self, plan: Plan, also: Iterable[Needs] = ()) -> Request:

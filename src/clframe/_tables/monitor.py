@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 
 from clframe._metrics import drift
+from clframe._metrics.coverage import COVERAGE
 from clframe._metrics.drift import Baseline, Outlook
 from clframe._metrics.label_free import Psi
 from clframe._metrics.uncertainty.significance import q_values
@@ -47,7 +48,7 @@ def monitor(
     metrics: object,
     ci: object,
 ) -> Table:
-    call, slicing = call.against(reference, slices)
+    call, slicing = call.suited_to(metrics).against(reference, slices)
     alpha = 1 - options.fraction(ci, "ci", 0.99)
     if slicing.windows is None:
         raise SchemaError(
@@ -93,7 +94,7 @@ def _table(summary: Summary, spec: MetricSpec, alpha: float, allowed: Allowances
         is_known = (baseline.windows >= _FEWEST_WINDOWS) & has_time
         unjudged = {
             "reference": is_reference,
-            "inconclusive": is_unanswered,
+            "inconclusive": is_unanswered & (metric is not COVERAGE),
             "unlabelled": of.is_short | of.is_unripe,
             "no_evidence": ~is_known | np.isnan(outlook.p_value),
         }

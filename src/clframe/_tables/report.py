@@ -26,6 +26,7 @@ DEFAULT_GRID = 101
 def report(
     call: Call, slices: SlicingArguments, threshold: ThresholdArguments, values: MetricArguments
 ) -> Table:
+    call = call.suited_to(values.metrics)
     slicing, spec = slices.resolve(call), values.resolve(call.metrics)
     request = call.request(slicing, call.deciding(spec, slicing, threshold), spec)
     return run_report(call, request, spec)
@@ -74,7 +75,8 @@ def report_rows(
     if summary.has_counts:
         counts = summary.of(CONFUSION)
         columns |= {cell: counts.reweighted.table.get_column(cell) for cell in CELLS}
-        columns |= {"threshold": counts.threshold} if summary.plan.model.has_one_number else {}
+        if (model := summary.plan.model).has_one_number:
+            columns["threshold"] = model.on_own_scale(counts.threshold)
     if (point := summary.plan.model.operating_point) and point.is_swept:
         columns["target"] = floats(np.tile(point.targets, len(summary)))
     columns |= {} if design is None else {"design": design.gather(at)}

@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 from clframe._backends.backend import Frame
 from clframe._metrics import registry
-from clframe._metrics.metric import Metric
+from clframe._metrics.metric import Metric, OverClasses
 from clframe._saved.source import Saved
 from clframe._saved.thresholds import Candidates, OneThreshold
 from clframe._spec.class_columns import label_list
@@ -25,10 +25,12 @@ from clframe._spec.schema import AMOUNT_SUMS, CELLS, CLASS, MODEL, SUMS
 from clframe._spec.slices import SlicingArguments
 from clframe._spec.thresholds import ThresholdArguments, swept_rule
 from clframe._stats.confusion import Confusion, ConfusionAndThreshold, Costs
-from clframe._stats.populations import AMOUNTS, ScoreTotals, Totals
+from clframe._stats.populations import ALL_ROWS, AMOUNTS, ScoreTotals, Totals
 from clframe._tables.call import Call
 from clframe._tables.metric_spec import MetricSpec
 from clframe.errors import SchemaError, listing
+
+_OF_ROWS = {"sample_weight", "cluster", "labelled_until", "amount", "unit", "unscored", "abstain"}
 
 
 def is_saved(frame: Frame, roles: Mapping[str, object]) -> bool:
@@ -55,6 +57,9 @@ class SavedCall(Call):
     @property
     def is_by_class(self) -> bool:
         return CLASS in self._found and not self.is_averaged
+
+    def suited_to(self, metrics: object) -> Self:
+        return self
 
     def calendar(self, needed_for: str, column: object = None) -> Calendar:
         if "window_start" not in self._found:
@@ -89,9 +94,13 @@ class SavedCall(Call):
     def can_give(self, metric: Metric) -> bool:
         return not metric.statistic.needs_score and set(metric.saved_as) <= self._found.keys()
 
+    @property
+    def _is_saved_with_weights(self) -> bool:
+        count = self._found.get("tp") or self._found["total_scored"]
+        return count.dtype.is_float() and "design" in self._found
+
     def as_budget(self, metric: Metric) -> Metric:
-        is_weighted = self._found["tp"].dtype.is_float() and "design" in self._found
-        budget = metric if is_weighted else super().as_budget(metric)
+        budget = metric if self._is_saved_with_weights else super().as_budget(metric)
         if budget is metric or self.can_give(budget):
             return budget
         self._saved.counts_every_alert = True
@@ -101,7 +110,7 @@ class SavedCall(Call):
         self, slicing: Slicing, models: Sequence[Model], spec: MetricSpec, with_variance: bool
     ) -> Plan:
         found, costs = self._found, self.costs()
-        for role in self.roles.keys() & {"sample_weight", "cluster", "labelled_until", "amount"}:
+        for role in self.roles.keys() & _OF_ROWS:
             raise SchemaError(
                 f"{role}= describes raw rows, and a saved table has only their counts. Pass it to "
                 f"the report or sweep that you save, and here pass `{role}=None`."
@@ -143,10 +152,16 @@ class SavedCall(Call):
             raise _not_from_counts(f"{name} under assume_prevalence=")
         if plan.with_variance and (is_money or isinstance(statistic, ScoreTotals)):
             raise _not_from_counts(f"An interval for {name}")
+        if metric.population == ALL_ROWS and self._is_saved_with_weights:
+            raise _not_from_counts(f"{name} of weighted rows")
+        self._saved.reads_every_prediction |= metric.of_every_row is not None
+        if plan.labelling.averaged and isinstance(form := metric.of_classes, OverClasses):
+            self._saved.reads_every_prediction |= "predictions" in form.formula.meta.root_names()
         if absent := [column for column in metric.saved_as if column not in self._found]:
             raise SchemaError(
                 f"{name} is had from the saved {listing(metric.saved_as)}, and this table lacks "
-                f"{listing(absent)}. Save it with those among its metrics."
+                f"{listing(absent)}. Save it with those among its metrics"
+                + (", and without unscored=." if metric.population == ALL_ROWS else ".")
             )
         self._saved.read |= set(metric.saved_as) & {*SUMS, *AMOUNT_SUMS}
         if isinstance(statistic, ConfusionAndThreshold) and "threshold" not in self._found:

@@ -46,6 +46,7 @@ def weak_slices(
     depth: object,
     q: object,
 ) -> Table:
+    call = call.suited_to(metric_name)
     keys = find_keys(call.source, searched, "columns")
     ranges = {i: call.source.ranges(key) for i, key in enumerate(keys) if key.dtype.is_float()}
     lower_edges = [ranges[i][0] if i in ranges else key for i, key in enumerate(keys)]

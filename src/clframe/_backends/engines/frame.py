@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial, reduce
 from importlib import import_module
 from math import inf
+from operator import or_
 from typing import TypeAlias, cast
 
 import narwhals
@@ -17,14 +18,16 @@ from clframe._backends.engines.native import Native
 from clframe._backends.engines.queries import Queries
 from clframe._backends.in_polars import Eager
 from clframe._spec import ranges
-from clframe._spec.iso_text import IsoText
 from clframe._spec.plan import Field
 from clframe._spec.size_limits import MAX_CLASSES, MAX_RESULT_ROWS, refuse_huge_result
-from clframe._spec.source import check_tags, wrong_length
-from clframe._spec.types import AnyExpr, AnyFrame, Table, is_engine_expression
+from clframe._spec.source import OFF_ONE, SEPARATOR, not_one, read_tags, wrong_length
+from clframe._spec.spellings import WORDS_FOR_MISSING, folded_text
+from clframe._spec.time_formats import COUNTS, LATEST, TimeReading
+from clframe._spec.types import AnyExpr, AnyFrame, Table, is_engine_expression, is_text
 from clframe._stats.request import Request
-from clframe.errors import SchemaError
+from clframe.errors import DataError, SchemaError
 
+_MOST_TIMES = 1_000_000
 Change: TypeAlias = Callable[[AnyFrame], AnyFrame]
 
 
@@ -64,15 +67,79 @@ class Engine(Frame):
         names = [*map(str, self.names), *added]
         return cast(Table, self._native.renamed(rows.select(*own, *added).to_native(), names))
 
-    def parsed_times(self, text: Field, iso: IsoText) -> Field:
+    def parsed_times(self, column: Field, reading: TimeReading) -> Field:
+        if reading.format is None and is_text(column.dtype):
+            return self._from_iso(column, reading)
+        name, rows = column.read.meta.output_name(), nw.from_native(self._frame())
+        given = dialect.nan_as_null(name) if column.dtype.is_float() else nw.col(name)
+        if reading.format in COUNTS and column.dtype.is_numeric():
+            count = reading.counted(given, nw)
+            reading.parse(
+                self._fetch(rows.filter(count.abs() >= LATEST).select(name).head(3))[name]
+            )
+            (found,) = self._added(column, pl.Int64(), [count.cast(nw.Int64)])
+            # Inside the engine, a time is this number.
+            return Field(column.name, reading.dtype, found.read.cast(reading.dtype))
+        # Each engine has formats of its own, so polars reads the distinct values.
+        values = self._fetch(rows.select(given).drop_nulls().unique().head(_MOST_TIMES + 1))[name]
+        if len(values) > _MOST_TIMES:
+            raise DataError(
+                f"Time column {column.name!r} has over {_MOST_TIMES:,} distinct values, which is "
+                f"the limit for time_format= in {self.family}. Make it a timestamp there."
+            )
+        reading, added = reading.chosen(values), f"added{len(self._used)}"
+        table = pl.DataFrame({f"{name}_here": values, added: reading.parse(values).dt.epoch("us")})
+        table = table if len(table) else table.clear(1)
+        self._changes.append(lambda frame: self._joined(frame, table, name))
+        self._used[added] = pl.Int64()
+        return Field(column.name, reading.dtype, pl.col(added).cast(reading.dtype))
+
+    def from_last(self, time: Field, moved: Callable[[pl.Expr], pl.Expr]) -> int:
+        own = dialect.Narwhals(self._native, self._frame(), self._used)
+        last = self._fetch(own.frame.select(last=own.microseconds(time).max()))
+        return last.select(moved(pl.col("last").cast(pl.Int64).cast(pl.Datetime("us")))).item() or 0
+
+    def combined(self, parts: Sequence[Field]) -> Field:
+        def text(part: Field) -> AnyExpr:
+            name = part.read.meta.output_name()
+            return (dialect.nan_as_null(name) if part.dtype.is_float() else nw.col(name)).cast(
+                nw.String
+            )
+
+        joined = nw.concat_str(map(text, parts), separator=SEPARATOR)
+        return self._added(super().combined(parts), pl.String(), [joined])[0]
+
+    def second_of_two(self, column: Field, first: Field, second: Field) -> Field:
+        one, other = (dialect.nan_as_null(each.read.meta.output_name()) for each in (first, second))
+
+        def check(rows: AnyFrame) -> None:
+            off = rows.select(total=one + other).filter((nw.col("total") - 1).abs() > OFF_ONE)
+            if len(found := self._fetch(off.head(1))):
+                raise not_one(column, found.item())
+
+        self._checks.append(check)
+        return second
+
+    def _joined(self, frame: AnyFrame, table: pl.DataFrame, on: str) -> AnyFrame:
+        table = table.with_columns((cs.enum() | cs.categorical()).cast(pl.String))
+        joined = nw.from_native(self._native.join_small(frame, table, [on]))
+        return joined.drop(f"{on}_here").to_native()
+
+    def _from_iso(self, text: Field, iso: TimeReading) -> Field:
         column = text.read.meta.output_name()
         name, given = f"{column}_time", nw.col(column).cast(nw.String)
 
         def check(rows: AnyFrame) -> None:
             is_unreadable = ~given.str.contains(iso.pattern) | nw.col(name).is_null()
-            found = rows.filter(is_unreadable & (given != "")).select(given).head(100)
+            found = (
+                rows.filter(is_unreadable)
+                .filter(~folded_text(given).is_in(WORDS_FOR_MISSING))
+                .select(given)
+                .unique()
+                .head(1000)
+            )
             if len(examples := self._fetch(found).to_series()):
-                raise iso.refusal(examples)
+                raise iso.refusal(examples, self._fetch(rows.select(given).head(1000)).to_series())
 
         if name not in self._used:
             self._changes.append(
@@ -99,15 +166,18 @@ class Engine(Frame):
     def membership(self, column: Field, classes: Sequence[object]) -> tuple[Field, ...]:
         tags = nw.col(name := column.read.meta.output_name())
 
-        def check(rows: AnyFrame) -> None:
-            lists = rows.select(name, repeats=tags.list.unique().list.len() < tags.list.len())
-            found = self._fetch(lists.explode(name).unique().head(2 * MAX_CLASSES + 4))
-            check_tags(column, found[name].drop_nulls(), classes, found["repeats"].any())
-
-        self._checks.append(check)
-        return self._added(
-            column, pl.Boolean(), [tags.list.contains(cast(str, c)) for c in classes]
-        )
+        rows = nw.from_native(self._frame())
+        lists = rows.select(name, repeats=tags.list.unique().list.len() < tags.list.len())
+        found = self._fetch(lists.explode(name).unique().head(2 * MAX_CLASSES + 4))
+        meant = read_tags(column, found[name].drop_nulls(), classes, found["repeats"].any())
+        spellings = {label: {label} for label in classes}
+        for tag, label in meant.items():
+            spellings.get(label, set()).add(tag)
+        holds = [
+            reduce(or_, (tags.list.contains(cast(str, tag)) for tag in own))
+            for own in spellings.values()
+        ]
+        return self._added(column, pl.Boolean(), holds)
 
     def grades(self, column: object, role: str) -> Field | None:
         found = self.field(column, role)

@@ -43,8 +43,10 @@ class Queries:
         **carried: AnyExpr,
     ) -> None:
         self._request, self._plan, self._dialect = request, request.plan, dialect
-        self._rows = rows.prepare(dialect.frame, request, dialect, **carried)
-        self._no_rows = rows.prepare(pl.LazyFrame(schema=used), request, rows.Polars()).collect()
+        self._rows = rows.prepare(rows.selecting(dialect.frame), request, dialect, **carried)
+        self._no_rows = rows.prepare(
+            rows.selecting(pl.LazyFrame(schema=used)), request, rows.Polars()
+        ).collect()
 
     def parts(self, part: Part) -> list[pl.DataFrame]:
         # A dry run, so that a wrong argument does not have to wait for the engine.

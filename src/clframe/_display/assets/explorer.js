@@ -129,7 +129,7 @@ function render() {
 
   byId("segment").selectedIndex = state.segment;
   byId("threshold").value = place;
-  const rule = show("threshold", threshold, (value) => `score ≥ ${score(value)}`, "as in force");
+  const rule = show("threshold", threshold, (value) => `score ${data.sign < 0 ? "≤" : "≥"} ${score(data.sign * value + 0)}`, "as in force");
   byId("threshold").setAttribute("aria-valuetext", rule);
   const origin = state.assumed === null ? "as observed" : "assumed";
   const rate = show("base-rate", state.assumed ?? observedRate(), (r) => `${percent(r)}, ${origin}`);
@@ -165,7 +165,7 @@ const barsPerTick = data.edges.length > 55 ? 20 : 10;
 for (const edge of data.edges.map((stop) => stops[stop])) {
   if (Math.round(edge / barWidth) % barsPerTick !== 0) continue;
   const tick = byId("score-ticks").appendChild(document.createElement("span"));
-  tick.textContent = score(edge);
+  tick.textContent = score(data.sign * edge + 0);
   tick.style.left = `${(100 * (edge - lowest)) / (highest - lowest)}%`;
 }
 Object.assign(byId("threshold"), { min: lowest, max: highest });
