@@ -97,6 +97,17 @@ def counts():
     contenders["clframe compare"] = lambda: rival.compare("rival", by="segment")
     race("counts", "floor", {"floor": lambda: floor(rows), **contenders}, tries=15)
 
+    words, place = pl.Series(["ok", "fraud", "OK ", " Fraud"]), pl.col("y_true").cast(pl.Int64)
+    spelt = {
+        name: rows.with_columns(y_true=pl.lit(words).gather(place + 2 * is_odd)).clf(
+            pos_label="fraud"
+        )
+        for name, is_odd in (("clean", 0), ("in two spellings", pl.int_range(pl.len()) % 2))
+    }
+    contenders = {name: partial(model.report, by="segment") for name, model in spelt.items()}
+    agree(*(run().select(CELLS) for run in contenders.values()))
+    race("labels as text", "clean", contenders, tries=15)
+
     few = rows.head(100_000)
     agree(few.clf.report(by="segment").select("recall", "precision"), with_fairlearn(few))
     race(
