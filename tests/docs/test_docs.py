@@ -10,7 +10,7 @@ from sklearn import metrics as sk
 
 import clframe
 from clframe import demo
-from clframe._spec.roles import Roles
+from clframe._spec.roles import StandingRoles
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -75,7 +75,7 @@ def test_every_argument_is_described(function):
 
 def test_every_role_is_described():
     described = re.findall(r"(?m)^(\w+) : ", inspect.getdoc(clframe.Evaluation))
-    assert described == ["frame", *Roles.__annotations__]
+    assert described == ["frame", *StandingRoles.__annotations__]
 
 
 def test_every_public_name_is_on_the_site():

@@ -19,7 +19,9 @@ CALLS = {
     "calibration": lambda m: m.calibration(ci=0.9),
     "budget": lambda m: m.pick_threshold(by="channel", maximize="recall", shared_alerts=50),
     "check": lambda m: m.check(at_least={"recall": 0.4}, confidence=0.9),
-    "weak slices": lambda m: m.weak_slices(["country", "channel"], threshold=0.2),
+    "weak slices": lambda m: m.weak_slices(
+        ["country", "channel"], threshold=0.2, allow_unscored=True
+    ),
 }
 
 

@@ -33,6 +33,11 @@ def as_numbers(text: pl.Series, name: str, role: str) -> tuple[pl.Series, pl.Ser
         )
     if len(signs := text.str.extract(f"({_CURRENCY})").drop_nulls().unique().sort()) > 1:
         raise SchemaError(f"{column} of several currencies, {listing(signs)}. Convert them to one.")
+    if (is_long := text.str.contains(r"^\s*[+-]?\d+\s*$") & (numbers.abs() >= 2**53)).any():
+        raise SchemaError(
+            f"{column} {text.filter(is_long)[0]!r}. Whole numbers that large cannot be told apart "
+            "as floats. Convert it to ranks, or subtract an offset."
+        )
     is_percent = text.str.contains("%", literal=True)
     if is_percent.any() and len(bare := text.filter(~is_percent & (numbers.abs() > 1))):
         raise SchemaError(f"{column} {bare[0]!r} among percentages. Give all a % sign, or none.")
