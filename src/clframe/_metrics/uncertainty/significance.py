@@ -20,7 +20,9 @@ def mid_p_mcnemar(won: Array, lost: Array) -> Array:
 
     fewer, discordant = np.minimum(won, lost), won + lost
     p_value = 2 * binom.cdf(fewer, discordant, 0.5) - binom.pmf(fewer, discordant, 0.5)
-    return np.where(won == lost, 1.0, p_value)
+    # At a tie the two tails share their middle term.
+    tied = 1 - binom.pmf(fewer, discordant, 0.5) / 2 * (discordant > 0)
+    return np.where(won == lost, tied, p_value)
 
 
 def fisher_more_errors(rate: Array, size: Array, other_rate: Array, other_size: Array) -> Array:
