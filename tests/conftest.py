@@ -57,9 +57,14 @@ def anywhere(request):
         return lambda data, **roles: Runner(request.param, data, roles)
     connection = duckdb.connect()
     connection.execute(f"set timezone = '{ENGINE_ZONE}'")
-    return lambda data, **roles: clframe.evaluate(
-        connection.from_arrow(pl.DataFrame(data).to_arrow()), **roles
-    )
+
+    def in_duckdb(data, **roles):
+        frame = connection.from_arrow(pl.DataFrame(data).to_arrow())
+        evaluation = clframe.evaluate(frame, **roles)
+        evaluation.frame = frame
+        return evaluation
+
+    return in_duckdb
 
 
 @pytest.fixture(scope="session")

@@ -6,7 +6,7 @@ from itertools import product
 import polars as pl
 
 from benchmarks.markdown import show
-from benchmarks.simulation import classes, decisions, intervals, monitoring, verdicts
+from benchmarks.simulation import classes, decisions, intervals, monitoring, nights, verdicts
 from benchmarks.simulation.population import DESIGNS
 
 RUNS = 1000
@@ -86,9 +86,24 @@ def gates():
 def monitor():
     sizes, wobbles = (20, 200, 2000, 20_000), (0.0, 0.03)
     show(pl.DataFrame(monitoring.of_counts(n, w, 5 * RUNS) for w in wobbles for n in sizes))
-    show(pl.DataFrame(monitoring.of_counts(200, w, RUNS, recall=0.6) for w in wobbles))
+    for designs in (nights.QUIET, nights.FALLS):
+        rows = (
+            {"design": name} | {f"wobble {w}": run(5 * RUNS, wobble=w) for w in wobbles}
+            for name, run in designs.items()
+        )
+        show(pl.DataFrame(rows))
     cells = [*product((100, 400, 2000), (0.0, 0.15), [0.0]), (2000, 0.0, 0.3)]
     show(pl.DataFrame(monitoring.of_scores(n, w, 400, shift) for n, w, shift in cells))
+
+
+def nightly():
+    show(
+        pl.DataFrame(
+            {"year": name} | nights.gate(every, years=2, apart=4, **design)
+            for name, design in nights.YEARS.items()
+            for every in ("1d", "1w")
+        )
+    )
 
 
 def estimate():
@@ -140,6 +155,7 @@ PARTS = {
         policies,
         gates,
         monitor,
+        nightly,
         estimate,
         averages,
         averages_at,

@@ -42,7 +42,7 @@ def features(method):
         "averages": method.takes_averages,
         "models": method.name == "compare" or not method.for_many_models,
         "saved": method.takes_saved,
-        "units": not method.without_units,
+        "units": method.name == "decide" or not method.without_units,
     }
 
 

@@ -88,17 +88,13 @@ class Evaluation(Generic[FrameT]):
     direction : {"higher", "lower"} or dict
         With "lower", a row alerts when its score is at or below the threshold. A dict goes from
         column to direction, and a column that it lacks has "higher".
-    threshold : float, column, frame or dict
-        For every method that takes one, unless the call has its own or `at`.
-    default_threshold : float
-        Likewise.
-    unit : column or list
-        What makes one case of several rows within a slice, such as a customer.
     sample_weight : column
         How many cases of the population a row stands for.
     cluster : column or list
         What rows share when they are not independent, such as a customer. It changes only
         intervals and tests.
+    unit : column or list
+        What makes one case of several rows within a slice, such as a customer.
     amount : column
         The money at stake on each row.
     time : column
@@ -114,6 +110,10 @@ class Evaluation(Generic[FrameT]):
     costs : dict
         From "tp", "fp", "fn" and "tn" to a number or a column. An outcome left out costs
         nothing.
+    threshold : float, column, frame or dict
+        For every method that takes one, unless the call has its own or `at`.
+    default_threshold : float
+        Likewise.
 
     Examples
     --------
@@ -834,7 +834,8 @@ class Evaluation(Generic[FrameT]):
         self,
         reference: ReferenceRows,
         *,
-        every: str | timedelta,
+        every: Length = None,
+        until: Moment = None,
         by: By = None,
         threshold: Decision = None,
         default_threshold: float | None = None,
@@ -853,11 +854,15 @@ class Evaluation(Generic[FrameT]):
 
         Parameters
         ----------
-        every : str or timedelta
-            Calendar windows, such as "1d" or "1w". It needs the role `time`.
+        every : str or timedelta, optional
+            Calendar windows, such as "1d" or "1w". It needs the role `time`. Without it, all rows
+            outside the reference are one window.
+        until : date, datetime or str, optional
+            Where the windows end, if not at the frame's last row. Pass the present, so that rows
+            which have stopped coming are missed. Rows from then on are not used.
         metrics : str or list of str, optional
             Any with an interval, and "psi". By default `total_alert_rate`, `psi`, `prevalence`,
-            `recall` and `precision`, as far as the frame can give them.
+            `recall`, `precision` and `coverage`, as far as the frame can give them.
         ci : float
             One less the chance of a false alarm in each window and metric.
 
@@ -866,15 +871,16 @@ class Evaluation(Generic[FrameT]):
         frame
             $keys
             Then `metric`, `n`, `value`, `expected`, `expected_low`, `expected_high`,
-            `p_value`, `q_value`, `status` and `notes`. The status is "reference", "steady",
-            "worse", "better", "changed", "inconclusive", "unlabelled" or "no_evidence".
+            `p_value`, `q_value`, `status`, `notes` and `ci`. The status is "reference", "steady",
+            "worse", "better", "changed", "missing", "inconclusive", "unlabelled" or
+            "no_evidence".
 
         $raises
 
         References
         ----------
-        Higgins, Thompson and Spiegelhalter (2009), Journal of the Royal Statistical Society A 172,
-        137.
+        DerSimonian and Laird (1986), Controlled Clinical Trials 7, 177.
+        Satterthwaite (1946), Biometrics Bulletin 2, 110.
 
         Examples
         --------
@@ -899,6 +905,7 @@ class Evaluation(Generic[FrameT]):
                 rule,
                 metrics,
                 ci,
+                until,
             ),
         )
 
@@ -970,6 +977,7 @@ class Evaluation(Generic[FrameT]):
         default_threshold: float | None = None,
         at: At = None,
         metric: str | pl.Expr = "precision",
+        ci: float = 0.95,
         allow_unscored: bool | float = False,
         allow_unlabelled: bool | float = False,
         average: Average = "binary",
@@ -985,13 +993,16 @@ class Evaluation(Generic[FrameT]):
         ----------
         metric : str or expression
             A ratio of the four counts.
+        ci : float
+            The confidence level of the limits of `contribution`.
 
         Returns
         -------
         frame
             A row for each segment, and one whose `grouped_by` is "all": the keys, `n_before`,
             `n_after`, `before`, `after`, `from_mix`, `from_prevalence`, `from_recall`,
-            `from_fpr` and their sum, `contribution`; and `notes`.
+            `from_fpr` and their sum, `contribution`; `notes`; and `contribution_low` and
+            `contribution_high`.
 
         $raises
 
@@ -1017,7 +1028,7 @@ class Evaluation(Generic[FrameT]):
             ),
             self._rule(threshold, default_threshold, at, roles),
         )
-        return cast(FrameT, explain_change(call, reference, SlicingArguments(by), rule, metric))
+        return cast(FrameT, explain_change(call, reference, SlicingArguments(by), rule, metric, ci))
 
     @documented
     def decide(

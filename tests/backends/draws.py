@@ -96,14 +96,15 @@ VALUES = {
     "against": (0.1, [True]),
     "tolerance": (0.2, [0.3]),
     "reference": (1, [(None, "2025-03-31"), "is_early"]),
+    "until": (0.3, ["2025-04-20", "2025-05-10"]),
     "classes": (0.15, [["a"], ["a", "c"]]),
 }
 ROLES = {
     "sample_weight": (0.3, ["w"]),
     "cluster": (0.3, ["ring", ["ring", "is_early"]]),
-    "unit": (0.1, ["ring", ["ring", "is_early"]]),
+    "unit": (0.07, ["ring", ["ring", "is_early"]]),
     "direction": (0.15, ["lower"]),
-    "unscored": (0.1, ["wrong"]),
+    "unscored": (0.07, ["wrong"]),
     "labelled_until": (0.1, ["2025-04-07", "2w"]),
     "time_zone": (0.3, ["Europe/Berlin"]),
     "costs": (1, [{"fp": 1, "fn": 4}, {"fp": 2, "fn": "money"}]),
@@ -130,6 +131,12 @@ def draw(seed):
     )
     average = rng.choice(averages) if "average" in parameters else "binary"
     roles, challenger = rng.choice(TWO_CLASSES if average == "binary" else MANY_CLASSES)
+    if (
+        "y_score" not in roles
+        and {"thresholds", "bins", "bands"} & parameters.keys()
+        and rng.random() < 0.8
+    ):
+        roles, challenger = TWO_CLASSES[0] if average == "binary" else MANY_CLASSES[3]
     roles = roles | {n: rng.choice(v) for n, (chance, v) in ROLES.items() if rng.random() < chance}
     usable = [
         m.name
@@ -137,6 +144,8 @@ def draw(seed):
         if ("y_score" in roles or not m.statistic.needs_score)
         and (average not in ("binary", "per_class") or not m.only_for)
     ]
+    if method.demand and method.metrics and rng.random() < 0.7:
+        usable = [*method.metrics, "fpr"]
     own = {
         "average": (1, [average]),
         "challenger": (1, [challenger]),
@@ -146,6 +155,7 @@ def draw(seed):
     arguments = {}
     for name, parameter in list(parameters.items())[1:-1]:
         chance, values = (VALUES | own)[name]
+        chance = 0.8 if (method.name, name) == ("monitor", "every") else chance
         if parameter.default is parameter.empty or rng.random() < chance:
             arguments[name] = rng.choice(values)
     _drop_most_clashes(arguments, roles, average, rng)
@@ -155,7 +165,11 @@ def draw(seed):
     saving |= {"average": "binary" if average == "binary" else "per_class"}
     saving |= {"metrics": rng.choice([[], ["total_scored", "total_alerts", "cost"]])}
     scores = "s" if average == "binary" else of_classes("p")
-    saving |= roles | {"y_score": scores, "y_pred": None, "cluster": None}
+    saving |= roles | {"y_score": scores, "y_pred": None, "cluster": None, "abstain": False}
+    if "unscored" in saving:
+        saving["metrics"] = []
+    if "unit" in saving:
+        saving |= {"metrics": []} if average == "binary" else {"unit": None}
     return Draw(method.name, arguments, columns(rng), saving)
 
 
@@ -166,10 +180,13 @@ def _drop_most_clashes(arguments, roles, average, rng):
         "threshold": "y_score" not in roles,
         "at": "y_score" not in roles or bool({"threshold", "thresholds"} & arguments.keys()),
         "classes": average == "binary",
+        "until": "every" not in arguments,
     }
     for name, clash in clashes.items():
         if clash and rng.random() < 0.95:
             arguments.pop(name, None)
+    if average != "binary" and rng.random() < 0.8:
+        roles.pop("unit", None)
     if average != "binary" and "assume_prevalence" in arguments:
         arguments["assume_prevalence"] = dict(zip(CLASSES, (0.2, 0.3, 0.5), strict=True))
 

@@ -29,6 +29,7 @@ FEATURES = {
     "totals": {"by": "country", "totals": True},
     "weights": {"sample_weight": "w"},
     "clusters": {"cluster": "customer"},
+    "units": {"unit": "customer"},
     "policies": {"threshold": pl.DataFrame({"channel": ["web", "app", "store"], "threshold": 0.1})},
     "models": {"y_score": ["y_score", "challenger"]},
     "at": {"at": {"fpr": 0.05}, "threshold": None},

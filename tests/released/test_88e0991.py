@@ -28,7 +28,7 @@ def saved(kind):
 
 # The columns that the upgrade page lists as changed.
 CORRECTED = {
-    "compare_totals": ["q_value"],
+    "compare_totals": ["p_value", "q_value"],
     "disparity_at_totals": ["status"],
     "at_budget_totals": ["notes"],
     "missing_pick": ["status"],
@@ -40,6 +40,10 @@ CORRECTED = {
 @pytest.mark.parametrize("name", CALLS)
 def test_a_call_gives_the_released_table(name):
     now, then = with_released_columns(CALLS[name](ROWS), stored(name)), stored(name)
+    if "expected" in then:
+        # The values of `monitor` stand. What it expects of them is new, as are those two.
+        now, then = (t.filter(~pl.col("metric").is_in(["psi", "coverage"])) for t in (now, then))
+        now, then = (t[:, : t.columns.index("expected")] for t in (now, then))
     # Some limits rest on finite differences, which keep about eight digits.
     assert_same(*(each.drop(CORRECTED.get(name, [])) for each in (now, then)), tolerance=1e-7)
 
@@ -64,7 +68,9 @@ def test_the_allowances_keep_the_released_verdicts(name, method, options):
 @pytest.mark.parametrize("name", ARGUMENTS)
 def test_a_released_name_keeps_its_arguments_and_defaults(name):
     now = arguments(name)
-    assert {argument: now.get(argument) for argument in ARGUMENTS[name]} == ARGUMENTS[name]
+    for argument, then in ARGUMENTS[name].items():
+        # One that was required may gain a default.
+        assert then in (now[argument], now[argument].split(", default")[0])
 
 
 @pytest.mark.parametrize("kind", KINDS)

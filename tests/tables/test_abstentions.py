@@ -93,7 +93,7 @@ def test_coverage_in_other_tables():
     table = thinned.clf(**TWO, time="t").monitor(
         (None, "2025-02-03"), every="1w", metrics="coverage"
     )
-    assert table.select("value", "status").row(-1) == (0, "worse")
+    assert table.select("value", "status").row(-1) == (0, "missing")
     with pytest.raises(SchemaError, match="both models answered"):
         model.compare("s", metrics="coverage")
 

@@ -386,11 +386,11 @@ def test_a_window_without_scores_stops_the_gate_and_shows_on_the_page(kept, tmp_
     model = ALERTS.with_columns(y_score=pl.when(~is_lost).then("y_score")).clf(time="time")
     asked = {"reference": (None, date(2025, 3, 3)), "every": "1w"}
     table = model.monitor(**asked, metrics="recall")
-    assert table["status"][-1] == "inconclusive"
-    assert "allow_unscored" in message_or_nothing(table)
+    assert table["status"][-1] == "missing"
+    assert "Scored rows are missing" in message_or_nothing(table)
     model.to_html(tmp_path / "page.html", **asked)
     page = (tmp_path / "page.html").read_text("utf-8")
-    assert "the model lacks scores" in page
+    assert "There is an outage" in page
     assert "No window is out of the ordinary" not in page
 
 

@@ -1,5 +1,6 @@
 """`explain_change`. All counts are synthetic."""
 
+import numpy as np
 import polars as pl
 import pytest
 from hypothesis import given
@@ -101,3 +102,30 @@ def test_rows_give_what_their_reports_do(anywhere, alerts):
 def test_a_metric_that_cannot_be_split(alerts, metric):
     with pytest.raises(SchemaError, match="takes a ratio of the four counts"):
         alerts.clf.explain_change(pl.col("amount") > 50, metric=metric)
+
+
+@pytest.mark.parametrize("metric", ["precision", "recall", "mcc"])
+@pytest.mark.parametrize("copies", [1, 4])
+def test_simulated_limits_of_a_contribution(metric, copies):
+    """The mix shifts a long way. With copies, each row is a cluster of like rows."""
+    shares = np.array([[[8, 4, 2, 46], [3, 6, 3, 28]], [[2, 2, 1, 15], [5, 14, 7, 54]]]) / 100
+    side, shop, cell = np.unravel_index(np.arange(16), shares.shape)
+    kinds = pl.DataFrame(
+        {"old": side == 0, "shop": shop, "y_true": cell % 2 == 0, "y_pred": cell < 2}
+    )
+    options = {"by": "shop", "metric": metric}
+    weighted = kinds.with_columns(w=shares.ravel()).clf(sample_weight="w")
+    truth = weighted.explain_change("old", **options)["contribution"].to_numpy()
+    random, covered, errors, widths = np.random.default_rng(0), [], [], []
+    for _ in range(40):
+        counts = np.concatenate([random.multinomial(800, each.ravel()) for each in shares])
+        rows = kinds[np.arange(16).repeat(counts)].with_row_index("id")
+        table = pl.concat([rows] * copies).clf.explain_change(
+            "old", cluster="id" if copies > 1 else None, **options
+        )
+        low, high = (table[f"contribution_{end}"].to_numpy() for end in ("low", "high"))
+        covered.append((low <= truth) & (truth <= high))
+        errors.append(table["contribution"].to_numpy() - truth)
+        widths.append((high - low) / 3.92)
+    assert np.mean(covered) >= 0.9
+    assert np.mean(widths, 0) == pytest.approx(np.std(errors, 0), rel=0.3)

@@ -9,7 +9,7 @@ from scipy.stats import false_discovery_control, t
 from statsmodels.stats.meta_analysis import combine_effects
 
 import clframe
-from benchmarks.simulation import monitoring
+from benchmarks.simulation import monitoring, nights
 from clframe import DataError, SchemaError
 from tests.helpers import assert_same, close
 
@@ -39,20 +39,21 @@ def test_the_prediction_interval_against_statsmodels(anywhere):
     scatter = combine_effects(angles[:8], np.full(8, variance), method_re="dl").tau2
     centre = np.arcsin(np.sqrt((caught[:8].mean() + 3 / 8) / 200.75))
     error = np.sqrt((variance + scatter) * (1 + 1 / 8))
+    freedom = 7 * (error**2 / ((scatter + variance / 4) * (1 + 1 / 8))) ** 2
     row = table.row(-1, named=True)
     assert row["expected"] == close(caught[:8].mean() / 200)
-    assert row["p_value"] == close(2 * t.sf((centre - angles[8]) / error, 7))
+    assert row["p_value"] == close(2 * t.sf((centre - angles[8]) / error, freedom))
     assert row["expected_low"] == close(
-        (np.sin(centre - t.ppf(0.995, 7) * error) ** 2 * 200.75 - 3 / 8) / 200
+        (np.sin(centre - t.ppf(0.995, freedom) * error) ** 2 * 200.75 - 3 / 8) / 200
     )
-    assert table["status"].to_list() == ["reference"] * 8 + ["steady"]
+    assert table["status"].to_list() == ["reference"] * 8 + ["worse"]
 
 
 def test_each_status(clf):
     rows = pl.concat(
         [
             weeks([160] * 8 + [158, 100, 199, 160], shop="old"),
-            weeks([0] * 6 + [160] * 3, shop="new")[1200:],
+            weeks([0] * 8 + [160], shop="new")[1600:],
         ]
     )
     model = clf(rows, time="time", labelled_until=MARCH + timedelta(weeks=3))
@@ -83,7 +84,7 @@ def test_each_status(clf):
 
 
 def test_alarms_are_adjusted_across_the_slices_of_a_window(clf):
-    rows = pl.concat(weeks([160] * 8 + [last], shop=i) for i, last in enumerate([136] + [158] * 9))
+    rows = pl.concat(weeks([160] * 8 + [last], shop=i) for i, last in enumerate([141] + [158] * 9))
     table = (
         clf(rows, time="time")
         .monitor(WINTER, by="shop", every="1w", metrics="recall")
@@ -106,7 +107,11 @@ def test_reference_windows_that_lack_labels_are_left_out(clf):
 def test_psi_by_hand(anywhere, alerts):
     rows = alerts.with_columns(y_score=(pl.col("y_score").rank() / pl.len() * 200).floor() / 200)
     table = anywhere(rows.drop("y_true"), time="time").monitor(WINTER, every="1w", by="channel")
-    assert table["metric"].unique(maintain_order=True).to_list() == ["total_alert_rate", "psi"]
+    assert table["metric"].unique(maintain_order=True).to_list() == [
+        "total_alert_rate",
+        "psi",
+        "coverage",
+    ]
     day, own = pl.col("time").dt.date(), rows.filter(channel="app")
     before, now = (
         own.filter(day.is_between(*span, "left"))["y_score"]
@@ -137,7 +142,7 @@ def test_values_are_those_of_the_report(clf, alerts, roles):
     assert table["value"].fill_null(np.nan).to_numpy() == pytest.approx(
         model.report(**options).select(metrics).to_numpy().ravel(), nan_ok=True
     )
-    judged = table.filter(pl.col("window_start").dt.date().is_between(MARCH, date(2025, 3, 24)))
+    judged = table.filter(pl.col("window_start").dt.date() >= MARCH).drop_nulls("value")
     assert (judged["status"] == "steady").mean() > 0.95
     assert set(model.monitor(WINTER, metrics="psi", **WEEKLY)["status"]) == {"reference", "steady"}
 
@@ -229,3 +234,112 @@ def test_simulated_alarms_on_the_scores():
     assert quiet["psi"] <= 0.03
     assert max(quiet[name] for name in ("mean_score", "roc_auc", "brier")) <= 0.02
     assert monitoring.of_scores(400, 0, runs=30, shift=0.7)["psi"] > 0.9
+
+
+@pytest.mark.parametrize(
+    ("design", "most"),
+    [
+        ("200 positives a week", 0.02),
+        ("2,000", 0.02),
+        ("2,000, autocorrelation 0.5", 0.04),
+        ("a pilot of 50 a week, then 2,000", 0.03),
+        *((name, 0.02) for name in list(nights.QUIET)[-2:]),
+    ],
+)
+def test_simulated_false_alarms_on_awkward_references(design, most):
+    assert nights.QUIET[design](2000) <= most
+
+
+@pytest.mark.parametrize(
+    ("design", "least"),
+    list(zip(nights.FALLS, [0.95, 0.75, 0.7, 0.7, 0.7, 0.7, 0.7, 0.8], strict=True)),
+)
+def test_simulated_falls_are_found(design, least):
+    assert nights.FALLS[design](1000, wobble=0) >= least
+
+
+def test_the_simulated_nightly_gate():
+    found = nights.gate("1w", apart=6)
+    assert found["stops"] <= 0.05
+    assert found["outages_found"] == 1
+
+
+def test_an_outlier_is_named_and_left_out(clf):
+    rows = weeks([160, 158, 163, 100, 161, 157, 162, 159, 135])
+    table = clf(rows, time="time").monitor(WINTER, every="1w", metrics="recall")
+    assert table["notes"].str.contains("outlier").arg_true().to_list() == [3]
+    assert (table["expected"][-1], table["status"][-1]) == (close(0.8), "worse")
+
+
+def test_a_test_set_without_times_is_a_reference(anywhere):
+    test_set, model = weeks([160]).drop("time"), anywhere(weeks([158, 0, 160]), time="time")
+    options = {"every": "1w", "metrics": "recall", "labelled_until": "2025-01-20"}
+    table = model.monitor(anywhere(test_set).frame, **options)
+    assert table["status"].to_list() == ["reference", "steady", "worse", "unlabelled"]
+    assert table["window_start"][0] is None
+
+
+def test_without_windows_all_other_rows_are_one(anywhere):
+    before = pl.concat(weeks([160], shop=shop) for shop in "abc")
+    after = pl.concat([weeks([155], shop="a"), weeks([90], shop="b")])
+    table = anywhere(after).monitor(anywhere(before).frame, by="shop", metrics="recall")
+    assert table["status"].to_list()[1::2] == ["steady", "worse", "missing"]
+    assert table["value"].to_list() == [0.8, 0.775, 0.8, 0.45, 0.8, None]
+    with pytest.raises(SchemaError, match="only in windows"):
+        after.clf.monitor(before, metrics="total_alerts")
+
+
+def feature(before, after):
+    return pl.DataFrame(
+        {"y_score": [*before, *after], "old": np.arange(len(before) + len(after)) < len(before)}
+    )
+
+
+def index(before, after):
+    p, q = ((np.array(each) + 0.5) / (np.array(each) + 0.5).sum() for each in (before, after))
+    return ((q - p) * np.log(q / p)).sum()
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "expected"),
+    [
+        ([1] * 950 + [0] * 50, [1] * 500 + [0] * 500, index([950, 50], [500, 500])),
+        ([0] * 950 + [1] * 50, [1] * 500 + [0] * 500, index([950, 50], [500, 500])),
+        (
+            list("a" * 70 + "b" * 30),
+            list("a" * 20 + "b" * 30 + "c" * 50),
+            index([70, 30, 0], [20, 30, 50]),
+        ),
+        (["007"] * 90 + ["7"] * 10, ["007"] * 10 + ["7"] * 90, index([90, 10], [10, 90])),
+        ([f"id {i}" for i in range(500)], ["id 1"] * 500, None),
+    ],
+)
+def test_psi_of_ties_and_of_text(anywhere, before, after, expected):
+    row = anywhere(feature(before, after)).monitor("old", metrics="psi").row(-1, named=True)
+    assert row["value"] == (expected and close(expected))
+    assert row["status"] == ("changed" if expected else "no_evidence")
+
+
+def test_psi_does_not_depend_on_the_scale(clf):
+    before, after = np.random.default_rng(0).normal([[0], [-2]], 1, (2, 2000))
+    centred, narrow = (
+        clf(feature(level + before * unit, level + after * unit)).monitor("old", metrics="psi")[
+            "value"
+        ][-1]
+        for level, unit in ((0, 1), (1013, 0.2))
+    )
+    assert narrow == close(centred)
+    assert 2.5 < narrow < 4
+
+
+def test_a_list_of_features_is_a_table_of_drift(anywhere, alerts):
+    is_late = pl.col("time").dt.date() >= date(2025, 3, 17)
+    rows = alerts.with_columns(
+        pl.when(is_late).then(pl.lit("web")).otherwise("channel").alias("channel")
+    )
+    table = anywhere(rows, time="time", y_score=["amount", "channel"]).monitor(
+        WINTER, every="1w", metrics=["psi", "coverage"]
+    )
+    alarms = table.filter(~pl.col("status").is_in(["reference", "steady"]))
+    assert set(alarms.select("model_column", "metric").rows()) == {("channel", "psi")}
+    assert alarms["window_start"].dt.date().min() == date(2025, 3, 17)

@@ -94,7 +94,7 @@ def test_each_window_has_its_own_cases(anywhere):
     rows = drawn(0, 900).with_columns(week=pl.col("t").dt.truncate("1w"))
     asked = {"reference": (None, "2025-02-03"), "every": "1w", "time": "t"}
     found = anywhere(rows, unit="customer").monitor(**asked)
-    metrics = ["prevalence", "recall", "precision"]
+    metrics = ["prevalence", "recall", "precision", "coverage"]
     assert_same(found, anywhere(by_hand(rows, ["week"])).monitor(**asked, metrics=metrics))
     found = anywhere(rows, unit="customer").monitor(**asked, metrics="psi")
     cases = anywhere(by_hand(rows, ["week"], labelled=False))

@@ -52,11 +52,7 @@ class Frame(Source, Backend):
                 f"{self.family}. Convert one of the two."
             )
         both = self._stacked(other)
-        both.unusable = {
-            name: f"The reference frame lacks the {{role}} column {name!r}. Add it there."
-            for name in self.names
-            if name not in other.names
-        } | dict(both.unusable)
+        both.not_in_reference = [name for name in self.names if name not in other.names]
         return both
 
     @abstractmethod

@@ -16,6 +16,9 @@ _LOOKS = {
     "worse": (drawing.VERMILION, "triangle-down"),
     "better": (drawing.COLOURS[2], "triangle-up"),
     "changed": (drawing.VERMILION, "diamond"),
+    "missing": (drawing.VERMILION, "cross"),
+    "inconclusive": (drawing.VERMILION, "square"),
+    "outlier": (drawing.COLOURS[5], "diamond"),
     "unlabelled": ("#B0B0B0", "cross"),
     "no_evidence": ("#B0B0B0", "square"),
 }
@@ -35,6 +38,11 @@ def monitor(table: object, metric: str | None) -> Chart:
         metric = "recall" if "recall" in known or not known else known[0]
     result = result.of_metric(metric if known else None)
     times, x = time_axis(result, "monitor")
+    is_outlier = (
+        result["notes"].cast(pl.String).str.contains("outlier")
+        if "notes" in result.table
+        else False
+    )
     points = (
         result.measure("expected")
         .with_columns(
@@ -43,7 +51,9 @@ def monitor(table: object, metric: str | None) -> Chart:
             value=result["value"],
             x=times,
             window=result.window_text(),
-            status=result["status"].cast(pl.String),
+            status=pl.when(is_outlier)
+            .then(pl.lit("outlier"))
+            .otherwise(result["status"].cast(pl.String)),
         )
         .drop_nulls("x")
     )
@@ -61,6 +71,9 @@ def monitor(table: object, metric: str | None) -> Chart:
         base.transform_filter("datum.status == 'unlabelled'").mark_rule(
             color="#B0B0B0", opacity=0.25, strokeWidth=8, aria=False
         ),
+        base.transform_filter("datum.status == 'missing'")
+        .mark_rule(color=drawing.VERMILION, opacity=0.35, strokeWidth=8)
+        .encode(tooltip=[alt.Tooltip("window:N", title="Outage")]),
         base.mark_area(color=drawing.BLUE, opacity=0.15, aria=False).encode(
             y=alt.Y("low:Q", title=name), y2="high:Q"
         ),
@@ -82,6 +95,8 @@ def monitor(table: object, metric: str | None) -> Chart:
         ),
     ]
     remarks = ["The band is what the reference makes ordinary."]
+    remarks += ["A red bar is an outage."] * ("missing" in points["status"])
+    remarks += ["An outlier is left out of the reference."] * ("outlier" in points["status"])
     return drawing.finish(
         layers, points, f"{words.heading(metric)} against the reference", remarks, drawing.WIDE
     )

@@ -50,6 +50,7 @@ _CHART_WIDTH = 320
 """Two fit side by side on a desk, and one fits a phone without its text shrinking much."""
 _MOST_CLASSES_DRAWN = 20
 _BAD_FIRST = [
+    "missing",
     "fail",
     "worse",
     "changed",
@@ -224,7 +225,7 @@ class Sections:
                 )
             )
             alarms = table.filter(
-                pl.col("status").is_in(["worse", "better", "changed", "inconclusive"])
+                pl.col("status").is_in(["missing", "worse", "better", "changed", "inconclusive"])
             )
             alarms = _bad_first(
                 alarms.sort("window_start", descending=True, maintain_order=True), "status"

@@ -46,6 +46,45 @@ def parts(before: Array, after: Array, whole: Array, formula: Callable[[Array], 
     return np.asarray(found + np.abs(found) * np.where(size > 0, left / size, 0 * left)[whole])
 
 
+@np.errstate(all="ignore")
+def variances(
+    cells: Array, covariance: Array, whole: Array, formula: Callable[[Array], Array]
+) -> Array:
+    """Of each segment's contribution, and then of each whole's, by the delta method.
+
+    The first axis of `cells` and of their 4 by 4 `covariance` is the period. A contribution
+    follows from the segment's counts and those of the rest, in both.
+    """
+
+    def own_and_rest(values: Array) -> Array:
+        flat = values.reshape(-1, len(whole))
+        total = pooled(flat, whole)
+        both = [np.hstack([flat, total]), np.hstack([total[:, whole] - flat, 0 * total])]
+        return np.reshape(both, (2, *values.shape[:-1], both[0].shape[1]))
+
+    def contribution(counts: Array) -> Array:
+        rows = counts.sum((0, 2))[:, None]
+        own, (start, stop) = counts[0] / rows, counts.sum(0) / rows
+        ends = np.split(_gradient(np.hstack([start, (start + stop) / 2, stop]), formula), 3, 1)
+        return np.asarray(((ends[0] + 4 * ends[1] + ends[2]) / 6 * (own[1] - own[0])).sum(0))
+
+    if not len(whole):
+        return np.zeros(0)
+    # Half a row in each cell keeps a flawless record from being sure.
+    counts, covariance = own_and_rest(cells), own_and_rest(covariance)
+    row = np.einsum("speei->pi", covariance) / counts.sum((0, 2))
+    more = (counts.sum((1, 2), keepdims=True) > 0) * row[:, None] / 2
+    counts, covariance = (
+        counts + more,
+        covariance + np.eye(4)[:, :, None] * (more * row[:, None])[:, :, None],
+    )
+    steps, here = 1e-3 * counts, contribution(counts)
+    units = np.eye(16).reshape(16, 2, 2, 4, 1)
+    rises = np.reshape([contribution(counts + unit * steps) - here for unit in units], counts.shape)
+    slopes = np.where(steps > 0, rises / steps, 0)
+    return np.asarray(np.einsum("spai,spabi,spbi->i", slopes, covariance, slopes))
+
+
 def pooled(values: Array, whole: Array) -> Array:
     return np.array([np.bincount(whole, each, whole.max(initial=-1) + 1) for each in values], float)
 

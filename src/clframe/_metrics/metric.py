@@ -121,6 +121,8 @@ class Metric:
     """Whether one false alert less never makes it worse or undefined, as with any proportion."""
     is_count: bool = False
     """Whether it has the type of the counts."""
+    is_sum: bool = False
+    """Whether it grows with the rows, as a count does, and is not one."""
     of_every_row: "Metric | None" = None
     """What a bound on it is held to, as a review is spent on an alert with or without a label."""
     constraint: Constraint | None = None
@@ -180,6 +182,10 @@ class Metric:
             and not self.is_count
             and self.has_fixed_total | bool(self.proportion)
         )
+
+    @property
+    def is_total(self) -> bool:
+        return self.is_count or self.is_sum
 
     @property
     def direction(self) -> int:

@@ -24,6 +24,7 @@ def _total(
         population=AMOUNTS,
         saved_as=(name,),
         pooled_gain=gain,
+        is_sum=True,
     )
 
 

@@ -328,6 +328,7 @@ METRICS = (
         _cost,
         "lower",
         (-inf, inf),
+        is_sum=True,
         statistic=Costs(),
         inference=Inference(cost_of_each_row, bounds=_cost_bounds),
         pooled_gain=-_cost,
@@ -341,6 +342,7 @@ METRICS = (
         ),
         None,
         (-inf, inf),
+        is_sum=True,
         statistic=Costs(),
         # No decision moves it.
         inference=Inference(lambda summary: np.zeros(len(summary.rows)), bounds=_cost_bounds),

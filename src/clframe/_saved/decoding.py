@@ -8,7 +8,7 @@ from math import inf, nan
 
 import polars as pl
 
-from clframe._spec.schema import CELLS
+from clframe._spec.schema import CELLS, CLASS
 
 _OPTIONAL = ("total_scored", "total_alerts", "amount_caught", "amount_missed", "amount_alerted")
 
@@ -88,6 +88,28 @@ def as_sums(saved: pl.DataFrame, *, is_swept: bool) -> pl.DataFrame:
     scored = pl.col("decision").is_not_null()
     holds = (scored & pl.col("labelled")) | (pl.col("n") != 0) | (pl.col("weight") != 0)
     return pl.concat(kinds).with_columns(scored=scored).filter(holds).collect()
+
+
+def as_traffic(saved: pl.DataFrame) -> pl.DataFrame:
+    """Without `total_scored`, a row that lacks its label is taken to have a score."""
+    classes = pl.col(CLASS).n_unique() if CLASS in saved else 1
+    scored = pl.col("n") + pl.col("n_unlabelled")
+    if "total_scored" in saved:
+        total = pl.col("total_scored")
+        is_weighted = pl.col("design").str.contains("weighted") if "design" in saved else False
+        scored = pl.when(is_weighted).then(scored * (total > 0)).otherwise(total).fill_null(scored)
+    times = {}
+    if "time" in saved:
+        last = pl.col("window_end").dt.epoch("us") - 1 if "window_end" in saved else pl.col("time")
+        times = {"lowest_time": pl.col("time"), "highest_time": last}
+    return saved.select(
+        "group",
+        "reference",
+        rows=pl.sum_horizontal("n", "n_unlabelled", "n_unscored") / classes,
+        scored_rows=scored / classes,
+        unripe_rows=pl.col("n") * 0,
+        **times,
+    )
 
 
 def _unlabelled(labelled: pl.Expr, count: pl.DataType) -> list[pl.Expr]:

@@ -15,9 +15,10 @@ from clframe._saved.columns import SavedColumns, read_saved
 from clframe._saved.thresholds import Candidates, OneThreshold
 from clframe._scan import guards
 from clframe._scan.batches import summarised
-from clframe._scan.rows import Polars, in_reference
+from clframe._scan.rows import Polars, in_reference, monitored_columns
 from clframe._slicing import calendar
 from clframe._slicing.layout import Layout
+from clframe._slicing.traffic import with_traffic
 from clframe._spec.columns import Columns
 from clframe._spec.plan import Field, Plan, Policy, Reference
 from clframe._spec.policy import other_direction
@@ -55,6 +56,8 @@ class Saved(Backend):
             selection["prevalence"] = prevalence.values.cast(pl.Float64)
         if slicing.reference:
             selection |= _sides_of_reference(slicing.reference, self.columns)
+        if slicing.is_monitored:
+            selection |= monitored_columns(slicing, selection["reference"], Polars())
         rows = self._table.selected(selection)
         if self.choice:
             rows = self.choice.with_wanted(self._table, self.columns, selection)
@@ -113,7 +116,9 @@ class Saved(Backend):
             grid = rows.select(saved.never_summed).n_unique() if saved.never_summed else 1
             refuse_huge_result(slices=len(layout.slices), thresholds_or_classes=grid)
             refuse_endless_work(int(load.sum()), len(tagged), len(load))
-        holds_one_class = _holds_one_class(rows)
+        holds_one_class, laid_out = _holds_one_class(rows), layout.slices
+        if plan.slicing.is_monitored:
+            laid_out = with_traffic(laid_out, decoding.as_traffic(tagged), plan.slicing)
         # Each class is a slice of its own, and so is each threshold unless one is to be picked.
         apart = [name for name in saved.never_summed if name == CLASS or not is_swept]
         for span in layout.batches(load, 0, 1, request.together, are_sums=False):
@@ -126,7 +131,7 @@ class Saved(Backend):
             opens = pl.struct("slice", *apart).is_first_distinct()
             added = added.with_columns(place="slice", slice=opens.cum_sum().cast(pl.UInt32) - 1)
             own = self._slices(added, apart, plan)
-            slices = layout.slices[span.start : span.stop][own["place"]].hstack(own.drop("place"))
+            slices = laid_out[span.start : span.stop][own["place"]].hstack(own.drop("place"))
             sums = decoding.as_sums(added, is_swept=is_swept)
             kept = sums.filter("scored") if is_swept else None
             yield summarised(request, slices, sums, kept, holds_one_class=holds_one_class)
@@ -218,4 +223,5 @@ def _sides_of_reference(reference: Reference, saved: SavedColumns) -> dict[str, 
     end = saved.found["window_end"]
     last = replace(end, read=end.read.dt.epoch("us").sub(1).cast(pl.Datetime("us")))
     start, stop = (edge and replace(edge, time=last) for edge in (reference.start, reference.end))
-    return found | {"ends_in_reference": in_reference(Reference(None, start, stop), Polars())}
+    ends = Reference(None, start, stop, reference.until)
+    return found | {"ends_in_reference": in_reference(ends, Polars())}

@@ -11,6 +11,7 @@ from clframe._scan import guards, sums
 from clframe._scan.label_encoding import encode_labels, read_labels
 from clframe._slicing import pooling
 from clframe._slicing.layout import Layout, fewest_slices
+from clframe._slicing.traffic import with_traffic
 from clframe._spec import unstable
 from clframe._spec.plan import EveryScore
 from clframe._spec.size_limits import MAX_RESULT_ROWS, refuse_endless_work, refuse_huge_result
@@ -37,6 +38,8 @@ class _Model:
     """How to get `actual` and each decision from labels as they are spelt."""
     classes: tuple[Label, ...]
     holds_one_class: bool = False
+    slices: pl.DataFrame | None = None
+    """If they say more than the layout's."""
 
 
 class Batches:
@@ -112,7 +115,8 @@ class Batches:
 
     def summary(self, position: int, span: range, rows: pl.DataFrame | None) -> Summary:
         model, layout = self.models[position], self.layout
-        slices, products = layout.slices[span.start : span.stop], None
+        slices = (layout.slices if model.slices is None else model.slices)[span.start : span.stop]
+        products = None
         if self._merges:
             frames = [layout.merged(model.sums, model.declared, span)]
         else:
@@ -141,6 +145,11 @@ class Batches:
             .collect(engine="in-memory")
         )
         guards.check_counted(tagged, model.request)
+        if (slicing := model.request.plan.slicing).is_monitored:
+            model = replace(
+                model, slices=with_traffic(self.layout.slices, _traffic(tagged), slicing)
+            )
+            tagged = tagged.drop("^(low|high)est_time$")
         declared = {name: how for name, how in model.declared.items() if name in tagged}
         seen = tagged.filter(labelled, pl.col("weight") > 0)
         # Where each row stands once for every class, both answers always occur.
@@ -158,6 +167,18 @@ class Batches:
             placed = self.layout.placed(scores, span)
             total += placed.n_unique() if request.plan.slicing.overlaps else len(placed)
             refuse_huge_result(or_more_distinct_scores_as_thresholds=total)
+
+
+def _traffic(tagged: pl.DataFrame) -> pl.DataFrame:
+    rows = pl.col("n") / (pl.col("class").n_unique() if "class" in tagged else 1)
+    return tagged.select(
+        "group",
+        "reference",
+        "^(low|high)est_time$",
+        rows=rows,
+        scored_rows=rows * pl.col("answered" if "answered" in tagged else "scored"),
+        unripe_rows=rows * (pl.col("unripe") if "unripe" in tagged else 0),
+    )
 
 
 def _checked(request: Request, found: pl.DataFrame, reading: Reading) -> _Model:

@@ -98,7 +98,8 @@ def check_reference(sums: pl.DataFrame, request: Request, is_labelled: pl.Series
             "The reference is empty: no row lies in it. Check its dates or its flag against the "
             "frame."
         )
-    if inside.all():
+    reference = request.plan.slicing.reference
+    if inside.all() and not (reference and reference.until):
         raise DataError(
             "The reference covers every row that is used, so none is left to set against it. End "
             "it earlier; rows before its start are not used."

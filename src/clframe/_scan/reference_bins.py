@@ -1,69 +1,72 @@
-"""Score bins that hold about equal shares of each slice's reference, from a first pass over it.
+"""Bins of each slice's scores, from a first pass over its reference.
 
-That pass is a fine histogram and not a sort, so that it streams.
+Numbers are cut at the reference's quantiles. A score over k of these edges is in the bin 2k, or in
+the bin after it if it equals the next edge. Categories have a bin each, and the rare ones share 0.
 """
 
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
+from operator import or_
 from types import ModuleType
 
 import polars as pl
 
-from clframe._spec.types import AnyExpr, AnyFrame, indicator
+from clframe._spec.plan import Model
+from clframe._spec.types import AnyFrame, indicator, is_text
 from clframe._stats.records import key_columns
 from clframe._stats.request import Request
 
-_STEPS_PER_E = 512
-"""The histogram tells scores apart to one part in this many."""
+_RARE = 0.005
+_DUST = 1e-9
+"""So that rounding does not decide which row reaches a quantile."""
 
 
 def with_bins(
-    rows: AnyFrame, request: Request, prefix: str, ns: ModuleType, join: Callable[..., AnyFrame]
+    rows: AnyFrame,
+    request: Request,
+    prefix: str,
+    model: Model,
+    ns: ModuleType,
+    join: Callable[..., AnyFrame],
 ) -> AnyFrame:
     bins, plan, score = request.reference_bins, request.plan, ns.col(f"{prefix}score")
     assert bins is not None
+    assert model.score is not None
     keys, labels = key_columns(plan.slicing) + ["class"] * plan.is_long, ["label"] * bins.by_label
-
-    def step(distance: AnyExpr, steps: int) -> AnyExpr:
-        return (distance.abs().clip(1e-300, 1e300).log() * steps).floor()
-
-    # Probabilities also crowd just under 1. One number groups faster than its three parts.
-    side = indicator(score > 1, ns) - indicator(score < 0, ns)
-    fine = (step(score, _STEPS_PER_E) * 2.0**15 + step(1 - score, 16)) * 3 + side
-    weight = ns.col("weight") if plan.weight else ns.lit(1.0)
+    categories, name = [f"{prefix}category"] * is_text(model.score.dtype), f"{prefix}reference_bin"
+    own = ns.col("weight") if plan.weight else ns.lit(1.0)
     terms = (
-        rows.filter(ns.col("reference") & (weight > 0))
+        rows.filter(ns.col("reference") & (own > 0))
         .drop_nulls([f"{prefix}score", *labels])
-        .select(*keys, *labels, fine=fine, edge=score, weight=weight)
+        .with_columns(edge=score, weight=own, whole=ns.lit(0))
+        .select(*keys, *labels, *categories, "edge", "weight", "whole")
     )
-
-    def histogram(terms: AnyFrame) -> AnyFrame:
-        steps = terms.group_by(*keys, *labels, "fine")
-        return steps.agg(ns.col("edge").max(), ns.col("weight").sum())
-
+    weight, share, within = ns.col("weight"), ns.col("share"), keys or ["whole"]
+    if categories:
+        terms = terms.group_by(*within, *categories).agg(weight.sum())
+        common = terms.filter(weight >= (_RARE - _DUST) * weight.sum().over(within))
+        numbered = partial(_numbered, keys=keys, category=categories[0], name=name)
+        rows = join(rows, common, numbered, keys + categories)
+        return rows.with_columns(ns.col(name).fill_null(0).cast(ns.Int16)).drop(categories)
+    for among in [within + labels, within] if labels else [within]:
+        terms = terms.with_columns(weight / weight.sum().over(among))
+    terms = terms.with_columns(share=weight.cum_sum().over(within, order_by="edge") + _DUST)
+    crossing = terms.filter((share * bins.count).floor() > ((share - weight) * bins.count).floor())
     names = [f"edge_{i}" for i in range(1, bins.count)]
-    edges = partial(_edges, keys=keys, labels=labels, names=names)
-    rows = join(rows, terms, histogram, edges, keys)
-    reached = ns.sum_horizontal(*(indicator(score > ns.col(name), ns) for name in names))
-    return rows.with_columns(
-        reached.fill_null(0).cast(ns.Int8).alias(f"{prefix}reference_bin")
-    ).drop(*names)
+    rows = join(rows, crossing, partial(_edges, keys=keys, names=names), keys)
+    place = 2 * ns.sum_horizontal(*(indicator(score > ns.col(edge), ns) for edge in names))
+    if bins.tells_ties:
+        place += indicator(reduce(or_, (score == ns.col(edge) for edge in names)), ns)
+    return rows.with_columns(place.fill_null(0).cast(ns.Int16).alias(name)).drop(*names)
 
 
-def _edges(
-    histogram: pl.DataFrame, keys: list[str], labels: list[str], names: list[str]
-) -> pl.DataFrame:
-    """A row for each slice. A score goes into the next bin once it is over an edge."""
-    weight, edge = pl.col("weight").cast(pl.Float64), pl.col("edge")
-    if labels:
-        histogram = histogram.with_columns(weight / weight.sum().over(*keys, *labels))
-    share = (weight.cum_sum() / weight.sum()).over(keys or pl.lit(0))
-    ordered = histogram.sort("edge").with_columns(share=share)
-    edges = [
-        edge.filter(pl.col("share") >= i / (len(names) + 1) - 1e-9)
-        .min()
-        .cast(pl.Float64)
-        .alias(name)
-        for i, name in enumerate(names, 1)
-    ]
-    return ordered.group_by(keys).agg(edges) if keys else ordered.select(edges)
+def _edges(crossing: pl.DataFrame, keys: list[str], names: list[str]) -> pl.DataFrame:
+    """A row for each slice."""
+    edge, share = pl.col("edge").cast(pl.Float64), pl.col("share")
+    edges = {n: edge.filter(share * (len(names) + 1) >= i).min() for i, n in enumerate(names, 1)}
+    return crossing.group_by(keys).agg(**edges) if keys else crossing.select(**edges)
+
+
+def _numbered(common: pl.DataFrame, keys: list[str], category: str, name: str) -> pl.DataFrame:
+    number = pl.col(category).rank("dense").over(keys or pl.lit(0)).cast(pl.Int32)
+    return common.select(*keys, category, number.alias(name))

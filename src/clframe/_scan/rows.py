@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from itertools import chain
 from math import inf
 from types import ModuleType
@@ -12,7 +13,6 @@ import polars as pl
 from clframe._classes import long_form
 from clframe._scan import reference_bins, units
 from clframe._scan.bins import edges_reached
-from clframe._scan.chunks import merged_in_chunks
 from clframe._slicing import calendar
 from clframe._spec import unstable
 from clframe._spec.plan import (
@@ -21,15 +21,15 @@ from clframe._spec.plan import (
     OWN_CLASS,
     UNIT_WEIGHT,
     Field,
-    Labelling,
     Model,
     Plan,
     Policy,
     Reference,
+    Slicing,
     ThresholdColumn,
     Windows,
 )
-from clframe._spec.types import AnyExpr, AnyFrame, Array, indicator
+from clframe._spec.types import AnyExpr, AnyFrame, Array, indicator, is_text
 from clframe._stats.records import (
     champion_outputs,
     key_columns,
@@ -49,8 +49,6 @@ Grouping: TypeAlias = tuple[list[str], dict[str, AnyExpr]]
 """Columns to group by, and what to aggregate."""
 
 
-Summed: TypeAlias = Callable[[AnyFrame], AnyFrame]
-"""Makes a histogram, and the same one from terms that `merged_in_chunks` has shrunk."""
 Derived: TypeAlias = Callable[[pl.DataFrame], pl.DataFrame]
 
 
@@ -81,9 +79,9 @@ class Dialect(Protocol):
         """The same, with keys of the types in which the policy is matched."""
 
     def with_own_table(
-        self, rows: AnyFrame, terms: AnyFrame, summed: Summed, make: Derived, on: list[str]
+        self, rows: AnyFrame, few: AnyFrame, make: Derived, on: list[str]
     ) -> AnyFrame:
-        """The same, with a small table that is made in polars from a histogram of these rows."""
+        """The same, with a small table that is made in polars from another query of these rows."""
 
     def one_row_per_class(
         self, rows: AnyFrame, names: list[str], classes: int, numbered: bool
@@ -123,14 +121,14 @@ class Polars:
         return self.join(rows, table, on)
 
     def with_own_table(
-        self, rows: pl.LazyFrame, terms: pl.LazyFrame, summed: Summed, make: Derived, on: list[str]
+        self, rows: pl.LazyFrame, few: pl.LazyFrame, make: Derived, on: list[str]
     ) -> pl.LazyFrame:
         # As a query of its own, since in one plan polars would read the rows once and hold them.
         # Not by collect_batches, which inside another query can wait forever for a thread.
         table = unstable.after_all_rows(
             pl.LazyFrame({"once": [0]}),
-            lambda _: make(summed(merged_in_chunks(terms))),
-            make(pl.DataFrame(schema=summed(terms).collect_schema())).schema,
+            lambda _: make(few.collect(engine="in-memory")),
+            make(pl.DataFrame(schema=few.collect_schema())).schema,
         )
         return self.join(rows, table, on)
 
@@ -239,7 +237,7 @@ def prepare(select: Select, request: Request, dialect: Dialect, **carried: AnyEx
     for prefix, model in all_outputs(plan).items():
         if model.score and request.reference_bins:
             rows = reference_bins.with_bins(
-                rows, request, prefix, dialect.ns, dialect.with_own_table
+                rows, request, prefix, model, dialect.ns, dialect.with_own_table
             )
     return rows
 
@@ -271,25 +269,28 @@ def _columns(plan: Plan, dialect: Dialect) -> dict[str, AnyExpr]:
         columns["step"] = dialect.step(slicing.windows)
     for name, column in long_form.wide_columns(plan, all_outputs(plan)).items():
         value = as_float(column)
-        columns[name] = (
-            _once_ripe(value, plan.labelling, dialect) if name.startswith("label") else value
-        )
+        columns[name] = _once_ripe(value, plan, dialect) if name.startswith("label") else value
     if plan.labelling.actual == NO_LABELS or plan.labelling.indicators:
         columns["label"] = dialect.ns.lit(None, dialect.ns.Boolean)
     else:
-        columns["label"] = _once_ripe(dialect.value(plan.labelling.actual), plan.labelling, dialect)
+        columns["label"] = _once_ripe(dialect.value(plan.labelling.actual), plan, dialect)
     if until := plan.labelling.until:
         columns["unripe"] = (dialect.microseconds(until.time) >= until.microseconds).fill_null(
             False
         )
     if slicing.reference:
         columns["reference"] = in_reference(slicing.reference, dialect)
+    if slicing.is_monitored:
+        columns |= monitored_columns(slicing, columns["reference"], dialect)
     if plan.cluster:
         columns["cluster"] = dialect.value(plan.cluster)
     columns |= zip(units.unit_columns(len(plan.unit)), map(dialect.value, plan.unit), strict=True)
     columns |= {name: as_float(column) for name, column in quantities(plan).items()}
     for prefix, model in all_outputs(plan).items():
-        if model.score and not model.class_scores:
+        if model.score and is_text(model.score.dtype):
+            text = columns[f"{prefix}category"] = dialect.value(model.score).cast(dialect.ns.String)
+            columns[f"{prefix}score"] = dialect.ns.when(~text.is_null()).then(0.0)
+        elif model.score and not model.class_scores:
             columns[f"{prefix}score"] = as_float(model.score)
         if model.prediction and model.prediction != HIGHEST_SCORE and not model.class_predictions:
             columns[f"{prefix}prediction"] = dialect.value(model.prediction)
@@ -305,8 +306,18 @@ def _columns(plan: Plan, dialect: Dialect) -> dict[str, AnyExpr]:
     return columns
 
 
+def monitored_columns(slicing: Slicing, inside: AnyExpr, dialect: Dialect) -> dict[str, AnyExpr]:
+    if slicing.windows is None:
+        return {"is_later": ~inside}
+    time = dialect.microseconds(slicing.windows.time)
+    return {"is_later": ~(inside & time.is_null()), "time": time}
+
+
 def in_reference(reference: Reference, dialect: Dialect) -> AnyExpr:
     """Null for a row that is not used. One without a time or a flag is outside the reference."""
+    if until := reference.until:
+        is_used = (dialect.microseconds(until.time) < until.microseconds).fill_null(True)
+        return dialect.ns.when(is_used).then(in_reference(replace(reference, until=None), dialect))
     if reference.flag:
         return dialect.value(reference.flag).fill_null(False)
     start, end = reference.start, reference.end
@@ -321,10 +332,15 @@ def in_reference(reference: Reference, dialect: Dialect) -> AnyExpr:
     )
 
 
-def _once_ripe(label: AnyExpr, labelling: Labelling, dialect: Dialect) -> AnyExpr:
-    if (until := labelling.until) is None:
+def _once_ripe(label: AnyExpr, plan: Plan, dialect: Dialect) -> AnyExpr:
+    if (until := plan.labelling.until) is None:
         return label
-    return dialect.ns.when(dialect.microseconds(until.time) < until.microseconds).then(label)
+    time, reference = dialect.microseconds(until.time), plan.slicing.reference
+    is_ripe = time < until.microseconds
+    if reference and reference.flag:
+        # A test set has its labels, and may have no times.
+        is_ripe |= time.is_null() & dialect.value(reference.flag)
+    return dialect.ns.when(is_ripe).then(label)
 
 
 def _with_policy(

@@ -107,7 +107,8 @@ class _Sums:
                 self._extremes("", name, power=1)
         if isinstance(plan.prevalence, Field):
             self._weighted_totals("", {"prevalence": ns.col("prevalence")})
-        for name in quantities(plan):
+        is_timed = plan.slicing.is_monitored and plan.slicing.windows is not None
+        for name in [*quantities(plan), *["time"] * is_timed]:
             self._extremes("", name)
         if plan.unit:
             self.keys += seen_columns("label", plan.labelling.actual)

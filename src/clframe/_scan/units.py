@@ -90,6 +90,8 @@ def as_cases(
             made[name] = ns.when((least == most) & ~anywhere(value.is_null())).then(least)
         elif name == "amount" or name.startswith("cost_"):
             made[name] = ns.when(~anywhere(col(name).is_null())).then(over_rows("sum", col(name)))
+        elif name == "time":
+            made[name] = over_rows("max", col(name))
         elif name == "unripe":
             made[name] = ~anywhere(~col(name))
     ids = (_present(name, each, (), ns) for name, each in zip(units, plan.unit, strict=True))
@@ -97,7 +99,10 @@ def as_cases(
 
     rows = rows.with_columns(**{name: term for name, (term, _) in terms.items()})
     aggregates = {name: getattr(col(name), how)() for name, (_, how) in terms.items()}
-    keys, others = key_columns(slicing), [n for n in ("step", "reference") if n in schema]
+    keys, others = (
+        key_columns(slicing),
+        [n for n in ("is_later", "step", "reference") if n in schema],
+    )
 
     def of_grouping(place: int, kept: tuple[int, ...]) -> AnyFrame:
         pooled = {

@@ -61,6 +61,12 @@ def steps_between(ends: pl.Series, windows: Windows) -> pl.Series:
     return _steps_within(ticks[:1], ticks[-1:] + _probe_spacing(windows), windows)
 
 
+def step_before(microseconds: int, windows: Windows) -> pl.Series:
+    """The start of the step that holds the last moment before this one."""
+    time = pl.Series("step", [microseconds - 1]).cast(pl.Datetime("us", _zone(windows)))
+    return _truncate(time.cast(windows.dtype), windows)
+
+
 def about_how_many_steps(ends: pl.Series, windows: Windows) -> int:
     return int(np.ptp(_as_ticks(ends))) * _tick(windows) // longest(windows.step)
 

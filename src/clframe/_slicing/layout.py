@@ -6,13 +6,14 @@ belongs to one unbroken range of them per grouping.
 """
 
 from itertools import pairwise
+from typing import cast
 
 import numpy as np
 import polars as pl
 
 from clframe._slicing import calendar, pooling
 from clframe._spec import unstable
-from clframe._spec.plan import Slicing, Windows
+from clframe._spec.plan import Slicing
 from clframe._spec.schema import ALL_KEYS_POOLED
 from clframe._spec.size_limits import refuse_huge_result
 from clframe._spec.types import Array, is_text
@@ -32,8 +33,8 @@ class Layout:
         self._slicing = slicing
         finest = finest_columns(slicing)
         groups = _distinct_in_order(sums.select(finest)) if finest else unstable.of_height(1)
-        if slicing.windows and slicing.fills_gaps:
-            groups = _with_every_step(groups, slicing.windows)
+        if slicing.fills_gaps:
+            groups = _with_every_step(groups, slicing)
         self.groups = groups.with_row_index("group")
         self.slices = self.groups
         self._ranges: pl.DataFrame | None = None
@@ -213,16 +214,21 @@ def fewest_slices(sums: pl.DataFrame, slicing: Slicing) -> int:
     return max(groups, windows.steps * (distinct(*keys, stretch) // 2 - 2 * distinct(*keys)))
 
 
-def _with_every_step(groups: pl.DataFrame, windows: Windows) -> pl.DataFrame:
-    steps = groups["step"].drop_nulls().sort()
-    if steps.is_empty():
-        return groups
-    ends, segments = steps.gather([0, -1]), groups.with_columns(step=0).unique()
-    refuse_huge_result(slices=len(segments), windows=calendar.about_how_many_steps(ends, windows))
-    every = calendar.steps_between(ends, windows).alias("every").to_frame()
-    every = every.filter(pl.col("every") <= pl.lit(ends[1:]).first())
-    filled = segments.join(every, how="cross").with_columns(step="every").drop("every")
-    return _distinct_in_order(pl.concat([groups, filled]))
+def _with_every_step(groups: pl.DataFrame, slicing: Slicing) -> pl.DataFrame:
+    filled = groups.with_columns(is_later=True) if slicing.is_monitored else groups
+    if (windows := slicing.windows) is not None:
+        steps = groups["step"].drop_nulls()
+        if len(groups) and slicing.reference and (until := slicing.reference.until):
+            steps = pl.concat([steps, calendar.step_before(cast(int, until.microseconds), windows)])
+        if steps.is_empty():
+            return groups
+        ends, segments = steps.sort().gather([0, -1]), filled.with_columns(step=0).unique()
+        count = calendar.about_how_many_steps(ends, windows)
+        refuse_huge_result(slices=len(segments), windows=count)
+        every = calendar.steps_between(ends, windows).alias("every").to_frame()
+        every = every.filter(pl.col("every") <= pl.lit(ends[1:]).first())
+        filled = segments.join(every, how="cross").with_columns(step="every").drop("every")
+    return _distinct_in_order(pl.concat([groups, filled])) if groups.width else groups
 
 
 def _spelt_alike(keys: pl.Series) -> pl.Series:

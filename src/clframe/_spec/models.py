@@ -7,6 +7,7 @@ from clframe._spec.class_columns import standing_for
 from clframe._spec.columns import Columns
 from clframe._spec.plan import HIGHEST_SCORE, Grid, Model, Policy, Slicing
 from clframe._spec.thresholds import DEFAULT_THRESHOLD, ThresholdArguments, swept_rule
+from clframe._spec.types import is_text
 from clframe.errors import SchemaError
 
 
@@ -23,6 +24,15 @@ def scored(columns: Columns, needed_for: str) -> Model:
         )
     scores = columns.class_fields("y_score")
     return Model(standing_for(scores), class_scores=scores, is_lower=columns.is_lower)
+
+
+def feature(columns: Columns) -> Model:
+    """A column whose distribution alone is asked about, so that text is taken as it is."""
+    if "y_score" in columns.roles and not columns.has_class_scores:
+        found = columns.source.field(columns.roles["y_score"], "y_score")
+        if is_text(found.dtype):
+            return Model(found)
+    return scored(columns, "psi")
 
 
 def deciding(

@@ -99,6 +99,8 @@ class Reference:
     start: Instant | None = None
     """Earlier rows are not used at all."""
     end: Instant | None = None
+    until: Instant | None = None
+    """Rows from then on are not used either, and windows go on up to it."""
 
 
 @dataclass(frozen=True)
@@ -117,6 +119,9 @@ class Slicing:
 
     fills_gaps: bool = False
     """Whether each segment has every window from the frame's first to its last, rows or not."""
+
+    is_monitored: bool = False
+    """Whether slices say when their rows came, and reference rows without a window stand apart."""
 
     regroups: bool = False
     """Whether each grouping of the totals has records of its own, as units do not add up."""

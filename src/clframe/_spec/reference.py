@@ -1,13 +1,14 @@
 """The argument `reference`, unless it is a frame."""
 
 import re
+from dataclasses import replace
 from datetime import date
 from typing import cast
 
 import polars as pl
 
 from clframe._spec.columns import Columns
-from clframe._spec.plan import Instant, Reference
+from clframe._spec.plan import Instant, Reference, Slicing
 from clframe._spec.time_formats import ISO
 from clframe._spec.times import microseconds
 from clframe.errors import SchemaError
@@ -46,3 +47,16 @@ def read_reference(columns: Columns, given: object, time: object = None) -> Refe
             f"reference={given!r} is empty: its end, which is left out, must come after its start."
         )
     return Reference(None, start, end)
+
+
+def with_until(slicing: Slicing, given: object) -> Slicing:
+    if given is None:
+        return slicing
+    if (windows := slicing.windows) is None:
+        raise SchemaError("until= says where the windows end. Name their length: `every='1d'`.")
+    assert slicing.reference is not None
+    until = Instant(windows.time, microseconds(given, "until=", windows))
+    end = slicing.reference.end
+    if end and cast(int, until.microseconds) <= cast(int, end.microseconds):
+        raise SchemaError(f"until={given!r} must come after the end of the reference.")
+    return replace(slicing, reference=replace(slicing.reference, until=until))

@@ -103,6 +103,11 @@ def find_keys(source: Source, given: object, role: str) -> tuple[Field, ...]:
     return keys
 
 
+def checked_duration(given: object, name: str) -> str:
+    _parse(text := _spell(given), name)
+    return str(text)
+
+
 def _spell(duration: object) -> object:
     if not isinstance(duration, timedelta):
         return duration

@@ -29,6 +29,8 @@ class Source(ABC):
     index_names: Sequence[Hashable] = ()
     unusable: Mapping[Hashable, str] = {}
     """Why a frame given as the reference cannot supply some columns."""
+    not_in_reference: Sequence[Hashable] = ()
+    """The columns that it lacks, which only the time may be."""
     window_offset: timedelta | None = None
     """The offset to show windows at, for a kind of frame that can."""
     _derived: Mapping[str, pl.Expr] = {}
@@ -169,6 +171,10 @@ class Source(ABC):
             raise SchemaError(
                 f"{role}={name!r} is not a column.{did_you_mean(name, self.names)} "
                 f"The frame has: {listing(self.names, most=20)}."
+            )
+        if name in self.not_in_reference and role != "time":
+            raise SchemaError(
+                f"The reference frame lacks the {role} column {name!r}. Add it there."
             )
         if name in self.unusable:
             raise SchemaError(self.unusable[name].replace("{role}", role, 1))

@@ -50,7 +50,7 @@ class ExpectedLabels(Statistic[Forecasts]):
         labelled, series = inside.decided, summary.keys.first_of_each_series()
 
         def binned(records: Records, *values: Array) -> Array:
-            bins = records["reference_bin"] if summary.plan.model.score else 0
+            bins = records["reference_bin"] // 2 if summary.plan.model.score else 0
             shape = (2, len(summary), _BINS.count)
             places = ((records["decision"] > 0) * shape[1] + records.slice) * shape[2] + bins
             return np.array(

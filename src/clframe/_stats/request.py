@@ -18,6 +18,8 @@ class ReferenceBins:
     count: int
     by_label: bool = False
     """Whether those are shares of the labelled rows with each label counting alike."""
+    tells_ties: bool = False
+    """Whether the scores that equal an edge are summed apart."""
 
 
 class Needs:

@@ -6,12 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from clframe._spec.plan import Plan
-from clframe._spec.types import Array
+from clframe._spec.types import Array, is_text
 from clframe._stats.clusters import Clusters
 from clframe._stats.request import Needs, ReferenceBins
 from clframe._stats.summary import Statistic, Summary
 
-_BINS = ReferenceBins(10)
+_BINS = ReferenceBins(10, tells_ties=True)
+_TIED_SHARE, _TIED_ROWS = 0.05, 5
+"""An edge that so much of the reference equals has a bin of its own."""
 
 
 @dataclass(frozen=True)
@@ -43,12 +45,28 @@ class ScoreShares(Statistic[Shares]):
     def compute(self, summary: Summary) -> Shares:
         sums, series, size = summary.sums, summary.keys.first_of_each_series(), len(summary)
 
+        bins = sums["reference_bin"]
+        width = int(bins.max(initial=0)) // 2 * 2 + 2
+
         def binned(at: Array, weights: Array) -> Array:
-            places = at * np.int64(_BINS.count) + sums["reference_bin"]
-            return np.bincount(places, weights, size * _BINS.count).reshape(size, _BINS.count)
+            found = np.bincount(at * np.int64(width) + bins, weights, size * width)
+            return found.reshape(size, width).astype(float)
 
         weights = binned(sums.slice, sums.weight)
-        of_reference = binned(series[sums.slice], sums.weight * sums["reference"])[series]
+        of_reference, rows = (
+            binned(series[sums.slice], each * sums["reference"])[series]
+            for each in (sums.weight, sums["n"])
+        )
+        share = of_reference / of_reference.sum(1, keepdims=True)
+        assert summary.plan.model.score is not None
+        if is_text(summary.plan.model.score.dtype):
+            # Ids or free text: one bin would hold them all, and never change.
+            of_reference[share[:, 0] > 0.5] = 0
+        else:
+            is_untied = ~((share >= _TIED_SHARE - 1e-9) & (rows >= _TIED_ROWS))[:, 1::2]
+            for each in (weights, of_reference):
+                each[:, ::2] += each[:, 1::2] * is_untied
+                each[:, 1::2] *= ~is_untied
         row_weight = unit_weight = np.bincount(sums.slice, sums.squared_weight, size) / weights.sum(
             1
         )

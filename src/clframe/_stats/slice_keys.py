@@ -78,11 +78,6 @@ class SliceKeys:
         return self._flag("partial")
 
     @property
-    def has_time(self) -> Array:
-        """False for the window of the rows without a time."""
-        return self.table["window_start"].is_not_null().to_numpy()
-
-    @property
     def has_similar_key(self) -> Array:
         return self._flag("similar")
 

@@ -23,6 +23,7 @@ from clframe._spec.thresholds import ThresholdArguments
 from clframe._spec.types import Table
 from clframe._stats.classes import as_asked
 from clframe._stats.operating_points import at_operating_point
+from clframe._stats.populations import ALL_ROWS
 from clframe._stats.request import Needs, Request
 from clframe._stats.summary import Summary
 from clframe._tables.assembly import with_model
@@ -45,6 +46,7 @@ class Call(Columns):
 
     time: ClassVar[str | None] = None
     """The column that stands in for the role."""
+    has_rows: ClassVar[bool] = True
 
     def __init__(
         self,
@@ -160,7 +162,9 @@ class Call(Columns):
         is_wrong, of_units = "unscored" in self.roles, "unit" in self.roles and self.has_labels
         if metric.statistic.needs_score and (is_wrong or not self.has_scores):
             return False
-        return self.has_labels if metric.needs_labels else not (is_wrong or of_units)
+        if metric.needs_labels:
+            return self.has_labels
+        return metric.population == ALL_ROWS or not (is_wrong or of_units)
 
     def request(
         self,

@@ -55,7 +55,12 @@ METHODS = {
     for method in (
         Method("report", registry.DEFAULTS),
         Method("sweep", registry.DEFAULTS),
-        Method("rollup", registry.DEFAULTS, takes_saved=True),
+        Method(
+            "rollup",
+            registry.DEFAULTS,
+            takes_saved=True,
+            without_units="counts of cases do not add up",
+        ),
         Method("confusion_matrix", takes_averages=False),
         Method("calibration", takes_averages=False),
         Method(
@@ -107,7 +112,7 @@ METHODS = {
         ),
         Method(
             "monitor",
-            ("total_alert_rate", "psi", "prevalence", "recall", "precision"),
+            ("total_alert_rate", "psi", "prevalence", "recall", "precision", "coverage"),
             are_optional=True,
             demand=Demand(
                 lambda metric, plan: (
@@ -130,6 +135,7 @@ METHODS = {
                 "Pass such as `metrics=['recall', 'precision']`.",
             ),
             takes_averages=False,
+            without_units="which row of a case counts depends on the label that it lacks",
         ),
         Method(
             "explain_change",

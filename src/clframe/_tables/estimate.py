@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from clframe._metrics import values
-from clframe._metrics.drift import Baseline
+from clframe._metrics.baseline import Baseline
 from clframe._metrics.uncertainty import proportions
 from clframe._metrics.uncertainty.counts import Formula
 from clframe._spec import options

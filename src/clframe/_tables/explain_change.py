@@ -8,10 +8,12 @@ import polars as pl
 
 from clframe._metrics import chance, decomposition, registry, values
 from clframe._metrics.metric import Metric
+from clframe._metrics.uncertainty import proportions
+from clframe._spec import options
 from clframe._spec.schema import ALL_KEYS_POOLED, GROUPED_BY, Schema
 from clframe._spec.slices import SlicingArguments, key_named_like_ours
 from clframe._spec.thresholds import ThresholdArguments
-from clframe._spec.types import Table
+from clframe._spec.types import Array, Table
 from clframe._stats.confusion import CONFUSION
 from clframe._stats.summary import Summary
 from clframe._tables import evidence, notes
@@ -22,10 +24,11 @@ from clframe._tables.metric_spec import MetricSpec
 from clframe.errors import DataError
 
 _PARTS = tuple(f"from_{cause}" for cause in decomposition.CAUSES)
+_LIMITS = ("contribution_low", "contribution_high")
 
 SCHEMA = Schema(
     "explain_change",
-    ("n_before", "n_after", "before", "after", *_PARTS, "contribution", "notes"),
+    ("n_before", "n_after", "before", "after", *_PARTS, "contribution", "notes", *_LIMITS),
     known_by=("before", "after", "from_mix"),
 )
 
@@ -36,18 +39,20 @@ def explain_change(
     slices: SlicingArguments,
     threshold: ThresholdArguments,
     name: object,
+    ci: object = 0.95,
 ) -> Table:
     call, slicing = call.against(reference, slices)
     asked = registry.find(name)
     if any(key.name == ALL_KEYS_POOLED for key in slicing.keys):
         raise key_named_like_ours(ALL_KEYS_POOLED)
     spec = MetricSpec([asked])
-    request = call.request(slicing, call.deciding(spec, slicing, threshold), spec)
-    table = partial(_table, metric=asked.metric, allowed=call.allowed)
+    alpha, models = (1 - options.fraction(ci, "ci")) / 2, call.deciding(spec, slicing, threshold)
+    request = call.request(slicing, models, spec, with_variance=call.has_rows)
+    table = partial(_table, metric=asked.metric, allowed=call.allowed, alpha=alpha)
     return call.run(replace(request, together="all"), table)
 
 
-def _table(summary: Summary, metric: Metric, allowed: Allowances) -> pl.DataFrame:
+def _table(summary: Summary, metric: Metric, allowed: Allowances, alpha: float) -> pl.DataFrame:
     sides = [summary.only(reference=side) for side in (True, False)]
     before, after = (side.of(CONFUSION).cells for side in sides)
     if np.isnan(before).any() and summary.all_rows.any():
@@ -58,12 +63,19 @@ def _table(summary: Summary, metric: Metric, allowed: Allowances) -> pl.DataFram
     for side, where in zip(sides, ("In the reference", "Outside the reference"), strict=True):
         evidence.require_rows(side, metric, allowed, where)
     whole, first = summary.keys.class_of_each_slice()
-    parts = decomposition.parts(before, after, whole, partial(values.at_cells, metric=metric))
+    formula = partial(values.at_cells, metric=metric)
+    parts = decomposition.parts(before, after, whole, formula)
+    covariance = np.array([_covariance(side) for side in sides])
+    variance = decomposition.variances(np.array([before, after]), covariance, whole, formula)
     figures = np.nan_to_num(np.vstack([[side.row_counts["n"] for side in sides], before, after]))
     figures = np.vstack([figures, parts])
     totals = decomposition.pooled(figures, whole)
     segments = len(summary) if summary.plan.slicing.keys else 0
     n, before, after, parts = np.split(np.hstack([figures[:, :segments], totals]), [2, 6, 10])
+
+    margin = proportions.critical_value(alpha) * np.sqrt(
+        np.r_[variance[:segments], variance[len(summary) :]]
+    )
 
     names = [key.name for key in summary.plan.slicing.keys]
     at, is_total = np.r_[np.arange(segments), first], np.arange(n.shape[1]) >= segments
@@ -90,5 +102,19 @@ def _table(summary: Summary, metric: Metric, allowed: Allowances) -> pl.DataFram
         after=floats(values.at_cells(after, metric)),
         notes=notes.spelt(np.concatenate(remarks)),
         contribution=floats(parts.sum(0)),
+        contribution_low=floats(parts.sum(0) - margin),
+        contribution_high=floats(parts.sum(0) + margin),
         **dict(zip(_PARTS, map(floats, parts), strict=True)),
     )
+
+
+def _covariance(summary: Summary) -> Array:
+    """Of the four counts. Saved counts tell it only if their rows were plain."""
+    counts, design = summary.of(CONFUSION), summary.design
+    if (products := counts.cluster_products) is not None:
+        return products
+    squares = counts.squared_weights if summary.plan.with_variance else counts.cells
+    if not summary.plan.with_variance and design is not None:
+        is_sampled = design.str.contains("weighted|clustered|restated").fill_null(False)
+        squares = np.where(is_sampled, np.nan, squares)
+    return np.asarray(np.eye(4)[:, :, None] * squares)

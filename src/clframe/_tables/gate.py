@@ -1,16 +1,27 @@
 """`assert_passed`: from a table of verdicts to a release that goes on or stops."""
 
+from datetime import timedelta
+
 import polars as pl
 
 from clframe._backends.frames import read_table
 from clframe._metrics import registry
 from clframe._spec.slices import readable
 from clframe._spec.types import Table
+from clframe._tables.latest import latest_windows
 from clframe.errors import CheckFailed, SchemaError, listing
 
 _ROWS_SHOWN = 20
 # For a status and a note: what is missing, and what to do.
 _ADVICE = {
+    ("missing", ""): (
+        "Scored rows are missing that the reference says there should be. If a segment has been "
+        "retired, filter it out of the frame."
+    ),
+    ("not_judged", ""): (
+        "A metric could be judged nowhere in the latest stretch. Have the labels stopped coming? "
+        "If they take longer than that, lengthen latest=."
+    ),
     ("unlabelled", ""): (
         "Labels are missing that could change the verdict. If they come late, say until when they "
         "are complete with labelled_until=. If they are missing at random, pass "
@@ -29,16 +40,20 @@ _ADVICE = {
 }
 
 
-def assert_passed(table: Table) -> None:
+def assert_passed(table: Table, *, latest: str | timedelta | None = None) -> None:
     """Stop a test or a pipeline unless a table has rows, and all of them pass.
 
     Parameters
     ----------
     table : frame
         From `check` or `disparity`. One from `monitor` passes if any row could be judged, and
-        none is "worse", "changed" or "inconclusive". One from `compare` with a `margin` passes if
-        each metric that has one is "better" or "no_worse", and no other is "worse", or would be
-        but for missing rows.
+        none is "worse", "changed", "missing" or "inconclusive". One from `compare` with a `margin`
+        passes if each metric that has one is "better" or "no_worse", and no other is "worse", or
+        would be but for missing rows.
+    latest : str or timedelta, optional
+        For a table from `monitor`, a stretch at its end, such as "60d". Within it, each slice and
+        metric is held only to the latest window that it could judge, and to any outage since.
+        Alarms allow for the number of metrics. A metric that is judged nowhere in it fails.
 
     Returns
     -------
@@ -67,7 +82,10 @@ def assert_passed(table: Table) -> None:
     status = pl.col("verdict" if "margin" in rows and "verdict" in rows else "status").cast(
         pl.String
     )
-    rows, passes = _to_judge(rows, status)
+    if latest is None:
+        rows, passes = _to_judge(rows, status)
+    else:
+        rows, passes = latest_windows(rows, latest)
     if rows.is_empty():
         raise CheckFailed(
             "The table has no rows to judge, so nothing was checked. Was the frame empty, or "
@@ -75,8 +93,10 @@ def assert_passed(table: Table) -> None:
         )
     if (faults := rows.filter(~passes.fill_null(False))).is_empty():
         return
+    keys = [*faults.columns[: faults.columns.index("metric")], "value"]
+    faults = faults.drop("ci", strict=False)
     lines = [
-        ", ".join(f"{k}={v}" for k, v in row.items() if v is not None or k != "notes")
+        ", ".join(f"{k}={v}" for k, v in row.items() if v is not None or k in keys)
         for row in readable(faults.head(_ROWS_SHOWN)).to_dicts()
     ]
     lines += [f"and {len(faults) - _ROWS_SHOWN:,} more"] if len(faults) > _ROWS_SHOWN else []

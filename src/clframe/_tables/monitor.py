@@ -5,19 +5,25 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from clframe._metrics import drift
+from clframe._metrics import drift, outages
+from clframe._metrics.baseline import Baseline
 from clframe._metrics.coverage import COVERAGE
-from clframe._metrics.drift import Baseline, Outlook
+from clframe._metrics.drift import Outlook
 from clframe._metrics.label_free import Psi
 from clframe._metrics.uncertainty.significance import q_values
 from clframe._spec import options
+from clframe._spec.models import feature
+from clframe._spec.plan import Slicing
+from clframe._spec.reference import with_until
 from clframe._spec.schema import Schema
 from clframe._spec.slices import SlicingArguments
 from clframe._spec.thresholds import ThresholdArguments
 from clframe._spec.types import Array, Table
 from clframe._stats.missing_rows import Doubted
+from clframe._stats.request import Request
 from clframe._stats.score_shares import ScoreShares
 from clframe._stats.summary import Summary
+from clframe._stats.windows import MonitoredWindows
 from clframe._tables import evidence, metric_columns, notes
 from clframe._tables.assembly import assemble, by_metric, first_that_holds
 from clframe._tables.call import Call
@@ -25,17 +31,16 @@ from clframe._tables.evidence import Allowances, Doubt, Evidence
 from clframe._tables.metric_spec import MetricSpec
 from clframe.errors import SchemaError
 
-_FEWEST_WINDOWS, _FEW_WINDOWS = 3, 8
+_FEW_WINDOWS = 8
 _BEYOND_LUCK = 3
 """In standard errors: how far over its usual share of missing rows a window must be."""
 _IF_STEADY = ("(status if steady)", "(notes if steady)")
+_OUTAGE, _IS_SHOWN = "(p-value of an outage)", "(is shown)"
+_LEVELS = ("expected", "expected_low", "expected_high")
 
 SCHEMA = Schema(
     "monitor",
-    (
-        *("metric", "n", "value", "expected", "expected_low", "expected_high"),
-        *("p_value", "q_value", "status", "notes"),
-    ),
+    ("metric", "n", "value", *_LEVELS, "p_value", "q_value", "status", "notes", "ci"),
     known_by=("metric", "value", "expected"),
 )
 
@@ -47,90 +52,114 @@ def monitor(
     threshold: ThresholdArguments,
     metrics: object,
     ci: object,
+    until: object = None,
 ) -> Table:
     call, slicing = call.suited_to(metrics).against(reference, slices)
-    alpha = 1 - options.fraction(ci, "ci", 0.99)
-    if slicing.windows is None:
-        raise SchemaError(
-            "monitor judges one window at a time. Name their length, as in `every='1d'`."
-        )
+    slicing = replace(with_until(slicing, until), is_monitored=True, fills_gaps=True)
+    level = options.fraction(ci, "ci", 0.99)
+    alpha, allowed = 1 - level, call.allowed
     spec = MetricSpec(call.metrics(metrics), drift.ERROR_FROM)
-    request = call.request(slicing, call.deciding(spec, slicing, threshold), spec)
+    together = ["metric", *["window_start"] * bool(slicing.windows)]
 
     def with_verdicts(table: pl.DataFrame) -> pl.DataFrame:
-        table = table.with_columns(
-            q_value=q_values(pl.col("p_value")).over("window_start", "metric")
+        is_missing = (q_values(pl.col(_OUTAGE)).over(together) <= alpha).fill_null(False)
+        table = table.with_columns(is_missing.alias(_OUTAGE)).filter(
+            pl.col(_OUTAGE) | pl.col(_IS_SHOWN)
         )
-        is_steady = pl.col("q_value") > alpha
-        return table.with_columns(
-            pl.when(is_steady).then(other).otherwise(name).alias(name)
+        table = table.with_columns(pl.when(~pl.col(_OUTAGE)).then("p_value"))
+        table = table.with_columns(q_value=q_values(pl.col("p_value")).over(together))
+        status, remarks = (
+            pl.when(pl.col("q_value") > alpha).then(other).otherwise(name)
             for name, other in zip(("status", "notes"), _IF_STEADY, strict=True)
-        ).drop(_IF_STEADY)
+        )
+        return table.with_columns(
+            status=pl.when(_OUTAGE).then(pl.lit("missing")).otherwise(status),
+            notes=remarks,
+            ci=pl.lit(level),
+        ).drop(pl.selectors.by_name(*_IF_STEADY, _OUTAGE, _IS_SHOWN))
 
-    allowed = call.allowed
-    return call.run(request, lambda summary: _table(summary, spec, alpha, allowed), with_verdicts)
+    return call.run(
+        _request(call, slicing, spec, threshold),
+        lambda summary: _table(summary, spec, alpha, allowed),
+        with_verdicts,
+    )
+
+
+def _request(
+    call: Call, slicing: Slicing, spec: MetricSpec, threshold: ThresholdArguments
+) -> Request:
+    for each in spec.asked if slicing.windows is None else ():
+        if each.metric.is_total:
+            raise SchemaError(
+                f"{each.column} grows with the rows, so it is judged only in windows. Name their "
+                "length, as in `every='1d'`, or ask for a rate."
+            )
+    others = [each.metric for each in spec.asked if each.metric is not COVERAGE]
+    is_feature = others and all(isinstance(each, Psi) for each in others)
+    if is_feature and call.has_rows and call.average == "binary":
+        return call.request(slicing, call.models(feature), spec)
+    return call.request(slicing, call.deciding(spec, slicing, threshold), spec)
 
 
 @np.errstate(all="ignore")
 def _table(summary: Summary, spec: MetricSpec, alpha: float, allowed: Allowances) -> pl.DataFrame:
     """With the status that each row has if it turns out to be steady, and if not."""
-    series, has_time = summary.keys.first_of_each_series(), summary.keys.has_time
-    is_reference = summary.only(reference=False).all_rows == 0
-    is_unanswered = has_time & ~summary.in_any_class(_has_answers) & (allowed.unscored < 1)
-    is_unanswered &= ~is_reference
+    windows = MonitoredWindows(summary.keys)
+    absent, is_due = outages.of_windows(windows, alpha), windows["is_due"]
+    is_shown = (windows["rows"] > 0) | (is_due & absent.is_regular)
+    is_unanswered = is_due & (windows["rows"] > 0) & (windows["scored_rows"] == 0)
+    is_unanswered &= ~absent.could_be_luck & (allowed.unscored < 1)
     usual = replace(spec, asked=[each for each in spec.asked if not isinstance(each.metric, Psi)])
     measured, remarks, found = metric_columns.measure(summary, usual), notes.of_entries(summary), []
     for each in spec.asked:
         metric, of = each.metric, Evidence(summary, each.metric, allowed)
-        baseline = Baseline(series, is_reference & has_time & ~of.is_short)
+        baseline = Baseline(windows.series, windows.in_baseline & ~of.is_short, windows.seasons)
+        exposure = windows.exposure(of_labels=metric.needs_labels)
         if isinstance(metric, Psi):
-            shares = metric.sample(summary).of(ScoreShares())
-            baseline = baseline.where(~np.isnan(drift.psi(shares)))
-            outlook = drift.of_psi(shares, baseline, alpha)
+            outlook = drift.of_psi(metric.sample(summary).of(ScoreShares()), baseline, alpha)
         else:
             own = metric_columns.with_limits(measured, usual.asked.index(each))
             baseline = baseline.where(~np.isnan(own.value))
-            outlook = drift.of_metric(summary, metric, own, baseline, alpha)
-        is_known = (baseline.windows >= _FEWEST_WINDOWS) & has_time
+            outlook = drift.of_metric(summary, metric, own, exposure, baseline, alpha)
+        baseline = baseline.where(~np.isnan(outlook.value) & ~outlook.is_outlier)
         unjudged = {
-            "reference": is_reference,
+            "reference": windows["is_reference"],
             "inconclusive": is_unanswered & (metric is not COVERAGE),
             "unlabelled": of.is_short | of.is_unripe,
-            "no_evidence": ~is_known | np.isnan(outlook.p_value),
+            "no_evidence": ~(is_due & is_shown) | np.isnan(outlook.p_value),
         }
         is_judged = ~np.any(list(unjudged.values()), axis=0)
         gain = (outlook.value - outlook.expected) * metric.direction
-        if_steady, if_better = _doubts(of, outlook, baseline)
+        if_steady, if_better = _doubts(of, outlook, baseline.where(windows["rows"] > 0))
         if_better = np.where(is_judged & (gain > 0), if_better, Doubt.NONE)
         otherwise = np.where(gain > 0, evidence.statuses(if_better, "better"), "changed")
         own_notes = remarks | notes.as_bits(
-            few_reference_windows=baseline.windows < _FEW_WINDOWS, unscored=is_unanswered
+            few_reference_windows=baseline.windows < _FEW_WINDOWS,
+            unscored=is_unanswered,
+            partial_window=exposure.is_partial,
+            outlier=outlook.is_outlier,
         )
-        columns = {
-            name: np.where(is_known, column, np.nan) for name, column in vars(outlook).items()
-        }
-        columns["p_value"][~is_judged] = np.nan
+        is_placed = is_due | windows["is_reference"]
         found.append(
-            columns
+            {name: np.where(is_placed, getattr(outlook, name), np.nan) for name in _LEVELS}
             | {
                 "n": metric.sample(summary).row_counts["n"].to_numpy(),
                 "value": outlook.value,
+                "p_value": np.where(is_judged, outlook.p_value, np.nan),
                 "status": first_that_holds(otherwise, **unjudged, worse=gain < 0),
                 "notes": own_notes | evidence.as_notes(if_better),
                 _IF_STEADY[0]: evidence.statuses(if_steady, "steady"),
                 _IF_STEADY[1]: own_notes | evidence.as_notes(if_steady),
+                _OUTAGE: absent.p_value,
+                _IS_SHOWN: is_shown,
             }
         )
 
     at, stacked = by_metric(len(summary), spec.asked, found)
-    status, bits = (stacked.pop(name).alias(name) for name in _IF_STEADY)
-    table = assemble(SCHEMA, summary.keys.shown(), at, (), **stacked, q_value=stacked["p_value"])
-    return table.with_columns(status, notes.spelt(bits).alias(bits.name))
-
-
-def _has_answers(summary: Summary) -> Array:
-    scored = summary.sums.followed_by(summary.unlabelled_sums)
-    return np.bincount(scored.slice, scored["n"], len(summary)) > 0
+    hidden = {name: stacked.pop(name) for name in (*_IF_STEADY, _OUTAGE, _IS_SHOWN)}
+    hidden[_IF_STEADY[1]] = notes.spelt(hidden[_IF_STEADY[1]])
+    twice = dict.fromkeys(("q_value", "ci"), stacked["p_value"])
+    return assemble(SCHEMA, summary.keys.shown(), at, (), **stacked, **twice).with_columns(**hidden)
 
 
 def _doubts(of: Evidence, outlook: Outlook, baseline: Baseline) -> tuple[Array, Array]:

@@ -16,7 +16,7 @@ NOTES = (
     *("no_data", "no_positives", "no_negatives", "few_positives", "few_negatives"),
     *("never_alerts", "always_alerts", "accuracy_trap", "worse_than_chance", "one_class"),
     *("unlabelled", "unscored", "tied_scores", "partial_window", "similar_key"),
-    "few_reference_windows",
+    *("few_reference_windows", "outlier"),
 )
 
 

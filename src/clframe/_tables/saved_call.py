@@ -38,7 +38,7 @@ def is_saved(frame: Frame, roles: Mapping[str, object]) -> bool:
 
 
 class SavedCall(Call):
-    time = "window_start"
+    time, has_rows = "window_start", False
 
     def __init__(self, method: str, frame: Frame, *arguments: Any, **named: Any) -> None:
         super().__init__(method, frame := frame.in_memory(), *arguments, **named)
@@ -92,6 +92,8 @@ class SavedCall(Call):
         return [Model(rule=EveryScore(and_infinity=True))]
 
     def can_give(self, metric: Metric) -> bool:
+        if metric.population == ALL_ROWS and self._is_saved_with_weights:
+            return False
         return not metric.statistic.needs_score and set(metric.saved_as) <= self._found.keys()
 
     @property

@@ -13,7 +13,7 @@ import numpy as np
 import polars as pl
 
 from clframe._backends.engines.native import Native, Work
-from clframe._scan.rows import Derived, Grouping, Summed
+from clframe._scan.rows import Derived, Grouping
 from clframe._slicing import calendar
 from clframe._spec.plan import Field, Policy, Windows
 from clframe._spec.slices import readable
@@ -89,9 +89,9 @@ class Narwhals:
         return self.join_small(rows, found, on)
 
     def with_own_table(
-        self, rows: AnyFrame, terms: AnyFrame, summed: Summed, make: Derived, on: list[str]
+        self, rows: AnyFrame, few: AnyFrame, make: Derived, on: list[str]
     ) -> AnyFrame:
-        return self.join_small(rows, make(self.fetch(summed(terms))), on)
+        return self.join_small(rows, make(self.fetch(few)), on)
 
     def join(self, rows: AnyFrame, table: pl.LazyFrame, on: list[str]) -> AnyFrame:
         return self.join_small(rows, table.collect(), on)

@@ -1,0 +1,97 @@
+"""What the monitored windows of a summary are like, whatever the metric."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+
+from clframe._spec.slices import DAY, longest
+from clframe._spec.types import Array
+from clframe._stats.slice_keys import SliceKeys
+
+_WHOLE = 0.95
+"""A window of which the frame covers less is partial."""
+
+
+@dataclass(frozen=True)
+class Exposure:
+    length: Array
+    """Of the time that a total was gathered in. NaN if that is not known."""
+    share: Array
+    """How much of its window that is."""
+
+    @property
+    def is_partial(self) -> Array:
+        return np.asarray(self.share < _WHOLE)
+
+    @property
+    @np.errstate(all="ignore")
+    def doubt(self) -> Array:
+        """The relative variance of a total, as rows do not come evenly within a window."""
+        return np.asarray((np.log(self.share) / 2) ** 2)
+
+
+@dataclass(frozen=True)
+class MonitoredWindows:
+    """Its columns are those that `with_traffic` adds."""
+
+    keys: SliceKeys
+
+    def __getitem__(self, name: str) -> Array:
+        table = self.keys.table
+        if name not in table:
+            return np.full(len(table), np.nan)
+        column = table[name]
+        return (column if column.dtype == pl.Boolean else column.cast(pl.Float64)).to_numpy()
+
+    @cached_property
+    def series(self) -> Array:
+        return self.keys.first_of_each_series()
+
+    @cached_property
+    def length(self) -> Array:
+        """Of the whole window, in microseconds."""
+        if self.keys.slicing.windows is None:
+            return np.full(len(self.series), np.nan)
+        start, end = (
+            self.keys.table[name].dt.epoch("us") for name in ("window_start", "window_end")
+        )
+        return (end - start).cast(pl.Float64).to_numpy()
+
+    @np.errstate(all="ignore")
+    def exposure(self, *, of_labels: bool = False) -> Exposure:
+        length = self["covered_to"] - self["covered_from"]
+        if of_labels:
+            length = length * (1 - np.nan_to_num(self["unripe_rows"] / self["rows"]))
+        length = np.where(length > 0, length, np.nan)
+        return Exposure(length, length / self.length)
+
+    @cached_property
+    def in_baseline(self) -> Array:
+        """A slice's reference windows from its first row on; or its reference without windows."""
+        has_time, is_reference = ~np.isnan(self.length), self["is_reference"]
+        holds = is_reference & has_time & (self["rows"] > 0)
+        so_far = np.cumsum(holds)
+        has_begun = so_far > (so_far - holds)[self.series]
+        is_timed = np.bincount(self.series, holds, len(holds))[self.series] > 0
+        return np.asarray(is_reference & np.where(is_timed, has_time & has_begun, ~has_time))
+
+    @cached_property
+    def seasons(self) -> tuple[Array, ...]:
+        """For windows of a day or less: the first of the slice at that time of week, and of day."""
+        windows = self.keys.slicing.windows
+        if windows is None or (step := longest(windows.step)) > DAY:
+            return ()
+        start = (
+            pl.col("window_start").cast(pl.Datetime("us"))
+            if windows.dtype == pl.Date
+            else pl.col("window_start")
+        )
+        start = start + windows.utc_offset if windows.utc_offset else start
+        table = self.keys.table.select(
+            series=pl.Series(self.series), day=start.dt.weekday(), hour=start.dt.hour()
+        ).with_row_index()
+        kinds = [["day"]] if step == DAY else [["day", "hour"], ["hour"]]
+        first = pl.col("index").min()
+        return tuple(table.select(first.over("series", *k)).to_series().to_numpy() for k in kinds)

@@ -1,0 +1,219 @@
+"""Rows that should be there and are not, and the nightly gate. All rows are synthetic."""
+
+from datetime import date, datetime, timedelta
+
+import numpy as np
+import polars as pl
+import pytest
+
+import clframe
+from clframe import CheckFailed, SchemaError
+
+START, MARCH, END = datetime(2025, 1, 6), datetime(2025, 3, 3), datetime(2025, 3, 31)
+WINTER = (START, MARCH)
+TIME, IS_B = pl.col("time"), pl.col("shop") == "b"
+
+
+def traffic(per_day=100, days=84):
+    """Evenly in time, in two shops, with a recall of 0.8."""
+    place = np.arange(2 * per_day * days)
+    seconds = (place // 2 * (86_400 / per_day)).astype("timedelta64[s]")
+    turn = place // 2 % 20
+    return pl.DataFrame(
+        {
+            "shop": np.array(["a", "b"])[place % 2],
+            "time": np.datetime64(START, "us") + seconds,
+            "y_true": turn < 5,
+            "y_score": np.where((turn < 4) | (turn == 5), 0.9, 0.1),
+        }
+    )
+
+
+ROWS = traffic()
+
+
+def missing(table):
+    return sorted(
+        set(table.filter(status="missing").select("shop", pl.col("window_start").dt.date()).rows())
+    )
+
+
+def watched(model, **options):
+    return model.monitor(WINTER, **{"by": "shop", "every": "1w"} | options)
+
+
+MID_MARCH = TIME.dt.date().is_between(date(2025, 3, 10), date(2025, 3, 16))
+OUTAGES = {
+    "no rows": ROWS.filter(~(MID_MARCH & IS_B)),
+    "no scores": ROWS.with_columns(pl.when(~(MID_MARCH & IS_B)).then("y_score")),
+    "a third": ROWS.filter(~(MID_MARCH & IS_B & (pl.int_range(pl.len()) % 3 > 0))),
+    "dead from Saturday": ROWS.filter(~(MID_MARCH & IS_B & (TIME.dt.weekday() > 5))),
+}
+
+
+@pytest.mark.parametrize("rows", OUTAGES.values(), ids=OUTAGES)
+def test_an_outage_is_missing(anywhere, rows):
+    table = watched(anywhere(rows, time="time"))
+    assert missing(table) == [("b", date(2025, 3, 10))]
+    with pytest.raises(CheckFailed, match="Scored rows are missing"):
+        clframe.assert_passed(table)
+    clframe.assert_passed(table, latest="60d")
+
+
+@pytest.mark.parametrize("rows", OUTAGES.values(), ids=OUTAGES)
+def test_saved_days_tell_the_same(rows):
+    totals = ["total_scored", "total_alerts"]
+    saved = rows.clf.report(by="shop", every="1d", time="time", metrics=totals)
+    assert missing(watched(saved.clf)) == [("b", date(2025, 3, 10))]
+
+
+@pytest.mark.parametrize(
+    "roles", [{"unit": "time"}, {"cluster": "time"}, {"sample_weight": pl.lit(0.01)}]
+)
+def test_an_outage_under_other_roles(roles):
+    assert missing(watched(OUTAGES["no rows"].clf(time="time", **roles))) == [
+        ("b", date(2025, 3, 10))
+    ]
+
+
+@pytest.mark.parametrize("average", ["macro", "per_class"])
+@pytest.mark.parametrize(
+    "output",
+    [
+        {"y_pred": pl.col("y_score") > 0.5},
+        {"y_score": {True: "y_score", False: 1 - pl.col("y_score")}},
+    ],
+)
+def test_an_outage_with_classes(average, output):
+    table = watched(OUTAGES["no scores"].clf(time="time", **output), average=average)
+    assert missing(table) == [("b", date(2025, 3, 10))]
+
+
+def test_windows_go_on_until_the_present(anywhere):
+    model = anywhere(ROWS, time="time")
+    assert missing(watched(model, until=END)) == []
+    assert missing(watched(model, until="2025-04-01")) == [(shop, END.date()) for shop in "ab"]
+    assert watched(model, until="2025-03-17")["window_end"].max() == datetime(2025, 3, 17)
+    assert len(missing(watched(anywhere(ROWS.filter(TIME < MARCH), time="time"), until=END))) == 8
+
+
+def test_a_test_set_knows_of_outages_too():
+    test_set = ROWS.head(2000).drop("time")
+    model = OUTAGES["no rows"].clf(time="time")
+    table = model.monitor(test_set, by="shop", every="1w", until="2025-04-07")
+    assert missing(table) == [("a", END.date()), ("b", date(2025, 3, 10)), ("b", END.date())]
+
+
+def test_the_time_between_a_reference_frame_and_the_rows_is_no_outage():
+    before, after = (
+        ROWS.filter(datetime(2025, 2, 5) > TIME),
+        ROWS.filter(datetime(2025, 3, 8) <= TIME),
+    )
+    table = after.clf.monitor(before, time="time", every="1w", metrics="total_scored")
+    assert table["status"].to_list() == ["reference"] * 5 + ["steady"] * 4
+
+
+QUIET = {
+    "closed at weekends": ROWS.filter(TIME.dt.weekday() < 6),
+    "office hours": ROWS.filter(TIME.dt.hour().is_between(9, 16)),
+    "a batch each night": ROWS.with_columns(TIME.dt.truncate("1d") + timedelta(hours=3)),
+    "dates": ROWS.with_columns(TIME.dt.date()),
+    "a small shop": ROWS.filter(~IS_B | (pl.int_range(pl.len()).shuffle(0) % 200 == 0)),
+    "a new shop": ROWS.filter(~IS_B | (datetime(2025, 3, 12) < TIME)),
+    "a shop that closed long ago": ROWS.filter(~IS_B | (datetime(2025, 1, 20) > TIME)),
+}
+
+
+@pytest.mark.parametrize("every", ["1d", "1w"])
+@pytest.mark.parametrize("until", [END, datetime(2025, 3, 25, 2), datetime(2025, 3, 23, 20)])
+@pytest.mark.parametrize("rows", QUIET.values(), ids=QUIET)
+def test_a_quiet_time_is_no_outage(rows, until, every):
+    assert missing(watched(rows.clf(time="time"), every=every, until=until)) == []
+
+
+def test_hourly_windows_learn_the_night():
+    rows = QUIET["office hours"].filter(
+        ~(IS_B & (TIME.dt.truncate("1h") == datetime(2025, 3, 4, 11)))
+    )
+    table = watched(pl.concat([rows] * 10).clf(time="time"), every="1h", metrics="coverage")
+    assert table.filter(status="missing")["window_start"].to_list() == [datetime(2025, 3, 4, 11)]
+
+
+def test_an_outage_in_the_reference_hides_no_other():
+    rows = OUTAGES["no rows"].filter(~(IS_B & (TIME.dt.week() == 5)))
+    assert missing(watched(rows.clf(time="time"))) == [("b", date(2025, 3, 10))]
+
+
+@pytest.mark.parametrize("stamp", [TIME, TIME.dt.date(), TIME.dt.truncate("1d")])
+@pytest.mark.parametrize("metric", ["total_alerts", "alerts", "amount_caught", "cost"])
+def test_counts_allow_for_the_length_of_a_window(stamp, metric):
+    rows = traffic(1000, 428).with_columns(stamp, amount=2.0)
+    model = rows.clf(time="time", amount="amount", costs={"fp": 1, "fn": 3})
+    for every in ("1w", "1mo"):
+        table = model.monitor((None, "2025-12-01"), every=every, metrics=metric)
+        assert set(table["status"]) == {"reference", "steady"}
+        assert table["expected"].to_numpy() == pytest.approx(table["value"], rel=0.01)
+        assert "partial_window" in table["notes"][-1]
+    doubled = pl.concat([rows, rows.filter(TIME.dt.year() == 2026)])
+    table = doubled.clf.monitor((None, "2025-12-01"), time="time", every="1mo", metrics="alerts")
+    assert table["status"].to_list()[-4:-1] == ["steady", "changed", "changed"]
+
+
+def falling(start, stop=END, rows=ROWS):
+    score = (
+        pl.when(TIME.is_between(start, stop), IS_B, "y_true", pl.int_range(pl.len()) % 3 == 0)
+        .then(0.1)
+        .otherwise("y_score")
+    )
+    return rows.with_columns(y_score=score).clf(time="time")
+
+
+def test_the_gate_judges_the_latest_window_that_has_labels():
+    late = {"labelled_until": "2025-03-17", "metrics": "recall"}
+    clframe.assert_passed(watched(falling(MARCH, datetime(2025, 3, 10)), **late), latest="60d")
+    with pytest.raises(CheckFailed, match=r"1 of 2 .*\n.*shop=b, window_start=2025-03-10"):
+        clframe.assert_passed(watched(falling(datetime(2025, 3, 10)), **late), latest="60d")
+
+
+def test_a_window_that_has_just_begun_clears_no_alarm():
+    table = watched(falling(MARCH), until=datetime(2025, 3, 24, 1), metrics="recall")
+    assert table["status"][-1] == "steady"
+    with pytest.raises(CheckFailed, match="status=worse"):
+        clframe.assert_passed(table, latest=timedelta(days=60))
+
+
+def test_the_gate_stops_when_the_labels_do():
+    table = watched(ROWS.clf(time="time", labelled_until="2025-03-10"))
+    clframe.assert_passed(table, latest="4w")
+    with pytest.raises(CheckFailed, match=r"(?s)metric=recall.*judged nowhere"):
+        clframe.assert_passed(table, latest="3w")
+
+
+def test_the_gate_counts_an_outage_since_the_last_labels():
+    table = watched(OUTAGES["no rows"].clf(time="time", labelled_until="2025-03-10"))
+    with pytest.raises(CheckFailed, match="status=missing"):
+        clframe.assert_passed(table, latest="60d")
+
+
+def test_the_gate_allows_for_the_number_of_metrics():
+    table = watched(ROWS.clf(time="time"), metrics=["recall", "precision"])
+
+    def with_alarm(q_value):
+        return table.with_columns(q_value=q_value, status=pl.lit("worse"))
+
+    clframe.assert_passed(with_alarm(0.006), latest="1w")
+    for failing in (with_alarm(0.004), with_alarm(0.006).with_columns(ci=0.95)):
+        with pytest.raises(CheckFailed):
+            clframe.assert_passed(failing, latest="1w")
+
+
+def test_bad_arguments():
+    model = ROWS.clf(time="time")
+    with pytest.raises(SchemaError, match="after the end of the reference"):
+        watched(model, until=START)
+    with pytest.raises(SchemaError, match="Name their length"):
+        model.monitor(WINTER, until=END)
+    with pytest.raises(SchemaError, match="not a duration"):
+        clframe.assert_passed(watched(model), latest="soon")
+    with pytest.raises(SchemaError, match="table from monitor"):
+        clframe.assert_passed(model.check(at_least={"recall": 0.1}), latest="1w")
