@@ -143,7 +143,8 @@ def test_values_are_those_of_the_report(clf, alerts, roles):
         model.report(**options).select(metrics).to_numpy().ravel(), nan_ok=True
     )
     judged = table.filter(pl.col("window_start").dt.date() >= MARCH).drop_nulls("value")
-    assert (judged["status"] == "steady").mean() > 0.95
+    assert judged["status"].is_in(["steady", "no_evidence"]).mean() > 0.95
+    assert (judged["status"] == "steady").mean() > 0.85
     assert set(model.monitor(WINTER, metrics="psi", **WEEKLY)["status"]) == {"reference", "steady"}
 
 
@@ -247,7 +248,7 @@ def test_simulated_alarms_on_the_scores():
     ],
 )
 def test_simulated_false_alarms_on_awkward_references(design, most):
-    assert nights.QUIET[design](2000) <= most
+    assert nights.QUIET[design](5000) <= most
 
 
 @pytest.mark.parametrize(
@@ -343,3 +344,15 @@ def test_a_list_of_features_is_a_table_of_drift(anywhere, alerts):
     alarms = table.filter(~pl.col("status").is_in(["reference", "steady"]))
     assert set(alarms.select("model_column", "metric").rows()) == {("channel", "psi")}
     assert alarms["window_start"].dt.date().min() == date(2025, 3, 17)
+
+
+def test_psi_sees_the_tail_of_a_sparse_feature():
+    before = np.r_[np.zeros(920), np.arange(1, 81)]
+    assert feature(before, 100 * before).clf.monitor("old", metrics="psi")["value"][-1] > 0.3
+
+
+def test_a_band_that_excludes_nothing_is_no_evidence():
+    table = weeks([1, 0] * 5, positives=1).clf.monitor(
+        WINTER, time="time", every="1w", metrics="recall"
+    )
+    assert table["status"][-1] == "no_evidence"

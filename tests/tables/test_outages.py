@@ -217,3 +217,52 @@ def test_bad_arguments():
         clframe.assert_passed(watched(model), latest="soon")
     with pytest.raises(SchemaError, match="table from monitor"):
         clframe.assert_passed(model.check(at_least={"recall": 0.1}), latest="1w")
+
+
+def test_labels_that_cannot_save_a_value_do_not_hide_it():
+    rows = ROWS.with_columns(
+        y_score=pl.when(TIME >= MARCH, "y_true").then(0.1).otherwise("y_score"),
+        y_true=pl.when((TIME < MARCH) | (pl.int_range(pl.len()) % 7 > 0)).then("y_true"),
+    )
+    assert watched(rows.clf(time="time"), metrics="recall")["status"][-1] == "worse"
+
+
+def test_the_gate_stops_when_one_slice_gets_no_labels():
+    rows = ROWS.with_columns(pl.when(~IS_B | (TIME < MARCH)).then("y_true"))
+    with pytest.raises(CheckFailed, match=r"shop=b.*status=not_judged"):
+        clframe.assert_passed(watched(rows.clf(time="time")), latest="3w")
+
+
+def test_an_incident_in_the_reference_makes_no_lost_scores_usual():
+    is_lost = TIME.is_between(datetime(2025, 1, 13), datetime(2025, 1, 15))
+    is_lost |= (TIME >= MARCH) & (pl.int_range(pl.len()) % 7 < 2)
+    rows = ROWS.with_columns(pl.when(~is_lost).then("y_score"))
+    assert watched(rows.clf(time="time"), metrics="recall")["status"][-1] == "inconclusive"
+
+
+def test_two_bad_weeks_of_eight_blind_nothing():
+    is_blind = TIME.dt.week().is_in([3, 4, 13]) & pl.col("y_true")
+    rows = ROWS.with_columns(y_score=pl.when(is_blind).then(0.1).otherwise("y_score"))
+    assert watched(rows.clf(time="time"), metrics="recall")["status"][-1] == "worse"
+
+
+@pytest.mark.parametrize(("metric", "column"), [("precision", "y_score"), ("recall", "y_true")])
+def test_a_value_that_vanishes_stops_the_gate(metric, column):
+    rows = ROWS.with_columns(pl.col(column) * (TIME < MARCH).cast(pl.Int8))
+    assert watched(rows.clf(time="time"), metrics=metric)["status"][-1] == "inconclusive"
+
+
+@pytest.mark.parametrize("every", ["1d", "1w"])
+@pytest.mark.parametrize(
+    "rows",
+    [
+        traffic(2000).filter(TIME.dt.hour().is_between(9, 16)),
+        traffic(2000).with_columns(TIME.dt.truncate("1d") + timedelta(hours=23)),
+        traffic(2000).with_columns(TIME.dt.date()),
+    ],
+)
+def test_rows_that_are_not_due_yet_are_not_missing(rows, every):
+    saved = rows.clf.report(by="shop", every="1d", time="time")
+    for model in (rows.clf(time="time"), saved.clf):
+        assert missing(watched(model, every=every, until=END + timedelta(hours=8))) == []
+        assert len(missing(watched(model, every=every, until=END + timedelta(days=1)))) == 2

@@ -33,6 +33,8 @@ _MOST_STEPS = 8
 
 def monitor(table: object, metric: str | None) -> Chart:
     result = read_kind(table, "monitor", "monitor", "monitor(reference, every='1w')")
+    if "window_start" not in result.table:
+        raise wrong_table("monitor", "monitor(reference, every='1w')", "has no windows")
     known = result["metric"].unique(maintain_order=True).to_list()
     if metric is None:
         metric = "recall" if "recall" in known or not known else known[0]

@@ -9,7 +9,7 @@ from clframe._spec.types import Array
 
 _OUTLIER = 4
 """In standard deviations, as the median deviation gives them."""
-_MOST_OUTLIERS = 0.2
+_MOST_OUTLIERS = 0.25
 """Beyond this share, windows that are far from the rest are the slice's habit."""
 
 

@@ -25,6 +25,8 @@ ERROR_FROM = 0.025
 """Standard errors are read off intervals that leave this much beyond each limit."""
 _LEAST_FREEDOM = 4
 """The default scatter makes up for the degrees of freedom that a reference has under this."""
+_FREEDOM_OF_DEFAULT = 10
+"""With one or two reference windows."""
 _UNSURE = 0.25
 """The share of the sampling variance that may be scatter unseen; set by simulation."""
 
@@ -123,11 +125,12 @@ def _against(
     usual = baseline.mean(variance, 1 / variance)
     hidden = np.fmin(default, usual * np.sqrt(2 / freedom)) * (1 - variance / usual)
     scatter = np.fmax(scatter, np.fmax(hidden, default * (1 - freedom / _LEAST_FREEDOM)))
+    freedom = np.where(freedom < 2, _FREEDOM_OF_DEFAULT, np.fmax(freedom, _LEAST_FREEDOM))
     weights = 1 / (variance + scatter)
     expected = like.mean(value, weights)
     error = np.sqrt(variance + scatter + 1 / like.total(weights))
     estimated = (scatter + _UNSURE * np.fmin(variance, usual)) * (1 + 1 / like.windows) / error**2
-    units = 1 + np.fmin(np.fmax(freedom, _LEAST_FREEDOM) / estimated**2, 1e6)
+    units = 1 + np.fmin(freedom / estimated**2, 1e6)
 
     margin = proportions.critical_value(alpha / 2, units) * error
     low, high = (
@@ -188,7 +191,7 @@ def of_psi(shares: Shares, baseline: Baseline, alpha: float) -> Outlook:
     scatter = np.fmax(np.fmax(baseline.mean(excess, weights), like.mean(excess, weights)), least)
     expected = np.where(windows > 0, luck(reference) + scatter, np.nan)
     freedom = expected**2 / (luck(reference) ** 2 / bins + scatter**2)
-    below = np.fmax(windows - 1, 2 * _LEAST_FREEDOM) * np.sqrt(freedom)
+    below = np.fmax(windows - 1, _FREEDOM_OF_DEFAULT) * np.sqrt(freedom)
     high = expected * fdtri(freedom, below, 1 - alpha)
     p_value = fdtrc(freedom, below, value / expected)
     return Outlook(value, expected, 0 * high, high, p_value, is_outlier, scatter)

@@ -53,7 +53,10 @@ def _against_windows(windows: MonitoredWindows, baseline: Baseline) -> Array:
     p_value = _count_up_to(scored, usual.expected, spread + exposure.doubt)
     # That takes the scatter as known, which matters little when there are no rows at all.
     p_value = np.maximum(p_value, np.where(scored > 0, usual.p_value / 2, habit))
-    p_value = np.where(scored < usual.expected / 2, p_value, 1)
+    # In an unfinished window, it may be too early for the first row.
+    wait = baseline.in_season().max(windows["first_scored"] - windows["covered_from"])
+    is_early = exposure.is_partial & (exposure.length <= 1.1 * wait)
+    p_value = np.where((scored < usual.expected / 2) & ~is_early, p_value, 1)
     return np.asarray(np.fmin(p_value, _of_silence(windows, baseline.where(~usual.is_outlier))))
 
 

@@ -100,8 +100,9 @@ def as_traffic(saved: pl.DataFrame) -> pl.DataFrame:
         scored = pl.when(is_weighted).then(scored * (total > 0)).otherwise(total).fill_null(scored)
     times = {}
     if "time" in saved:
-        last = pl.col("window_end").dt.epoch("us") - 1 if "window_end" in saved else pl.col("time")
-        times = {"lowest_time": pl.col("time"), "highest_time": last}
+        times = dict.fromkeys(("lowest_time", "highest_time"), pl.col("time"))
+    if times and "window_end" in saved:
+        times["saved_end"] = pl.col("window_end").dt.epoch("us")
     return saved.select(
         "group",
         "reference",

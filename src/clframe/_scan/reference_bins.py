@@ -17,12 +17,14 @@ from clframe._stats.records import key_columns
 from clframe._stats.request import Request
 
 _RARE = 0.005
+_TAILS = (0.99, 0.01, 0.97, 0.03, 0.95, 0.05, 0.93, 0.07)
 _DUST = 1e-9
 """So that rounding does not decide which row reaches a quantile."""
 
 
 def with_bins(
     rows: AnyFrame,
+    unbinned: AnyFrame,
     request: Request,
     prefix: str,
     model: Model,
@@ -36,7 +38,7 @@ def with_bins(
     categories, name = [f"{prefix}category"] * is_text(model.score.dtype), f"{prefix}reference_bin"
     own = ns.col("weight") if plan.weight else ns.lit(1.0)
     terms = (
-        rows.filter(ns.col("reference") & (own > 0))
+        unbinned.filter(ns.col("reference") & (own > 0))
         .drop_nulls([f"{prefix}score", *labels])
         .with_columns(edge=score, weight=own, whole=ns.lit(0))
         .select(*keys, *labels, *categories, "edge", "weight", "whole")
@@ -51,19 +53,28 @@ def with_bins(
     for among in [within + labels, within] if labels else [within]:
         terms = terms.with_columns(weight / weight.sum().over(among))
     terms = terms.with_columns(share=weight.cum_sum().over(within, order_by="edge") + _DUST)
-    crossing = terms.filter((share * bins.count).floor() > ((share - weight) * bins.count).floor())
+    fine = 100 if bins.tells_ties else bins.count
+    crossing = terms.filter((share * fine).floor() > ((share - weight) * fine).floor())
     names = [f"edge_{i}" for i in range(1, bins.count)]
-    rows = join(rows, crossing, partial(_edges, keys=keys, names=names), keys)
+    rows = join(
+        rows, crossing, partial(_edges, keys=keys, names=names, spare=bins.tells_ties), keys
+    )
     place = 2 * ns.sum_horizontal(*(indicator(score > ns.col(edge), ns) for edge in names))
     if bins.tells_ties:
         place += indicator(reduce(or_, (score == ns.col(edge) for edge in names)), ns)
     return rows.with_columns(place.fill_null(0).cast(ns.Int16).alias(name)).drop(*names)
 
 
-def _edges(crossing: pl.DataFrame, keys: list[str], names: list[str]) -> pl.DataFrame:
-    """A row for each slice."""
-    edge, share = pl.col("edge").cast(pl.Float64), pl.col("share")
-    edges = {n: edge.filter(share * (len(names) + 1) >= i).min() for i, n in enumerate(names, 1)}
+def _edges(crossing: pl.DataFrame, keys: list[str], names: list[str], spare: bool) -> pl.DataFrame:
+    """A row for each slice. With `spare`, an edge that a tie repeats goes to the tails instead."""
+
+    def quantile(level: float) -> pl.Expr:
+        return pl.col("edge").cast(pl.Float64).filter(pl.col("share") >= level).min()
+
+    plain = [quantile(i / (len(names) + 1)) for i in range(1, len(names) + 1)]
+    edges = dict(zip(names, plain, strict=True))
+    for name, edge, before, level in zip(names[1:], plain[1:], plain, _TAILS * spare, strict=False):
+        edges[name] = pl.when(edge == before).then(quantile(level)).otherwise(edge)
     return crossing.group_by(keys).agg(**edges) if keys else crossing.select(**edges)
 
 

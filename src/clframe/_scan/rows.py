@@ -234,10 +234,12 @@ def prepare(select: Select, request: Request, dialect: Dialect, **carried: AnyEx
             rows = rows.with_columns(_unrounded(dialect.ns.col(score), dialect.ns).alias(score))
     if plan.unit:
         rows = units.as_cases(rows, request, all_outputs(plan), dialect.ns)
+    # Each model's first pass starts from these, and not from the first passes of the others.
+    unbinned = rows
     for prefix, model in all_outputs(plan).items():
         if model.score and request.reference_bins:
             rows = reference_bins.with_bins(
-                rows, request, prefix, model, dialect.ns, dialect.with_own_table
+                rows, unbinned, request, prefix, model, dialect.ns, dialect.with_own_table
             )
     return rows
 

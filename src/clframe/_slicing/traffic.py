@@ -11,6 +11,7 @@ from clframe._spec.plan import Slicing
 HOUR = 3600 * 10**6
 """Times are in microseconds here."""
 LONG_WEEKEND = 4 * 24 * HOUR
+_ANY_WINDOW = 10**17
 
 _START, _END = (pl.col(name).dt.epoch("us") for name in ("window_start", "window_end"))
 _INSIDE, _ROWS = pl.col("reference"), pl.col("rows")
@@ -19,7 +20,8 @@ _INSIDE, _ROWS = pl.col("reference"), pl.col("rows")
 def with_traffic(slices: pl.DataFrame, records: pl.DataFrame, slicing: Slicing) -> pl.DataFrame:
     """`records` have `group`, `reference`, `rows`, `scored_rows` and `unripe_rows`.
 
-    With windows they have `lowest_time` and `highest_time` too. The slices gain those counts and:
+    With windows they have `lowest_time` and `highest_time` too, and a saved table its `saved_end`.
+    The slices gain those counts and:
 
     | column | is |
     | --- | --- |
@@ -31,7 +33,15 @@ def with_traffic(slices: pl.DataFrame, records: pl.DataFrame, slicing: Slicing) 
     counts = pl.col("rows", "scored_rows", "unripe_rows").sum()
     own = {"reference_rows": _ROWS.filter(_INSIDE).sum()}
     if slicing.windows:
-        records = _with_resolution(records, slices)
+        start, end = slices.select(start=_START, end=_END)[records["group"]]
+        step = _resolution(records, start)
+        first, last = (
+            (pl.col(name) - start) // step * step + start
+            for name in ("lowest_time", "highest_time")
+        )
+        last = pl.col("saved_end") if "saved_end" in records else last + step
+        records = records.with_columns(lowest_time=first, highest_time=pl.min_horizontal(last, end))
+        own["last_row"] = pl.max("highest_time")
         is_scored = pl.col("scored_rows") > 0
         own["first_scored"] = pl.col("lowest_time").filter(is_scored).min()
         own["last_scored"] = pl.col("highest_time").filter(is_scored).max()
@@ -45,32 +55,30 @@ def with_traffic(slices: pl.DataFrame, records: pl.DataFrame, slicing: Slicing) 
             is_due="is_later",
             relative_traffic=later.sum() / pl.sum("reference_rows"),
         )
-    found = _with_cover(found, records, slicing)
+    found = _with_cover(found, records, slicing, step)
     length = (pl.col("covered_to") - pl.col("covered_from")).cast(pl.Float64)
     rate = later.sum().over("window_start") / length
     usual = rate.filter(rate > 0, pl.col("window_start").is_first_distinct()).median()
     return found.with_columns(relative_traffic=usual * length / pl.sum("reference_rows"))
 
 
-def _with_resolution(records: pl.DataFrame, slices: pl.DataFrame) -> pl.DataFrame:
-    """A row that is stamped with its day or its week stands for all of that."""
-    windows = slices.select(start=_START, end=_END)[records["group"]]
+def _resolution(records: pl.DataFrame, starts: pl.Series) -> int:
+    """The time that a row stands for, as one that is stamped with its day does for all of that."""
+    if (records["lowest_time"] == starts).all() and (records["highest_time"] == starts).all():
+        return _ANY_WINDOW
     times = np.unique(pl.concat([records["lowest_time"], records["highest_time"]]).drop_nulls())
-    if (records["highest_time"] == windows["start"]).all():
-        return records.with_columns(highest_time=windows["end"])
 
     def is_step(hours: int) -> bool:
         # The clocks may change by an hour in between.
         slack = [0, HOUR, (hours - 1) * HOUR] if hours > 1 else [0]
         return bool(np.isin((times - times[0]) % (hours * HOUR), slack).all())
 
-    step = next((hours * HOUR for hours in (168, 24, 1) if is_step(hours)), 1)
-    return records.with_columns(
-        highest_time=pl.min_horizontal(pl.col("highest_time") + step, windows["end"])
-    )
+    return next((hours * HOUR for hours in (168, 24, 1) if is_step(hours)), 1)
 
 
-def _with_cover(found: pl.DataFrame, records: pl.DataFrame, slicing: Slicing) -> pl.DataFrame:
+def _with_cover(
+    found: pl.DataFrame, records: pl.DataFrame, slicing: Slicing, step: int
+) -> pl.DataFrame:
     reference = slicing.reference
     assert reference is not None
     (first, last), (start, stop) = (
@@ -87,6 +95,13 @@ def _with_cover(found: pl.DataFrame, records: pl.DataFrame, slicing: Slicing) ->
     )
     opens = pl.min_horizontal(pl.when(in_first).then(first), pl.when(in_second).then(start))
     closes = pl.max_horizontal(pl.when(in_first).then(last), pl.when(in_second).then(stop))
+    if reference.until:
+        # Today's daily counts are not late before the day is over.
+        whole_steps = _START + (closes - _START) // step * step
+        seen = pl.min_horizontal(
+            pl.col("last_row").max().over("window_start").fill_null(_START), closes
+        )
+        closes = pl.when(closes < _END).then(pl.max_horizontal(whole_steps, seen)).otherwise(closes)
     later = _ROWS - pl.col("reference_rows")
 
     # A long stretch without any row was left out of the reference, and a weekend was not.
@@ -100,7 +115,9 @@ def _with_cover(found: pl.DataFrame, records: pl.DataFrame, slicing: Slicing) ->
     is_reference = (later == 0) & ((_ROWS > 0) | pl.col("is_quiet"))
     return found.with_columns(
         is_reference=is_reference,
-        is_due=~is_reference & in_second & ((_ROWS > 0) | ~in_first | (last < _END)),
+        is_due=~is_reference
+        & in_second
+        & ((_ROWS > 0) | ((~in_first | (last < _END)) & (closes > _START))),
         covered_from=pl.max_horizontal(_START, opens),
         covered_to=pl.min_horizontal(_END, closes),
     )

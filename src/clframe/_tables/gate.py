@@ -19,8 +19,8 @@ _ADVICE = {
         "retired, filter it out of the frame."
     ),
     ("not_judged", ""): (
-        "A metric could be judged nowhere in the latest stretch. Have the labels stopped coming? "
-        "If they take longer than that, lengthen latest=."
+        "A metric was judged nowhere in the latest stretch, or not in some slice. Have the labels "
+        "stopped coming? If they take longer than that, lengthen latest=."
     ),
     ("unlabelled", ""): (
         "Labels are missing that could change the verdict. If they come late, say until when they "

@@ -31,7 +31,11 @@ def latest_windows(table: pl.DataFrame, latest: str | timedelta) -> tuple[pl.Dat
 
     figures = [name for name in (MODEL, "metric") if name in table]
     lacking = table.select(figures).unique(maintain_order=True).join(judged, figures, "anti")
-    rows = pl.concat([judged, lacking.with_columns(status=pl.lit("not_judged"))], how="diagonal")
+    has_stopped = ((_STATUS == "unlabelled") & pl.col("expected").is_not_null()).all().over(series)
+    stopped = table.filter(is_recent, _STATUS != "reference").filter(has_stopped)
+    stopped = stopped.filter(series.is_last_distinct()).join(lacking, figures, "anti")
+    unjudged = (each.with_columns(status=pl.lit("not_judged")) for each in (lacking, stopped))
+    rows = pl.concat([judged, *unjudged], how="diagonal")
     alpha = 1 - (pl.col("ci") if "ci" in table else pl.lit(0.99))
     by_luck = pl.col("q_value") * table["metric"].n_unique() > alpha
     passes = _STATUS.is_in(["steady", "better"]) | (_STATUS.is_in(["worse", "changed"]) & by_luck)

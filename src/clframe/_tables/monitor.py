@@ -19,6 +19,8 @@ from clframe._spec.schema import Schema
 from clframe._spec.slices import SlicingArguments
 from clframe._spec.thresholds import ThresholdArguments
 from clframe._spec.types import Array, Table
+from clframe._stats.classes import Averaged
+from clframe._stats.confusion import CONFUSION
 from clframe._stats.missing_rows import Doubted
 from clframe._stats.request import Request
 from clframe._stats.score_shares import ScoreShares
@@ -31,7 +33,7 @@ from clframe._tables.evidence import Allowances, Doubt, Evidence
 from clframe._tables.metric_spec import MetricSpec
 from clframe.errors import SchemaError
 
-_FEW_WINDOWS = 8
+_FEW_WINDOWS, _MANY_ROWS = 8, 15
 _BEYOND_LUCK = 3
 """In standard errors: how far over its usual share of missing rows a window must be."""
 _IF_STEADY = ("(status if steady)", "(notes if steady)")
@@ -58,7 +60,15 @@ def monitor(
     slicing = replace(with_until(slicing, until), is_monitored=True, fills_gaps=True)
     level = options.fraction(ci, "ci", 0.99)
     alpha, allowed = 1 - level, call.allowed
-    spec = MetricSpec(call.metrics(metrics), drift.ERROR_FROM)
+    asked = call.metrics(metrics)
+    if (
+        metrics is None
+        and call.is_averaged
+        and (threshold.is_given or call.each_model()[0].is_multilabel)
+    ):
+        # Each class then has answers of its own, and their average has no limits.
+        asked = [each for each in asked if each.metric is not COVERAGE]
+    spec = MetricSpec(asked, drift.ERROR_FROM)
     together = ["metric", *["window_start"] * bool(slicing.windows)]
 
     def with_verdicts(table: pl.DataFrame) -> pl.DataFrame:
@@ -85,6 +95,12 @@ def monitor(
     )
 
 
+def _is_of_a_feature(spec: MetricSpec) -> bool:
+    """Whether only the distribution of a column is asked about, so that it need be no score."""
+    others = [each.metric for each in spec.asked if each.metric is not COVERAGE]
+    return bool(others) and all(isinstance(each, Psi) for each in others)
+
+
 def _request(
     call: Call, slicing: Slicing, spec: MetricSpec, threshold: ThresholdArguments
 ) -> Request:
@@ -94,9 +110,7 @@ def _request(
                 f"{each.column} grows with the rows, so it is judged only in windows. Name their "
                 "length, as in `every='1d'`, or ask for a rate."
             )
-    others = [each.metric for each in spec.asked if each.metric is not COVERAGE]
-    is_feature = others and all(isinstance(each, Psi) for each in others)
-    if is_feature and call.has_rows and call.average == "binary":
+    if _is_of_a_feature(spec) and call.has_rows and call.average == "binary":
         return call.request(slicing, call.models(feature), spec)
     return call.request(slicing, call.deciding(spec, slicing, threshold), spec)
 
@@ -110,7 +124,13 @@ def _table(summary: Summary, spec: MetricSpec, alpha: float, allowed: Allowances
     is_unanswered = is_due & (windows["rows"] > 0) & (windows["scored_rows"] == 0)
     is_unanswered &= ~absent.could_be_luck & (allowed.unscored < 1)
     usual = replace(spec, asked=[each for each in spec.asked if not isinstance(each.metric, Psi)])
-    measured, remarks, found = metric_columns.measure(summary, usual), notes.of_entries(summary), []
+    measured, found = metric_columns.measure(summary, usual), []
+    is_feature = _is_of_a_feature(spec)
+    remarks = (
+        notes.as_bits(similar_key=summary.keys.has_similar_key)
+        if is_feature
+        else notes.of_entries(summary)
+    )
     for each in spec.asked:
         metric, of = each.metric, Evidence(summary, each.metric, allowed)
         baseline = Baseline(windows.series, windows.in_baseline & ~of.is_short, windows.seasons)
@@ -121,12 +141,18 @@ def _table(summary: Summary, spec: MetricSpec, alpha: float, allowed: Allowances
             own = metric_columns.with_limits(measured, usual.asked.index(each))
             baseline = baseline.where(~np.isnan(own.value))
             outlook = drift.of_metric(summary, metric, own, exposure, baseline, alpha)
-        baseline = baseline.where(~np.isnan(outlook.value) & ~outlook.is_outlier)
+        baseline = baseline.where(~np.isnan(outlook.value))
+        has_vanished = (
+            np.isnan(outlook.value) & _lacks_a_margin(of, baseline) & ~(of.is_short | of.is_unripe)
+        )
+        allows_anything = (outlook.expected_low <= metric.range[0]) & (
+            outlook.expected_high >= metric.range[1]
+        )
         unjudged = {
             "reference": windows["is_reference"],
-            "inconclusive": is_unanswered & (metric is not COVERAGE),
-            "unlabelled": of.is_short | of.is_unripe,
-            "no_evidence": ~(is_due & is_shown) | np.isnan(outlook.p_value),
+            "inconclusive": (is_unanswered & (metric is not COVERAGE)) | (has_vanished & is_due),
+            "unlabelled": (of.is_short & ~_is_worse_at_best(of, outlook)) | of.is_unripe,
+            "no_evidence": ~(is_due & is_shown) | np.isnan(outlook.p_value) | allows_anything,
         }
         is_judged = ~np.any(list(unjudged.values()), axis=0)
         gain = (outlook.value - outlook.expected) * metric.direction
@@ -162,18 +188,43 @@ def _table(summary: Summary, spec: MetricSpec, alpha: float, allowed: Allowances
     return assemble(SCHEMA, summary.keys.shown(), at, (), **stacked, **twice).with_columns(**hidden)
 
 
+def _lacks_a_margin(of: Evidence, baseline: Baseline) -> Array:
+    """Whether a window has no positive, negative or alert, where it should have many."""
+    sample = of.metric.sample(of.summary)
+    if isinstance(sample, Averaged):
+        return np.zeros(len(sample), bool)
+    margins = list(sample.class_totals) if of.metric.needs_labels else []
+    margins += [sample.of(CONFUSION).cells[:2].sum(0)] if sample.has_counts else []
+    rows, whole = sample.row_counts["n"].to_numpy(), baseline.total(sample.class_totals.sum(0))
+    lacking = [(m == 0) & (rows * baseline.total(m) / whole >= _MANY_ROWS) for m in margins]
+    return np.asarray(np.any(lacking, axis=0))
+
+
+def _is_worse_at_best(of: Evidence, outlook: Outlook) -> Array:
+    """Whether no labels that are still to come could bring it back into its band."""
+    if not (of.is_short.any() and (direction := of.metric.direction)):
+        return np.zeros(len(outlook.value), bool)
+    best = of.bounds(outlook.value, of.doubted)[direction > 0]
+    limit = outlook.expected_low if direction > 0 else outlook.expected_high
+    return np.asarray((best - limit) * direction < 0)
+
+
 def _doubts(of: Evidence, outlook: Outlook, baseline: Baseline) -> tuple[Array, Array]:
     """Against "steady" and against "better", from what is missing beyond the reference's share."""
     rows, direction, value = of.summary.all_rows, of.metric.direction, outlook.value
 
     def excess(share: Array) -> Array:
-        usual = np.nan_to_num(baseline.mean(share, rows))
+        # An incident in the reference must not make another one usual.
+        luck = np.fmax(middle := baseline.median(share), 1 / rows) * (1 - middle) / rows
+        ordinary = baseline.where(~baseline.outliers(baseline, share, luck, 0 * luck))
+        usual = np.nan_to_num(ordinary.mean(share, rows))
         # The luck of a share of the rows, or what the reference windows show, whichever is more.
-        variance = np.fmax(usual * (1 - usual) / rows, baseline.mean((share - usual) ** 2))
+        variance = np.fmax(usual * (1 - usual) / rows, ordinary.mean((share - usual) ** 2))
         is_usual = share - usual <= _BEYOND_LUCK * np.sqrt(variance)
         return np.where(is_usual, 0, np.nan_to_num((share - usual) / share / (1 - usual), nan=1))
 
-    beyond = [excess(share) * (not isinstance(of.metric, Psi)) for share in of.shares]
+    is_open = of.has_gaps and not isinstance(of.metric, Psi)
+    beyond = [excess(share) if is_open else 0 * share for share in of.shares]
 
     def at_worst(doubted: Doubted) -> tuple[Array, Array]:
         return of.bounds(value, Doubted(*np.multiply(doubted, beyond)))
