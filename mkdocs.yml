@@ -39,7 +39,7 @@ nav:
       - decisions.md
       - verdicts.md
       - late-labels.md
-      - audit-samples.md
+      - few-labels.md
       - monitoring.md
       - disparity.md
       - classes.md

@@ -6,7 +6,15 @@ from itertools import product
 import polars as pl
 
 from benchmarks.markdown import show
-from benchmarks.simulation import classes, decisions, intervals, monitoring, nights, verdicts
+from benchmarks.simulation import (
+    classes,
+    decisions,
+    few_labels,
+    intervals,
+    monitoring,
+    nights,
+    verdicts,
+)
 from benchmarks.simulation.population import DESIGNS
 
 RUNS = 1000
@@ -107,16 +115,36 @@ def nightly():
 
 
 def estimate():
-    cells = product((300, 2000), (-0.7, 0.0, 0.7), monitoring.LABELLED)
-    found = pl.concat(monitoring.estimates(n, shift, 500, which) for n, shift, which in cells)
+    found = pl.concat(
+        few_labels.estimates(rows, change, labelled, 500).with_columns(
+            rows=rows, change=pl.lit(change), labelled=pl.lit(labelled)
+        )
+        for rows in (300, 2000)
+        for change, labelled in few_labels.CELLS
+    )
     figures = {
-        "cells": pl.len(),
-        "greatest_bias": pl.col("bias_in_errors").abs().max(),
         "lowest_coverage": pl.min("coverage"),
         "mean_width": pl.mean("width"),
-        "within_bounds": pl.min("within_bounds"),
+        "most_often_null": pl.max("null"),
     }
-    show(found.group_by("labelled", "rows", maintain_order=True).agg(**figures))
+    for by in ("change", "labelled"):
+        show(found.group_by(by, maintain_order=True).agg(cells=pl.len(), **figures))
+    cells = product((0.05, 0.3), (0.8, 0.95), (300,), (RUNS,), (False, True))
+    show(pl.DataFrame(few_labels.judged(*cell) for cell in cells))
+
+
+def sampling():
+    audits = [few_labels.audits(scores, 400) for scores in few_labels.SCORES]
+    show(pl.DataFrame([*audits, few_labels.audits("poor", 400, prevalence=0.4)]))
+    cells = product(("recall", "precision", "mcc", "roc_auc"), (0.02, 0.1))
+    show(pl.DataFrame(few_labels.planned(metric, within, 200) for metric, within in cells))
+
+
+def rare_classes():
+    cells = product((50, 100), (1000, 2000), (0.5, 0.9), ("by share", "evenly"))
+    found = pl.DataFrame(few_labels.rare_classes(*cell, 500) for cell in cells)
+    lowest = pl.col("precision", "recall", "f1").min()
+    show(found.group_by("classes", "rows", maintain_order=True).agg(lowest, pl.mean("f1_width")))
 
 
 def averages():
@@ -157,6 +185,8 @@ PARTS = {
         monitor,
         nightly,
         estimate,
+        sampling,
+        rare_classes,
         averages,
         averages_at,
     )

@@ -1,4 +1,4 @@
-"""False alarms and power of `monitor`, and the bias and coverage of `estimate`."""
+"""False alarms and power of `monitor`."""
 
 from datetime import date, timedelta
 
@@ -61,40 +61,3 @@ def of_scores(rows, wobble, runs, shift=0.0, seed=0):
         _REFERENCE, by="run", every="1w", metrics=["psi", "mean_score", "roc_auc", "brier"]
     )
     return {"rows": rows, "wobble": wobble, "shift": shift, **_alarms(table)}
-
-
-LABELLED = {
-    "none": (0.0, 0.0),
-    "a random half": (0.5, 0.5),
-    "positives first": (0.02, 0.6),
-    "negatives first": (0.6, 0.1),
-}
-"""The shares of the last week's negatives and positives that have their label."""
-
-
-def estimates(rows, shift, runs, labelled="none", seed=0):
-    """A week short of labels, whose logits are `shift` higher than those of the reference."""
-    random = np.random.default_rng(seed)
-    frame = _scored(rows, runs, 1, lambda week: shift * (week >= REFERENCE_WEEKS), random)
-    came = random.random(len(frame)) < np.take(LABELLED[labelled], frame["y_true"].cast(int))
-    known = pl.when((pl.col("time") < _REFERENCE[1]) | pl.Series(came)).then("y_true")
-    options = {"by": "run", "threshold": 0.3, "metrics": ["prevalence", "recall", "precision"]}
-    model = frame.with_columns(known).clf(time="time")
-    truth = frame.filter(pl.col("time") >= _REFERENCE[1]).clf.report(**options)
-    table = model.estimate(_REFERENCE, every="1w", **options).join(
-        truth.unpivot(options["metrics"], index="run", variable_name="metric"), on=["run", "metric"]
-    )
-    value, error = pl.col("value"), pl.col("estimate") - pl.col("value")
-    return (
-        table.group_by("metric")
-        .agg(
-            rows=pl.lit(rows),
-            shift=pl.lit(shift),
-            labelled=pl.lit(labelled),
-            bias_in_errors=error.mean() / error.std(),
-            coverage=value.is_between("estimate_low", "estimate_high").mean(),
-            width=(pl.col("estimate_high") - pl.col("estimate_low")).mean() / (3.92 * error.std()),
-            within_bounds=value.is_between("lowest", "highest").mean(),
-        )
-        .sort("metric")
-    )

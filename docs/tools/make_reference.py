@@ -11,7 +11,7 @@ ARGUMENTS = {"segments": "by", "windows": "every", "totals": "totals"}
 ARGUMENTS |= {"policies": "threshold", "at": "at", "classes": "average"}
 TEXT = """# What works with what
 
-This holds for polars, lazy and pandas frames, and for [Spark, DuckDB and Ibis](engines.md). A pair marked "no" is refused at the call, with the reason.
+This holds for polars, lazy and pandas frames, and for [Spark, DuckDB and Ibis](engines.md), which refuse only `audit_sample`. A pair marked "no" is refused at the call, with the reason.
 Every method takes weights and clusters.
 
 {features}
@@ -30,6 +30,7 @@ A method that is not listed takes no metric, or any. An optional default is left
   `baseline_accuracy` or `roc_auc_ovo`. It needs a grid, and not `thresholds="all"`.
 - A [saved table](saved-tables.md) gives metrics of counts and sums, and limits only for plain counts and without an average. It cannot meet `at`.
 - Saved `coverage` needs `total_scored`, and rows without weights. Under `unscored="wrong"`, a saved table cannot pick a threshold, or give `mcc` or `kappa` of all classes.
+- From weighted rows, `labels_needed` takes only metrics of the counts at a threshold, without an average or clusters.
 - Label-free metrics, also in `at`, cannot be restated by `assume_prevalence`.
 - `monitor` and `estimate` with windows meet `at` once on the whole reference, so they take a share of the rows and not a number of alerts.
 """  # noqa: E501

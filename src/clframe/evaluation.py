@@ -19,6 +19,7 @@ from clframe._spec.slices import SlicingArguments
 from clframe._spec.thresholds import ThresholdArguments
 from clframe._spec.types import Column, Label, Table, is_expression
 from clframe._tables.at import read_at
+from clframe._tables.audit_sample import audit_sample
 from clframe._tables.bounds import BoundArguments
 from clframe._tables.calibration import calibration
 from clframe._tables.call import Call
@@ -32,6 +33,7 @@ from clframe._tables.disparity import GroupArguments, disparity
 from clframe._tables.estimate import estimate
 from clframe._tables.evidence import Allowances
 from clframe._tables.explain_change import explain_change
+from clframe._tables.labels_needed import labels_needed
 from clframe._tables.metric_spec import MetricArguments
 from clframe._tables.monitor import monitor
 from clframe._tables.pick_threshold import GoalArguments, pick_threshold
@@ -914,6 +916,7 @@ class Evaluation(Generic[FrameT]):
         self,
         reference: ReferenceRows = None,
         *,
+        assume: Literal["calibration", "error_rates", "random_labels"] | None = None,
         by: By = None,
         every: Length = None,
         threshold: Decision = None,
@@ -927,11 +930,15 @@ class Evaluation(Generic[FrameT]):
     ) -> FrameT:
         """What could the missing labels make of a metric, and what is to be expected?
 
-        The bounds hold whatever those labels turn out to be. The estimate needs a reference, and
-        assumes that a score still means what it meant there.
+        The bounds hold whatever those labels turn out to be. The estimate rests on an assumption.
 
         Parameters
         ----------
+        assume : {"calibration", "error_rates", "random_labels"}, optional
+            That a score means what it meant in the reference; that each class scores as it did
+            there; or that the labelled rows are a random sample, which needs no reference. By
+            default, with a reference, the estimate is the first of these that the data do not
+            refute, and the interval spans all that they do not.
         metrics : str or list of str, optional
             Metrics of the four counts.
         ci : float
@@ -942,7 +949,8 @@ class Evaluation(Generic[FrameT]):
         frame
             $keys
             Then `metric`, `n`, `n_unlabelled`, `observed`, `lowest` and `highest`; and
-            with a reference, `estimate`, `estimate_low` and `estimate_high`. Then `notes`.
+            with a reference or `assume`, `estimate`, `estimate_low` and `estimate_high`. Then
+            `notes`.
 
         $raises
 
@@ -964,8 +972,103 @@ class Evaluation(Generic[FrameT]):
                 slices,
                 rule,
                 MetricArguments(metrics, ci),
+                assume,
             ),
         )
+
+    @documented
+    def labels_needed(
+        self,
+        within: float,
+        *,
+        by: By = None,
+        threshold: Decision = None,
+        default_threshold: float | None = None,
+        at: At = None,
+        metrics: Metrics = None,
+        ci: float = 0.95,
+        average: Average = "binary",
+        classes: Classes = None,
+        **roles: Unpack[Roles],
+    ) -> FrameT:
+        """How many labels would it take to know each metric this well?
+
+        The answer is for a random sample like the labelled rows. The frame may also be a saved
+        report or sweep.
+
+        Parameters
+        ----------
+        within : float
+            Half the width that the interval may have, such as 0.05.
+        metrics : str or list of str, optional
+            By default `recall` and `precision`.
+        ci : float
+            The interval's confidence level.
+
+        Returns
+        -------
+        frame
+            $keys
+            Then `metric`, its `value` and `half_width` on these rows, `rows_needed`,
+            `positives_needed` and `notes`.
+
+        $raises
+
+        Examples
+        --------
+        >>> counts = pl.DataFrame({"tp": 16, "fp": 20, "fn": 4, "tn": 960})
+        >>> counts.clf.labels_needed(0.05, metrics="recall")["positives_needed"].item()
+        245
+        """
+        call = self._call(self.labels_needed, roles, average, classes)
+        rule, wanted = (
+            self._rule(threshold, default_threshold, at, roles),
+            MetricArguments(metrics, ci),
+        )
+        return cast(FrameT, labels_needed(call, within, SlicingArguments(by), rule, wanted))
+
+    @documented
+    def audit_sample(
+        self,
+        n: int,
+        *,
+        by: By = None,
+        threshold: Decision = None,
+        default_threshold: float | None = None,
+        at: At = None,
+        seed: int = 0,
+        **roles: Unpack[Roles],
+    ) -> FrameT:
+        """Which rows are worth labelling? Alerts and near misses most, and any row with a score.
+
+        It needs no labels, and holds the frame in memory.
+
+        Parameters
+        ----------
+        n : int
+            How many rows to draw.
+        by : column or list of columns, optional
+            The slices that are each to have a share.
+        seed : int
+            The same seed draws the same rows from the same frame.
+
+        Returns
+        -------
+        frame
+            The drawn rows in their order, with all their columns and `audit_weight`: how many rows
+            each stands for. Once they have labels, pass it as `sample_weight`.
+
+        $raises
+
+        Examples
+        --------
+        >>> import clframe
+        >>> clframe.datasets.make_alerts(10_000).clf.audit_sample(200).shape[0]
+        200
+        """
+        call = self._call(self.audit_sample, roles)
+        rule = self._rule(threshold, default_threshold, at, roles)
+        return cast(FrameT, audit_sample(call, n, SlicingArguments(by), rule, seed))
 
     @documented
     def explain_change(

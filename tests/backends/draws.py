@@ -97,6 +97,10 @@ VALUES = {
     "tolerance": (0.2, [0.3]),
     "reference": (1, [(None, "2025-03-31"), "is_early"]),
     "until": (0.3, ["2025-04-20", "2025-05-10"]),
+    "assume": (0.5, ["calibration", "error_rates", "random_labels"]),
+    "within": (1, [0.1]),
+    "n": (1, [3, 10]),
+    "seed": (0.5, [1]),
     "classes": (0.15, [["a"], ["a", "c"]]),
 }
 ROLES = {

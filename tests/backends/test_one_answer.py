@@ -50,7 +50,7 @@ def answer(drawn, frame, place, then=lambda result: result):
         table = read_table(then(getattr(clframe.evaluate(place(frame)), drawn.method)(**arguments)))
     except clframe.ClframeError as error:
         return error
-    if drawn.method == "decide":
+    if drawn.method in ("decide", "audit_sample"):
         return table.sort("id").select("id", *table.columns[len(SCHEMA) :])
     return table
 
@@ -64,6 +64,9 @@ def assert_one_answer(seed, places):
     frame = frame_of(drawn := draw(seed))
     expected = answer(drawn, frame, pl.DataFrame.clone)
     for name, place in places.items():
+        if drawn.method == "audit_sample" and name not in ("lazy", "pickled", "pandas"):
+            # The engines refuse it, and say how to draw in memory.
+            continue
         found = answer(drawn, frame, *place)
         try:
             assert type(found) is type(expected), (found, expected)

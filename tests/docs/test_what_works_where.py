@@ -40,6 +40,8 @@ FEATURES = {
 ARGUMENTS = {
     "pick_threshold": {"thresholds": 11},
     "check": {"at_least": {"recall": 0.1}},
+    "labels_needed": {"within": 0.05},
+    "audit_sample": {"n": 100},
     "disparity": {"groups": "channel"},
     "monitor": {"reference": (None, "2025-03-01"), "every": "1w"},
     "estimate": {"reference": (None, "2025-03-01"), "labelled_until": "2025-03-01"},
@@ -122,7 +124,7 @@ def test_cell(method, feature, works, tmp_path):
 
 
 @pytest.mark.parametrize("features", TOGETHER, ids="-".join)
-@pytest.mark.parametrize("method", [line[0] for line in LINES])
+@pytest.mark.parametrize("method", [line[0] for line in LINES if line[0] != "audit_sample"])
 def test_cells_in_an_engine(load, method, features, tmp_path):
     working = [each for each in features if (method, each, True) in CELLS]
     assert_as_in_polars(method, working, load, tmp_path)

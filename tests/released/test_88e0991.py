@@ -34,6 +34,10 @@ CORRECTED = {
     "missing_pick": ["status"],
     "missing_check": ["status"],
     "missing_compare": ["verdict"],
+    **{
+        f"estimate{design}": ["estimate", "estimate_low", "estimate_high"]
+        for design in ("", "_weighted", "_clustered")
+    },
 }
 
 

@@ -17,6 +17,8 @@ Part: TypeAlias = Callable[[Summary], pl.DataFrame]
 """Gives the rows of a table for one batch of slices."""
 Finish: TypeAlias = Callable[[pl.DataFrame], pl.DataFrame]
 """Gives the table, from the rows of all batches."""
+Weigh: TypeAlias = Callable[[pl.DataFrame], pl.Series]
+"""Gives a weight, or null, for each row with its decision."""
 
 REFERENCE_FLAG = "(in the reference)"
 
@@ -39,6 +41,13 @@ class Frame(Source, Backend):
     @abstractmethod
     def decide(self, request: Request, added: Sequence[str]) -> Table:
         """The frame's own rows, with these of the `DECISIONS`."""
+
+    def sample(self, request: Request, weigh: Weigh) -> Table:
+        """The frame's own rows that get a weight, with it as their last column."""
+        raise SchemaError(
+            f"audit_sample ranks all rows in memory, and does not run in {self.family}. Fetch an "
+            "id, the score and any keys into polars or pandas, draw there, and join that back."
+        )
 
     def in_memory(self) -> "Frame":
         """For a saved table or a policy, which polars reads."""

@@ -7,7 +7,7 @@ import pandas as pd
 import polars as pl
 
 from clframe._backends import pandas_columns
-from clframe._backends.backend import REFERENCE_FLAG, Finish, Frame
+from clframe._backends.backend import REFERENCE_FLAG, Finish, Frame, Weigh
 from clframe._backends.in_polars import PolarsBackend
 from clframe._spec import unstable
 from clframe._spec.common_type import common_type
@@ -123,3 +123,8 @@ class Pandas(PolarsBackend):
                 converted.fill_nan(None) if converted.dtype.is_float() else converted
             )
         return super()._expression(expression, role)
+
+    def sample(self, request: Request, weigh: Weigh) -> Table:
+        weights = weigh(self._decided(request).collect())
+        drawn = self._frame.iloc[weights.is_not_null().arg_true().to_numpy()]
+        return drawn.assign(**{weights.name: weights.drop_nulls().to_numpy()})

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias, cast
 
 import polars as pl
 
-from clframe._backends.backend import REFERENCE_FLAG, Finish, Frame, Part, finished
+from clframe._backends.backend import REFERENCE_FLAG, Finish, Frame, Part, Weigh, finished
 from clframe._scan import decisions, rows, sums
 from clframe._scan.batches import Batches
 from clframe._spec import unstable
@@ -83,13 +83,22 @@ class Lazy(PolarsBackend):
         return unstable.in_parts_after_all_rows(*self._query(request, part))
 
     def decide(self, request: Request, added: Sequence[str]) -> Table:
+        decided, own = self._with_own_columns(request)
+        return decided.select(*own, *added)
+
+    def sample(self, request: Request, weigh: Weigh) -> Table:
+        decided, own = self._with_own_columns(request)
+
+        def drawn(found: pl.DataFrame) -> pl.DataFrame:
+            return found.select(*own, weights := weigh(found)).drop_nulls(weights.name)
+
+        return self.deliver(decided, drawn)
+
+    def _with_own_columns(self, request: Request) -> tuple[pl.LazyFrame, list[pl.Expr]]:
         # Carried along, as a second scan of the same query need not keep the order of the first.
         carried = {f"input_{i}": pl.nth(i) for i in range(len(self.names))}
-        own = (
-            pl.col(column).alias(str(name))
-            for column, name in zip(carried, self.names, strict=True)
-        )
-        return self._decided(request, **carried).select(*own, *added)
+        names = zip(carried, self.names, strict=True)
+        return self._decided(request, **carried), [pl.col(c).alias(str(name)) for c, name in names]
 
     def _stacked(self, other: Frame) -> Frame:
         casts, unusable = self._common_types(other)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from clframe._metrics import averages, values
+from clframe._metrics import averages, rare_classes, values
 from clframe._metrics.metric import Estimate, Interval, LargerShare, Metric, RowCount
 from clframe._metrics.moving_threshold import Movement
 from clframe._metrics.of_ranks import ROC_AUC
@@ -113,7 +113,13 @@ def _of_average(
         np.fmin(sample.class_units[1], span / np.sqrt(4 * variance)),
     )
     low, high = proportions.wilson_on_clusters(share, size, sample.clusters, alpha)
-    return _tidy(lowest + low * span, lowest + high * span, value, metric)
+    limits = lowest + low * span, lowest + high * span
+    is_mean = summary.plan.labelling.average != "micro" and not averages.own_form(
+        metric, summary.plan
+    )
+    if is_mean and metric.statistic == CONFUSION:
+        limits = rare_classes.widened(summary, metric, value, limits)
+    return _tidy(*limits, value, metric)
 
 
 def none(length: int) -> Interval:

@@ -142,6 +142,8 @@ class Metric:
     """Whether that number is another with more classes."""
     title: str | None = None
     """How to spell it for a reader, unless that is its name with spaces."""
+    is_own: bool = False
+    """Whether a user declared it, so that nothing is known of its shape."""
     as_percentage: bool = False
     """Whether to show it as a percentage, as every proportion is."""
 

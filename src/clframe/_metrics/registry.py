@@ -139,7 +139,9 @@ def _custom(formula: pl.Expr) -> Asked:
             f"The metric {name!r} must give a number from each row's own counts, as {example} "
             "does. Work across rows afterwards, on the table."
         )
-    return Asked(name, Metric(name, str(formula), formula.cast(pl.Float64), None, (-inf, inf)))
+    return Asked(
+        name, Metric(name, str(formula), formula.cast(pl.Float64), None, (-inf, inf), is_own=True)
+    )
 
 
 def _reads_other_rows(formula: pl.Expr) -> bool:

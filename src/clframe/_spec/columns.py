@@ -324,8 +324,8 @@ class Columns:
         if set(CELLS) <= set(self.source.names):
             return SchemaError(
                 f"This looks like a saved table, and this method needs the rows. A saved table "
-                "takes rollup, check, pick_threshold, monitor, explain_change and disparity. If "
-                f"these are rows, name {what}."
+                "takes rollup, check, pick_threshold, monitor, explain_change, disparity and "
+                f"labels_needed. If these are rows, name {what}."
             )
         others = [name for name in self.source.names if name not in Roles.__annotations__]
         return SchemaError(

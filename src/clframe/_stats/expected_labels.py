@@ -11,6 +11,7 @@ import numpy as np
 
 from clframe._spec.types import Array
 from clframe._stats.confusion import CONFUSION
+from clframe._stats.missing_rows import weight_in_question
 from clframe._stats.records import Records
 from clframe._stats.request import ReferenceBins
 from clframe._stats.summary import Statistic, Summary
@@ -39,40 +40,76 @@ class Forecasts:
 
 
 @dataclass(frozen=True)
-class ExpectedLabels(Statistic[Forecasts]):
+class Binned:
+    """Weights by side of the threshold, slice and score bin. Each first axis is listed."""
+
+    reference: Array
+    """Of the slice's own labelled reference rows: weight, squared weight and positives."""
+    whole_reference: Array
+    """The same for all windows of the slice."""
+    labelled: Array
+    """The same for the other rows."""
+    unlabelled: Array
+    """Weight and squared weight."""
+    design_effect: Array
+    is_short: Array
+    """For each side and slice: whether its reference was left out for a lack of labels."""
+    lacks_labels: Array
+    """That, or whether the labels that it lacks could double its positives."""
+
+
+@dataclass(frozen=True)
+class BinnedLabels(Statistic[Binned]):
     @property
     def reference_bins(self) -> ReferenceBins:
         return _BINS
 
     @np.errstate(all="ignore")
-    def compute(self, summary: Summary) -> Forecasts:
+    def compute(self, summary: Summary) -> Binned:
         inside, outside = summary.only(reference=True), summary.only(reference=False)
-        labelled, series = inside.decided, summary.keys.first_of_each_series()
+        series = summary.keys.first_of_each_series()
 
         def binned(records: Records, *values: Array) -> Array:
             bins = records["reference_bin"] // 2 if summary.plan.model.score else 0
-            shape = (2, len(summary), _BINS.count)
+            shape = (2, len(summary), _BINS.count if summary.plan.model.score else 1)
             places = ((records["decision"] > 0) * shape[1] + records.slice) * shape[2] + bins
-            return np.array(
-                [
-                    np.bincount(places, np.nan_to_num(each), prod(shape)).reshape(shape)
-                    for each in values
-                ],
-                float,
-            )
+            summed = (np.bincount(places, np.nan_to_num(each), prod(shape)) for each in values)
+            return np.array([each.reshape(shape) for each in summed], float)
 
-        own = binned(
-            labelled, labelled.weight, labelled.squared_weight, labelled.weight * labelled.positive
+        def of_series(own: Array) -> Array:
+            whole = np.zeros_like(own)
+            np.add.at(np.moveaxis(whole, 2, 0), series, np.moveaxis(own, 2, 0))
+            return whole[:, :, series]
+
+        own, labelled = (
+            binned(rows, rows.weight, rows.squared_weight, rows.weight * rows.positive)
+            for rows in (inside.decided, outside.decided)
         )
-        whole = np.zeros_like(own)
-        np.add.at(np.moveaxis(whole, 2, 0), series, np.moveaxis(own, 2, 0))
-        whole, effect = whole[:, :, series], _cluster_size(inside, series)
-        others = np.where(whole - own > 1e-9 * whole, whole - own, 0)
-        to_come, came = (
-            _forecast(binned(rows, rows.weight, rows.squared_weight), whole, effect)
-            for rows in (outside.unlabelled_decided, outside.decided)
+        # Which rows get a label may depend on the label, so a side that lacks many is not used.
+        lacking = binned(inside.unlabelled_decided, weight_in_question(inside.unlabelled_decided))
+        is_short = 9 * lacking.sum(-1, keepdims=True) > own[:1].sum(-1, keepdims=True) * (1 + 1e-12)
+        whole, rows = of_series(own := own * ~is_short), outside.unlabelled_decided
+        is_left_out = (of_series(is_short * 1.0)[0, ..., 0] > 0) & (whole[0].sum(-1) == 0)
+        return Binned(
+            own,
+            whole,
+            labelled,
+            binned(rows, rows.weight, rows.squared_weight),
+            cluster_size(inside, series),
+            is_left_out,
+            is_left_out | (of_series(lacking * ~is_short)[0].sum(-1) > whole[2].sum(-1)),
         )
-        return Forecasts(to_come, came, _forecast(own[:2], others, effect))
+
+
+@np.errstate(all="ignore")
+def by_calibration(binned: Binned) -> Forecasts:
+    own, whole, effect = binned.reference, binned.whole_reference, binned.design_effect
+    others = np.where(whole - own > 1e-9 * whole, whole - own, 0)
+    return Forecasts(
+        _forecast(binned.unlabelled, whole, effect),
+        _forecast(binned.labelled[:2], whole, effect),
+        _forecast(own[:2], others, effect),
+    )
 
 
 def _forecast(wanted: Array, known: Array, design_effect: Array) -> Forecast:
@@ -107,7 +144,7 @@ def _isotonic(positives: Array, weight: Array) -> Array:
     return np.where(np.isnan(from_below), np.fmin.reduce(rate, axis=-1, keepdims=True), from_below)
 
 
-def _cluster_size(reference: Summary, series: Array) -> Array:
+def cluster_size(reference: Summary, series: Array) -> Array:
     """How many positives a typical positive's cluster holds, within a window of the slice."""
     counts = reference.of(CONFUSION)
     if (products := counts.cluster_products) is None:

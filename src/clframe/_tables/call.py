@@ -63,7 +63,7 @@ class Call(Columns):
         self.method, self.frame, self.classes = METHODS[method], frame, classes
         self.assumed, self.allowed = assumed, allowed or Allowances()
         self.backend: Backend = frame
-        self.takes_classes = method != "decide"
+        self.takes_classes = not self.method.gives_rows
         if classes is not None and average == "binary":
             raise SchemaError(
                 "classes= chooses among several classes, so it needs an average, such as "

@@ -31,6 +31,8 @@ class Method:
     demand: Demand | None = None
     judges: bool = False
     """Whether it gives verdicts."""
+    gives_rows: bool = False
+    """Whether it returns the frame's own rows."""
     takes_saved: bool = False
     takes_averages: bool = True
     for_many_models: str | None = None
@@ -149,7 +151,27 @@ METHODS = {
             takes_averages=False,
         ),
         Method(
+            "labels_needed",
+            ("recall", "precision"),
+            demand=Demand(
+                lambda metric, plan: (
+                    metric.needs_labels and not metric.is_total and intervals.exist(metric, plan)
+                ),
+                "metrics that need labels, have limits and do not grow with the rows",
+                "Pass such as `metrics=['recall', 'precision']`.",
+            ),
+            takes_saved=True,
+        ),
+        Method(
+            "audit_sample",
+            gives_rows=True,
+            takes_averages=False,
+            for_many_models="Name one: `{role}={first}`.",
+            without_units="it draws rows. Group them into cases first",
+        ),
+        Method(
             "decide",
+            gives_rows=True,
             takes_averages=False,
             for_many_models="Name one: `{role}={first}`.",
             without_units="it decides on rows. Pass a report of the cases at= as threshold=",

@@ -1,15 +1,16 @@
 """`estimate`: what can be known of a count metric before all labels have come."""
 
-from itertools import product
 from typing import cast
 
 import numpy as np
 import polars as pl
 
-from clframe._metrics import values
-from clframe._metrics.baseline import Baseline
-from clframe._metrics.uncertainty import proportions
-from clframe._metrics.uncertainty.counts import Formula
+from clframe._metrics import values, worst_case
+from clframe._metrics.few_labels.calibration import Calibration
+from clframe._metrics.few_labels.completion import Completion, sides
+from clframe._metrics.few_labels.error_rates import ErrorRates
+from clframe._metrics.few_labels.random_labels import RandomLabels
+from clframe._metrics.metric import Metric
 from clframe._spec import options
 from clframe._spec.models import deciding
 from clframe._spec.schema import Schema
@@ -19,23 +20,25 @@ from clframe._spec.types import Array, Table
 from clframe._stats import missing_labels
 from clframe._stats.confusion import CONFUSION
 from clframe._stats.counts import Counts
-from clframe._stats.expected_labels import ExpectedLabels, Forecast
+from clframe._stats.expected_labels import BinnedLabels, cluster_size
+from clframe._stats.missing_rows import Missing
 from clframe._stats.populations import SCORED
+from clframe._stats.score_moments import ScoreMoments
 from clframe._stats.summary import Statistic, Summary
 from clframe._tables import notes
 from clframe._tables.assembly import assemble, by_metric
 from clframe._tables.call import Call
 from clframe._tables.metric_spec import MetricArguments, MetricSpec
+from clframe.errors import SchemaError
 
-_SUSPECT, _CLEAR = 2, 3
-"""In standard errors: the surprise that widens the interval, and that moves the estimate."""
+ASSUMPTIONS = ("calibration", "error_rates", "random_labels")
+_FEWEST_LABELS = 30
+"""Fewer do not stand as a random sample unless the user says so: they would allow any value."""
+_ESTIMATE = ("estimate", "estimate_low", "estimate_high")
 
 SCHEMA = Schema(
     "estimate",
-    (
-        *("metric", "n", "n_unlabelled", "observed", "lowest", "highest"),
-        *("estimate", "estimate_low", "estimate_high", "notes"),
-    ),
+    ("metric", "n", "n_unlabelled", "observed", "lowest", "highest", *_ESTIMATE, "notes"),
     known_by=("metric", "observed", "lowest"),
 )
 
@@ -46,53 +49,64 @@ def estimate(
     slices: SlicingArguments,
     threshold: ThresholdArguments,
     wanted: MetricArguments,
+    assume: object = None,
 ) -> Table:
+    assumed = None if assume is None else options.choice(assume, "assume", ASSUMPTIONS)
+    if reference is None and assumed in ASSUMPTIONS[:2]:
+        raise SchemaError(
+            f"assume={assumed!r} needs a reference to learn from. If some of these rows were drawn "
+            "at random and labelled, pass `assume='random_labels'`."
+        )
     call, slicing = (
         (call, call.slicing(slices)) if reference is None else call.against(reference, slices)
     )
-    alpha, spec = (
-        (1 - options.fraction(wanted.ci, "ci")) / 2,
+    alpha = (1 - options.fraction(wanted.ci, "ci")) / 2
+    spec, estimates = (
         MetricArguments(wanted.metrics).resolve(call.metrics),
+        bool(slicing.reference or assumed),
     )
-    also: list[Statistic[object]] = [SCORED, *([ExpectedLabels()] if slicing.reference else [])]
+    also: list[Statistic[object]] = [SCORED, *[ScoreMoments()] * estimates]
+    also += [BinnedLabels()] if slicing.reference else []
     # A score tells more than the prediction made from it.
-    score_for = "estimate" if slicing.reference and call.has_scores else None
+    score_for = "estimate" if estimates and call.has_scores else None
     models = call.models(lambda own: deciding(own, slicing, threshold, score_for))
     request = call.request(
-        slicing,
-        models,
-        spec,
-        also=also,
-        with_variance=bool(slicing.reference),
-        labels_optional=not slicing.reference,
+        slicing, models, spec, also=also, with_variance=estimates, labels_optional=not estimates
     )
-    return call.run(request, lambda summary: _table(summary, spec, alpha))
+    return call.run(request, lambda summary: _table(summary, spec, alpha, assumed))
 
 
 @np.errstate(all="ignore")
-def _table(whole: Summary, spec: MetricSpec, alpha: float) -> pl.DataFrame:
+def _table(whole: Summary, spec: MetricSpec, alpha: float, assumed: str | None) -> pl.DataFrame:
     has_reference = whole.plan.slicing.reference is not None
     summary = whole.only(reference=False) if has_reference else whole
-    counts, scored = summary.of(CONFUSION), summary.of(SCORED).of(CONFUSION)
-    unlabelled = np.maximum(_sides(scored.cells) - _sides(counts.cells), 0)
-    found = []
+    cells, scored = summary.of(CONFUSION).cells, summary.of(SCORED).of(CONFUSION).cells
+    unlabelled = np.maximum(sides(scored) - sides(cells), 0)
+    assumptions = _Assumptions(whole, summary, assumed) if has_reference or assumed else None
+    # Nothing bounds what rows would add whose weight is not known.
+    lacking, found = summary.unlabelled_sums, []
+    without_weight = (
+        lacking["missing_weight"] if summary.plan.weight and len(lacking) else 0 * lacking["n"]
+    )
+    is_unweighed = np.bincount(lacking.slice, without_weight, len(summary)) > 0
     for each in spec.asked:
         formula = values.as_formula(cast(Counts, summary.of(each.metric.statistic)), each.metric)
-        corners = (
-            _with(counts.cells, unlabelled, unlabelled * np.array(ends)[:, None])
-            for ends in product((0, 1), repeat=2)
+        of, observed = (
+            Completion(cells, unlabelled, formula),
+            values.as_floats(summary, each.metric),
         )
-        extremes = list(formula(corners))
-        lowest, highest = np.fmin.reduce(extremes), np.fmax.reduce(extremes)
-        columns = {
-            "observed": values.as_floats(summary, each.metric),
-            "lowest": lowest,
-            "highest": highest,
-        }
-        if has_reference:
-            limits = np.clip(_estimate(whole, counts.cells, formula, alpha), lowest, highest)
-            columns |= dict(zip(("estimate", "estimate_low", "estimate_high"), limits, strict=True))
-        columns["notes"] = notes.of_slices(summary)
+        lowest, highest = _bounds(summary, each.metric, of, observed)
+        columns = {"observed": observed, "lowest": lowest, "highest": highest}
+        columns["notes"] = notes.of_slices(summary) | notes.as_bits(unlabelled=is_unweighed)
+        if assumptions:
+            value, low, high = assumptions.estimate(of, alpha)
+            value = np.where(lowest == highest, lowest, value)
+            limits = np.where(np.isnan(value), [value, lowest, highest], [value, low, high])
+            limits = np.where(np.isnan(lowest), limits, np.clip(limits, lowest, highest))
+            columns |= dict(zip(_ESTIMATE, limits, strict=True))
+            columns["notes"] |= assumptions.notes * (unlabelled.sum(0) > 0)
+        for name in columns.keys() - {"observed", "notes"}:
+            columns[name] = np.where(is_unweighed, np.nan, columns[name])
         found.append(
             columns | {name: summary.row_counts[name].to_numpy() for name in ("n", "n_unlabelled")}
         )
@@ -101,71 +115,62 @@ def _table(whole: Summary, spec: MetricSpec, alpha: float) -> pl.DataFrame:
     return table.filter(summary.all_rows[at] > 0) if has_reference else table
 
 
-def _estimate(summary: Summary, labelled: Array, formula: Formula, alpha: float) -> Array:
-    forecasts, series = summary.of(ExpectedLabels()), summary.keys.first_of_each_series()
-
-    # How far the same forecast missed in each reference window, beyond what luck explains.
-    actual = summary.only(reference=True).of(CONFUSION).cells
-    forecast, luck = _value_and_variance(0 * actual, forecasts.held_out, formula)
-    miss = forecast - next(formula([actual]))
-    baseline = Baseline(series, np.isfinite(miss) & (luck > 0))
-    first_guess = np.fmax(baseline.mean(miss**2 - luck), 0)
-    scatter = np.fmax(baseline.mean(miss**2 - luck, (luck + first_guess) ** -2), 0)
-    has_history = baseline.windows >= 3
-    rows = forecasts.unlabelled.rows
-    open_share = np.fmax(*(rows / (rows + _sides(labelled))))
-
-    z = np.where(
-        has_history,
-        proportions.critical_value(alpha, baseline.windows),
-        proportions.critical_value(alpha),
-    )
-
-    def with_limits(forecast: Forecast, open_share: Array | float) -> Array:
-        value, variance = _value_and_variance(labelled, forecast, formula)
-        margin = z * np.sqrt(variance + has_history * scatter * open_share**2)
-        return np.array([value, value - margin, value + margin])
-
-    # Labelled rows that hold more or fewer positives than their scores foretell have two
-    # explanations: the scores have drifted, or one class gets its labels first and the other
-    # rows make up the difference. The interval covers both. The fewer the labels, the more the
-    # estimate leans to the second.
-    to_come, came = forecasts.unlabelled, forecasts.labelled
-    surplus = np.nan_to_num(labelled[[2, 0]] - came.positives)
-    surprise = np.fmax.reduce(np.abs(surplus) / np.sqrt(came.variance))
-    surprise *= missing_labels.of_rows(summary.only(reference=False))
-    variance = (np.sqrt(to_come.variance) + np.sqrt(came.variance)) ** 2
-    drifted = with_limits(to_come, open_share)
-    selected = with_limits(Forecast(rows, to_come.positives - surplus, variance), 1.0)
-    share = (surprise > _CLEAR) * rows.sum(0) / (rows.sum(0) + labelled.sum(0))
-    either = [
-        share * selected[0] + (1 - share) * drifted[0],
-        np.fmin(drifted[1], selected[1]),
-        np.fmax(drifted[2], selected[2]),
-    ]
-    return np.where(surprise > _SUSPECT, either, drifted)
+def _bounds(summary: Summary, metric: Metric, of: Completion, observed: Array) -> Array:
+    lowest, highest = of.extremes(lightest=0 if summary.plan.weight else 1)
+    if metric.is_own:
+        # A user's own formula has bounds only if it, too, is most extreme at the ends.
+        low, high = of.on_a_grid()
+        slack = 1e-9 * np.abs(highest - lowest) + 1e-12
+        return np.where(
+            (low < lowest - slack) | (high > highest + slack), np.nan, [lowest, highest]
+        )
+    # The baselines turn in between.
+    missing = Missing(of.rows[1], of.rows[0], *np.zeros((3, len(summary))))
+    low, high = worst_case.bounds(summary, metric, observed, missing)
+    return np.array([np.fmin(lowest, low), np.fmax(highest, high)])
 
 
-def _value_and_variance(
-    labelled: Array, forecast: Forecast, formula: Formula
-) -> tuple[Array, Array]:
-    """Null if the metric reads a side of the threshold that the reference has no labels for."""
-    error = np.nan_to_num(np.sqrt(forecast.variance))
-    moves = [0.0, *(sign * error * side[:, None] for side in np.eye(2) for sign in (-1, 1))]
-    value, *moved = formula(
-        _with(labelled, forecast.rows, np.clip(forecast.positives + move, 0, forecast.rows))
-        for move in moves
-    )
-    changes = np.abs(np.array(moved) - value).reshape(2, 2, len(value))
-    return value, np.nansum(np.fmax.reduce(changes, axis=1) ** 2, axis=0)
+class _Assumptions:
+    """Those that are in question, and in each slice which of them the data refute."""
 
+    def __init__(self, whole: Summary, summary: Summary, assumed: str | None) -> None:
+        effect = cluster_size(summary, np.arange(len(summary)))
+        random = RandomLabels(summary.of(ScoreMoments()), effect)
+        self._methods: dict[str, Calibration | ErrorRates | RandomLabels] = {}
+        self.notes = np.zeros(len(summary), np.uint32)
+        self._could_be_random = ~random.is_refuted & (random.labels >= _FEWEST_LABELS)
+        # Labels for positives alone are reports, such as chargebacks, and no sample.
+        self._could_be_random &= random.has_negatives
+        self._is_spanned = self._could_be_random.copy()
+        if whole.plan.slicing.reference and assumed != "random_labels":
+            binned, series = whole.of(BinnedLabels()), whole.keys.first_of_each_series()
+            self._methods = {
+                "calibration": Calibration(binned, series, missing_labels.of_rows(summary)),
+                "error_rates": ErrorRates(binned, could_be_random=self._could_be_random),
+            }
+            self.notes |= notes.as_bits(unlabelled_reference=np.logical_or(*binned.lacks_labels))
+        self._methods["random_labels"] = random
+        self._refuted = {name: each.is_refuted for name, each in self._methods.items()}
+        if isinstance(calibration := self._methods.get("calibration"), Calibration):
+            # Labels in hand outrank a forecast.
+            outranked = calibration.is_surprised & self._could_be_random
+            self._refuted["calibration"] = calibration.is_refuted | outranked
+            # So do all the alerts and a share of the rest, as far as the interval goes.
+            self._is_spanned |= calibration.is_surprised & random.could_be_by_side
+            self.notes |= notes.as_bits(surprising_labels=calibration.is_surprised)
+        self._assumed = assumed
+        named = ASSUMPTIONS if assumed is None else [assumed]
+        self.notes |= notes.as_bits(**{f"refuted_{name}": self._refuted[name] for name in named})
 
-def _sides(cells: Array) -> Array:
-    """The silent rows and the alerts."""
-    return np.array([cells[2] + cells[3], cells[0] + cells[1]])
-
-
-def _with(cells: Array, rows: Array, positives: Array) -> Array:
-    """The counts with more rows on each side, of which so many are positive."""
-    negatives = rows - positives
-    return np.asarray(cells + np.array([positives[1], negatives[1], positives[0], negatives[0]]))
+    def estimate(self, of: Completion, alpha: float) -> Array:
+        if self._assumed:
+            return self._methods[self._assumed].estimate(of, alpha)
+        found = np.array([each.estimate(of, alpha) for each in self._methods.values()])
+        values = np.where(list(self._refuted.values()), np.nan, found[:, 0])
+        values[-1, ~self._could_be_random] = np.nan
+        value = np.take_along_axis(values, np.isnan(values).argmin(0)[None], 0)[0]
+        # One that is only outranked may still hold, if one class gets its labels first.
+        is_out = [*(each.is_refuted for each in self._methods.values())][:-1]
+        is_out.append(~self._is_spanned)
+        low, high = (np.where(is_out, np.nan, found[:, end]) for end in (1, 2))
+        return np.array([value, np.fmin.reduce(low), np.fmax.reduce(high)])

@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from clframe._metrics import chance
+from clframe._metrics import chance, rare_classes
 from clframe._spec.schema import CELLS
 from clframe._spec.types import Array
 from clframe._stats import missing_labels
@@ -16,7 +16,8 @@ NOTES = (
     *("no_data", "no_positives", "no_negatives", "few_positives", "few_negatives"),
     *("never_alerts", "always_alerts", "accuracy_trap", "worse_than_chance", "one_class"),
     *("unlabelled", "unscored", "tied_scores", "partial_window", "similar_key"),
-    *("few_reference_windows", "outlier"),
+    *("few_reference_windows", "outlier", "rare_classes", "unlabelled_reference"),
+    *("refuted_calibration", "refuted_error_rates", "refuted_random_labels", "surprising_labels"),
 )
 
 
@@ -49,6 +50,8 @@ def of_entries(summary: Summary) -> Array:
             accuracy_trap=(tp + tn >= 9 * (fp + fn)) & (tp < fn),
             unlabelled=missing_labels.of_alerts(summary),
         )
+    if isinstance(summary, Averaged) and summary.has_counts:
+        found |= as_bits(rare_classes=rare_classes.are_many(summary)[summary.of(CONFUSION).slice])
     if summary.plan.model.operating_point:
         found |= as_bits(tied_scores=_has_ties(summary))
     return np.asarray(found | as_bits(worse_than_chance=chance.is_worse(summary)))
@@ -66,11 +69,10 @@ def as_bits(**conditions: Array) -> Array:
 
 
 def spelt(bits: Array | pl.Series) -> pl.Series:
-    found = np.asarray(bits)
-    occurs = np.bincount(found) > 0
+    found = pl.Series(bits, dtype=pl.UInt32)
+    occurring = found.unique().sort()
     combinations = [
         ", ".join(note for i, note in enumerate(NOTES) if each >> i & 1) or None
-        for each in np.flatnonzero(occurs).tolist()
+        for each in occurring
     ]
-    places = (np.cumsum(occurs) - 1).astype(np.uint32)
-    return pl.Series("notes", combinations, pl.String).gather(places[found])
+    return pl.Series("notes", combinations, pl.String).gather(occurring.search_sorted(found))

@@ -12,6 +12,7 @@ from clframe._tables import (
     disparity,
     estimate,
     explain_change,
+    labels_needed,
     monitor,
     weak_slices,
 )
@@ -19,6 +20,7 @@ from clframe._tables import (
 _SCHEMAS = (
     monitor.SCHEMA,
     estimate.SCHEMA,
+    labels_needed.SCHEMA,
     explain_change.SCHEMA,
     calibration.SCHEMA,
     compare.SCHEMA,

@@ -1,0 +1,96 @@
+"""`labels_needed`: how large a random sample must be to know each metric so well."""
+
+import numpy as np
+import polars as pl
+
+from clframe._metrics import intervals, values, worst_case
+from clframe._metrics.metric import Metric
+from clframe._spec import options
+from clframe._spec.plan import Plan
+from clframe._spec.schema import CELLS, Schema
+from clframe._spec.slices import SlicingArguments
+from clframe._spec.thresholds import ThresholdArguments
+from clframe._spec.types import Array, Table
+from clframe._stats.counts import Counts
+from clframe._stats.summary import Summary
+from clframe._tables import metric_columns, notes
+from clframe._tables.assembly import assemble, by_metric
+from clframe._tables.call import Call
+from clframe._tables.metric_spec import MetricArguments, MetricSpec
+from clframe.errors import SchemaError
+
+_ROUNDS = 14
+"""Each leaves a third of the error, or less."""
+_NEEDED = ("rows_needed", "positives_needed")
+
+SCHEMA = Schema(
+    "labels_needed",
+    ("metric", "value", "half_width", *_NEEDED, "notes"),
+    known_by=("metric", "half_width", "rows_needed"),
+)
+
+
+def labels_needed(
+    call: Call,
+    within: object,
+    slices: SlicingArguments,
+    threshold: ThresholdArguments,
+    wanted: MetricArguments,
+) -> Table:
+    margin = options.fraction(within, "within", 0.05)
+    options.fraction(wanted.ci, "ci")
+    call = call.suited_to(wanted.metrics)
+    slicing, spec = call.slicing(slices), wanted.resolve(call.metrics)
+    request = call.request(slicing, call.deciding(spec, slicing, threshold), spec)
+    for each in spec.asked if request.plan.weight else ():
+        if not _is_of_plain_counts(each.metric, request.plan):
+            raise SchemaError(
+                f"From weighted rows, labels_needed knows only the shares of the four counts. They "
+                f"do not tell how sure {each.column} would be here: that takes a metric of the "
+                "counts alone, at a threshold, without an average or clusters."
+            )
+    return call.run(request, lambda summary: _table(summary, spec, margin))
+
+
+def _is_of_plain_counts(metric: Metric, plan: Plan) -> bool:
+    is_plain = not (plan.cluster or plan.labelling.averaged or plan.models[0].operating_point)
+    return is_plain and metric.at_threshold and not metric.population
+
+
+@np.errstate(all="ignore")
+def _table(summary: Summary, spec: MetricSpec, margin: float) -> pl.DataFrame:
+    assert spec.alpha is not None
+    measured, found = metric_columns.measure(summary, spec), []
+    for i, each in enumerate(spec.asked):
+        seen = metric_columns.with_limits(measured, i)
+        half_width, rows = (seen.high - seen.low) / 2, summary.row_counts["n"].to_numpy()
+        needed = rows * (half_width / margin) ** 2
+        counts = (
+            worst_case.counts_of(summary, each.metric)
+            if _is_of_plain_counts(each.metric, summary.plan)
+            else None
+        )
+        if counts is not None:
+            # On few rows, or near the end of its range, an interval does not shrink as the root.
+            for _ in range(_ROUNDS):
+                needed *= (_half_width(counts, each.metric, needed, spec.alpha) / margin) ** (4 / 3)
+        prevalence = summary.class_totals[1] / summary.class_totals.sum(0)
+        positives = needed * prevalence
+        columns = {
+            "value": seen.value,
+            "half_width": half_width,
+            "notes": notes.of_entries(summary),
+        }
+        found.append(columns | dict(zip(_NEEDED, np.ceil([needed, positives]), strict=True)))
+    at, stacked = by_metric(len(summary), spec.asked, found)
+    stacked |= {name: stacked[name].cast(pl.Int64, strict=False) for name in _NEEDED}
+    return assemble(SCHEMA, summary.keys.shown(), at, (), **stacked)
+
+
+def _half_width(counts: Counts, metric: Metric, rows: Array, alpha: float) -> Array:
+    """Of so many independent rows, with the same shares in the four counts."""
+    scaled = counts.with_cells([counts.cells / counts.cells.sum(0) * rows])
+    table = scaled.table.with_columns(pl.col(CELLS).name.prefix("squares_"))
+    value = values.evaluate(table, [metric])[0].to_numpy()
+    low, high = intervals.of_counts(Counts(table, scaled.fixed_costs), metric, value, alpha, "auto")
+    return np.asarray((high - low) / 2)
