@@ -32,6 +32,8 @@ nav:
   - tutorial.md
   - How to:
       - input.md
+      - choosing-a-model.md
+      - scorecards.md
       - language-models.md
       - scores.md
       - uncertainty.md

@@ -154,6 +154,29 @@ def windows():
     )
 
 
+def models():
+    rows, random = make_rows(1_000_000), np.random.default_rng(0)
+    noisy = {
+        f"model_{i}": (pl.col("y_score") * random.lognormal(0, 0.3, len(rows))).clip(0, 1)
+        for i in range(10)
+    }
+    field = rows.with_columns(**noisy).clf(y_score=list(noisy))
+    for metric in ("mcc", "roc_auc"):
+        ranked = partial(field.leaderboard, metric=metric)
+        reported = partial(field.report, metrics=metric)
+        agree(ranked().sort("model_column")["value"], reported()[metric])
+        race(
+            f"ten models by {metric}, a million rows",
+            "report",
+            {"report": reported, "leaderboard": ranked},
+        )
+    model = make_rows().clf
+    auc = partial(model.report, by="segment", metrics="roc_auc")
+    race(
+        "100 segments", "ROC AUC", {"ROC AUC": auc, "bands(10)": partial(model.bands, by="segment")}
+    )
+
+
 def monitoring():
     rows = make_rows(with_time=True, days=364)
     model, half = rows.clf(time="time"), (None, "2025-08-04")
@@ -397,6 +420,7 @@ PARTS = {
         small,
         windows,
         monitoring,
+        models,
         ranking,
         intervals,
         operating_points,

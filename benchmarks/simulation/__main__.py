@@ -11,6 +11,7 @@ from benchmarks.simulation import (
     decisions,
     few_labels,
     intervals,
+    models,
     monitoring,
     nights,
     verdicts,
@@ -147,6 +148,14 @@ def rare_classes():
     show(found.group_by("classes", "rows", maintain_order=True).agg(lowest, pl.mean("f1_width")))
 
 
+def folds():
+    designs = product(models.LEARNERS, ((5, 1), (10, 1), (5, 3)))
+    show(pl.DataFrame(models.equal_learners(name, *split, 400) for name, split in designs))
+    cells = product(("roc_auc", "mcc"), ("fold", None))
+    show(pl.DataFrame(models.leaderboards(metric, fold, 100) for metric, fold in cells))
+    show(pl.DataFrame(models.cross_fitted(positives, RUNS) for positives in (15, 50, 200)))
+
+
 def averages():
     grid = product(
         classes.SHARES, (0.6, 0.9), ("plain", "uneven weights", "clustered"), (400, 2000)
@@ -187,6 +196,7 @@ PARTS = {
         estimate,
         sampling,
         rare_classes,
+        folds,
         averages,
         averages_at,
     )

@@ -12,7 +12,7 @@ ARGUMENTS |= {"policies": "threshold", "at": "at", "classes": "average"}
 TEXT = """# What works with what
 
 This holds for polars, lazy and pandas frames, and for [Spark, DuckDB and Ibis](engines.md), which refuse only `audit_sample`. A pair marked "no" is refused at the call, with the reason.
-Every method takes weights and clusters.
+Every method takes weights and clusters. Those without "repeats" take one column as `fold`, and pool its rows.
 
 {features}
 
@@ -28,9 +28,10 @@ A method that is not listed takes no metric, or any. An optional default is left
 
 - An average has intervals and tests at one threshold or operating point for each class, and not over a sweep. It has none for money, label-free metrics but `coverage`,
   `baseline_accuracy` or `roc_auc_ovo`. It needs a grid, and not `thresholds="all"`.
-- A [saved table](saved-tables.md) gives metrics of counts and sums, and limits only for plain counts and without an average. It cannot meet `at`.
+- A [saved table](saved-tables.md) gives metrics of counts and sums, and a sweep those of ranks too. It has limits only for plain counts and without an average.
 - Saved `coverage` needs `total_scored`, and rows without weights. Under `unscored="wrong"`, a saved table cannot pick a threshold, or give `mcc` or `kappa` of all classes.
 - From weighted rows, `labels_needed` takes only metrics of the counts at a threshold, without an average or clusters.
+- With `fold`, a sweep needs a grid, and `pick_threshold` takes no limit on a count, and with repeats no `confidence`. No method takes a saved table of folds.
 - Label-free metrics, also in `at`, cannot be restated by `assume_prevalence`.
 - `monitor` and `estimate` with windows meet `at` once on the whole reference, so they take a share of the rows and not a number of alerts.
 """  # noqa: E501
@@ -42,6 +43,7 @@ def features(method):
     return found | {
         "averages": method.takes_averages,
         "models": method.name == "compare" or not method.for_many_models,
+        "repeats": method.takes_folds or method.name == "decide",
         "saved": method.takes_saved,
         "units": method.name == "decide" or not method.without_units,
     }

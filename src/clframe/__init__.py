@@ -6,7 +6,8 @@ The names below are the public surface; every other module is private.
 from clframe import datasets, plot
 from clframe._accessors import evaluate
 from clframe._display.entry import style
-from clframe._metrics.registry import list_metrics
+from clframe._metrics.registry import list_metrics, metric
+from clframe._scorer import scorer
 from clframe._tables.gate import assert_passed
 from clframe.errors import CheckFailed, ClframeError, DataError, SchemaError
 from clframe.evaluation import Evaluation
@@ -22,6 +23,8 @@ __all__ = [
     "datasets",
     "evaluate",
     "list_metrics",
+    "metric",
     "plot",
+    "scorer",
     "style",
 ]

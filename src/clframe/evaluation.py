@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import date, timedelta
 from os import PathLike
 from textwrap import shorten
-from typing import Generic, Literal, TypeAlias, TypeVar, Unpack, cast
+from typing import Any, Generic, Literal, TypeAlias, TypeVar, Unpack, cast
 
 import polars as pl
 
@@ -12,6 +12,7 @@ from clframe._backends.frames import is_table, open_source
 from clframe._display.entry import to_html
 from clframe._display.page_arguments import PageArguments
 from clframe._docstrings import documented
+from clframe._metrics.registry import Asked
 from clframe._spec import options
 from clframe._spec.roles import Roles, StandingRoles, merge
 from clframe._spec.schema import CLASS
@@ -20,6 +21,7 @@ from clframe._spec.thresholds import ThresholdArguments
 from clframe._spec.types import Column, Label, Table, is_expression
 from clframe._tables.at import read_at
 from clframe._tables.audit_sample import audit_sample
+from clframe._tables.bands import bands as banded
 from clframe._tables.bounds import BoundArguments
 from clframe._tables.calibration import calibration
 from clframe._tables.call import Call
@@ -34,6 +36,7 @@ from clframe._tables.estimate import estimate
 from clframe._tables.evidence import Allowances
 from clframe._tables.explain_change import explain_change
 from clframe._tables.labels_needed import labels_needed
+from clframe._tables.leaderboard import leaderboard
 from clframe._tables.metric_spec import MetricArguments
 from clframe._tables.monitor import monitor
 from clframe._tables.pick_threshold import GoalArguments, pick_threshold
@@ -51,10 +54,11 @@ Rate: TypeAlias = float | Column | Mapping[Label, float]
 Classes: TypeAlias = Iterable[Label] | None
 Moment: TypeAlias = date | str | None
 ReferenceRows: TypeAlias = tuple[Moment, Moment] | Column | Table
-Metrics: TypeAlias = str | pl.Expr | Sequence[str | pl.Expr] | None
-Thresholds: TypeAlias = int | Iterable[float] | Literal["all"]
+OneMetric: TypeAlias = str | pl.Expr | Asked
+Metrics: TypeAlias = OneMetric | Sequence[OneMetric] | None
+Thresholds: TypeAlias = int | Iterable[float] | Literal["all", "logit"]
 At: TypeAlias = Mapping[str, float] | None
-MetricBounds: TypeAlias = Mapping[str, float | Mapping[Label, float]] | None
+MetricBounds: TypeAlias = Mapping[Any, float | Mapping[Label, float]] | None
 CiMethod: TypeAlias = Literal["auto", "exact", "delong"]
 
 
@@ -97,6 +101,9 @@ class Evaluation(Generic[FrameT]):
         intervals and tests.
     unit : column or list
         What makes one case of several rows within a slice, such as a customer.
+    fold : column or list
+        Marks out-of-fold predictions. In a list the last column is the fold, and the others number
+        the repeats. A metric is then the mean over folds.
     amount : column
         The money at stake on each row.
     time : column
@@ -157,7 +164,7 @@ class Evaluation(Generic[FrameT]):
         classes: Classes = None,
         **roles: Unpack[Roles],
     ) -> FrameT:
-        """How does the model do in each slice?
+        """How does the model do in each slice? The frame may also be a saved report or sweep.
 
         Returns
         -------
@@ -226,9 +233,10 @@ class Evaluation(Generic[FrameT]):
 
         Parameters
         ----------
-        thresholds : int, list of floats or "all"
-            How many to spread evenly over 0..1, the thresholds themselves, or "all" for each
-            distinct score.
+        thresholds : int, list of floats, "logit" or "all"
+            How many to spread evenly over 0..1; the thresholds themselves; "logit" for 983 that
+            are dense near 0 and 1, from which a saved sweep can rank; or "all" for each distinct
+            score.
         at : dict, optional
             Operating points in place of `thresholds`. `{"total_alert_rate": [0.01, 0.1]}` gives
             the gains table.
@@ -444,8 +452,8 @@ class Evaluation(Generic[FrameT]):
         at_least: MetricBounds = None,
         at_most: MetricBounds = None,
         confidence: float | None = None,
-        maximize: str | pl.Expr | None = None,
-        minimize: str | pl.Expr | None = None,
+        maximize: OneMetric | None = None,
+        minimize: OneMetric | None = None,
         thresholds: Thresholds = "all",
         shared_alerts: float | None = None,
         metrics: Metrics = None,
@@ -467,9 +475,10 @@ class Evaluation(Generic[FrameT]):
             The count metric to make as high as can be. By default, MCC.
         minimize : str or expression, optional
             In its place, one to make as low as can be, such as "cost".
-        thresholds : int, list of floats or "all"
-            How many to spread evenly over 0..1, the thresholds themselves, or "all" for each
-            distinct score.
+        thresholds : int, list of floats, "logit" or "all"
+            How many to spread evenly over 0..1; the thresholds themselves; "logit" for 983 that
+            are dense near 0 and 1, from which a saved sweep can rank; or "all" for each distinct
+            score.
         shared_alerts : float, optional
             One budget of alerts, to be spread over all slices.
 
@@ -601,7 +610,7 @@ class Evaluation(Generic[FrameT]):
         match: Literal["alerts"] | None = None,
         metrics: Metrics = None,
         ci: float = 0.95,
-        margin: Mapping[str, float] | None = None,
+        margin: Mapping[Any, float] | None = None,
         allow_unscored: bool | float = False,
         allow_unlabelled: bool | float = False,
         average: Average = "binary",
@@ -676,6 +685,105 @@ class Evaluation(Generic[FrameT]):
         )
 
     @documented
+    def leaderboard(
+        self,
+        *,
+        by: By = None,
+        every: Length = None,
+        period: Length = None,
+        totals: bool = False,
+        threshold: Decision = None,
+        default_threshold: float | None = None,
+        at: At = None,
+        metric: OneMetric = "mcc",
+        ci: float = 0.95,
+        allow_unscored: bool | float = False,
+        allow_unlabelled: bool | float = False,
+        average: Average = "binary",
+        classes: Classes = None,
+        **roles: Unpack[Roles],
+    ) -> FrameT:
+        """Which of the models listed in `y_score` or `y_pred` is best, and which could be as good?
+
+        They are ranked on the rows that all of them scored.
+
+        Parameters
+        ----------
+        metric : str or metric
+            What to rank them by.
+        ci : float
+            The least chance that the truly best model is not called worse, however many there are.
+
+        Returns
+        -------
+        frame
+            For each slice, the best model first: the keys, `model_column`, `metric`, `n`, `rank`,
+            `value`, how far it is `behind` the best with `behind_low` and `behind_high`, `status`
+            and `notes`. The status is "best", "tied", "worse", "inconclusive", "unlabelled" or
+            "no_evidence".
+
+        $raises
+
+        Examples
+        --------
+        >>> import clframe
+        >>> models = clframe.datasets.make_alerts(20_000).clf(y_score=["y_score", "challenger"])
+        >>> models.leaderboard(metric="roc_auc").select("model_column", "status").rows()
+        [('challenger', 'best'), ('y_score', 'worse')]
+        """
+        allow = (allow_unlabelled, allow_unscored)
+        call = self._call(self.leaderboard, roles, average, classes, allow=allow)
+        slices, rule = (
+            SlicingArguments(by, every, period, totals),
+            self._rule(threshold, default_threshold, at, roles),
+        )
+        return cast(FrameT, leaderboard(call, slices, rule, metric, ci))
+
+    @documented
+    def bands(
+        self,
+        bands: int | Iterable[float] | Mapping[str, float | None] = 10,
+        *,
+        by: By = None,
+        every: Length = None,
+        period: Length = None,
+        totals: bool = False,
+        ci: float | None = None,
+        average: Average = "binary",
+        classes: Classes = None,
+        **roles: Unpack[Roles],
+    ) -> FrameT:
+        """How do the positives spread over the bands of the score? This is the decile table.
+
+        Parameters
+        ----------
+        bands : int, list of floats or dict
+            How many equal shares of the scored rows, without splitting ties; rising edges; or a
+            dict from each band's name to the threshold that opens it, with None for the rest.
+        ci : float, optional
+            A confidence level. It adds `prevalence_low` and `prevalence_high`.
+
+        Returns
+        -------
+        frame
+            $keys
+            Then, from the most alerting band on: `band`, the scores seen from `score_low` to
+            `score_high`, `n`, `n_positive`, `n_unlabelled`, `share`, `prevalence`, `lift`,
+            `cumulative_share`, `cumulative_recall`, `cumulative_precision`, with `amount`
+            `cumulative_amount_recall`, `ks` and `notes`.
+
+        $raises
+
+        Examples
+        --------
+        >>> df = pl.DataFrame({"y_true": [1, 1, 0, 0], "y_score": [0.9, 0.4, 0.6, 0.1]})
+        >>> df.clf.bands({"stop": 0.8, "review": 0.3, "pass": None}).select("band", "lift").rows()
+        [('stop', 2.0), ('review', 1.0), ('pass', 0.0)]
+        """
+        call = self._call(self.bands, roles, average, classes)
+        return cast(FrameT, banded(call, bands, SlicingArguments(by, every, period, totals), ci))
+
+    @documented
     def weak_slices(
         self,
         columns: By,
@@ -697,10 +805,10 @@ class Evaluation(Generic[FrameT]):
         Parameters
         ----------
         columns : column or list of columns
-            Each of their values is tested against all other rows. Floats with over 100 values
-            are searched as ten ranges.
+            Each of their values is tested against all other rows. Numbers, dates and times with
+            over 100 values are searched as ten ranges, and neighbours that are weak are joined.
         metric : str
-            A proportion with a direction, such as "recall", "precision" or "fpr".
+            A proportion with a direction, such as "recall" or "fpr"; or "log_loss" or "brier".
         depth : {1, 2}
             Single values, or pairs of values too.
         q : float
@@ -1079,7 +1187,7 @@ class Evaluation(Generic[FrameT]):
         threshold: Decision = None,
         default_threshold: float | None = None,
         at: At = None,
-        metric: str | pl.Expr = "precision",
+        metric: OneMetric = "precision",
         ci: float = 0.95,
         allow_unscored: bool | float = False,
         allow_unlabelled: bool | float = False,
@@ -1142,6 +1250,7 @@ class Evaluation(Generic[FrameT]):
         threshold: Decision = None,
         default_threshold: float | None = None,
         at: At = None,
+        metrics: str | Sequence[str] | None = None,
         **roles: Unpack[Roles],
     ) -> FrameT:
         """Which rows alert, and which of them were right?
@@ -1152,13 +1261,16 @@ class Evaluation(Generic[FrameT]):
             The slices within which `at` is met.
         every : str or timedelta, optional
             The windows within which it is met.
+        metrics : {"log_loss", "brier"} or list, optional
+            Adds each row's own loss.
 
         Returns
         -------
         frame
             The rows, with `threshold`, `alert` and, given labels, `outcome`: "tp", "fp", "fn"
-            or "tn". They keep their order, except in another engine, which gives its own kind
-            of frame.
+            or "tn". Given class scores, tags or over two `labels`, they have `predicted_class`
+            and `correct` instead. They keep their order, except in another engine, which gives
+            its own kind of frame.
 
         $raises
 
@@ -1179,7 +1291,8 @@ class Evaluation(Generic[FrameT]):
         """
         rule = self._rule(threshold, default_threshold, at, roles)
         return cast(
-            FrameT, decide(self._call(self.decide, roles), SlicingArguments(by, every), rule)
+            FrameT,
+            decide(self._call(self.decide, roles), SlicingArguments(by, every), rule, metrics),
         )
 
     @documented

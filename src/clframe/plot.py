@@ -16,12 +16,14 @@ if TYPE_CHECKING:
     from clframe._display.drawing import Chart
 
 __all__ = [
+    "bands",
     "calibration",
     "change",
     "compare",
     "confusion",
     "disparity",
     "gains",
+    "leaderboard",
     "monitor",
     "pr",
     "roc",
@@ -395,3 +397,56 @@ def gains(table: Table) -> "Chart":
     with plot_extra():
         from clframe._display import of_sweeps
     return of_sweeps.gains(table)
+
+
+@documented
+def leaderboard(table: Table) -> "Chart":
+    """How far each model is behind the best, with its interval.
+
+    Parameters
+    ----------
+    table : frame
+        From `leaderboard`.
+
+    Returns
+    -------
+    $chart
+
+    $cannot_draw
+
+    Examples
+    --------
+    >>> import clframe
+    >>> models = clframe.datasets.make_alerts(5000).clf(y_score=["y_score", "challenger"])
+    >>> clframe.plot.leaderboard(models.leaderboard()).title.text
+    'MCC against the best model'
+    """
+    with plot_extra():
+        from clframe._display import of_differences
+    return of_differences.leaderboard(table)
+
+
+@documented
+def bands(table: Table) -> "Chart":
+    """The prevalence in each band of the score.
+
+    Parameters
+    ----------
+    table : frame
+        From `bands`.
+
+    Returns
+    -------
+    $chart
+
+    $cannot_draw
+
+    Examples
+    --------
+    >>> import clframe
+    >>> clframe.plot.bands(clframe.datasets.make_alerts(5000).clf.bands()).title.text
+    'Prevalence by band'
+    """
+    with plot_extra():
+        from clframe._display import of_bands
+    return of_bands.bands(table)

@@ -25,6 +25,7 @@ SCHEMA = {
     "ring": pl.Int64,
     "t": pl.Datetime("us", "UTC"),
     "is_early": pl.Boolean,
+    "is_odd": pl.Boolean,
     "y": pl.Int64,
     "word": pl.String,
     "kind": pl.String,
@@ -70,7 +71,7 @@ VALUES = {
     "threshold": (0.4, [0.4, 0.7, "cut", POLICY]),
     "default_threshold": (0.02, [0.2]),
     "at": (0.4, POINTS),
-    "thresholds": (0.8, [3, 11, [0.1, 0.35, 0.7], "all"]),
+    "thresholds": (0.8, [3, 11, [0.1, 0.35, 0.7], "all", "logit"]),
     "ci": (0.6, [0.9, 0.95]),
     "ci_method": (0.05, ["exact", "delong"]),
     "assume_prevalence": (0.1, [0.2]),
@@ -98,6 +99,7 @@ VALUES = {
     "reference": (1, [(None, "2025-03-31"), "is_early"]),
     "until": (0.3, ["2025-04-20", "2025-05-10"]),
     "assume": (0.5, ["calibration", "error_rates", "random_labels"]),
+    "bands": (0.8, [2, 4, [0.3, 0.7], {"high": 0.5, "low": None}]),
     "within": (1, [0.1]),
     "n": (1, [3, 10]),
     "seed": (0.5, [1]),
@@ -107,6 +109,7 @@ ROLES = {
     "sample_weight": (0.3, ["w"]),
     "cluster": (0.3, ["ring", ["ring", "is_early"]]),
     "unit": (0.07, ["ring", ["ring", "is_early"]]),
+    "fold": (0.12, ["is_early", "is_early", ["is_early", "is_odd"]]),
     "direction": (0.15, ["lower"]),
     "unscored": (0.07, ["wrong"]),
     "labelled_until": (0.1, ["2025-04-07", "2w"]),
@@ -141,6 +144,12 @@ def draw(seed):
         and rng.random() < 0.8
     ):
         roles, challenger = TWO_CLASSES[0] if average == "binary" else MANY_CLASSES[3]
+    if method.name == "leaderboard" and rng.random() < 0.9:
+        role = "y_score" if average == "binary" else "y_pred"
+        listed = ["s", "s_2", "narrow"] if average == "binary" else ["called", "called_2"]
+        roles = {"y_true": "y" if average == "binary" else "kind", role: listed}
+    if method.name == "decide" and rng.random() < 0.3:
+        roles, challenger = rng.choice(MANY_CLASSES[1:5])
     roles = roles | {n: rng.choice(v) for n, (chance, v) in ROLES.items() if rng.random() < chance}
     usable = [
         m.name
@@ -150,6 +159,7 @@ def draw(seed):
     ]
     if method.demand and method.metrics and rng.random() < 0.7:
         usable = [*method.metrics, "fpr"]
+    usable = ["log_loss", "brier"] if method.name == "decide" else usable
     own = {
         "average": (1, [average]),
         "challenger": (1, [challenger]),
@@ -169,7 +179,13 @@ def draw(seed):
     saving |= {"average": "binary" if average == "binary" else "per_class"}
     saving |= {"metrics": rng.choice([[], ["total_scored", "total_alerts", "cost"]])}
     scores = "s" if average == "binary" else of_classes("p")
-    saving |= roles | {"y_score": scores, "y_pred": None, "cluster": None, "abstain": False}
+    saving |= roles | {
+        "y_score": scores,
+        "y_pred": None,
+        "cluster": None,
+        "abstain": False,
+        "fold": None,
+    }
     if "unscored" in saving:
         saving["metrics"] = []
     if "unit" in saving:
@@ -213,6 +229,7 @@ def columns(rng):
         "ring": some(range(max(size // 4, 1)), [0]),
         "t": [START + timedelta(days=day, hours=rng.choice([0, 12, 23])) for day in days],
         "is_early": [day < 28 for day in days],
+        "is_odd": [i % 2 == 1 for i in range(size)],
         **{name: some([0, 0, 1]) for name in ("y", "guess", "guess_2")},
         "word": some(["yes", "no", "yes", "no", "Yes ", "NO"], [None, "NA"]),
         **{name: some([*CLASSES, "a", " A"]) for name in ("kind", "called", "called_2")},

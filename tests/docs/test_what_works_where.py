@@ -30,6 +30,7 @@ FEATURES = {
     "weights": {"sample_weight": "w"},
     "clusters": {"cluster": "customer"},
     "units": {"unit": "customer"},
+    "repeats": {"fold": [pl.col("customer") % 2, "channel"]},
     "policies": {"threshold": pl.DataFrame({"channel": ["web", "app", "store"], "threshold": 0.1})},
     "models": {"y_score": ["y_score", "challenger"]},
     "at": {"at": {"fpr": 0.05}, "threshold": None},
@@ -40,6 +41,7 @@ FEATURES = {
 ARGUMENTS = {
     "pick_threshold": {"thresholds": 11},
     "check": {"at_least": {"recall": 0.1}},
+    "leaderboard": {"y_score": ["y_score", "challenger"]},
     "labels_needed": {"within": 0.05},
     "audit_sample": {"n": 100},
     "disparity": {"groups": "channel"},
@@ -82,6 +84,8 @@ def run(method, features, place, tmp_path):
         method not in ("rollup", "report") or "at" in features
     ):
         arguments |= {"y_pred": None, "y_score": dict.fromkeys(CLASSES["labels"], "y_score")}
+        if method == "leaderboard":
+            arguments |= {"y_score": None, "y_pred": ["guess", "channel"], "at": None}
         if method == "compare":
             arguments["challenger"] = dict.fromkeys(CLASSES["labels"], "challenger")
         arguments |= {"groups": "country"} if method == "disparity" else {}

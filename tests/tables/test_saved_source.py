@@ -86,8 +86,7 @@ def test_without_totals_a_gate_still_knows_of_missing_labels():
     [
         (SWEEP, {"threshold": 0.25}, DataError, "not saved at 0.25"),
         (SWEEP, {"threshold": POLICY}, DataError, "no threshold was given"),
-        (SWEEP, {"at": {"fpr": 0.1}}, SchemaError, "at= needs every score"),
-        (SWEEP, {"metrics": "psi"}, SchemaError, "psi cannot be had from counts"),
+        (SWEEP, {"metrics": "brier"}, SchemaError, "brier cannot be had from counts"),
         (SWEEP, {"reference": (None, "2025-03-03T12:00")}, DataError, "partly in the reference"),
         (pl.concat([SWEEP, SWEEP.tail(1)]), {}, DataError, "twice"),
         (SWEEP.with_columns(design=pl.lit("weighted")), {}, DataError, "plain counts"),

@@ -71,7 +71,7 @@ class Pandas(PolarsBackend):
 
     def decide(self, request: Request, added: Sequence[str]) -> Table:
         found = self._decided(request).select(added).collect().to_pandas()
-        found = found.astype({"alert": "boolean"})
+        found = found.astype(dict.fromkeys({"alert", "correct"} & {*added}, "boolean"))
         return self._frame.assign(**{name: found[name].array for name in added})
 
     def _stacked(self, other: Frame) -> Frame:

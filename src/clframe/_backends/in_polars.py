@@ -33,8 +33,9 @@ class PolarsBackend(Frame):
     def _decided(self, request: Request, **carried: pl.Expr) -> pl.LazyFrame:
         query, parts = self._query(request, decisions.lookup)
         found, dialect = rows.lazily(query, lambda found: pl.concat(parts(found))), rows.Polars()
-        prepared = rows.prepare(self.selected, request, dialect, **carried)
-        return cast(pl.LazyFrame, decisions.with_decisions(prepared, found, request.plan, dialect))
+        return cast(
+            pl.LazyFrame, decisions.decided(self.selected, found, request, dialect, **carried)
+        )
 
     def _query(self, request: Request, part: Part) -> tuple[pl.LazyFrame, Parts]:
         """A query, and the way from its result to the parts of the table."""

@@ -84,6 +84,18 @@ def prepare(
     return rows.with_columns(**changes)
 
 
+def with_places(rows: AnyFrame, request: Request, prefix: str, ns: ModuleType) -> AnyFrame:
+    """Each row as it is, with the positions of its class and of the one that is predicted."""
+    plan, model, place = request.plan, request.plan.model, f"{prefix}predicted_class"
+    rows = _with_place(rows, "actual_class", "label", plan.labelling.actual, plan, ns)
+    if model.class_scores:
+        rows = _with_whole_row(rows, request, model, prefix, ns)
+    if model.prediction == HIGHEST_SCORE:
+        return rows.with_columns(ns.col(f"{prefix}prediction").alias(place))
+    assert model.prediction is not None
+    return _with_place(rows, place, f"{prefix}prediction", model.prediction, plan, ns)
+
+
 def group_keys(
     request: Request, prefix: str | None = None, model: Model | None = None
 ) -> list[str]:
@@ -125,14 +137,14 @@ def _with_place(
 
 def _first(conditions: Sequence[AnyExpr], ns: ModuleType) -> AnyExpr:
     places = (ns.when(holds).then(ns.lit(k, ns.Int64)) for k, holds in enumerate(conditions))
-    return _across(ns.coalesce, places)
+    return across(ns.coalesce, places)
 
 
 def any_of(conditions: Iterable[AnyExpr]) -> AnyExpr:
-    return _across(lambda *some: reduce(or_, some), conditions)
+    return across(lambda *some: reduce(or_, some), conditions)
 
 
-def _across(combine: Callable[..., AnyExpr], terms: Iterable[AnyExpr]) -> AnyExpr:
+def across(combine: Callable[..., AnyExpr], terms: Iterable[AnyExpr]) -> AnyExpr:
     """As a shallow tree, since engines limit an expression's depth and a function's arguments."""
     each = list(terms)
     while len(each) > 1:
@@ -153,11 +165,11 @@ def _with_whole_row(
         f"{prefix}prediction",
         f"{prefix}one_score",
     )
-    missing = _across(ns.sum_horizontal, (s.is_null().cast(ns.Int32) for s in scores))
+    missing = across(ns.sum_horizontal, (s.is_null().cast(ns.Int32) for s in scores))
     rows = rows.with_columns((missing == 0).alias(complete))
     if model.prediction == HIGHEST_SCORE:
         # Of classes that tie, the first.
-        rows = rows.with_columns(_across(ns.max_horizontal, scores).alias(helper))
+        rows = rows.with_columns(across(ns.max_horizontal, scores).alias(helper))
         highest = _first([score == ns.col(helper) for score in scores], ns)
         rows = rows.with_columns(ns.when(ns.col(complete)).then(highest).alias(prediction))
     place = f"{prefix}predicted_class"
@@ -169,11 +181,11 @@ def _with_whole_row(
         # Of classes that tie, scikit-learn ranks the last first.
         actual, own = ns.col("actual_class"), ns.col(helper)
         if_actual = (ns.when(actual == k).then(s) for k, s in enumerate(scores))
-        rows = rows.with_columns(_across(ns.coalesce, if_actual).alias(helper))
+        rows = rows.with_columns(across(ns.coalesce, if_actual).alias(helper))
         ahead = (
             ((s > own) | ((s == own) & (actual < k))).cast(ns.Int32) for k, s in enumerate(scores)
         )
-        rank = _across(ns.sum_horizontal, ahead).clip(0, request.top_ranks)
+        rank = across(ns.sum_horizontal, ahead).clip(0, request.top_ranks)
         rows = rows.with_columns(rank.cast(ns.Int32).alias(f"{prefix}rank"))
     if request.sums_to_one:
         rows = rows.with_columns(_is_off_one(scores, ns).alias(f"{prefix}is_off_one"))
@@ -185,9 +197,9 @@ def _is_off_one(scores: Sequence[AnyExpr], ns: ModuleType) -> AnyExpr:
 
     def has_decimals(count: int) -> AnyExpr:
         scaled = [score * 10.0**count for score in scores]
-        return _across(ns.max_horizontal, ((s - (s + 0.5).floor()).abs() for s in scaled)) < 1e-3
+        return across(ns.max_horizontal, ((s - (s + 0.5).floor()).abs() for s in scaled)) < 1e-3
 
     rounding = (
         ns.when(has_decimals(2)).then(0.005).when(has_decimals(3)).then(0.0005).otherwise(0.00005)
     )
-    return (_across(ns.sum_horizontal, scores) - 1).abs() > 0.005 + rounding * len(scores)
+    return (across(ns.sum_horizontal, scores) - 1).abs() > 0.005 + rounding * len(scores)

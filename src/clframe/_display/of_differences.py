@@ -1,5 +1,7 @@
 """Charts of groups against a reference group, and of a challenger against the champion."""
 
+from dataclasses import replace
+
 import altair as alt
 import polars as pl
 
@@ -7,11 +9,12 @@ from clframe._display import drawing, words
 from clframe._display.drawing import Chart
 from clframe._display.result import Result, read_kind
 from clframe._spec import options
+from clframe._spec.schema import MODEL
 
 _MOST_ROWS = 200
 _ROW_HEIGHT = 22
 _LOOKS = {
-    **dict.fromkeys(("pass", "better"), (drawing.BLUE, "circle")),
+    **dict.fromkeys(("pass", "better", "best", "tied"), (drawing.BLUE, "circle")),
     **dict.fromkeys(("fail", "worse"), (drawing.VERMILION, "triangle-down")),
     "inconclusive": (drawing.GREY, "diamond"),
     "unlabelled": (drawing.COLOURS[4], "cross"),
@@ -43,6 +46,26 @@ def compare(table: object, metric: str | None) -> Chart:
         "verdict",
         [drawing.guide(x=alt.datum(0))],
         "Challenger less champion.",
+    )
+
+
+def leaderboard(table: object) -> Chart:
+    result = read_kind(table, "leaderboard", "leaderboard", "leaderboard()")
+    # The models name the rows, so they need no colours.
+    named = replace(
+        result,
+        keys=[
+            "model" if key == MODEL and "model" not in result.keys else key for key in result.keys
+        ],
+    )
+    named = (
+        named
+        if named.keys == result.keys
+        else replace(named, table=result.table.rename({MODEL: "model"}))
+    )
+    remark = "A model is tied with the best if its interval reaches 0."
+    return _forest(
+        named, "leaderboard", "behind", "status", [drawing.guide(x=alt.datum(0))], remark
     )
 
 
@@ -88,7 +111,8 @@ def _forest(
         drawing.undefined_marks(base),
     ]
     subject = points["panel"][0] if points["panel"].n_unique() == 1 else "Each metric"
-    heading = f"{subject} against the {'reference group' if plot == 'disparity' else 'champion'}"
+    others = {"disparity": "reference group", "compare": "champion", "leaderboard": "best model"}
+    heading = f"{subject} against the {others[plot]}"
     return drawing.finish(
         layers, points, heading, [remark], (300, _ROW_HEIGHT * max(len(names), 2)), shrink=False
     )

@@ -14,7 +14,7 @@ from clframe.errors import DataError, SchemaError, listing
 _MOST_ROWS = 2000
 _SHADE = "#FDF3DC"
 _FINE = {
-    "status": ("ok", "pass", "reference", "steady", "better"),
+    "status": ("ok", "pass", "reference", "steady", "better", "best", "tied"),
     "verdict": ("better", "no_worse", "inconclusive"),
 }
 

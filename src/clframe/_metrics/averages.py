@@ -94,6 +94,25 @@ def value(summary: Averaged, metric: Metric, zero_division: float | None = None)
     )
 
 
+def as_floats(summary: Summary, metric: Metric) -> Array:
+    """Of a summary of any kind."""
+    if isinstance(summary, Averaged):
+        return value(summary, metric).cast(pl.Float64).to_numpy()
+    return of_folds(summary, metric, values.as_floats(summary, metric))
+
+
+def of_folds(summary: Summary, metric: Metric, found: Array) -> Array:
+    """Leaving out a fold in which the model never alerts would reward it, so that counts as 0."""
+    if (
+        not (summary.keys.folds and metric.at_threshold)
+        or metric.worst is None
+        or isinstance(summary, Averaged)
+    ):
+        return found
+    has_both = np.logical_and(*summary.class_totals)[summary.of(CONFUSION).slice]
+    return np.where(np.isnan(found) & has_both, max(metric.worst, 0), found)
+
+
 @dataclass(frozen=True)
 class Influences:
     sample: RowSample

@@ -77,6 +77,8 @@ def of_counts(
 
 
 def exist(metric: Metric, plan: Plan) -> bool:
+    if plan.slicing.folds:
+        return True
     return (
         averages.has_interval(metric, plan)
         if plan.labelling.averaged

@@ -1,9 +1,9 @@
 """The difference between two models that were scored on the same rows: its interval and test."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import polars as pl
 
 from clframe._metrics import averages, values
 from clframe._metrics.metric import LargerShare, Metric
@@ -46,6 +46,14 @@ def statistics(metric: Metric) -> list[Statistic[object]]:
 
 @np.errstate(all="ignore")
 def difference(champion: Summary, challenger: Summary, metric: Metric, alpha: float) -> Difference:
+    if folds := champion.keys.folds:
+        both = np.array([averages.as_floats(each, metric) for each in (champion, challenger)])
+        both = np.where(np.isnan(both).any(0), np.nan, both)
+        first, second = (folds.mean(each, is_total=metric.is_total)[0] for each in both)
+        _, deviation, count = folds.mean(both[1] - both[0], is_total=metric.is_total)
+        return _tested(
+            first, second, [_Variance(folds.variance(deviation, count), count)], metric, alpha
+        )
     if isinstance(champion, Averaged) and isinstance(challenger, Averaged):
         return _of_averages(champion, challenger, metric, alpha)
     first, second = values.as_floats(champion, metric), values.as_floats(challenger, metric)
@@ -64,12 +72,17 @@ def difference(champion: Summary, challenger: Summary, metric: Metric, alpha: fl
     return _tested(first, second, variances, metric, alpha)
 
 
+def folds_left_out(summaries: Sequence[Summary], metric: Metric) -> Array:
+    """Those in which some model has no value."""
+    if (folds := summaries[0].keys.folds) is None:
+        return np.zeros(len(summaries[0]))
+    return folds.left_out(np.sum([averages.as_floats(each, metric) for each in summaries], axis=0))
+
+
 def _of_averages(
     champion: Averaged, challenger: Averaged, metric: Metric, alpha: float
 ) -> Difference:
-    first, second = (
-        averages.value(each, metric).cast(pl.Float64).to_numpy() for each in (champion, challenger)
-    )
+    first, second = (averages.as_floats(each, metric) for each in (champion, challenger))
     if not averages.has_interval(metric, challenger.plan):
         return _tested(first, second, [_Variance(np.full(len(first), np.nan))], metric, alpha)
     old, new = (averages.reduced(each, metric) for each in (champion, challenger))

@@ -15,7 +15,7 @@ from clframe._stats.classes import Averaged
 from clframe._stats.confusion import CONFUSION
 
 _FEW_ROWS = 10
-_BIAS = 0.15
+_BIAS = 0.25
 """The most that a ratio is biased, times its rows, as a share of its range; set by simulation."""
 _WEIGHTED_BIAS = 0.25
 """The same of a weighted average, for each small class and times all rows."""

@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import inf
+from typing import Literal
 
 import numpy as np
 import polars as pl
@@ -19,7 +20,7 @@ from clframe._metrics import (
 from clframe._metrics.coverage import COVERAGE
 from clframe._metrics.metric import Metric
 from clframe._spec import options
-from clframe._spec.schema import CELLS
+from clframe._spec.schema import CELLS, CLASS, GROUPED_BY, MODEL, REPORT, WINDOW
 from clframe._spec.source import each_once
 from clframe.errors import SchemaError, did_you_mean, listing
 
@@ -48,6 +49,9 @@ class Asked:
     column: str
     metric: Metric
 
+    def __repr__(self) -> str:
+        return repr(self.column)
+
 
 def lookup(name: str) -> Metric | None:
     numbered = re.fullmatch(r"(\D+)(\d{1,6}(?:\.\d{1,6})?)(\D*)", name)
@@ -66,8 +70,8 @@ def find(given: object) -> Asked:
         return given
     if isinstance(given, pl.Expr):
         return _custom(given)
-    if isinstance(given, str) and (metric := lookup(given)):
-        return Asked(given, metric)
+    if isinstance(given, str) and (found := lookup(given)):
+        return Asked(given, found)
     if isinstance(given, str) and given == label_free.PSI.name:
         raise SchemaError("psi sets each window against a reference, so only monitor gives it.")
     spelt = str(given).removesuffix("_score")
@@ -117,6 +121,59 @@ def list_metrics() -> pl.DataFrame:
     )
 
 
+def metric(
+    name: str,
+    formula: pl.Expr,
+    *,
+    better: Literal["higher", "lower"] = "higher",
+    range: tuple[float, float] | None = None,
+) -> Asked:
+    """Declare a metric of the four counts. What it returns goes wherever a metric's name goes.
+
+    Parameters
+    ----------
+    name : str
+        Its column in a table. It must not be one of clframe's.
+    formula : expression
+        A polars expression over `tp`, `fp`, `fn` and `tn`.
+    better : {"higher", "lower"}
+        Which way is good, for verdicts.
+    range : pair of floats, optional
+        The least and the most that it can be, which bound its interval.
+
+    Returns
+    -------
+    metric
+        For `metrics`, `maximize`, the keys of `at_least` and the like.
+
+    Raises
+    ------
+    SchemaError
+        For a name that is taken, or a formula that is not of one slice's counts.
+
+    Examples
+    --------
+    >>> waste = metric("false_alarms_per_hit", pl.col("fp") / pl.col("tp"), better="lower")
+    >>> df = pl.DataFrame({"y_true": [1, 1, 0], "y_pred": [1, 1, 1]})
+    >>> df.clf.check(at_most={waste: 1})["value"].item()
+    0.5
+    """
+    taken = (*REPORT.columns, *WINDOW, GROUPED_BY, MODEL, CLASS, label_free.PSI.name)
+    if not isinstance(name, str) or not name or is_metric(name) or name in taken:
+        raise SchemaError(f"name={name!r} is taken by a metric or a column. Choose another text.")
+    if not isinstance(formula, pl.Expr):
+        raise SchemaError(
+            f"formula={formula!r} must be a polars expression, as in `pl.col('fp') / pl.col('tp')`."
+        )
+    options.choice(better, "better", ("higher", "lower"))
+    listed = (-inf, inf) if range is None else range if options.is_list(range) else ()
+    ends = [options.number(end, "Each of range=") for end in listed]
+    if len(ends) != 2 or not ends[0] < ends[1]:
+        raise SchemaError(f"range={range!r} must be the least and the most, as in `range=(0, 1)`.")
+    own = _custom(formula.alias(name)).metric
+    return Asked(name, replace(own, better=better, range=(ends[0], ends[1])))
+
+
 def _custom(formula: pl.Expr) -> Asked:
     example = "(pl.col('fp') / pl.col('tp')).alias('false_alarms_per_hit')"
     counts = pl.Schema(dict.fromkeys(CELLS, pl.Float64))
@@ -139,9 +196,14 @@ def _custom(formula: pl.Expr) -> Asked:
             f"The metric {name!r} must give a number from each row's own counts, as {example} "
             "does. Work across rows afterwards, on the table."
         )
-    return Asked(
-        name, Metric(name, str(formula), formula.cast(pl.Float64), None, (-inf, inf), is_own=True)
-    )
+    own = Metric(name, str(formula), formula.cast(pl.Float64), None, (-inf, inf), is_own=True)
+    return Asked(name, replace(own, is_sum=_grows_with_the_rows(own.formula)))
+
+
+def _grows_with_the_rows(formula: pl.Expr) -> bool:
+    counts = pl.DataFrame(np.outer([1, 1000], [3.0, 5, 7, 11]), CELLS, orient="row")
+    once, scaled = counts.with_columns(value=formula)["value"].to_numpy()
+    return bool(once != 0 and np.isclose(1000 * once, scaled))
 
 
 def _reads_other_rows(formula: pl.Expr) -> bool:

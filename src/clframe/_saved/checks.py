@@ -91,6 +91,11 @@ def check_no_unmarked_totals(rows: pl.DataFrame, saved: SavedColumns) -> None:
 def one_design(rows: pl.DataFrame) -> set[str]:
     """The words of `design` that change what is counted, on which all rows must agree."""
     found = set()
+    if "design" in rows and rows["design"].str.contains("folds").any():
+        raise DataError(
+            "This table is of cross-validation, and its metrics do not follow from its counts. "
+            "Call the method on the rows, with fold=."
+        )
     for word in ("lower", "units", "unscored_wrong") if "design" in rows else ():
         has_it = rows["design"].str.contains(word).fill_null(False)
         if has_it.any() and not has_it.all():
@@ -232,8 +237,9 @@ def check_reference_fits(rows: pl.DataFrame) -> None:
 def check_all_labelled(rows: pl.DataFrame) -> None:
     if rows["n_unlabelled"].sum():
         raise DataError(
-            "A budget counts alerts with a label or without, and this table has unlabelled rows "
-            "but not their alerts. Save it with total_alerts and total_scored among its metrics."
+            "A budget, psi and bands count rows with a label or without, and this table has "
+            "unlabelled rows but not their alerts. Save it with total_alerts and total_scored "
+            "among its metrics."
         )
 
 

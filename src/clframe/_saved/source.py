@@ -10,9 +10,9 @@ import polars.selectors as cs
 
 from clframe._backends.backend import Backend, Finish, Frame, Part, finished
 from clframe._backends.in_polars import PolarsBackend
-from clframe._saved import checks, decoding
+from clframe._saved import checks, decoding, ranking
 from clframe._saved.columns import SavedColumns, read_saved
-from clframe._saved.thresholds import Candidates, OneThreshold
+from clframe._saved.thresholds import Candidates, OneThreshold, Ranked
 from clframe._scan import guards
 from clframe._scan.batches import summarised
 from clframe._scan.rows import Polars, in_reference, monitored_columns
@@ -25,6 +25,7 @@ from clframe._spec.policy import other_direction
 from clframe._spec.schema import AMOUNT_SUMS, CELLS, CLASS, DESIGNS, MODEL, ROW_COUNTS, SUMS
 from clframe._spec.size_limits import refuse_endless_work, refuse_huge_result
 from clframe._spec.types import Label, Table
+from clframe._stats.curve import CurveSums
 from clframe._stats.records import key_columns
 from clframe._stats.request import Request
 from clframe._stats.summary import Summary
@@ -40,7 +41,7 @@ class Saved(Backend):
         self._is_lower = Columns(table, roles).is_lower if "direction" in roles else None
         self.read: set[str] = set()
         """The saved sums that the metrics are had from, so that every row must have them."""
-        self.choice: OneThreshold | Candidates | None = None
+        self.choice: OneThreshold | Candidates | Ranked | None = None
         """Without one, every saved threshold is kept, each as a slice of its own."""
         self.reads_every_prediction = False
         self.counts_every_alert = False
@@ -76,7 +77,9 @@ class Saved(Backend):
             checked = self._checked(own, request, model.on_own_scale(inf))
             signed = model.on_own_scale(pl.col("^(threshold|met|total_score)$"))
             checked = checked.with_columns(signed.name.keep()) if model.is_lower else checked
-            yield from self._summaries(checked, request.with_plan(request.plan.alone(model)))
+            yield from self._summaries(
+                checked, request.with_plan(request.plan.alone(model.with_high_alerting()))
+            )
 
     def _direction(self, rows: pl.DataFrame) -> bool:
         """Whether low scores alert. The table knows, and a role or a policy must agree with it."""
@@ -108,7 +111,11 @@ class Saved(Backend):
         return self.choice.rows(rows, saved, never) if self.choice else rows
 
     def _summaries(self, rows: pl.DataFrame, request: Request) -> Iterator[Summary]:
-        plan, saved, is_swept = request.plan, self.columns, isinstance(self.choice, Candidates)
+        plan, saved, is_swept = (
+            request.plan,
+            self.columns,
+            isinstance(self.choice, Candidates | Ranked),
+        )
         layout = Layout(rows, plan.slicing)
         tagged = layout.tag(rows.lazy()).collect()
         load = layout.load(tagged)
@@ -133,7 +140,16 @@ class Saved(Backend):
             own = self._slices(added, apart, plan)
             slices = laid_out[span.start : span.stop][own["place"]].hstack(own.drop("place"))
             sums = decoding.as_sums(added, is_swept=is_swept)
-            kept = sums.filter("scored") if is_swept else None
+            if isinstance(self.choice, Ranked):
+                sums = ranking.as_rows(sums, slices, request)
+            if any(isinstance(each, CurveSums) for each in request.statistics):
+                coarse = pl.lit(ranking.is_coarse(sums, len(slices)))
+                # An average of the other classes alone would be another figure.
+                place = own["place"] if plan.labelling.averaged else pl.int_range(pl.len())
+                slices = slices.with_columns(coarse.any().over(place))
+            # An empty bin still offers its threshold to pick, but is no step of a curve.
+            holds = (pl.col("weight") > 0) | isinstance(self.choice, Candidates)
+            kept = sums.filter("scored", holds) if is_swept else None
             yield summarised(request, slices, sums, kept, holds_one_class=holds_one_class)
 
     def _added_up(

@@ -85,6 +85,35 @@ class Candidates:
         return rows.filter(pl.col("threshold").is_in([*self.rule.thresholds, never]))
 
 
+@dataclass(frozen=True)
+class Ranked:
+    """All that were saved, as the scores of the rows. Those of a grid must be among them."""
+
+    rule: Grid | None
+
+    def with_wanted(
+        self, table: Source, saved: SavedColumns, selection: dict[str, pl.Expr]
+    ) -> pl.LazyFrame:
+        _require_thresholds(saved)
+        return table.selected(selection)
+
+    def rows(self, rows: pl.DataFrame, saved: SavedColumns, never: float) -> pl.DataFrame:
+        rows = rows.drop_nulls("threshold")
+        if "unscored_wrong" in one_design(rows):
+            raise DataError(
+                "With unscored='wrong', a saved table's rows have no order. Use the rows."
+            )
+        if len(rows) and rows.select(_slice(saved).is_unique().all()).item():
+            raise DataError(
+                "Ranking metrics, at=, psi and bands need a sweep, and this table has one "
+                "threshold for each slice. Save sweep('logit'), or use the rows."
+            )
+        if self.rule and len(rows):
+            for absent in sorted({*self.rule.thresholds} - {never, *rows["threshold"].unique()}):
+                raise _not_saved(absent, rows)
+        return rows
+
+
 def _slice(saved: SavedColumns) -> pl.Expr:
     own = [name for name in saved.within_slice if name != "threshold"]
     return pl.struct(*saved.key_columns, *own, same=pl.col("n") * 0)

@@ -80,8 +80,9 @@ class Batches:
             self.load = np.minimum(self.load, pooling.kinds(first.sums, first.declared))
         if plan.slicing.overlaps:
             refuse_endless_work(int(self.load.sum()), records, len(self.load) * rows_per_slice)
+        width = rows_per_slice * max((each.width for each in request.statistics), default=1)
         self.spans = layout.batches(
-            self.load, rows_held or records, rows_per_slice, request.together, are_sums=size is None
+            self.load, rows_held or records, width, request.together, are_sums=size is None
         )
 
     def summaries(self, kept: pl.DataFrame | None = None) -> Iterator[Summary]:

@@ -10,7 +10,7 @@ from clframe._scan.rows import NO_THRESHOLD, ROUNDING, policy_keys, quantities
 from clframe._scan.sums import may_lose_digits
 from clframe._spec.plan import Model, Plan, Policy, ThresholdColumn, Windows
 from clframe._spec.slices import name_slices
-from clframe._stats.records import CHAMPION, champion_outputs
+from clframe._stats.records import champion_outputs
 from clframe._stats.request import Request
 from clframe.errors import DataError, listing
 
@@ -53,7 +53,7 @@ def check_scores(sums: pl.DataFrame, request: Request) -> None:
                 f"{found} Whole numbers that large cannot be told apart as floats. Subtract an "
                 f"offset, or use their order: `y_score=pl.col({name!r}).rank('dense')`."
             )
-        champion = plan.champion.score if plan.champion else None
+        champion = plan.champion.score if plan.champion and not plan.is_leaderboard else None
         beside_a_score = champion is not None and champion.dtype.is_float()
         if beside_a_score and model.score.dtype.is_integer() and low >= -1 and high <= 1:
             raise DataError(
@@ -116,7 +116,7 @@ def check_one_scale(of_each_model: Sequence[pl.DataFrame], plan: Plan) -> None:
     if not plan.shares_threshold:
         return
     sums = [(found, "", model) for found, model in zip(of_each_model, plan.models, strict=True)]
-    sums += [(of_each_model[0], CHAMPION, plan.champion)] if plan.champion else []
+    sums += [(of_each_model[0], *each) for each in champion_outputs(plan).items()]
     within, outside = [], []
     for found, prefix, model in sums:
         if model.score and f"{prefix}outside_0_to_1" in found:
@@ -126,7 +126,9 @@ def check_one_scale(of_each_model: Sequence[pl.DataFrame], plan: Plan) -> None:
             outside += [model.score.name] if 2 * beyond > rows else []
     if within and outside:
         fix = "Evaluate them one at a time, each with its own threshold."
-        if plan.champion:
+        if plan.is_leaderboard:
+            fix = "Rank them by a metric without a threshold, or at one point, as in at=."
+        elif plan.champion:
             fix = "Pass challenger_threshold= on the challenger's own scale, or `match='alerts'`."
         raise DataError(
             f"The scores in {within[0]!r} lie within 0..1 and most of those in {outside[0]!r} do "

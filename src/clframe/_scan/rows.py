@@ -198,9 +198,9 @@ def selecting(frame: AnyFrame) -> Select:
     return lambda columns: frame.with_columns(**columns).select(*columns)
 
 
-def prepare(select: Select, request: Request, dialect: Dialect, **carried: AnyExpr) -> AnyFrame:
-    plan, columns = request.plan, _columns(request.plan, dialect) | carried
-    rows = select(columns)
+def own_columns(select: Select, plan: Plan, dialect: Dialect, **carried: AnyExpr) -> AnyFrame:
+    """The user's columns under our names, with high scores alerting."""
+    rows = select(columns := _columns(plan, dialect) | carried)
     if plan.skips_empty_rows and (plan.slicing.keys or plan.slicing.windows):
         telling = [n for n in columns if re.match(r"key_|step|label|.*__(score|prediction)", n)]
         rows = rows.filter(long_form.any_of(~dialect.ns.col(n).is_null() for n in telling))
@@ -209,6 +209,11 @@ def prepare(select: Select, request: Request, dialect: Dialect, **carried: AnyEx
     if lower := [prefix for prefix, model in all_outputs(plan).items() if model.is_lower]:
         scores = [name for name in columns if name.startswith(tuple(f"{p}score" for p in lower))]
         rows = rows.with_columns(**{name: 0.0 - dialect.ns.col(name) for name in scores})
+    return rows
+
+
+def prepare(select: Select, request: Request, dialect: Dialect, **carried: AnyExpr) -> AnyFrame:
+    rows = own_columns(select, plan := request.plan, dialect, **carried)
     if plan.labelling.multiclass:
         rows = long_form.prepare(
             rows, request, all_outputs(plan), dialect.ns, dialect.one_row_per_class

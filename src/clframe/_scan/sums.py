@@ -146,7 +146,8 @@ class _Sums:
             self._weighted_totals(prefix, statistic.score_terms(self._ns.col(f"{prefix}score")))
         could_be_labels = is_paired and model.score.dtype.is_integer()
         in_doubt = may_lose_digits(model) or could_be_labels or model.may_be_percent
-        if model.why_probabilities or in_doubt:
+        is_wanted = any(each.needs_score_range for each in self._request.statistics)
+        if model.why_probabilities or in_doubt or is_wanted:
             self._extremes(prefix, "score")
         if self._plan.shares_threshold and not model.why_probabilities:
             score = model.on_own_scale(self._ns.col(f"{prefix}score"))

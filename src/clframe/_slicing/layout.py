@@ -109,7 +109,9 @@ class Layout:
         ends = np.cumsum(load + rows_per_slice) - 1
         if together == "all" or count == 0:
             return [range(count)]
-        if self._ranges is None and count * rows_per_slice <= _BATCH_ROWS and load.sum() <= held:
+        # A series is judged against itself, which takes many times the memory of its counts.
+        most = _BATCH_RESULT_ROWS if are_sums and together == "series" else _BATCH_ROWS
+        if self._ranges is None and count * rows_per_slice <= most and load.sum() <= held:
             return [range(count)]
         batch = ends // max(held, _BATCH_ROWS)
         if are_sums:
@@ -169,7 +171,7 @@ class Layout:
             .explode("ahead", empty_as_null=False)
             .select(*keys, "grouped_by", end=pl.col("end") + pl.col("ahead"))
         )
-        if self.slices.is_empty() and not (slicing.windows or slicing.groups):
+        if self.slices.is_empty() and not (slicing.windows or slicing.groups or slicing.folds):
             self.slices = self.slices.clear(1).with_columns(grouped_by=pl.lit(ALL_KEYS_POOLED))
 
     def _with_ranges(self, entries: pl.DataFrame, series: list[str]) -> pl.DataFrame:

@@ -323,9 +323,9 @@ class Columns:
     def _unnamed(self, what: str, default: str, more: str = "") -> SchemaError:
         if set(CELLS) <= set(self.source.names):
             return SchemaError(
-                f"This looks like a saved table, and this method needs the rows. A saved table "
-                "takes rollup, check, pick_threshold, monitor, explain_change, disparity and "
-                f"labels_needed. If these are rows, name {what}."
+                "This looks like a saved table, and this method needs the rows. A saved table "
+                "takes report, rollup, bands, check, pick_threshold, monitor, explain_change, "
+                f"disparity and labels_needed. If these are rows, name {what}."
             )
         others = [name for name in self.source.names if name not in Roles.__annotations__]
         return SchemaError(

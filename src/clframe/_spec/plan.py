@@ -54,6 +54,8 @@ HIGHEST_SCORE = StandIn("the highest score", pl.Int64(), pl.lit(None))
 """The prediction that class scores make: the position of a class."""
 OWN_CLASS = StandIn(CLASS, pl.String(), pl.lit(None))
 """As a policy's key, the class that is being set against the rest."""
+SAVED_SCORE = StandIn("threshold", pl.Float64(), pl.lit(None))
+"""The score of a saved sweep's rows: the highest threshold that each reaches."""
 UNIT_WEIGHT = StandIn("1", pl.Float64(), pl.lit(1.0))
 """The weight of rows that have none until their classes are reweighted."""
 
@@ -114,6 +116,9 @@ class Slicing:
     Totals never pool these, and one operating point serves all the groups of a slice.
     """
 
+    folds: int = 0
+    """How many of the last keys number the repeats, and then the fold. Totals never pool them."""
+
     reference: Reference | None = None
     """If there is one, an operating point is met on its rows and serves all windows of a slice."""
 
@@ -130,7 +135,7 @@ class Slicing:
     def groupings(self) -> dict[str, tuple[int, ...]]:
         """By the name that `grouped_by` shows, the positions of the keys that each keeps."""
         places = tuple(range(len(self.keys)))
-        outer = places[: len(places) - self.groups]
+        outer = places[: len(places) - self.groups - self.folds]
         names, inner = [self.keys[i].name for i in outer], places[len(outer) :]
         found = {", ".join(names) or ALL_KEYS_POOLED: places}
         if self.totals:
@@ -252,6 +257,12 @@ class Model:
         """From the user's scale to the one on which high scores alert, or back."""
         return cast(Values, 0.0 - cast(Any, values)) if self.is_lower else values
 
+    def with_high_alerting(self) -> "Model":
+        """With a grid that the user gave moved to that scale."""
+        if not (self.is_lower and isinstance(self.rule, Grid)):
+            return self
+        return replace(self, rule=Grid(tuple(map(self.on_own_scale, self.rule.thresholds[::-1]))))
+
     @property
     def decides(self) -> bool:
         return self.rule is not None or self.prediction is not None
@@ -344,6 +355,8 @@ class Plan:
     slicing: Slicing
     champion: Model | None = None
     """In a comparison, the model that each of the others is paired with, row by row."""
+    rivals: tuple[Model, ...] = ()
+    """On a leaderboard, the models beyond those two, which are paired with them too."""
     weight: Field | None = None
     cluster: Field | None = None
     amount: Field | None = None
@@ -357,6 +370,7 @@ class Plan:
     unit: tuple[Field, ...] = ()
     skips_empty_rows: bool = False
     """Whether to leave out rows with no key, label or answer, as a file's empty lines give."""
+    is_leaderboard: bool = False
     has_lower: bool = False
     """Whether any model of the call has that direction, so that all have a `design`."""
 
@@ -384,7 +398,7 @@ class Plan:
     @property
     def shares_threshold(self) -> bool:
         """Whether several models' scores meet the same numbers, and so must be on one scale."""
-        models = [model for model in (self.champion, *self.models) if model]
+        models = [model for model in (self.champion, *self.rivals, *self.models) if model]
         return len(models) > 1 and all(
             isinstance(model.rule, Grid | ThresholdColumn | Policy) and not model.has_own_rule
             for model in models

@@ -9,6 +9,10 @@ MOST_DISTINCT = 100
 COUNT = 10
 
 
+def has_ranges(dtype: pl.DataType) -> bool:
+    return dtype.is_numeric() or dtype.is_temporal()
+
+
 def as_ranges(column: Field) -> tuple[Field, Field]:
     dtype = pl.Struct({"low": column.dtype, "high": column.dtype})
     edges = column.values.map_batches(_edges, dtype).struct
@@ -17,11 +21,16 @@ def as_ranges(column: Field) -> tuple[Field, Field]:
 
 
 def _edges(values: pl.Series) -> pl.Series:
-    ordered = values.drop_nulls().sort()
     low, high = values, values.clear(len(values))
-    if ordered.n_unique() > MOST_DISTINCT:
+    if values.drop_nulls().n_unique() > MOST_DISTINCT:
+        ordered = values.drop_nulls().sort()
         edges = ordered.gather(np.arange(COUNT) * len(ordered) // COUNT).unique().sort()
         place = pl.select(pl.when(values.is_not_null()).then(edges.search_sorted(values, "right")))
-        above = edges.extend_constant(np.inf, 1).gather
-        low, high = above(place.to_series() - 1), above(place.to_series())
+        low = edges.gather(place.to_series() - 1)
+        if values.dtype.is_float():
+            high = edges.extend_constant(np.inf, 1).gather(place.to_series())
+        else:
+            # Other types have no infinity, so their ranges end at their last value.
+            ends = np.r_[ordered.search_sorted(edges[1:], "left"), len(ordered)] - 1
+            high = ordered.gather(ends.astype(np.int64)).gather(place.to_series() - 1)
     return pl.DataFrame({"low": low, "high": high}).to_struct()

@@ -24,6 +24,7 @@ class Roles(TypedDict, total=False):
     sample_weight: Column
     cluster: Column | Sequence[Column]
     unit: Column | Sequence[Column]
+    fold: Column | Sequence[Column]
     amount: Column
     time: Column
     time_format: str | None

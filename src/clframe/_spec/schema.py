@@ -15,8 +15,9 @@ AMOUNT_SUMS = ("amount_caught", "amount_missed", "amount_alerted")
 WINDOW = ("window_start", "window_end")
 GROUPED_BY, MODEL, CLASS = "grouped_by", "model_column", "class_label"
 DECISIONS = ("threshold", "alert", "outcome")
+CLASS_DECISIONS = ("predicted_class", "correct")
 ALL_KEYS_POOLED = "all"
-DESIGNS = ("weighted", "clustered", "restated", "lower", "units", "unscored_wrong")
+DESIGNS = ("weighted", "clustered", "restated", "lower", "units", "unscored_wrong", "folds")
 MORE = "..."
 """Stands in a schema for the columns whose names vary, such as the metrics."""
 

@@ -29,8 +29,8 @@ def refuse_huge_batch(rows: int) -> None:
         raise DataError(
             "Ranking metrics, at=, cluster= and intervals of score metrics hold a slice's rows on "
             f"one machine: {rows:,} here, and the limit is {MAX_BATCH_ROWS:,}. Divide them with "
-            "by= or every= (without totals=), or keep every positive and a weighted sample of the "
-            "negatives. Count metrics at given thresholds have no such limit."
+            "by= or every= (without totals=). Or rank from counts, which has no such limit: call "
+            "sweep('logit'), and then report(metrics='roc_auc') on that table."
         )
 
 

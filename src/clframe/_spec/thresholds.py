@@ -2,7 +2,9 @@
 
 import re
 from dataclasses import dataclass
+from fractions import Fraction
 from itertools import pairwise
+from typing import cast
 
 from clframe._spec import options
 from clframe._spec.columns import Columns
@@ -79,10 +81,13 @@ def swept_rule(
     if isinstance(thresholds, str) and thresholds == "all":
         return EveryScore(never is not None), None
     why_probabilities = None
-    if options.is_count(thresholds) and thresholds >= 2:
-        values = _evenly_spaced(int(thresholds), "thresholds")
+    is_logit = isinstance(thresholds, str) and thresholds == "logit"
+    if is_logit or (options.is_count(thresholds) and thresholds >= 2):
+        values = (
+            _logit_grid() if is_logit else _evenly_spaced(int(cast(int, thresholds)), "thresholds")
+        )
         why_probabilities = (
-            f"thresholds={thresholds} spreads a grid over 0..1. Pass a list on the score's own "
+            f"thresholds={thresholds!r} spreads a grid over 0..1. Pass a list on the score's own "
             "scale, as in `thresholds=[{low}, {middle}, {high}]`, or `thresholds='all'`."
         )
     elif options.is_list(thresholds) and (listed := list(thresholds)):
@@ -91,7 +96,7 @@ def swept_rule(
     else:
         raise SchemaError(
             f"thresholds={thresholds!r} must be a list, as in `thresholds=[0.2, 0.5]`; a count of "
-            f"at least 2, as in `thresholds=101`; or `thresholds='all'`."
+            f"at least 2, as in `thresholds=101`; `thresholds='logit'`; or `thresholds='all'`."
         )
     grid = Grid(tuple(sorted({*values, *([] if never is None else [never])})))
     return grid, why_probabilities
@@ -112,6 +117,12 @@ def bin_edges(bins: object) -> tuple[float, ...]:
             "within 0..1, as in `bins=[0, 0.01, 0.1, 1]`."
         )
     return tuple(edges)
+
+
+def _logit_grid() -> list[float]:
+    """The numbers of two significant digits from 1e-6 to 0.5, one less each, and the ends."""
+    low = [Fraction(digits, 10**power) for power in range(2, 8) for digits in range(10, 100)]
+    return [float(each) for half in (Fraction(0), *low) if half <= 0.5 for each in (half, 1 - half)]
 
 
 def _numbers(values: list[object], name: str) -> list[float]:

@@ -121,6 +121,13 @@ class Counts:
         table = pl.DataFrame(dict(zip(CELLS, np.hstack(variants), strict=True)) | others)
         return Counts(table).priced(self.fixed_costs).reweighted
 
+    def as_plain_rows(self, rows: Array) -> "Counts":
+        """So many independent rows of weight 1, with the same shares in the four counts."""
+        scaled = self.with_cells([self.cells / self.cells.sum(0) * rows])
+        return replace(
+            scaled, table=scaled.table.with_columns(pl.col(CELLS).name.prefix("squares_"))
+        )
+
     def with_more(self, added: Array) -> "Counts":
         """With this weight of independent rows added to each count."""
         weight = np.nan_to_num(self.row_weights("next"), nan=1)

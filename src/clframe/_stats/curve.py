@@ -129,7 +129,10 @@ class CurveSums(Statistic[pl.DataFrame]):
         return CurveSums(tuple(dict.fromkeys(part for each in alike for part in each.parts)))
 
     def compute(self, summary: Summary) -> pl.DataFrame:
-        return summary.of(CURVE).totals(self.parts)
+        found = summary.of(CURVE).totals(self.parts)
+        if "coarse" not in summary.slices:
+            return found
+        return found.select(pl.when(~summary.slices["coarse"]).then(pl.all()))
 
 
 def for_every_slice(found: pl.DataFrame, slices: int) -> pl.DataFrame:

@@ -9,9 +9,10 @@ import polars as pl
 
 from clframe._spec.plan import Plan
 from clframe._spec.schema import CELLS
-from clframe._spec.types import Array
+from clframe._spec.types import AnyExpr, Array
 from clframe._stats.clusters import Clusters
 from clframe._stats.curve import for_every_slice
+from clframe._stats.probabilities import Losses
 from clframe._stats.records import Records
 from clframe._stats.request import Needs
 from clframe._stats.summary import Statistic, Summary
@@ -28,9 +29,15 @@ class ErrorsByGroup(Statistic[pl.DataFrame]):
 
     right: tuple[str, ...]
     wrong: tuple[str, ...]
+    worst: float = 1
+    """What a row that is wholly wrong adds to the metric."""
 
     def builds_on(self, plan: Plan) -> Iterable[Needs]:
         return [Clusters()] if plan.cluster else []
+
+    def of_each_row(self, summary: Summary) -> tuple[Array, Array]:
+        """How far it is wrong, and how far right."""
+        return _is_in(summary.rows, self.wrong) * 1.0, _is_in(summary.rows, self.right) * 1.0
 
     def compute(self, summary: Summary) -> pl.DataFrame:
         records, sums = summary.decided, {}
@@ -40,6 +47,44 @@ class ErrorsByGroup(Statistic[pl.DataFrame]):
             for name, values in ((side, records.weight), (f"{side}_squares", squares)):
                 sums[name] = np.bincount(records.slice[among], values[among], len(summary)) * 1.0
         return pl.DataFrame(sums).select(SUMS)
+
+
+@dataclass(frozen=True, kw_only=True)
+class LossByGroup(ErrorsByGroup):
+    """A row is wrong by its share of the worst loss, so that a few large losses count as few."""
+
+    losses: Losses
+
+    def score_terms(self, score: AnyExpr) -> dict[str, AnyExpr]:
+        if_positive, if_negative = self.losses.loss(score)
+        return {
+            "squared_if_positive": if_positive * if_positive,
+            "squared_if_negative": if_negative * if_negative,
+        }
+
+    def of_each_row(self, summary: Summary) -> tuple[Array, Array]:
+        wrong = self.losses.of_each_row(summary) / self.worst
+        return wrong, 1 - wrong
+
+    @np.errstate(all="ignore")
+    def compute(self, summary: Summary) -> pl.DataFrame:
+        sums = summary.sums
+        wrong, squares = (
+            np.where(
+                sums.positive, sums.total(f"{name}_if_positive"), sums.total(f"{name}_if_negative")
+            )
+            / self.worst**power
+            for name, power in ((self.losses.name, 1), ("squared", 2))
+        )
+        row = np.nan_to_num(sums.squared_weight / sums.weight)
+        terms = (
+            sums.weight - wrong,
+            wrong,
+            row * (sums.weight - 2 * wrong + squares),
+            row * squares,
+        )
+        found = (np.bincount(sums.slice, each, len(summary)) * 1.0 for each in terms)
+        return pl.DataFrame(dict(zip(SUMS, found, strict=True)))
 
 
 def add_up(finest: pl.DataFrame, by: Sequence[str]) -> pl.DataFrame:
@@ -55,7 +100,7 @@ class DesignEffects:
 
     def __init__(self, summary: Summary, errors: ErrorsByGroup) -> None:
         rows, self._finest = summary.rows, summary.of(errors)
-        wrong, right = (_is_in(rows, cells) * 1.0 for cells in (errors.wrong, errors.right))
+        wrong, right = errors.of_each_row(summary)
         self._totals = (
             rows.frame.select(
                 "slice", "cluster", a=rows.weight * wrong, b=rows.weight * (wrong + right)

@@ -60,6 +60,8 @@ class Binned:
 
 @dataclass(frozen=True)
 class BinnedLabels(Statistic[Binned]):
+    width = 10
+
     @property
     def reference_bins(self) -> ReferenceBins:
         return _BINS

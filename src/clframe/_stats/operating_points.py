@@ -13,6 +13,7 @@ from clframe._stats.summary import Statistic, Summary
 
 # An infinite threshold alerts on nothing, so an infinite score offers the largest float.
 _LARGEST = np.finfo(float).max
+_FEW_THRESHOLDS, _BLOCK = 32, 2**15
 _TOLERANCE = 1e-12
 
 
@@ -180,6 +181,14 @@ def _reached(rows: Records, thresholds: Array) -> Array:
     score = rows.score
     if count == 1:
         return np.asarray(score >= usable[:, 0].take(rows["slice"])).view(np.int8)
+    if count <= _FEW_THRESHOLDS:
+        reached, at = np.zeros(len(score), np.int8), rows["slice"]
+        # In blocks that stay in the cache.
+        for block in (slice(i, i + _BLOCK) for i in range(0, len(score), _BLOCK)):
+            own = at[block].astype(np.intp)
+            for each in np.ascontiguousarray(usable.T) if len(usable) < _BLOCK else usable.T:
+                reached[block] += score[block] >= each[own]
+        return reached
     start, flat = rows.slice * count, np.append(usable, np.nan)
     return np.asarray(_first(lambda at: ~(score >= flat[at]), start, start + count) - start)
 

@@ -41,7 +41,9 @@ def model_prefix(position: int) -> str:
 
 
 def champion_outputs(plan: Plan) -> dict[str, Model]:
-    return {CHAMPION: plan.champion} if plan.champion else {}
+    """The models that each of the plan's own is paired with, by the prefix of their columns."""
+    rivals = {f"rival_{i}__": model for i, model in enumerate(plan.rivals)}
+    return {CHAMPION: plan.champion, **rivals} if plan.champion else {}
 
 
 def without_prefix(frame: pl.DataFrame, prefix: str) -> pl.DataFrame:

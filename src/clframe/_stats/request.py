@@ -34,6 +34,9 @@ class Needs:
     needs_rows: ClassVar[bool] = False
     needs_score: ClassVar[bool] = False
     needs_probabilities: ClassVar[bool] = False
+    needs_score_range: ClassVar[bool] = False
+    width: ClassVar[int] = 1
+    """The memory that it takes for each slice, in rows of a result."""
     counts_unlabelled: ClassVar[bool] = False
     counts_unscored: ClassVar[bool] = False
 
@@ -99,7 +102,11 @@ class Request:
         return cls(
             plan,
             statistics,
-            together="all" if slicing.groups else "series" if slicing.reference else "slice",
+            together="all"
+            if slicing.groups or slicing.folds
+            else "series"
+            if slicing.reference
+            else "slice",
         )
 
     @property

@@ -1,10 +1,13 @@
 """A summary at one chosen threshold in each slice."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
+from typing import cast
 
 import polars as pl
 
+from clframe._spec.schema import CELLS
 from clframe._stats.counts import Counts
+from clframe._stats.folds import Folds
 from clframe._stats.summary import Statistic, Summary
 
 
@@ -28,3 +31,29 @@ class Selection(Summary):
             return found
         chosen = found.take(self.entries)
         return replace(chosen, table=chosen.table.drop("slice").with_row_index("slice"))
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class CrossFitted(Selection):
+    """Its counts are those of the folds, each at a threshold of its own."""
+
+    held_out: Summary
+    folds: Folds
+
+    def _compute(self, statistic: Statistic[object]) -> object:
+        found = super()._compute(statistic)
+        if isinstance(found, Selection):
+            own = {each.name: getattr(found, each.name) for each in fields(found) if each.init}
+            return CrossFitted(
+                **own, held_out=cast(Summary, self.held_out.of(statistic)), folds=self.folds
+            )
+        if not isinstance(found, Counts):
+            return found
+        sums = pl.col(*CELLS, "^spent_.*$").sum()
+        sums = sums / self.folds.repeats if self.held_out.plan.slicing.folds > 1 else sums
+        table = cast(Counts, self.held_out.of(statistic)).table
+        added = (
+            table.group_by(owner=pl.Series(self.folds.owner)).agg(sums).sort("owner").drop("owner")
+        )
+        added = added.select(pl.when(self.entries.is_not_null()).then(pl.all()))
+        return replace(found, table=found.table.with_columns(*added))

@@ -1,6 +1,8 @@
 """What names the slices of a summary, and which of them belong together."""
 
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -8,6 +10,7 @@ import polars as pl
 from clframe._spec.plan import Slicing
 from clframe._spec.schema import CLASS, GROUPED_BY, WINDOW
 from clframe._spec.types import Array
+from clframe._stats.folds import Folds
 from clframe._stats.records import key_columns
 
 
@@ -39,6 +42,25 @@ class SliceKeys:
         )
         return numbers, firsts.astype(np.int64)
 
+    @cached_property
+    def folds(self) -> Folds | None:
+        slicing = self.slicing
+        if not slicing.folds:
+            return None
+        keys = key_columns(slicing)
+        outer = [n for n in (GROUPED_BY,) if n in self.table] + keys[: -slicing.folds]
+        first = pl.col("index").min().over(outer or pl.lit(0))
+        order: list[Any] = [
+            first,
+            *["window_start"] * bool(slicing.windows),
+            pl.Series(self.class_of_each_slice()[0]),
+        ]
+        named = self.table.with_row_index().select(**dict(zip("abc", order, strict=False)))
+        ordered = named.with_row_index().sort(named.columns, nulls_last=True)
+        owner = np.zeros(len(named), np.int64)
+        owner[ordered["index"]] = ordered.select(pl.struct(named.columns).rle_id()).to_series()
+        return Folds.checked(owner, self.table.select(keys[-slicing.folds :]))
+
     def of_groups(self) -> pl.DataFrame:
         """The keys that divide slices into groups."""
         slicing = self.slicing
@@ -65,6 +87,7 @@ class SliceKeys:
         slicing = self.slicing
         names = {GROUPED_BY: GROUPED_BY} if slicing.totals else {}
         keys = list(zip(key_columns(slicing), (key.name for key in slicing.keys), strict=True))
+        keys = keys[: len(keys) - slicing.folds]
         outer = len(keys) - slicing.groups
         names |= dict(keys[:outer]) | {
             name: name for name in (*WINDOW, CLASS) if name in self.table
@@ -80,6 +103,11 @@ class SliceKeys:
     @property
     def has_similar_key(self) -> Array:
         return self._flag("similar")
+
+    @property
+    def is_coarse(self) -> Array:
+        """Whether it is from a saved sweep whose thresholds are too far apart to rank by."""
+        return self._flag("coarse")
 
     def _flag(self, name: str) -> Array:
         if name not in self.table:

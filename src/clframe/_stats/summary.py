@@ -12,7 +12,7 @@ import polars as pl
 from clframe._spec.plan import UNIT_WEIGHT, Field, Plan
 from clframe._spec.schema import DESIGNS, ROW_COUNTS
 from clframe._spec.types import Array, Label
-from clframe._stats.records import CHAMPION, SIDES, Records, without_prefix
+from clframe._stats.records import CHAMPION, SIDES, Records, champion_outputs, without_prefix
 from clframe._stats.request import Needs, Request
 from clframe._stats.slice_keys import SliceKeys
 
@@ -105,7 +105,7 @@ class Summary:
     def plan(self) -> Plan:
         return self.request.plan
 
-    @property
+    @cached_property
     def keys(self) -> SliceKeys:
         return SliceKeys(self.slices, self.plan.slicing)
 
@@ -192,6 +192,7 @@ class Summary:
             plan.model.is_lower,
             plan.unit,
             plan.labelling.unscored_are_wrong,
+            plan.slicing.folds,
         )
         words = ", ".join(word for word, role in zip(DESIGNS, in_force, strict=True) if role)
         if not (words or plan.has_lower):
@@ -201,9 +202,11 @@ class Summary:
     @cached_property
     def champion(self) -> "Summary":
         """The same rows, as the model that this one is compared with decides on them."""
-        assert self.plan.champion is not None
-        request = self.request.with_plan(self.plan.alone(self.plan.champion))
-        return self.changed(lambda records: records.unprefixed(CHAMPION), request)
+        return self.paired(CHAMPION)
+
+    def paired(self, prefix: str) -> "Summary":
+        request = self.request.with_plan(self.plan.alone(champion_outputs(self.plan)[prefix]))
+        return self.changed(lambda records: records.unprefixed(prefix), request)
 
     def changed(
         self, change: Callable[[Records], Records], request: Request | None = None

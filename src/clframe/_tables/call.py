@@ -15,8 +15,8 @@ from clframe._metrics.registry import Asked
 from clframe._spec import options
 from clframe._spec.class_columns import with_class_rates
 from clframe._spec.columns import Columns
-from clframe._spec.models import swept
-from clframe._spec.plan import UNIT_WEIGHT, Grid, Model, Plan, Slicing
+from clframe._spec.models import scored, swept
+from clframe._spec.plan import UNIT_WEIGHT, Grid, Model, OperatingPoint, Plan, Slicing
 from clframe._spec.reference import read_reference
 from clframe._spec.slices import SlicingArguments
 from clframe._spec.thresholds import ThresholdArguments
@@ -148,6 +148,9 @@ class Call(Columns):
     ) -> list[Model]:
         return self.models(lambda own: spec.model(own, slicing, threshold))
 
+    def ranking(self, rule: Grid | OperatingPoint, needed_for: str) -> list[Model]:
+        return self.models(lambda own: replace(scored(own, needed_for), rule=rule))
+
     def candidates(self, thresholds: object) -> list[Model]:
         """Each model at all thresholds that could be picked."""
         return self.models(lambda own: swept(own, thresholds, and_infinity=True))
@@ -172,12 +175,12 @@ class Call(Columns):
         models: Sequence[Model],
         spec: MetricSpec,
         *,
-        champion: Model | None = None,
+        paired_with: Sequence[Model] = (),
         also: Iterable[Needs] = (),
         with_variance: bool = False,
         labels_optional: bool = False,
     ) -> Request:
-        points = [m.operating_point for m in (*models, champion) if m and m.operating_point]
+        points = [m.operating_point for m in (*models, *paired_with) if m.operating_point]
         for point in points:
             spans_windows = bool(slicing.windows and slicing.reference)
             refuse_unclear_count(point, spans_windows=spans_windows, weighted=self._is_weighted)
@@ -189,10 +192,15 @@ class Call(Columns):
             (a.column for a in spec.asked if a.metric.statistic.needs_probabilities), None
         ):
             models = [as_probabilities(model, name) for model in models]
-            champion = champion and as_probabilities(champion, name)
-        models, champion = [*map(_high_alerts, models)], champion and _high_alerts(champion)
+            paired_with = [as_probabilities(model, name) for model in paired_with]
+        models, paired = (
+            [*map(Model.with_high_alerting, models)],
+            tuple(map(Model.with_high_alerting, paired_with)),
+        )
+        slicing = self._with_folds(slicing)
         plan = self.plan(slicing, models, spec, with_variance or spec.alpha is not None)
-        plan = replace(plan, champion=champion, has_lower=any(m.is_lower for m in models))
+        plan = replace(plan, champion=next(iter(paired), None), rivals=paired[1:])
+        plan = replace(plan, has_lower=any(m.is_lower for m in models))
         demand = self.method.demand
         for each in spec.asked:
             if demand and not demand.is_met(each.metric, plan):
@@ -203,6 +211,20 @@ class Call(Columns):
         request = spec.request(plan, also)
         refuse_unfit_roles(request, self.method, [each.metric for each in spec.asked])
         return request
+
+    def _with_folds(self, slicing: Slicing) -> Slicing:
+        """A fold is one more key. Methods that have no use for it pool the out-of-fold rows."""
+        if "fold" not in self.roles or self.method.name == "decide":
+            return slicing
+        keys = self.keys("fold")
+        if self.method.takes_folds:
+            return replace(slicing, keys=(*slicing.keys, *keys), folds=len(keys))
+        if len(keys) > 1:
+            raise SchemaError(
+                f"{self.method.name} pools the folds, and with repeats each case would count "
+                f"several times. Keep the rows of one repeat, and pass `fold={keys[-1].name!r}`."
+            )
+        return slicing
 
     def plan(
         self, slicing: Slicing, models: Sequence[Model], spec: MetricSpec, with_variance: bool
@@ -249,12 +271,6 @@ class Call(Columns):
             return with_model(table(prepare(batch)), batch.plan.model.name)
 
         return self.backend.run(request, part, finish)
-
-
-def _high_alerts(model: Model) -> Model:
-    if not (model.is_lower and isinstance(model.rule, Grid)):
-        return model
-    return replace(model, rule=Grid(tuple(map(model.on_own_scale, model.rule.thresholds[::-1]))))
 
 
 def as_probabilities(model: Model, needed_by: str) -> Model:

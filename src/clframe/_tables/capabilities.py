@@ -8,6 +8,7 @@ from clframe._metrics.label_free import Psi
 from clframe._metrics.metric import Metric
 from clframe._spec.plan import Plan
 from clframe._stats.confusion import CONFUSION
+from clframe._stats.probabilities import Losses
 from clframe.errors import listing
 
 
@@ -35,6 +36,8 @@ class Method:
     """Whether it returns the frame's own rows."""
     takes_saved: bool = False
     takes_averages: bool = True
+    takes_folds: bool = False
+    """Whether it treats them apart. Otherwise their rows are pooled, and repeats are refused."""
     for_many_models: str | None = None
     """If it takes only one model, the fix. It is a template for `role`, `first` and `others`."""
     without_units: str | None = None
@@ -43,6 +46,10 @@ class Method:
 
 def _is_of_counts(metric: Metric, plan: Plan) -> bool:
     return metric.at_threshold and not metric.population and metric.has_interval(plan)
+
+
+def _is_loss(metric: Metric) -> bool:
+    return isinstance(metric.statistic, Losses) and metric.better == "lower"
 
 
 def _is_ratio(metric: Metric, plan: Plan) -> bool:
@@ -55,8 +62,8 @@ _ERROR_RATES = [m.name for m in registry.METRICS if m.proportion and m.better an
 METHODS = {
     method.name: method
     for method in (
-        Method("report", registry.DEFAULTS),
-        Method("sweep", registry.DEFAULTS),
+        Method("report", registry.DEFAULTS, takes_saved=True, takes_folds=True),
+        Method("sweep", registry.DEFAULTS, takes_folds=True),
         Method(
             "rollup",
             registry.DEFAULTS,
@@ -65,12 +72,14 @@ METHODS = {
         ),
         Method("confusion_matrix", takes_averages=False),
         Method("calibration", takes_averages=False),
+        Method("bands", takes_saved=True, takes_averages=False),
         Method(
             "pick_threshold",
             registry.DEFAULTS,
             are_optional=True,
             takes_saved=True,
             takes_averages=False,
+            takes_folds=True,
             judges=True,
         ),
         Method(
@@ -81,20 +90,38 @@ METHODS = {
                 "Check it in a call of its own, with `confidence=None`.",
             ),
             takes_saved=True,
+            takes_folds=True,
             judges=True,
         ),
         Method(
             "compare",
             ("recall", "precision", "mcc"),
             for_many_models=_AS_CHALLENGERS,
+            takes_folds=True,
+            judges=True,
+        ),
+        Method(
+            "leaderboard",
+            ("mcc",),
+            demand=Demand(
+                lambda metric, plan: (
+                    bool(metric.direction and metric.needs_labels) and intervals.exist(metric, plan)
+                ),
+                "a metric that needs labels, has limits, and is better high or low",
+                "Use one such as `metric='roc_auc'`, or declare yours with clframe.metric.",
+            ),
+            takes_folds=True,
             judges=True,
         ),
         Method(
             "weak_slices",
             ("recall",),
             demand=Demand(
-                lambda metric, _: bool(metric.proportion and metric.better and metric.needs_labels),
-                "a proportion of rows that are right or wrong",
+                lambda metric, plan: (
+                    bool(metric.proportion and metric.better and metric.needs_labels)
+                    or (_is_loss(metric) and not plan.labelling.averaged)
+                ),
+                "a proportion of rows that are right or wrong, or unaveraged log_loss or brier",
                 f"Use one of: {listing(_ERROR_RATES)}.",
             ),
             without_units="a case may lie both in a slice and in the rest that it is set against",
@@ -171,6 +198,11 @@ METHODS = {
         ),
         Method(
             "decide",
+            demand=Demand(
+                lambda metric, _: _is_loss(metric),
+                "log_loss and brier, which each row has one of",
+                "Pass `metrics='log_loss'`.",
+            ),
             gives_rows=True,
             takes_averages=False,
             for_many_models="Name one: `{role}={first}`.",

@@ -13,7 +13,7 @@ from clframe._spec.thresholds import ThresholdArguments
 from clframe._spec.types import Array, Table
 from clframe._stats.missing_rows import Doubted
 from clframe._stats.summary import Summary
-from clframe._tables import evidence, metric_columns, notes
+from clframe._tables import evidence, metric_columns, notes, over_folds
 from clframe._tables.assembly import assemble, by_metric, first_that_holds, interleaved
 from clframe._tables.bounds import Bound, BoundArguments, distinct
 from clframe._tables.call import Call
@@ -68,14 +68,21 @@ def _table(
         is_there = (summary.all_rows > 0) | (not summary.plan.slicing.fills_gaps)
         is_asked.append((is_there | _is_floor_on_a_count(bound)) & ~np.isnan(found[-1]["bound"]))
     at, stacked = by_metric(len(summary), spec.asked, found)
-    return assemble(SCHEMA, summary.keys.shown(), at, (), **stacked).filter(interleaved(is_asked))
+    table = assemble(SCHEMA, summary.keys.shown(), at, (), **stacked)
+    if summary.keys.folds:
+        left_out = interleaved([*metric_columns.left_out(measured, len(summary))])
+        return over_folds.merged(table, summary, left_out).drop_nulls("bound")
+    return table.filter(interleaved(is_asked))
 
 
 def _judged(of: Evidence, bound: Bound, seen: WithLimits, spec: MetricSpec) -> dict[str, Array]:
     sample, limit = of.metric.sample(of.summary), bound.limits(of.summary)
     # No alerts among no rows is not a low count of alerts, but it is under any floor.
     without_rows = 0 if _is_floor_on_a_count(bound) else np.nan
-    seen = WithLimits(*(np.where(sample.has_rows, each, without_rows) for each in seen))
+    has_rows, is_unripe = sample.has_rows, of.is_unripe
+    if folds := of.summary.keys.folds:
+        has_rows, is_unripe = folds.total(has_rows) > 0, folds.total(~is_unripe) == 0
+    seen = WithLimits(*(np.where(has_rows, each, without_rows) for each in seen))
     worst, best = (seen.low, seen.high)[:: -bound.side]
 
     def survives(doubted: Doubted) -> Array:
@@ -86,7 +93,7 @@ def _judged(of: Evidence, bound: Bound, seen: WithLimits, spec: MetricSpec) -> d
     doubts = np.where(is_met, of.doubts(survives), Doubt.NONE)
     status = first_that_holds(
         evidence.statuses(doubts, "pass"),
-        unlabelled=of.is_unripe,
+        unlabelled=is_unripe,
         no_evidence=np.isnan(seen.value),
         fail=~bound.is_met(best, limit) & ~np.isnan(best),
         inconclusive=~is_met,

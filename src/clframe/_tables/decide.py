@@ -1,25 +1,39 @@
 """`decide`: the rows themselves, with the decision on each."""
 
-from clframe._metrics.label_free import TOTAL_ALERTS
-from clframe._metrics.registry import Asked
+from collections.abc import Mapping
+from dataclasses import replace
+
+from clframe._metrics import registry
 from clframe._spec.models import deciding
-from clframe._spec.plan import Slicing
-from clframe._spec.schema import DECISIONS
+from clframe._spec.plan import OWN_CLASS, Grid, Model, Policy, Slicing
+from clframe._spec.schema import CLASS_DECISIONS, DECISIONS
 from clframe._spec.slices import SlicingArguments
 from clframe._spec.thresholds import ThresholdArguments
 from clframe._spec.types import Table
+from clframe._stats.populations import SCORED
 from clframe._tables.call import Call
 from clframe._tables.metric_spec import MetricSpec
 from clframe.errors import SchemaError, listing
 
 
-def decide(call: Call, slices: SlicingArguments, threshold: ThresholdArguments) -> Table:
+def decide(
+    call: Call, slices: SlicingArguments, threshold: ThresholdArguments, metrics: object = None
+) -> Table:
+    losses = registry.choose(metrics, ())
     if not threshold.at:
         # A row's own decision does not depend on its unit.
         call = call.without("unit")
+    has_classes = _has_classes(call)
+    if has_classes:
+        call = call.changed(average="per_class")
+        call.takes_classes = True
     slicing = slices.resolve(call)
-    models = call.models(lambda own: deciding(own, slicing, threshold))
-    added = DECISIONS if call.has_labels else DECISIONS[:2]
+    score_for = losses[0].column if losses else None
+    models = call.models(lambda own: deciding(own, slicing, threshold, score_for))
+    if has_classes:
+        _require_rule_for_classes(models[0], call.is_multilabel)
+    added = [*(CLASS_DECISIONS if has_classes else DECISIONS)][: None if call.has_labels else -1]
+    added += [each.metric.name for each in losses]
     # Most engines take "Alert" for "alert".
     if taken := [name for name in map(str, call.source.names) if name.casefold() in added]:
         names = {name: f"{name}_before" for name in taken}
@@ -27,6 +41,27 @@ def decide(call: Call, slices: SlicingArguments, threshold: ThresholdArguments) 
             f"decide adds the columns {listing(added)}, and the frame has {listing(taken)} "
             f"already. Drop or rename what it has, in polars with `df = df.rename({names})`."
         )
-    spec = MetricSpec([Asked("total_alerts", TOTAL_ALERTS)] if not call.has_labels else [])
-    request = call.request(slicing if threshold.at else Slicing(), models, spec)
-    return call.frame.decide(request, added)
+    slicing, also = slicing if threshold.at else Slicing(), [] if call.has_labels else [SCORED]
+    request = call.request(
+        slicing, models, MetricSpec(losses), also=also, labels_optional=not losses
+    )
+    return call.frame.decide(replace(request, needs_labels=call.has_labels), added)
+
+
+def _has_classes(call: Call) -> bool:
+    is_dict = isinstance(call.roles.get("y_score"), Mapping)
+    has_many = is_dict or len(call.declared_classes() or ()) > 2
+    return call.is_multilabel or (has_many and "pos_label" not in call.roles)
+
+
+def _require_rule_for_classes(model: Model, has_tags: bool) -> None:
+    if model.rule and not has_tags:
+        raise SchemaError(
+            "With one class on each row, decide gives the predicted class and takes no threshold. "
+            "To set one class against the rest, pass its column as y_score=, with pos_label=."
+        )
+    is_by_class = isinstance(model.rule, Policy) and model.rule.keys == (OWN_CLASS,)
+    if model.rule and not (isinstance(model.rule, Grid) or is_by_class):
+        raise SchemaError(
+            "For tags, decide takes one threshold, or a dict with one for each class."
+        )

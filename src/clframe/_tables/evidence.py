@@ -12,7 +12,7 @@ from typing import cast
 
 import numpy as np
 
-from clframe._metrics import chance, intervals, worst_averages, worst_case
+from clframe._metrics import averages, chance, intervals, worst_averages, worst_case
 from clframe._metrics.metric import Interval, Metric
 from clframe._metrics.uncertainty import proportions
 from clframe._metrics.uncertainty.ratios import WithLimits
@@ -108,7 +108,8 @@ class Evidence:
         if by_chance and self.judges_the_model:
             found[chance.is_worse(self.summary)] = Doubt.REVERSED
         # Where labels are missing, that is the likelier reason for a missing class.
-        return np.where(self.lacks_a_class & (found != Doubt.UNLABELLED), Doubt.ONE_CLASS, found)
+        found = np.where(self.lacks_a_class & (found != Doubt.UNLABELLED), Doubt.ONE_CLASS, found)
+        return folds.merged(np.maximum, found) if (folds := self.summary.keys.folds) else found
 
     @property
     def judges_the_model(self) -> bool:
@@ -130,7 +131,7 @@ class Evidence:
     @property
     def counts(self) -> Counts | None:
         """If the metric follows from those of one class."""
-        is_binary = not isinstance(self.summary, Averaged)
+        is_binary = not (isinstance(self.summary, Averaged) or self.summary.keys.folds)
         return worst_case.counts_of(self._sample, self.metric) if is_binary else None
 
     def counts_at_worst(self, doubted: Doubted, side: int) -> Counts:
@@ -141,6 +142,23 @@ class Evidence:
 
     def bounds(self, value: Array, doubted: Doubted) -> Interval:
         """The least and the most that the value can be. NaN is unknown, and meets no bound."""
+        if (folds := self.summary.keys.folds) is None:
+            return self._bounds(value, doubted)
+        own = averages.as_floats(self.summary, self.metric)
+        # A fold without a value stays out of the mean, unless missing rows are the reason.
+        is_open = np.isnan(own) & (
+            np.nan_to_num(np.multiply(doubted, self.shares), nan=1).sum(0) > 0
+        )
+        ends = (
+            np.where(
+                np.isnan(own) & ~is_open, np.nan, np.where(np.isnan(end) | is_open, furthest, end)
+            )
+            for end, furthest in zip(self._bounds(own, doubted), self.metric.range, strict=True)
+        )
+        low, high = (folds.mean(end, is_total=self.metric.is_total)[0] for end in ends)
+        return low, high
+
+    def _bounds(self, value: Array, doubted: Doubted) -> Interval:
         if isinstance(self.summary, Averaged):
             return worst_averages.bounds(self.summary, self.metric, value, doubted)
         missing = self._sample.of(GAPS).missing(doubted)

@@ -5,9 +5,10 @@ import polars as pl
 
 from clframe._metrics import intervals, values, worst_case
 from clframe._metrics.metric import Metric
+from clframe._metrics.uncertainty import proportions
 from clframe._spec import options
 from clframe._spec.plan import Plan
-from clframe._spec.schema import CELLS, Schema
+from clframe._spec.schema import Schema
 from clframe._spec.slices import SlicingArguments
 from clframe._spec.thresholds import ThresholdArguments
 from clframe._spec.types import Array, Table
@@ -64,7 +65,15 @@ def _table(summary: Summary, spec: MetricSpec, margin: float) -> pl.DataFrame:
     for i, each in enumerate(spec.asked):
         seen = metric_columns.with_limits(measured, i)
         half_width, rows = (seen.high - seen.low) / 2, summary.row_counts["n"].to_numpy()
-        needed = rows * (half_width / margin) ** 2
+        prevalence, jump = summary.class_totals[1] / summary.class_totals.sum(0), 0 * half_width
+        if each.metric.chance is not None and not each.metric.at_threshold:
+            # Its limits also allow for a row of the rarer class that is ranked by chance.
+            jump = (
+                proportions.critical_value(spec.alpha) ** 2 / 2 * (seen.value - each.metric.chance)
+            )
+            jump = np.nan_to_num(jump / np.minimum(prevalence, 1 - prevalence))
+        spread = rows * np.maximum(half_width**2 - (jump / rows) ** 2, half_width**2 / 4)
+        needed = (spread + np.hypot(spread, 2 * margin * jump)) / (2 * margin**2)
         counts = (
             worst_case.counts_of(summary, each.metric)
             if _is_of_plain_counts(each.metric, summary.plan)
@@ -74,7 +83,6 @@ def _table(summary: Summary, spec: MetricSpec, margin: float) -> pl.DataFrame:
             # On few rows, or near the end of its range, an interval does not shrink as the root.
             for _ in range(_ROUNDS):
                 needed *= (_half_width(counts, each.metric, needed, spec.alpha) / margin) ** (4 / 3)
-        prevalence = summary.class_totals[1] / summary.class_totals.sum(0)
         positives = needed * prevalence
         columns = {
             "value": seen.value,
@@ -88,9 +96,7 @@ def _table(summary: Summary, spec: MetricSpec, margin: float) -> pl.DataFrame:
 
 
 def _half_width(counts: Counts, metric: Metric, rows: Array, alpha: float) -> Array:
-    """Of so many independent rows, with the same shares in the four counts."""
-    scaled = counts.with_cells([counts.cells / counts.cells.sum(0) * rows])
-    table = scaled.table.with_columns(pl.col(CELLS).name.prefix("squares_"))
-    value = values.evaluate(table, [metric])[0].to_numpy()
-    low, high = intervals.of_counts(Counts(table, scaled.fixed_costs), metric, value, alpha, "auto")
+    plain = counts.as_plain_rows(rows)
+    value = values.evaluate(plain.table, [metric])[0].to_numpy()
+    low, high = intervals.of_counts(plain, metric, value, alpha, "auto")
     return np.asarray((high - low) / 2)

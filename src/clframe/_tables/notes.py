@@ -18,6 +18,7 @@ NOTES = (
     *("unlabelled", "unscored", "tied_scores", "partial_window", "similar_key"),
     *("few_reference_windows", "outlier", "rare_classes", "unlabelled_reference"),
     *("refuted_calibration", "refuted_error_rates", "refuted_random_labels", "surprising_labels"),
+    "coarse_grid",
 )
 
 
@@ -35,6 +36,7 @@ def of_slices(summary: Summary) -> Array:
         unscored=unscored > 0,
         partial_window=summary.keys.is_partial,
         similar_key=summary.keys.has_similar_key,
+        coarse_grid=summary.keys.is_coarse,
     )
 
 
@@ -54,7 +56,13 @@ def of_entries(summary: Summary) -> Array:
         found |= as_bits(rare_classes=rare_classes.are_many(summary)[summary.of(CONFUSION).slice])
     if summary.plan.model.operating_point:
         found |= as_bits(tied_scores=_has_ties(summary))
-    return np.asarray(found | as_bits(worse_than_chance=chance.is_worse(summary)))
+    found = found | as_bits(worse_than_chance=chance.is_worse(summary))
+    if (folds := summary.keys.folds) is None:
+        return np.asarray(found)
+    # Those on the rows' number or the decisions are of the whole slice only if of every fold.
+    of_all = (1 << NOTES.index("worse_than_chance")) - 1
+    every = folds.merged(np.bitwise_and, found)
+    return np.asarray(every | folds.merged(np.bitwise_or, found & ~np.uint32(of_all)))
 
 
 def _has_ties(summary: Summary) -> Array:

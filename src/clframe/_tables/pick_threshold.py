@@ -1,7 +1,9 @@
 """`pick_threshold`: each slice's best threshold, as a policy."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import TypeAlias
 
 import numpy as np
 import polars as pl
@@ -18,7 +20,7 @@ from clframe._stats.confusion import CONFUSION
 from clframe._stats.missing_rows import Doubted
 from clframe._stats.selection import Selection
 from clframe._stats.summary import Summary
-from clframe._tables import evidence, metric_columns
+from clframe._tables import cross_fitting, evidence, metric_columns
 from clframe._tables.alert_budget import share_alerts
 from clframe._tables.assembly import first_that_holds
 from clframe._tables.bounds import RELATIVE_TOLERANCE, Bound, BoundArguments, distinct
@@ -28,6 +30,8 @@ from clframe._tables.evidence import Allowances, Doubt, Evidence
 from clframe._tables.metric_spec import MetricArguments, MetricSpec
 from clframe._tables.report import report_rows
 from clframe.errors import SchemaError, listing
+
+_Select: TypeAlias = Callable[[Summary, pl.Series], Selection]
 
 
 @dataclass(frozen=True)
@@ -102,7 +106,10 @@ def pick_threshold(
         (objective.metric, goal.direction),
         *((b.asked.metric, 1 if b.is_floor else -1) for b in bounds),
     ]
-    if alpha is None and all(metric.likes_fewer_false_alerts(way) for metric, way in wishes):
+    has_folds = "fold" in call.roles
+    if has_folds:
+        _require_cross_fittable(call, bounds, alpha, budget)
+    elif alpha is None and all(metric.likes_fewer_false_alerts(way) for metric, way in wishes):
         # Raising a threshold to the next positive's score then loses nothing, and ties go up.
         fewer = EveryScore(and_infinity=True, of_positives=True)
         models = [replace(m, rule=fewer) if isinstance(m.rule, EveryScore) else m for m in models]
@@ -119,14 +126,19 @@ def pick_threshold(
 
     allowed = call.allowed
 
-    def table(summary: Summary) -> pl.DataFrame:
-        offer, doubts = candidates(summary), np.zeros(len(summary), int)
+    def choose(offer: _Candidates) -> tuple[Array, Array]:
         if budget is None:
-            chosen, doubts = _best_that_survives(offer, bounds, alpha, allowed)
-        else:
-            chosen = _share(offer, budget, objective.metric, alerts)
+            return _best_that_survives(offer, bounds, alpha, allowed)
+        return _share(offer, budget, objective.metric, alerts), np.zeros(len(offer.starts), int)
+
+    def table(summary: Summary) -> pl.DataFrame:
+        select: _Select = Selection.of_entries
+        if folds := summary.keys.folds:
+            select = cross_fitting.selection(summary, folds, lambda own: choose(candidates(own))[0])
+            summary = cross_fitting.pooled(summary, folds)
+        offer = candidates(summary)
         judged = [Evidence(summary, each, allowed) for each in (objective.metric, *held_to)]
-        return _policy(offer, chosen, doubts, judged, spec)
+        return _policy(offer, *choose(offer), judged, spec, select, bounds if folds else [])
 
     return call.run(request if budget is None else replace(request, together="all"), table)
 
@@ -145,6 +157,21 @@ def _require_searchable(objective: Asked, bounds: list[Bound], alpha: float | No
             "confidence= makes sure of bounds, which must all be on proportions, as in "
             "`at_least={'precision': 0.8}, at_most=None`. Those are: "
             f"{listing((m.name for m in registry.METRICS if m.proportion), most=20)}."
+        )
+
+
+def _require_cross_fittable(
+    call: Call, bounds: list[Bound], alpha: float | None, budget: float | None
+) -> None:
+    if budget is not None or any(bound.asked.metric.is_total for bound in bounds):
+        raise SchemaError(
+            "With fold=, thresholds are also picked on part of the rows, where a limit on a count "
+            "means another thing. Bound a rate, such as alert_rate, or pass `fold=None`."
+        )
+    if alpha is not None and len(call.keys("fold")) > 1:
+        raise SchemaError(
+            "With repeats each case has several rows, which would make confidence= too sure. "
+            "Keep the rows of one repeat."
         )
 
 
@@ -209,7 +236,13 @@ def _share(offer: _Candidates, budget: float, objective: Metric, alerts: Metric)
 
 
 def _policy(
-    offer: _Candidates, chosen: Array, doubts: Array, judged: list[Evidence], spec: MetricSpec
+    offer: _Candidates,
+    chosen: Array,
+    doubts: Array,
+    judged: list[Evidence],
+    spec: MetricSpec,
+    select: _Select,
+    held_out_to: list[Bound],
 ) -> pl.DataFrame:
     """`judged` is the objective, and then each metric that is bounded."""
     objective = judged[0]
@@ -227,7 +260,9 @@ def _policy(
     status[is_short], doubts = "unlabelled", np.where(is_short, Doubt.UNLABELLED, doubts)
     lacks = (status == "ok") & np.any([each.lacks_answers[chosen] for each in judged], axis=0)
     status[lacks], doubts = "inconclusive", np.where(lacks, Doubt.UNSCORED, doubts)
-    summary = Selection.of_entries(offer.summary, pl.Series(chosen).scatter(without_answer, None))
+    summary = select(offer.summary, pl.Series(chosen).scatter(without_answer, None))
+    for bound in held_out_to:
+        status[(status == "ok") & cross_fitting.clearly_misses(summary, bound)] = "inconclusive"
     answered = pl.int_range(len(chosen), eager=True).scatter(without_answer, None)
     measured = metric_columns.measure(summary, spec).select(pl.all().gather(answered))
     return report_rows(

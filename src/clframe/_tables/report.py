@@ -6,7 +6,7 @@ import polars as pl
 from clframe._metrics import intervals
 from clframe._spec import options
 from clframe._spec.models import swept
-from clframe._spec.plan import OperatingPoint
+from clframe._spec.plan import EveryScore, OperatingPoint
 from clframe._spec.schema import CELLS, REPORT
 from clframe._spec.slices import SlicingArguments
 from clframe._spec.thresholds import ThresholdArguments
@@ -14,7 +14,7 @@ from clframe._spec.types import Array, Table
 from clframe._stats.confusion import CONFUSION
 from clframe._stats.request import Request
 from clframe._stats.summary import Summary
-from clframe._tables import metric_columns, notes
+from clframe._tables import metric_columns, notes, over_folds
 from clframe._tables.assembly import assemble, floats
 from clframe._tables.call import Call
 from clframe._tables.metric_spec import MetricArguments, MetricSpec
@@ -50,6 +50,13 @@ def sweep(
 
 def run_report(call: Call, request: Request, spec: MetricSpec) -> Table:
     method = spec.ci_method
+    if request.plan.slicing.folds and method != "auto":
+        raise SchemaError("With fold=, limits come from the folds. Pass `ci_method='auto'`.")
+    if request.plan.slicing.folds and isinstance(request.plan.models[0].rule, EveryScore):
+        raise SchemaError(
+            "Each fold has its own distinct scores, so a mean over folds needs a grid, as in "
+            "`thresholds=101`. To pool the rows, pass `fold=None`."
+        )
     if method != "auto" and not any(
         intervals.takes(a.metric, request.plan, method) for a in spec.asked
     ):
@@ -82,4 +89,5 @@ def report_rows(
     columns |= {} if design is None else {"design": design.gather(at)}
     columns["notes"] = notes.spelt(notes.of_entries(summary) | more_notes)
     metrics = metric_columns.shown(measured, spec)
-    return assemble(REPORT, summary.keys.shown(), at, metrics, **columns, status=status)
+    table = assemble(REPORT, summary.keys.shown(), at, metrics, **columns, status=status)
+    return over_folds.merged(table, summary, metric_columns.left_out(measured, len(at)).max(0))

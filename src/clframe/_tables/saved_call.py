@@ -2,35 +2,51 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, Self, cast
 
 from clframe._backends.backend import Frame
 from clframe._metrics import registry
 from clframe._metrics.metric import Metric, OverClasses
 from clframe._saved.source import Saved
-from clframe._saved.thresholds import Candidates, OneThreshold
+from clframe._saved.thresholds import Candidates, OneThreshold, Ranked
 from clframe._spec.class_columns import label_list
 from clframe._spec.plan import (
     NO_LABELS,
+    SAVED_SCORE,
     Calendar,
     EveryScore,
     Field,
+    Grid,
     Labelling,
     Model,
+    OperatingPoint,
     Plan,
+    Policy,
     SavedThreshold,
     Slicing,
+    ThresholdColumn,
 )
 from clframe._spec.schema import AMOUNT_SUMS, CELLS, CLASS, MODEL, SUMS
 from clframe._spec.slices import SlicingArguments
-from clframe._spec.thresholds import ThresholdArguments, swept_rule
+from clframe._spec.thresholds import DEFAULT_THRESHOLD, ThresholdArguments, swept_rule
 from clframe._stats.confusion import Confusion, ConfusionAndThreshold, Costs
+from clframe._stats.curve import CurveSums
 from clframe._stats.populations import ALL_ROWS, AMOUNTS, ScoreTotals, Totals
+from clframe._stats.score_shares import ScoreShares
 from clframe._tables.call import Call
 from clframe._tables.metric_spec import MetricSpec
 from clframe.errors import SchemaError, listing
 
-_OF_ROWS = {"sample_weight", "cluster", "labelled_until", "amount", "unit", "unscored", "abstain"}
+_OF_ROWS = {
+    "sample_weight",
+    "cluster",
+    "labelled_until",
+    "amount",
+    "unit",
+    "unscored",
+    "abstain",
+    "fold",
+}
 
 
 def is_saved(frame: Frame, roles: Mapping[str, object]) -> bool:
@@ -76,13 +92,23 @@ class SavedCall(Call):
     def deciding(
         self, spec: MetricSpec, slicing: Slicing, threshold: ThresholdArguments
     ) -> list[Model]:
-        if threshold.at:
+        if not (threshold.at or any(_takes_ranks(each.metric) for each in spec.asked)):
+            self._saved.choice = OneThreshold(threshold.rule(self, slicing))
+            return [self.as_saved()]
+        rule = threshold.rule(self, slicing)
+        if isinstance(rule, Policy | ThresholdColumn):
             raise SchemaError(
-                "at= needs every score, and a saved table has only counts. Call pick_threshold on "
-                "it, and pass that table as threshold=."
+                f"From a saved sweep, {spec.needs_score} goes only with one threshold for all. Ask "
+                "for it in a call of its own."
             )
-        self._saved.choice = OneThreshold(threshold.rule(self, slicing))
-        return [self.as_saved()]
+        rule = rule or (Grid((DEFAULT_THRESHOLD,)) if spec.needs_decision else None)
+        return self.ranking(cast(Grid | OperatingPoint, rule), spec.needs_score or "at=")
+
+    def ranking(self, rule: Grid | OperatingPoint | None, needed_for: str) -> list[Model]:
+        self._saved.choice = Ranked(rule if isinstance(rule, Grid) else None)
+        if isinstance(rule, OperatingPoint) and not rule.constraint.needs_labels:
+            self._saved.counts_every_alert = "total_alerts" not in self._found
+        return [Model(SAVED_SCORE, rule=rule)]
 
     def as_saved(self) -> Model:
         return Model(rule=SavedThreshold() if "threshold" in self._found else None)
@@ -139,6 +165,13 @@ class SavedCall(Call):
         )
         if plan.labelling.averaged and with_variance:
             raise _not_from_counts("An interval for an average of classes")
+        if (
+            with_variance
+            and models[0].operating_point
+            and not slicing.are_linked
+            and self.method.name != "bands"
+        ):
+            raise _not_from_counts("An interval that allows for a threshold found by at=")
         for each in spec.asked:
             self._require(each.metric, each.column, plan)
         if costs or "cost" not in self._saved.read:
@@ -148,6 +181,13 @@ class SavedCall(Call):
     def _require(self, metric: Metric, name: str, plan: Plan) -> None:
         """Refuse a metric whose formula reads what the saved columns cannot give."""
         statistic, is_money = metric.statistic, metric.population == AMOUNTS
+        if _takes_ranks(metric):
+            if not isinstance(self._saved.choice, Ranked | Candidates):
+                raise SchemaError(f"{name} does not add up. Call report on the saved sweep.")
+            self._saved.counts_every_alert |= not (
+                metric.needs_labels or "total_alerts" in self._found
+            )
+            return
         if not isinstance(statistic, Confusion | Totals):
             raise _not_from_counts(name)
         if is_money and plan.prevalence is not None:
@@ -176,6 +216,11 @@ class SavedCall(Call):
                     "raw rows."
                 )
             self._saved.read.add("cost")
+
+
+def _takes_ranks(metric: Metric) -> bool:
+    """Whether the scores' order is all that it needs of them."""
+    return isinstance(metric.statistic, CurveSums | ScoreShares) and not metric.only_for
 
 
 def _not_from_counts(what: str) -> SchemaError:

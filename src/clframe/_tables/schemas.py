@@ -5,6 +5,7 @@ import polars as pl
 from clframe._metrics.registry import is_metric
 from clframe._spec.schema import REPORT, Schema
 from clframe._tables import (
+    bands,
     calibration,
     check,
     compare,
@@ -13,8 +14,9 @@ from clframe._tables import (
     estimate,
     explain_change,
     labels_needed,
+    leaderboard,
     monitor,
-    weak_slices,
+    slice_search,
 )
 
 _SCHEMAS = (
@@ -23,10 +25,12 @@ _SCHEMAS = (
     labels_needed.SCHEMA,
     explain_change.SCHEMA,
     calibration.SCHEMA,
+    bands.SCHEMA,
+    leaderboard.SCHEMA,
     compare.SCHEMA,
     disparity.SCHEMA,
     check.SCHEMA,
-    weak_slices.SCHEMA,
+    slice_search.SCHEMA,
 )
 
 

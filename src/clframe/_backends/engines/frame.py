@@ -63,7 +63,12 @@ class Engine(Frame):
 
     def decide(self, request: Request, added: Sequence[str]) -> Table:
         own = [f"c{i}" for i in range(len(self.names))]
-        rows = self._queries(request, **{name: nw.col(name) for name in own}).decided()
+        if request.plan.labelling.indicators:
+            raise SchemaError(
+                f"decide gives tags as lists, which it cannot make in {self.family}. Decide on one "
+                "class at a time, or fetch the rows into polars or pandas."
+            )
+        rows = self._queries(request).decided(**{name: nw.col(name) for name in own})
         names = [*map(str, self.names), *added]
         return cast(Table, self._native.renamed(rows.select(*own, *added).to_native(), names))
 
@@ -191,6 +196,8 @@ class Engine(Frame):
 
     def ranges(self, column: Field) -> tuple[Field, Field]:
         name, n = column.read.meta.output_name(), nw.col("n")
+        if not column.dtype.is_float():
+            return self._closed_ranges(column)
         value = dialect.nan_as_null(name)
         known = nw.from_native(self._frame()).select(value).drop_nulls()
         distinct = known.group_by(name).agg(n=nw.len())
@@ -216,6 +223,22 @@ class Engine(Frame):
             )
         low_edge, high_edge = self._added(column, column.dtype, [low, high])
         return low_edge, high_edge
+
+    def _closed_ranges(self, column: Field) -> tuple[Field, Field]:
+        """By windows, as not every engine takes a date or a decimal as a constant."""
+        value = nw.col(column.read.meta.output_name())
+        distinct = nw.from_native(self._frame()).select(value).drop_nulls().unique()
+        if len(self._fetch(distinct.head(ranges.MOST_DISTINCT + 1))) <= ranges.MOST_DISTINCT:
+            return column, self._added(column, column.dtype, [nw.when(nw.lit(False)).then(value)])[
+                0
+            ]
+        rank = value.rank("max").cast(nw.Float64)
+        (place,) = self._added(column, pl.Float64(), [(rank * ranges.COUNT / value.count()).ceil()])
+        within = place.read.meta.output_name()
+        low, high = self._added(
+            column, column.dtype, [value.min().over(within), value.max().over(within)]
+        )
+        return low, high
 
     def lazy(self) -> pl.LazyFrame:
         return self.in_memory().lazy()
@@ -245,14 +268,12 @@ class Engine(Frame):
     def _fetch(self, frame: AnyFrame) -> pl.DataFrame:
         return self._native.fetch(frame.to_native())
 
-    def _queries(self, request: Request, **carried: AnyExpr) -> Queries:
+    def _queries(self, request: Request) -> Queries:
         frame = self._frame()
         for check in self._checks:
             check(nw.from_native(frame))
         self._checks.clear()
-        return Queries(
-            dialect.Narwhals(self._native, frame, self._used), self._used, request, **carried
-        )
+        return Queries(dialect.Narwhals(self._native, frame, self._used), self._used, request)
 
     def _added(
         self, origin: Field, dtype: pl.DataType, columns: Sequence[AnyExpr]

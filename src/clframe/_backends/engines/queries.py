@@ -40,10 +40,9 @@ class Queries:
         dialect: Narwhals,
         used: Mapping[str, pl.DataType],
         request: Request,
-        **carried: AnyExpr,
     ) -> None:
         self._request, self._plan, self._dialect = request, request.plan, dialect
-        self._rows = rows.prepare(rows.selecting(dialect.frame), request, dialect, **carried)
+        self._rows = rows.prepare(rows.selecting(dialect.frame), request, dialect)
         self._no_rows = rows.prepare(
             rows.selecting(pl.LazyFrame(schema=used)), request, rows.Polars()
         ).collect()
@@ -60,9 +59,12 @@ class Queries:
         found = self._dialect.map_batches(self._batched(batches), len(batches.spans), work)
         return [each for of_model in zip(*found, strict=True) for each in of_model]
 
-    def decided(self) -> AnyFrame:
-        found = pl.concat(self.parts(decisions.lookup)).lazy()
-        return decisions.with_decisions(self._rows, found, self._plan, self._dialect)
+    def decided(self, **carried: AnyExpr) -> AnyFrame:
+        found, select = (
+            pl.concat(self.parts(decisions.lookup)).lazy(),
+            rows.selecting(self._dialect.frame),
+        )
+        return decisions.decided(select, found, self._request, self._dialect, **carried)
 
     def _batched(self, batches: Batches) -> AnyFrame:
         """The columns that statistics read, with each row once for each `batch` that needs it."""

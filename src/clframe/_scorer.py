@@ -1,0 +1,97 @@
+"""`scorer`: a metric as scikit-learn's searches call it."""
+
+from dataclasses import dataclass
+from math import nan
+from typing import Any
+
+import numpy as np
+
+from clframe._accessors import evaluate
+from clframe._metrics import registry
+from clframe._metrics.registry import Asked
+from clframe.errors import SchemaError
+
+
+@dataclass(frozen=True, eq=False)
+class Scorer:
+    metric: str | Asked
+    options: dict[str, Any]
+
+    def __call__(self, estimator: Any, X: Any, y: Any, sample_weight: Any = None) -> float:  # noqa: N803
+        asked, options = registry.find(self.metric), dict(self.options)
+        classes, metric = np.asarray(estimator.classes_).tolist(), asked.metric
+        columns = {"y_true": np.asarray(y)}
+        if sample_weight is not None:
+            columns["weight"], options["sample_weight"] = np.asarray(sample_weight), "weight"
+        if len(classes) == 2 and options.get("average", "binary") == "binary":
+            options.setdefault("pos_label", classes[1])
+        options.setdefault("labels", classes)
+        has_probabilities = hasattr(estimator, "predict_proba")
+        ranks = not (
+            metric.statistic.needs_probabilities or ("threshold" in options and has_probabilities)
+        )
+        if not (metric.statistic.needs_score or {"threshold", "at"} & options.keys()):
+            columns["y_pred"] = estimator.predict(X)
+        elif ranks and "pos_label" in options and hasattr(estimator, "decision_function"):
+            sign = 1 if options["pos_label"] == classes[1] else -1
+            columns["y_score"] = sign * estimator.decision_function(X)
+        elif not has_probabilities:
+            raise SchemaError(f"{asked.column} needs predict_proba here, and there is none.")
+        else:
+            scores = estimator.predict_proba(X)
+            columns["y_score"] = scores[:, [classes.index(each) for each in options["labels"]]]
+        if metric.at_threshold and metric.direction > 0 and metric.range[0] <= 0:
+            # As in scikit-learn, so that a candidate which never alerts loses and is no failure.
+            options.setdefault("zero_division", 0)
+        table = evaluate(columns).report(metrics=[asked], **options)
+        value = table[asked.column].item()
+        # A candidate must not win by declining the hard rows.
+        is_void = value is None or table["n_unscored"].item()
+        return nan if is_void else metric.direction * float(value)
+
+
+def scorer(metric: str | Asked, **options: Any) -> Scorer:
+    """A metric for the `scoring` argument of scikit-learn's searches. Greater is better.
+
+    A metric that is better low is negated. It calls the estimator's `predict`; or for a metric of
+    the scores, a `threshold` or `at`, its `decision_function` or `predict_proba`. A `threshold` is
+    a probability if the estimator gives any. Rows without an answer make the score NaN.
+
+    Parameters
+    ----------
+    metric : str or metric
+        One that is better high or better low.
+    **options
+        Arguments of `report`, such as `at`, `average` or `costs`. Of two classes, the estimator's
+        second is the positive one unless `pos_label` says otherwise.
+
+    Returns
+    -------
+    callable
+        It takes a fitted estimator, features and labels.
+
+    Raises
+    ------
+    SchemaError
+        For a metric without a direction, or an option that would give several values.
+
+    Examples
+    --------
+    >>> from sklearn.linear_model import LogisticRegression
+    >>> x, y = [[0], [1], [2], [3]], [0, 0, 1, 1]
+    >>> scorer("recall", at={"fpr": 0.1})(LogisticRegression().fit(x, y), x, y)
+    1.0
+    """
+    if not registry.find(metric).metric.direction:
+        raise SchemaError(
+            f"{metric!r} is neither better high nor low, so it cannot rank models. Give a formula "
+            "of your own a direction with clframe.metric."
+        )
+    if {"by", "every", "totals", "metrics"} & options.keys() or options.get(
+        "average"
+    ) == "per_class":
+        raise SchemaError("A scorer gives one number, so it takes no slices and no per_class.")
+    # A search would turn a misspelt option into a warning and a score of NaN.
+    known = evaluate({"y_true": [0]}).report.__annotations__
+    evaluate({"y_true": [0]}, **{k: v for k, v in options.items() if k not in known})
+    return Scorer(metric, options)

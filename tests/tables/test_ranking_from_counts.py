@@ -1,0 +1,119 @@
+"""A saved sweep gives what its rows would, rounded down to its thresholds. All are synthetic."""
+
+import numpy as np
+import polars as pl
+import pytest
+from scipy.special import expit
+
+import clframe
+from clframe import DataError, SchemaError
+from tests.helpers import assert_same, one
+
+ROWS = clframe.datasets.make_alerts(12_000, seed=4)
+TOTALS = ["total_scored", "total_alerts"]
+GRID = ROWS.clf.sweep("logit")["threshold"]
+WINTER = (None, "2025-03-03")
+
+
+def rounded(rows):
+    return rows.with_columns(y_score=GRID.gather(GRID.search_sorted(rows["y_score"], "right") - 1))
+
+
+def saved(rows, **roles):
+    return rows.clf.sweep("logit", by="channel", every="1w", time="time", metrics=TOTALS, **roles)
+
+
+SAVED = saved(ROWS)
+RANKING = ["roc_auc", "average_precision", "ks", "partial_auc_0.1"]
+
+
+def test_the_grid():
+    assert len(GRID) == 983
+    assert {0, 1e-6, 0.0037, 0.05, 0.5, 0.7, 0.999, 1} <= set(GRID)
+
+
+@pytest.mark.parametrize(
+    ("method", "options"),
+    [
+        ("report", {"by": "channel", "totals": True, "metrics": RANKING}),
+        (
+            "report",
+            {"metrics": ["roc_auc", "average_precision", "recall"], "threshold": 0.2, "ci": 0.95},
+        ),
+        ("report", {"every": "2w", "metrics": ["roc_auc", "f1"], "assume_prevalence": 0.1}),
+        ("report", {"by": "channel", "at": {"fpr": 0.01}}),
+        ("report", {"at": {"total_alert_rate": 0.05}, "metrics": "total_alerts"}),
+        ("check", {"at_least": {"roc_auc": 0.9}, "confidence": 0.9}),
+        ("disparity", {"groups": "channel", "metrics": "roc_auc"}),
+        ("bands", {"by": "channel", "ci": 0.9}),
+        ("bands", {"bands": {"high": 0.2, "low": None}}),
+        (
+            "monitor",
+            {"reference": WINTER, "every": "1w", "by": "channel", "metrics": ["roc_auc", "psi"]},
+        ),
+    ],
+)
+def test_it_is_the_rounded_rows(clf, method, options):
+    rows = rounded(ROWS).with_columns(pl.col("time").dt.truncate("1w"))
+    expected = getattr(clf(rows, time="time"), method)(**options)
+    assert_same(getattr(clf(SAVED), method)(**options), expected, tolerance=1e-6)
+
+
+def test_with_other_roles():
+    options = {"by": "channel", "metrics": ["roc_auc", "recall"]}
+    for roles in ({"sample_weight": "amount"}, {"y_score": ["y_score", "y_score_too"]}):
+        rows = rounded(ROWS).with_columns(y_score_too="y_score")
+        assert_same(saved(rows, **roles).clf.report(**options), rows.clf.report(**options, **roles))
+    lower = saved(ROWS.with_columns(y_score=1 - pl.col("y_score")), direction="lower").clf
+    row, plain = one(lower.report(metrics=["roc_auc", "recall"], threshold=0.8)), SAVED.clf
+    assert row["roc_auc"] == pytest.approx(
+        plain.report(metrics="roc_auc")["roc_auc"].item(), abs=1e-4
+    )
+    assert row["tp"] == plain.report(threshold=0.2)["tp"].item()
+    classes = ROWS.clf(y_score={1: "y_score", 0: 1 - pl.col("y_score")})
+    table = classes.sweep("logit", average="per_class").clf.report(
+        average="macro", metrics="roc_auc"
+    )
+    assert table["roc_auc"].item() == pytest.approx(row["roc_auc"], abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("prevalence", "scale", "decimals"),
+    [(0.01, 1, 15), (0.5, 1, 15), (0.05, 2, 15), (0.05, 9, 15), (0.2, 1, 2)],
+)
+@pytest.mark.parametrize("grid", ["logit", 101])
+def test_roc_auc_is_within_its_bound_or_null(prevalence, scale, decimals, grid):
+    random, size = np.random.default_rng(0), int(200 / prevalence)
+    y = random.random(10 * size) < prevalence
+    score = expit(scale * (random.normal(1.5 * y) + np.log(prevalence))).round(decimals)
+    model = pl.DataFrame({"run": np.arange(10).repeat(size), "y_true": y, "y_score": score}).clf
+    table = model.sweep(grid, by="run").clf.report(by="run", metrics="roc_auc")
+    error = (table["roc_auc"] - model.report(by="run", metrics="roc_auc")["roc_auc"]).abs()
+    assert (error.fill_null(0) <= 0.01).all()
+    assert error.is_null().equals(table["notes"].str.contains("coarse_grid").fill_null(False))
+    if grid == "logit" and scale < 9:
+        assert (error.count(), error.median() < 0.001) == (10, True)
+    elif scale == 9 or prevalence == 0.01:
+        assert error.count() == 0
+
+
+def test_a_coarse_grid_passes_no_gate():
+    table = ROWS.clf.sweep(11).clf.check(at_least={"roc_auc": 0.5})
+    assert table.select("status", "notes").row(0) == ("no_evidence", "coarse_grid")
+
+
+def test_the_sweep_in_an_engine(load):
+    assert_same(clframe.evaluate(load(ROWS)).sweep("logit"), ROWS.clf.sweep("logit"))
+
+
+def test_what_counts_cannot_tell():
+    with pytest.raises(DataError, match="need a sweep"):
+        ROWS.clf.report().clf.report(metrics="roc_auc")
+    with pytest.raises(DataError, match="only at its own thresholds"):
+        SAVED.clf.bands([0.123])
+    with pytest.raises(SchemaError, match="cannot be had from counts"):
+        SAVED.clf.report(at={"fpr": 0.1}, ci=0.9)
+    late = saved(ROWS, labelled_until="2025-03-17")
+    assert late.clf.bands()["n_unlabelled"].sum() > 0
+    with pytest.raises(DataError, match="Save it with total_alerts"):
+        late.drop(TOTALS).clf.monitor(WINTER, every="1w", metrics="psi")
