@@ -32,6 +32,7 @@ nav:
   - tutorial.md
   - How to:
       - input.md
+      - command-line.md
       - choosing-a-model.md
       - scorecards.md
       - language-models.md

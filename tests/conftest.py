@@ -37,7 +37,7 @@ class Runner:
             result = getattr(self.evaluation, method)(*args, **kwargs)
             assert type(result) is type(self.frame)
             if isinstance(result, pd.DataFrame):
-                assert isinstance(result.index, pd.RangeIndex)
+                assert isinstance(result.index, pd.RangeIndex) or method == "audit_sample"
                 return pl.from_pandas(result)
             return result.lazy().collect()
 

@@ -108,7 +108,7 @@ def monitor():
 def nightly():
     show(
         pl.DataFrame(
-            {"year": name} | nights.gate(every, years=2, apart=4, **design)
+            {"year": name} | nights.gate(every, years=2, apart=9 if design else 2, **design)
             for name, design in nights.YEARS.items()
             for every in ("1d", "1w")
         )

@@ -1,12 +1,14 @@
 """The two ways in: `.clf` on a frame, and `evaluate`."""
 
 from collections.abc import Callable, Mapping
+from os import PathLike
 from typing import Any, Protocol, Unpack, cast, overload
 
 import pandas as pd
 import polars as pl
 from numpy.typing import ArrayLike
 
+from clframe import _files
 from clframe._backends.frames import is_table, open_source
 from clframe._spec.arrays import as_columns
 from clframe._spec.roles import StandingRoles
@@ -44,6 +46,8 @@ def evaluate(frame: pd.DataFrame, **roles: Unpack[StandingRoles]) -> Evaluation[
 @overload
 def evaluate(frame: EngineFrame, **roles: Unpack[StandingRoles]) -> InEngine: ...
 @overload
+def evaluate(frame: str | PathLike[str], **roles: Unpack[StandingRoles]) -> Evaluation[Any]: ...
+@overload
 def evaluate(
     frame: ArrowStream | Mapping[str, ArrayLike], **roles: Unpack[StandingRoles]
 ) -> Evaluation[pl.DataFrame]: ...
@@ -58,10 +62,11 @@ def evaluate(
 
     Parameters
     ----------
-    frame : frame or dict
+    frame : frame, dict or path
         A polars or pandas frame, which gives results of its own kind. Or a dict of arrays, an
         Arrow table, a Spark DataFrame, a DuckDB relation or an Ibis table, which give polars
-        DataFrames. Or the labels, as an array.
+        DataFrames. Or the labels, as an array. Or a file or a glob: parquet gives LazyFrames, and
+        CSV, TSV, JSON lines or xlsx DataFrames.
     scores : array, optional
         After an array of labels, as in `evaluate(y, model.predict_proba(x))`.
     **roles
@@ -84,6 +89,8 @@ def evaluate(
     >>> evaluate(df, y_true="fraud", y_score="p").report()["recall"].item()
     0.5
     """
+    if isinstance(frame, str | PathLike):
+        frame = _files.read(_files.find([frame]), _files.names_in(roles))
     if scores is not None:
         frame = {"y_true": frame, "y_score": scores}
     if isinstance(frame, Mapping):

@@ -91,13 +91,13 @@ def documented(function: Function) -> Function:
     text = Template(inspect.cleandoc(function.__doc__)).substitute(_SHARED)
     opening, rest = text.split("Returns\n-------\n")
     opening, _, own = opening.partition("Parameters\n----------\n")
-    entries = _entries(_PARAMETERS) | _entries(own)
+    known = entries(_PARAMETERS) | entries(own)
     listed = "".join(
-        entries[name] for name in inspect.signature(function).parameters if name != "self"
+        known[name] for name in inspect.signature(function).parameters if name != "self"
     )
     function.__doc__ = f"{opening}Parameters\n----------\n{listed}\nReturns\n-------\n{rest}"
     return function
 
 
-def _entries(section: str) -> dict[str, str]:
+def entries(section: str) -> dict[str, str]:
     return {found[1]: found[0] for found in re.finditer(r"(?m)^\**(\w+).*\n(?: .*\n)+", section)}

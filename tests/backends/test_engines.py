@@ -223,7 +223,7 @@ def test_the_documented_queries_bring_back_rows_only_where_they_say(
         )
         eval(f"model.{call}", {"model": clframe.evaluate(duckdb.from_arrow(frame), time="time")})
         assert len(fetched) == int(count)
-        needs_rows = bool(re.search(r"pick_|auc|cluster|at=|quantile|to_html", call))
+        needs_rows = bool(re.search(r"pick_|bands\(\)|auc|cluster|at=|quantile|to_html", call))
         return sum(fetched) - size * needs_rows
 
     few, many = brought_back(20_000), brought_back(200_000)
@@ -234,7 +234,7 @@ def test_the_documented_queries_bring_back_rows_only_where_they_say(
 
 def test_every_method_has_its_queries_documented():
     methods = {name for name in vars(clframe.Evaluation) if not name.startswith("_")}
-    assert methods - {call.split("(")[0] for call, _ in DOCUMENTED} == {"rollup"}
+    assert methods - {call.split("(")[0] for call, _ in DOCUMENTED} == {"rollup", "audit_sample"}
 
 
 def own_column(engine, name):

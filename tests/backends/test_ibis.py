@@ -74,7 +74,7 @@ def test_many_batches_in_other_backends(both, name, monkeypatch):
 
 
 @pytest.mark.parametrize("features", what_works.TOGETHER, ids="-".join)
-@pytest.mark.parametrize("method", [line[0] for line in what_works.LINES])
+@pytest.mark.parametrize("method", what_works.IN_ENGINES)
 def test_every_method_in_other_backends(other, method, features, tmp_path):
     what_works.test_cells_in_an_engine(lambda frame: put(other, frame), method, features, tmp_path)
 
@@ -208,7 +208,7 @@ def read_only(postgres, session):
 
 
 @pytest.mark.parametrize("features", what_works.TOGETHER, ids="-".join)
-@pytest.mark.parametrize("method", [line[0] for line in what_works.LINES])
+@pytest.mark.parametrize("method", what_works.IN_ENGINES)
 def test_every_method_in_read_only_postgres(read_only, method, features, tmp_path):
     what_works.test_cells_in_an_engine(read_only, method, features, tmp_path)
 

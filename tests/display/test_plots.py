@@ -28,6 +28,8 @@ TABLES = {
 WINTER = (None, "2025-03-01")
 OTHERS = {
     "disparity": lambda ev: ev.disparity("name"),
+    "bands": lambda ev: ev.bands(3, by="name", ci=0.9),
+    "leaderboard": lambda ev: ev.leaderboard(by="name", y_score=["y_score", "challenger"]),
     "monitor": lambda ev: ev.monitor(WINTER, by="name", every="1w"),
     "change": lambda ev: ev.explain_change(WINTER, by="name"),
 }

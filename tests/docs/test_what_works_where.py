@@ -15,6 +15,7 @@ HEADER, _, *LINES = (
     [cell.strip(" `") for cell in line.split("|")[1:-1]]
     for line in re.findall(r"^\|.*", REFERENCE.split("## Metrics")[0], re.M)
 )
+IN_ENGINES = [line[0] for line in LINES if line[0] != "audit_sample"]
 CELLS = [
     (m, f, works == "yes") for m, *row in LINES for f, works in zip(HEADER[1:], row, strict=True)
 ]
@@ -75,6 +76,7 @@ def run(method, features, place, tmp_path):
         arguments = {name: value for name, value in arguments.items() if name not in saving}
         arguments |= {"average": "macro"} if "averages" in features else {}
     elif "saved" in features:
+        arguments |= {"bands": [0.1, 0.5]} if method == "bands" else {}
         frame = ROWS.clf.sweep(11, by=["country", "channel"], every="1d", time="time")
     if "at" in features and method == "sweep":
         del arguments["threshold"]
@@ -128,7 +130,7 @@ def test_cell(method, feature, works, tmp_path):
 
 
 @pytest.mark.parametrize("features", TOGETHER, ids="-".join)
-@pytest.mark.parametrize("method", [line[0] for line in LINES if line[0] != "audit_sample"])
+@pytest.mark.parametrize("method", IN_ENGINES)
 def test_cells_in_an_engine(load, method, features, tmp_path):
     working = [each for each in features if (method, each, True) in CELLS]
     assert_as_in_polars(method, working, load, tmp_path)

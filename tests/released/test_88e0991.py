@@ -44,6 +44,10 @@ CORRECTED = {
 @pytest.mark.parametrize("name", CALLS)
 def test_a_call_gives_the_released_table(name):
     now, then = with_released_columns(CALLS[name](ROWS), stored(name)), stored(name)
+    if name == "weak_ranges":
+        # Neighbouring ranges are now one finding, of the same rows.
+        assert (len(now), now["n"].sum()) == (len(then) - 1, then["n"].sum())
+        return
     if "expected" in then:
         # The values of `monitor` stand. What it expects of them is new, as are those two.
         now, then = (t.filter(~pl.col("metric").is_in(["psi", "coverage"])) for t in (now, then))

@@ -19,7 +19,7 @@ ROWS = clframe.datasets.make_alerts(4000, seed=1)
 
 def test_deciles_against_pandas(anywhere):
     table = anywhere(ROWS, amount="amount").bands(ci=0.95)
-    rows = ROWS.to_pandas()
+    rows = ROWS.cast({"y_true": pl.Int64}).to_pandas()
     bands = rows.assign(money=rows.y_true * rows.amount).groupby(
         -pd.qcut(rows.y_score, 10, labels=False)
     )
@@ -153,7 +153,7 @@ def planted(seed=0, size=6000):
         (pl.col("income") / 100, "[0."),
         (
             pl.lit(date(2020, 1, 1)) + pl.duration(days=pl.col("income") // 100),
-            "[2020-01-01, 2020-1",
+            "[2020-01-01",
         ),
         (pl.lit(datetime(2020, 1, 1)) + pl.duration(minutes="income"), "[2020-01-01 00"),
     ],

@@ -21,6 +21,8 @@ ON_THE_SCALE = pl.col("^(challenger_)?threshold$")
 def negated(given):
     if isinstance(given, pl.DataFrame):
         return given.with_columns(-pl.col("threshold"))
+    if isinstance(given, dict):
+        return {name: each and -each for name, each in given.items()}
     return (
         [-each for each in given]
         if isinstance(given, list)
@@ -36,7 +38,7 @@ def test_any_call(seed):
     higher = {name: value for name, value in drawn.arguments.items() if name != "direction"}
     parameters = inspect.signature(getattr(clframe.Evaluation, drawn.method)).parameters
     # What is for probabilities has no counterpart.
-    if "thresholds" in parameters and isinstance(higher.get("thresholds", "all"), int):
+    if "thresholds" in parameters and higher.get("thresholds") in (3, 11, "logit"):
         higher["thresholds"] = [0.2, 0.5]
     if drawn.method == "sweep" and not {"at", "thresholds"} & higher.keys():
         higher["thresholds"] = [0.2, 0.5]
@@ -44,6 +46,8 @@ def test_any_call(seed):
         higher.setdefault("threshold", 0.5)
     scaled = ("threshold", "thresholds", "default_threshold", "challenger_threshold")
     lower = higher | {name: negated(higher[name]) for name in scaled if name in higher}
+    if isinstance(bands := higher.get("bands"), list | dict):
+        lower["bands"] = negated(bands[::-1] if isinstance(bands, list) else bands)
     frame = pl.DataFrame(drawn.columns, draws.SCHEMA)
     drawn.arguments = higher
     expected = answer(drawn, frame, pl.DataFrame.clone)
@@ -56,6 +60,10 @@ def test_any_call(seed):
     if isinstance(found, pl.DataFrame) and "mean_score" not in str(higher):
         found = found.with_columns(-ON_THE_SCALE)
         found = found.with_columns(-scores) if drawn.method == "decide" else found
+        if drawn.method == "bands":
+            found = found.with_columns(
+                score_low=-pl.col("score_high"), score_high=-pl.col("score_low")
+            )
         assert_same(*(each.drop("design", strict=False) for each in (found, expected)), 1e-6)
 
 

@@ -3,7 +3,6 @@
 import os
 from math import inf
 from pathlib import Path
-from uuid import uuid4
 
 import jinja2
 import polars as pl
@@ -14,6 +13,7 @@ from clframe._display import explorer, of_classes, of_sweeps, words
 from clframe._display.explorer import Scores, explore
 from clframe._display.overview import overview
 from clframe._display.page_arguments import PageArguments
+from clframe._display.replacing import replacing
 from clframe._display.sections import Sections, svg
 from clframe._spec.slices import SlicingArguments
 from clframe._spec.source import Source
@@ -36,12 +36,12 @@ def write_page(
     if not isinstance(wanted.title, str | None):
         raise SchemaError(f"title={wanted.title!r} must be text, as in `title='March review'`.")
     # Refuse bad arguments before the first row is read.
-    rule.rule(call, slices.resolve(call))
+    rule.rule(call, call.with_folds(slices.resolve(call)))
     wanted.bounds.resolve(False)
     if rule.at and slices.every is not None:
         refuse_unclear_count(rule.at, spans_windows=True, weighted=True)
     average = "macro" if call.average == "per_class" else call.average
-    call = call.changed(method="report", average=average)
+    call = call.changed(method="report", average=average).without("fold")
     at, decided_by = rule.at, _decided_by(call, rule)
     rule = _at_one_point(call, rule) if at else rule
     found = overview(call, slices, rule, wanted.metrics)
@@ -90,7 +90,8 @@ def write_page(
         curves=_curves(scores),
         most_rows_ranked=explorer.MOST_ROWS_RANKED,
     )
-    _replace(target, page)
+    with replacing(target) as draft:
+        draft.write_text(page, encoding="utf-8")
 
 
 def _at_one_point(call: Call, rule: ThresholdArguments) -> ThresholdArguments:
@@ -121,18 +122,6 @@ def _target(path: object) -> Path:
     if not target.parent.is_dir():
         raise SchemaError(f"There is no folder {str(target.parent)!r}. Create it, or use another.")
     return target
-
-
-def _replace(target: Path, page: str) -> None:
-    """Readers see the old page or the new one, whatever goes wrong in between."""
-    draft = target.with_name(f".clframe-{uuid4().hex}.tmp")
-    try:
-        draft.write_text(page, encoding="utf-8")
-        if target.exists():
-            draft.chmod(target.stat().st_mode)
-        os.replace(draft, target)
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 def _template() -> jinja2.Template:

@@ -23,6 +23,8 @@ _OF_THE_ROWS_METRIC = (
     "lowest",
     "highest",
     "estimate",
+    "behind",
+    "half_width",
 )
 
 

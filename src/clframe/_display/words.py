@@ -38,7 +38,7 @@ def heading(column: str) -> str:
 def is_percentage(column: str) -> bool:
     metric = lookup(column)
     if metric is None:
-        return column in ("predicted", "observed")
+        return column in ("predicted", "observed", "share") or column.startswith("cumulative_")
     return metric.proportion is not None or metric.as_percentage
 
 

@@ -51,7 +51,7 @@ def widened(summary: Averaged, metric: Metric, value: Array, limits: Interval) -
     classes = added(occurring > 0)
     undefined = added(np.isnan(values.as_floats(per_class, metric))) / classes
     read = rows[[CELLS.index(cell) for cell in sorted(metric.cells_read - {"tn"})]].sum(0)
-    is_biased = (read > 0) & (read < _FEW_ROWS) & (metric.proportion is None)
+    is_biased = (read > 0) & (read < 3 * _FEW_ROWS) & (metric.proportion is None)
     bias = added(np.where(is_biased, _BIAS / read, 0)) / classes
     # Chao's estimate of how many classes the sample lacks.
     once, twice = added(occurring == 1), added(occurring == 2)

@@ -163,13 +163,13 @@ def metric(
         raise SchemaError(f"name={name!r} is taken by a metric or a column. Choose another text.")
     if not isinstance(formula, pl.Expr):
         raise SchemaError(
-            f"formula={formula!r} must be a polars expression, as in `pl.col('fp') / pl.col('tp')`."
+            f"formula={formula!r} must be a polars expression, as in pl.col('fp') / pl.col('tp')."
         )
     options.choice(better, "better", ("higher", "lower"))
     listed = (-inf, inf) if range is None else range if options.is_list(range) else ()
     ends = [options.number(end, "Each of range=") for end in listed]
     if len(ends) != 2 or not ends[0] < ends[1]:
-        raise SchemaError(f"range={range!r} must be the least and the most, as in `range=(0, 1)`.")
+        raise SchemaError(f"range={range!r} must be the least and the most, as in range=(0, 1).")
     own = _custom(formula.alias(name)).metric
     return Asked(name, replace(own, better=better, range=(ends[0], ends[1])))
 

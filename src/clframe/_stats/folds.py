@@ -59,6 +59,7 @@ class Folds:
         """Over the folds of a repeat, on average."""
         return self.total(values) / self.repeats
 
+    @np.errstate(all="ignore")
     def merged(self, merge: np.ufunc, values: Array) -> Array:
         """By a function for which a second look at a value changes nothing."""
         places = self.places(len(values))

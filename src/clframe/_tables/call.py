@@ -197,7 +197,7 @@ class Call(Columns):
             [*map(Model.with_high_alerting, models)],
             tuple(map(Model.with_high_alerting, paired_with)),
         )
-        slicing = self._with_folds(slicing)
+        slicing = self.with_folds(slicing)
         plan = self.plan(slicing, models, spec, with_variance or spec.alpha is not None)
         plan = replace(plan, champion=next(iter(paired), None), rivals=paired[1:])
         plan = replace(plan, has_lower=any(m.is_lower for m in models))
@@ -212,7 +212,7 @@ class Call(Columns):
         refuse_unfit_roles(request, self.method, [each.metric for each in spec.asked])
         return request
 
-    def _with_folds(self, slicing: Slicing) -> Slicing:
+    def with_folds(self, slicing: Slicing) -> Slicing:
         """A fold is one more key. Methods that have no use for it pool the out-of-fold rows."""
         if "fold" not in self.roles or self.method.name == "decide":
             return slicing

@@ -96,7 +96,11 @@ def assert_passed(table: Table, *, latest: str | timedelta | None = None) -> Non
     keys = [*faults.columns[: faults.columns.index("metric")], "value"]
     faults = faults.drop("ci", strict=False)
     lines = [
-        ", ".join(f"{k}={v}" for k, v in row.items() if v is not None or k in keys)
+        ", ".join(
+            f"{k}={v}"
+            for k, v in row.items()
+            if v is not None or (k in keys and row.get("status") != "not_judged")
+        )
         for row in readable(faults.head(_ROWS_SHOWN)).to_dicts()
     ]
     lines += [f"and {len(faults) - _ROWS_SHOWN:,} more"] if len(faults) > _ROWS_SHOWN else []

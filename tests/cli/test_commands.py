@@ -1,0 +1,239 @@
+"""The command line. All rows are synthetic."""
+
+import os
+import re
+import shlex
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import polars as pl
+import pytest
+
+import clframe
+from clframe._cli.main import main
+from clframe._tables.capabilities import METHODS
+from tests.helpers import assert_same
+
+SCRIPT = Path(sys.executable).with_name("clframe")
+ROWS = clframe.datasets.make_alerts(4000, seed=1).with_row_index("id")
+WINTER, IN_WORDS = (
+    {"reference": (None, "2025-03-03"), "time": "time"},
+    "--reference none 2025-03-03 --time time",
+)
+COMMANDS = {
+    "report": (
+        "--by country channel --totals --ci 0.9",
+        {"by": ["country", "channel"], "totals": True, "ci": 0.9},
+    ),
+    "sweep": (
+        "--thresholds 0.1,0.3 --metrics f1 --metrics cost --costs fp=1 fn=amount",
+        {"thresholds": [0.1, 0.3], "metrics": ["f1", "cost"], "costs": {"fp": 1, "fn": "amount"}},
+    ),
+    "confusion_matrix": ("--normalize true", {"normalize": "true"}),
+    "calibration": ("--bins logit", {"bins": "logit"}),
+    "bands": ("--bands stop=0.5 go=none", {"bands": {"stop": 0.5, "go": None}}),
+    "pick_threshold": (
+        "--maximize recall --at-least precision=0.5",
+        {"maximize": "recall", "at_least": {"precision": 0.5}},
+    ),
+    "check": (
+        "--at-least recall=0.1 --allow-unlabelled 0.1",
+        {"at_least": {"recall": 0.1}, "allow_unlabelled": 0.1},
+    ),
+    "compare": (
+        "--challenger challenger --at fpr=0.05",
+        {"challenger": "challenger", "at": {"fpr": 0.05}},
+    ),
+    "leaderboard": ("--y-score y_score challenger", {"y_score": ["y_score", "challenger"]}),
+    "weak_slices": (
+        "--columns country channel --q 0.9",
+        {"columns": ["country", "channel"], "q": 0.9},
+    ),
+    "disparity": (
+        "--groups channel --metrics accuracy",
+        {"groups": "channel", "metrics": "accuracy"},
+    ),
+    "monitor": (f"{IN_WORDS} --every 1w", WINTER | {"every": "1w"}),
+    "estimate": (f"{IN_WORDS} --labelled-until 2w", WINTER | {"labelled_until": "2w"}),
+    "explain_change": (IN_WORDS, WINTER),
+    "labels_needed": ("--within 0.05", {"within": 0.05}),
+    "audit_sample": ("--n 50 --seed 3", {"n": 50, "seed": 3}),
+    "decide": ("--threshold 0.2", {"threshold": 0.2}),
+    "rollup": ("--by channel", {"by": "channel"}),
+}
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("COLUMNS", "80")
+    ROWS.write_parquet("rows.parquet")
+    ROWS.write_csv("rows.csv")
+    ROWS.clf.report(by=["country", "channel"]).write_parquet("saved.parquet")
+
+
+@pytest.fixture
+def run(capsys):
+    return lambda line: (main(shlex.split(line)), *capsys.readouterr())
+
+
+def test_every_method_is_tried():
+    assert {*COMMANDS, "to_html"} == set(METHODS)
+
+
+@pytest.mark.parametrize("method", COMMANDS)
+def test_the_script_gives_the_librarys_table(method, run):
+    words, arguments = COMMANDS[method]
+    data = "saved.parquet" if method == "rollup" else "rows.parquet"
+    subprocess.run([SCRIPT, method, data, *words.split(), "--out", "out.parquet"], check=True)
+    assert_same(
+        pl.read_parquet("out.parquet"), getattr(pl.read_parquet(data).clf, method)(**arguments)
+    )
+    code, printed, _ = run(f"{method.replace('_', '-')} {data} {words}")
+    assert (code, max(map(len, printed.splitlines())) <= 80) == (0, True)
+    for kind in ("csv", "jsonl", "md"):
+        assert run(f"{method} {data} {words} --out out.{kind}")[0] == 0
+
+
+@pytest.mark.parametrize(
+    ("line", "code", "said"),
+    [
+        ("check rows.csv --at-least recall=0.99", 1, "1 of 1 checks did not pass"),
+        (
+            "compare rows.csv --challenger challenger --margin recall=0.001 --by country",
+            1,
+            "did not pass",
+        ),
+        ("compare rows.csv --challenger challenger --by country", 0, ""),
+        ("disparity rows.csv --groups country", 1, "did not pass"),
+        (f"monitor rows.parquet {IN_WORDS} --every 1w --until 2025-04-20", 1, "rows are missing"),
+        ("report rows.csv --by contry", 2, "Did you mean 'country'"),
+        ("report rows.csv --time time --every 1w", 2, "as in --time-zone 'UTC'"),
+        ("report nothing.csv", 2, "no file 'nothing.csv'"),
+        ("report rows.csv --out rows.csv", 2, "one of the inputs"),
+        ("report rows.csv --out out.xls", 2, "must end in"),
+        ("report rows.csv --ci 0.9 --ci 0.8", 2, "takes one value"),
+        ("check rows.csv --at-least recall=0.9 recall=0.1", 2, "twice"),
+        ("example rows.csv", 2, "exists already"),
+    ],
+)
+def test_exit_codes(run, line, code, said):
+    before = Path("rows.csv").read_bytes()
+    found, _, message = run(line)
+    assert (found, said in message) == (code, True)
+    assert Path("rows.csv").read_bytes() == before
+
+
+def test_failures_come_first_with_their_limits(run):
+    _, printed, _ = run(
+        "check rows.csv --by channel --threshold 0.2 --at-least recall=0.3 "
+        "--at-most fpr=0.001 --confidence 0.9"
+    )
+    assert re.search(r"app +fpr +0.10% +\S+% \(\S+% to \S+%\) +fail", printed.splitlines()[1])
+    assert "\x1b" not in printed
+
+
+def test_a_users_text_stays_text(run):
+    nasty = "=HYPERLINK(1)|<b>*x*\x1b[2J\x9b"
+    ROWS.with_columns(country=pl.lit(nasty)).write_parquet("rows.parquet")
+    assert not re.search("[\x1b\x9b]", run("report rows.parquet --by country")[1])
+    for kind in ("csv", "md"):
+        run(f"report rows.parquet --by country --out out.{kind}")
+    assert pl.read_csv("out.csv")["country"].item() == f"'{nasty}"
+    assert r"(1)\|\<b\>\*x\*" in Path("out.md").read_text("utf-8")
+
+
+def test_a_failed_write_leaves_the_old_file(run, monkeypatch):
+    def fail(_, path):
+        path.write_text("half")
+        raise OSError("The disk is full")
+
+    Path("out.csv").write_text("old")
+    before = set(os.listdir())
+    monkeypatch.setattr(pl.DataFrame, "write_csv", fail)
+    assert run("report rows.csv --out out.csv")[0] == 2
+    assert (Path("out.csv").read_text(), set(os.listdir())) == ("old", before)
+
+
+@pytest.mark.parametrize("kind", ["csv", "parquet"])
+def test_labels_from_another_file(run, kind):
+    getattr(ROWS.drop("y_true"), f"write_{kind}")(f"scores.{kind}")
+    frauds, line = (
+        ROWS.filter(y_true=1).select("id", "y_true"),
+        f"report scores.{kind} --labels-from labels.csv --on id",
+    )
+    frauds.write_csv("labels.csv")
+    for more, unlabelled in (("", len(ROWS) - len(frauds)), ("--otherwise 0", 0)):
+        assert run(f"{line} {more} --out out.parquet")[0] == 0
+        assert pl.read_parquet("out.parquet")["n_unlabelled"].item() == unlabelled
+    assert_same(pl.read_parquet("out.parquet"), ROWS.clf.report())
+    for labels, said in (
+        (pl.concat([frauds] * 2), "more than once"),
+        (frauds.with_columns(pl.col("id").shift()), "have no 'id'"),
+        (frauds.with_columns(pl.col("id").cast(pl.String).str.zfill(4)), "leading zeros"),
+        (frauds.with_columns(pl.col("id") + 10**6), "No row has"),
+    ):
+        labels.write_csv("labels.csv")
+        code, _, message = run(f"{line} --otherwise 0")
+        assert (code, said in message) == (2, True)
+
+
+def test_a_policy_and_a_reference_as_files(run):
+    run("pick_threshold rows.csv --by channel --out policy.parquet")
+    assert run("check rows.csv --threshold policy.parquet --at-least recall=0.3")[0] == 0
+    assert run("monitor rows.csv --reference rows.parquet --metrics recall")[0] == 0
+
+
+def test_the_guides_file(run):
+    guide = (Path(__file__).parents[2] / "docs" / "command-line.md").read_text("utf-8")
+    Path("job/scores").mkdir(parents=True)
+    rows = clframe.datasets.make_alerts(60_000).with_row_index("payment")
+    rows.drop("y_true").write_parquet("job/scores/all.parquet")
+    rows.filter(y_true=1).select("payment", fraud="y_true").write_csv("job/chargebacks.csv")
+    text = re.search(r"(?s)```toml\n(.*?)```", guide)[1]
+    Path("job/review.toml").write_text(text)
+    assert run("run job/review.toml")[0] == 0
+    assert all(Path("job", name).exists() for name in re.findall(r'out = "(.*)"', text))
+    Path("job/review.html").unlink()
+    Path("job/review.toml").write_text(text.replace("recall = 0.5", "recall = 0.99"))
+    assert (run("run job/review.toml")[0], Path("job/review.html").exists()) == (1, True)
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ('data = "rows.csv"\n[check]\nat_leest = {recall = 0.5}', "Did you mean 'at_least'"),
+        ('data = "rows.csv"\ntreshold = 0.2\n[report]', "Did you mean 'threshold'"),
+        ('data = "rows.csv"\n[chek]\n[report]', "Did you mean 'check'"),
+        ('data = "rows.csv"\nat_least = {recall = 0.5}\n[report]', "no step there takes"),
+        ('data = "rows.csv"\n[monitor]', "needs reference"),
+        ('data = "rows.csv"\n[[report]]\nout = "a.md"\n[[report]]\nout = "a.md"', "Two steps"),
+        ('data = "rows.csv"\n[to_html]\nout = "job.toml"', "one of the inputs"),
+        ("[report", "not TOML"),
+    ],
+)
+def test_a_bad_toml_file(run, text, said):
+    Path("job.toml").write_text(text)
+    code, _, message = run("run job.toml")
+    assert (code, said in message) == (2, True)
+
+
+def test_slow_work_shows_progress_and_ends_quietly():
+    os.mkfifo("slow.toml")
+    with subprocess.Popen(
+        [sys.executable, "-m", "clframe", "run", "slow.toml"],
+        stderr=subprocess.PIPE,
+        text=True,
+    ) as process:
+        assert "working" in process.stderr.readline()
+        process.send_signal(signal.SIGINT)
+        assert "Traceback" not in process.stderr.read()
+    assert process.returncode == -signal.SIGINT
+
+
+def test_a_steps_bounds_add_to_the_shared_ones(run):
+    text = 'data = "rows.csv"\nat_least = {recall = 0.99}\n[check]\nat_least = {precision = 0.1}'
+    Path("job.toml").write_text(text)
+    assert run("run job.toml")[0] == 1
