@@ -266,3 +266,8 @@ def test_rows_that_are_not_due_yet_are_not_missing(rows, every):
     for model in (rows.clf(time="time"), saved.clf):
         assert missing(watched(model, every=every, until=END + timedelta(hours=8))) == []
         assert len(missing(watched(model, every=every, until=END + timedelta(days=1)))) == 2
+
+
+def test_an_outage_is_over_for_a_slice_too_small_to_judge():
+    rows = OUTAGES["no rows"].with_columns(y_true=pl.col("y_true") & ~IS_B)
+    clframe.assert_passed(watched(rows.clf(time="time"), metrics="recall"), latest="60d")

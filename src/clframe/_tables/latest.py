@@ -15,17 +15,20 @@ _STATUS = pl.col("status")
 def latest_windows(table: pl.DataFrame, latest: str | timedelta) -> tuple[pl.DataFrame, pl.Expr]:
     """Those that bear on the gate, and what makes one pass."""
     length = checked_duration(latest, "latest")
-    if not {*SCHEMA.known_by, "q_value", "status", "notes"} <= set(table.columns):
+    if not {*SCHEMA.known_by, "n", "q_value", "status", "notes"} <= set(table.columns):
         raise SchemaError("latest= takes a whole table from monitor. For any other, leave it out.")
     if WINDOW[1] in table and not table.schema[WINDOW[1]].is_temporal():
         raise SchemaError(f"latest= needs {WINDOW[1]} as dates or times. Parse that column first.")
     table = table.cast({"status": pl.String, "notes": pl.String})
     end = pl.col(WINDOW[1]) if WINDOW[1] in table else pl.col("status").is_null().cast(pl.Int8)
     is_recent = end > end.max().dt.offset_by(f"-{length}") if WINDOW[1] in table else True
+    series = pl.struct(pl.selectors.by_name(*SCHEMA.keys_of(table.schema), "metric"))
+    # A small slice may never be judged again, and its outage is over once labelled rows are back.
+    back = pl.when(_STATUS == "no_evidence", pl.col("n") > 0).then(end).max().over(series)
+    table = table.filter(~((_STATUS == "missing") & (end < back)).fill_null(False))
     judged = table.filter(is_recent, ~_STATUS.is_in(["reference", "unlabelled", "no_evidence"]))
     # A window that has only begun says too little to take the place of the one before it.
     is_whole = ~pl.col("notes").str.contains("partial_window").fill_null(False)
-    series = pl.struct(pl.selectors.by_name(*SCHEMA.keys_of(table.schema), "metric"))
     since = pl.when(is_whole, _STATUS != "missing").then(end).max().over(series)
     judged = judged.filter((end >= since).fill_null(True))
 
