@@ -88,7 +88,7 @@ RESPELT = [
     (
         case(
             "report",
-            ROWS.with_columns(y_score=pl.concat_arr(pl.col("n") * 1.0, LOGITS + 1)),
+            ROWS.with_columns(y_score=pl.concat_arr(pl.col("n").cast(pl.Float64), LOGITS + 1)),
             metrics="brier",
         ),
         case("report", metrics="brier"),

@@ -1,5 +1,6 @@
 """From a command or a TOML file to its steps, and from their outcome to an exit code."""
 
+import io
 import os
 import re
 import signal
@@ -28,6 +29,8 @@ _LINE = re.compile(r"\x60(\w+)=('[^']*'|[\w.-]+)\x60")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     given = {k: v for k, v in vars(parser().parse_args(argv)).items() if v is not None}
     command = given.pop("command").replace("-", "_")
     try:

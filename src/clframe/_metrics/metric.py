@@ -89,8 +89,16 @@ class AsBinary:
     only_for: OnlyFor = None
 
 
+class _WithFormula:
+    formula: pl.Expr
+
+    def __post_init__(self) -> None:
+        # polars 1 cannot unpickle what `then` returns, and a lazy result may be pickled.
+        object.__setattr__(self, "formula", self.formula.alias("value"))
+
+
 @dataclass(frozen=True, eq=False)
-class OverClasses:
+class OverClasses(_WithFormula):
     """A function of sums over the classes. In this form its gradient takes one pass over them."""
 
     formula: pl.Expr
@@ -104,7 +112,7 @@ class OverClasses:
 
 
 @dataclass(frozen=True, eq=False)
-class Metric:
+class Metric(_WithFormula):
     name: str
     definition: str
     formula: pl.Expr

@@ -183,7 +183,7 @@ class SavedCall(Call):
         statistic, is_money = metric.statistic, metric.population == AMOUNTS
         if _takes_ranks(metric):
             if not isinstance(self._saved.choice, Ranked | Candidates):
-                raise SchemaError(f"{name} does not add up. Call report on the saved sweep.")
+                raise SchemaError(f"{name} does not add up from counts. Call report on a sweep.")
             self._saved.counts_every_alert |= not (
                 metric.needs_labels or "total_alerts" in self._found
             )
