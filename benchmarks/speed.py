@@ -170,10 +170,17 @@ def models():
             "report",
             {"report": reported, "leaderboard": ranked},
         )
-    model = make_rows().clf
+    model = (everyone := make_rows()).clf
     auc = partial(model.report, by="segment", metrics="roc_auc")
     race(
-        "100 segments", "ROC AUC", {"ROC AUC": auc, "bands(10)": partial(model.bands, by="segment")}
+        "100 segments",
+        "ROC AUC",
+        {
+            "ROC AUC": auc,
+            "bands(10)": partial(model.bands, by="segment"),
+            "sweep('logit')": partial(model.sweep, "logit", by="segment"),
+            "floor": partial(floor, everyone),
+        },
     )
 
 

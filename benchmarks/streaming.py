@@ -19,9 +19,11 @@ WEEKLY = {"reference": (None, "2025-03-31"), "by": "segment", "every": "1w"}
 CALLS = {
     "report": lambda m: m.report(by="segment"),
     "sweep": lambda m: m.sweep(by="segment"),
+    "ROC AUC by way of a sweep": lambda m: m.sweep("logit", by="segment").clf.report(
+        by="segment", metrics="roc_auc"
+    ),
     "compare": lambda m: m.compare(pl.col("y_score") ** 2, by="segment"),
     "monitor, count metrics": lambda m: m.monitor(**WEEKLY, metrics=["recall", "precision"]),
-    "monitor, with psi": lambda m: m.monitor(**WEEKLY),
 }
 
 
