@@ -99,7 +99,7 @@ class Batches:
         """One batch's rows for `summary`, if this read gave the groups and labels of the sums."""
         model, groups = self.models[position], self.layout.members(span)["group"].unique()
         rows = self._tagged_rows(position, kept)
-        kinds = pl.struct("group", "actual").hash() // 2**32
+        kinds = pl.struct("group", "actual", is_scored=_IS_SCORED).hash() // 2**32
         expected = model.sums.filter(pl.col("group").is_in(groups.implode()))
         # Equal sums of hashes all but prove equal counts, without grouping the rows again.
         is_same = (
