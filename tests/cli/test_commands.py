@@ -135,9 +135,10 @@ def test_failures_come_first_with_their_limits(run):
     assert "\x1b" not in printed
 
 
-def test_a_users_text_stays_text(run):
+@pytest.mark.parametrize("dtype", [pl.String, pl.Categorical(pl.Categories("countries"))])
+def test_a_users_text_stays_text(run, dtype):
     nasty = "=HYPERLINK(1)|<b>*x*\x1b[2J\x9b"
-    ROWS.with_columns(country=pl.lit(nasty)).write_parquet("rows.parquet")
+    ROWS.with_columns(country=pl.lit(nasty).cast(dtype)).write_parquet("rows.parquet")
     assert not re.search("[\x1b\x9b]", run("report rows.parquet --by country")[1])
     for kind in ("csv", "md"):
         run(f"report rows.parquet --by country --out out.{kind}")

@@ -7,6 +7,7 @@ import polars as pl
 
 from clframe._cli import terminal
 from clframe._display.replacing import replacing
+from clframe._spec.types import is_text
 from clframe.errors import SchemaError, listing
 
 _KINDS = (".parquet", ".csv", ".jsonl", ".ndjson", ".md")
@@ -41,10 +42,7 @@ def _without_formulas(table: pl.DataFrame) -> pl.DataFrame:
     def quoted(text: pl.Series) -> pl.Series:
         return text.cast(pl.String).str.replace(r"^(\s*[=+@-]|[\t\r])", "'${1}")
 
-    columns = (
-        quoted(c.alias("c")) if c.dtype in (pl.String, pl.Categorical, pl.Enum) else c
-        for c in table
-    )
+    columns = (quoted(c.alias("c")) if is_text(c.dtype) else c for c in table)
     return pl.DataFrame(dict(zip(quoted(pl.Series(table.columns)), columns, strict=True)))
 
 
