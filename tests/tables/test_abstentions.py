@@ -179,3 +179,27 @@ def test_the_page(roles, tmp_path):
     model.to_html(tmp_path / "page.html", **roles, every="1w", reference=(None, "2025-02-03"))
     accuracy = one(model.report(**roles))["accuracy"]
     assert f"{accuracy:.1%}" in (tmp_path / "page.html").read_text("utf-8")
+
+
+@pytest.mark.parametrize("design", [{}, {"cluster": "ring"}])
+def test_weighted_metrics_that_take_no_counts(design):
+    rows = ROWS.clf(sample_weight="w", **design)
+    total = one(rows.report(**MANY, average="macro", metrics="total_scored", ci=0.95))
+    assert total["total_scored"] == ROWS.filter(pl.col("called").is_in(CLASSES))["w"].sum()
+    watched = rows(**TWO, time="t")
+    alone, beside = (
+        watched.monitor((None, "2025-02-03"), every="1w", metrics=metrics).filter(metric="psi")
+        for metrics in ("psi", ["psi", "recall"])
+    )
+    assert alone["value"].is_not_null().all()
+    # Alone, psi may be of any column, so it has no notes on labels.
+    assert_same(alone.drop("notes"), beside.drop("notes"))
+
+
+def test_averaged_coverage_is_the_same_at_every_threshold():
+    rows = ROWS.with_columns(a="s", b=1 - pl.col("s"), c=pl.col("s") / 2)
+    roles = {"y_true": "kind", "y_score": {name: name for name in CLASSES}}
+    swept = rows.clf.sweep([0.2, 0.5], by="g", metrics="coverage", average="macro", **roles)
+    x, y = (ROWS.filter(g=group)["s"].is_not_null().mean() for group in "xy")
+    assert swept["threshold"].to_list() == [0.2, 0.5] * 2
+    assert swept["coverage"].to_list() == pytest.approx([x, x, y, y])

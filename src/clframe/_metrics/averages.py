@@ -21,7 +21,8 @@ from clframe._stats.counts import Counts
 from clframe._stats.curve import for_every_slice
 from clframe._stats.influence import INFLUENCE, INFLUENCE_OF_CELLS, RowSample
 from clframe._stats.records import Records
-from clframe._stats.summary import Statistic, Summary
+from clframe._stats.request import Needs
+from clframe._stats.summary import Summary
 from clframe.errors import SchemaError
 
 _UNSEEN_ERROR_SHARE = 1 / 4
@@ -29,7 +30,7 @@ _UNSEEN_ERROR_SHARE = 1 / 4
 it."""
 
 
-def statistics(metrics: Sequence[Metric], plan: Plan) -> list[Statistic[object]]:
+def statistics(metrics: Sequence[Metric], plan: Plan) -> list[Needs]:
     """What an average needs besides each metric's own."""
     model = plan.models[0]
     if isinstance(model.rule, EveryScore):
@@ -45,7 +46,8 @@ def statistics(metrics: Sequence[Metric], plan: Plan) -> list[Statistic[object]]
     needs_rows = plan.with_variance and any(
         has_interval(m, plan) and not _follows_from_matrix(m, plan) for m in metrics
     )
-    return [WholeRows()] if needs_rows else []
+    # Which classes occur is read from their counts, whatever the metric.
+    return [*([WholeRows()] if needs_rows else []), *CONFUSION.builds_on(plan)]
 
 
 def has_interval(metric: Metric, plan: Plan) -> bool:

@@ -99,12 +99,12 @@ class _Sums:
             self._declare("weight", "weight", Sum(power=1))
         if plan.weight and plan.with_variance:
             self._sum("squared_weight", ns.col("weight") * ns.col("weight"), power=2)
+            self._extremes_above_zero("row_weight", ns.col("weight"))
         for statistic in self._request.statistics:
             self._weighted_totals("", statistic.row_terms(plan, ns.col))
             self._weighted_totals("", statistic.squared_row_terms(plan, ns.col), power=2)
             for name, term in statistic.row_extremes(plan, ns.col).items():
-                self.terms[name] = ns.when(term > 0).then(term)
-                self._extremes("", name, power=1)
+                self._extremes_above_zero(name, term)
         if isinstance(plan.prevalence, Field):
             self._weighted_totals("", {"prevalence": ns.col("prevalence")})
         is_timed = plan.slicing.is_monitored and plan.slicing.windows is not None
@@ -169,6 +169,10 @@ class _Sums:
         weights = [self._ns.col("weight")] * power if self._plan.weight else []
         for name, term in terms.items():
             self._sum(f"{prefix}total_{name}", reduce(mul, weights, term), power)
+
+    def _extremes_above_zero(self, name: str, weight: AnyExpr) -> None:
+        self.terms[name] = self._ns.when(weight > 0).then(weight)
+        self._extremes("", name, power=1)
 
     def _extremes(self, prefix: str, name: str, power: int = 0) -> None:
         self._declare(f"{prefix}lowest_{name}", prefix + name, Sum("min", power))

@@ -34,9 +34,6 @@ class Confusion(Statistic[Counts]):
         if plan.with_variance and plan.cluster:
             yield clusters.Clusters()
 
-    def row_extremes(self, plan: Plan, col: Callable[[str], AnyExpr]) -> dict[str, AnyExpr]:
-        return {"row_weight": col("weight")} if plan.weight and plan.with_variance else {}
-
     def is_of_counts_alone(self, plan: Plan) -> bool:
         """Whether all that it offers follows from the four counts, as intervals assume."""
         return True

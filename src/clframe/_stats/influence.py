@@ -5,15 +5,13 @@ after adding within each cluster, estimates its variance, and the difference of 
 influences gives the paired variance. For ROC AUC this is DeLong's.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import cast
 
 import numpy as np
 
-from clframe._spec.plan import Plan
-from clframe._spec.types import AnyExpr, Array
+from clframe._spec.types import Array
 from clframe._stats import unseen_rows
 from clframe._stats.clusters import Clusters
 from clframe._stats.records import Records
@@ -165,9 +163,6 @@ class RowSample:
 @dataclass(frozen=True)
 class Influence(Statistic[RowSample]):
     needs_rows = True
-
-    def row_extremes(self, plan: Plan, col: Callable[[str], AnyExpr]) -> dict[str, AnyExpr]:
-        return {"row_weight": col("weight")} if plan.weight else {}
 
     def compute(self, summary: Summary) -> RowSample:
         return RowSample(summary, summary.rows)

@@ -105,7 +105,8 @@ class AllRows(ScoredRows):
         if len(at) == len(summary):
             return found
         # The same at every threshold.
-        return found.knowing(CONFUSION, found.of(CONFUSION).take(at))
+        swept = replace(found, request=summary.request)
+        return swept.knowing(CONFUSION, found.of(CONFUSION).take(at))
 
     def _of(self, summary: Summary) -> Summary:
         def together(*kinds: Records | None) -> Records:
@@ -121,11 +122,8 @@ class AllRows(ScoredRows):
         rows = None
         if summary.kept_rows is not None:
             rows = together(summary.kept_rows, summary.unlabelled_rows, summary.unscored_rows)
-        plan = summary.plan.alone(replace(summary.plan.model, rule=None))
-        none = Records(sums.frame.clear()), None if rows is None else Records(rows.frame.clear())
         slices = summary.slices.with_columns(n=summary.all_rows, n_unlabelled=0, n_unscored=0)
-        found = Summary(summary.request.with_plan(plan), slices, sums, none[0], rows, none[1])
-        return replace(found, classes=summary.classes).with_class_totals()
+        return summary.of_decided(slices, sums, rows).with_class_totals()
 
 
 @dataclass(frozen=True)
