@@ -10,6 +10,7 @@ from clframe._accessors import evaluate
 from clframe._metrics import registry
 from clframe._metrics.registry import Asked
 from clframe.errors import SchemaError
+from clframe.evaluation import Evaluation
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,6 +93,6 @@ def scorer(metric: str | Asked, **options: Any) -> Scorer:
     ) == "per_class":
         raise SchemaError("A scorer gives one number, so it takes no slices and no per_class.")
     # A search would turn a misspelt option into a warning and a score of NaN.
-    known = evaluate({"y_true": [0]}).report.__annotations__
+    known = Evaluation.report.__annotations__
     evaluate({"y_true": [0]}, **{k: v for k, v in options.items() if k not in known})
     return Scorer(metric, options)

@@ -84,9 +84,9 @@ def _described(function: object) -> dict[str, str]:
     }
 
 
+_OF_ROLES = _described(Evaluation)
 ROLES = {
-    name: Option(str(hint), _described(Evaluation)[name])
-    for name, hint in get_type_hints(StandingRoles).items()
+    name: Option(str(hint), _OF_ROLES[name]) for name, hint in get_type_hints(StandingRoles).items()
 }
 OF_DATA = {
     "labels_from": Option("str", "A file or glob with the labels, to join to the rows."),

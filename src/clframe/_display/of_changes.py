@@ -40,11 +40,7 @@ def monitor(table: object, metric: str | None) -> Chart:
         metric = "recall" if "recall" in known or not known else known[0]
     result = result.of_metric(metric if known else None)
     times, x = time_axis(result, "monitor")
-    is_outlier = (
-        result["notes"].cast(pl.String).str.contains("outlier")
-        if "notes" in result.table
-        else False
-    )
+    is_outlier = result.notes().str.contains("outlier")
     points = (
         result.measure("expected")
         .with_columns(

@@ -37,8 +37,9 @@ class Saved(Backend):
         self, table: Frame, roles: Mapping[str, object], is_metric: Callable[[str], bool]
     ) -> None:
         assert isinstance(table, PolarsBackend)
-        self._table, self.columns = table, read_saved(Columns(table, roles), is_metric)
-        self._is_lower = Columns(table, roles).is_lower if "direction" in roles else None
+        named = Columns(table, roles)
+        self._table, self.columns = table, read_saved(named, is_metric)
+        self._is_lower = named.is_lower if "direction" in roles else None
         self.read: set[str] = set()
         """The saved sums that the metrics are had from, so that every row must have them."""
         self.choice: OneThreshold | Candidates | Ranked | None = None

@@ -59,17 +59,19 @@ class OneThreshold:
         return rows.filter(is_wanted).with_columns(met="threshold", threshold=0.0)
 
 
-@dataclass(frozen=True)
-class Candidates:
-    """Those of a grid or all that were saved, and the one that alerts on nothing."""
-
-    rule: Grid | EveryScore
-
+class _ManyThresholds:
     def with_wanted(
         self, table: Source, saved: SavedColumns, selection: dict[str, pl.Expr]
     ) -> pl.LazyFrame:
         _require_thresholds(saved)
         return table.selected(selection)
+
+
+@dataclass(frozen=True)
+class Candidates(_ManyThresholds):
+    """Those of a grid or all that were saved, and the one that alerts on nothing."""
+
+    rule: Grid | EveryScore
 
     def rows(self, rows: pl.DataFrame, saved: SavedColumns, never: float) -> pl.DataFrame:
         if "unscored_wrong" in one_design(rows):
@@ -80,22 +82,15 @@ class Candidates:
         rows = _with_infinity(rows, saved, never).drop_nulls("threshold")
         if not isinstance(self.rule, Grid) or rows.is_empty():
             return rows
-        for absent in sorted(set(self.rule.thresholds) - set(rows["threshold"].unique())):
-            raise _not_saved(absent, rows)
+        _require_saved(set(self.rule.thresholds), rows)
         return rows.filter(pl.col("threshold").is_in([*self.rule.thresholds, never]))
 
 
 @dataclass(frozen=True)
-class Ranked:
+class Ranked(_ManyThresholds):
     """All that were saved, as the scores of the rows. Those of a grid must be among them."""
 
     rule: Grid | None
-
-    def with_wanted(
-        self, table: Source, saved: SavedColumns, selection: dict[str, pl.Expr]
-    ) -> pl.LazyFrame:
-        _require_thresholds(saved)
-        return table.selected(selection)
 
     def rows(self, rows: pl.DataFrame, saved: SavedColumns, never: float) -> pl.DataFrame:
         rows = rows.drop_nulls("threshold")
@@ -109,8 +104,7 @@ class Ranked:
                 "threshold for each slice. Save sweep('logit'), or use the rows."
             )
         if self.rule and len(rows):
-            for absent in sorted({*self.rule.thresholds} - {never, *rows["threshold"].unique()}):
-                raise _not_saved(absent, rows)
+            _require_saved(set(self.rule.thresholds) - {never}, rows)
         return rows
 
 
@@ -150,6 +144,11 @@ def _require_thresholds(saved: SavedColumns) -> None:
             "This saved table has no column 'threshold' to choose by. Save a sweep, or use the "
             "table as it is."
         )
+
+
+def _require_saved(thresholds: set[float], rows: pl.DataFrame) -> None:
+    if absent := thresholds - set(rows["threshold"].unique()):
+        raise _not_saved(min(absent), rows)
 
 
 def _not_saved(threshold: object, rows: pl.DataFrame) -> DataError:

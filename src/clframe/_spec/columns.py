@@ -320,6 +320,12 @@ class Columns:
     def declared_classes(self) -> tuple[Label, ...] | None:
         return self._of_classes.declared()
 
+    @property
+    def names_many_classes(self) -> bool:
+        """Whether the roles alone tell of a score for each class, or of over two classes."""
+        is_dict = isinstance(self.roles.get("y_score"), Mapping)
+        return is_dict or len(self.declared_classes() or ()) > 2
+
     def _unnamed(self, what: str, default: str, more: str = "") -> SchemaError:
         if set(CELLS) <= set(self.source.names):
             return SchemaError(

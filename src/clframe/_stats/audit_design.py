@@ -11,10 +11,10 @@ _ALERTS_SHARE = 0.25
 """Of a slice's labels, the least that its alerts get."""
 _EVEN_SHARE = 0.2
 """Of the labels of the silent rows, those that are spread evenly."""
-_SHUFFLED = 10
-"""Rows are shuffled in runs that give about so many to the sample."""
 _POWER = 0.75
 """The others go by the share of rows that score higher, to minus this; set by simulation."""
+_SHUFFLED = 10
+"""Rows are shuffled in runs that give about so many to the sample."""
 
 
 @np.errstate(all="ignore")

@@ -231,6 +231,13 @@ class Summary:
         request = self.request.with_plan(plan)
         return replace(found, request=request, thresholds=None, alerts_sought=None)
 
+    def of_decided(self, slices: pl.DataFrame, sums: Records, rows: Records | None) -> "Summary":
+        """Of other records, which all have a label and one decision."""
+        request = self.request.with_plan(self.plan.alone(replace(self.plan.model, rule=None)))
+        no_sums = Records(sums.frame.clear())
+        no_rows = None if rows is None else Records(rows.frame.clear())
+        return Summary(request, slices, sums, no_sums, rows, no_rows, self.classes)
+
     def with_class_totals(self) -> "Summary":
         """After the classes have changed, with `positives` and `negatives` counted again."""
         sums = self.sums

@@ -1,7 +1,7 @@
 """`bands`: the decile table. A band is what lies between two thresholds of a sweep."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
@@ -181,10 +181,5 @@ def _limits(
         )
 
     rows = None if summary.kept_rows is None else moved(summary.rows)
-    sums = moved(summary.decided).as_sums()
-    plan = summary.plan.alone(replace(summary.plan.model, rule=None))
-    none = Records(sums.frame.clear()), None if rows is None else Records(rows.frame.clear())
-    bands = Summary(
-        summary.request.with_plan(plan), summary.slices[at], sums, none[0], rows, none[1]
-    )
+    bands = summary.of_decided(summary.slices[at], moved(summary.decided).as_sums(), rows)
     return intervals.of_counts(bands.of(CONFUSION), PREVALENCE, value, alpha, "auto")

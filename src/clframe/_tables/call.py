@@ -110,9 +110,8 @@ class Call(Columns):
         own, asked = self.each_model()[0], registry.choose(metrics, also=[PSI])
         if own.is_multilabel or not (asked and all(each.metric.of_classes for each in asked)):
             return self
-        is_dict = isinstance(self.roles.get("y_score"), Mapping)
-        has_many = is_dict or len(own.declared_classes() or ()) > 2
-        return self.changed(average="macro") if has_many and self.classes is None else self
+        takes_average = own.names_many_classes and self.classes is None
+        return self.changed(average="macro") if takes_average else self
 
     def metrics(self, given: object) -> list[Asked]:
         """The argument `metrics`, or the method's defaults."""

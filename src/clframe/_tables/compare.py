@@ -111,7 +111,8 @@ def _read_margins(given: object) -> dict[str, float]:
         )
     margins = {}
     for key, value in given.items():
-        name, metric = registry.find(key).column, registry.find(key).metric
+        asked = registry.find(key)
+        name, metric = asked.column, asked.metric
         margins[name] = options.number(value, f"margin[{name!r}]", finite=True)
         if not metric.direction:
             raise SchemaError(f"margin= has {name}, which is neither better high nor low. Drop it.")

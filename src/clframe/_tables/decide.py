@@ -1,6 +1,5 @@
 """`decide`: the rows themselves, with the decision on each."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 
 from clframe._metrics import registry
@@ -23,7 +22,7 @@ def decide(
     if not threshold.at:
         # A row's own decision does not depend on its unit.
         call = call.without("unit")
-    has_classes = _has_classes(call)
+    has_classes = call.is_multilabel or (call.names_many_classes and "pos_label" not in call.roles)
     if has_classes:
         call = call.changed(average="per_class")
         call.takes_classes = True
@@ -46,12 +45,6 @@ def decide(
         slicing, models, MetricSpec(losses), also=also, labels_optional=not losses
     )
     return call.frame.decide(replace(request, needs_labels=call.has_labels), added)
-
-
-def _has_classes(call: Call) -> bool:
-    is_dict = isinstance(call.roles.get("y_score"), Mapping)
-    has_many = is_dict or len(call.declared_classes() or ()) > 2
-    return call.is_multilabel or (has_many and "pos_label" not in call.roles)
 
 
 def _require_rule_for_classes(model: Model, has_tags: bool) -> None:

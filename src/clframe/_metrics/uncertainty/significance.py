@@ -19,9 +19,10 @@ def mid_p_mcnemar(won: Array, lost: Array) -> Array:
     from scipy.stats import binom
 
     fewer, discordant = np.minimum(won, lost), won + lost
-    p_value = 2 * binom.cdf(fewer, discordant, 0.5) - binom.pmf(fewer, discordant, 0.5)
+    middle = binom.pmf(fewer, discordant, 0.5)
+    p_value = 2 * binom.cdf(fewer, discordant, 0.5) - middle
     # At a tie the two tails share their middle term.
-    tied = 1 - binom.pmf(fewer, discordant, 0.5) / 2 * (discordant > 0)
+    tied = 1 - middle / 2 * (discordant > 0)
     return np.where(won == lost, tied, p_value)
 
 
