@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -89,13 +88,14 @@ class Curve:
         steps = self._steps(given).with_row_index("place")
         for stage in stages():
             steps = steps.with_columns(**stage)
-        both = steps.select("of_negative", "of_positive").collect(engine="in-memory").to_numpy()
-        return np.asarray(both[self._step_of_each_row, self._rows.positive.view(np.uint8)])
-
-    @cached_property
-    def _step_of_each_row(self) -> Array:
+        both = steps.select("of_negative", "of_positive").collect(engine="in-memory")
         sizes = np.diff(self._starts, append=len(self._order.rows))
-        return self._order.in_row_order(group_of_each(sizes))
+        # Spread in the sorted order, where memory is read in sequence, and unsorted once.
+        values = both["of_negative"].to_numpy().repeat(sizes)
+        positives = np.flatnonzero(self._order.tags)
+        own_steps = group_of_each(sizes).take(positives)
+        values[positives] = both["of_positive"].to_numpy().take(own_steps)
+        return self._order.in_row_order(values)
 
     def _steps(self, given: dict[str, Array]) -> pl.LazyFrame:
         repeated = {name: values.repeat(self._sizes) for name, values in given.items()}
