@@ -8,7 +8,7 @@ import polars as pl
 
 from clframe._backends import pandas_columns
 from clframe._backends.backend import REFERENCE_FLAG, Finish, Frame, Weigh
-from clframe._backends.in_polars import PolarsBackend
+from clframe._backends.in_polars import PolarsBackend, rows_of_work
 from clframe._spec import unstable
 from clframe._spec.common_type import common_type
 from clframe._spec.plan import Field
@@ -59,7 +59,7 @@ class Pandas(PolarsBackend):
         return unstable.of_height(len(self._frame), self._converted).lazy()
 
     def deliver(self, query: pl.LazyFrame, finish: Finish) -> Table:
-        table = finish(collected(query, len(self._frame)))
+        table = finish(collected(query, rows_of_work(*self._frame.shape)))
         result = pandas_columns.to_pandas(table)
         keys = {name: at for name, at in self._key_positions.items() if name in table.columns}
         for name, position in keys.items():

@@ -12,6 +12,7 @@ from clframe._scan import decisions, rows, sums
 from clframe._scan.batches import Batches
 from clframe._spec import unstable
 from clframe._spec.plan import Field
+from clframe._spec.size_limits import refuse_huge_scan
 from clframe._spec.types import Table
 from clframe._spec.unstable import collected
 from clframe._stats.records import key_columns
@@ -19,6 +20,8 @@ from clframe._stats.request import Request
 from clframe._stats.summary import Summary
 
 Parts: TypeAlias = Callable[[pl.DataFrame], Iterator[pl.DataFrame]]
+# A lazy frame is read once up to here. A longer one is counted before it is loaded.
+_UNCOUNTED_ROWS = 50_000_000
 
 
 class PolarsBackend(Frame):
@@ -41,9 +44,19 @@ class PolarsBackend(Frame):
         """A query, and the way from its result to the parts of the table."""
         prepared = rows.prepare(self.selected, request, rows.Polars())
         if request.needs_rows:
-            return prepared, lambda kept: map(part, summaries_of_rows(request, kept))
+            first, whole = self._loading(prepared)
+            return first, lambda kept: map(part, summaries_of_rows(request, whole(kept)))
         summed = sums.aggregate(prepared, request, rows.Polars())
         return summed, lambda found: map(part, Batches(request, found).summaries())
+
+    def _loading(self, prepared: pl.LazyFrame) -> tuple[pl.LazyFrame, Finish]:
+        """A query for the rows, and the way from its result to all of them."""
+        return prepared, lambda kept: kept
+
+
+def rows_of_work(height: int, width: int) -> int:
+    """At most. In a wide frame, each column may be a class that has a row of its own."""
+    return height * max(width // 10, 1)
 
 
 def summaries_of_rows(request: Request, kept: pl.DataFrame) -> Iterator[Summary]:
@@ -82,6 +95,15 @@ class Lazy(PolarsBackend):
         if finish or not is_long or isinstance(self, Eager):
             return super().run(request, part, finish)
         return unstable.in_parts_after_all_rows(*self._query(request, part))
+
+    def _loading(self, prepared: pl.LazyFrame) -> tuple[pl.LazyFrame, Finish]:
+        def whole(first: pl.DataFrame) -> pl.DataFrame:
+            if len(first) <= _UNCOUNTED_ROWS:
+                return first
+            refuse_huge_scan(prepared.select(pl.len()).collect(engine="streaming").item())
+            return prepared.collect(engine="streaming")
+
+        return prepared.head(_UNCOUNTED_ROWS + 1), whole
 
     def decide(self, request: Request, added: Sequence[str]) -> Table:
         decided, own = self._with_own_columns(request)
@@ -123,15 +145,18 @@ class Lazy(PolarsBackend):
 
 
 class Eager(Lazy):
+    _loading = PolarsBackend._loading
+
     @cached_property
-    def _height(self) -> int:
-        return int(self.lazy().select(pl.len()).collect(engine="in-memory").item())
+    def _size(self) -> int:
+        height = self.lazy().select(pl.len()).collect(engine="in-memory").item()
+        return rows_of_work(height, len(self.names))
 
     def examples(self, column: Field) -> pl.Series:
         return self.lazy().select(column.read).collect().to_series()
 
     def deliver(self, query: pl.LazyFrame, finish: Finish) -> Table:
-        return finish(collected(query, self._height))
+        return finish(collected(query, self._size))
 
     def decide(self, request: Request, added: Sequence[str]) -> Table:
         return self.lazy().collect().hstack(self._decided(request).select(added).collect())

@@ -115,7 +115,7 @@ def _with_place(
     """Add the position of each label among the declared classes, or null."""
     declared, own = plan.labelling.declared or (), ns.col(labels)
     if column.dtype == pl.Null:
-        return rows.with_columns(ns.lit(None, ns.Int64).alias(name))
+        return rows.with_columns(ns.lit(None, ns.Int16).alias(name))
     if any(isinstance(label, str) != is_text(column.dtype) for label in declared):
         raise SchemaError(
             f"The classes {listing(declared)} do not fit {column.name!r}, which is {column.dtype}. "
@@ -136,7 +136,7 @@ def _with_place(
 
 
 def _first(conditions: Sequence[AnyExpr], ns: ModuleType) -> AnyExpr:
-    places = (ns.when(holds).then(ns.lit(k, ns.Int64)) for k, holds in enumerate(conditions))
+    places = (ns.when(holds).then(ns.lit(k, ns.Int16)) for k, holds in enumerate(conditions))
     return across(ns.coalesce, places)
 
 

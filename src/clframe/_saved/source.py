@@ -118,7 +118,7 @@ class Saved(Backend):
             isinstance(self.choice, Candidates | Ranked),
         )
         layout = Layout(rows, plan.slicing)
-        tagged = layout.tag(rows.lazy()).collect()
+        tagged = layout.tag(rows)
         load = layout.load(tagged)
         if plan.slicing.overlaps:
             grid = rows.select(saved.never_summed).n_unique() if saved.never_summed else 1

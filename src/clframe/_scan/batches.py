@@ -109,10 +109,11 @@ class Batches:
         return _counting(rows, model) if is_same else None
 
     def _tagged_rows(self, position: int, kept: pl.DataFrame) -> pl.DataFrame:
-        model, rows = self.models[position], sums.of_model(kept, position).lazy()
+        model, rows = self.models[position], sums.of_model(kept, position)
         rows = rows.drop_nulls("reference") if model.request.plan.slicing.reference else rows
-        rows = self.layout.tag(rows).with_columns(**model.encoded).drop("label")
-        return unstable.collected(rows, len(kept))
+        rows = self.layout.tag(rows)
+        encoded = rows.lazy().with_columns(**model.encoded).select(*model.encoded)
+        return rows.with_columns(unstable.collected(encoded, len(rows))).drop("label")
 
     def summary(self, position: int, span: range, rows: pl.DataFrame | None) -> Summary:
         model, layout = self.models[position], self.layout
@@ -140,7 +141,8 @@ class Batches:
         # Without weights, a sum of weights or of their squares is a count.
         as_counts = {} if model.request.plan.weight else {"weight": "n", "squared_weight": "n"}
         tagged = (
-            self.layout.tag(model.sums.lazy())
+            self.layout.tag(model.sums)
+            .lazy()
             .with_columns(**model.encoded, **as_counts)
             .with_columns(scored=_IS_SCORED, labelled=labelled, counts=_IS_SCORED & labelled)
             .collect(engine="in-memory")

@@ -58,10 +58,12 @@ class Layout:
                 is_alike = pl.col(key).cast(pl.String).is_in(alike.implode())
                 self.slices = self.slices.with_columns(similar=is_alike | earlier)
 
-    def tag(self, frame: pl.LazyFrame) -> pl.LazyFrame:
+    def tag(self, frame: pl.DataFrame) -> pl.DataFrame:
         """Replace the keys of sums or rows by the number of their group."""
         if not (finest := finest_columns(self._slicing)):
             return frame.with_columns(group=pl.lit(0, pl.UInt32))
+        # The keys alone are looked up, so that no other column is copied.
+        keys = frame.lazy().select(finest)
         if len(finest) == 1 and isinstance(self.groups.dtypes[1], pl.Categorical | pl.Enum):
             # Codes can index a table directly, which beats a join.
             code = (pl.col(finest[0]).to_physical().cast(pl.UInt32) + 1).fill_null(0)
@@ -69,11 +71,12 @@ class Layout:
             group_of_code = np.zeros(int(codes.max(initial=0)) + 1, np.uint32)
             group_of_code[codes] = np.arange(len(codes))
             look_up = pl.Series(group_of_code).gather
-            group = code.map_batches(look_up, pl.UInt32, is_elementwise=True)
-            return frame.with_columns(group=group).drop(finest)
-        return frame.join(
-            self.groups.lazy(), on=finest, how="left", nulls_equal=True, maintain_order="left"
-        ).drop(finest)
+            keys = keys.select(group=code.map_batches(look_up, pl.UInt32, is_elementwise=True))
+        else:
+            groups = self.groups.lazy()
+            keys = keys.join(groups, finest, "left", nulls_equal=True, maintain_order="left")
+        group = unstable.collected(keys.select("group"), len(frame)).to_series()
+        return pl.DataFrame([*(column for column in frame if column.name not in finest), group])
 
     def load(self, frame: pl.DataFrame, size: Array | None = None) -> Array:
         """How many records of a tagged frame go into each slice, or how much of their size."""

@@ -9,6 +9,13 @@ MAX_CLASSES = 10_000
 MAX_RESULT_ROWS = 50_000_000
 MAX_REPEATED_ROWS = 500_000_000
 MAX_BATCH_ROWS = 100_000_000
+MAX_LAZY_ROWS = 250_000_000
+
+_HOLD_ROWS = "Ranking metrics, at=, cluster= and intervals of score metrics hold"
+_FROM_COUNTS = (
+    "rank from counts, which has no such limit: call sweep('logit'), and then "
+    "report(metrics='roc_auc') on that table."
+)
 
 
 def refuse_huge_result(**factors: int) -> None:
@@ -27,10 +34,19 @@ def refuse_huge_batch(rows: int) -> None:
     """Stop before taking more rows out of an engine than one machine is likely to hold."""
     if rows > MAX_BATCH_ROWS:
         raise DataError(
-            "Ranking metrics, at=, cluster= and intervals of score metrics hold a slice's rows on "
-            f"one machine: {rows:,} here, and the limit is {MAX_BATCH_ROWS:,}. Divide them with "
-            "by= or every= (without totals=). Or rank from counts, which has no such limit: call "
-            "sweep('logit'), and then report(metrics='roc_auc') on that table."
+            f"{_HOLD_ROWS} a slice's rows on one machine: {rows:,} here, and the limit is "
+            f"{MAX_BATCH_ROWS:,}. Divide them with by= or every= (without totals=). Or "
+            + _FROM_COUNTS
+        )
+
+
+def refuse_huge_scan(rows: int) -> None:
+    """Stop before loading more rows of a lazy frame than one machine is likely to hold."""
+    if rows > MAX_LAZY_ROWS:
+        raise DataError(
+            f"{_HOLD_ROWS} every row in memory: {rows:,} here, and the limit for a lazy frame is "
+            f"{MAX_LAZY_ROWS:,}. With about 100 bytes to spare for each, collect it first. Or "
+            + _FROM_COUNTS
         )
 
 
@@ -40,7 +56,6 @@ def refuse_endless_work(repeated: int, rows: int, result: int) -> None:
         raise DataError(
             f"These metrics need each row in every window that holds it: {repeated:,} rows in all, "
             f"and the limit is {MAX_REPEATED_ROWS:,} or 100 times the frame. Use a longer every= "
-            "or "
-            "a shorter period=. Count metrics of raw rows, without cluster= or at=, have no such "
-            "limit."
+            "or a shorter period=. Count metrics of raw rows, without cluster= or at=, have no "
+            "such limit."
         )

@@ -10,7 +10,7 @@ import polars as pl
 from clframe._spec.labels import no_such_class
 from clframe._spec.plan import Model, Plan
 from clframe._spec.schema import CELLS, CLASS, GROUPED_BY, WINDOW
-from clframe._spec.types import Array
+from clframe._spec.types import Array, is_text
 from clframe._stats.confusion import CONFUSION
 from clframe._stats.counts import Counts
 from clframe._stats.curve import CURVE, for_every_slice, placements
@@ -161,11 +161,10 @@ class Averaged(Summary):
         """Each row once, caught if its chosen classes are all right; and a value's sum on it."""
         entries, is_right = self.per_class.rows, pl.col("actual") == (pl.col("decision") > 0)
         rows = (
-            entries.frame.with_columns(
-                slice=pl.Series(self.owner[entries.slice], dtype=pl.UInt32),
-                value=0.0 if value is None else value,
-            )
-            .filter(self.is_chosen[entries.slice])
+            entries.frame.with_columns(value=0.0 if value is None else value)
+            .lazy()
+            .filter(pl.lit(pl.Series(self.is_chosen)).gather("slice"))
+            .with_columns(slice=pl.lit(pl.Series(self.owner, dtype=pl.UInt32)).gather("slice"))
             .group_by("slice", "row", maintain_order=True)
             .agg(
                 pl.col("^(weight|cluster)$").first(),
@@ -174,6 +173,7 @@ class Averaged(Summary):
                 classes=pl.len(),
                 actual=True,
             )
+            .collect(engine="in-memory")
         )
         if value is None:
             rows = rows.filter(pl.col("classes") == len(self.plan.labelling.chosen or self.classes))
@@ -260,10 +260,10 @@ class Disagreement(Statistic[pl.DataFrame]):
         return [CONFUSION]
 
     def require(self, plan: Plan, metric: str) -> None:
-        labelling = plan.labelling
+        labelling, dtype = plan.labelling, plan.labelling.actual.dtype
         if labelling.unscored_are_wrong:
             raise SchemaError(f"{metric} has no distance for no answer. Pass `unscored=None`.")
-        if labelling.declared is None and labelling.actual.dtype in (pl.String, pl.Categorical):
+        if labelling.declared is None and is_text(dtype) and not isinstance(dtype, pl.Enum):
             raise SchemaError(
                 f"{metric} needs to know the order of the classes. List them in labels=."
             )

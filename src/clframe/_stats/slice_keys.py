@@ -66,8 +66,8 @@ class SliceKeys:
         slicing = self.slicing
         return self.table.select(key_columns(slicing)[len(slicing.keys) - slicing.groups :])
 
-    def order_by_slice(self) -> Array:
-        """Numbers that sort the groups by their slice, its window included."""
+    def in_order_of_slices(self) -> Array:
+        """The positions of the groups, sorted by their slice, its window included."""
         slicing = self.slicing
         outer = [n for n in (GROUPED_BY,) if n in self.table] + key_columns(slicing)[
             : -slicing.groups
@@ -80,7 +80,7 @@ class SliceKeys:
             "index",
             nulls_last=True,
         )
-        return self.table.with_row_index().select(order.arg_sort()).to_series().to_numpy()
+        return self.table.with_row_index().select(order).to_series().to_numpy()
 
     def shown(self) -> list[pl.Series]:
         """What names each slice in a result: the grouping, keys, window, class and group."""

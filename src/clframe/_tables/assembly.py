@@ -70,18 +70,24 @@ def first_that_holds(otherwise: Array | str, **conditions: Array) -> Array:
 
 
 def by_metric(
-    slices: int, asked: Sequence[Asked], found: Sequence[Mapping[str, Array]]
+    slices: int,
+    asked: Sequence[Asked],
+    found: Sequence[Mapping[str, Array]],
+    order: Array | None = None,
 ) -> tuple[Array, dict[str, pl.Series]]:
     """For a table with a row for each slice and metric: each row's slice, and the columns."""
     at, which = for_each(slices, len(asked))
-    stacked = {name: interleaved([each[name] for each in found]) for name in found[0]}
+    rows: Array | slice = slice(None) if order is None else order
 
-    def column(name: str, values: Array) -> pl.Series:
+    def column(name: str) -> pl.Series:
+        values = interleaved([each[name][rows] for each in found])
         if values.dtype.kind == "f":
             return floats(np.where(np.isfinite(values), values, np.nan))
         if values.dtype == object:
             return pl.Series(values, dtype=pl.String)
         return notes.spelt(values) if name == "notes" else pl.Series(values)
 
-    columns = {name: column(name, values) for name, values in stacked.items()}
-    return at, columns | {"metric": pl.Series([each.column for each in asked]).gather(which)}
+    columns = {name: column(name) for name in found[0]}
+    return at if order is None else order[at], columns | {
+        "metric": pl.Series([each.column for each in asked]).gather(which)
+    }

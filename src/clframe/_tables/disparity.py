@@ -169,6 +169,5 @@ def _table(
             columns |= {name: value, f"{name}_low": low, f"{name}_high": high}
         found.append(columns | {"notes": remarks | evidence.as_notes(doubts)})
 
-    at, stacked = by_metric(len(summary), spec.asked, found)
-    table = assemble(SCHEMA, summary.keys.shown(), at, (), **stacked)
-    return table.sort(pl.Series(summary.keys.order_by_slice()[at]), maintain_order=True)
+    at, stacked = by_metric(len(summary), spec.asked, found, summary.keys.in_order_of_slices())
+    return assemble(SCHEMA, summary.keys.shown(), at, (), **stacked)
