@@ -25,7 +25,6 @@ from clframe._tables.bands import bands as banded
 from clframe._tables.bounds import BoundArguments
 from clframe._tables.calibration import calibration
 from clframe._tables.call import Call
-from clframe._tables.capabilities import METHODS
 from clframe._tables.challenger import ChallengerArguments
 from clframe._tables.check import check
 from clframe._tables.compare import compare
@@ -1386,7 +1385,7 @@ class Evaluation(Generic[FrameT]):
         arguments = [name for name in method.__annotations__ if name not in ("roles", "return")]
         name, frame = method.__name__, open_source(self._frame)
         roles = merge(self._roles, roles, arguments)
-        reads_counts = name == "rollup" or (METHODS[name].takes_saved and is_saved(frame, roles))
+        reads_counts = name == "rollup" or is_saved(frame, roles)
         return (SavedCall if reads_counts else Call)(
             name, frame, roles, average, classes, assumed, Allowances.checked(*allow)
         )

@@ -292,7 +292,7 @@ def test_each_line_gives_what_the_clean_input_does(calls):
 @pytest.mark.parametrize(
     ("slip", "words"),
     [
-        (case("calibration", SAVED), "takes report, rollup"),
+        (case("calibration", SAVED), "takes report, sweep, rollup"),
         (case("calibration", y_score="points"), "Points must first be mapped"),
         (case("report", y_true="other"), "shares of raters"),
         (case("decide", threshold={1: 0.2}), "one class against the rest"),
@@ -300,7 +300,7 @@ def test_each_line_gives_what_the_clean_input_does(calls):
             case("report", y_score={0: "n", 1: "points"}, average="macro", metrics="brier"),
             "softmax",
         ),
-        (case("estimate", SAVED), "takes report, rollup"),
+        (case("estimate", SAVED), "takes report, sweep, rollup"),
         (case("report", threshold={"a": 0.2}), "For one in each segment"),
         (case("report", changed(y_true=["bad", "ok", "pending", "ok"]), pos_label="bad"), "null"),
         (case("pick_threshold", at={"fpr": 0.1}), "'at_most'"),

@@ -7,6 +7,8 @@ from scipy.special import expit
 
 import clframe
 from clframe import DataError, SchemaError
+from clframe._backends import in_polars
+from clframe._spec import size_limits
 from tests.helpers import assert_same, one
 
 ROWS = clframe.datasets.make_alerts(12_000, seed=4)
@@ -43,6 +45,11 @@ def test_the_grid():
         ("report", {"every": "2w", "metrics": ["roc_auc", "f1"], "assume_prevalence": 0.1}),
         ("report", {"by": "channel", "at": {"fpr": 0.01}}),
         ("report", {"at": {"total_alert_rate": 0.05}, "metrics": "total_alerts"}),
+        ("sweep", {"by": "channel", "metrics": ["f1", "total_alerts"], "ci": 0.9}),
+        ("sweep", {"thresholds": [0.0037, 0.2], "every": "2w", "metrics": ["roc_auc", "recall"]}),
+        ("sweep", {"at": {"fpr": [0.01, 0.05]}}),
+        ("confusion_matrix", {"by": "channel", "threshold": 0.2, "normalize": "true"}),
+        ("confusion_matrix", {"at": {"fpr": 0.01}}),
         ("check", {"at_least": {"roc_auc": 0.9}, "confidence": 0.9}),
         ("disparity", {"groups": "channel", "metrics": "roc_auc"}),
         ("bands", {"by": "channel", "ci": 0.9}),
@@ -107,8 +114,12 @@ def test_the_sweep_in_an_engine(load):
 
 
 def test_what_counts_cannot_tell():
-    with pytest.raises(DataError, match="need a sweep"):
+    with pytest.raises(DataError, match="need a saved sweep"):
         ROWS.clf.report().clf.report(metrics="roc_auc")
+    with pytest.raises(DataError, match="only at its own thresholds"):
+        SAVED.clf.sweep([0.2, 0.123])
+    with pytest.raises(SchemaError, match=r"calibration needs the rows.*takes report, sweep"):
+        SAVED.clf.calibration()
     with pytest.raises(DataError, match="only at its own thresholds"):
         SAVED.clf.bands([0.123])
     with pytest.raises(SchemaError, match="cannot be had from counts"):
@@ -117,3 +128,15 @@ def test_what_counts_cannot_tell():
     assert late.clf.bands()["n_unlabelled"].sum() > 0
     with pytest.raises(DataError, match="Save it with total_alerts"):
         late.drop(TOTALS).clf.monitor(WINTER, every="1w", metrics="psi")
+
+
+def test_a_long_lazy_frame_is_counted_first_and_sent_to_counts(monkeypatch):
+    monkeypatch.setattr(in_polars, "_UNCOUNTED_ROWS", 1000)
+    expected = ROWS.clf.report(by="channel", metrics="roc_auc")
+    ranked = ROWS.lazy().clf.report(by="channel", metrics="roc_auc")
+    assert_same(ranked.collect(), expected)
+    monkeypatch.setattr(size_limits, "MAX_LAZY_ROWS", len(ROWS) - 1)
+    with pytest.raises(DataError, match=r"12,000 here.*11,999.*collect it first.*sweep\('logit'\)"):
+        ranked.collect()
+    assert_same(ROWS.clf.report(by="channel", metrics="roc_auc"), expected)
+    assert ROWS.lazy().clf.sweep("logit").clf.report(metrics="roc_auc").collect().height == 1

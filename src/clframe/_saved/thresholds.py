@@ -100,8 +100,8 @@ class Ranked(_ManyThresholds):
             )
         if len(rows) and rows.select(_slice(saved).is_unique().all()).item():
             raise DataError(
-                "Ranking metrics, at=, psi and bands need a sweep, and this table has one "
-                "threshold for each slice. Save sweep('logit'), or use the rows."
+                "Ranking metrics, at=, psi, sweep and bands need a saved sweep, and this table "
+                "has one threshold for each slice. Save sweep('logit'), or use the rows."
             )
         if self.rule and len(rows):
             _require_saved(set(self.rule.thresholds) - {never}, rows)

@@ -327,12 +327,6 @@ class Columns:
         return is_dict or len(self.declared_classes() or ()) > 2
 
     def _unnamed(self, what: str, default: str, more: str = "") -> SchemaError:
-        if set(CELLS) <= set(self.source.names):
-            return SchemaError(
-                "This looks like a saved table, and this method needs the rows. A saved table "
-                "takes report, rollup, bands, check, pick_threshold, monitor, explain_change, "
-                f"disparity and labels_needed. If these are rows, name {what}."
-            )
         others = [name for name in self.source.names if name not in Roles.__annotations__]
         return SchemaError(
             f"The frame has no column {default!r}, so name {what}."

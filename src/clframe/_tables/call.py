@@ -150,6 +150,9 @@ class Call(Columns):
     def ranking(self, rule: Grid | OperatingPoint, needed_for: str) -> list[Model]:
         return self.models(lambda own: replace(scored(own, needed_for), rule=rule))
 
+    def sweeping(self, thresholds: object) -> list[Model]:
+        return self.models(lambda own: swept(own, thresholds))
+
     def candidates(self, thresholds: object) -> list[Model]:
         """Each model at all thresholds that could be picked."""
         return self.models(lambda own: swept(own, thresholds, and_infinity=True))

@@ -63,14 +63,14 @@ METHODS = {
     method.name: method
     for method in (
         Method("report", registry.DEFAULTS, takes_saved=True, takes_folds=True),
-        Method("sweep", registry.DEFAULTS, takes_folds=True),
+        Method("sweep", registry.DEFAULTS, takes_saved=True, takes_folds=True),
         Method(
             "rollup",
             registry.DEFAULTS,
             takes_saved=True,
             without_units="counts of cases do not add up",
         ),
-        Method("confusion_matrix", takes_averages=False),
+        Method("confusion_matrix", takes_saved=True, takes_averages=False),
         Method("calibration", takes_averages=False),
         Method("bands", takes_saved=True, takes_averages=False),
         Method(

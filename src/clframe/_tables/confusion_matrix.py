@@ -35,7 +35,8 @@ def confusion_matrix(
 ) -> Table:
     axis = None if normalize is None else _AXES[options.choice(normalize, "normalize", list(_AXES))]
     slicing, spec = slices.resolve(call), MetricSpec()
-    wide = call.average == "binary" and _predicts_classes(call.each_model()[0], threshold)
+    is_of_rows = call.has_rows and call.average == "binary"
+    wide = is_of_rows and _predicts_classes(call.each_model()[0], threshold)
     # One matrix for all classes is one more way to take them together.
     call = call.changed(method="report", average="micro") if wide else call
     request = call.request(slicing, call.deciding(spec, slicing, threshold), spec)

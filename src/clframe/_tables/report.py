@@ -5,7 +5,6 @@ import polars as pl
 
 from clframe._metrics import intervals
 from clframe._spec import options
-from clframe._spec.models import swept
 from clframe._spec.plan import EveryScore, OperatingPoint
 from clframe._spec.schema import CELLS, REPORT
 from clframe._spec.slices import SlicingArguments
@@ -44,7 +43,7 @@ def sweep(
     if at:
         return report(call, slices, ThresholdArguments(at=at), values)
     slicing, spec = slices.resolve(call), values.resolve(call.metrics)
-    request = call.request(slicing, call.models(lambda own: swept(own, thresholds)), spec)
+    request = call.request(slicing, call.sweeping(thresholds), spec)
     return run_report(call, request, spec)
 
 

@@ -34,6 +34,7 @@ from clframe._stats.curve import CurveSums
 from clframe._stats.populations import ALL_ROWS, AMOUNTS, ScoreTotals, Totals
 from clframe._stats.score_shares import ScoreShares
 from clframe._tables.call import Call
+from clframe._tables.capabilities import METHODS
 from clframe._tables.metric_spec import MetricSpec
 from clframe.errors import SchemaError, listing
 
@@ -57,6 +58,12 @@ class SavedCall(Call):
     time, has_rows = "window_start", False
 
     def __init__(self, method: str, frame: Frame, *arguments: Any, **named: Any) -> None:
+        if not METHODS[method].takes_saved:
+            takes = ", ".join(name for name, each in METHODS.items() if each.takes_saved)
+            raise SchemaError(
+                f"This looks like a saved table, and {method} needs the rows. A saved table takes "
+                f"{takes}. If these are rows, name y_score= or y_pred=."
+            )
         super().__init__(method, frame := frame.in_memory(), *arguments, **named)
         self.backend = self._saved = Saved(frame, self.roles, registry.is_metric)
         self._found = self._saved.columns.found
@@ -112,6 +119,11 @@ class SavedCall(Call):
 
     def as_saved(self) -> Model:
         return Model(rule=SavedThreshold() if "threshold" in self._found else None)
+
+    def sweeping(self, thresholds: object) -> list[Model]:
+        if not isinstance(grid := swept_rule(thresholds)[0], Grid):
+            raise SchemaError("A saved table has no scores. rollup keeps all its thresholds.")
+        return self.ranking(grid, "sweep")
 
     def candidates(self, thresholds: object) -> list[Model]:
         self._saved.choice = Candidates(swept_rule(thresholds)[0])
