@@ -34,6 +34,20 @@ def make_rows(
     return pl.DataFrame(columns)
 
 
+def make_classes(rows, segments=1, classes=10, *, with_scores=False):
+    """Classes of equal size, predicted rightly about 70% of the time."""
+    random = np.random.default_rng(0)
+    actual = random.integers(classes, size=rows)
+    guess = np.where(random.random(rows) < 0.7, actual, random.integers(classes, size=rows))
+    frame = make_rows(rows, segments, with_time=True).drop("y_score").with_columns(y_true=actual)
+    if not with_scores:
+        return frame.with_columns(y_pred=guess)
+    odds = random.exponential(size=(classes, rows))
+    odds[guess, np.arange(rows)] *= classes
+    odds /= odds.sum(0)
+    return frame.with_columns(**{f"p_{k}": scores for k, scores in enumerate(odds)})
+
+
 def floor(rows):
     """The least that any report by segment must do: read the three columns and add."""
     return rows.lazy().group_by("segment").agg(pl.col("y_true", "y_score").sum()).collect()

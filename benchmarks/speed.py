@@ -136,6 +136,19 @@ def small():
         },
         tries=200,
     )
+    score = rows["y_score"].to_numpy()
+    for metric, theirs in (
+        ("roc_auc", partial(sk.roc_auc_score, y, score)),
+        ("f1", partial(sk.f1_score, y, alerts)),
+    ):
+        ours = partial(rows.clf.report, metrics=metric)
+        agree(ours()[metric], [theirs()])
+        race(
+            f"{metric} of 1,000 rows",
+            "scikit-learn",
+            {"scikit-learn": theirs, "clframe": ours},
+            200,
+        )
 
 
 def windows():
@@ -172,16 +185,14 @@ def models():
         )
     model = (everyone := make_rows()).clf
     auc = partial(model.report, by="segment", metrics="roc_auc")
-    race(
-        "100 segments",
-        "ROC AUC",
-        {
-            "ROC AUC": auc,
-            "bands(10)": partial(model.bands, by="segment"),
-            "sweep('logit')": partial(model.sweep, "logit", by="segment"),
-            "floor": partial(floor, everyone),
-        },
-    )
+    contenders = {
+        "floor": partial(floor, everyone),
+        "ROC AUC": auc,
+        "ROC AUC, ci=0.95": partial(auc, ci=0.95),
+        "bands(10)": partial(model.bands, by="segment"),
+        "sweep('logit')": partial(model.sweep, "logit", by="segment"),
+    }
+    race("100 segments", "floor", contenders)
 
 
 def monitoring():

@@ -1,10 +1,8 @@
 """`python -m benchmarks.streaming`: peak memory from parquet to parquet, on a billion rows."""
 
-import os
 import tempfile
 import time
 from pathlib import Path
-from unittest import mock
 
 import polars as pl
 
@@ -39,20 +37,11 @@ def _sunk(call, path, copies):
     return found
 
 
-def _with_setting(name, value, call, path, copies):
-    with mock.patch.dict(os.environ, {name: str(value)}):
-        return f"the same with {name}={value}", copies * ROWS, *alone(_sunk, call, path, copies)
-
-
 def main():
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "rows.parquet")
-        make_rows(segments=300_000, with_time=True).write_parquet(path)
-        found = [("sweep of 300,000 segments", ROWS, *alone(_sunk, "sweep", path, 1))]
-        found.append(_with_setting("POLARS_OOC_MEMORY_BUDGET_MB", 200, "sweep", path, 1))
         make_rows(segments=1000, with_time=True).write_parquet(path)
-        found.append(("sweep of 1,000 segments", 10 * ROWS, *alone(_sunk, "sweep", path, 10)))
-        found.append(_with_setting("POLARS_MAX_HOT_TABLE_SIZE", 2**20, "sweep", path, 10))
+        found = [("sweep of 1,000 segments", 10 * ROWS, *alone(_sunk, "sweep", path, 10))]
         make_rows(with_time=True).write_parquet(path)
         found += [(call, COPIES * ROWS, *alone(_sunk, call, path, COPIES)) for call in CALLS]
     show(pl.DataFrame(found, ["parquet to parquet", "rows", "seconds", "peak MB"], orient="row"))
