@@ -10,7 +10,7 @@ import polars as pl
 
 from clframe._backends.frames import is_table, open_source
 from clframe._display.entry import to_html
-from clframe._display.page_arguments import PageArguments
+from clframe._display.page.arguments import PageArguments
 from clframe._docstrings import documented
 from clframe._metrics.registry import Asked
 from clframe._spec import options

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from os import PathLike
 from typing import TYPE_CHECKING
 
-from clframe._display.page_arguments import PageArguments
+from clframe._display.page.arguments import PageArguments
 from clframe._spec.slices import SlicingArguments
 from clframe._spec.thresholds import ThresholdArguments
 from clframe._spec.types import Table
@@ -75,5 +75,5 @@ def to_html(
     contents: PageArguments,
 ) -> None:
     with plot_extra():
-        from clframe._display.page import write_page
+        from clframe._display.page.write import write_page
     write_page(call, path, slices, rule, contents)

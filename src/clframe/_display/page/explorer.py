@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import polars as pl
 
 from clframe._backends.frames import read_table
-from clframe._display.overview import Overview, finest, grand_total
+from clframe._display.page.overview import Overview, finest, grand_total
+from clframe._display.page.score_grid import ScoreGrid, find_grid
 from clframe._display.result import read_result
-from clframe._display.score_grid import ScoreGrid, find_grid
 from clframe._spec.plan import Model
 from clframe._spec.schema import CELLS
 from clframe._spec.slices import SlicingArguments

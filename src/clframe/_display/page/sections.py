@@ -14,7 +14,7 @@ from clframe._backends.backend import Frame
 from clframe._backends.frames import read_table
 from clframe._display import of_changes, of_classes, of_differences, of_reports, words
 from clframe._display.drawing import MOST_PANELS, Chart
-from clframe._display.overview import (
+from clframe._display.page.overview import (
     MOST_DRAWN,
     MOST_SEGMENTS,
     MOST_WINDOWS,
@@ -22,7 +22,7 @@ from clframe._display.overview import (
     grand_total,
     worst_first,
 )
-from clframe._display.page_tables import page_table, trends
+from clframe._display.page.tables import page_table, trends
 from clframe._display.result import read_result
 from clframe._metrics import registry
 from clframe._spec.plan import OperatingPoint

@@ -9,12 +9,13 @@ import polars as pl
 from markupsafe import Markup
 
 from clframe._backends.frames import open_source, read_table
-from clframe._display import explorer, of_classes, of_sweeps, words
-from clframe._display.explorer import Scores, explore
-from clframe._display.overview import overview
-from clframe._display.page_arguments import PageArguments
+from clframe._display import of_classes, of_sweeps, words
+from clframe._display.page import explorer
+from clframe._display.page.arguments import PageArguments
+from clframe._display.page.explorer import Scores, explore
+from clframe._display.page.overview import overview
+from clframe._display.page.sections import Sections, svg
 from clframe._display.replacing import replacing
-from clframe._display.sections import Sections, svg
 from clframe._spec.slices import SlicingArguments
 from clframe._spec.source import Source
 from clframe._spec.thresholds import ThresholdArguments
@@ -126,7 +127,7 @@ def _target(path: object) -> Path:
 
 def _template() -> jinja2.Template:
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("clframe._display", "assets"),
+        loader=jinja2.PackageLoader("clframe._display.page", "assets"),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,

@@ -1,0 +1,1 @@
+"""The review page that `to_html` writes."""
