@@ -5,7 +5,6 @@ import tempfile
 import time
 from pathlib import Path
 
-import numpy as np
 import polars as pl
 
 import clframe
@@ -39,10 +38,8 @@ def _write_segments(path):
 
 
 def _write_report(path):
-    random, rows = np.random.default_rng(0), 9_000_000
-    counts = {cell: random.integers(50, size=rows) for cell in ("tp", "fp", "fn", "tn")}
-    keys = make_rows(rows).select("segment", shop=pl.int_range(rows))
-    keys.with_columns(**counts).clf.rollup(by=["segment", "shop"]).write_parquet(path)
+    rows = make_rows(1_000_000, segments=1000, with_time=True)
+    rows.clf.sweep(by="segment", every="1d", time="time").write_parquet(path)
 
 
 ROTATED = {k: f"p_{(k + 1) % 1000}" for k in range(1000)}

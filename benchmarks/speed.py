@@ -5,6 +5,7 @@ turn. Answers are compared before anything is timed. The rows are synthetic.
 """
 
 import sys
+from datetime import timedelta
 from functools import partial
 
 import duckdb
@@ -426,7 +427,8 @@ def many_slices():
 
     few = make_rows(20_000, with_time=True).clf(time="time")
     trailing = {
-        period: partial(few.report, every="1m", period=period) for period in ("1h", "1d", "7d")
+        period: partial(few.report, every=timedelta(minutes=1), period=period)
+        for period in ("1h", "1d", "7d")
     }
     race("20,000 rows, every minute of 90 days", "1h", trailing, tries=3)
 

@@ -76,7 +76,7 @@ class Layout:
             groups = self.groups.lazy()
             keys = keys.join(groups, finest, "left", nulls_equal=True, maintain_order="left")
         group = unstable.collected(keys.select("group"), len(frame)).to_series()
-        return pl.DataFrame([*(column for column in frame if column.name not in finest), group])
+        return _in_place_of(frame, finest, group)
 
     def load(self, frame: pl.DataFrame, size: Array | None = None) -> Array:
         """How many records of a tagged frame go into each slice, or how much of their size."""
@@ -131,9 +131,8 @@ class Layout:
         group = pl.col("group")
         if self._ranges is None:
             if len(span) < len(self.slices):
-                frame = frame.filter(group.is_between(span.start, span.stop, "left"))
-                frame = frame.with_columns(group - span.start)
-            return frame.rename({"group": "slice"})
+                frame = _groups_within(frame, span)
+            return _in_place_of(frame, ["group"], (frame["group"] - span.start).alias("slice"))
         members = self.members(span)
         near = group.is_between(pl.lit(members["group"]).min(), pl.lit(members["group"]).max())
         return frame.filter(near).join(members, "group", maintain_order="left_right").drop("group")
@@ -198,6 +197,21 @@ class Layout:
             window_end=self._steps.gather(end + 1),
             partial=pl.lit(start) < pl.col("end").min(),
         )
+
+
+def _in_place_of(frame: pl.DataFrame, names: list[str], new: pl.Series) -> pl.DataFrame:
+    """Not `with_columns`, which copies every column to give all the same chunks."""
+    return pl.DataFrame([*(column for column in frame if column.name not in names), new])
+
+
+def _groups_within(frame: pl.DataFrame, span: range) -> pl.DataFrame:
+    if (groups := frame["group"]).is_sorted():
+        # As a saved table mostly is, which then need not be copied.
+        return frame[
+            groups.search_sorted(span.start, "left") : groups.search_sorted(span.stop, "left")
+        ]
+    within = frame.lazy().filter(pl.col("group").is_between(span.start, span.stop, "left"))
+    return unstable.collected(within, len(frame))
 
 
 def fewest_slices(sums: pl.DataFrame, slicing: Slicing) -> int:

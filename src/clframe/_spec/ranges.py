@@ -1,5 +1,7 @@
 """A column of measurements as a few ranges that hold about equal numbers of rows."""
 
+from collections.abc import Callable
+
 import numpy as np
 import polars as pl
 
@@ -9,8 +11,10 @@ MOST_DISTINCT = 100
 COUNT = 10
 
 
-def has_ranges(dtype: pl.DataType) -> bool:
-    return dtype.is_numeric() or dtype.is_temporal()
+def may_have_ranges(column: Field, in_memory: Callable[[Field], pl.Series]) -> bool:
+    """Upper edges double the keys to group by, so a column known to have few values gets none."""
+    is_measured = column.dtype.is_numeric() or column.dtype.is_temporal()
+    return is_measured and not 0 < in_memory(column).n_unique() <= MOST_DISTINCT
 
 
 def as_ranges(column: Field) -> tuple[Field, Field]:

@@ -8,7 +8,7 @@ import polars as pl
 from clframe._metrics import averages, registry
 from clframe._spec import options
 from clframe._spec.plan import Slicing
-from clframe._spec.ranges import has_ranges
+from clframe._spec.ranges import may_have_ranges
 from clframe._spec.schema import CELLS
 from clframe._spec.slices import find_keys
 from clframe._spec.thresholds import ThresholdArguments
@@ -37,7 +37,10 @@ def weak_slices(
 ) -> Table:
     call = call.suited_to(metric_name)
     keys = find_keys(call.source, searched, "columns")
-    ranges = {i: call.source.ranges(key) for i, key in enumerate(keys) if has_ranges(key.dtype)}
+    source = call.source
+    ranges = {
+        i: source.ranges(k) for i, k in enumerate(keys) if may_have_ranges(k, source.examples)
+    }
     lower_edges = [ranges[i][0] if i in ranges else key for i, key in enumerate(keys)]
     slicing = Slicing(
         (*lower_edges, *(upper for _, upper in ranges.values())), groups=len(keys) + len(ranges)
