@@ -12,10 +12,6 @@ from clframe._display.result import Result, read_result
 from clframe._spec.schema import CELLS, GROUPED_BY, WINDOW
 
 _MOST_ROWS, _LONGEST_CELL = 60, 32
-_BAD_FIRST = (
-    *("missing", "fail", "worse", "changed", "infeasible"),
-    *("inconclusive", "unlabelled", "no_evidence"),
-)
 _SPARED = (
     *("ci", "window_end", "design", "n_unpaired", "p_value", "challenger_threshold", *CELLS[::-1]),
     *("n_unscored", "n_unlabelled", "q_value", "n_positive", "threshold"),
@@ -50,7 +46,7 @@ def _spelt(result: Result, name: str) -> pl.Series:
     column = result[name]
     if column.dtype.is_numeric() and name not in result.keys:
         # Limits are spelt as their value is.
-        like = name.removesuffix("_low").removesuffix("_high").removesuffix("_sd")
+        like = name.removesuffix("_low").removesuffix("_high")
         text = pl.repeat("-", len(column), eager=True)
         for spell, rows in spelling.of_numbers(result, like if result.has(like) else name):
             spelt = column.map_elements(spell, pl.String).fill_null("-")
@@ -66,10 +62,7 @@ def shown(table: pl.DataFrame) -> str:
     verdict = next((name for name in ("status", "verdict") if result.has(name)), None)
     if verdict and result.kind != "leaderboard":
         # To a monitor, a window that cannot be judged yet is no failure.
-        bad = _BAD_FIRST[: -2 if result.kind == "monitor" else None]
-        rank = (
-            result[verdict].cast(pl.String).replace_strict(bad, range(len(bad)), default=len(bad))
-        )
+        rank = spelling.by_urgency(result[verdict], -2 if result.kind == "monitor" else None)
         is_history = result[verdict].cast(pl.String) == "reference"
         table = table.sort(rank, is_history, maintain_order=True)
     cells = {
@@ -110,7 +103,7 @@ def shown(table: pl.DataFrame) -> str:
             text = printable(name) if row is None else cells[name][row]
             is_number = table.schema[name].is_numeric() and name not in result.keys
             padded = text.rjust(widths[name]) if is_number else text.ljust(widths[name])
-            is_red = has_colour and name == verdict and text in _BAD_FIRST
+            is_red = has_colour and name == verdict and text in spelling.NEEDS_ATTENTION
             parts.append(f"\x1b[31m{padded}\x1b[0m" if is_red else padded)
         return "  ".join(parts).rstrip()
 

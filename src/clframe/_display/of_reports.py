@@ -1,9 +1,11 @@
 """Charts of a report: a metric over time, and a metric by slice."""
 
+import textwrap
+
 import altair as alt
 import polars as pl
 
-from clframe._display import drawing, words
+from clframe._display import drawing, glossary, words
 from clframe._display.drawing import Chart
 from clframe._display.result import Result, read_kind, wrong_table
 from clframe._metrics.registry import lookup
@@ -59,12 +61,13 @@ def trend(table: object, metric: str | None) -> Chart:
     return drawing.finish(layers, points, title, remarks, drawing.WIDE)
 
 
-def slices(table: object, metric: str | None) -> Chart:
+def slices(table: object, metric: str | None, names: pl.Series | None = None) -> Chart:
+    """`names` are for charts that must call each slice the same."""
     result = _read_report(table, "slices", "report(by='...')")
     drawing.refuse_crowd("slices", len(result.table), _MOST_SLICES)
     metric = result.default_metric() if metric is None else metric
     points = result.measure(metric).with_columns(
-        segment=result.segments(),
+        segment=result.segments() if names is None else names,
         notes=result.notes().fill_null("none"),
         line=pl.lit("") if result.models is None else result.models,
     )
@@ -93,9 +96,10 @@ def slices(table: object, metric: str | None) -> Chart:
         ),
         drawing.undefined_marks(base),
     ]
+    noted_as = ", or ".join(glossary.notes_in(result.notes())).replace("_", " ")
     remarks = [
         _chance_remark(result, metric),
-        "A hollow point has notes." if result.notes().is_not_null().any() else None,
+        *textwrap.wrap(f"Read a hollow point with care: {noted_as}." if noted_as else "", 60),
     ]
     title = words.heading(metric) + (f" by {keys}" if keys else "")
     return drawing.finish(layers, points, title, remarks, (400, _ROW_HEIGHT * max(len(points), 2)))

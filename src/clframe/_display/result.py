@@ -7,6 +7,7 @@ import polars as pl
 
 from clframe._backends.frames import read_table
 from clframe._display import words
+from clframe._display.labels import told_apart
 from clframe._metrics import values
 from clframe._metrics.registry import is_metric, lookup
 from clframe._spec.schema import CELLS, MODEL, REPORT, WINDOW
@@ -121,14 +122,17 @@ class Result:
         first_row = pl.col("row").min().over(f"key_{i}" for i in range(len(identity)))
         named = frame.with_row_index("row").select(name=name, first_row=first_row)
         if longest:
-            named = named.with_columns(
-                name=words.shortened(named["name"], longest + 12 * (len(parts) - 1))
-            )
+            most = longest + 12 * (len(parts) - 1)
+            named = named.with_columns(name=told_apart(named["name"], most))
         # Different keys can read alike, and must not be drawn as one line.
         nth = pl.col("first_row").rank("dense").over("name")
         return named.select(
             pl.when(nth > 1).then(pl.format("{} #{}", "name", nth)).otherwise("name")
         ).to_series()
+
+    @property
+    def pooled_name(self) -> str:
+        return ", ".join([POOLED] * max(len(self.keys), 1))
 
     @property
     def models(self) -> pl.Series | None:

@@ -9,7 +9,11 @@ from clframe._display.result import Result
 from clframe._metrics.registry import METRICS, lookup
 from clframe._spec.schema import CELLS, WINDOW
 
-_SCORES = ("threshold", "challenger_threshold", "bin_low", "bin_high")
+NEEDS_ATTENTION = (
+    *("missing", "fail", "worse", "changed", "infeasible"),
+    *("inconclusive", "unlabelled", "no_evidence"),
+)
+_SCORES = ("score_low", "score_high", "threshold", "challenger_threshold", "bin_low", "bin_high")
 # In these tables each row names its metric, and these columns are on that metric's scale.
 _OF_THE_ROWS_METRIC = (
     "bound",
@@ -53,6 +57,7 @@ def text(result: Result, name: str) -> pl.Series:
 
 def of_numbers(result: Result, name: str) -> list[tuple[Callable[[float], str], list[int] | None]]:
     """How to spell a column's numbers, and in which rows. Later entries win."""
+    name = name.removesuffix("_sd") if result.has(name.removesuffix("_sd")) else name
     if name in _SCORES:
         return [(words.score, None)]
     metric = lookup(name)
@@ -74,3 +79,21 @@ def of_numbers(result: Result, name: str) -> list[tuple[Callable[[float], str], 
 
 def where(holds: pl.Series) -> list[int]:
     return holds.arg_true().to_list()
+
+
+def apart(metric: str, value: float, other: float) -> tuple[str, str]:
+    """Two values of a metric, with as many digits as it takes to see that they differ."""
+    known = lookup(metric)
+    spell = words.count if known and known.is_count else words.number
+    spell, style = (words.percent, "%") if words.is_percentage(metric) else (spell, "f")
+    texts = spell(value), spell(other)
+    for digits in range(2 if style == "%" else 4, 13) if value != other else ():
+        if texts[0] == texts[1]:
+            texts = f"{value:.{digits}{style}}", f"{other:.{digits}{style}}"
+    return texts
+
+
+def by_urgency(statuses: pl.Series, last: int | None = None) -> pl.Series:
+    """A rank that puts failures first, then what is undecided, up to the `last` of those."""
+    bad = NEEDS_ATTENTION[:last]
+    return statuses.cast(pl.String).replace_strict(bad, range(len(bad)), default=len(bad))

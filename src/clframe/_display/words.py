@@ -1,7 +1,8 @@
 """How columns, numbers and keys are spelt for a reader."""
 
 import math
-from datetime import date
+from collections.abc import Sequence
+from datetime import date, datetime, time, timedelta
 
 import polars as pl
 
@@ -9,14 +10,17 @@ from clframe._metrics.registry import lookup
 from clframe._spec.schema import CELLS
 
 UNDEFINED = "undefined"
-_LONGEST_KEY = 80
+_LONGEST_KEY = 300
 _SYMBOLS = {chr(code): chr(0x2400 + code) for code in range(32)} | dict.fromkeys(
     "\ufffe\uffff", "\ufffd"
 )
 _HEADINGS = {
-    **{name: name.upper() for name in (*CELLS, "npv", "ppv", "tpr", "tnr", "fpr", "fnr", "fdr")},
-    "psi": "PSI",
-    "from_fpr": "From FPR",
+    **{name: name.upper() for name in (*CELLS, "npv", "ppv", "tpr", "tnr", "fdr")},
+    "fpr": "False positive rate",
+    "fnr": "False negative rate",
+    "psi": "Distribution shift (PSI)",
+    "from_fpr": "From false positive rate",
+    "model_column": "Model",
     "n_before": "Rows before",
     "n_after": "Rows after",
     "n": "Rows",
@@ -33,6 +37,24 @@ def heading(column: str) -> str:
     metric = lookup(column)
     title = _HEADINGS.get(column) or (metric.title if metric else None)
     return title or visible_text(column[:1].upper() + column[1:].replace("_", " "))
+
+
+def in_sentence(column: str) -> str:
+    text = heading(column)
+    is_name = text[1:2].isupper() or text[1:2].isdigit() or text.startswith(("Gini", "Brier"))
+    return text if is_name else text[:1].lower() + text[1:]
+
+
+def capitalised(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
+def listed(parts: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]]))
+
+
+def many(number: int, thing: str) -> str:
+    return f"{number:,} {thing}{'s' * (number != 1)}"
 
 
 def is_percentage(column: str) -> bool:
@@ -101,6 +123,20 @@ def shortened(text: pl.Series, most: int) -> pl.Series:
 def period(first: date, last: date) -> str:
     start = f"{first.day} {first:%B}" + (f" {first.year}" if first.year != last.year else "")
     return f"{start} to " * (first != last) + f"{last.day} {last:%B} {last.year}"
+
+
+def span(start: date, end: date) -> str:
+    """Of windows, whose end is the start of the next."""
+    if isinstance(start, datetime) and isinstance(end, datetime):
+        if start.time() != time() or end.time() != time():
+            return " to ".join(f"{period(t.date(), t.date())} {t:%H:%M}" for t in (start, end))
+        start, end = start.date(), end.date()
+    return period(start, end - timedelta(1))
+
+
+def is_spellable(times: pl.Series) -> pl.Series:
+    """Python has no other dates."""
+    return times.dt.year().is_between(2, 9997).fill_null(False)
 
 
 def _shortest_format(times: pl.Series) -> str:
