@@ -41,9 +41,12 @@ def test_percentages_intervals_undefined_and_notes(kind):
     assert (silent["Notes"], silent["shaded"]) == ("never_alerts, accuracy_trap", True)
 
 
-def test_a_metric_without_limits_stands_alone():
+def test_a_column_that_is_all_null_is_named_below_the_table():
     table = pl.DataFrame(from_counts(0, 0, 0, 5)).clf.report(ci=0.95)
-    assert shown(table)[0]["Recall"] == "undefined"
+    assert "Recall" not in shown(table)[0]
+    assert re.search(
+        "Undefined in every row: .*Recall, Precision", clframe.style(table).as_raw_html()
+    )
 
 
 def test_a_near_miss_does_not_read_as_perfect():
@@ -72,8 +75,35 @@ def test_the_other_tables(alerts):
     assert shown(ev.report(every="1mo"))[1]["Window start"] == "2025-02-01"
     assert shown(ev.sweep([float("inf")]))[0]["Threshold"] == "inf"
     (policy,) = shown(ev.pick_threshold(at_least={"recall": 1, "precision": 1}))
-    assert (policy["Threshold"], policy["shaded"]) == ("undefined", True)
+    assert (policy["Status"], policy["shaded"]) == ("infeasible", True)
     assert shown(ev.report(by="country", ci=0.95).clear()) == []
+
+
+EARLY = (None, "2025-03-03")
+
+
+@pytest.mark.parametrize(
+    ("method", "arguments", "leading"),
+    [
+        ("report", {"metrics": "recall", "ci": 0.9, "fold": pl.col("customer") % 3}, "Recall"),
+        ("compare", {"challenger": "challenger"}, "Difference"),
+        ("leaderboard", {"y_score": ["y_score", "challenger"]}, "Behind"),
+        ("bands", {"ci": 0.9}, "Prevalence"),
+        ("monitor", {"reference": EARLY, "every": "1w"}, "Expected"),
+        ("estimate", {"reference": EARLY, "every": "1mo"}, "Estimate"),
+        ("explain_change", {"reference": EARLY}, "Contribution"),
+        ("disparity", {"groups": "channel"}, "Ratio"),
+        ("check", {"at_least": {"recall": 0.5}, "confidence": 0.9}, "Value"),
+    ],
+)
+def test_every_table_has_one_form(alerts, method, arguments, leading):
+    rows = shown(getattr(alerts.clf(time="time"), method)(by="country", **arguments))
+    headings = list(rows[0])[:-1]
+    assert "country" in headings[:2]
+    assert any(re.fullmatch(r".+ \(.+ to .+\)", row[leading]) for row in rows)
+    assert all({row[name] for row in rows} - {"", "undefined"} for name in headings)
+    order = [name for name in (leading, "Status", "Verdict", "Notes", "Rows") if name in headings]
+    assert order == [name for name in headings if name in order]
 
 
 def test_raw_rows_and_long_tables_are_refused(alerts):

@@ -7,12 +7,19 @@ import polars as pl
 from great_tables import GT, loc
 from great_tables import style as cell
 
-from clframe._display import spelling, words
+from clframe._display import glossary, spelling, words
 from clframe._display.result import Result, read_result
+from clframe._spec.schema import CELLS
 from clframe.errors import DataError, SchemaError, listing
 
 _MOST_ROWS = 2000
 _SHADE = "#FDF3DC"
+_LEFT_OUT_ROWS = ("n_unlabelled", "n_unscored", "n_unpaired")
+_LAST = (
+    *("status", "verdict", "notes", "n", "n_positive", *_LEFT_OUT_ROWS, *CELLS),
+    *("p_value", "q_value", "ci", "design"),
+)
+_ENDS = ("_low", "_high")
 _FINE = {
     "status": ("ok", "pass", "reference", "steady", "better", "best", "tied"),
     "verdict": ("better", "no_worse", "inconclusive"),
@@ -22,7 +29,7 @@ _FINE = {
 def styled(table: object) -> GT:
     result = read_result(table)
     _require_showable(result)
-    shown = [name for name in result.table.columns if name != "grouped_by"]
+    shown, undefined_throughout = _columns(result)
     # Great Tables reads names as polars patterns and writes them into attributes.
     ids = {name: name if name.isidentifier() else f"column-{i}" for i, name in enumerate(shown)}
     numbers = [n for n in shown if result[n].dtype.is_numeric() and n not in result.keys]
@@ -52,9 +59,29 @@ def styled(table: object) -> GT:
     if marked := spelling.where(_needs_attention(result)):
         gt = gt.tab_style(cell.fill(_SHADE), loc.body(rows=marked))
         gt = gt.tab_source_note("Shaded rows have notes, or a status that needs attention.")
+    if legend := glossary.legend((), result.notes()):
+        gt = gt.tab_source_note(" ".join(legend))
+    if undefined_throughout:
+        names = words.listed([spelling.label(result, name) for name in undefined_throughout])
+        gt = gt.tab_source_note(f"Undefined in every row: {names}.")
     if numbers and len(frame):
         gt = gt.tab_style(cell.text(whitespace="nowrap"), loc.body([ids[n] for n in numbers]))
     return gt.tab_options(table_font_size="14px", data_row_padding="5px")
+
+
+def _columns(result: Result) -> tuple[list[str], list[str]]:
+    """Keys, figures, verdict and notes, and then the counts. Also the figures that are all null."""
+
+    def says_nothing(name: str) -> bool:
+        column = result[name]
+        return not column.count() or (name in _LEFT_OUT_ROWS and not column.sum())
+
+    names = [name for name in result.table.columns if name != "grouped_by"]
+    empty = [n for n in names if len(result.table) and n not in result.keys and says_nothing(n)]
+    ends = {name: _LAST.index(name) + 1 for name in _LAST if result.has(name)}
+    shown = sorted((name for name in names if name not in empty), key=lambda n: ends.get(n, 0))
+    figures = [name for name in empty if result[name].dtype.is_float()]
+    return shown, [name for name in figures if name not in _LAST and not name.endswith(_ENDS)]
 
 
 def _require_showable(result: Result) -> None:
