@@ -53,6 +53,14 @@ class Frame(Source, Backend):
         """For a saved table or a policy, which polars reads."""
         return self
 
+    def held(self, names: Sequence[Hashable], most: int) -> "Frame":
+        """For many calls in a row: with only these columns, in memory if no longer than `most`."""
+        return self
+
+    def fingerprint(self, names: Sequence[Hashable]) -> str | None:
+        """Of these columns' rows, in any order."""
+        return None
+
     def with_reference(self, other: "Frame") -> "Frame":
         """These rows and the other frame's, which the column `REFERENCE_FLAG` marks."""
         if self.family != other.family:

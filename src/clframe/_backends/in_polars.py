@@ -3,9 +3,11 @@
 from abc import abstractmethod
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import cached_property
+from hashlib import sha256
 from typing import Any, TypeAlias, cast
 
 import polars as pl
+import polars.selectors as cs
 
 from clframe._backends.backend import REFERENCE_FLAG, Finish, Frame, Part, Weigh, finished
 from clframe._scan import decisions, rows, sums
@@ -32,6 +34,15 @@ class PolarsBackend(Frame):
     def run(self, request: Request, part: Part, finish: Finish | None = None) -> Table:
         query, parts = self._query(request, part)
         return self.deliver(query, lambda found: finished(parts(found), finish))
+
+    def fingerprint(self, names: Sequence[Hashable]) -> str:
+        fields = [self.field(name, "fingerprint") for name in sorted(names, key=str)]
+        columns = self.selected({str(i): each.read for i, each in enumerate(fields)})
+        as_text = columns.with_columns((cs.categorical() | cs.enum()).cast(pl.String))
+        hashes = pl.struct(cs.all() - cs.object(), one=pl.lit(1)).hash(0)
+        # In two halves, whose sums cannot overflow.
+        halves = as_text.select(high=(hashes // 2**32).sum(), low=(hashes % 2**32).sum())
+        return sha256(repr(halves.collect().row(0)).encode()).hexdigest()[:16]
 
     def _decided(self, request: Request, **carried: pl.Expr) -> pl.LazyFrame:
         query, parts = self._query(request, decisions.lookup)
@@ -96,6 +107,16 @@ class Lazy(PolarsBackend):
             return super().run(request, part, finish)
         return unstable.in_parts_after_all_rows(*self._query(request, part))
 
+    def held(self, names: Sequence[Hashable], most: int) -> Frame:
+        # The others keep their names and places, and take no memory.
+        others = [str(name) for name in self.names if name not in names]
+        blank = self._frame.with_columns(pl.lit(None).alias(name) for name in others)
+        if len(kept := blank.head(most + 1).collect(engine="streaming")) > most:
+            return self
+        found = Eager(kept.lazy())
+        found.unusable = dict.fromkeys(others, "{role}= reads a column that it does not name.")
+        return found
+
     def _loading(self, prepared: pl.LazyFrame) -> tuple[pl.LazyFrame, Finish]:
         def whole(first: pl.DataFrame) -> pl.DataFrame:
             if len(first) <= _UNCOUNTED_ROWS:
@@ -145,7 +166,7 @@ class Lazy(PolarsBackend):
 
 
 class Eager(Lazy):
-    _loading = PolarsBackend._loading
+    _loading, held = PolarsBackend._loading, PolarsBackend.held
 
     @cached_property
     def _size(self) -> int:
