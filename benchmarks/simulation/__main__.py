@@ -14,6 +14,7 @@ from benchmarks.simulation import (
     models,
     monitoring,
     nights,
+    page,
     verdicts,
 )
 from benchmarks.simulation.population import DESIGNS
@@ -90,6 +91,17 @@ def gates():
     show(pl.DataFrame(verdicts.at_the_margin(d, n, RUNS) for d in DESIGNS for n in (30, 300)))
     alike = [verdicts.many_groups(RUNS, False, *rates) for rates in ((0.7, 0.02), (0.95, 0.002))]
     show(pl.DataFrame([*alike, verdicts.many_groups(RUNS, True)]))
+
+
+def pages():
+    designs = product((20, 50), ((400, 0.2), (4000, 0.2), (4000, 0.02)), (None, "1w"))
+    show(
+        pl.DataFrame(
+            {"segments": count, "rows each": rows, "prevalence": rate, "every": every or ""}
+            | {"named": page.like_segments(count, rows, 200, rate, every=every, time="time")}
+            for count, (rows, rate), every in designs
+        )
+    )
 
 
 def monitor():
@@ -191,6 +203,7 @@ PARTS = {
         weak_slices,
         policies,
         gates,
+        pages,
         monitor,
         nightly,
         estimate,

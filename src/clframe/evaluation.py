@@ -1310,6 +1310,9 @@ class Evaluation(Generic[FrameT]):
         at_most: MetricBounds = None,
         confidence: float | None = None,
         challenger: Column | Sequence[Column] | Mapping[Label, Column] = None,
+        challenger_threshold: Decision = None,
+        match: Literal["alerts"] | None = None,
+        margin: Mapping[Any, float] | None = None,
         search: By = None,
         reference: ReferenceRows = None,
         groups: By = None,
@@ -1321,9 +1324,10 @@ class Evaluation(Generic[FrameT]):
     ) -> None:
         """Write a review as one page that works offline. It needs the `plot` extra.
 
-        It has a verdict, the segments of `by`, the trend over `every` and, given scores, the curves
-        and an explorer of thresholds. A lazy frame is read now. If anything fails, a page already
-        at `path` stays as it was.
+        Its first screen says what matters most in the sections below: the segments of `by`, the
+        trend over `every` and, given scores, the curves and an explorer of thresholds. A list of
+        models adds a leaderboard, and the rest is about the first. A lazy frame is read now. If
+        anything fails, a page already at `path` stays as it was.
 
         Parameters
         ----------
@@ -1334,13 +1338,20 @@ class Evaluation(Generic[FrameT]):
         title : str, optional
             The page's heading.
         metrics : str, expression or list of them, optional
-            Those of the tables. The first says which segment is worst.
+            Those of the tables. The first says which segment is worst, and ranks a list of models.
         challenger : column, list of columns or dict, optional
             Adds a section from `compare`, under the same `threshold` or `at`.
+        challenger_threshold : float, column, frame or dict, optional
+            As in `compare`.
+        match : {"alerts"}, optional
+            As in `compare`.
+        margin : dict, optional
+            As in `compare`.
         search : column or list of columns, optional
             Adds one from `weak_slices` of these columns.
         reference : pair of dates, column or frame, optional
-            Adds one from `explain_change` and, with `every`, `monitor`.
+            Adds one from `explain_change` and, with `every`, `monitor`. Without it, eight or more
+            windows are held to their first half.
         groups : column or list of columns, optional
             Adds one from `disparity`.
 
@@ -1360,9 +1371,15 @@ class Evaluation(Generic[FrameT]):
         ...     "meets" in path.read_text("utf-8")
         True
         """
+        passed, defaults = dict(locals()), Evaluation.to_html.__kwdefaults__ or {}
+        given = {k: passed[k] for k, default in defaults.items() if passed[k] is not default}
+        given = {k: v for k, v in (self._roles | roles | given).items() if v is not None}
         rule = self._rule(threshold, default_threshold, at, roles)
         bounds = BoundArguments(at_least, at_most, confidence)
-        contents = PageArguments(title, metrics, bounds, challenger, search, reference, groups)
+        second = ChallengerArguments(challenger, _opened(challenger_threshold), match)
+        contents = PageArguments(
+            title, metrics, bounds, second, margin, search, reference, groups, given
+        )
         to_html(
             self._call(
                 self.to_html, roles, average, classes, allow=(allow_unlabelled, allow_unscored)

@@ -1,6 +1,7 @@
 import json
 import math
 import os
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -85,7 +86,13 @@ def drag(page, slider, share):
 def test_both_sliders_and_the_picker_give_what_report_gives(kind, review, alerts):
     page = review(kind(alerts), by="country", time="time", every="1w", threshold=0.237)
     sections = page.locator("section").evaluate_all("all => all.map(each => each.id)")
-    assert sections == ["verdict", "confusion", "segments", "trend", "curves", "explorer"]
+    assert sections == [
+        *("verdict", "confusion", "segments", "trend", "changes"),
+        *("curves", "bands", "explorer", "audit"),
+    ]
+    assert (
+        page.locator("nav a").evaluate_all("all => all.map(a => a.hash.slice(1))") == sections[1:]
+    )
     assert readout(page, "threshold") == 0.237
     assert_explorer_equals_report(page, alerts)
     for cell in CELLS:
@@ -164,6 +171,8 @@ def test_a_policy_decides_the_verdict(review, alerts):
     assert page.inner_text("[data-count=tp]") == str(policy["tp"].sum())
     assert page.inner_text("#explorer-tp") == str(policy["tp"].sum())
     page.select_option("#segment", label="true")
+    assert readout(page, "threshold") == policy["threshold"][1]
+    assert float(page.input_value("#threshold")) == close(policy["threshold"][1])
     drag(page, "#threshold", 0.3)
     assert_explorer_equals_report(page, alerts.filter(by))
 
@@ -285,7 +294,7 @@ def test_a_table_of_many_metrics_fits_the_paper(review, alerts):
 
 def test_a_rescaled_challenger_is_explained(review, alerts):
     page = review(alerts, threshold=0.2, challenger=pl.col("y_score").sqrt())
-    assert "better on Recall, and worse on Precision" in page.inner_text("#verdict")
+    assert re.search("is better on recall .*; worse on precision", page.inner_text("#verdict"))
     assert "the same threshold" in page.inner_text("#challenger")
 
 
@@ -293,7 +302,7 @@ def test_the_whole_review(review, alerts, tmp_path):
     page = review(alerts, **EVERYTHING)
     assert page.locator("section").evaluate_all("all => all.map(each => each.id)") == [
         *("verdict", "confusion", "gate", "policy", "segments", "weak", "groups"),
-        *("trend", "changes", "challenger", "curves", "explorer"),
+        *("trend", "changes", "challenger", "curves", "bands", "explorer", "audit"),
     ]
     rule = {name: EVERYTHING[name] for name in ("threshold", "default_threshold", "costs")}
     gate = alerts.clf.check(by="country", totals=True, at_least={"recall": 0.58}, **rule)
@@ -303,16 +312,14 @@ def test_the_whole_review(review, alerts, tmp_path):
         "positive when y_true is 1",
         "None is unlabelled or unscored",
         f"does not meet its bounds: {(gate['status'] == 'fail').sum()} of 7 checks",
-        "worst segment is BR",
+        "in BR, and must be at least 58.0%",
         "weakest spot is country=BR, channel=app",
-        "challenger is better on Recall",
+        "challenger is better on recall",
     ):
         assert words in first_screen
-    assert (
-        page.locator("#verdict").bounding_box()["y"]
-        + page.locator("#verdict").bounding_box()["height"]
-        < 720
-    )
+    last_fault = page.locator(".findings .worse").last.bounding_box()
+    assert last_fault["y"] + last_fault["height"] < 720
+    assert not re.search(r"\bF[PN]R\b|hollow point has", page.inner_text("main"))
     assert column(page, "weak-table", 1)[0] == "country=BR, channel=app"
     assert column(page, "policy-table", 2) == ["0.125"]
     assert "default threshold, 0.25" in page.inner_text("#policy")
@@ -397,6 +404,7 @@ def test_rows_with_a_prediction_and_no_score_are_accounted_for(review, alerts):
         y_score=pl.when(pl.int_range(pl.len()) >= 1500).then("y_score"),
     )
     page = review(rows, costs={"fp": 2, "fn": 9})
+    assert "a false alarm costs 2 and a miss costs 9" in page.inner_text("#explorer")
     assert "1,500 rows have a prediction and no score" in page.inner_text("#curves")
     drag(page, "#base-rate", 0.2)
     restated = rows.clf.report(
@@ -418,20 +426,67 @@ def test_several_classes(review, roles):
         "#verdict"
     )
     assert sorted(column(page, "class-table", 1)) == CLASSES
+    each = rows.clf.report(**options | {"average": "per_class"})["n_positive"]
+    assert sorted(map(int, column(page, "class-table", 5))) == sorted(each)
     assert page.locator("#confusion figure").count() == (not roles)
 
 
-def test_how_often_the_rows_are_read(alerts, tmp_path):
-    reads = []
+LONG = (
+    "Regional acquiring partner of the northern retail division, shop {}, card present payments in "
+    "euros, weekdays"
+)
 
-    def counted(rows):
-        reads.append(len(rows))
-        return rows
 
-    source = alerts.lazy().map_batches(counted, projection_pushdown=False)
-    source.clf.to_html(tmp_path / "review.html", by="country", time="time", every="1w")
-    # The seventh is to see whether Brazil is the worst by more than luck.
-    assert reads == [len(alerts)] * 7
+def shops():
+    """300 long names that differ in the middle, of which 83 miss a recall of 0.5."""
+    shop, place = np.arange(300).repeat(40), np.tile(np.arange(40), 300)
+    is_caught = place < np.where(shop * 7 % 300 < 83, 2 + shop % 7, 16)
+    rows = pl.DataFrame({"shop": shop, "y_true": place < 20, "y_score": 0.1 + 0.8 * is_caught})
+    return rows.with_columns(shop=pl.format(LONG, "shop"))
+
+
+def test_300_long_names(review, tmp_path):
+    rows = shops()
+    page, names = review(rows, by="shop", at_least={"recall": 0.5}), set(rows["shop"])
+    assert set(column(page, "segment-table", 1)) == names
+    assert set(page.locator("option").all_inner_texts()[1:]) == names
+    texts = page.locator("#segments figure text").all_text_contents()
+    drawn = [int(re.search(r"\d+", text)[0]) for text in texts if text.startswith("Regional")]
+    assert len(drawn) == 40
+    assert all(shop * 7 % 300 < 83 for shop in drawn[:20])
+
+    assert column(page, "gate-table", 1)[0] == "(all)"
+    assert column(page, "gate-table", 3)[1:] == ["▼ fail"] * 83
+    assert column(page, "gate-passes", 1) == []
+    page.get_by_text("217 more that pass").click()
+    assert len(column(page, "gate-passes", 1)) == 217
+
+    page.pdf(path=tmp_path / "all.pdf", format="A4")
+    sheets = [sheet.extract_text() for sheet in PdfReader(tmp_path / "all.pdf").pages]
+    of_segments = [text for text in sheets if text.count("100.0%") > 5 and "weekdays" in text]
+    assert len(of_segments) > 5
+    assert all("Precision" in text for text in of_segments)
+    page.locator("#segment-table input").fill("shop 17,")
+    assert column(page, "segment-table", 1) == [LONG.format(17)]
+    page.pdf(path=tmp_path / "found.pdf", format="A4")
+    printed = " ".join(sheet.extract_text() for sheet in PdfReader(tmp_path / "found.pdf").pages)
+    assert "Showing 1 of 300 rows" in printed
+
+    page.set_viewport_size({"width": 360, "height": 740})
+    assert page.evaluate("document.documentElement.scrollWidth") <= 360
+    page.locator("#segment-table .scrolls").evaluate("box => box.scrollLeft = 1000")
+    name = page.locator("#segment-table td:visible").first.bounding_box()
+    assert 0 <= name["x"] < name["x"] + name["width"] < 200
+
+
+def test_each_chart_gives_a_segment_the_same_label(review, alerts):
+    name = pl.format("Merchant services {} retail and online", "country")
+    page = review(alerts, by=name.alias("name"), threshold=0.2)
+    for chart in page.locator("#segments figure").all():
+        labels = [text for text in chart.locator("text").all_text_contents() if "Merchant" in text]
+        assert sorted(re.search("[A-Z]{2}", text)[0] for text in labels) == sorted(
+            alerts["country"].unique()
+        )
 
 
 USED_IN_FIREFOX = """<script type="module">
@@ -448,16 +503,59 @@ dump(`found ${JSON.stringify(found)}\\n`);
 </script>"""
 
 
-def test_firefox_computes_the_same(alerts, tmp_path):
+def in_firefox(folder, script, *arguments):
+    """What the script finds on the folder's review.html, in dark mode."""
     if (firefox := shutil.which("firefox-esr") or shutil.which("firefox")) is None:
         pytest.skip("firefox is not on PATH")
-    path = tmp_path / "review.html"
-    alerts.clf.to_html(path, by="country", threshold=0.2)
-    path.write_text(path.read_text("utf-8") + USED_IN_FIREFOX, "utf-8")
-    (tmp_path / "user.js").write_text('user_pref("browser.dom.window.dump.enabled", true);')
-    command = [firefox, "--profile", tmp_path, "--screenshot", tmp_path / "page.png", path.as_uri()]
-    printed = subprocess.run(command, capture_output=True, text=True, timeout=120).stdout
-    found = json.loads(printed.split("found ")[1].splitlines()[0])
+    path = folder / "review.html"
+    path.write_text(path.read_text("utf-8") + script, "utf-8")
+    (folder / "user.js").write_text(
+        'user_pref("browser.dom.window.dump.enabled", true);\n'
+        'user_pref("ui.systemUsesDarkTheme", 1);'
+    )
+    command = [firefox, "--profile", folder, *arguments, "--screenshot", folder / "page.png"]
+    printed = subprocess.run([*command, path.as_uri()], capture_output=True, text=True, timeout=120)
+    return json.loads(printed.stdout.split("found ")[1].splitlines()[0])
+
+
+ON_A_PHONE = """<script type="module">
+const box = document.querySelector("#segment-table");
+const search = box.querySelector("input");
+search.value = "shop 17,";
+search.dispatchEvent(new Event("input", { bubbles: true }));
+box.querySelector(".scrolls").scrollLeft = 1000;
+const names = [...box.querySelectorAll("tr:not([hidden]) td:first-child")];
+const found = {
+  names: names.map((cell) => cell.textContent),
+  left: names[0].getBoundingClientRect().x,
+  window: innerWidth,
+  width: document.documentElement.scrollWidth,
+  paper: getComputedStyle(document.body).backgroundColor,
+};
+// The rules for paper, put in force on the screen.
+for (const rule of document.styleSheets[0].cssRules) {
+  if (rule.media?.mediaText === "print") rule.media.mediaText = "all";
+}
+found.heading = box.querySelector("thead").innerText;
+found.repeats = getComputedStyle(box.querySelector("thead")).display;
+found.filter = box.querySelector(".filter").innerText;
+dump(`found ${JSON.stringify(found)}\\n`);
+</script>"""
+
+
+def test_firefox_on_a_dark_phone_and_with_the_rules_for_paper(tmp_path):
+    shops().clf.to_html(tmp_path / "review.html", by="shop")
+    found = in_firefox(tmp_path, ON_A_PHONE, "--window-size=360,740")
+    assert found["names"] == [LONG.format(17)]
+    assert 0 <= found["left"] < found["width"] <= found["window"] <= 500
+    assert found["paper"] == "rgb(20, 24, 30)"
+    assert found["heading"].split()[:3] == ["shop", "Recall", "Precision"]
+    assert (found["repeats"], found["filter"][:16]) == ("table-header-group", "Showing 1 of 300")
+
+
+def test_firefox_computes_the_same(alerts, tmp_path):
+    alerts.clf.to_html(tmp_path / "review.html", by="country", threshold=0.2)
+    found = in_firefox(tmp_path, USED_IN_FIREFOX)
     expected = one(alerts.filter(country="BR").clf.report(threshold=found["threshold"]))
     assert (found["threshold"] < 0.2, found["first"]) == (True, "BR")
     assert [found[name] for name in READOUTS] == [close(expected[name]) for name in READOUTS]

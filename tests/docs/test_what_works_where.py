@@ -100,8 +100,8 @@ def run(method, features, place, tmp_path):
 def as_polars(method, features, place, tmp_path):
     found = run(method, features, place, tmp_path)
     if found is None:
-        # Each chart of a page has ids of its own.
-        page = (tmp_path / "page.html").read_text("utf-8")
+        # Each chart of a page has ids of its own, and its record has the time.
+        page = (tmp_path / "page.html").read_text("utf-8").split('<section id="audit">')[0]
         return pl.DataFrame({"page": [re.sub(r"(?s)<svg.*?</svg>", "", page)]})
     table = read_table(found)
     return table.sort("time", "customer", "y_score") if method == "decide" else table

@@ -208,9 +208,6 @@ METHODS = {
             for_many_models="Name one: `{role}={first}`.",
             without_units="it decides on rows. Pass a report of the cases at= as threshold=",
         ),
-        Method(
-            "to_html",
-            for_many_models=_AS_CHALLENGERS,
-        ),
+        Method("to_html"),
     )
 }

@@ -1,8 +1,10 @@
 """What the review page is to hold."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from clframe._tables.bounds import BoundArguments
+from clframe._tables.challenger import ChallengerArguments
 
 
 @dataclass(frozen=True)
@@ -12,7 +14,10 @@ class PageArguments:
     title: object
     metrics: object
     bounds: BoundArguments
-    challenger: object
+    challenger: ChallengerArguments
+    margin: object
     search: object
     reference: object
     groups: object
+    given: Mapping[str, object]
+    """Every argument and role that is not at its default, by name."""

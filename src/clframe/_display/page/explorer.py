@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import polars as pl
 
@@ -9,7 +10,7 @@ from clframe._backends.frames import read_table
 from clframe._display.page.overview import Overview, finest, grand_total
 from clframe._display.page.score_grid import ScoreGrid, find_grid
 from clframe._display.result import read_result
-from clframe._spec.plan import Model
+from clframe._spec.plan import DecisionRule, Model, Policy
 from clframe._spec.schema import CELLS
 from clframe._spec.slices import SlicingArguments
 from clframe._spec.thresholds import ThresholdArguments
@@ -27,14 +28,14 @@ _MOST_SEGMENTS_SWEPT = 2000
 @dataclass(frozen=True)
 class Scores:
     curve: pl.DataFrame
-    areas: dict[str, object] | None
+    areas: dict[str, Any] | None
     calibration: pl.DataFrame | None
     explorer: dict[str, object]
     rows_without_score: int
     """Of those that the rest of the page counts, because they have a prediction."""
 
 
-def explore(call: Call, found: Overview) -> Scores:
+def explore(call: Call, found: Overview, rule: DecisionRule | None) -> Scores:
     """The grid and the explorer's stops are on the scale on which high scores alert."""
     segments, threshold = found.segments, found.overall.get("threshold")
     turned = Model(is_lower=call.is_lower).on_own_scale
@@ -72,7 +73,11 @@ def explore(call: Call, found: Overview) -> Scores:
     counts = as_lists(grand_total(table, keys), whole, pl.Series(["All rows"])).to_dicts()
     if segments is not None and is_offered:
         names = read_result(segments).segments(longest=None)
-        counts += as_lists(finest(table, keys), segments, names)[found.listed].to_dicts()
+        own = as_lists(finest(table, keys), segments, names)
+        if (thresholds := _own_thresholds(segments, rule)) is not None:
+            as_text = turned(thresholds).cast(pl.String).str.replace("inf", "Infinity")
+            own = own.with_columns(threshold=as_text)
+        counts += own[found.listed].to_dicts()
     fixed = {cell: cost for cell, cost in call.costs().items() if isinstance(cost, float)}
     explorer = {
         # As text, because JSON has no infinity.
@@ -85,13 +90,28 @@ def explore(call: Call, found: Overview) -> Scores:
     }
     areas = None
     if found.rows <= MOST_ROWS_RANKED:
-        ranking = MetricArguments(["roc_auc", "average_precision"])
+        ranking = MetricArguments(["roc_auc", "average_precision"], ci=0.95)
         areas = read_table(
             report(call.without("unscored"), SlicingArguments(), ThresholdArguments(), ranking)
         ).row(0, named=True)
     lacking = found.overall["n"] - grid.survey["n"][0]
     curve = grid.survey.with_columns(threshold=turned(pl.col("threshold")))
     return Scores(curve, areas, _calibration(call.without("unscored"), grid), explorer, lacking)
+
+
+def _own_thresholds(segments: pl.DataFrame, rule: DecisionRule | None) -> pl.Series | None:
+    """If a policy's keys are among those of the segments."""
+    keys = read_result(segments).keys
+    if not (isinstance(rule, Policy) and rule.keys and all(k.name in keys for k in rule.keys)):
+        return None
+    on = [f"key_{i}" for i in range(len(rule.keys))]
+    ours = pl.DataFrame(
+        segments[key.name].cast(dtype).alias(name)
+        for key, dtype, name in zip(rule.keys, rule.key_dtypes, on, strict=True)
+    )
+    theirs = rule.table.select(pl.nth(i).alias(name) for i, name in enumerate([*on, "own"]))
+    found = ours.join(theirs.collect(), on, "left", nulls_equal=True, maintain_order="left")["own"]
+    return found if rule.default is None else found.fill_null(rule.default)
 
 
 def _calibration(call: Call, grid: ScoreGrid) -> pl.DataFrame | None:

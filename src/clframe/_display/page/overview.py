@@ -11,7 +11,7 @@ from clframe._backends.frames import read_table
 from clframe._display import words
 from clframe._metrics import registry
 from clframe._metrics.registry import Asked
-from clframe._spec.schema import ALL_KEYS_POOLED
+from clframe._spec.schema import ALL_KEYS_POOLED, WINDOW
 from clframe._spec.slices import SlicingArguments
 from clframe._spec.thresholds import ThresholdArguments
 from clframe._tables.bounds import distinct
@@ -36,7 +36,8 @@ class Overview:
     """Every segment."""
     windows: pl.DataFrame | None
     segment_windows: pl.DataFrame | None
-    period: str | None
+    days: pl.DataFrame | None
+    """The windows of the first and the last day."""
 
     @property
     def metrics(self) -> list[str]:
@@ -45,6 +46,10 @@ class Overview:
     @property
     def rows(self) -> int:
         return int(sum(self.overall[name] for name in ("n", "n_unlabelled", "n_unscored")))
+
+    @property
+    def period(self) -> str | None:
+        return None if self.days is None else words.period(*self.days["window_start"].dt.date())
 
     @cached_property
     def listed(self) -> pl.Series:
@@ -80,28 +85,26 @@ def overview(
     headline = [
         *defaults,
         "accuracy",
-        *(["prevalence"] if is_binary else []),
+        *(["prevalence", "fpr"] if is_binary else ["mcc"]),
         *(["baseline_cost"] if call.costs() else []),
     ]
 
     def reported(slices: SlicingArguments, asked: Sequence[Asked]) -> pl.DataFrame:
         return read_table(report(call, slices, rule, MetricArguments(asked, ci=0.95)))
 
-    table = reported(
-        SlicingArguments(by, totals=bool(keys)), distinct([*shown, *registry.choose(headline)])
-    )
-    segments, windows, segment_windows = finest(table, keys) if keys else None, None, None
+    whole = reported(SlicingArguments(), distinct([*shown, *registry.choose(headline)]))
+    segments = reported(SlicingArguments(by), shown) if keys else None
+    overall, windows, segment_windows = whole.row(0, named=True), None, None
     if slices.every is not None:
         over_time = reported(SlicingArguments(by, slices.every, totals=bool(keys)), shown[:2])
         windows = grand_total(over_time, keys)
         segment_windows = (
             finest(over_time, keys) if keys and len(over_time) <= _MOST_SEGMENT_WINDOWS else None
         )
-    overall = grand_total(table, keys).row(0, named=True)
-    return Overview(overall, shown, by, keys, segments, windows, segment_windows, _period(call))
+    return Overview(overall, shown, by, keys, segments, windows, segment_windows, _days(call))
 
 
-def _period(call: Call) -> str | None:
+def _days(call: Call) -> pl.DataFrame | None:
     if "time" not in call.roles:
         return None
     days = read_table(
@@ -112,9 +115,8 @@ def _period(call: Call) -> str | None:
             MetricArguments(["total_scored"]),
         )
     )
-    dates = days["window_start"].dt.date()
-    dates = dates.filter(dates.dt.year().is_between(1, 9999))
-    return words.period(dates[0], dates[-1]) if len(dates) else None
+    days = days.filter(words.is_spellable(days["window_start"])).select(WINDOW)
+    return days[[0, -1]] if len(days) else None
 
 
 def grand_total(table: pl.DataFrame, keys: Sequence[str]) -> pl.DataFrame:

@@ -1,90 +1,81 @@
 """Each section of the page: the public table behind it, as the template takes it."""
 
-import re
-from collections.abc import Mapping
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
 import polars as pl
-import vl_convert
-from markupsafe import Markup
 
 from clframe._backends.backend import Frame
 from clframe._backends.frames import read_table
-from clframe._display import of_changes, of_classes, of_differences, of_reports, words
-from clframe._display.drawing import MOST_PANELS, Chart
+from clframe._display import of_changes, of_classes, of_differences, of_reports, spelling, words
+from clframe._display.drawing import MOST_PANELS
+from clframe._display.page import alarms, explorer
+from clframe._display.page.arguments import PageArguments
+from clframe._display.page.explorer import Scores
+from clframe._display.page.outliers import is_testable, outliers
 from clframe._display.page.overview import (
     MOST_DRAWN,
     MOST_SEGMENTS,
     MOST_WINDOWS,
     Overview,
-    grand_total,
     worst_first,
 )
+from clframe._display.page.svg import svg
 from clframe._display.page.tables import page_table, trends
 from clframe._display.result import read_result
 from clframe._metrics import registry
+from clframe._metrics.registry import Asked
 from clframe._spec.plan import OperatingPoint
-from clframe._spec.schema import ALL_KEYS_POOLED, CLASS
+from clframe._spec.schema import ALL_KEYS_POOLED, CLASS, GROUPED_BY, MODEL
 from clframe._spec.slices import SlicingArguments
 from clframe._spec.thresholds import ThresholdArguments
-from clframe._tables.bounds import BoundArguments
+from clframe._tables.bands import bands
+from clframe._tables.bounds import BoundArguments, distinct
 from clframe._tables.call import Call
-from clframe._tables.challenger import ChallengerArguments
 from clframe._tables.check import check
 from clframe._tables.compare import compare
 from clframe._tables.confusion_matrix import confusion_matrix
 from clframe._tables.disparity import GroupArguments, disparity
-from clframe._tables.evidence import TooManyGaps
+from clframe._tables.evidence import SCARCE, TooManyGaps
 from clframe._tables.explain_change import explain_change
+from clframe._tables.leaderboard import leaderboard
 from clframe._tables.metric_spec import MetricArguments
-from clframe._tables.monitor import monitor
 from clframe._tables.report import report
 from clframe._tables.weak_slices import weak_slices
-from clframe.errors import SchemaError
+from clframe.errors import ClframeError, SchemaError
 
 Section: TypeAlias = dict[str, Any] | None
-_MOST_ROWS = 60
-_CHART_WIDTH = 320
-"""Two fit side by side on a desk, and one fits a phone without its text shrinking much."""
+_MOST_ROWS = 1000
 _MOST_CLASSES_DRAWN = 20
-_BAD_FIRST = [
-    "missing",
-    "fail",
-    "worse",
-    "changed",
-    "no_evidence",
-    "unlabelled",
-    "inconclusive",
-    "better",
-    "pass",
-]
-
-
-def svg(chart: Chart, **size: int) -> Markup:
-    """As one image, named by its title. The tables hold its figures."""
-    spec = chart.properties(**{"width": _CHART_WIDTH} | size).configure(aria=False).to_dict()
-    drawn = vl_convert.vegalite_to_svg(spec, allowed_base_urls=[]).removeprefix("<svg")
-    # Vega gives its groups roles even so, which would make each an image without a name.
-    drawn = re.sub(r' role="graphics-\w+" aria-roledescription="[^"]*"(?=[^<>]*>)', "", drawn)
-    return Markup('<svg role="img" aria-label="{}"').format(spec["title"]["text"]) + Markup(drawn)
+_LONGEST_LABEL = 32
+_ALL_ROWS = SlicingArguments()
 
 
 def _bad_first(table: pl.DataFrame, column: str) -> pl.DataFrame:
-    rank = table[column].replace_strict(_BAD_FIRST, range(len(_BAD_FIRST)), default=len(_BAD_FIRST))
-    return table.sort(rank, maintain_order=True)
+    return table.sort(spelling.by_urgency(table[column]), maintain_order=True)
 
 
-def _tally(statuses: pl.Series) -> dict[str, int]:
-    return dict(statuses.value_counts().rows())
+def _is_total(table: pl.DataFrame) -> pl.Expr:
+    return (
+        pl.col(GROUPED_BY) == ALL_KEYS_POOLED if GROUPED_BY in table else pl.repeat(True, pl.len())
+    )
 
 
 @dataclass(frozen=True)
 class Sections:
+    given: Call
+    """With every model, and the folds."""
     call: Call
+    """Of the first model, with the folds pooled."""
     rule: ThresholdArguments
+    at: OperatingPoint | None
+    """What `rule` was found from."""
+    every: object
     found: Overview
+    wanted: PageArguments
 
     @property
     def _with_totals(self) -> SlicingArguments:
@@ -93,98 +84,121 @@ class Sections:
     def _as(self, method: str) -> Call:
         return self.call.changed(method=method)
 
-    def gate(self, bounds: BoundArguments) -> Section:
-        if bounds == BoundArguments():
+    def _with_folds(self, method: str) -> Call:
+        return self.given.changed(method=method, roles=self.given.each_model()[0].roles)
+
+    @cached_property
+    def gate(self) -> Section:
+        if (bounds := self.wanted.bounds) == BoundArguments():
             return None
-        table = read_table(check(self._as("check"), self._with_totals, self.rule, bounds))
-        sides = ["at least" if bound.is_floor else "at most" for bound in bounds.resolve(False)]
+        table = read_table(check(self._with_folds("check"), self._with_totals, self.rule, bounds))
+        each = bounds.resolve(False)
+        sides = pl.Series([bound.side for bound in each]).gather(np.arange(len(table)) % len(each))
         table = table.with_columns(
-            must_be=pl.Series(sides).gather(np.arange(len(table)) % len(sides))
+            must_be=sides.replace_strict({-1: "at least", 1: "at most"}, return_dtype=pl.String)
         )
+        gap = (table["value"] - table["bound"]) * sides / table["bound"].abs()
+        order = [spelling.by_urgency(table["status"]), -gap]
+        table = table.sort(~_is_total(table), *order, nulls_last=True, maintain_order=True)
+        is_shown = _is_total(table) | (pl.col("status") != "pass")
+        names = ["metric", "status", "value", "must_be", "bound", "notes"]
         return {
-            "tally": _tally(table["status"]),
+            "rows": table,
+            "tally": dict(table["status"].value_counts().rows()),
             "checks": len(table),
             "confidence": bounds.confidence,
-            "table": page_table(
-                _bad_first(table, "status"),
-                ["metric", "status", "value", "must_be", "bound"],
-                _MOST_ROWS,
-            ),
+            "table": page_table(table.filter(is_shown), names, _MOST_ROWS),
+            "passes": page_table(table.filter(~is_shown), names, _MOST_ROWS),
         }
 
+    @cached_property
     def segments(self) -> Section:
         found = self.found
         if found.segments is None or found.segments.is_empty():
             return None
-        section = _ranked(found.segments, found.listed, found.metrics, found.overall)
-        self._allow_for_luck(
-            section, self.call, SlicingArguments(found.by), found.listed, found.asked[0]
+        floods = registry.choose(["fpr"] if self.call.average == "binary" else [])
+        tested = distinct([found.asked[0], *floods])
+        section = self._ranked(
+            found.segments, found.listed, found.asked, tested, self.call, found.by
         )
         if found.segment_windows is not None:
-            lines = trends(
-                found.segment_windows, found.segments[found.listed], found.keys, found.metrics[0]
-            )
+            listed = found.segments[found.listed]
+            lines = trends(found.segment_windows, listed, found.keys, found.metrics[0])
             section["table"] = replace(section["table"], trends=lines)
         return section
 
-    def _allow_for_luck(
-        self,
-        section: dict[str, Any],
-        call: Call,
-        slices: SlicingArguments,
-        order: pl.Series,
-        metric: object,
-    ) -> None:
-        """The worst of many is worse than the whole only by limits that allow for their number."""
-        worst = section["worst"]
-        if worst and worst["cell"].tone == "worse":
-            wanted = MetricArguments([metric], ci=1 - 0.05 / section["found"])
-            table = read_table(report(call, slices, self.rule, wanted))[order[:1]]
-            name = registry.find(metric).column
-            tone = page_table(table, [name], 1, self.found.overall).rows[0][-1].tone
-            worst["cell"] = replace(worst["cell"], tone=tone)
-
+    @cached_property
     def classes(self) -> Section:
         if self.call.average == "binary":
             return None
-        call = self.call.changed(average="per_class")
-        metrics = ["recall", "precision", "f1"]
-        table = read_table(
-            report(call, self._with_totals, self.rule, MetricArguments(metrics, ci=0.95))
+        call, asked = (
+            self.call.changed(average="per_class"),
+            registry.choose(["recall", "precision", "f1"]),
         )
-        table = grand_total(table, self.found.keys).rename({CLASS: "class"})
-        section = _ranked(
-            table, worst_first(table, "recall").head(MOST_SEGMENTS), metrics, self.found.overall
-        )
-        self._allow_for_luck(
-            section, call, SlicingArguments(), worst_first(table, "recall"), "recall"
-        )
-        section["matrix"] = None
-        if (
-            not (self.rule.is_given or call.is_multilabel or call.classes)
-            and 0 < len(table) <= _MOST_CLASSES_DRAWN
-        ):
-            labelled = call.roles | {
-                "labels": call.declared_classes() or table["class"].drop_nulls().to_list() or None
-            }
-            chart = of_classes.confusion(
-                confusion_matrix(
-                    Call("confusion_matrix", call.frame, labelled),
-                    SlicingArguments(),
-                    self.rule,
-                    None,
-                )
-            )
+        table = read_table(report(call, _ALL_ROWS, self.rule, MetricArguments(asked, ci=0.95)))
+        table = table.rename({CLASS: "class"})
+        listed = worst_first(table, "recall").head(MOST_SEGMENTS)
+        section = self._ranked(table, listed, asked, asked[:1], call, None) | {"matrix": None}
+        is_one_answer = not (self.rule.is_given or call.is_multilabel or call.classes)
+        if is_one_answer and 0 < len(table) <= _MOST_CLASSES_DRAWN:
+            labels = call.declared_classes() or table["class"].drop_nulls().to_list() or None
+            own = Call("confusion_matrix", call.frame, call.roles | {"labels": labels})
+            chart = of_classes.confusion(confusion_matrix(own, _ALL_ROWS, self.rule, None))
             section["matrix"] = svg(chart, width=chart.width)
         return section
 
-    def weak(self, columns: object) -> Section:
-        if columns is None:
+    def _ranked(
+        self,
+        table: pl.DataFrame,
+        listed: pl.Series,
+        asked: Sequence[Asked],
+        tested: Sequence[Asked],
+        call: Call,
+        by: object,
+    ) -> dict[str, Any]:
+        """Segments or classes, worst first."""
+        result, metrics, overall = (
+            read_result(table),
+            [each.column for each in asked],
+            self.found.overall,
+        )
+        counts = (
+            "n_positive" if call.is_by_class else "n",
+            *("tp", "fp", "fn") * (not result.is_averaged),
+        )
+        drawn = {name: worst_first(table, name).head(MOST_DRAWN) for name in metrics[:2]}
+        places = pl.concat(drawn.values()).unique().sort()
+        labels = read_result(table[places]).segments(longest=_LONGEST_LABEL)
+        lacks = table[metrics[0]].is_null() | result.notes().str.contains("unlabelled").fill_null(
+            False
+        )
+        lacks |= table["n_unscored"] > SCARCE * (table["n"] + table["n_unscored"])
+        is_all_late = "unlabelled" in (overall["notes"] or "") or not overall["n"]
+        return {
+            "found": len(table),
+            "drawn": min(len(table), MOST_DRAWN),
+            "metric": metrics[0],
+            "lead": words.in_sentence(metrics[0]),
+            "outliers": outliers(
+                call, SlicingArguments(by), self.rule, tested, overall, len(table)
+            ),
+            "is_tested": not is_all_late and is_testable(asked[0], overall),
+            "unjudged": result.segments(longest=None).filter(lacks & (not is_all_late)),
+            "charts": [
+                svg(of_reports.slices(table[rows], name, labels[places.search_sorted(rows)]))
+                for name, rows in drawn.items()
+            ],
+            # Metrics before counts, as a phone shows only the first columns until it is scrolled.
+            "table": page_table(table[listed], [*metrics, *counts, "notes"], len(listed), overall),
+        }
+
+    @cached_property
+    def weak(self) -> Section:
+        if (columns := self.wanted.search) is None:
             return None
         try:
-            table = read_table(
-                weak_slices(self._as("weak_slices"), columns, self.rule, "recall", 2, 0.05)
-            )
+            found = weak_slices(self._as("weak_slices"), columns, self.rule, "recall", 2, 0.05)
+            table = read_table(found)
         except TooManyGaps:
             return {"first": None, "table": None}
         names = ["slice", "n", "value", "rest", "excess_errors"]
@@ -193,6 +207,7 @@ class Sections:
             "table": page_table(table, names, _MOST_ROWS),
         }
 
+    @cached_property
     def trend(self) -> Section:
         if (windows := self.found.windows) is None:
             return None
@@ -208,158 +223,164 @@ class Sections:
             ],
         }
 
-    def changes(self, reference: object, every: object) -> Section:
-        if reference is None:
+    @cached_property
+    def changes(self) -> Section:
+        call, found, given = self.call, self.found, self.wanted.reference
+        if given is None and self.every is None:
             return None
-        call, found = self.call, self.found
-        section: dict[str, Any] = dict.fromkeys(("alarms", "causes", "lacks_rows"))
-        if every is not None:
-            table = read_table(
-                monitor(
-                    self._as("monitor"),
-                    reference,
-                    SlicingArguments(found.by, every),
-                    self.rule,
-                    None,
-                    0.99,
-                )
-            )
-            alarms = table.filter(
-                pl.col("status").is_in(["missing", "worse", "better", "changed", "inconclusive"])
-            )
-            alarms = _bad_first(
-                alarms.sort("window_start", descending=True, maintain_order=True), "status"
-            )
-            section |= {
-                "alarms": page_table(alarms, ["metric", "status", "value", "expected"], _MOST_ROWS)
-            }
-            section |= {"tally": _tally(table["status"]), "judged": table["p_value"].count()}
-        if call.average == "binary":
-            own, slices = self._as("explain_change"), SlicingArguments(found.by)
-            try:
-                table = read_table(explain_change(own, reference, slices, self.rule, "precision"))
-                section |= {
-                    "causes": svg(of_changes.change(table)),
-                    "total": table.row(-1, named=True),
-                }
-            except TooManyGaps:
-                section["lacks_rows"] = True
-        elif every is None:
+        if call.average != "binary" and self.every is None:
             raise SchemaError(
                 "With several classes, reference= adds the alarms of each window, and so needs "
                 "every=."
             )
+        section: dict[str, Any] = dict.fromkeys(("watch", "causes", "lacks_rows", "why_not"))
+        section["is_given"], reference = given is not None, given
+        if given is None:
+            reference = alarms.first_half(found, self.classes["found"] if self.classes else 1)
+        if reference is None:
+            return section | {"why_not": "there are too few or too many windows to choose one"}
+        if self.every is not None:
+            try:
+                section |= self._alarms(alarms.watch(call, reference, self.every, self.rule, found))
+            except ClframeError:
+                if given is not None:
+                    raise
+                section["why_not"] = "the first half of the windows cannot serve as one"
+        if call.average == "binary" and given is not None:
+            own, slices = self._as("explain_change"), SlicingArguments(found.by)
+            try:
+                table = read_table(explain_change(own, given, slices, self.rule, "precision"))
+                section["causes"] = svg(of_changes.change(table))
+                section["total"] = table.row(-1, named=True)
+            except TooManyGaps:
+                section["lacks_rows"] = True
         return section
 
-    def challenger(self, column: object, at: OperatingPoint | None) -> Section:
-        if column is None:
-            return None
-        # An operating point is met on all rows together, by each model with its own threshold.
-        slices, rule, keys = (
-            (SlicingArguments(), ThresholdArguments(at=at), [])
-            if at
-            else (self._with_totals, self.rule, self.found.keys)
-        )
-        table = read_table(
-            compare(
-                self._as("compare"),
-                ChallengerArguments(column),
-                slices,
-                rule,
-                MetricArguments(None, 0.95),
+    def _alarms(self, watch: alarms.Watch) -> dict[str, Any]:
+        names, status = ["metric", "status", "value", "expected"], pl.col("status")
+        latest_first = (
+            table.filter(status.is_in(alarms.ALARMS)).sort(
+                "window_start", descending=True, maintain_order=True
             )
+            for table in watch.tables
         )
-        is_total = (
-            (table["grouped_by"] == ALL_KEYS_POOLED)
-            if keys
-            else pl.repeat(True, len(table), eager=True)
-        )
-        decided = _bad_first(
-            table.filter(~is_total, pl.col("verdict").is_in(["better", "worse"])), "verdict"
-        )
-        names = ["metric", "verdict", "champion", "challenger", "difference"]
         return {
-            "shares_threshold": not at
-            and (self.rule.is_given or "y_pred" not in self.call.roles)
-            and self.call.average == "binary",
-            "verdicts": {
-                name: list(
-                    map(
-                        words.heading,
-                        table.filter(is_total, verdict=name)["metric"].unique(maintain_order=True),
-                    )
-                )
-                for name in ("better", "worse", "unlabelled")
-            },
-            "table": page_table(pl.concat([table.filter(is_total), decided]), names, _MOST_ROWS),
-        }
-
-    def groups(self, columns: object) -> Section:
-        if columns is None:
-            return None
-        metrics = None if self.call.average == "binary" else ["recall", "precision"]
-        table = read_table(
-            disparity(
-                self._as("disparity"),
-                GroupArguments(columns, None, 0.8),
-                SlicingArguments(),
-                self.rule,
-                MetricArguments(metrics, 0.95),
-            )
-        )
-        names = table["metric"].unique(maintain_order=True)
-        is_drawn = len(table) <= MOST_PANELS * len(names)
-        others = _bad_first(table.filter(pl.col("status") != "reference"), "status")
-        return {
-            "tally": _tally(table["status"]),
-            "charts": [
-                svg(of_differences.disparity(table, name, 0.8)) for name in names if is_drawn
+            "watch": watch,
+            "span": watch.span(status == "reference"),
+            "alarms": [
+                page_table(_bad_first(each, "status"), names, _MOST_ROWS) for each in latest_first
             ],
-            "table": page_table(
-                others, ["metric", "status", "ratio", "value", "reference_value"], _MOST_ROWS
-            ),
+            "judged": watch.rows["q_value"].count(),
+            "unjudged": len(watch.rows.filter(status.is_in(["unlabelled", "no_evidence"]))),
         }
 
-    def policy(self) -> Section:
-        if not isinstance(self.rule.threshold, Frame):
+    @cached_property
+    def challenger(self) -> Section:
+        second, margin, at = self.wanted.challenger, self.wanted.margin, self.at
+        if second.column is None:
+            if any(each is not None for each in (second.threshold, second.match, margin)):
+                raise SchemaError(
+                    "challenger_threshold=, match= and margin= are about a challenger. Name its "
+                    "column with challenger=."
+                )
             return None
-        source = self.rule.threshold
-        columns = [
-            source.key(name, "policy")
-            for name in source.names[: source.names.index("threshold") + 1]
+        predicts = "y_pred" in self.call.roles and not self.rule.is_given
+        metrics = [
+            each
+            for each in registry.choose(self.wanted.metrics, ())
+            if each.metric.direction and not (predicts and each.metric.statistic.needs_score)
         ]
+        # An operating point is met on all rows together, by each model with its own threshold.
+        slices, rule = (
+            (_ALL_ROWS, ThresholdArguments(at=at)) if at else (self._with_totals, self.rule)
+        )
+        call, asked = self._with_folds("compare"), MetricArguments(metrics or None, 0.95)
+        table = read_table(compare(call, second, slices, rule, asked, margin))
+        is_total, is_decided = _is_total(table), pl.col("verdict").is_in(["better", "worse"])
+        each = table.partition_by(MODEL, as_dict=True) if MODEL in table else {(None,): table}
+        shown = [table.filter(is_total), _bad_first(table.filter(~is_total, is_decided), "verdict")]
+        names = ["metric", "verdict", "champion", "challenger", "difference", "margin", "notes"]
+        has_own = at or predicts or second.threshold is not None or second.match
+        return {
+            "shares_threshold": not has_own and self.call.average == "binary",
+            "each": [
+                (name, rows.filter(is_total), _segments(rows.filter(~is_total, verdict="worse")))
+                for (name,), rows in each.items()
+            ],
+            "table": page_table(pl.concat(shown), names, _MOST_ROWS),
+        }
+
+    @cached_property
+    def leaderboard(self) -> Section:
+        if len(self.given.each_model()) < 2:
+            return None
+        default = "mcc" if self.call.average == "binary" else "f1"
+        lead = self.found.asked[0]
+        metric = lead if self.wanted.metrics and is_testable(lead, self.found.overall) else default
+        rule = ThresholdArguments(at=self.at) if self.at else self.rule
+        call = self.given.changed(method="leaderboard")
+        table = read_table(leaderboard(call, _ALL_ROWS, rule, metric, 0.95))
+        names = ["rank", "metric", "status", "value", "behind", "notes"]
+        return {"rows": table, "table": page_table(table, names, _MOST_ROWS)}
+
+    @cached_property
+    def folds(self) -> Section:
+        if "fold" not in self.given.roles:
+            return None
+        asked = MetricArguments(self.found.asked, ci=0.95)
+        table = read_table(report(self._with_folds("report"), _ALL_ROWS, self.rule, asked))
+        return {"table": page_table(table, [*self.found.metrics, "notes"], 1)}
+
+    @cached_property
+    def groups(self) -> Section:
+        if self.wanted.groups is None:
+            return None
+        asked = MetricArguments(
+            None if self.call.average == "binary" else ["recall", "precision"], 0.95
+        )
+        groups = GroupArguments(self.wanted.groups, None, 0.8)
+        table = read_table(disparity(self._as("disparity"), groups, _ALL_ROWS, self.rule, asked))
+        metrics = table["metric"].unique(maintain_order=True)
+        is_drawn = len(table) <= MOST_PANELS * len(metrics)
+        others = _bad_first(table.filter(pl.col("status") != "reference"), "status")
+        names, passes = (
+            ["metric", "status", "ratio", "value", "reference_value"],
+            pl.col("status") == "pass",
+        )
+        return {
+            "rows": table,
+            "charts": [
+                svg(of_differences.disparity(table, name, 0.8)) for name in metrics if is_drawn
+            ],
+            "table": page_table(others.filter(~passes), names, _MOST_ROWS),
+            "passes": page_table(others.filter(passes), names, _MOST_ROWS),
+        }
+
+    @cached_property
+    def policy(self) -> Section:
+        if not isinstance(source := self.rule.threshold, Frame):
+            return None
+        names = source.names[: source.names.index("threshold") + 1]
+        columns = [source.key(name, "policy") for name in names]
         table = source.lazy().select(column.read.alias(column.name) for column in columns).collect()
         # `n` makes it a report, whose keys are known by their place.
-        return {"table": page_table(table.with_columns(n=0), ["threshold"], MOST_SEGMENTS)}
+        return {"table": page_table(table.with_columns(n=0), ["threshold"], _MOST_ROWS)}
+
+    @cached_property
+    def scores(self) -> Scores | None:
+        if self.call.average != "binary" or "y_score" not in self.call.roles:
+            return None
+        rule = self.rule.rule(self.call, SlicingArguments(self.found.by).resolve(self.call))
+        return explorer.explore(self.call, self.found, rule)
+
+    @cached_property
+    def bands(self) -> Section:
+        if self.scores is None or self.scores.areas is None:
+            return None
+        table = read_table(bands(self._as("bands").without("unscored"), 10, _ALL_ROWS, 0.95))
+        names = ["band", "score_low", "score_high", "n", "prevalence", "lift", "cumulative_recall"]
+        return {"table": page_table(table, names, _MOST_ROWS)}
 
 
-def _ranked(
-    table: pl.DataFrame, listed: pl.Series, metrics: list[str], overall: Mapping[str, Any]
-) -> dict[str, Any]:
-    """Segments or classes, worst first."""
-    result, lead = read_result(table), metrics[0]
-    # Metrics before counts, because a phone shows only the first columns until it is scrolled.
-    names = [*metrics, "n", *(() if result.is_averaged else ("tp", "fp", "fn")), "notes"]
-    worst = page_table(table[listed[:1]], [lead], 1, overall).rows
-    charts = [
-        of_reports.slices(table[worst_first(table, name).head(MOST_DRAWN)], name)
-        for name in metrics[:2]
-    ]
-    return {
-        "found": len(table),
-        "drawn": min(len(table), MOST_DRAWN),
-        "worst": {"name": result.segments(longest=None)[listed[0]], "cell": worst[0][-1]}
-        if worst and table[lead][listed[0]] is not None
-        else None,
-        "keys_title": result.segment_title(),
-        "lead": words.heading(lead),
-        "charts": list(map(svg, charts)),
-        "table": page_table(table[listed], names, len(listed), overall),
-        "notes": set(
-            table[listed]["notes"]
-            .cast(pl.String)
-            .str.split(", ")
-            .explode(empty_as_null=False)
-            .drop_nulls()
-        ),
-    }
+def _segments(table: pl.DataFrame) -> pl.Series:
+    return read_result(table).without_models().segments(longest=None).unique(maintain_order=True)

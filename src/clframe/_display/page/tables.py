@@ -1,17 +1,17 @@
 """A result as the rows and cells of a table on the page."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import polars as pl
 
-from clframe._display import spelling, words
+from clframe._display import glossary, spelling, words
 from clframe._display.result import Result, read_result
 from clframe._metrics.registry import lookup
 
-_TONES = dict.fromkeys(("fail", "worse", "changed"), "worse") | dict.fromkeys(
-    ("pass", "better"), "better"
+_TONES = dict.fromkeys(("fail", "worse", "changed", "missing"), "worse") | dict.fromkeys(
+    ("pass", "better", "best"), "better"
 )
 _MOST_POINTS = 60
 
@@ -32,6 +32,7 @@ class PageTable:
     """Each with whether its column holds numbers."""
     rows: list[tuple[Cell, ...]]
     left_out: int
+    legend: list[str]
     trends: list[str] | None = None
     """For each row, the outline of a small line chart."""
 
@@ -47,6 +48,7 @@ def page_table(
         else [*result.keys, *(["window_start"] * result.has("window_start"))]
     )
     shown = [*keys, *(name for name in names if name in result.table and name not in keys)]
+    shown = [name for name in shown if name != "notes" or result.notes().count() or name in keys]
     is_number = [name not in keys and result[name].dtype.is_numeric() for name in shown]
     columns = [
         _numbers(result, name, (against or {}).get(name)) if numeric else _texts(result, name)
@@ -56,7 +58,19 @@ def page_table(
         (spelling.label(result, name), numeric)
         for name, numeric in zip(shown, is_number, strict=True)
     ]
-    return PageTable(headings, list(zip(*columns, strict=True)), len(table) - len(result.table))
+    if result.has("value", "bound"):
+        value, bound = (columns[shown.index(name)] for name in ("value", "bound"))
+        for i, metric in enumerate(result["metric"]):
+            if (seen := value[i].order) is not None:
+                texts = spelling.apart(metric, seen, result["bound"][i])
+                value[i], bound[i] = (
+                    replace(value[i], text=texts[0]),
+                    replace(bound[i], text=texts[1]),
+                )
+    metrics = result["metric"].unique(maintain_order=True) if "metric" in shown else shown
+    notes = result.notes() if "notes" in shown else result.notes().clear()
+    rows, legend = list(zip(*columns, strict=True)), glossary.legend(metrics, notes)
+    return PageTable(headings, rows, len(table) - len(result.table), legend)
 
 
 def _texts(result: Result, name: str) -> list[Cell]:

@@ -9,13 +9,17 @@ import polars as pl
 from markupsafe import Markup
 
 from clframe._backends.frames import open_source, read_table
-from clframe._display import of_classes, of_sweeps, words
+from clframe._display import glossary, of_classes, of_sweeps, words
 from clframe._display.page import explorer
 from clframe._display.page.arguments import PageArguments
-from clframe._display.page.explorer import Scores, explore
+from clframe._display.page.explorer import Scores
+from clframe._display.page.findings import findings, headline
 from clframe._display.page.overview import overview
-from clframe._display.page.sections import Sections, svg
+from clframe._display.page.provenance import columns_named, provenance
+from clframe._display.page.sections import Sections
+from clframe._display.page.svg import svg
 from clframe._display.replacing import replacing
+from clframe._spec.plan import Field
 from clframe._spec.slices import SlicingArguments
 from clframe._spec.source import Source
 from clframe._spec.thresholds import ThresholdArguments
@@ -24,6 +28,12 @@ from clframe._tables.call import Call
 from clframe._tables.metric_spec import MetricArguments
 from clframe._tables.report import report
 from clframe.errors import SchemaError
+
+_SECTIONS = (
+    *("gate", "policy", "leaderboard", "folds", "segments", "classes", "weak", "groups"),
+    *("trend", "changes", "challenger", "scores", "bands"),
+)
+_OUTCOMES = {"tp": "a catch", "fp": "a false alarm", "fn": "a miss", "tn": "a quiet negative"}
 
 
 def write_page(
@@ -37,59 +47,52 @@ def write_page(
     if not isinstance(wanted.title, str | None):
         raise SchemaError(f"title={wanted.title!r} must be text, as in `title='March review'`.")
     # Refuse bad arguments before the first row is read.
-    rule.rule(call, call.with_folds(slices.resolve(call)))
+    rule.rule(call.each_model()[0], call.with_folds(slices.resolve(call)))
     wanted.bounds.resolve(False)
     if rule.at and slices.every is not None:
         refuse_unclear_count(rule.at, spans_windows=True, weighted=True)
     average = "macro" if call.average == "per_class" else call.average
-    call = call.changed(method="report", average=average).without("fold")
+    frame = call.frame.held(columns_named(call.frame, wanted.given), explorer.MOST_ROWS_RANKED)
+    given = call.changed(method="report", average=average, frame=frame)
+    first, *others = given.each_model()
+    call = given.changed(roles=first.roles).without("fold")
     at, decided_by = rule.at, _decided_by(call, rule)
     rule = _at_one_point(call, rule) if at else rule
     found = overview(call, slices, rule, wanted.metrics)
-    sections, is_binary = Sections(call, rule, found), call.average == "binary"
-    scores = explore(call, found) if is_binary and "y_score" in call.roles else None
+    sections = Sections(given, call, rule, at, slices.every, found, wanted)
     if (threshold := found.overall.get("threshold")) is not None:
         decided_by = f"a threshold of {words.score(threshold)}"
     decided_by += " (low scores alert)" * ("lower" in (found.overall.get("design") or ""))
+    is_binary, said = call.average == "binary", findings(found, sections)
+    tiled = (
+        ("recall", "precision", "mcc", "prevalence")
+        if is_binary
+        else ("accuracy", "f1", "recall", "precision")
+    )
+    costs = ("cost", "baseline_cost") if "baseline_cost" in found.overall else ()
     page = _template().render(
+        {name: getattr(sections, name) for name in _SECTIONS},
         title="Classifier review" if wanted.title is None else words.visible_text(wanted.title),
         overall=found.overall,
-        more_tiles=[
-            (
-                name,
-                words.heading(name),
-                words.percent if words.is_percentage(name) else words.number,
-            )
-            for name in found.metrics
-            if name
-            not in (
-                "recall",
-                "precision",
-                "cost",
-                "baseline_cost",
-                "accuracy",
-                "prevalence",
-                "mcc" if is_binary else "f1",
-            )
+        headline=headline(said, sections.gate),
+        findings=said,
+        tiles=[
+            (name, words.heading(name), glossary.meaning(name))
+            for name in dict.fromkeys([*tiled, *costs, *found.metrics])
         ],
         rows=found.rows,
+        row="case" if "unit" in call.roles else "row",
         period=found.period,
+        model=first.model_name if others else None,
         average=None if is_binary else call.average,
         positive_class=_positive_class(call) if is_binary else None,
         decided_by=decided_by,
-        gate=sections.gate(wanted.bounds),
-        policy=sections.policy() if threshold is None else None,
+        costs=_costs(call),
+        has_one_threshold=threshold is not None,
         default_threshold=rule.default if threshold is None and not at else None,
-        segments=sections.segments(),
-        classes=sections.classes(),
-        weak=sections.weak(wanted.search),
-        groups=sections.groups(wanted.groups),
-        trend=sections.trend(),
-        changes=sections.changes(wanted.reference, slices.every),
-        challenger=sections.challenger(wanted.challenger, at),
-        scores=scores,
-        curves=_curves(scores),
+        curves=_curves(sections.scores),
         most_rows_ranked=explorer.MOST_ROWS_RANKED,
+        provenance=provenance(frame, wanted.given),
     )
     with replacing(target) as draft:
         draft.write_text(page, encoding="utf-8")
@@ -103,6 +106,21 @@ def _at_one_point(call: Call, rule: ThresholdArguments) -> ThresholdArguments:
     table = read_table(report(each_class, SlicingArguments(), rule, MetricArguments([])))
     policy = table[:, : table.columns.index("threshold") + 1]
     return ThresholdArguments(open_source(policy), -inf if call.is_lower else inf)
+
+
+def _costs(call: Call) -> str:
+    return words.listed(
+        [
+            f"{_OUTCOMES[cell]} costs "
+            + (
+                f"its {words.visible_text(cost.name)}"
+                if isinstance(cost, Field)
+                else f"{cost:,.7g}"
+            )
+            for cell, cost in call.costs().items()
+            if isinstance(cost, Field) or cost
+        ]
+    )
 
 
 def _positive_class(call: Call) -> str:
@@ -141,7 +159,7 @@ def _template() -> jinja2.Template:
         visible=words.visible_text,
         number=words.number,
     )
-    environment.globals.update(percent=words.percent, number=words.number)
+    environment.globals.update(is_percentage=words.is_percentage, many=words.many)
     return environment.get_template("page.html")
 
 

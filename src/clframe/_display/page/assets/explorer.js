@@ -117,7 +117,7 @@ function remark(counts, metrics) {
 
 function render() {
   const segment = data.segments[state.segment];
-  const threshold = stops[state.stop] ?? null;
+  const threshold = stops[state.stop] ?? (segment.threshold ? Number(segment.threshold) : null);
   const place = Math.min(Math.max(threshold ?? (lowest + highest) / 2, lowest), highest);
   for (const id of ["cut", "alerting"]) byId(id).style.display = threshold === null ? "none" : "";
   const x = (100 * (place - lowest)) / (highest - lowest);

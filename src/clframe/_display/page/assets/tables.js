@@ -8,8 +8,11 @@ for (const box of document.querySelectorAll(".table")) {
 
   headings.forEach((heading, column) => {
     const button = document.createElement("button");
-    button.append(...heading.childNodes);
-    heading.append(button);
+    // A browser repeats no button on later sheets, so paper gets the plain heading.
+    const plain = document.createElement("span");
+    plain.className = "on-paper";
+    plain.textContent = button.textContent = heading.textContent;
+    heading.replaceChildren(button, plain);
     button.onclick = () => {
       const sign = heading.ariaSort === "ascending" ? -1 : 1;
       headings.forEach((each) => each.removeAttribute("aria-sort"));
@@ -34,12 +37,12 @@ for (const box of document.querySelectorAll(".table")) {
       const holds = (cell) => !cell.matches(".number") && cell.textContent.toLowerCase().includes(wanted);
       rows.forEach((row) => (row.hidden = ![...row.cells].some(holds)));
       const shown = rows.filter((row) => !row.hidden).length;
-      search.querySelector("span").textContent = wanted ? `${shown} of ${rows.length} rows` : "";
+      const said = `Showing ${shown} of ${rows.length} rows: those with “${target.value}”.`;
+      box.querySelector(".filter").textContent = wanted ? said : "";
     };
   }
 
   const scrolls = box.querySelector(".scrolls");
   const say = () => (box.querySelector(".wider").hidden = scrolls.scrollWidth <= scrolls.clientWidth + 1);
-  addEventListener("resize", say);
-  say();
+  new ResizeObserver(say).observe(scrolls);
 }

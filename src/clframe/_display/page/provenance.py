@@ -1,0 +1,60 @@
+"""What an auditor needs to make the page again: the arguments, and the columns that they name."""
+
+from collections.abc import Hashable, Iterator, Mapping
+from datetime import UTC, datetime
+from importlib.metadata import version
+
+import polars as pl
+
+from clframe._backends.backend import Frame
+from clframe._backends.frames import is_table, open_source
+from clframe._display import words
+from clframe._metrics.registry import Asked
+from clframe._spec.types import is_expression
+
+_DEFAULT_COLUMNS = ("y_true", "y_score", "y_pred")
+
+
+def columns_named(frame: Frame, given: Mapping[str, object]) -> list[Hashable]:
+    """Those that the arguments could mean. An expression with a pattern could mean any."""
+
+    def names(value: object) -> Iterator[Hashable]:
+        if isinstance(value, pl.Expr):
+            yield from frame.names if value.meta.has_multiple_outputs() else value.meta.root_names()
+        elif is_table(value):
+            yield from open_source(value).names
+        elif parts := [*value.values()] if isinstance(value, Mapping) else frame.listed(value):
+            yield from (name for part in parts for name in names(part))
+        elif isinstance(value, Hashable) and not is_expression(value):
+            yield value
+
+    # A reference has all the columns, whichever are read.
+    own = [value for name, value in given.items() if not (name == "reference" and is_table(value))]
+    found = {*_DEFAULT_COLUMNS, *names(own)}
+    return [name for name in frame.names if name in found]
+
+
+def provenance(frame: Frame, given: Mapping[str, object]) -> dict[str, str]:
+    columns = columns_named(frame, given)
+    fingerprint = frame.fingerprint(columns)
+    return {
+        "Made": f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC",
+        "Versions": f"clframe {version('clframe')}, polars {version('polars')}",
+        "Arguments": ", ".join(f"{name}={_spelt(value)}" for name, value in given.items())
+        or "none",
+        "Columns": ", ".join(map(str, columns)),
+        "Fingerprint of the rows": fingerprint or f"none, as they stay in {frame.family}",
+    }
+
+
+def _spelt(value: object) -> str:
+    """Never a table's rows."""
+    if isinstance(value, Mapping):
+        return "{" + ", ".join(f"{_spelt(k)}: {_spelt(v)}" for k, v in value.items()) + "}"
+    if isinstance(value, list | tuple):
+        return "[" + ", ".join(map(_spelt, value)) + "]"
+    if is_table(value):
+        return "a table"
+    if isinstance(value, Asked):
+        return value.column
+    return words.visible_text(repr(value) if isinstance(value, str) else str(value))

@@ -1,0 +1,192 @@
+"""Each fault is planted in synthetic rows, and the page's first screen must name it."""
+
+import html
+import re
+from datetime import date, datetime
+
+import numpy as np
+import polars as pl
+import pytest
+
+import clframe
+from benchmarks.simulation.page import CULPRIT, first_screen, healthy, like_segments
+
+ROWS = healthy(6, 78_000, seed=0)
+SCORE, IS_C = pl.col("y_score"), pl.col("country") == "country 2"
+IN_MARCH = pl.col("time") >= datetime(2025, 3, 10)
+WEEKLY = {"by": "country", "every": "1w", "time": "time"}
+WITH_REFERENCE = WEEKLY | {"reference": (None, "2025-03-03")}
+EITHER = pytest.mark.parametrize("options", [WEEKLY, WITH_REFERENCE], ids=["halves", "reference"])
+
+
+def scored(where, score):
+    return ROWS.with_columns(y_score=pl.when(where).then(score).otherwise(SCORE))
+
+
+def countries(said):
+    return set(re.findall(r"country \d+", " ".join(said)))
+
+
+@EITHER
+def test_healthy_rows(options):
+    headline, *said = first_screen(ROWS, **options)
+    assert headline.startswith("Nothing stands out")
+    assert not countries(said)
+    assert "no clear change for the worse" in said[0]
+
+
+@EITHER
+@pytest.mark.parametrize("rows", [scored(IS_C & IN_MARCH, None), ROWS.filter(~(IS_C & IN_MARCH))])
+def test_an_outage(rows, options):
+    headline, first, *_ = first_screen(rows, **options, at_least={"mcc": 0.1})
+    assert "there is an outage" in headline
+    assert "missing in country 2, 10 March to 6 April 2025" in first
+
+
+@EITHER
+def test_a_flood_of_alerts(options):
+    headline, *said = first_screen(scored(IS_C & IN_MARCH, 0.99), **options)
+    assert "a flood of alerts" in headline
+    assert re.search(r"country 2, 10 March to 6 April 2025 \(100\.0% where 1\d\.\d% was", said[0])
+    assert countries(said) == {"country 2"}
+
+
+@pytest.mark.parametrize("kept", [["country 2", "country 3"], ROWS["country"].unique().to_list()])
+def test_a_flood_throughout_does_not_blame_the_others(kept):
+    rows = scored(IS_C, 0.99).filter(pl.col("country").is_in(kept))
+    headline, *said = first_screen(rows, by="country")
+    assert "a flood of alerts" in headline
+    assert "country 2 (100.0%)" in said[0]
+    assert countries(said) == {"country 2"}
+
+
+@EITHER
+@pytest.mark.parametrize("factor", [0, 0.7])
+def test_a_fall_in_one_segment_for_four_weeks(factor, options):
+    rows = scored(IS_C & IN_MARCH & (pl.col("y_true") == 1), SCORE * factor)
+    headline, *said = first_screen(rows, **options)
+    assert "performance has fallen" in headline
+    assert said[0].startswith("Recall (the share of positives that are caught) got worse in")
+    assert "country 2, 10 March to 6 April 2025" in said[0]
+    assert countries(said) == {"country 2"}
+
+
+@pytest.mark.parametrize("threshold", [0.5, 2])
+def test_reversed_scores(threshold):
+    said = first_screen(scored(True, 1 - SCORE), threshold=threshold, at_least={"recall": 0})
+    assert "worse than chance" in said[0]
+    assert "probably reversed" in said[1]
+
+
+@pytest.mark.parametrize("roles", [{}, {"y_pred": SCORE > 0.5}])
+def test_a_model_no_better_than_chance(roles):
+    rows = ROWS.with_columns(SCORE.shuffle(seed=1))
+    assert "not clearly better than chance" in first_screen(rows, **roles)[0]
+
+
+@EITHER
+@pytest.mark.parametrize("is_declared", [False, True])
+def test_late_labels(options, is_declared):
+    is_late = IN_MARCH & (pl.col("y_true") == 1) & (SCORE < 0.5) | IN_MARCH & (SCORE < 0.4)
+    rows = ROWS.with_columns(pl.when(~is_late).then("y_true"))
+    until = {"labelled_until": date(2025, 3, 10)} if is_declared else {}
+    headline, *said = first_screen(rows, **options, **until)
+    assert headline == "Not everything can be judged from these rows."
+    assert re.search(r"recall.* cannot be judged yet.* 10 March to 6 April 2025", " ".join(said))
+    assert not re.search("no clear change.*recall", " ".join(said))
+
+
+def test_dates_end_where_the_rows_do():
+    rows = scored(IS_C & IN_MARCH, None).filter(pl.col("time") < datetime(2025, 4, 3))
+    assert "country 2, 10 March to 2 April 2025" in first_screen(rows, **WEEKLY)[1]
+
+
+def test_a_fault_in_the_reference_is_no_all_clear():
+    is_early = pl.col("time").is_between(datetime(2025, 1, 13), datetime(2025, 1, 27))
+    headline, first, *_ = first_screen(scored(IS_C & is_early, 0), **WITH_REFERENCE)
+    assert "needs attention" in headline
+    assert "country 2" in first
+
+
+def test_a_segment_that_cannot_be_judged():
+    headline, first, *_ = first_screen(scored(IS_C, None), by="country")
+    assert headline == "Not everything can be judged from these rows."
+    assert "no answer on 16." in first
+
+
+def test_each_challenger_has_a_sentence_on_the_metric_asked_for():
+    noise = np.random.default_rng(0).normal(size=len(ROWS))
+    rows = ROWS.with_columns(good=SCORE + 0.1 * pl.col("y_true"), bad=SCORE + 0.2 * noise)
+    good, bad = first_screen(rows, challenger=["good", "bad"], metrics=["gini"])[1:]
+    assert re.match(
+        r"The challenger good is better on Gini \(.+\) at 0\.\d+ against 0\.\d+\.", good
+    )
+    assert bad.startswith("The challenger bad is worse on Gini")
+
+
+def test_the_options_of_compare():
+    options = {"challenger": SCORE * 100, "margin": {"recall": 0.01}}
+    for own in ({"match": "alerts"}, {"challenger_threshold": 50}):
+        assert (
+            "no worse than the margin allows on recall" in first_screen(ROWS, **options, **own)[1]
+        )
+    with pytest.raises(clframe.SchemaError, match="about a challenger"):
+        first_screen(ROWS, margin={"recall": 0.01})
+
+
+def page_of(rows, tmp_path, **options):
+    rows.clf.to_html(tmp_path / "page.html", **options)
+    return html.unescape((tmp_path / "page.html").read_text("utf-8"))
+
+
+def test_models_and_folds(tmp_path):
+    rows = ROWS.with_columns(good=SCORE + 0.1 * pl.col("y_true"), fold=pl.int_range(pl.len()) % 5)
+    roles = {"y_score": ["y_score", "good"], "fold": "fold"}
+    page = page_of(rows, tmp_path, **roles, metrics="roc_auc")
+    assert re.search("Of 2 models, the best by ROC AUC .* is <strong>good<", page)
+    assert "about the first model, y_score" in page
+    mean = rows.clf.report(fold="fold", metrics="roc_auc", ci=0.95)
+    limits = f"{mean['roc_auc_low'].item():.3f} to {mean['roc_auc_high'].item():.3f}"
+    assert limits in page.split('id="fold-table"')[1].split("</table>")[0]
+
+
+def test_a_bound_that_is_barely_missed_reads_as_missed():
+    rows = pl.DataFrame({"y_true": [1] * 10_000 + [0], "y_pred": [1] * 6_179 + [0] * 3_822})
+    said = first_screen(rows, at_least={"recall": 0.618})
+    assert "is 61.79% in all rows, and must be at least 61.80%" in said[1]
+
+
+def test_the_fingerprint_follows_the_rows(tmp_path):
+    def of(rows):
+        page = page_of(rows, tmp_path, by="country", threshold=0.4)
+        assert "<dd>by='country', threshold=0.4</dd>" in page
+        assert f"clframe {clframe.__version__}" in page
+        return re.search(r"rows</dt><dd>([0-9a-f]{16})<", page)[1]
+
+    rows = ROWS.head(500)
+    same = [rows, rows.reverse().lazy(), rows.drop("time").to_pandas()]
+    assert len({*map(of, same), of(rows.cast({"country": pl.Categorical}))}) == 1
+    changed = [rows, rows[1:], rows.with_columns(pl.col("country").reverse())]
+    assert len(set(map(of, changed))) == 3
+
+
+def test_a_lazy_frame_is_read_once(tmp_path):
+    reads = []
+
+    def counted(rows):
+        reads.append(len(rows))
+        return rows
+
+    source = ROWS.lazy().map_batches(counted, projection_pushdown=False)
+    options = WITH_REFERENCE | {"challenger": SCORE**2, "groups": pl.nth(0), "search": "country"}
+    held, whole = (page_of(rows, tmp_path, **options) for rows in (source, ROWS))
+    assert reads == [len(ROWS)]
+    assert held.split("<nav")[0] == whole.split("<nav")[0]
+    with pytest.raises(clframe.SchemaError, match="Did you mean 'country'"):
+        page_of(source, tmp_path, search="contry")
+
+
+@pytest.mark.parametrize("segments", [20, 50])
+def test_like_segments_are_seldom_named(segments):
+    assert like_segments(segments, 400, runs=40) <= 0.05
+    assert CULPRIT.search(" ".join(first_screen(scored(IS_C, SCORE * 0.8), by="country")))
