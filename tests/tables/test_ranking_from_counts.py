@@ -140,3 +140,51 @@ def test_a_long_lazy_frame_is_counted_first_and_sent_to_counts(monkeypatch):
         ranked.collect()
     assert_same(ROWS.clf.report(by="channel", metrics="roc_auc"), expected)
     assert ROWS.lazy().clf.sweep("logit").clf.report(metrics="roc_auc").collect().height == 1
+
+
+SCORE, WEEK = pl.col("y_score"), pl.col("time").dt.week()
+WEEKLY = {"reference": WINTER, "every": "1w"}
+
+
+def weekly(rows, grid="logit", metrics=TOTALS):
+    """Of the whole weeks, as a saved window does not tell that it was cut short."""
+    return rows.filter(WEEK.lt(14)).clf.sweep(grid, every="1w", time="time", metrics=metrics)
+
+
+def test_one_coarse_window_is_null_alone_and_stops_the_gate_if_watched():
+    rows = clframe.datasets.make_alerts(60_000, seed=0)
+    for week, status in ((4, "reference"), (12, "inconclusive")):
+        stuck = rows.with_columns(y_score=pl.when(WEEK.eq(week)).then(0.05).otherwise(SCORE))
+        table = weekly(stuck).clf.monitor(**WEEKLY, metrics="roc_auc")
+        assert table.filter(pl.col("value").is_null())["status"].to_list() == [status]
+    with pytest.raises(clframe.CheckFailed, match="Save a finer grid"):
+        clframe.assert_passed(table)
+
+
+def test_each_ranking_metric_is_held_to_its_own_error():
+    scores = [0.01] * 99_000 + [0.9999998] * 900 + [0.9999992] * 100
+    table = pl.DataFrame({"y_true": [0] * 99_900 + [1] * 100, "y_score": scores}).clf.sweep("logit")
+    assert one(table.clf.report(metrics="roc_auc"))["roc_auc"] == pytest.approx(0.991, abs=0.01)
+    for name in ("average_precision", "partial_auc_0.01"):
+        assert table.clf.report(metrics=name).select(name, "notes").row(0) == (None, "coarse_grid")
+
+
+def test_psi_and_at_where_one_bin_holds_most_scores():
+    tiny = weekly(ROWS.with_columns(SCORE / 1000), 101).clf
+    table = tiny.monitor(**WEEKLY, metrics="psi")
+    assert (table["value"].count(), set(table["status"])) == (0, {"reference", "inconclusive"})
+    gate = one(tiny.check(at={"total_alert_rate": 0.05}, at_most={"fpr": 0.01}))
+    assert gate["status"] == "inconclusive"
+    assert "coarse_grid" in gate["notes"]
+
+
+def test_files_that_differ_in_their_grid_or_totals():
+    early, late = ROWS.filter(WEEK.lt(9)), ROWS.filter(WEEK.ge(9))
+    with pytest.raises(DataError, match="one grid"):
+        pl.concat([weekly(early, 101), weekly(late)]).clf.monitor(**WEEKLY, metrics="psi")
+    both = pl.concat([weekly(early), weekly(late, 101)]).clf.monitor(**WEEKLY, metrics="roc_auc")
+    assert "missing" not in both["status"]
+    partly = pl.concat([weekly(early, metrics=[]), weekly(late)], how="diagonal").clf
+    for call in (partly.bands, lambda: partly.report(at={"total_alerts": 100})):
+        with pytest.raises(DataError, match="'total_alerts' is missing"):
+            call()

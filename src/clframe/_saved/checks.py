@@ -147,8 +147,8 @@ def check_counts(rows: pl.DataFrame, also: Sequence[str], *, for_intervals: bool
     if for_intervals and (designs or any((rows[cell] % 1 != 0).any() for cell in CELLS)):
         raise DataError(
             f"ci= needs plain counts of independent rows, and these are "
-            f"{', '.join(sorted(designs)) or 'fractional'}. Pass `ci=None`, or report on the raw "
-            f"rows."
+            f"{', '.join(sorted(designs)) or 'fractional'}. Pass `ci=None`, or for a method that "
+            f"always has limits use the raw rows."
         )
 
 
@@ -210,6 +210,17 @@ def check_same_grid(pooled: pl.DataFrame, saved: SavedColumns) -> None:
             "If each slice has one threshold of its own, as after at=, drop that column. "
             f"The keys that tell slices apart: {listing(key.name for key in saved.keys) or 'none'}."
         )
+
+
+def check_one_grid_for_all(rows: pl.DataFrame, saved: SavedColumns) -> None:
+    """psi sets windows against each other, so rounding to two grids would look like a shift."""
+    if "threshold" in rows and len(rows):
+        sizes = rows.group_by(saved.slice.alias("own")).len()["len"]
+        if (sizes != (count := rows["threshold"].n_unique())).any():
+            raise DataError(
+                f"psi needs one grid in all saved slices, and some have only {sizes.min()!r} of "
+                f"the {count:,} thresholds. Keep only the thresholds that all of them have."
+            )
 
 
 def check_one_sweep(added: pl.DataFrame, apart: Sequence[str]) -> None:

@@ -44,6 +44,12 @@ class SavedColumns:
         """What tells apart the saved rows that agree in all keys."""
         return [name for name in ("window_start", *self.never_summed) if name in self.found]
 
+    @property
+    def slice(self) -> pl.Expr:
+        """What the rows of one saved slice share, at all its thresholds."""
+        own = [name for name in self.within_slice if name != "threshold"]
+        return pl.struct(*self.key_columns, *own, same=pl.col("n") * 0)
+
     def selection(self) -> dict[str, pl.Expr]:
         """Keys as `saved_<i>`, and our own columns in their own types."""
         columns = dict(zip(self.key_columns, (key.values for key in self.keys), strict=True))

@@ -13,9 +13,6 @@ from clframe._stats.request import Request
 from clframe._stats.slice_keys import SliceKeys
 from clframe.errors import DataError
 
-_MOST_ERROR = 0.01
-"""Of ROC AUC. Half the share of pairs of a positive and a negative in one bin bounds it."""
-
 
 def as_rows(sums: pl.DataFrame, slices: pl.DataFrame, request: Request) -> pl.DataFrame:
     """With the decisions of the request's model, and what else a scan would have added."""
@@ -51,22 +48,3 @@ def as_rows(sums: pl.DataFrame, slices: pl.DataFrame, request: Request) -> pl.Da
         binned.drop("key_0", "own_score").rename({"own_reference_bin": "reference_bin"}).collect()
     )
     return found
-
-
-def is_coarse(sums: pl.DataFrame, slices: int) -> pl.Series:
-    """For each slice: whether its thresholds are too far apart to rank by."""
-    weight, actual = pl.col("weight").cast(pl.Float64), pl.col("actual")
-    positives, negatives = pl.col("positives"), pl.col("negatives")
-    found = (
-        sums.lazy()
-        .group_by("slice", "score")
-        .agg(positives=(weight * actual).sum(), negatives=(weight * ~actual).sum())
-        .group_by("slice")
-        .agg(
-            coarse=(positives * negatives).sum() / 2
-            > _MOST_ERROR * positives.sum() * negatives.sum()
-        )
-        .filter("coarse")
-        .collect()
-    )
-    return pl.Series("coarse", np.isin(np.arange(slices), found["slice"]))

@@ -10,7 +10,7 @@ import polars.selectors as cs
 
 from clframe._backends.backend import Backend, Finish, Frame, Part, finished
 from clframe._backends.in_polars import PolarsBackend
-from clframe._saved import checks, decoding, ranking
+from clframe._saved import checks, coarseness, decoding, ranking
 from clframe._saved.columns import SavedColumns, read_saved
 from clframe._saved.thresholds import Candidates, OneThreshold, Ranked
 from clframe._scan import guards
@@ -25,7 +25,6 @@ from clframe._spec.policy import other_direction
 from clframe._spec.schema import AMOUNT_SUMS, CELLS, CLASS, DESIGNS, MODEL, ROW_COUNTS, SUMS
 from clframe._spec.size_limits import refuse_endless_work, refuse_huge_result
 from clframe._spec.types import Label, Table
-from clframe._stats.curve import CurveSums
 from clframe._stats.records import key_columns
 from clframe._stats.request import Request
 from clframe._stats.summary import Summary
@@ -44,9 +43,11 @@ class Saved(Backend):
         """The saved sums that the metrics are had from, so that every row must have them."""
         self.choice: OneThreshold | Candidates | Ranked | None = None
         """Without one, every saved threshold is kept, each as a slice of its own."""
+        self.measures: list[coarseness.Measure] = []
+        """Of the ranking metrics that are asked for."""
         self.reads_every_prediction = False
         self.counts_every_alert = False
-        """Whether the labelled alerts must be all that there are."""
+        """Whether alerts without a label must be known too."""
 
     def run(self, request: Request, part: Part, finish: Finish | None = None) -> Table:
         slicing = request.plan.slicing
@@ -99,7 +100,8 @@ class Saved(Backend):
                 "which counts of alerts, and mcc and kappa of all classes, need. Use the rows."
             )
         rows = checks.finest_rows(rows, saved, {key.name for key in plan.slicing.keys})
-        checks.check_counts(rows, sorted(self.read), for_intervals=plan.with_variance)
+        alerts = {"total_alerts"} & {*rows.columns} if self.counts_every_alert else set()
+        checks.check_counts(rows, sorted(self.read | alerts), for_intervals=plan.with_variance)
         checks.check_no_unmarked_totals(rows, saved)
         checks.check_each_case_once(rows, saved)
         checks.check_windows_fit(rows, plan.slicing)
@@ -107,8 +109,10 @@ class Saved(Backend):
             checks.check_reference_fits(rows)
             guards.check_reference(rows, request, rows["n"] > 0)
             rows = rows.drop_nulls("reference")
-        if self.counts_every_alert:
+        if self.counts_every_alert and not alerts:
             checks.check_all_labelled(rows)
+        if request.reference_bins is not None:
+            checks.check_one_grid_for_all(rows, saved)
         return self.choice.rows(rows, saved, never) if self.choice else rows
 
     def _summaries(self, rows: pl.DataFrame, request: Request) -> Iterator[Summary]:
@@ -126,7 +130,9 @@ class Saved(Backend):
             refuse_endless_work(int(load.sum()), len(tagged), len(load))
         holds_one_class, laid_out = _holds_one_class(rows), layout.slices
         if plan.slicing.is_monitored:
-            laid_out = with_traffic(laid_out, decoding.as_traffic(tagged), plan.slicing)
+            # Every threshold of a saved slice counts the same rows.
+            once = tagged.filter(saved.slice.is_first_distinct()) if is_swept else tagged
+            laid_out = with_traffic(laid_out, decoding.as_traffic(once), plan.slicing)
         # Each class is a slice of its own, and so is each threshold unless one is to be picked.
         apart = [name for name in saved.never_summed if name == CLASS or not is_swept]
         for span in layout.batches(load, 0, 1, request.together, are_sums=False):
@@ -143,11 +149,12 @@ class Saved(Backend):
             sums = decoding.as_sums(added, is_swept=is_swept)
             if isinstance(self.choice, Ranked):
                 sums = ranking.as_rows(sums, slices, request)
-            if any(isinstance(each, CurveSums) for each in request.statistics):
-                coarse = pl.lit(ranking.is_coarse(sums, len(slices)))
+            if is_swept:
+                is_coarse = pl.Series(coarseness.is_coarse(sums, slices, request, self.measures))
                 # An average of the other classes alone would be another figure.
                 place = own["place"] if plan.labelling.averaged else pl.int_range(pl.len())
-                slices = slices.with_columns(coarse.any().over(place))
+                slices = slices.with_columns(coarse=is_coarse)
+                slices = slices.with_columns(pl.col("coarse").any().over(place))
             # An empty bin still offers its threshold to pick, but is no step of a curve.
             holds = (pl.col("weight") > 0) | isinstance(self.choice, Candidates)
             kept = sums.filter("scored", holds) if is_swept else None

@@ -47,13 +47,13 @@ class OneThreshold:
         if "threshold" not in rows:
             return rows
         if "wanted" not in rows:
-            if rows.select(_slice(saved).is_unique().all()).item():
+            if rows.select(saved.slice.is_unique().all()).item():
                 return rows
             rows = rows.with_columns(wanted=DEFAULT_THRESHOLD)
         if "unscored_wrong" not in one_design(rows):
             rows = _with_infinity(rows, saved, never)
         is_wanted = pl.col("threshold") == pl.col("wanted")
-        if len(lacking := rows.filter(~is_wanted.any().over(_slice(saved)))):
+        if len(lacking := rows.filter(~is_wanted.any().over(saved.slice))):
             raise _not_saved(lacking["wanted"][0], lacking)
         # Rows at their own thresholds add up, as those of the raw rows under a policy do.
         return rows.filter(is_wanted).with_columns(met="threshold", threshold=0.0)
@@ -98,7 +98,7 @@ class Ranked(_ManyThresholds):
             raise DataError(
                 "With unscored='wrong', a saved table's rows have no order. Use the rows."
             )
-        if len(rows) and rows.select(_slice(saved).is_unique().all()).item():
+        if len(rows) and rows.select(saved.slice.is_unique().all()).item():
             raise DataError(
                 "Ranking metrics, at=, psi, sweep and bands need a saved sweep, and this table "
                 "has one threshold for each slice. Save sweep('logit'), or use the rows."
@@ -108,16 +108,10 @@ class Ranked(_ManyThresholds):
         return rows
 
 
-def _slice(saved: SavedColumns) -> pl.Expr:
-    own = [name for name in saved.within_slice if name != "threshold"]
-    return pl.struct(*saved.key_columns, *own, same=pl.col("n") * 0)
-
-
 def _with_infinity(rows: pl.DataFrame, saved: SavedColumns, never: float) -> pl.DataFrame:
     """The counts of never alerting follow from those at any threshold."""
     lacking = rows.filter(
-        _slice(saved).is_first_distinct()
-        & ~(pl.col("threshold") == never).any().over(_slice(saved))
+        saved.slice.is_first_distinct() & ~(pl.col("threshold") == never).any().over(saved.slice)
     )
     zeros = [
         name

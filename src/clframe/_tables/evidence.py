@@ -34,7 +34,7 @@ SCARCE = 0.1
 class Doubt(IntEnum):
     """What stands against a verdict."""
 
-    NONE, UNLABELLED, UNSCORED, REVERSED, ONE_CLASS = range(5)
+    NONE, UNLABELLED, UNSCORED, REVERSED, ONE_CLASS, COARSE = range(6)
 
 
 class TooManyGaps(DataError):
@@ -105,11 +105,20 @@ class Evidence:
             if falls.any() and self._of_classes.unscored_sums:
                 only_unscored = Doubted(0 * self.doubted.unlabelled, self.doubted.unscored)
                 found[falls & ~survives(only_unscored)] = Doubt.UNSCORED
+        found[self.is_coarse] = Doubt.COARSE
         if by_chance and self.judges_the_model:
             found[chance.is_worse(self.summary)] = Doubt.REVERSED
         # Where labels are missing, that is the likelier reason for a missing class.
         found = np.where(self.lacks_a_class & (found != Doubt.UNLABELLED), Doubt.ONE_CLASS, found)
         return folds.merged(np.maximum, found) if (folds := self.summary.keys.folds) else found
+
+    @property
+    def is_coarse(self) -> Array:
+        """Whether it rests on the order of scores that a saved sweep does not tell apart."""
+        summary = self.summary
+        reads_order = self.metric.statistic.needs_score or bool(summary.plan.model.operating_point)
+        found = summary.keys.is_coarse & reads_order
+        return np.asarray(found[summary.of(CONFUSION).slice] if summary.has_counts else found)
 
     @property
     def judges_the_model(self) -> bool:
@@ -223,7 +232,9 @@ def _shares(summary: Summary, metric: Metric) -> tuple[Array, Array]:
 
 def statuses(doubts: Array, unless_doubted: Array | str) -> Array:
     """The word for each doubt, and the verdict where there is none."""
-    words = np.array(["", "unlabelled", "inconclusive", "inconclusive", "no_evidence"], object)
+    words = np.array(
+        ["", "unlabelled", *["inconclusive"] * 2, "no_evidence", "inconclusive"], object
+    )
     return np.where(doubts == Doubt.NONE, unless_doubted, words[doubts])
 
 

@@ -34,6 +34,9 @@ _ADVICE = {
     ("inconclusive", "worse_than_chance"): (
         "A model does worse than chance. Its scores, labels or order of classes may be reversed."
     ),
+    ("inconclusive", "coarse_grid"): (
+        "Many scores lie between the same two saved thresholds. Save a finer grid, or use the rows."
+    ),
     ("no_evidence", "one_class"): (
         "All labels in the frame are of one class, as after an inner join with the positives."
     ),

@@ -127,7 +127,7 @@ def _table(summary: Summary, spec: MetricSpec, alpha: float, allowed: Allowances
     measured, found = metric_columns.measure(summary, usual), []
     is_feature = _is_of_a_feature(spec)
     remarks = (
-        notes.as_bits(similar_key=summary.keys.has_similar_key)
+        notes.as_bits(similar_key=summary.keys.has_similar_key, coarse_grid=summary.keys.is_coarse)
         if is_feature
         else notes.of_entries(summary)
     )
@@ -137,6 +137,7 @@ def _table(summary: Summary, spec: MetricSpec, alpha: float, allowed: Allowances
         exposure = windows.exposure(of_labels=metric.needs_labels)
         if isinstance(metric, Psi):
             outlook = drift.of_psi(metric.sample(summary).of(ScoreShares()), baseline, alpha)
+            outlook = replace(outlook, value=np.where(of.is_coarse, np.nan, outlook.value))
         else:
             own = metric_columns.with_limits(measured, usual.asked.index(each))
             baseline = baseline.where(~np.isnan(own.value))
@@ -144,6 +145,11 @@ def _table(summary: Summary, spec: MetricSpec, alpha: float, allowed: Allowances
         baseline = baseline.where(~np.isnan(outlook.value))
         has_vanished = (
             np.isnan(outlook.value) & _lacks_a_margin(of, baseline) & ~(of.is_short | of.is_unripe)
+        )
+        # A few rows share a bin by luck.
+        is_blurred = of.is_coarse & np.isnan(outlook.value)
+        has_vanished |= is_blurred & (
+            summary.class_totals.min(0) >= _MANY_ROWS if metric.needs_labels else True
         )
         allows_anything = (outlook.expected_low <= metric.range[0]) & (
             outlook.expected_high >= metric.range[1]

@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, Self, cast
 
 from clframe._backends.backend import Frame
-from clframe._metrics import registry
+from clframe._metrics import registry, values
 from clframe._metrics.metric import Metric, OverClasses
 from clframe._saved.source import Saved
 from clframe._saved.thresholds import Candidates, OneThreshold, Ranked
@@ -114,7 +115,7 @@ class SavedCall(Call):
     def ranking(self, rule: Grid | OperatingPoint | None, needed_for: str) -> list[Model]:
         self._saved.choice = Ranked(rule if isinstance(rule, Grid) else None)
         if isinstance(rule, OperatingPoint) and not rule.constraint.needs_labels:
-            self._saved.counts_every_alert = "total_alerts" not in self._found
+            self._saved.counts_every_alert = True
         return [Model(SAVED_SCORE, rule=rule)]
 
     def as_saved(self) -> Model:
@@ -196,9 +197,9 @@ class SavedCall(Call):
         if _takes_ranks(metric):
             if not isinstance(self._saved.choice, Ranked | Candidates):
                 raise SchemaError(f"{name} does not add up from counts. Call report on a sweep.")
-            self._saved.counts_every_alert |= not (
-                metric.needs_labels or "total_alerts" in self._found
-            )
+            self._saved.counts_every_alert |= not metric.needs_labels
+            if isinstance(statistic, CurveSums):
+                self._saved.measures.append(partial(values.as_floats, metric=metric))
             return
         if not isinstance(statistic, Confusion | Totals):
             raise _not_from_counts(name)
