@@ -2,12 +2,16 @@ site_name: clframe
 strict: true
 exclude_docs: /tools/
 hooks: [docs/tools/site_hooks.py]
-theme: {name: readthedocs, navigation_depth: 3}
+theme:
+  name: material
+  font: false
+  features: [content.code.copy, navigation.footer, navigation.sections, search.highlight]
 validation:
   omitted_files: warn
   unrecognized_links: warn
   anchors: warn
 markdown_extensions:
+  - pymdownx.highlight
   - pymdownx.superfences
   - toc: {permalink: true}
 plugins:
@@ -30,32 +34,39 @@ plugins:
 nav:
   - index.md
   - tutorial.md
-  - How to:
-      - input.md
-      - command-line.md
-      - choosing-a-model.md
-      - scorecards.md
-      - language-models.md
-      - scores.md
-      - uncertainty.md
-      - operating-points.md
-      - decisions.md
-      - verdicts.md
-      - late-labels.md
-      - few-labels.md
-      - monitoring.md
-      - disparity.md
-      - classes.md
-      - saved-tables.md
-      - pictures.md
-      - engines.md
+  - Choosing a model:
+      - choosing/cross-validation.md
+      - choosing/uncertainty.md
+      - choosing/scores.md
+      - choosing/classes.md
+  - Thresholds and gates:
+      - gates/thresholds.md
+      - gates/operating-points.md
+      - gates/verdicts.md
+      - gates/disparity.md
+  - Judging a language model:
+      - language-models/answers.md
+      - language-models/few-labels.md
+  - Validating a scorecard:
+      - scorecards/validation.md
+  - Running in production:
+      - production/monitoring.md
+      - production/late-labels.md
+      - production/command-line.md
+      - production/pictures.md
+  - Working at scale:
+      - scale/saved-tables.md
+      - scale/engines.md
+  - recipes.md
   - Reference:
-      - api.md
-      - metrics.md
-      - reference.md
-      - conventions.md
-      - from-scikit-learn.md
-      - upgrading.md
+      - reference/api.md
+      - reference/metrics.md
+      - reference/terms.md
+      - reference/input.md
+      - reference/conventions.md
+      - reference/what-works-with-what.md
+      - reference/from-scikit-learn.md
   - Evidence:
-      - methods.md
-      - performance.md
+      - evidence/methods.md
+      - evidence/performance.md
+  - CHANGELOG.md

@@ -1,4 +1,4 @@
-"""`python -m benchmarks.simulation [part ...]` prints the tables of docs/methods.md."""
+"""`python -m benchmarks.simulation [part ...]` prints the tables of the methods page."""
 
 import sys
 from itertools import product

@@ -1,24 +1,33 @@
-"""`python docs/tools/make_metrics.py` writes docs/metrics.md from the metrics of the code."""
+"""`python docs/tools/make_metrics.py` writes the list of metrics from the metrics of the code."""
 
 from pathlib import Path
 
 import clframe
 
-PAGE = Path(__file__).parents[1] / "metrics.md"
+PAGE = Path(__file__).parents[1] / "reference" / "metrics.md"
 OPENING = """# Metrics
 
-This is `clframe.list_metrics()`. The first ten are the defaults. A column is named as you asked for
-it, alias or not. `monitor` also takes `psi`.
-
-| name | aliases | definition | range | better |
-| --- | --- | --- | --- | --- |
+This is `clframe.list_metrics()`. A column is named as you asked for it, alias or not. `monitor`
+also takes `psi`.
 """
+HEAD = "| name | aliases | definition | range | better |\n| --- | --- | --- | --- | --- |\n"
+MOST_NEEDED = (
+    *("recall", "precision", "f1", "mcc", "fpr", "prevalence"),
+    *("roc_auc", "average_precision", "log_loss", "total_alerts"),
+)
 
 
 def text():
-    return OPENING + "".join(
-        f"| `{name}` | {aliases or ''} | {definition} | {span} | {better or ''} |\n"
+    lines = {
+        name: f"| `{name}` | {aliases or ''} | {definition} | {span} | {better or ''} |\n"
         for name, aliases, definition, span, better in clframe.list_metrics().rows()
+    }
+    first = "".join(lines.pop(name) for name in MOST_NEEDED)
+    defaults = ", ".join(f"`{name}`" for name in clframe.list_metrics()["name"][:10])
+    return (
+        f"{OPENING}\n## The ten that most people need\n\n{HEAD}{first}\n"
+        f"Without `metrics`, a report has {defaults}.\n\n"
+        f"## The others\n\n{HEAD}{''.join(lines.values())}"
     )
 
 

@@ -1,4 +1,4 @@
-"""`python docs/tools/make_reference.py` writes docs/reference.md from the table of capabilities."""
+"""`python docs/tools/make_reference.py` writes its page from the table of capabilities."""
 
 import inspect
 from pathlib import Path
@@ -6,12 +6,12 @@ from pathlib import Path
 import clframe
 from clframe._tables.capabilities import METHODS
 
-PAGE = Path(__file__).parents[1] / "reference.md"
+PAGE = Path(__file__).parents[1] / "reference" / "what-works-with-what.md"
 ARGUMENTS = {"segments": "by", "windows": "every", "totals": "totals"}
 ARGUMENTS |= {"policies": "threshold", "at": "at", "classes": "average"}
 TEXT = """# What works with what
 
-This holds for polars, lazy and pandas frames, and for [Spark, DuckDB and Ibis](engines.md), which refuse only `audit_sample`. A pair marked "no" is refused at the call, with the reason.
+This holds for polars, lazy and pandas frames, and for [Spark, DuckDB and Ibis](../scale/engines.md), which refuse only `audit_sample`. A pair marked "no" is refused at the call, with the reason.
 Every method takes weights and clusters. Those without "repeats" take one column as `fold`, and pool its rows.
 
 {features}
@@ -28,7 +28,7 @@ A method that is not listed takes no metric, or any. An optional default is left
 
 - An average has intervals and tests at one threshold or operating point for each class, and not over a sweep. It has none for money, label-free metrics but `coverage`,
   `baseline_accuracy` or `roc_auc_ovo`. It needs a grid, and not `thresholds="all"`.
-- A [saved table](saved-tables.md) gives metrics of counts and sums, and a sweep those of ranks too. It has limits only for plain counts and without an average.
+- A [saved table](../scale/saved-tables.md) gives metrics of counts and sums, and a sweep those of ranks too. It has limits only for plain counts and without an average.
 - Saved `coverage` needs `total_scored`, and rows without weights. Under `unscored="wrong"`, a saved table cannot pick a threshold, or give `mcc` or `kappa` of all classes.
 - From weighted rows, `labels_needed` takes only metrics of the counts at a threshold, without an average or clusters.
 - With `fold`, a sweep needs a grid, and `pick_threshold` takes no limit on a count, and with repeats no `confidence`. No method takes a saved table of folds.

@@ -1,17 +1,19 @@
-"""Puts the notebooks, which lie beside the docs, into the site."""
+"""Puts the notebooks and the changelog, which lie beside the docs, into the site."""
 
 from pathlib import Path
 
 from mkdocs.structure.files import File
 
-NOTEBOOKS = Path(__file__).parents[2] / "notebooks"
+ROOT = Path(__file__).parents[2]
 
 
 def on_files(files, config):
-    for path in NOTEBOOKS.glob("*.ipynb"):
-        files.append(File.generated(config, f"notebooks/{path.name}", abs_src_path=str(path)))
+    for path in [ROOT / "CHANGELOG.md", *ROOT.glob("notebooks/*.ipynb")]:
+        files.append(File.generated(config, str(path.relative_to(ROOT)), abs_src_path=str(path)))
     return files
 
 
 def on_page_markdown(markdown, **_):
-    return markdown.replace("](../notebooks/", "](notebooks/")
+    for outside in ("notebooks/", "CHANGELOG.md"):
+        markdown = markdown.replace(f"../{outside}", outside)
+    return markdown.replace("](docs/", "](")

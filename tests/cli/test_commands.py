@@ -188,7 +188,7 @@ def test_a_policy_and_a_reference_as_files(run):
 
 
 def test_the_guides_file(run):
-    guide = (Path(__file__).parents[2] / "docs" / "command-line.md").read_text("utf-8")
+    guide = (Path(__file__).parents[2] / "docs/production/command-line.md").read_text("utf-8")
     Path("job/scores").mkdir(parents=True)
     rows = clframe.datasets.make_alerts(60_000).with_row_index("payment")
     rows.drop("y_true").write_parquet("job/scores/all.parquet")

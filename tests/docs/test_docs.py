@@ -13,7 +13,7 @@ from clframe import demo
 from clframe._spec.roles import StandingRoles
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 EXAMPLE = re.compile(
     r"^```python\n(.*?)^```\n(?:\n```text\n(.*?)^```\n)?", re.DOTALL | re.MULTILINE
 )
@@ -31,7 +31,7 @@ def test_examples(page, tmp_path, monkeypatch, capsys):
 
 
 def test_links_lead_somewhere():
-    for page in [*PAGES, *ROOT.glob("CONTRIBUTING.md")]:
+    for page in [*PAGES, *ROOT.glob("C*.md")]:
         for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text("utf-8")):
             assert (page.parent / target).exists(), (page.name, target)
 
@@ -79,19 +79,20 @@ def test_every_role_is_described():
 
 
 def test_every_public_name_is_on_the_site():
-    shown = re.findall(r"(?m)^::: clframe\.(\w+)", (ROOT / "docs" / "api.md").read_text("utf-8"))
+    shown = re.findall(
+        r"(?m)^::: clframe\.(\w+)", (ROOT / "docs/reference/api.md").read_text("utf-8")
+    )
     assert sorted(shown) == sorted(clframe.__all__)
 
 
 def test_the_version_is_that_of_the_newest_upgrade_notes():
-    assert f"# Upgrading to {clframe.__version__}\n" in (ROOT / "docs" / "upgrading.md").read_text(
-        "utf-8"
-    )
+    newest = re.search(r"(?m)^## (.*)", (ROOT / "CHANGELOG.md").read_text("utf-8"))
+    assert newest[1] == clframe.__version__
 
 
 def test_every_classification_function_of_scikit_learn_is_mapped():
     page, modules = (
-        (ROOT / "docs" / "from-scikit-learn.md").read_text("utf-8"),
+        (ROOT / "docs/reference/from-scikit-learn.md").read_text("utf-8"),
         ("_classification", "_ranking"),
     )
     names = [

@@ -10,7 +10,9 @@ import clframe
 from clframe._backends.frames import read_table
 from tests.helpers import assert_same
 
-REFERENCE = (Path(__file__).parents[2] / "docs" / "reference.md").read_text("utf-8")
+REFERENCE = (Path(__file__).parents[2] / "docs/reference/what-works-with-what.md").read_text(
+    "utf-8"
+)
 HEADER, _, *LINES = (
     [cell.strip(" `") for cell in line.split("|")[1:-1]]
     for line in re.findall(r"^\|.*", REFERENCE.split("## Metrics")[0], re.M)

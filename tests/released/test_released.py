@@ -41,7 +41,7 @@ def _without_changed_tests(name, table):
 
 
 def without_corrections(name, table):
-    """Leaves out what docs/upgrading.md lists as changed."""
+    """Leaves out what CHANGELOG.md lists as changed."""
     newer = ["few_negatives", "worse_than_chance", "similar_key"]
     if name.startswith("missing_"):
         newer.append("unlabelled")
