@@ -108,6 +108,53 @@ def test_a_fault_in_the_reference_is_no_all_clear():
     assert "country 2" in first
 
 
+IS_POSITIVE, DAY = pl.col("y_true") == 1, pl.col("time").dt.ordinal_day() - 6
+NOISE = pl.lit(pl.Series(np.random.default_rng(1).random(len(ROWS))))
+OTHER = pl.lit(pl.Series(np.random.default_rng(2).random(len(ROWS))))
+TWO_GAPS = IS_C & (DAY.is_between(63, 69) | DAY.is_between(77, 83))
+
+
+@pytest.mark.parametrize(
+    ("rows", "options", "headline", "words"),
+    [
+        (scored(IS_POSITIVE & (SCORE < 0.5), None), {}, "Not everything", "With those as misses"),
+        (
+            scored(OTHER < 0.6, NOISE),
+            {"reference": healthy(6, 9000, 1)},
+            "attention",
+            "since the ref",
+        ),
+        (scored(~IS_C, NOISE), {"by": "country"}, "a flood", "and 2 more"),
+        (scored(IS_C, 0), {"by": "country", "metrics": "fpr"}, "in places", "country 2 (0.0%)"),
+        (scored(IS_C, 1 - SCORE), {"fold": "country"}, "worse than chance", "In some fold"),
+        (ROWS, {"costs": {"fp": 100, "fn": 1}}, "costs more than none", "with no model"),
+        (ROWS.filter(~(IS_C & (DAY > 34))), WEEKLY, "outage", "country 2, 10 February to"),
+        (ROWS.filter(~TWO_GAPS), WEEKLY, "outage", "country 2, 2 windows within 10 March to 30"),
+        (pl.concat([ROWS, *[ROWS.filter(DAY > 83)] * 5]), WEEKLY, "changed", "number of scored"),
+        (ROWS.filter(~DAY.is_between(7, 13)), WEEKLY, "Not everything", "no row at all"),
+        (ROWS, WEEKLY | {"every": "1mo"}, "Not everything", "Nothing was checked for outages"),
+        (scored(IS_C, 0).rename({"country": "expected"}), {"by": "expected"}, "", "in country 2"),
+        (scored(IS_C, 0), {"by": IS_C.alias("is_c")}, "in places", "in true (is_c)"),
+        (ROWS, WEEKLY | {"metrics": "roc_auc"}, "Nothing stands out", "in ROC AUC"),
+    ],
+)
+def test_other_faults(rows, options, headline, words):
+    said = first_screen(rows, **options)
+    assert headline in said[0]
+    assert words in " ".join(said[1:])
+
+
+@pytest.mark.parametrize("kept", [["country 2", "country 3"], ROWS["country"].unique().to_list()])
+def test_a_dead_segment_does_not_blame_the_others(kept):
+    said = first_screen(scored(IS_C, 0).filter(pl.col("country").is_in(kept)), by="country")
+    assert countries(said) == {"country 2"}
+
+
+def test_windows_that_are_empty_by_chance_are_no_outage():
+    said = first_screen(healthy(4, 2200, seed=0), **WEEKLY | {"every": "1d"})
+    assert "outage" not in " ".join(said)
+
+
 def test_a_segment_that_cannot_be_judged():
     headline, first, *_ = first_screen(scored(IS_C, None), by="country")
     assert headline == "Not everything can be judged from these rows."

@@ -37,6 +37,7 @@ PLAIN = {
     "prevalence": "the share of positives",
     "coverage": "the share of rows answered",
     "psi": "the distribution of scores",
+    "total_scored": "the number of scored rows",
 }
 """In a sentence these need no term."""
 NOTES = {

@@ -11,6 +11,7 @@ from clframe._display.labels import told_apart
 from clframe._metrics import values
 from clframe._metrics.registry import is_metric, lookup
 from clframe._spec.schema import CELLS, MODEL, REPORT, WINDOW
+from clframe._spec.types import is_text
 from clframe._stats.confusion import CONFUSION
 from clframe._tables.schemas import schema_of
 from clframe.errors import SchemaError, did_you_mean, listing
@@ -130,9 +131,13 @@ class Result:
             pl.when(nth > 1).then(pl.format("{} #{}", "name", nth)).otherwise("name")
         ).to_series()
 
-    @property
-    def pooled_name(self) -> str:
-        return ", ".join([POOLED] * max(len(self.keys), 1))
+    def in_a_sentence(self) -> pl.Series:
+        """Each row's segment, with the keys' names unless one of text speaks for itself."""
+        names = self.segments(with_windows=False, longest=None)
+        if not self.keys or (len(self.keys) == 1 and is_text(self[self.keys[0]].dtype)):
+            return names.replace(POOLED, "all rows")
+        title = f" ({self.segment_title(with_windows=False)})"
+        return (names + title).replace(", ".join([POOLED] * len(self.keys)) + title, "all rows")
 
     @property
     def models(self) -> pl.Series | None:

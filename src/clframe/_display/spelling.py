@@ -7,7 +7,7 @@ import polars as pl
 from clframe._display import words
 from clframe._display.result import Result
 from clframe._metrics.registry import METRICS, lookup
-from clframe._spec.schema import CELLS, WINDOW
+from clframe._spec.schema import CELLS, MODEL, WINDOW
 
 NEEDS_ATTENTION = (
     *("missing", "fail", "worse", "changed", "infeasible"),
@@ -33,7 +33,7 @@ _OF_THE_ROWS_METRIC = (
 
 
 def label(result: Result, name: str) -> str:
-    if name in result.keys:
+    if name in result.keys and name != MODEL:
         return words.visible_text(name)
     if result.kind == "confusion_matrix" and name.startswith("predicted_"):
         return words.visible_text(name.replace("predicted_", "Predicted ", 1))
@@ -73,7 +73,11 @@ def of_numbers(result: Result, name: str) -> list[tuple[Callable[[float], str], 
         spelt = [n for m in METRICS for n in (m.name, *m.aliases) if words.is_percentage(n)]
         percentages = where(result["metric"].cast(pl.String).is_in(spelt))
         return [(words.number, None), (words.percent, percentages)]
-    is_rate = result.kind == "weak_slices" and name in ("value", "rest")
+    if name in ("p_value", "q_value"):
+        return [(lambda p: "under 0.001" if p < 0.001 else words.number(p), None)]
+    if result.kind == "explain_change":
+        return [(lambda value: f"{round(value, 3) + 0:.3f}", None)]
+    is_rate = name == "ci" or (result.kind == "weak_slices" and name in ("value", "rest"))
     return [(words.percent if is_rate or words.is_percentage(name) else words.number, None)]
 
 

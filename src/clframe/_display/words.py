@@ -28,6 +28,7 @@ _HEADINGS = {
     "n_unlabelled": "Unlabelled",
     "n_unscored": "Unscored",
     "n_unpaired": "Unpaired",
+    "ci": "Level",
     "p_value": "p-value",
     "q_value": "q-value",
 }

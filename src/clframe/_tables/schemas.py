@@ -38,9 +38,9 @@ def schema_of(table: pl.DataFrame) -> Schema | None:
     names = table.columns
     if "tp" in names:
         return REPORT
-    for schema in _SCHEMAS:
-        if set(schema.known_by) <= set(names):
-            return schema
+    # A key may have the name of another table's column, so the most complete kind is meant.
+    if possible := [schema for schema in _SCHEMAS if set(schema.known_by) <= set(names)]:
+        return max(possible, key=lambda each: len({*each.columns} & {*names}) / len(each.columns))
     if "actual" in names and names[-1].startswith("predicted_"):
         return confusion_matrix.SCHEMA
     # A table cut down to keys and metrics is still a report.

@@ -1,6 +1,7 @@
 """What `monitor` says of the windows, as episodes: a status that one series had for a time."""
 
 from dataclasses import dataclass, replace
+from math import ceil
 
 import polars as pl
 
@@ -8,6 +9,7 @@ from clframe._backends.frames import read_table
 from clframe._display import words
 from clframe._display.page.overview import Overview
 from clframe._display.result import read_result
+from clframe._spec.schema import WINDOW
 from clframe._spec.slices import SlicingArguments
 from clframe._spec.thresholds import ThresholdArguments
 from clframe._tables.call import Call
@@ -17,6 +19,8 @@ ALARMS = ("missing", "worse", "changed", "inconclusive", "better")
 _LEVEL = 0.99
 _BY_LUCK = 0.01
 """The share of pages on which a single window's alarm may be named by luck."""
+_SURGE = 3
+"""How many times the expected rows are worth a finding."""
 _FEWEST_WINDOWS, _MOST_FIGURES = 8, 200_000
 _START, _END, _STATUS = pl.col("window_start"), pl.col("window_end"), pl.col("status")
 
@@ -24,7 +28,7 @@ _START, _END, _STATUS = pl.col("window_start"), pl.col("window_end"), pl.col("st
 @dataclass(frozen=True)
 class Watch:
     tables: list[pl.DataFrame]
-    """`monitor` of all rows, and then of each segment."""
+    """`monitor` of all rows, and then of each segment. Without windows, their edges are null."""
     rows: pl.DataFrame
     """Both, with the segment's `name`, which is null for all rows, and whether it `is_sure`."""
 
@@ -47,31 +51,75 @@ class Watch:
                 pl.col("value", "expected").mean(),
                 windows=_START.n_unique(),
                 gap=gap.sum(),
+                is_unbroken=(_START.sort() <= _END.sort().shift()).all(),
             )
             .sort("gap", "windows", descending=True, maintain_order=True)
         )
 
 
-def first_half(found: Overview, classes: int) -> tuple[None, object] | None:
-    """As the reference when none is given, if there are windows enough and not too many."""
-    if found.windows is None:
-        return None
-    starts = found.windows["window_start"].filter(words.is_spellable(found.windows["window_start"]))
-    size = len(starts) * classes * (1 if found.segments is None else len(found.segments))
-    fits = len(starts) >= _FEWEST_WINDOWS and size <= _MOST_FIGURES
-    return (None, starts[(len(starts) + 1) // 2]) if fits else None
+def first_windows(found: Overview, share: float) -> tuple[None, object]:
+    """As the reference when none is given."""
+    return None, found.starts[ceil(len(found.starts) * share)]
+
+
+def can_choose_reference(found: Overview, classes: int) -> bool:
+    size = len(found.starts) * classes * (1 if found.segments is None else len(found.segments))
+    return len(found.starts) >= _FEWEST_WINDOWS and size <= _MOST_FIGURES
+
+
+def _monitored(
+    call: Call,
+    reference: object,
+    every: object,
+    rule: ThresholdArguments,
+    found: Overview,
+    metrics: object = None,
+    level: float = _LEVEL,
+) -> list[pl.DataFrame]:
+    own = call.changed(method="monitor")
+    return [
+        read_table(monitor(own, reference, SlicingArguments(by, every), rule, metrics, level))
+        for by in [None, *([found.by] if found.keys else [])]
+    ]
+
+
+def _volumes(call: Call, reference: object, every: object, found: Overview) -> pl.DataFrame:
+    """The outages and surges. An outage has no p-value to adjust, so the level is raised."""
+    level = 1 - _BY_LUCK / 2 / max(len(found.starts), 1)
+    own, rule = call.without("unit", "unscored"), ThresholdArguments()
+    rows = pl.concat(
+        map(_named, _monitored(own, reference, every, rule, found, "total_scored", level))
+    )
+    surges = _STATUS.eq("changed") & (pl.col("value") > _SURGE * pl.col("expected"))
+    return rows.filter(_STATUS.eq("missing") | surges)
 
 
 def watch(
-    call: Call, reference: object, every: object, rule: ThresholdArguments, found: Overview
+    call: Call, given: object, every: object, rule: ThresholdArguments, found: Overview
 ) -> Watch:
-    own = call.changed(method="monitor")
-    tables = [
-        read_table(monitor(own, reference, SlicingArguments(by, every), rule, None, _LEVEL))
-        for by in [None, *([found.by] if found.keys else [])]
-    ]
+    """Without `every`, all later rows together."""
+    tables = _monitored(
+        call, first_windows(found, 0.5) if given is None else given, every, rule, found
+    )
     rows = pl.concat(map(_named, tables))
-    rows = rows.filter(words.is_spellable(rows["window_start"]))
+    if every is not None:
+        # Few windows show what is usual of volumes, which leaves more of them to be judged.
+        volumes = _volumes(
+            call, first_windows(found, 0.25) if given is None else given, every, found
+        )
+        rows = pl.concat([rows.with_columns(_STATUS.replace("missing", "no_evidence")), volumes])
+        rows = _within_the_days(rows.filter(words.is_spellable(rows["window_start"])), found)
+    # Each window and metric is one more chance. Three alarms in a row are no accident.
+    looks = pl.struct("metric", _START).filter(pl.col("q_value").is_not_null()).n_unique()
+    rows = rows.with_columns(
+        is_rare=pl.col("q_value") * looks * len(tables) <= _BY_LUCK,
+        run=_STATUS.rle_id().over("name", "metric", order_by=_START),
+    )
+    is_sure = (pl.col("is_rare").any() | (pl.len() > 2)).over("name", "metric", "run")
+    return Watch(tables, rows.with_columns(is_sure=is_sure | pl.col("metric").eq("total_scored")))
+
+
+def _within_the_days(rows: pl.DataFrame, found: Overview) -> pl.DataFrame:
     if found.days is not None:
         # The first and the last window may reach beyond the rows.
         first, last = pl.lit(found.days[:, 0]).first(), pl.lit(found.days[:, 1]).last()
@@ -81,20 +129,13 @@ def watch(
             .otherwise(_START),
             window_end=pl.when(last.is_between(_START, _END, "none")).then(last).otherwise(_END),
         )
-    # Each window and metric is one more chance. Three alarms in a row are no accident.
-    looks = pl.struct("metric", _START).filter(pl.col("q_value").is_not_null()).n_unique()
-    rows = rows.with_columns(
-        is_rare=pl.col("q_value") * looks * len(tables) <= _BY_LUCK,
-        run=_STATUS.rle_id().over("name", "metric", order_by=_START),
-    )
-    is_sure = (pl.col("is_rare").any() | (pl.len() > 2)).over("name", "metric", "run")
-    return Watch(tables, rows.with_columns(is_sure=is_sure))
+    return rows
 
 
 def _named(table: pl.DataFrame) -> pl.DataFrame:
-    result = read_result(table)
-    name = result.segments(with_windows=False, longest=None) if result.keys else None
-    names = ("window_start", "window_end", "metric", "value", "expected", "q_value", "status")
-    return pl.DataFrame({each: result[each] for each in (*names, "notes")}).with_columns(
-        name=pl.lit(name, pl.String)
-    )
+    result, never = read_result(table), pl.Series(dtype=pl.Date).clear(len(table))
+    columns = {name: result[name] if result.has(name) else never for name in WINDOW}
+    columns |= {name: result[name].cast(pl.Float64) for name in ("value", "expected", "q_value")}
+    columns |= {name: result[name].cast(pl.String) for name in ("metric", "status", "notes")}
+    name = result.in_a_sentence() if result.keys else None
+    return pl.DataFrame(columns).with_columns(name=pl.lit(name, pl.String))

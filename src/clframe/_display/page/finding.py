@@ -17,8 +17,8 @@ _TERM = re.compile(r'<span data-term="([^"]*)">(.*?)</span>')
 class Kind(IntEnum):
     """In the order of the page. Those before `UNJUDGED` need attention."""
 
-    OUTAGE, REVERSED, BOUND, CHANCE, FLOOD, FALL, WORST, GROUPS, CHANGE = range(9)
-    UNJUDGED, CAUTION, FACT = range(9, 12)
+    OUTAGE, REVERSED, BOUND, CHANCE, FLOOD, FALL, WORST, COST, GROUPS, CHANGE = range(10)
+    UNJUDGED, CAUTION, FACT = range(10, 13)
 
 
 @dataclass(frozen=True)
@@ -77,5 +77,6 @@ def strong(name: str | None) -> Markup:
 
 
 def named(names: pl.Series) -> Markup:
-    more = [Markup(f"{len(names) - MOST_NAMED:,} more")] * (len(names) > MOST_NAMED)
-    return listed([*map(strong, names.head(MOST_NAMED)), *more])
+    most = MOST_NAMED + (len(names) == MOST_NAMED + 1)
+    more = [Markup(f"{len(names) - most:,} more")] * (len(names) > most)
+    return listed([*map(strong, names.head(most)), *more])

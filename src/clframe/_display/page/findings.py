@@ -36,6 +36,7 @@ _HEADLINES = {
     Kind.FLOOD: "there is a flood of alerts",
     Kind.FALL: "performance has fallen",
     Kind.WORST: "the model is clearly worse in places",
+    Kind.COST: "the model costs more than none",
     Kind.GROUPS: "groups are treated differently",
     Kind.CHANGE: "the data has changed",
 }
@@ -57,7 +58,9 @@ def headline(findings: Sequence[Finding], gate: Mapping[str, Any] | None) -> tup
         verb = "fails" if failed == 1 else "fail"
         return "worse", f"The model does not meet its bounds: {failed} of {checks} {verb}.{also}"
     if not 0 < passed == count:
-        text = f"These rows cannot show that the model meets its bounds: {passed} of {checks} pass."
+        text = (
+            f"These rows cannot show that the model meets its bounds: {passed} of {checks} passed."
+        )
         return "worse" if fault else "open", text + also
     if fault:
         return "worse", f"The model meets its bounds, but {fault}."
@@ -68,12 +71,12 @@ def headline(findings: Sequence[Finding], gate: Mapping[str, Any] | None) -> tup
 
 
 def findings(found: Overview, sections: Sections) -> list[Finding]:
-    watch = sections.changes and sections.changes["watch"]
+    changes = sections.changes or {"watch": None}
     said = [
         *_of_the_whole(found, sections),
         *_of_gate(sections.gate),
-        *(of_windows(watch) if watch else ()),
-        *_of_unwatched(sections.changes),
+        *(of_windows(changes["watch"], changes["pooled"]) if changes["watch"] else ()),
+        *_of_unwatched(found, sections),
         *_of_outliers(sections.segments, "segments", "segment"),
         *_of_outliers(sections.classes, "classes", "class"),
         *_of_searches(sections),
@@ -111,7 +114,13 @@ def _of_the_whole(found: Overview, sections: Sections) -> Iterator[Finding]:
                 ends = (words.number(table[name + end]) for end in ("", "_low", "_high"))
                 yield Finding.of(Kind.CHANCE, section, text, terms([name]), *ends)
                 break
-    if "unlabelled" in notes and row["n"]:
+    could_be_hidden = (
+        row["n_unlabelled"] > (row["n_positive"] or row["n"])
+        and not sections.call.allowed.unlabelled
+    )
+    if (
+        "unlabelled" in notes or (could_be_hidden and "sample_weight" not in sections.call.roles)
+    ) and row["n"]:
         text = (
             "The model cannot be judged in full yet: {} of the rows have no label. The figures "
             "here are of the others, and may change."
@@ -122,6 +131,14 @@ def _of_the_whole(found: Overview, sections: Sections) -> Iterator[Finding]:
     if (share := row["n_unscored"] / max(row["n"] + row["n_unscored"], 1)) > SCARCE:
         text = "The model gave no answer on {} of the labelled rows, which the figures leave out."
         yield Finding.of(Kind.UNJUDGED, "confusion", text, words.percent(share))
+    elif (every := sections.recall_of_all) is not None and every < 0.95 * (row["recall"] or 0):
+        text = "Many positives have no answer from the model. With those as misses, {} is {}."
+        yield Finding.of(Kind.UNJUDGED, "confusion", text, terms(["recall"]), words.percent(every))
+    if "worse_than_chance" not in notes and "worse_than_chance" in str(
+        (sections.folds or {}).get("notes")
+    ):
+        text = "In some fold the model does worse than chance. Its scores may be reversed there."
+        yield Finding.of(Kind.REVERSED, "folds", text)
     if "accuracy_trap" in notes and sections.call.average == "binary":
         text = "Accuracy flatters this model: positives are rare, and most of them are missed."
         yield Finding.of(Kind.CAUTION, "confusion", text)
@@ -130,7 +147,7 @@ def _of_the_whole(found: Overview, sections: Sections) -> Iterator[Finding]:
         yield Finding.of(Kind.UNJUDGED, "confusion", text)
     if row.get("cost") is not None and row.get("baseline_cost") is not None:
         text = "Its decisions cost <strong>{}</strong>, against {} with no model."
-        kind = Kind.CAUTION if row["cost"] > row["baseline_cost"] else Kind.FACT
+        kind = Kind.COST if row["cost"] > row["baseline_cost"] else Kind.FACT
         yield Finding.of(
             kind, "confusion", text, *map(words.number, (row["cost"], row["baseline_cost"]))
         )
@@ -140,7 +157,7 @@ def _of_gate(gate: Mapping[str, Any] | None) -> Iterator[Finding]:
     if gate is None:
         return
     result = read_result(gate["rows"])
-    names = result.segments(longest=None).replace(result.pooled_name, "all rows")
+    names = result.in_a_sentence()
     rows = result.table.select("metric", "status", "value", "must_be", "bound").with_columns(
         name=names
     )
@@ -157,15 +174,25 @@ def _of_gate(gate: Mapping[str, Any] | None) -> Iterator[Finding]:
         yield Finding.of(Kind.UNJUDGED, "gate", text, words.many(len(undecided), "check"), where)
 
 
-def _of_unwatched(section: Mapping[str, Any] | None) -> Iterator[Finding]:
-    if section and section["why_not"]:
-        text = (
-            "Nothing was checked for outages or changes over time. That needs a reference, and {}."
-        )
-        yield Finding.of(Kind.CAUTION, "changes", text, section["why_not"])
-    if section and section["lacks_rows"] and not section["watch"]:
-        text = "Changes cannot be judged yet: too many rows lack a label or a score."
-        yield Finding.of(Kind.UNJUDGED, "changes", text)
+def _of_unwatched(found: Overview, sections: Sections) -> Iterator[Finding]:
+    """The rows and windows that no alarm could tell of."""
+    if (changes := sections.changes) and changes["why_not"]:
+        text = "Nothing was checked for outages or changes. That needs a reference, and {}."
+        yield Finding.of(Kind.UNJUDGED, "changes", text, changes["why_not"])
+    if not (changes and changes["watch"] and (trend := sections.trend) and len(found.starts)):
+        return
+    if trend["undated"] > SCARCE * found.overall["n"]:
+        text = "{:,} rows have no time, and are in no window."
+        yield Finding.of(Kind.UNJUDGED, "trend", text, trend["undated"])
+    rows = changes["watch"].rows
+    if len(rows) and (found.starts[1:] < rows["window_start"].min()).any():
+        text = "The rows from before the reference are in the totals, and are not held to it."
+        yield Finding.of(Kind.CAUTION, "changes", text)
+    if len(gaps := trend["gaps"]) and not rows["status"].eq("missing").any():
+        text = "Some windows have no row at all, the first from {}."
+        # Many gaps are a pattern, such as weekends.
+        kind = Kind.UNJUDGED if len(gaps) <= 3 else Kind.CAUTION
+        yield Finding.of(kind, "trend", text, words.key_text(gaps)[0])
 
 
 def _of_outliers(section: Mapping[str, Any] | None, id: str, what: str) -> Iterator[Finding]:
@@ -222,7 +249,7 @@ def _of_searches(sections: Sections) -> Iterator[Finding]:
         return
     result = read_result(sections.groups["rows"])
     rows = result.table.select("metric", "value", "reference_value", "status")
-    rows = rows.with_columns(name=result.segments(longest=None))
+    rows = rows.with_columns(name=result.in_a_sentence())
     if len(failed := rows.filter(status="fail")):
         parts = [
             Markup("{0} is {2} in {1}, against {3}").format(

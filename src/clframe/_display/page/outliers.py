@@ -39,7 +39,7 @@ def outliers(
     overall: Mapping[str, Any],
     count: int,
 ) -> pl.DataFrame:
-    """Worst first. `usual` is the median of those that do not flood."""
+    """Worst first. `usual` is the median of the others."""
     asked = [each for each in asked if is_testable(each, overall)]
     if count < 2 or not asked:
         return pl.DataFrame(schema=_COLUMNS)
@@ -50,23 +50,39 @@ def outliers(
     bounds = BoundArguments(floors, ceilings, 1 - _BY_LUCK / count / len(asked))
     result = read_result(read_table(check(call.changed(method="check"), slices, rule, bounds)))
     sides = {each.column: each.metric.direction for each in asked}
-    side, value = pl.col("metric").replace_strict(sides, return_dtype=pl.Int8), pl.col("value")
+    side = pl.col("metric").replace_strict(sides, return_dtype=pl.Int8)
     table = result.table.select("metric", "value", "status", "notes", whole="bound").with_columns(
-        name=result.segments(longest=None), low=result["value_low"], high=result["value_high"]
+        name=result.in_a_sentence(), low=result["value_low"], high=result["value_high"]
     )
-    fails = pl.col("status") == "fail"
-    floods = fails & (pl.col("metric") == "fpr")
-    floods &= pl.col("low") > FLOOD * value.quantile(0.5, "lower").over("metric")
-    table = table.with_columns(floods=floods.fill_null(False))
-    # One that alerts on everything lifts the whole's recall over that of every healthy one.
-    table = table.filter(pl.col("floods") | ~pl.col("floods").any().over("name"))
-    usual = (
-        pl.when("floods").then(value.filter(~pl.col("floods")).median()).otherwise(value.median())
+    return _culprits(table, side)
+
+
+def _culprits(checks: pl.DataFrame, side: pl.Expr) -> pl.DataFrame:
+    """One that floods or is dead moves the whole, until the sound ones fail on the other error."""
+    fails, value, metric = pl.col("status") == "fail", pl.col("value"), pl.col("metric")
+    gain = (value.filter(metric == "recall").max() - value.filter(metric == "fpr").max()).over(
+        "name"
+    )
+    checks = checks.with_columns(gain=gain)
+    is_weak = pl.col("gain") < pl.col("gain").quantile(0.9, "higher") / 2
+    checks = checks.with_columns(is_broken=(is_weak & fails.any().over("name")).fill_null(False))
+    of_sound = value.filter(~pl.col("is_broken")).median().over("metric")
+    floods = fails & (metric == "fpr") & (pl.col("low") > FLOOD * of_sound)
+    checks = checks.with_columns(floods=floods.fill_null(False))
+    checks = checks.with_columns(
+        is_broken=pl.col("is_broken") | pl.col("floods").any().over("name")
     )
     best = pl.when(side > 0).then("high").otherwise("low")
+    is_behind = ((best - of_sound) * side < 0).fill_null(True) | ~pl.col("is_broken").any()
+    usual = value.filter(~fails).median().over("metric").fill_null(pl.col("whole"))
     return (
-        table.with_columns(usual=usual.over("metric"))
-        .filter(fails, (best - pl.col("usual")) * side < 0)
+        checks.with_columns(
+            usual=pl.when(pl.col("is_broken").any())
+            .then(of_sound)
+            .otherwise(usual)
+            .fill_null(usual)
+        )
+        .filter(fails, is_behind, pl.col("floods") | ~pl.col("floods").any().over("name"))
         .sort(best * side, maintain_order=True)
         .select(*_COLUMNS)
     )

@@ -47,6 +47,12 @@ class Overview:
     def rows(self) -> int:
         return int(sum(self.overall[name] for name in ("n", "n_unlabelled", "n_unscored")))
 
+    @cached_property
+    def starts(self) -> pl.Series:
+        """Of the windows that have rows."""
+        starts = pl.Series(dtype=pl.Date) if self.windows is None else self.windows["window_start"]
+        return starts.filter(words.is_spellable(starts))
+
     @property
     def period(self) -> str | None:
         return None if self.days is None else words.period(*self.days["window_start"].dt.date())
@@ -90,7 +96,9 @@ def overview(
     ]
 
     def reported(slices: SlicingArguments, asked: Sequence[Asked]) -> pl.DataFrame:
-        return read_table(report(call, slices, rule, MetricArguments(asked, ci=0.95)))
+        # Recall brings the counts, which ranking metrics alone would leave out.
+        wanted = MetricArguments(distinct([*asked, registry.find("recall")]), ci=0.95)
+        return read_table(report(call, slices, rule, wanted))
 
     whole = reported(SlicingArguments(), distinct([*shown, *registry.choose(headline)]))
     segments = reported(SlicingArguments(by), shown) if keys else None

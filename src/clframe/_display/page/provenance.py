@@ -40,21 +40,23 @@ def provenance(frame: Frame, given: Mapping[str, object]) -> dict[str, str]:
     return {
         "Made": f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC",
         "Versions": f"clframe {version('clframe')}, polars {version('polars')}",
-        "Arguments": ", ".join(f"{name}={_spelt(value)}" for name, value in given.items())
+        "Arguments": ", ".join(f"{name}={_spelt(value, columns)}" for name, value in given.items())
         or "none",
         "Columns": ", ".join(map(str, columns)),
         "Fingerprint of the rows": fingerprint or f"none, as they stay in {frame.family}",
     }
 
 
-def _spelt(value: object) -> str:
+def _spelt(value: object, columns: list[Hashable]) -> str:
     """Never a table's rows."""
     if isinstance(value, Mapping):
-        return "{" + ", ".join(f"{_spelt(k)}: {_spelt(v)}" for k, v in value.items()) + "}"
+        return "{" + ", ".join(f"{_spelt(k, [])}: {_spelt(v, [])}" for k, v in value.items()) + "}"
     if isinstance(value, list | tuple):
-        return "[" + ", ".join(map(_spelt, value)) + "]"
+        return "[" + ", ".join(_spelt(each, []) for each in value) + "]"
     if is_table(value):
-        return "a table"
+        table = open_source(value)
+        mark = table.fingerprint([name for name in table.names if name in (*columns, "threshold")])
+        return f"a table with the fingerprint {mark}" if mark else "a table"
     if isinstance(value, Asked):
         return value.column
     return words.visible_text(repr(value) if isinstance(value, str) else str(value))

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 import polars as pl
@@ -116,8 +116,8 @@ class Sections:
         found = self.found
         if found.segments is None or found.segments.is_empty():
             return None
-        floods = registry.choose(["fpr"] if self.call.average == "binary" else [])
-        tested = distinct([found.asked[0], *floods])
+        errors = registry.choose(["recall", "fpr"] if self.call.average == "binary" else [])
+        tested = distinct([found.asked[0], *errors])
         section = self._ranked(
             found.segments, found.listed, found.asked, tested, self.call, found.by
         )
@@ -183,7 +183,7 @@ class Sections:
                 call, SlicingArguments(by), self.rule, tested, overall, len(table)
             ),
             "is_tested": not is_all_late and is_testable(asked[0], overall),
-            "unjudged": result.segments(longest=None).filter(lacks & (not is_all_late)),
+            "unjudged": result.in_a_sentence().filter(lacks & (not is_all_late)),
             "charts": [
                 svg(of_reports.slices(table[rows], name, labels[places.search_sorted(rows)]))
                 for name, rows in drawn.items()
@@ -216,6 +216,9 @@ class Sections:
         return {
             "found": len(dated),
             "drawn": len(drawn),
+            "gaps": dated.filter(
+                pl.col("window_end") < pl.col("window_start").shift(-1), pl.median("n") >= 30
+            )["window_end"],
             "undated": windows.filter(pl.col("window_start").is_null())["n"].sum(),
             "is_short_of_labels": drawn["notes"].str.contains("unlabelled").any(),
             "charts": [
@@ -228,24 +231,26 @@ class Sections:
         call, found, given = self.call, self.found, self.wanted.reference
         if given is None and self.every is None:
             return None
-        if call.average != "binary" and self.every is None:
-            raise SchemaError(
-                "With several classes, reference= adds the alarms of each window, and so needs "
-                "every=."
-            )
-        section: dict[str, Any] = dict.fromkeys(("watch", "causes", "lacks_rows", "why_not"))
-        section["is_given"], reference = given is not None, given
-        if given is None:
-            reference = alarms.first_half(found, self.classes["found"] if self.classes else 1)
-        if reference is None:
+        section: dict[str, Any] = dict.fromkeys(
+            ("watch", "pooled", "causes", "lacks_rows", "why_not")
+        )
+        section["is_given"], classes = (
+            given is not None,
+            self.classes["found"] if self.classes else 1,
+        )
+        if given is None and not alarms.can_choose_reference(found, classes):
             return section | {"why_not": "there are too few or too many windows to choose one"}
-        if self.every is not None:
-            try:
-                section |= self._alarms(alarms.watch(call, reference, self.every, self.rule, found))
-            except ClframeError:
-                if given is not None:
-                    raise
-                section["why_not"] = "the first half of the windows cannot serve as one"
+        try:
+            section["pooled"] = alarms.watch(call, given, None, self.rule, found)
+            section |= self._alarms(
+                alarms.watch(call, given, self.every, self.rule, found)
+                if self.every
+                else section["pooled"]
+            )
+        except ClframeError as error:
+            if given is not None:
+                raise
+            section["why_not"] = f"the first half of the windows cannot serve as one ({error})"
         if call.average == "binary" and given is not None:
             own, slices = self._as("explain_change"), SlicingArguments(found.by)
             try:
@@ -260,7 +265,7 @@ class Sections:
         names, status = ["metric", "status", "value", "expected"], pl.col("status")
         latest_first = (
             table.filter(status.is_in(alarms.ALARMS)).sort(
-                "window_start", descending=True, maintain_order=True
+                "window_start" if self.every else status, descending=True, maintain_order=True
             )
             for table in watch.tables
         )
@@ -329,7 +334,19 @@ class Sections:
             return None
         asked = MetricArguments(self.found.asked, ci=0.95)
         table = read_table(report(self._with_folds("report"), _ALL_ROWS, self.rule, asked))
-        return {"table": page_table(table, [*self.found.metrics, "notes"], 1)}
+        return {
+            "notes": table["notes"][0],
+            "table": page_table(table, [*self.found.metrics, "notes"], 1),
+        }
+
+    @cached_property
+    def recall_of_all(self) -> float | None:
+        """With the rows that have no answer as errors, if there are any."""
+        if not self.found.overall["n_unscored"] or self.call.allowed.unscored == 1:
+            return None
+        call = self.call.changed(roles=self.call.roles | {"unscored": "wrong"})
+        found = read_table(report(call, _ALL_ROWS, self.rule, MetricArguments(["recall"])))
+        return cast(float | None, found["recall"][0])
 
     @cached_property
     def groups(self) -> Section:
@@ -383,4 +400,4 @@ class Sections:
 
 
 def _segments(table: pl.DataFrame) -> pl.Series:
-    return read_result(table).without_models().segments(longest=None).unique(maintain_order=True)
+    return read_result(table).without_models().in_a_sentence().unique(maintain_order=True)

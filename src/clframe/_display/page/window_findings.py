@@ -13,10 +13,16 @@ from clframe._display.page.outliers import FLOOD
 
 _STATUS, _METRIC, _IS_TOTAL = pl.col("status"), pl.col("metric"), pl.col("name").is_null()
 _IS_JUDGED, _RATE = pl.col("q_value").is_not_null(), "total_alert_rate"
+_FAULTS = {
+    "unscored": "The model lacks scores",
+    "worse_than_chance": "The model does worse than chance",
+    "": "There are no alerts, no positives or no negatives",
+}
 
 
-def of_windows(watch: Watch) -> list[Finding]:
-    alarms = list(_alarms(watch))
+def of_windows(watch: Watch, pooled: Watch) -> list[Finding]:
+    """A slow decline may show only in all later rows together."""
+    alarms = list(_alarms(watch)) or list(_alarms(pooled)) or list(_many_alarms(watch))
     return [*alarms, *_unjudged(watch), *(() if alarms else _all_clear(watch))]
 
 
@@ -26,8 +32,12 @@ def _said(kind: Kind, text: str, *values: object) -> Finding:
 
 def _episodes(episodes: pl.DataFrame, metric: str | None = None) -> Markup:
     parts = []
-    for name, start, end, value, expected, *_ in episodes.head(MOST_NAMED).rows():
-        parts.append(Markup("{}, {}").format(strong(name), words.span(start, end)))
+    for name, start, end, value, expected, windows, _, is_unbroken in episodes.head(
+        MOST_NAMED
+    ).rows():
+        when = "since the reference" if start is None else words.span(start, end)
+        when = when if is_unbroken else f"{windows} windows within {when}"
+        parts.append(Markup("{}, {}").format(strong(name), when))
         if metric:
             text = " (" + "a shift of " * (metric == "psi") + "{} where {} was expected)"
             parts[-1] += text.format(*spelling.apart(metric, value, expected))
@@ -44,8 +54,8 @@ def _alarms(watch: Watch) -> Iterator[Finding]:
     if len(found := watch.episodes(is_out)):
         text = "There is an outage: rows or scores are missing in {}."
         yield _said(Kind.OUTAGE, text, _episodes(found))
-    floods = is_sure & _STATUS.eq("changed") & _METRIC.eq(_RATE)
-    floods &= pl.col("value") > FLOOD * pl.col("expected")
+    moves = is_sure & _STATUS.eq("changed") & _METRIC.eq(_RATE)
+    floods = moves & (pl.col("value") > FLOOD * pl.col("expected"))
     if len(found := watch.episodes(floods)):
         text = "There is a flood of alerts. The share of rows that get one has jumped in {}."
         yield replace(_said(Kind.FLOOD, text, _episodes(found, _RATE)), about=set(found["name"]))
@@ -60,8 +70,25 @@ def _alarms(watch: Watch) -> Iterator[Finding]:
         for metric in watch.rows["metric"].unique(maintain_order=True):
             holds = is_sure & _STATUS.eq(status) & _METRIC.eq(metric)
             if len(found := watch.episodes(holds, ~follows)):
-                yield _said(kind, "{} {} in {}.", terms([metric]), verb, _episodes(found, metric))
+                stops = metric == _RATE and (FLOOD * found["value"] < found["expected"]).any()
+                where = _episodes(found, metric)
+                yield _said(
+                    Kind.FALL if stops else kind, "{} {} in {}.", terms([metric]), verb, where
+                )
             watch = watch.with_told(told | holds)
+
+
+def _many_alarms(watch: Watch) -> Iterator[Finding]:
+    """None is sure alone. By luck, about one window in twenty has an alarm on all rows."""
+    is_alarm = _IS_TOTAL & _STATUS.is_in(["worse", "changed"])
+    alarmed, judged = (
+        watch.rows.filter(each)["window_start"].n_unique() for each in (is_alarm, _IS_JUDGED)
+    )
+    if alarmed >= max(3, 2 + judged / 8):
+        text = "{} of {} windows have an alarm, more than luck gives: in {}, {}."
+        yield _said(
+            Kind.CHANGE, text, alarmed, judged, _metrics(watch, is_alarm), watch.span(is_alarm)
+        )
 
 
 def _unjudged(watch: Watch) -> Iterator[Finding]:
@@ -71,18 +98,24 @@ def _unjudged(watch: Watch) -> Iterator[Finding]:
         text = "{} cannot be judged yet, for want of labels, in {}."
         where = _episodes(whole if len(whole) else late)
         yield _said(Kind.UNJUDGED, text, _metrics(watch, is_late), where)
-    if len(found := watch.episodes(_STATUS == "inconclusive")):
-        text = "The model lacks scores, raises no alert or does worse than chance in {}."
-        yield _said(Kind.UNJUDGED, text, _episodes(found))
+    is_open = _STATUS.eq("inconclusive") & ~_STATUS.eq("missing").any().over("window_start")
+    for note, fault in _FAULTS.items():
+        has_it = pl.col("notes").str.contains(note).fill_null(not note)
+        if len(found := watch.episodes(is_open, has_it)):
+            yield _said(Kind.UNJUDGED, "{} in {}.", fault, _episodes(found))
+        is_open &= ~has_it
     is_thin = _STATUS == "no_evidence"
-    if not watch.span(is_later):
+    if watch.rows.filter(is_later).is_empty():
         yield _said(Kind.UNJUDGED, "No window comes after the reference, so none is judged.")
     elif never := _metrics(watch, is_later, (is_thin | ~is_later).all().over("metric")):
-        text = "No window can be judged on {}: it or the reference has too few rows or labels."
+        text = (
+            "No window can be judged on {}: rows or labels are few, or none follow the reference."
+        )
         yield _said(Kind.UNJUDGED, text, never)
     elif len(found := watch.episodes(is_thin)):
         text = "Some windows have too few rows or positives to be judged, in {}."
-        yield _said(Kind.CAUTION, text, named(found["name"]))
+        are_most = watch.rows.filter(is_later, _IS_TOTAL).select(is_thin.mean() > 0.25).item()
+        yield _said(Kind.UNJUDGED if are_most else Kind.CAUTION, text, named(found["name"]))
     # Luck puts a single window there too often to name it.
     is_apart = pl.col("notes").str.contains("outlier").fill_null(False)
     if len(found := watch.episodes(is_apart, is_apart.sum().over("name", "metric") > 1)):
@@ -95,6 +128,7 @@ def _all_clear(watch: Watch) -> Iterator[Finding]:
     is_judged = (_IS_JUDGED | _STATUS.eq("reference")).all().over("metric", _IS_TOTAL)
     if metrics := _metrics(watch, _IS_TOTAL, is_judged, _IS_JUDGED):
         text = "Against the reference ({}), there is no clear change for the worse in {}."
+        judged = len(watch.rows.filter(_IS_JUDGED))
         if lone := len(watch.rows.filter(_STATUS.is_in(["worse", "changed"]))):
-            text += f" Taken alone, {words.many(lone, 'figure')} would be an alarm, as luck gives."
+            text += f" Of {judged:,} figures, {lone:,} would be an alarm if taken alone."
         yield _said(Kind.FACT, text, watch.span(_STATUS == "reference") or "as given", metrics)

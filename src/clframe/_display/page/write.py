@@ -46,6 +46,10 @@ def write_page(
     target = _target(path)
     if not isinstance(wanted.title, str | None):
         raise SchemaError(f"title={wanted.title!r} must be text, as in `title='March review'`.")
+    if not call.has_labels:
+        raise SchemaError(
+            "The page needs labels. Name them with y_true=. Without any, use monitor."
+        )
     # Refuse bad arguments before the first row is read.
     rule.rule(call.each_model()[0], call.with_folds(slices.resolve(call)))
     wanted.bounds.resolve(False)
