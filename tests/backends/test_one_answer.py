@@ -125,3 +125,13 @@ def test_a_serialized_query_runs_in_another_process(tmp_path):
         found = subprocess.run(command, check=True, capture_output=True).stdout
         assert_same(pl.DataFrame.deserialize(io.BytesIO(found)), query.collect())
     assert queries[0].collect()["accuracy"].item() == 1
+
+
+def test_a_pickled_monitor_knows_coverage_from_other_metrics():
+    rows = clframe.datasets.make_alerts(600, seed=0)
+    is_lone = pl.int_range(pl.len()) == 599
+    rows = rows.with_columns(pl.when(~is_lone).then("y_score"), is_lone=is_lone).lazy()
+    table = rows.clf.monitor(
+        (None, "2025-03-03"), by="is_lone", metrics=["psi", "coverage"], time="time"
+    )
+    assert pickle.loads(pickle.dumps(table)).collect().equals(table.collect())

@@ -10,6 +10,7 @@ from clframe._metrics.baseline import Baseline
 from clframe._metrics.coverage import COVERAGE
 from clframe._metrics.drift import Outlook
 from clframe._metrics.label_free import Psi
+from clframe._metrics.metric import Metric
 from clframe._metrics.uncertainty.significance import q_values
 from clframe._spec import options
 from clframe._spec.models import feature
@@ -67,7 +68,7 @@ def monitor(
         and (threshold.is_given or call.each_model()[0].is_multilabel)
     ):
         # Each class then has answers of its own, and their average has no limits.
-        asked = [each for each in asked if each.metric is not COVERAGE]
+        asked = [each for each in asked if not _is_coverage(each.metric)]
     spec = MetricSpec(asked, drift.ERROR_FROM)
     together = ["metric", *["window_start"] * bool(slicing.windows)]
 
@@ -95,9 +96,14 @@ def monitor(
     )
 
 
+def _is_coverage(metric: Metric) -> bool:
+    """By name, as a lazy result that was pickled holds a copy."""
+    return metric.name == COVERAGE.name
+
+
 def _is_of_a_feature(spec: MetricSpec) -> bool:
     """Whether only the distribution of a column is asked about, so that it need be no score."""
-    others = [each.metric for each in spec.asked if each.metric is not COVERAGE]
+    others = [each.metric for each in spec.asked if not _is_coverage(each.metric)]
     return bool(others) and all(isinstance(each, Psi) for each in others)
 
 
@@ -156,7 +162,7 @@ def _table(summary: Summary, spec: MetricSpec, alpha: float, allowed: Allowances
         )
         unjudged = {
             "reference": windows["is_reference"],
-            "inconclusive": (is_unanswered & (metric is not COVERAGE)) | (has_vanished & is_due),
+            "inconclusive": (is_unanswered & (not _is_coverage(metric))) | (has_vanished & is_due),
             "unlabelled": (of.is_short & ~_is_worse_at_best(of, outlook)) | of.is_unripe,
             "no_evidence": ~(is_due & is_shown) | np.isnan(outlook.p_value) | allows_anything,
         }
