@@ -94,11 +94,11 @@ def gates():
 
 
 def pages():
-    designs = product((20, 50), ((400, 0.2), (4000, 0.2), (4000, 0.02)), (None, "1w"))
+    designs = product((20, 50), ((400, 0.2), (4000, 0.02)), (None, "1w"))
     show(
         pl.DataFrame(
             {"segments": count, "rows each": rows, "prevalence": rate, "every": every or ""}
-            | {"named": page.like_segments(count, rows, 200, rate, every=every, time="time")}
+            | {"named": page.like_segments(count, rows, 100, rate, every=every, time="time")}
             for count, (rows, rate), every in designs
         )
     )
