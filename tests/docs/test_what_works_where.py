@@ -79,6 +79,7 @@ def run(method, features, place, tmp_path):
         arguments |= {"average": "macro"} if "averages" in features else {}
     elif "saved" in features:
         arguments |= {"bands": [0.1, 0.5]} if method == "bands" else {}
+        arguments |= {"thresholds": [0.1, 0.5]} if method == "sweep" else {}
         frame = ROWS.clf.sweep(11, by=["country", "channel"], every="1d", time="time")
     if "at" in features and method == "sweep":
         del arguments["threshold"]

@@ -1,7 +1,7 @@
 """How scores become alerts: one threshold, a grid, a column or a policy. And probability bins."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from itertools import pairwise
 from typing import cast
@@ -18,6 +18,7 @@ from clframe._spec.plan import (
 )
 from clframe._spec.policy import read_policy
 from clframe._spec.size_limits import MAX_THRESHOLDS
+from clframe._spec.slices import find_keys
 from clframe._spec.source import Source
 from clframe.errors import SchemaError
 
@@ -31,6 +32,8 @@ class ThresholdArguments:
     threshold: object = None
     default: object = None
     at: OperatingPoint | None = None
+    by: object = None
+    """More expressions that a policy may name, for a call that is not sliced by them."""
 
     @property
     def is_given(self) -> bool:
@@ -51,7 +54,9 @@ class ThresholdArguments:
             None if self.default is None else options.number(self.default, "default_threshold")
         )
         if isinstance(given, Source):
-            return read_policy(given, columns, slicing, default)
+            named = (*find_keys(columns.source, self.by, "by"), *slicing.keys)
+            keys = tuple({key.name: key for key in named}.values())
+            return read_policy(given, columns, replace(slicing, keys=keys), default)
         if options.is_list(given) and not isinstance(given, tuple):
             raise SchemaError(
                 f"{name}= takes one number, a column or a policy. For several, call "

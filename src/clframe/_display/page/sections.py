@@ -387,7 +387,7 @@ class Sections:
     def scores(self) -> Scores | None:
         if self.call.average != "binary" or "y_score" not in self.call.roles:
             return None
-        rule = self.rule.rule(self.call, SlicingArguments(self.found.by).resolve(self.call))
+        rule = self.rule.rule(self.call, _ALL_ROWS.resolve(self.call))
         return explorer.explore(self.call, self.found, rule)
 
     @cached_property

@@ -1,6 +1,7 @@
 """`to_html`: the review as one file, with its charts, styles and script inside it."""
 
 import os
+from dataclasses import replace
 from math import inf
 from pathlib import Path
 
@@ -61,7 +62,7 @@ def write_page(
     first, *others = given.each_model()
     call = given.changed(roles=first.roles).without("fold")
     at, decided_by = rule.at, _decided_by(call, rule)
-    rule = _at_one_point(call, rule) if at else rule
+    rule = _at_one_point(call, rule) if at else replace(rule, by=slices.by)
     found = overview(call, slices, rule, wanted.metrics)
     sections = Sections(given, call, rule, at, slices.every, found, wanted)
     if (threshold := found.overall.get("threshold")) is not None:
