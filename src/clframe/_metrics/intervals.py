@@ -105,6 +105,8 @@ def _of_average(
     found, (lowest, highest) = averages.influences(summary, metric), metric.range
     sample, span = found.sample, highest - lowest
     variance = np.max(found.variances(), axis=0)
+    # Where nothing can vary, rounding leaves zero in one run and dust in the next.
+    variance = np.where(variance < (1e-13 * value) ** 2, 0, variance)
     if span == np.inf:
         margin = proportions.critical_value(alpha, sample.clusters) * np.sqrt(variance)
         return _tidy(value - margin, value + margin, value, metric)
