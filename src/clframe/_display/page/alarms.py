@@ -120,16 +120,14 @@ def watch(
 
 
 def _within_the_days(rows: pl.DataFrame, found: Overview) -> pl.DataFrame:
-    if found.days is not None:
-        # The first and the last window may reach beyond the rows.
-        first, last = pl.lit(found.days[:, 0]).first(), pl.lit(found.days[:, 1]).last()
-        rows = rows.with_columns(
-            window_start=pl.when(first.is_between(_START, _END, "none"))
-            .then(first)
-            .otherwise(_START),
-            window_end=pl.when(last.is_between(_START, _END, "none")).then(last).otherwise(_END),
-        )
-    return rows
+    """The first and the last window may reach beyond the rows."""
+    if found.days is None:
+        return rows
+    edges = pl.lit(found.days[:, 0]).first(), pl.lit(found.days[:, 1]).last()
+    return rows.with_columns(
+        pl.when(edge.is_between(_START, _END, "none")).then(edge).otherwise(name).alias(name)
+        for name, edge in zip(WINDOW, edges, strict=True)
+    )
 
 
 def _named(table: pl.DataFrame) -> pl.DataFrame:
