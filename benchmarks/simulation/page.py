@@ -37,7 +37,7 @@ def first_screen(rows, **options):
         tempfile.TemporaryDirectory() as folder,
         mock.patch("clframe._display.page.sections.svg"),
         mock.patch("clframe._display.page.changes.svg"),
-        mock.patch("clframe._display.page.sections.of_reports"),
+        mock.patch("clframe._display.page.sections.report_charts"),
         mock.patch("clframe._display.page.write._curves", return_value=[]),
     ):
         rows.clf.to_html(path := Path(folder, "page.html"), **options)

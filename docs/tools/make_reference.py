@@ -4,7 +4,7 @@ import inspect
 from pathlib import Path
 
 import clframe
-from clframe._calls.capabilities import METHODS
+from clframe._call.capabilities import METHODS
 
 PAGE = Path(__file__).parents[1] / "reference" / "what-works-with-what.md"
 ARGUMENTS = {"segments": "by", "windows": "every", "totals": "totals"}

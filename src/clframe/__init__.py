@@ -6,9 +6,9 @@ The names below are the public surface; every other module is private.
 from clframe import datasets, plot
 from clframe._accessors import evaluate
 from clframe._display.entry import style
+from clframe._gate import assert_passed
 from clframe._metrics.registry import list_metrics, metric
 from clframe._scorer import scorer
-from clframe._tables.gate import assert_passed
 from clframe.errors import CheckFailed, ClframeError, DataError, SchemaError
 from clframe.evaluation import Evaluation
 

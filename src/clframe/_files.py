@@ -16,8 +16,8 @@ from typing import TypeAlias
 import polars as pl
 from charset_normalizer import from_bytes
 
+from clframe._spec.label_variants import WORDS_FOR_MISSING, folded_text
 from clframe._spec.number_formats import as_numbers
-from clframe._spec.spellings import WORDS_FOR_MISSING, folded_text
 from clframe.errors import DataError, SchemaError, listing
 
 Rows: TypeAlias = pl.DataFrame | pl.LazyFrame

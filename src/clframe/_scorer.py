@@ -11,7 +11,7 @@ from clframe._accessors import evaluate
 from clframe._metrics import registry
 from clframe._metrics.metric import Metric
 from clframe._metrics.registry import Asked
-from clframe._spec.spellings import as_number, folded
+from clframe._spec.label_variants import as_number, folded
 from clframe._spec.types import Label
 from clframe.errors import SchemaError, listing
 from clframe.evaluation import Evaluation

@@ -12,31 +12,32 @@ from typing import Any, Generic, Literal, TypeAlias, TypeVar, Unpack, cast
 import polars as pl
 
 from clframe._backends.frames import is_table
-from clframe._calls.arguments import Arguments
+from clframe._call.arguments import Arguments
 from clframe._display.entry import to_html
 from clframe._display.page.arguments import PageArguments
 from clframe._docstrings import documented_by
+from clframe._methods.audit.audit_sample import audit_sample
+from clframe._methods.audit.labels_needed import labels_needed
+from clframe._methods.bands import bands as banded
+from clframe._methods.calibration import calibration
+from clframe._methods.check import check
+from clframe._methods.compare.challenger import ChallengerArguments
+from clframe._methods.compare.compare import compare
+from clframe._methods.compare.leaderboard import leaderboard
+from clframe._methods.confusion_matrix import confusion_matrix
+from clframe._methods.decide import decide
+from clframe._methods.disparity import GroupArguments, disparity
+from clframe._methods.estimate.estimate import estimate
+from clframe._methods.explain_change.explain_change import explain_change
+from clframe._methods.monitor.monitor import monitor
+from clframe._methods.pick_threshold.pick_threshold import GoalArguments, pick_threshold
+from clframe._methods.report import report
+from clframe._methods.rollup import rollup
+from clframe._methods.sweep import DEFAULT_GRID, sweep
+from clframe._methods.weak_slices.weak_slices import weak_slices
 from clframe._metrics.registry import Asked
 from clframe._spec.roles import Roles, StandingRoles, merge
 from clframe._spec.types import Column, Label, Table, is_expression
-from clframe._tables.audit_sample import audit_sample
-from clframe._tables.bands import bands as banded
-from clframe._tables.calibration import calibration
-from clframe._tables.check import check
-from clframe._tables.compare import compare
-from clframe._tables.confusion_matrix import confusion_matrix
-from clframe._tables.decide import decide
-from clframe._tables.disparity import GroupArguments, disparity
-from clframe._tables.estimate import estimate
-from clframe._tables.explain_change import explain_change
-from clframe._tables.labels_needed import labels_needed
-from clframe._tables.leaderboard import leaderboard
-from clframe._tables.monitor import monitor
-from clframe._tables.pick_threshold import GoalArguments, pick_threshold
-from clframe._tables.report import report
-from clframe._tables.rollup import rollup
-from clframe._tables.sweep import DEFAULT_GRID, sweep
-from clframe._tables.weak_slices import weak_slices
 
 FrameT = TypeVar("FrameT")
 By: TypeAlias = Column | Sequence[Column]
@@ -337,7 +338,12 @@ class Evaluation(Generic[FrameT]):
         """Is the challenger better? A paired test, on the rows that both models scored."""
         given = self._given("compare", locals())
         table = compare(
-            given.call, given.challenger, given.slices, given.rule, given.metrics, margin
+            given.call,
+            ChallengerArguments(*given.challenger),
+            given.slices,
+            given.rule,
+            given.metrics,
+            margin,
         )
         return cast(FrameT, table)
 
@@ -617,7 +623,7 @@ class Evaluation(Generic[FrameT]):
             title,
             metrics,
             given.bounds,
-            given.challenger,
+            ChallengerArguments(*given.challenger),
             margin,
             search,
             reference,

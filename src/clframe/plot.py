@@ -48,8 +48,8 @@ def trend(table: Table, metric: str | None = None) -> "Chart":
     'Recall over time'
     """
     with plot_extra():
-        from clframe._display.charts import of_reports
-    return of_reports.trend(table, metric)
+        from clframe._display.charts import report_charts
+    return report_charts.trend(table, metric)
 
 
 @documented
@@ -66,8 +66,8 @@ def slices(table: Table, metric: str | None = None) -> "Chart":
     'Recall by country'
     """
     with plot_extra():
-        from clframe._display.charts import of_reports
-    return of_reports.slices(table, metric)
+        from clframe._display.charts import report_charts
+    return report_charts.slices(table, metric)
 
 
 @documented
@@ -86,8 +86,8 @@ def sweep(table: Table, metric: str | Sequence[str] | None = None) -> "Chart":
     'Recall, Precision, MCC by threshold'
     """
     with plot_extra():
-        from clframe._display.charts import of_sweeps
-    return of_sweeps.sweep(table, metric)
+        from clframe._display.charts import sweep_charts
+    return sweep_charts.sweep(table, metric)
 
 
 @documented
@@ -104,8 +104,8 @@ def roc(table: Table) -> "Chart":
     'ROC curve'
     """
     with plot_extra():
-        from clframe._display.charts import of_sweeps
-    return of_sweeps.roc(table)
+        from clframe._display.charts import sweep_charts
+    return sweep_charts.roc(table)
 
 
 @documented
@@ -122,8 +122,8 @@ def pr(table: Table) -> "Chart":
     'Precision-recall curve'
     """
     with plot_extra():
-        from clframe._display.charts import of_sweeps
-    return of_sweeps.pr(table)
+        from clframe._display.charts import sweep_charts
+    return sweep_charts.pr(table)
 
 
 @documented
@@ -140,8 +140,8 @@ def scores(table: Table) -> "Chart":
     'Scores of the two classes'
     """
     with plot_extra():
-        from clframe._display.charts import of_sweeps
-    return of_sweeps.scores(table)
+        from clframe._display.charts import sweep_charts
+    return sweep_charts.scores(table)
 
 
 @documented
@@ -158,8 +158,8 @@ def calibration(table: Table) -> "Chart":
     'Calibration'
     """
     with plot_extra():
-        from clframe._display.charts import of_classes
-    return of_classes.calibration(table)
+        from clframe._display.charts import class_charts
+    return class_charts.calibration(table)
 
 
 @documented
@@ -176,8 +176,8 @@ def confusion(table: Table) -> "Chart":
     'Confusion matrix'
     """
     with plot_extra():
-        from clframe._display.charts import of_classes
-    return of_classes.confusion(table)
+        from clframe._display.charts import class_charts
+    return class_charts.confusion(table)
 
 
 @documented
@@ -198,8 +198,8 @@ def disparity(table: Table, metric: str | None = None, *, tolerance: float = 0.8
     'Each metric against the reference group'
     """
     with plot_extra():
-        from clframe._display.charts import of_differences
-    return of_differences.disparity(table, metric, tolerance)
+        from clframe._display.charts import difference_charts
+    return difference_charts.disparity(table, metric, tolerance)
 
 
 @documented
@@ -218,8 +218,8 @@ def compare(table: Table, metric: str | None = None) -> "Chart":
     'Each metric against the champion'
     """
     with plot_extra():
-        from clframe._display.charts import of_differences
-    return of_differences.compare(table, metric)
+        from clframe._display.charts import difference_charts
+    return difference_charts.compare(table, metric)
 
 
 @documented
@@ -236,8 +236,8 @@ def monitor(table: Table, metric: str | None = None) -> "Chart":
     'Recall against the reference'
     """
     with plot_extra():
-        from clframe._display.charts import of_changes
-    return of_changes.monitor(table, metric)
+        from clframe._display.charts import change_charts
+    return change_charts.monitor(table, metric)
 
 
 @documented
@@ -254,8 +254,8 @@ def change(table: Table) -> "Chart":
     'Why it changed'
     """
     with plot_extra():
-        from clframe._display.charts import of_changes
-    return of_changes.change(table)
+        from clframe._display.charts import change_charts
+    return change_charts.change(table)
 
 
 @documented
@@ -272,8 +272,8 @@ def gains(table: Table) -> "Chart":
     'Cumulative gains'
     """
     with plot_extra():
-        from clframe._display.charts import of_sweeps
-    return of_sweeps.gains(table)
+        from clframe._display.charts import sweep_charts
+    return sweep_charts.gains(table)
 
 
 @documented
@@ -291,8 +291,8 @@ def leaderboard(table: Table) -> "Chart":
     'MCC against the best model'
     """
     with plot_extra():
-        from clframe._display.charts import of_differences
-    return of_differences.leaderboard(table)
+        from clframe._display.charts import difference_charts
+    return difference_charts.leaderboard(table)
 
 
 @documented
@@ -309,5 +309,5 @@ def bands(table: Table) -> "Chart":
     'Prevalence by band'
     """
     with plot_extra():
-        from clframe._display.charts import of_bands
-    return of_bands.bands(table)
+        from clframe._display.charts import band_charts
+    return band_charts.bands(table)

@@ -13,7 +13,7 @@ from math import inf, nan
 import polars as pl
 
 import clframe
-from clframe._calls.capabilities import METHODS
+from clframe._call.capabilities import METHODS
 from clframe._metrics.registry import METRICS
 
 CLASSES = ["c", "a", "b"]

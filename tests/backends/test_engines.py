@@ -18,7 +18,7 @@ import clframe
 from clframe._backends.engines import queries
 from clframe._backends.engines.native import Native
 from clframe._backends.frames import read_table
-from clframe._slicing import layout
+from clframe._scan import layout
 from clframe._spec import size_limits
 from tests.helpers import assert_same
 

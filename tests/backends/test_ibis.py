@@ -17,7 +17,7 @@ import clframe
 from clframe._backends.frames import read_table
 from tests.backends import test_engines
 from tests.backends.test_engines import CASES, NEED_ROWS
-from tests.calls import test_what_works_where as what_works
+from tests.call import test_what_works_where as what_works
 from tests.conftest import ENGINE_ZONE
 from tests.helpers import assert_same, counts
 

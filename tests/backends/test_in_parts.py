@@ -7,7 +7,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from clframe import DataError
-from clframe._slicing import layout
+from clframe._scan import layout
 from clframe._stats.counts import Counts
 
 

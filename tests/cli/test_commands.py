@@ -12,7 +12,7 @@ import polars as pl
 import pytest
 
 import clframe
-from clframe._calls.capabilities import METHODS
+from clframe._call.capabilities import METHODS
 from clframe._cli.main import main
 from tests.helpers import assert_same
 

@@ -14,8 +14,8 @@ from playwright.sync_api import sync_playwright
 from pypdf import PdfReader
 
 from clframe import DataError, SchemaError
-from tests.classes.test_classes import CLASSES, LABELS, animals
 from tests.helpers import CELLS, close, from_counts, one
+from tests.scan.test_classes import CLASSES, LABELS, animals
 
 READOUTS = (*CELLS, "accuracy", "recall", "precision", "mcc")
 

@@ -9,9 +9,8 @@ import pytest
 import clframe
 from clframe import DataError
 from clframe._metrics import registry
-from clframe._scan import batches
+from clframe._scan import batches, layout
 from clframe._scan.bins import edges_reached
-from clframe._slicing import layout
 from clframe._spec import size_limits
 from tests.helpers import assert_same
 

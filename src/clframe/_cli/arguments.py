@@ -6,7 +6,7 @@ from argparse import ArgumentParser
 from dataclasses import dataclass
 from typing import get_type_hints
 
-from clframe._calls.capabilities import METHODS
+from clframe._call.capabilities import METHODS
 from clframe._docstrings import entries
 from clframe._spec.roles import StandingRoles
 from clframe.errors import SchemaError

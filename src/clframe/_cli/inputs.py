@@ -9,7 +9,7 @@ import polars as pl
 
 from clframe import _files
 from clframe._cli import output
-from clframe._spec.spellings import folded_text
+from clframe._spec.label_variants import folded_text
 from clframe.errors import DataError, SchemaError, listing
 
 _MATCHED = "(has a label)"

@@ -16,7 +16,7 @@ from typing import Any
 import polars as pl
 
 from clframe import _files
-from clframe._calls.capabilities import METHODS
+from clframe._call.capabilities import METHODS
 from clframe._cli import output
 from clframe._cli.arguments import OF_DATA, ROLES, flag, options_of, parser
 from clframe._cli.inputs import load

@@ -10,8 +10,8 @@ from typing import Any
 from clframe import _files
 from clframe._cli import output, terminal
 from clframe._cli.arguments import options_of
+from clframe._gate import assert_passed
 from clframe._spec.slices import checked_duration
-from clframe._tables.gate import assert_passed
 from clframe.errors import CheckFailed, SchemaError
 from clframe.evaluation import Evaluation
 

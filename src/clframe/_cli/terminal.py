@@ -7,7 +7,7 @@ import textwrap
 
 import polars as pl
 
-from clframe._display import spelling, words
+from clframe._display import column_formats, words
 from clframe._display.result import Result, read_result
 from clframe._spec.schema import CELLS, GROUPED_BY, WINDOW
 
@@ -48,11 +48,13 @@ def _spelt(result: Result, name: str) -> pl.Series:
         # Limits are spelt as their value is.
         like = name.removesuffix("_low").removesuffix("_high")
         text = pl.repeat("-", len(column), eager=True)
-        for spell, rows in spelling.of_numbers(result, like if result.has(like) else name):
+        for spell, rows in column_formats.of_numbers(result, like if result.has(like) else name):
             spelt = column.map_elements(spell, pl.String).fill_null("-")
             text = spelt if rows is None else text.scatter(rows, spelt.gather(rows))
         return text
-    text = spelling.text(result, name) if column.dtype != pl.Duration else words.key_text(column)
+    text = (
+        column_formats.text(result, name) if column.dtype != pl.Duration else words.key_text(column)
+    )
     distinct = text.unique()
     return text.replace_strict(distinct, list(map(printable, distinct)), return_dtype=pl.String)
 
@@ -62,7 +64,7 @@ def shown(table: pl.DataFrame) -> str:
     verdict = next((name for name in ("status", "verdict") if result.has(name)), None)
     if verdict and result.kind != "leaderboard":
         # To a monitor, a window that cannot be judged yet is no failure.
-        rank = spelling.by_urgency(result[verdict], -2 if result.kind == "monitor" else None)
+        rank = column_formats.by_urgency(result[verdict], -2 if result.kind == "monitor" else None)
         is_history = result[verdict].cast(pl.String) == "reference"
         table = table.sort(rank, is_history, maintain_order=True)
     cells = {
@@ -103,7 +105,7 @@ def shown(table: pl.DataFrame) -> str:
             text = printable(name) if row is None else cells[name][row]
             is_number = table.schema[name].is_numeric() and name not in result.keys
             padded = text.rjust(widths[name]) if is_number else text.ljust(widths[name])
-            is_red = has_colour and name == verdict and text in spelling.NEEDS_ATTENTION
+            is_red = has_colour and name == verdict and text in column_formats.NEEDS_ATTENTION
             parts.append(f"\x1b[31m{padded}\x1b[0m" if is_red else padded)
         return "  ".join(parts).rstrip()
 

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from os import PathLike
 from typing import TYPE_CHECKING
 
-from clframe._calls.call import Call
+from clframe._call.call import Call
 from clframe._display.page.arguments import PageArguments
 from clframe._spec.slices import SlicingArguments
 from clframe._spec.thresholds import ThresholdArguments

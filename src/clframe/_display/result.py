@@ -8,12 +8,12 @@ import polars as pl
 from clframe._backends.frames import read_table
 from clframe._display import words
 from clframe._display.labels import told_apart
+from clframe._display.schemas import schema_of
 from clframe._metrics import values
 from clframe._metrics.registry import is_metric, lookup
 from clframe._spec.schema import CELLS, MODEL, REPORT, WINDOW
 from clframe._spec.types import is_text
 from clframe._stats.confusion import CONFUSION
-from clframe._tables.schemas import schema_of
 from clframe.errors import SchemaError, did_you_mean, listing
 
 LONGEST_LABEL = 26

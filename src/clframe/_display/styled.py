@@ -7,7 +7,7 @@ import polars as pl
 from great_tables import GT, loc
 from great_tables import style as cell
 
-from clframe._display import glossary, spelling, words
+from clframe._display import column_formats, glossary, words
 from clframe._display.result import Result, read_result
 from clframe._spec.schema import CELLS
 from clframe.errors import DataError, SchemaError, listing
@@ -34,9 +34,9 @@ def styled(table: object) -> GT:
     ids = {name: name if name.isidentifier() else f"column-{i}" for i, name in enumerate(shown)}
     numbers = [n for n in shown if result[n].dtype.is_numeric() and n not in result.keys]
     frame = pl.DataFrame(
-        {ids[n]: result[n] if n in numbers else spelling.text(result, n) for n in shown}
+        {ids[n]: result[n] if n in numbers else column_formats.text(result, n) for n in shown}
     )
-    labels = {ids[name]: spelling.label(result, name) for name in shown}
+    labels = {ids[name]: column_formats.label(result, name) for name in shown}
     # Not `cols_label`, which reads double braces as units.
     gt = GT(frame).cols_label_with(fn=labels.__getitem__)
     with_limits = [name for name in numbers if {f"{name}_low", f"{name}_high"} <= set(numbers)]
@@ -44,25 +44,25 @@ def styled(table: object) -> GT:
     for name in (name for name in numbers if name not in limits):
         parts = [name, f"{name}_low", f"{name}_high"] if name in with_limits else [name]
         columns = [ids[part] for part in parts]
-        for spell, rows in spelling.of_numbers(result, name):
+        for spell, rows in column_formats.of_numbers(result, name):
             for column in columns:
                 gt = _spelt(gt, frame[column], spell, rows)
         gt = gt.sub_missing(columns, missing_text=words.UNDEFINED)
-        if undefined := spelling.where(result[name].is_null()):
+        if undefined := column_formats.where(result[name].is_null()):
             gt = gt.tab_style(cell.text(style="italic"), loc.body(ids[name], undefined))
         if name in with_limits:
             gt = gt.cols_merge(
                 columns,
-                rows=spelling.where(result[parts[1]].is_not_null()),
+                rows=column_formats.where(result[parts[1]].is_not_null()),
                 pattern="{0} ({1} to {2})",
             )
-    if marked := spelling.where(_needs_attention(result)):
+    if marked := column_formats.where(_needs_attention(result)):
         gt = gt.tab_style(cell.fill(_SHADE), loc.body(rows=marked))
         gt = gt.tab_source_note("Shaded rows have notes, or a status that needs attention.")
     if legend := glossary.legend((), result.notes()):
         gt = gt.tab_source_note(" ".join(legend))
     if undefined_throughout:
-        names = words.listed([spelling.label(result, name) for name in undefined_throughout])
+        names = words.listed([column_formats.label(result, name) for name in undefined_throughout])
         gt = gt.tab_source_note(f"Undefined in every row: {names}.")
     if numbers and len(frame):
         gt = gt.tab_style(cell.text(whitespace="nowrap"), loc.body([ids[n] for n in numbers]))

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from clframe._metrics import values
-from clframe._metrics.definitions.of_counts import ACCURACY, RECALL
+from clframe._metrics.definitions.counts import ACCURACY, RECALL
 from clframe._metrics.metric import AsBinary, LargerShare, Metric, OverClasses, defined
 from clframe._spec.plan import UNIT_WEIGHT, EveryScore, Plan
 from clframe._spec.schema import CELLS

@@ -10,12 +10,12 @@ import numpy as np
 import polars as pl
 
 from clframe._metrics.definitions import (
+    amounts,
+    counts,
     label_free,
-    of_amounts,
-    of_classes,
-    of_counts,
-    of_probabilities,
-    of_ranks,
+    multiclass,
+    probabilities,
+    ranking,
 )
 from clframe._metrics.definitions.coverage import COVERAGE
 from clframe._metrics.metric import Metric
@@ -25,13 +25,13 @@ from clframe._spec.source import each_once
 from clframe.errors import SchemaError, did_you_mean, listing
 
 METRICS = (
-    *of_counts.METRICS,
-    *of_ranks.METRICS,
-    *of_probabilities.METRICS,
+    *counts.METRICS,
+    *ranking.METRICS,
+    *probabilities.METRICS,
     *label_free.METRICS,
     COVERAGE,
-    *of_amounts.METRICS,
-    *of_classes.METRICS,
+    *amounts.METRICS,
+    *multiclass.METRICS,
 )
 # The last four are the ones that polars' short print shows.
 DEFAULTS = (

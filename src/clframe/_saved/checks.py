@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import polars as pl
 
 from clframe._saved.columns import SavedColumns
-from clframe._slicing import calendar
+from clframe._scan import calendar
 from clframe._spec import unstable
 from clframe._spec.plan import Slicing
 from clframe._spec.schema import ALL_KEYS_POOLED, CELLS, ROW_COUNTS, WINDOW

@@ -13,13 +13,12 @@ from clframe._backends.in_polars import PolarsBackend
 from clframe._saved import checks, coarseness, decoding, ranking
 from clframe._saved.columns import SavedColumns, read_saved
 from clframe._saved.thresholds import Candidates, OneThreshold, Ranked
-from clframe._scan import guards
+from clframe._scan import calendar, guards
 from clframe._scan.batches import summarised
 from clframe._scan.dialect import Polars
+from clframe._scan.layout import Layout
 from clframe._scan.rows import in_reference, monitored_columns
-from clframe._slicing import calendar
-from clframe._slicing.layout import Layout
-from clframe._slicing.traffic import with_traffic
+from clframe._scan.traffic import with_traffic
 from clframe._spec.columns import Columns
 from clframe._spec.plan import Field, Plan, Policy, Reference
 from clframe._spec.policy import other_direction

@@ -6,16 +6,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
-from clframe._classes import against_rest
-from clframe._scan import guards, sums
+from clframe._scan import against_rest, guards, pooling, sums
 from clframe._scan.label_encoding import encode_labels, read_labels
-from clframe._slicing import pooling
-from clframe._slicing.layout import Layout, fewest_slices
-from clframe._slicing.traffic import with_traffic
+from clframe._scan.layout import Layout, fewest_slices
+from clframe._scan.traffic import with_traffic
 from clframe._spec import unstable
+from clframe._spec.label_variants import Reading
 from clframe._spec.plan import EveryScore
 from clframe._spec.size_limits import MAX_RESULT_ROWS, refuse_endless_work, refuse_huge_result
-from clframe._spec.spellings import Reading
 from clframe._spec.types import Label
 from clframe._stats.clusters import ClusterProducts
 from clframe._stats.records import SIDES, Declared, Records

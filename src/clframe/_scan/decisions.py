@@ -8,7 +8,7 @@ from types import ModuleType
 import numpy as np
 import polars as pl
 
-from clframe._classes import long_form
+from clframe._scan import long_form
 from clframe._scan.dialect import Dialect
 from clframe._scan.rows import Select, own_columns, prepare
 from clframe._spec.plan import Grid, Plan, Policy

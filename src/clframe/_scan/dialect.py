@@ -7,8 +7,8 @@ from typing import Literal, Protocol, TypeAlias
 
 import polars as pl
 
+from clframe._scan import calendar
 from clframe._scan.bins import edges_reached
-from clframe._slicing import calendar
 from clframe._spec import unstable
 from clframe._spec.plan import Field, Policy, Windows
 from clframe._spec.types import AnyExpr, AnyFrame, Array

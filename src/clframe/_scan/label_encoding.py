@@ -6,9 +6,9 @@ from math import inf
 import polars as pl
 
 from clframe._spec import labels
+from clframe._spec.label_variants import Reading
 from clframe._spec.plan import HIGHEST_SCORE, Field, Grid, Model, Plan
 from clframe._spec.size_limits import MAX_CLASSES
-from clframe._spec.spellings import Reading
 from clframe._spec.types import Label
 from clframe._stats.records import champion_outputs
 from clframe.errors import DataError, listing

@@ -9,8 +9,7 @@ from typing import TypeAlias
 
 import polars as pl
 
-from clframe._classes import long_form
-from clframe._scan import reference_bins, units
+from clframe._scan import long_form, reference_bins, units
 from clframe._scan.dialect import Dialect
 from clframe._spec.plan import (
     HIGHEST_SCORE,

@@ -11,7 +11,7 @@ from types import ModuleType
 
 import polars as pl
 
-from clframe._classes import long_form
+from clframe._scan import long_form
 from clframe._scan.dialect import Dialect
 from clframe._scan.rows import all_outputs, lacking_keys, quantities
 from clframe._scan.units import seen_columns

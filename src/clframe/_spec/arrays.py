@@ -10,7 +10,7 @@ import polars as pl
 import pyarrow as pa
 
 from clframe._spec import options
-from clframe._spec.spellings import WORDS_FOR_MISSING, as_number, folded
+from clframe._spec.label_variants import WORDS_FOR_MISSING, as_number, folded
 from clframe._spec.types import Label
 from clframe.errors import SchemaError, listing
 

@@ -6,10 +6,10 @@ from dataclasses import replace
 import polars as pl
 
 from clframe._spec import options
+from clframe._spec.label_variants import folded, one_spelling
 from clframe._spec.plan import Field, Labelling
 from clframe._spec.size_limits import MAX_CLASSES
 from clframe._spec.source import Source, wrong_length
-from clframe._spec.spellings import folded, one_spelling
 from clframe._spec.types import Label
 from clframe.errors import SchemaError, listing
 

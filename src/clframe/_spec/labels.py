@@ -9,10 +9,10 @@ from dataclasses import dataclass
 
 import polars as pl
 
+from clframe._spec.label_variants import WORDS_FOR_MISSING, as_number, folded
 from clframe._spec.options import is_number
 from clframe._spec.plan import Field, Labelling, Plan
 from clframe._spec.size_limits import MAX_CLASSES
-from clframe._spec.spellings import WORDS_FOR_MISSING, as_number, folded
 from clframe._spec.types import Label
 from clframe.errors import DataError, SchemaError, did_you_mean, listing
 

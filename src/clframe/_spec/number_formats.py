@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from clframe._spec.spellings import WORDS_FOR_MISSING, folded_text
+from clframe._spec.label_variants import WORDS_FOR_MISSING, folded_text
 from clframe.errors import SchemaError, listing
 
 _CURRENCY, _SPACE = r"\p{Sc}", r"[\s']"

@@ -10,9 +10,9 @@ import pandas as pd
 import polars as pl
 
 from clframe._spec import derived, unstable
+from clframe._spec.label_variants import folded, one_spelling
 from clframe._spec.plan import Field
 from clframe._spec.ranges import as_ranges
-from clframe._spec.spellings import folded, one_spelling
 from clframe._spec.time_formats import TimeReading
 from clframe._spec.types import Label, is_engine_expression, is_expression, is_text
 from clframe.errors import DataError, SchemaError, did_you_mean, listing

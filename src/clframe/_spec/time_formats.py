@@ -7,7 +7,7 @@ from types import ModuleType
 import numpy as np
 import polars as pl
 
-from clframe._spec.spellings import WORDS_FOR_MISSING, folded_text
+from clframe._spec.label_variants import WORDS_FOR_MISSING, folded_text
 from clframe._spec.types import AnyExpr, is_text
 from clframe.errors import DataError, listing
 

@@ -35,6 +35,8 @@ class Needs:
     needs_score: ClassVar[bool] = False
     needs_probabilities: ClassVar[bool] = False
     needs_score_range: ClassVar[bool] = False
+    needs_row_for_each_class: ClassVar[bool] = False
+    """Whether, even under an average, each kept row must be repeated for every class."""
     width: ClassVar[int] = 1
     """The memory that it takes for each slice, in rows of a result."""
     counts_unlabelled: ClassVar[bool] = False

@@ -13,8 +13,8 @@ import numpy as np
 import polars as pl
 
 from clframe._backends.engines.native import Native, Work
+from clframe._scan import calendar
 from clframe._scan.dialect import Derived, Grouping
-from clframe._slicing import calendar
 from clframe._spec.plan import Field, Policy, Windows
 from clframe._spec.slices import readable
 from clframe._spec.types import AnyExpr, AnyFrame, Array

@@ -6,14 +6,14 @@ from math import ceil
 import polars as pl
 
 from clframe._backends.frames import read_table
-from clframe._calls.call import Call
+from clframe._call.call import Call
 from clframe._display import words
 from clframe._display.page.overview import Overview
 from clframe._display.result import read_result
+from clframe._methods.monitor.monitor import monitor
 from clframe._spec.schema import WINDOW
 from clframe._spec.slices import SlicingArguments
 from clframe._spec.thresholds import ThresholdArguments
-from clframe._tables.monitor import monitor
 
 _LEVEL = 0.99
 _BY_LUCK = 0.01

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from clframe._calls.bounds import BoundArguments
-from clframe._calls.challenger import ChallengerArguments
+from clframe._call.requirements import BoundArguments
+from clframe._methods.compare.challenger import ChallengerArguments
 
 
 @dataclass(frozen=True)

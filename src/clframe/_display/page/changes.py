@@ -7,17 +7,17 @@ import polars as pl
 from markupsafe import Markup
 
 from clframe._backends.frames import read_table
-from clframe._calls.call import Call
-from clframe._display.charts import of_changes
+from clframe._call.call import Call
+from clframe._display.charts import change_charts
 from clframe._display.page.alarms import Watch, can_choose_reference, watch
 from clframe._display.page.arguments import PageArguments
 from clframe._display.page.overview import Overview
 from clframe._display.page.svg import svg
 from clframe._display.page.tables import PageTable, bad_first, page_table
+from clframe._inference.evidence import TooManyGaps
+from clframe._methods.explain_change.explain_change import explain_change
 from clframe._spec.slices import SlicingArguments
 from clframe._spec.thresholds import ThresholdArguments
-from clframe._tables.explain_change import explain_change
-from clframe._verdicts.evidence import TooManyGaps
 from clframe.errors import ClframeError
 
 _ALARMS = ("missing", "worse", "changed", "inconclusive", "better")
@@ -74,7 +74,10 @@ def changes(
         own, slices = call.changed(method="explain_change"), SlicingArguments(found.by)
         try:
             table = read_table(explain_change(own, given, slices, rule, "precision"))
-            section.causes, section.total = svg(of_changes.change(table)), table.row(-1, named=True)
+            section.causes, section.total = (
+                svg(change_charts.change(table)),
+                table.row(-1, named=True),
+            )
         except TooManyGaps:
             section.lacks_rows = True
     return section

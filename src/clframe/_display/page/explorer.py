@@ -7,18 +7,18 @@ from typing import Any
 import polars as pl
 
 from clframe._backends.frames import read_table
-from clframe._calls.call import Call
-from clframe._calls.metric_spec import MetricArguments
+from clframe._call.call import Call
+from clframe._call.metric_spec import MetricArguments
 from clframe._display.page.overview import Overview, finest, grand_total
 from clframe._display.page.score_grid import ScoreGrid, find_grid
 from clframe._display.result import read_result
+from clframe._methods.calibration import calibration
+from clframe._methods.report import report
+from clframe._methods.sweep import sweep
 from clframe._spec.plan import DecisionRule, Model, Policy
 from clframe._spec.schema import CELLS
 from clframe._spec.slices import SlicingArguments
 from clframe._spec.thresholds import ThresholdArguments
-from clframe._tables.calibration import calibration
-from clframe._tables.report import report
-from clframe._tables.sweep import sweep
 from clframe.errors import DataError
 
 MOST_ROWS_RANKED = 10_000_000

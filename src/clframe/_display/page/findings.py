@@ -7,7 +7,7 @@ from typing import Any
 import polars as pl
 from markupsafe import Markup
 
-from clframe._display import glossary, spelling, words
+from clframe._display import column_formats, glossary, words
 from clframe._display.page.finding import (
     MOST_NAMED,
     Finding,
@@ -164,7 +164,7 @@ def _of_gate(gate: Mapping[str, Any] | None) -> Iterator[Finding]:
     if len(failed := rows.filter(status="fail")):
         parts = []
         for metric, _, value, side, bound, name in failed.head(MOST_NAMED).rows():
-            seen, wanted = spelling.apart(metric, value, bound)
+            seen, wanted = column_formats.apart(metric, value, bound)
             part = Markup("{} is {} in {}, and must be {} {}")
             parts.append(part.format(terms([metric]), seen, strong(name), side, wanted))
         yield Finding.of(Kind.BOUND, "gate", "Bounds fail: {}.", some(parts, len(failed)))
@@ -203,12 +203,12 @@ def _of_outliers(section: Mapping[str, Any] | None, id: str, what: str) -> Itera
         parts = [
             Markup("{} ({}{})").format(
                 strong(row["name"]),
-                spelling.apart(metric, row["value"], row["usual"])[0],
+                column_formats.apart(metric, row["value"], row["usual"])[0],
                 ", with labels still missing" * ("unlabelled" in (row["notes"] or "")),
             )
             for row in rows.head(MOST_NAMED).to_dicts()
         ]
-        usual = spelling.apart(metric, rows["value"][0], rows["usual"][0])[1]
+        usual = column_formats.apart(metric, rows["value"][0], rows["usual"][0])[1]
         text = "There is a flood of false alarms: the " * floods
         text += "{} is clearly worse than the whole in {}, against {} in a typical {}."
         kind = Kind.FLOOD if floods else Kind.WORST
@@ -233,7 +233,7 @@ def _of_outliers(section: Mapping[str, Any] | None, id: str, what: str) -> Itera
 def _of_searches(sections: Sections) -> Iterator[Finding]:
     if (weak := sections.weak) and (row := weak["first"]):
         text = "The weakest spot is {}: {} is {}, against {} elsewhere."
-        rates = spelling.apart("recall", row["value"], row["rest"])
+        rates = column_formats.apart("recall", row["value"], row["rest"])
         yield Finding.of(
             Kind.WORST,
             "weak",
@@ -253,7 +253,7 @@ def _of_searches(sections: Sections) -> Iterator[Finding]:
     if len(failed := rows.filter(status="fail")):
         parts = [
             Markup("{0} is {2} in {1}, against {3}").format(
-                terms([metric]), strong(name), *spelling.apart(metric, value, other)
+                terms([metric]), strong(name), *column_formats.apart(metric, value, other)
             )
             for metric, value, other, _, name in failed.head(2).rows()
         ]
@@ -277,7 +277,7 @@ _VERDICTS = {
 def _compared(row: Mapping[str, Any]) -> Markup:
     if row["verdict"] not in ("better", "worse"):
         return terms([row["metric"]])
-    figures = spelling.apart(row["metric"], row["challenger"], row["champion"])
+    figures = column_formats.apart(row["metric"], row["challenger"], row["champion"])
     return Markup("{} at {} against {}").format(terms([row["metric"]]), *figures)
 
 

@@ -6,13 +6,13 @@ from typing import Any
 import polars as pl
 
 from clframe._backends.frames import read_table
-from clframe._calls.bounds import BoundArguments
-from clframe._calls.call import Call
+from clframe._call.call import Call
+from clframe._call.requirements import BoundArguments
 from clframe._display.result import read_result
+from clframe._methods.check import check
 from clframe._metrics.registry import Asked
 from clframe._spec.slices import SlicingArguments
 from clframe._spec.thresholds import ThresholdArguments
-from clframe._tables.check import check
 
 _BY_LUCK = 0.025
 """The share of pages on which one of many like segments may be named."""

@@ -8,16 +8,16 @@ from typing import Any
 import polars as pl
 
 from clframe._backends.frames import read_table
-from clframe._calls.bounds import distinct
-from clframe._calls.call import Call
-from clframe._calls.metric_spec import MetricArguments
+from clframe._call.call import Call
+from clframe._call.metric_spec import MetricArguments
+from clframe._call.requirements import distinct
 from clframe._display import words
+from clframe._methods.report import report
 from clframe._metrics import registry
 from clframe._metrics.registry import Asked
 from clframe._spec.schema import ALL_KEYS_POOLED, WINDOW
 from clframe._spec.slices import SlicingArguments
 from clframe._spec.thresholds import ThresholdArguments
-from clframe._tables.report import report
 
 MOST_SEGMENTS = 300
 MOST_DRAWN = 20

@@ -10,11 +10,11 @@ import polars as pl
 
 from clframe._backends.backend import Frame
 from clframe._backends.frames import read_table
-from clframe._calls.bounds import BoundArguments, distinct
-from clframe._calls.call import Call
-from clframe._calls.metric_spec import MetricArguments
-from clframe._display import spelling, words
-from clframe._display.charts import of_classes, of_differences, of_reports
+from clframe._call.call import Call
+from clframe._call.metric_spec import MetricArguments
+from clframe._call.requirements import BoundArguments, distinct
+from clframe._display import column_formats, words
+from clframe._display.charts import class_charts, difference_charts, report_charts
 from clframe._display.charts.drawing import MOST_PANELS
 from clframe._display.page import explorer
 from clframe._display.page.arguments import PageArguments
@@ -31,6 +31,15 @@ from clframe._display.page.overview import (
 from clframe._display.page.svg import svg
 from clframe._display.page.tables import bad_first, page_table, trends
 from clframe._display.result import read_result
+from clframe._inference.evidence import TooManyGaps
+from clframe._methods.bands import bands
+from clframe._methods.check import check
+from clframe._methods.compare.compare import compare
+from clframe._methods.compare.leaderboard import leaderboard
+from clframe._methods.confusion_matrix import confusion_matrix
+from clframe._methods.disparity import GroupArguments, disparity
+from clframe._methods.report import report
+from clframe._methods.weak_slices.weak_slices import weak_slices
 from clframe._metrics import registry
 from clframe._metrics.registry import Asked
 from clframe._spec.plan import OperatingPoint
@@ -38,15 +47,6 @@ from clframe._spec.schema import ALL_KEYS_POOLED, CLASS, GROUPED_BY, MODEL
 from clframe._spec.slices import SlicingArguments
 from clframe._spec.thresholds import ThresholdArguments
 from clframe._stats.missing_labels import SCARCE
-from clframe._tables.bands import bands
-from clframe._tables.check import check
-from clframe._tables.compare import compare
-from clframe._tables.confusion_matrix import confusion_matrix
-from clframe._tables.disparity import GroupArguments, disparity
-from clframe._tables.leaderboard import leaderboard
-from clframe._tables.report import report
-from clframe._tables.weak_slices import weak_slices
-from clframe._verdicts.evidence import TooManyGaps
 from clframe.errors import SchemaError
 
 Section: TypeAlias = dict[str, Any] | None
@@ -95,7 +95,7 @@ class Sections:
             must_be=sides.replace_strict({-1: "at least", 1: "at most"}, return_dtype=pl.String)
         )
         gap = (table["value"] - table["bound"]) * sides / table["bound"].abs()
-        order = [spelling.by_urgency(table["status"]), -gap]
+        order = [column_formats.by_urgency(table["status"]), -gap]
         table = table.sort(~_is_total(table), *order, nulls_last=True, maintain_order=True)
         is_shown = _is_total(table) | (pl.col("status") != "pass")
         names = ["metric", "status", "value", "must_be", "bound", "notes"]
@@ -138,7 +138,7 @@ class Sections:
         if is_one_answer and 0 < len(table) <= _MOST_CLASSES_DRAWN:
             labels = call.declared_classes() or table["class"].drop_nulls().to_list() or None
             own = Call("confusion_matrix", call.frame, call.roles | {"labels": labels})
-            chart = of_classes.confusion(confusion_matrix(own, _ALL_ROWS, self.rule, None))
+            chart = class_charts.confusion(confusion_matrix(own, _ALL_ROWS, self.rule, None))
             section["matrix"] = svg(chart, width=chart.width)
         return section
 
@@ -177,7 +177,7 @@ class Sections:
             "is_tested": not is_all_late and is_testable(asked[0], overall),
             "unjudged": result.in_a_sentence().filter(lacks & (not is_all_late)),
             "charts": [
-                svg(of_reports.slices(table[rows], name, labels[places.search_sorted(rows)]))
+                svg(report_charts.slices(table[rows], name, labels[places.search_sorted(rows)]))
                 for name, rows in drawn.items()
             ],
             # Metrics before counts, as a phone shows only the first columns until it is scrolled.
@@ -214,7 +214,7 @@ class Sections:
             "undated": windows.filter(pl.col("window_start").is_null())["n"].sum(),
             "is_short_of_labels": drawn["notes"].str.contains("unlabelled").any(),
             "charts": [
-                svg(of_reports.trend(drawn, name), height=200) for name in self.found.metrics[:2]
+                svg(report_charts.trend(drawn, name), height=200) for name in self.found.metrics[:2]
             ],
         }
 
@@ -311,7 +311,7 @@ class Sections:
         return {
             "rows": table,
             "charts": [
-                svg(of_differences.disparity(table, name, 0.8)) for name in metrics if is_drawn
+                svg(difference_charts.disparity(table, name, 0.8)) for name in metrics if is_drawn
             ],
             "table": page_table(others.filter(~passes), names),
             "passes": page_table(others.filter(passes), names),

@@ -6,7 +6,7 @@ from typing import Any
 
 import polars as pl
 
-from clframe._display import glossary, spelling, words
+from clframe._display import column_formats, glossary, words
 from clframe._display.result import Result, read_result
 from clframe._metrics.registry import lookup
 
@@ -58,14 +58,14 @@ def page_table(
         for name, numeric in zip(shown, is_number, strict=True)
     ]
     headings = [
-        (spelling.label(result, name), numeric)
+        (column_formats.label(result, name), numeric)
         for name, numeric in zip(shown, is_number, strict=True)
     ]
     if result.has("value", "bound"):
         value, bound = (columns[shown.index(name)] for name in ("value", "bound"))
         for i, metric in enumerate(result["metric"]):
             if (seen := value[i].order) is not None:
-                texts = spelling.apart(metric, seen, result["bound"][i])
+                texts = column_formats.apart(metric, seen, result["bound"][i])
                 value[i] = replace(value[i], text=texts[0])
                 bound[i] = replace(bound[i], text=texts[1])
     metrics = result["metric"].unique(maintain_order=True) if "metric" in shown else shown
@@ -79,13 +79,13 @@ def _texts(result: Result, name: str) -> list[Cell]:
     spell = words.heading if name == "metric" else lambda text: text.replace("_", " ")
     return [
         Cell(spell(text), tone=_TONES.get(text, "")) if is_ours else Cell(text)
-        for text in spelling.text(result, name)
+        for text in column_formats.text(result, name)
     ]
 
 
 def _numbers(result: Result, name: str, overall: float | None) -> list[Cell]:
     spells: dict[int, Callable[[float], str]] = {}
-    for spell, rows in spelling.of_numbers(result, name):
+    for spell, rows in column_formats.of_numbers(result, name):
         spells |= dict.fromkeys(range(len(result.table)) if rows is None else rows, spell)
     metric, cells = lookup(name), []
     direction = metric.direction if metric else 0
@@ -143,4 +143,4 @@ def trends(
 
 
 def bad_first(table: pl.DataFrame, column: str) -> pl.DataFrame:
-    return table.sort(spelling.by_urgency(table[column]), maintain_order=True)
+    return table.sort(column_formats.by_urgency(table[column]), maintain_order=True)

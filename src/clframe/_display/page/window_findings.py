@@ -6,7 +6,7 @@ from dataclasses import replace
 import polars as pl
 from markupsafe import Markup
 
-from clframe._display import spelling, words
+from clframe._display import column_formats, words
 from clframe._display.page.alarms import Watch
 from clframe._display.page.finding import MOST_NAMED, Finding, Kind, named, some, strong, terms
 from clframe._display.page.outliers import FLOOD
@@ -39,7 +39,7 @@ def _episodes(episodes: pl.DataFrame, metric: str | None = None) -> Markup:
         parts.append(Markup("{}, {}").format(strong(name), when))
         if metric:
             text = " (" + "a shift of " * (metric == "psi") + "{} where {} was expected)"
-            parts[-1] += text.format(*spelling.apart(metric, value, expected))
+            parts[-1] += text.format(*column_formats.apart(metric, value, expected))
     return some(parts, len(episodes))
 
 

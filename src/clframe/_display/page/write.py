@@ -11,11 +11,11 @@ import polars as pl
 from markupsafe import Markup
 
 from clframe._backends.frames import open_source, read_table
-from clframe._calls.at import refuse_unclear_count
-from clframe._calls.call import Call
-from clframe._calls.metric_spec import MetricArguments
+from clframe._call.at import refuse_unclear_count
+from clframe._call.call import Call
+from clframe._call.metric_spec import MetricArguments
 from clframe._display import glossary, words
-from clframe._display.charts import of_classes, of_sweeps
+from clframe._display.charts import class_charts, sweep_charts
 from clframe._display.page import explorer
 from clframe._display.page.arguments import PageArguments
 from clframe._display.page.explorer import Scores
@@ -25,12 +25,12 @@ from clframe._display.page.provenance import columns_named, provenance
 from clframe._display.page.sections import Sections
 from clframe._display.page.svg import svg
 from clframe._display.replacing import replacing
+from clframe._methods.report import report
 from clframe._spec.plan import Field, Reference
 from clframe._spec.reference import with_until
 from clframe._spec.slices import SlicingArguments
 from clframe._spec.source import Source
 from clframe._spec.thresholds import ThresholdArguments
-from clframe._tables.report import report
 from clframe.errors import SchemaError
 
 _SECTIONS = (
@@ -181,7 +181,9 @@ def _decided_by(call: Call, rule: ThresholdArguments) -> str:
 def _curves(scores: Scores | None) -> list[Markup]:
     if scores is None:
         return []
-    charts = [draw(scores.curve) for draw in (of_sweeps.roc, of_sweeps.pr, of_sweeps.gains)]
+    charts = [
+        draw(scores.curve) for draw in (sweep_charts.roc, sweep_charts.pr, sweep_charts.gains)
+    ]
     if scores.calibration is not None:
-        charts.append(of_classes.calibration(scores.calibration))
+        charts.append(class_charts.calibration(scores.calibration))
     return [svg(chart, height=260) for chart in charts]

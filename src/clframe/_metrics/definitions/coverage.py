@@ -1,6 +1,6 @@
 """`coverage`: how often the model answers at all."""
 
-from clframe._metrics.definitions.of_counts import RECALL
+from clframe._metrics.definitions.counts import RECALL
 from clframe._metrics.metric import AsBinary, Metric
 from clframe._stats.populations import ALL_ROWS
 

@@ -1,0 +1,215 @@
+"""What each method takes. Refusals, default metrics and the manual's page all come from here."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from clframe._inference import intervals
+from clframe._metrics import registry, values
+from clframe._metrics.definitions.label_free import Psi
+from clframe._metrics.metric import Metric
+from clframe._spec.plan import Plan
+from clframe._stats.confusion import CONFUSION
+from clframe._stats.probabilities import Losses
+from clframe.errors import listing
+
+
+@dataclass(frozen=True)
+class Demand:
+    """What a method asks of each of its metrics."""
+
+    is_met: Callable[[Metric, Plan], bool]
+    what: str
+    """Completes "It takes ...", in a message and in the manual."""
+    fix: str
+
+
+@dataclass(frozen=True)
+class Method:
+    name: str
+    metrics: tuple[str, ...] = ()
+    """The defaults."""
+    are_optional: bool = False
+    """Whether those that the frame or the average cannot give are left out, and not refused."""
+    demand: Demand | None = None
+    judges: bool = False
+    """Whether it gives verdicts."""
+    gives_rows: bool = False
+    """Whether it returns the frame's own rows."""
+    takes_saved: bool = False
+    takes_averages: bool = True
+    takes_folds: bool = False
+    """Whether it treats them apart. Otherwise their rows are pooled, and repeats are refused."""
+    for_many_models: str | None = None
+    """If it takes only one model, the fix. It is a template for `role`, `first` and `others`."""
+    without_units: str | None = None
+    """If it does not take `unit`, the reason."""
+
+
+def _is_of_counts(metric: Metric, plan: Plan) -> bool:
+    return metric.at_threshold and not metric.population and metric.has_interval(plan)
+
+
+def _is_loss(metric: Metric) -> bool:
+    return isinstance(metric.statistic, Losses) and metric.better == "lower"
+
+
+def _is_ratio(metric: Metric, plan: Plan) -> bool:
+    return metric.statistic == CONFUSION and not metric.population and values.is_ratio(metric)
+
+
+_AS_CHALLENGERS = "The others are challengers: `{role}={first}, challenger={others}`."
+_ERROR_RATES = [m.name for m in registry.METRICS if m.proportion and m.better and m.needs_labels]
+
+METHODS = {
+    method.name: method
+    for method in (
+        Method("report", registry.DEFAULTS, takes_saved=True, takes_folds=True),
+        Method("sweep", registry.DEFAULTS, takes_saved=True, takes_folds=True),
+        Method(
+            "rollup",
+            registry.DEFAULTS,
+            takes_saved=True,
+            without_units="counts of cases do not add up",
+        ),
+        Method("confusion_matrix", takes_saved=True, takes_averages=False),
+        Method("calibration", takes_averages=False),
+        Method("bands", takes_saved=True, takes_averages=False),
+        Method(
+            "pick_threshold",
+            registry.DEFAULTS,
+            are_optional=True,
+            takes_saved=True,
+            takes_averages=False,
+            takes_folds=True,
+            judges=True,
+        ),
+        Method(
+            "check",
+            demand=Demand(
+                lambda metric, plan: not plan.with_variance or intervals.exist(metric, plan),
+                "only metrics that have confidence limits, if it is to be sure",
+                "Check it in a call of its own, with `confidence=None`.",
+            ),
+            takes_saved=True,
+            takes_folds=True,
+            judges=True,
+        ),
+        Method(
+            "compare",
+            ("recall", "precision", "mcc"),
+            for_many_models=_AS_CHALLENGERS,
+            takes_folds=True,
+            judges=True,
+        ),
+        Method(
+            "leaderboard",
+            ("mcc",),
+            demand=Demand(
+                lambda metric, plan: (
+                    bool(metric.direction and metric.needs_labels) and intervals.exist(metric, plan)
+                ),
+                "a metric that needs labels, has limits, and is better high or low",
+                "Use one such as `metric='roc_auc'`, or declare yours with clframe.metric.",
+            ),
+            takes_folds=True,
+            judges=True,
+        ),
+        Method(
+            "weak_slices",
+            ("recall",),
+            demand=Demand(
+                lambda metric, plan: (
+                    bool(metric.proportion and metric.better and metric.needs_labels)
+                    or (_is_loss(metric) and not plan.labelling.averaged)
+                ),
+                "a proportion of rows that are right or wrong, or log_loss or brier for two "
+                "classes or per class",
+                f"Use one of: {listing(_ERROR_RATES)}.",
+            ),
+            without_units="a case may lie both in a slice and in the rest that it is set against",
+            judges=True,
+        ),
+        Method(
+            "disparity",
+            ("total_alert_rate", "fpr", "fnr", "precision"),
+            are_optional=True,
+            demand=Demand(
+                lambda metric, plan: metric.is_rate and intervals.exist(metric, plan),
+                "rates that have limits and are never negative",
+                "Use such metrics as 'fpr', 'precision' or 'roc_auc'.",
+            ),
+            takes_saved=True,
+            judges=True,
+        ),
+        Method(
+            "monitor",
+            ("total_alert_rate", "psi", "prevalence", "recall", "precision", "coverage"),
+            are_optional=True,
+            demand=Demand(
+                lambda metric, plan: (
+                    not plan.labelling.averaged
+                    if isinstance(metric, Psi)
+                    else metric.is_count or intervals.exist(metric, plan)
+                ),
+                "counts, metrics that have an interval, and psi for one class at a time",
+                "Follow it with report(every=...).",
+            ),
+            takes_saved=True,
+            judges=True,
+        ),
+        Method(
+            "estimate",
+            ("prevalence", "recall", "precision"),
+            demand=Demand(
+                _is_of_counts,
+                "metrics that follow from the four counts alone",
+                "Pass such as `metrics=['recall', 'precision']`.",
+            ),
+            takes_averages=False,
+            without_units="which row of a case counts depends on the label that it lacks",
+        ),
+        Method(
+            "explain_change",
+            ("precision",),
+            demand=Demand(
+                _is_ratio,
+                "a ratio of the four counts",
+                "Use one such as `metric='precision'`, recall, alert_rate, f1 or mcc.",
+            ),
+            takes_saved=True,
+            takes_averages=False,
+        ),
+        Method(
+            "labels_needed",
+            ("recall", "precision"),
+            demand=Demand(
+                lambda metric, plan: (
+                    metric.needs_labels and not metric.is_total and intervals.exist(metric, plan)
+                ),
+                "metrics that need labels, have limits and do not grow with the rows",
+                "Pass such as `metrics=['recall', 'precision']`.",
+            ),
+            takes_saved=True,
+        ),
+        Method(
+            "audit_sample",
+            gives_rows=True,
+            takes_averages=False,
+            for_many_models="Name one: `{role}={first}`.",
+            without_units="it draws rows. Group them into cases first",
+        ),
+        Method(
+            "decide",
+            demand=Demand(
+                lambda metric, _: _is_loss(metric),
+                "log_loss and brier, which each row has one of",
+                "Pass `metrics='log_loss'`.",
+            ),
+            gives_rows=True,
+            takes_averages=False,
+            for_many_models="Name one: `{role}={first}`.",
+            without_units="it decides on rows. Pass a report of the cases at= as threshold=",
+        ),
+        Method("to_html"),
+    )
+}

@@ -1,0 +1,108 @@
+"""What a call wants measured, and the statistics that this takes."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+
+from clframe._metrics import averages
+from clframe._metrics.definitions.ranking import ROC_AUC
+from clframe._metrics.registry import Asked
+from clframe._spec import models, options
+from clframe._spec.columns import Columns
+from clframe._spec.plan import Model, Plan, Slicing
+from clframe._spec.thresholds import ThresholdArguments
+from clframe._stats.clusters import Clusters
+from clframe._stats.confusion import CONFUSION
+from clframe._stats.curve import CurveSums
+from clframe._stats.populations import SCORED
+from clframe._stats.request import Needs, Request
+from clframe._stats.summary import Statistic
+
+
+@dataclass(frozen=True)
+class MetricSpec:
+    asked: Sequence[Asked] = ()
+    alpha: float | None = None
+    """The chance beyond each confidence limit, if limits are wanted."""
+    ci_method: str = "auto"
+    zero_division: float | None = None
+
+    @property
+    def columns(self) -> list[str]:
+        return [each.column for each in self.asked]
+
+    @property
+    def needs_score(self) -> str | None:
+        """The first metric that predicted labels cannot give."""
+        return next((a.column for a in self.asked if a.metric.statistic.needs_score), None)
+
+    @property
+    def needs_decision(self) -> bool:
+        return not self.asked or any(each.metric.at_threshold for each in self.asked)
+
+    @property
+    def needs_labels(self) -> bool:
+        return not self.asked or any(each.metric.needs_labels for each in self.asked)
+
+    def model(self, columns: Columns, slicing: Slicing, threshold: ThresholdArguments) -> Model:
+        """The model as these metrics need it: with no threshold if none is passed or wanted."""
+        has_one_class = columns.average != "binary" and not columns.is_multilabel
+        if (
+            self.needs_decision
+            or threshold.is_given
+            or has_one_class
+            or (not self.needs_score and "y_pred" in columns.roles)
+        ):
+            return models.deciding(columns, slicing, threshold, self.needs_score)
+        needed_for = self.needs_score or self.asked[0].column
+        if columns.average == "binary" and all(
+            isinstance(a.metric.statistic, CurveSums) for a in self.asked
+        ):
+            return Model(columns.score(needed_for, ranks_only=True), is_lower=columns.is_lower)
+        return models.scored(columns, needed_for)
+
+    def request(self, plan: Plan, also: Iterable[Needs] = ()) -> Request:
+        if plan.labelling.averaged:
+            also = [*also, *averages.statistics([each.metric for each in self.asked], plan)]
+        for each in self.asked:
+            each.metric.require(plan, each.column)
+            for statistic in each.metric.statistics(plan):
+                statistic.require(plan, each.column)
+        counts: list[Statistic[object]] = (
+            [CONFUSION] if self.needs_decision or plan.models[0].rule else []
+        )
+        if (point := plan.models[0].operating_point) and not point.constraint.needs_labels:
+            SCORED.require(plan, "That metric in at=")
+            counts.append(SCORED)
+        # The rows are ranked anyway, and only their ROC AUC shows a model that is reversed.
+        ranks = any(isinstance(each.metric.statistic, CurveSums) for each in self.asked)
+        counts += [ROC_AUC.statistic] if ranks else []
+        # Only the rows show a cluster that lies in several folds.
+        counts += [Clusters()] if plan.cluster and plan.slicing.folds else []
+        of_metrics = (
+            statistic for each in self.asked for statistic in each.metric.statistics(plan)
+        )
+        return replace(
+            Request.for_statistics(plan, [*also, *counts, *of_metrics]),
+            needs_labels=self.needs_labels,
+        )
+
+
+@dataclass(frozen=True)
+class MetricArguments:
+    """The arguments that choose and shape metrics, as the user passed them."""
+
+    metrics: object = None
+    ci: object = None
+    ci_method: object = "auto"
+    zero_division: object = None
+
+    def resolve(self, choose: Callable[[object], list[Asked]]) -> MetricSpec:
+        fill = self.zero_division
+        if not (fill is None or (isinstance(fill, float) and fill != fill)):
+            fill = options.number(fill, "zero_division")
+        return MetricSpec(
+            choose(self.metrics),
+            None if self.ci is None else (1 - options.fraction(self.ci, "ci")) / 2,
+            options.choice(self.ci_method, "ci_method", ("auto", "exact", "delong")),
+            fill,
+        )

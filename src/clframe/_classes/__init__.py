@@ -1,1 +1,0 @@
-"""Where several classes become slices, each with one class against the rest."""

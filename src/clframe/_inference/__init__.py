@@ -1,0 +1,1 @@
+"""Confidence intervals, tests, worst cases and the evidence behind each verdict."""

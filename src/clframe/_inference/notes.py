@@ -1,0 +1,86 @@
+"""The `notes` column: what a reader should know before believing a row."""
+
+import numpy as np
+import polars as pl
+
+from clframe._inference import chance, rare_classes
+from clframe._spec.schema import CELLS
+from clframe._spec.types import Array
+from clframe._stats import missing_labels
+from clframe._stats.classes import Averaged
+from clframe._stats.confusion import CONFUSION
+from clframe._stats.operating_points import is_cut_short_by_ties
+from clframe._stats.summary import Summary
+
+NOTES = (
+    *("no_data", "no_positives", "no_negatives", "few_positives", "few_negatives"),
+    *("never_alerts", "always_alerts", "accuracy_trap", "worse_than_chance", "one_class"),
+    *("unlabelled", "unscored", "tied_scores", "partial_window", "similar_key"),
+    *("few_reference_windows", "outlier", "rare_classes", "unlabelled_reference"),
+    *("refuted_calibration", "refuted_error_rates", "refuted_random_labels", "surprising_labels"),
+    "coarse_grid",
+)
+
+
+def of_slices(summary: Summary) -> Array:
+    """A bit for each note that no decision bears on."""
+    n, n_positive, _, unscored = (column.to_numpy() for column in summary.row_counts)
+    (negatives, positives), n_negative = summary.class_totals, n - n_positive
+    return as_bits(
+        no_data=n == 0,
+        no_positives=(n > 0) & (positives == 0),
+        no_negatives=(n > 0) & (negatives == 0),
+        few_positives=(positives > 0) & (n_positive > 0) & (n_positive < 10),
+        few_negatives=(negatives > 0) & (n_negative > 0) & (n_negative < 10),
+        unlabelled=missing_labels.of_rows(summary),
+        unscored=unscored > 0,
+        partial_window=summary.keys.is_partial,
+        similar_key=summary.keys.has_similar_key,
+        coarse_grid=summary.keys.is_coarse,
+    )
+
+
+def of_entries(summary: Summary) -> Array:
+    """Those of each slice and threshold, from the counts as sampled. Null counts say nothing."""
+    found = of_slices(summary)
+    if summary.has_counts:
+        counts = summary.of(CONFUSION)
+        tp, fp, fn, tn = (counts[cell] for cell in CELLS)
+        found = found[counts.slice.to_numpy()] | as_bits(
+            never_alerts=(tp + fp == 0) & (fn + tn > 0),
+            always_alerts=(fn + tn == 0) & (tp + fp > 0),
+            accuracy_trap=(tp + tn >= 9 * (fp + fn)) & (tp < fn),
+            unlabelled=missing_labels.of_alerts(summary),
+        )
+    if isinstance(summary, Averaged) and summary.has_counts:
+        found |= as_bits(rare_classes=rare_classes.are_many(summary)[summary.of(CONFUSION).slice])
+    if summary.plan.model.operating_point:
+        found |= as_bits(tied_scores=_has_ties(summary))
+    found = found | as_bits(worse_than_chance=chance.is_worse(summary))
+    if (folds := summary.keys.folds) is None:
+        return np.asarray(found)
+    # Those on the rows' number or the decisions are of the whole slice only if of every fold.
+    of_all = (1 << NOTES.index("worse_than_chance")) - 1
+    every = folds.merged(np.bitwise_and, found)
+    return np.asarray(every | folds.merged(np.bitwise_or, found & ~np.uint32(of_all)))
+
+
+def _has_ties(summary: Summary) -> Array:
+    if not isinstance(summary, Averaged):
+        return is_cut_short_by_ties(summary)
+    return np.bincount(summary.entry, is_cut_short_by_ties(summary.per_class)) > 0
+
+
+def as_bits(**conditions: Array) -> Array:
+    bits = [holds.astype(np.uint32) << NOTES.index(note) for note, holds in conditions.items()]
+    return np.asarray(np.bitwise_or.reduce(bits))
+
+
+def spelt(bits: Array | pl.Series) -> pl.Series:
+    found = pl.Series(bits, dtype=pl.UInt32)
+    occurring = found.unique().sort()
+    combinations = [
+        ", ".join(note for i, note in enumerate(NOTES) if each >> i & 1) or None
+        for each in occurring
+    ]
+    return pl.Series("notes", combinations, pl.String).gather(occurring.search_sorted(found))

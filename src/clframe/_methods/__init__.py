@@ -1,0 +1,1 @@
+"""The public methods of `Evaluation`, with one file or folder for each feature."""

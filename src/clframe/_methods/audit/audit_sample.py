@@ -1,0 +1,101 @@
+"""`audit_sample`: which rows to label, and what each will stand for."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import polars as pl
+
+from clframe._call.call import Call
+from clframe._call.metric_spec import MetricSpec
+from clframe._methods.audit import audit_design
+from clframe._spec import options
+from clframe._spec.models import deciding
+from clframe._spec.slices import SlicingArguments
+from clframe._spec.thresholds import ThresholdArguments
+from clframe._spec.types import Table
+from clframe._stats.records import model_prefix
+from clframe.errors import DataError, SchemaError
+
+WEIGHT = "audit_weight"
+_SCORE = f"{model_prefix(0)}score"
+
+
+def audit_sample(
+    call: Call, n: object, slices: SlicingArguments, threshold: ThresholdArguments, seed: object
+) -> Table:
+    """`Evaluation.audit_sample`, whose help ends with these sections.
+
+    Parameters
+    ----------
+    n : int
+        How many rows to draw.
+    by : column or list of columns, optional
+        The slices that are each to have a share.
+    seed : int
+        The same seed draws the same rows from the same frame.
+
+    Returns
+    -------
+    frame
+        The drawn rows in their order, with all their columns and `audit_weight`: how many rows
+        each stands for. Once they have labels, pass it as `sample_weight`.
+
+    $raises
+
+    Examples
+    --------
+    >>> import clframe
+    >>> clframe.datasets.make_alerts(10_000).clf.audit_sample(200).shape[0]
+    200
+    """
+    if not options.is_count(n) or n < 1:
+        raise SchemaError(f"n={n!r} must be how many rows to draw, such as 500.")
+    if not options.is_count(seed) or seed < 0:
+        raise SchemaError(f"seed={seed!r} must be a whole number that is not negative: `seed=0`.")
+    if WEIGHT in call.source.names:
+        raise SchemaError(
+            f"audit_sample adds the column {WEIGHT!r}, and the frame has it already. Drop it. To "
+            "draw from an earlier sample, rename it and pass that as sample_weight=."
+        )
+    call = call.without("unscored")
+    slicing = call.slicing(slices)
+    score_for = "audit_sample" if call.has_scores else None
+    models = call.models(lambda own: deciding(own, slicing, threshold, score_for))
+    request = call.request(slicing, models, MetricSpec(), labels_optional=True)
+    weigh = partial(_weights, budget=int(n), seed=int(seed))
+    return call.frame.sample(replace(request, needs_labels=False), weigh)
+
+
+def _weights(rows: pl.DataFrame, budget: int, seed: int) -> pl.Series:
+    """For each decided row. Null if it is not drawn."""
+    random, keys = np.random.default_rng(seed), pl.selectors.matches(r"^key_\d+$")
+    score = pl.col(_SCORE) if _SCORE in rows else pl.col("alert").cast(pl.Int8)
+    # Rows without an answer are a slice of their own, or the sample would hide them.
+    own = rows.with_row_index("place").select(
+        pl.col("alert").fill_null(False),
+        score=pl.when(pl.col("alert").is_not_null()).then(score).fill_null(0),
+        weight=pl.col("weight") if "weight" in rows else 1.0,
+        place="place",
+        slice=pl.col("place").min().over(pl.struct(keys, pl.col("alert").is_null())),
+        luck=pl.Series(random.random(len(rows))),
+    )
+    # Rows of equal score are shuffled, so that no pattern in their order meets the sample's step.
+    own = own.sort("slice", "alert", "score", "luck")
+    weights = np.full(len(rows), np.nan)
+    if own["weight"].has_nulls():
+        raise DataError("sample_weight is missing on rows that could be drawn. Give each a weight.")
+    if len(own):
+        higher = (pl.col("score").rank(descending=True) / pl.len()).over("slice")
+        slices, above = own.select(pl.col("slice").rle_id(), above=higher)
+        if budget < (least := slices.n_unique()):
+            raise DataError(
+                f"n={budget:,} cannot reach all {least:,} slices. Draw at least {least:,} rows, or "
+                "pass fewer keys as by=."
+            )
+        chance, places = np.ones(len(own)), slices.to_numpy().astype(np.int64)
+        if budget < len(own):
+            chance = audit_design.chances(places, own["alert"].to_numpy(), above.to_numpy(), budget)
+        is_drawn = audit_design.drawn(places, chance, random)
+        weights[own["place"].to_numpy()[is_drawn]] = (own["weight"].to_numpy() / chance)[is_drawn]
+    return pl.Series(WEIGHT, weights, nan_to_null=True)

@@ -1,0 +1,1 @@
+"""The methods `compare` and `leaderboard`, which test models on the same rows."""

@@ -1,0 +1,151 @@
+"""`leaderboard`: which model is best in each slice, and which could be as good?"""
+
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+
+from clframe._call import over_folds
+from clframe._call.assembly import assemble, by_metric, first_that_holds, interleaved
+from clframe._call.call import Call
+from clframe._call.metric_spec import MetricSpec
+from clframe._inference import evidence, notes
+from clframe._inference.allowances import Allowances
+from clframe._inference.evidence import Doubt, Evidence
+from clframe._methods.compare import paired
+from clframe._methods.compare.verdicts import Pair
+from clframe._metrics import averages, registry
+from clframe._metrics.registry import Asked
+from clframe._spec import options
+from clframe._spec.schema import MODEL, Schema
+from clframe._spec.slices import SlicingArguments
+from clframe._spec.thresholds import ThresholdArguments
+from clframe._spec.types import Array, Table
+from clframe._stats.classes import as_asked
+from clframe._stats.operating_points import at_operating_point
+from clframe._stats.records import champion_outputs
+from clframe._stats.summary import Summary
+from clframe.errors import SchemaError
+
+_BEHIND = ("behind", "behind_low", "behind_high")
+SCHEMA = Schema(
+    "leaderboard",
+    ("metric", "n", "rank", "value", *_BEHIND, "status", "notes"),
+    known_by=("metric", "rank", "behind"),
+)
+
+
+def leaderboard(
+    call: Call, slices: SlicingArguments, threshold: ThresholdArguments, name: object, ci: object
+) -> Table:
+    """`Evaluation.leaderboard`, whose help ends with these sections.
+
+    Parameters
+    ----------
+    metric : str or metric
+        What to rank them by.
+    ci : float
+        The least chance that the truly best model is not called worse, however many there are.
+
+    Returns
+    -------
+    frame
+        For each slice, the best model first: the keys, `model_column`, `metric`, `n`, `rank`,
+        `value`, how far it is `behind` the best with `behind_low` and `behind_high`, `status`
+        and `notes`. The status is "best", "tied", "worse", "inconclusive", "unlabelled" or
+        "no_evidence".
+
+    $raises
+
+    Examples
+    --------
+    >>> import clframe
+    >>> models = clframe.datasets.make_alerts(20_000).clf(y_score=["y_score", "challenger"])
+    >>> models.leaderboard(metric="roc_auc").select("model_column", "status").rows()
+    [('challenger', 'best'), ('y_score', 'worse')]
+    """
+    call = call.suited_to([name])
+    slicing, asked = call.slicing(slices), registry.find(name)
+    spec, alpha = MetricSpec([asked]), 1 - options.fraction(ci, "ci")
+    models = call.deciding(spec, slicing, threshold)
+    if len(models) < 2:
+        raise SchemaError(
+            "A leaderboard needs two models or more. List their columns, as in "
+            "y_score=['logit', 'forest']. For one, call report."
+        )
+    names, (first, *others) = [m.name for m in models], (replace(m, name=None) for m in models)
+    also = paired.statistics(asked.metric)
+    request = call.request(
+        slicing, [first], spec, paired_with=others, also=also, with_variance=True
+    )
+    request, allowed = request.with_plan(replace(request.plan, is_leaderboard=True)), call.allowed
+    # The truly best is called worse only if one of the others beats it by luck (Bonferroni).
+    alpha /= len(others)
+    return call.run(
+        request, lambda each: _table(each, names, asked, alpha, allowed), prepare=lambda each: each
+    )
+
+
+@np.errstate(all="ignore")
+def _table(
+    joint: Summary, names: list[str | None], asked: Asked, alpha: float, allowed: Allowances
+) -> pl.DataFrame:
+    each_model = [joint, *map(joint.paired, champion_outputs(joint.plan))]
+    models, metric = [as_asked(at_operating_point(each)) for each in each_model], asked.metric
+    values = np.array([averages.as_floats(each, metric) for each in models])
+    if folds := models[0].keys.folds:
+        # A fold counts for all the models that have any value, or for none.
+        has_any = np.array([folds.total(~np.isnan(own)) > 0 for own in values])
+        values[:, (np.isnan(values) & has_any).any(0)] = np.nan
+        left_out = [folds.left_out(own) for own in values]
+        values = np.array([folds.mean(own, is_total=metric.is_total)[0] for own in values])
+    merit = np.nan_to_num(values * metric.direction, nan=-np.inf)
+    ranks = (merit[None] > merit[:, None] + 1e-12 * abs(merit[:, None]).clip(0, 1e300)).sum(1) + 1
+    best, judged, found = merit.argmax(0), [Evidence(each, metric, allowed) for each in models], []
+    for place, own in enumerate(judged):
+        behind = np.full((3, len(best)), np.nan)
+        is_worse, doubts = np.zeros(len(best), bool), np.zeros(len(best), int)
+        for leader in set(np.unique(best).tolist()) - {place}:
+            seen = paired.difference(own.summary, models[leader], metric, alpha)
+            leads = best == leader
+            ends = np.array([seen.difference_low, seen.difference_high])[:: metric.direction]
+            behind[1:, leads] = (ends * metric.direction)[:, leads]
+            is_worse |= leads & (behind[1] > 0) & (seen.p_value <= 2 * alpha)
+            if (leads & is_worse).any():
+                doubts = np.where(
+                    leads & is_worse, Pair(own, judged[leader], seen).against_lead(), doubts
+                )
+        behind[0] = merit.max(0) - values[place] * metric.direction
+        doubts = np.where(is_worse, doubts, _against_its_place(own))
+        word = first_that_holds("tied", worse=is_worse, best=ranks[place] == 1)
+        word[np.isnan(behind[1]) & (ranks[place] > 1)] = "inconclusive"
+        status = first_that_holds(
+            evidence.statuses(doubts, word),
+            unlabelled=own.is_unripe & np.isnan(values[place]),
+            no_evidence=np.isnan(values[place]),
+        )
+        columns = {
+            "value": values[place],
+            "status": status,
+            "rank": np.where(np.isnan(values[place]), np.nan, ranks[place]),
+        }
+        columns["n"] = metric.sample(own.summary).row_counts["n"].to_numpy()
+        columns["notes"] = notes.of_entries(own.summary) | evidence.as_notes(doubts)
+        found.append(columns | dict(zip(_BEHIND, behind, strict=True)))
+
+    at, stacked = by_metric(len(best), [asked] * len(names), found)
+    stacked["rank"] = stacked["rank"].cast(pl.Int64)
+    keys = [key.gather(at).alias(key.name) for key in models[0].keys.shown()]
+    keys.append(pl.Series(MODEL, names * len(best), pl.String))
+    table = assemble(SCHEMA, keys, np.arange(len(at)), (), **stacked)
+    table = over_folds.merged(table, models[0], interleaved(left_out)) if folds else table
+    slices = pl.int_range(len(table), eager=True) // len(names)
+    return table.sort(slices, table["rank"], nulls_last=True, maintain_order=True)
+
+
+def _against_its_place(own: Evidence) -> Array:
+    """To be best or tied is favourable too, though neither claims a lead."""
+    doubts = own.doubts(lambda _: np.ones(len(own.is_short), bool))
+    lacks = own.lacks_answers
+    lacks = folds.total(lacks) > 0 if (folds := own.summary.keys.folds) else lacks
+    return np.where(lacks & (doubts == Doubt.NONE), Doubt.UNSCORED, doubts)

@@ -1,0 +1,150 @@
+"""`confusion_matrix`: rows are actual, columns predicted."""
+
+from collections.abc import Mapping, Sequence
+from typing import TypeAlias
+
+import numpy as np
+import polars as pl
+
+from clframe._call.assembly import assemble, for_each
+from clframe._call.call import Call
+from clframe._call.metric_spec import MetricSpec
+from clframe._spec import options
+from clframe._spec.columns import Columns
+from clframe._spec.label_variants import as_number
+from clframe._spec.labels import class_labels
+from clframe._spec.plan import Labelling
+from clframe._spec.schema import MORE, Schema
+from clframe._spec.size_limits import MAX_CLASSES
+from clframe._spec.slices import SlicingArguments
+from clframe._spec.thresholds import ThresholdArguments
+from clframe._spec.types import Array, Label, Table
+from clframe._stats.classes import Averaged
+from clframe._stats.confusion import CONFUSION
+from clframe._stats.summary import Summary
+from clframe.errors import DataError, SchemaError
+
+SCHEMA = Schema("confusion_matrix", ("actual", MORE))
+_AXES = {"true": (2,), "pred": (1,), "all": (1, 2)}
+_Matrix: TypeAlias = tuple[pl.Series, Sequence[Label], Array]
+"""The actual classes, the names of the predicted ones, and the cells."""
+
+
+def confusion_matrix(
+    call: Call, slices: SlicingArguments, threshold: ThresholdArguments, normalize: object
+) -> Table:
+    """`Evaluation.confusion_matrix`, whose help ends with these sections.
+
+    Parameters
+    ----------
+    normalize : {"true", "pred", "all"}, optional
+        Divide by the sum of each row, of each column or of the whole matrix.
+
+    Returns
+    -------
+    frame
+        $keys
+        Then `actual`, and `predicted_<class>` for each class. For more than two, pass
+        `labels` or class scores.
+
+    $raises
+
+    Examples
+    --------
+    >>> df = pl.DataFrame({"y_true": [1, 1, 0, 0], "y_pred": [1, 0, 0, 0]})
+    >>> df.clf.confusion_matrix()
+    shape: (2, 3)
+    ┌──────────┬────────────────────┬────────────────────┐
+    │ actual   ┆ predicted_negative ┆ predicted_positive │
+    │ ---      ┆ ---                ┆ ---                │
+    │ str      ┆ i64                ┆ i64                │
+    ╞══════════╪════════════════════╪════════════════════╡
+    │ negative ┆ 2                  ┆ 0                  │
+    │ positive ┆ 1                  ┆ 1                  │
+    └──────────┴────────────────────┴────────────────────┘
+    """
+    axis = None if normalize is None else _AXES[options.choice(normalize, "normalize", list(_AXES))]
+    slicing, spec = call.slicing(slices), MetricSpec()
+    is_of_rows = call.has_rows and call.average == "binary"
+    wide = is_of_rows and _predicts_classes(call.each_model()[0], threshold)
+    if wide:
+        slicing = call.with_folds(slicing)
+        # One matrix for all classes is one more way to take them together.
+        call = call.changed(method="report", average="micro").without("fold")
+    request = call.request(slicing, call.deciding(spec, slicing, threshold), spec)
+    matrix = _of_classes if wide else _of_alerts
+    return call.run(request, lambda summary: _table(summary, *matrix(summary), axis))
+
+
+def _predicts_classes(columns: Columns, threshold: ThresholdArguments) -> bool:
+    """Whether the classes are named and the model's output is one of them, not just an alert."""
+    if columns.is_multilabel:
+        return False
+    if columns.has_class_scores:
+        is_dict = isinstance(columns.roles["y_score"], Mapping)
+        is_wide = len(columns.declared_classes() or ()) > 2 and "pos_label" not in columns.roles
+        return is_dict or (is_wide and not threshold.is_given)
+    if "labels" not in columns.roles or threshold.is_given:
+        return False
+    prediction, actual = columns.prediction(), columns.labelling().actual
+    return prediction is not None and (prediction.dtype != pl.Boolean or actual.dtype == pl.Boolean)
+
+
+def _of_classes(summary: Summary) -> _Matrix:
+    assert isinstance(summary, Averaged)
+    if not summary.plan.predicts_one_class:
+        raise SchemaError(
+            "With a threshold, each class has a matrix of its own. Pass `average='per_class'`."
+        )
+    slices, size = len(summary), len(summary.classes)
+    if slices * size**2 > MAX_CLASSES**2:
+        raise DataError(
+            f"The matrix would have over {MAX_CLASSES**2:,} cells, which is the limit ({size:,} x "
+            f"{size:,} classes x {slices:,} or more slices). Use fewer slices, or "
+            "report(average='per_class')."
+        )
+    names, cells = list(summary.classes), summary.matrix()
+    actual = class_labels("actual", names, summary.plan)
+    if size > 1 and names[-1] is None:
+        return actual[:-1], [*names[:-1], "nothing"], cells.reshape(-1, size, size)[:, :-1]
+    return actual, names, cells
+
+
+def _of_alerts(summary: Summary) -> _Matrix:
+    cells = summary.of(CONFUSION).table.select("tn", "fp", "fn", "tp").to_numpy().reshape(-1, 2, 2)
+    labelling = summary.plan.labelling
+    is_positive = [] if labelling.multiclass else _which_are_positive(labelling)
+    if sorted(is_positive) != [False, True]:
+        names = ["negative", "positive"]
+        return pl.Series("actual", names), names, cells
+    declared = list(labelling.declared or ())
+    cells = cells[:, ::-1, ::-1] if is_positive[0] else cells
+    actual = class_labels("actual", declared, summary.plan)
+    return actual, declared, cells
+
+
+def _which_are_positive(labelling: Labelling) -> list[bool]:
+    positives = labelling.positives
+    return [
+        label in positives if positives else as_number(label) == 1
+        for label in labelling.declared or ()
+    ]
+
+
+@np.errstate(all="ignore")
+def _table(
+    summary: Summary,
+    actual: pl.Series,
+    names: Sequence[Label],
+    cells: Array,
+    axis: tuple[int, ...] | None,
+) -> pl.DataFrame:
+    size, dtype = len(names), pl.Float64 if axis or summary.plan.weight else pl.Int64
+    cells = cells.reshape(-1, len(actual), size)
+    cells = (cells / cells.sum(axis, keepdims=True) if axis else cells).reshape(-1, size)
+    at, row = for_each(len(summary), len(actual))
+    predicted = [
+        pl.Series(f"predicted_{name}", cells[:, k], nan_to_null=True).cast(dtype)
+        for k, name in enumerate(names)
+    ]
+    return assemble(SCHEMA, summary.keys.shown(), at, predicted, actual=actual.gather(row))

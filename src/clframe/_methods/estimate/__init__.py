@@ -1,0 +1,1 @@
+"""The method `estimate`, and the code that only it uses."""

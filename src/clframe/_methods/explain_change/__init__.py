@@ -1,0 +1,1 @@
+"""The method `explain_change`, and the code that only it uses."""

@@ -1,0 +1,152 @@
+"""`explain_change`: why a metric differs between the reference and the other rows."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import polars as pl
+
+from clframe._call.assembly import assemble, floats
+from clframe._call.call import Call
+from clframe._call.metric_spec import MetricSpec
+from clframe._inference import chance, evidence, notes
+from clframe._inference.allowances import Allowances
+from clframe._methods.explain_change import decomposition
+from clframe._metrics import registry, values
+from clframe._metrics.metric import Metric
+from clframe._metrics.uncertainty import proportions
+from clframe._spec import options
+from clframe._spec.schema import ALL_KEYS_POOLED, GROUPED_BY, Schema
+from clframe._spec.slices import SlicingArguments, key_named_like_ours
+from clframe._spec.thresholds import ThresholdArguments
+from clframe._spec.types import Array, Table
+from clframe._stats.confusion import CONFUSION
+from clframe._stats.summary import Summary
+from clframe.errors import DataError
+
+_PARTS = tuple(f"from_{cause}" for cause in decomposition.CAUSES)
+_LIMITS = ("contribution_low", "contribution_high")
+
+SCHEMA = Schema(
+    "explain_change",
+    ("n_before", "n_after", "before", "after", *_PARTS, "contribution", "notes", *_LIMITS),
+    known_by=("before", "after", "from_mix"),
+)
+
+
+def explain_change(
+    call: Call,
+    reference: object,
+    slices: SlicingArguments,
+    threshold: ThresholdArguments,
+    name: object,
+    ci: object = 0.95,
+) -> Table:
+    """`Evaluation.explain_change`, whose help ends with these sections.
+
+    Parameters
+    ----------
+    metric : str or expression
+        A ratio of the four counts.
+    ci : float
+        The confidence level of the limits of `contribution`.
+
+    Returns
+    -------
+    frame
+        A row for each segment, and one whose `grouped_by` is "all": the keys, `n_before`,
+        `n_after`, `before`, `after`, `from_mix`, `from_prevalence`, `from_recall`,
+        `from_fpr` and their sum, `contribution`; `notes`; and `contribution_low` and
+        `contribution_high`.
+
+    $raises
+
+    References
+    ----------
+    Aumann and Shapley (1974), Values of Non-Atomic Games.
+
+    Examples
+    --------
+    >>> then = pl.DataFrame({"y_true": [1, 1, 0, 0], "y_pred": [1, 1, 1, 0]})
+    >>> now = then.with_columns(y_pred=pl.Series([1, 0, 1, 0]))
+    >>> table = now.clf.explain_change(then)
+    >>> table.select(pl.col("from_recall", "contribution").round(3)).row(-1)
+    (-0.167, -0.167)
+    """
+    call, slicing = call.against(reference, slices)
+    asked = registry.find(name)
+    if any(key.name == ALL_KEYS_POOLED for key in slicing.keys):
+        raise key_named_like_ours(ALL_KEYS_POOLED)
+    spec = MetricSpec([asked])
+    alpha, models = (1 - options.fraction(ci, "ci")) / 2, call.deciding(spec, slicing, threshold)
+    request = call.request(slicing, models, spec, with_variance=call.has_rows)
+    table = partial(_table, metric=asked.metric, allowed=call.allowed, alpha=alpha)
+    return call.run(replace(request, together="all"), table)
+
+
+def _table(summary: Summary, metric: Metric, allowed: Allowances, alpha: float) -> pl.DataFrame:
+    sides = [summary.only(reference=side) for side in (True, False)]
+    before, after = (side.of(CONFUSION).cells for side in sides)
+    if np.isnan(before).any() and summary.all_rows.any():
+        raise DataError(
+            "at= is met on each slice's reference rows, and some slices have none to meet it on. "
+            "Pass a policy from report(at=...) with default_threshold=, or one threshold."
+        )
+    for side, where in zip(sides, ("In the reference", "Outside the reference"), strict=True):
+        evidence.require_rows(side, metric, allowed, where)
+    whole, first = summary.keys.class_of_each_slice()
+    formula = partial(values.at_cells, metric=metric)
+    parts = decomposition.parts(before, after, whole, formula)
+    covariance = np.array([_covariance(side) for side in sides])
+    variance = decomposition.variances(np.array([before, after]), covariance, whole, formula)
+    figures = np.nan_to_num(np.vstack([[side.row_counts["n"] for side in sides], before, after]))
+    figures = np.vstack([figures, parts])
+    totals = decomposition.pooled(figures, whole)
+    segments = len(summary) if summary.plan.slicing.keys else 0
+    n, before, after, parts = np.split(np.hstack([figures[:, :segments], totals]), [2, 6, 10])
+
+    margin = proportions.critical_value(alpha) * np.sqrt(
+        np.r_[variance[:segments], variance[len(summary) :]]
+    )
+
+    names = [key.name for key in summary.plan.slicing.keys]
+    at, is_total = np.r_[np.arange(segments), first], np.arange(n.shape[1]) >= segments
+    keys = [pl.Series(GROUPED_BY, [", ".join(names), ALL_KEYS_POOLED]).gather(is_total.astype(int))]
+    pooled = pl.Series(at).scatter(np.flatnonzero(is_total), None)
+    keys += [
+        key.alias("key").gather(pooled if key.name in names else at).alias(key.name)
+        for key in summary.keys.shown()
+    ]
+    remarks = [
+        notes.of_slices(side) | notes.as_bits(worse_than_chance=chance.is_worse(side))
+        for period in sides
+        for side in (period, period.added_up(whole))
+    ]
+    remarks = [(remarks[0] | remarks[2])[:segments], remarks[1] | remarks[3]]
+    return assemble(
+        SCHEMA,
+        keys,
+        np.arange(len(at)),
+        (),
+        n_before=pl.Series(n[0]).cast(pl.Int64),
+        n_after=pl.Series(n[1]).cast(pl.Int64),
+        before=floats(values.at_cells(before, metric)),
+        after=floats(values.at_cells(after, metric)),
+        notes=notes.spelt(np.concatenate(remarks)),
+        contribution=floats(parts.sum(0)),
+        contribution_low=floats(parts.sum(0) - margin),
+        contribution_high=floats(parts.sum(0) + margin),
+        **dict(zip(_PARTS, map(floats, parts), strict=True)),
+    )
+
+
+def _covariance(summary: Summary) -> Array:
+    """Of the four counts. Saved counts tell it only if their rows were plain."""
+    counts, design = summary.of(CONFUSION), summary.design
+    if (products := counts.cluster_products) is not None:
+        return products
+    squares = counts.squared_weights if summary.plan.with_variance else counts.cells
+    if not summary.plan.with_variance and design is not None:
+        is_sampled = design.str.contains("weighted|clustered|restated").fill_null(False)
+        squares = np.where(is_sampled, np.nan, squares)
+    return np.asarray(np.eye(4)[:, :, None] * squares)

@@ -1,0 +1,1 @@
+"""The method `monitor`, and the code that only it uses."""

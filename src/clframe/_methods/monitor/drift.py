@@ -1,0 +1,198 @@
+"""Whether a window is out of the ordinary, given how much its slice's reference windows varied.
+
+Each window's true value is taken to scatter about the mean of those like it. A new window meets a
+t test whose degrees of freedom are Satterthwaite's, as only the scatter is estimated.
+"""
+
+from dataclasses import dataclass, replace
+from typing import TypeAlias
+
+import numpy as np
+
+from clframe._inference.ratios import WithLimits
+from clframe._methods.monitor.scales import DEFAULT_SCATTER, Arcsine, Linear, Root
+from clframe._methods.monitor.windows import Exposure
+from clframe._metrics.metric import Metric
+from clframe._metrics.uncertainty import proportions
+from clframe._metrics.uncertainty.counts import Sample, effective_size
+from clframe._spec.types import Array
+from clframe._stats.baseline import Baseline
+from clframe._stats.confusion import CONFUSION
+from clframe._stats.score_shares import Shares
+from clframe._stats.summary import Summary
+
+ERROR_FROM = 0.025
+"""Standard errors are read off intervals that leave this much beyond each limit."""
+_LEAST_FREEDOM = 4
+"""The default scatter makes up for the degrees of freedom that a reference has under this."""
+_FREEDOM_OF_DEFAULT = 10
+"""With one or two reference windows."""
+_UNSURE = 0.25
+"""The share of the sampling variance that may be scatter unseen; set by simulation."""
+
+Scale: TypeAlias = Linear | Arcsine | Root
+
+
+@dataclass(frozen=True)
+class Outlook:
+    value: Array
+    expected: Array
+    expected_low: Array
+    expected_high: Array
+    p_value: Array
+    is_outlier: Array
+    scatter: Array
+    """The variance, on the metric's scale, that more rows in the window would not take away."""
+
+
+@np.errstate(all="ignore")
+def of_metric(
+    summary: Summary,
+    metric: Metric,
+    measured: WithLimits,
+    exposure: Exposure,
+    baseline: Baseline,
+    alpha: float,
+) -> Outlook:
+    """`measured` has limits at `ERROR_FROM`, and `alpha` is the chance of a false alarm."""
+    value, sample = measured.value, metric.sample(summary)
+    if metric.proportion and not summary.plan.labelling.averaged:
+        size = effective_size(
+            Sample.from_counts(sample.of(CONFUSION)), metric.proportion, ERROR_FROM
+        )
+        return _in_season(value, Arcsine(size), metric.range, baseline, alpha)
+    centre, z = baseline.mean(value), proportions.critical_value(ERROR_FROM)
+    towards = np.where(value < centre, measured.high - value, value - measured.low) / z
+    variance = np.fmax(towards, (measured.high - measured.low) / (4 * z)) ** 2
+    if metric.is_total and metric.range[0] == 0:
+        # A number of rows may have no limits of its own, and varies at least as a count does.
+        variance = np.fmax(variance, value * metric.is_count)
+        usual = baseline.total(np.nan_to_num(variance)) / baseline.total(value)
+        usual = np.where(np.isfinite(usual) & (usual > 0), usual, 1)
+        step = np.fmax(np.where(value > 0, variance / value, 0), usual)
+        return of_total(value, step, exposure, baseline, alpha)
+    length = exposure.length if metric.is_total else 1.0
+    variance = variance + metric.is_total * np.nan_to_num(exposure.doubt * value**2)
+    scale = Linear(variance / length**2, metric.range, sample.row_counts["n"].to_numpy())
+    return _times(_in_season(value / length, scale, metric.range, baseline, alpha), length, value)
+
+
+@np.errstate(all="ignore")
+def of_total(
+    value: Array, step: Array | float, exposure: Exposure, baseline: Baseline, alpha: float
+) -> Outlook:
+    """Of a sum that grows with the window's length, in steps of about this size."""
+    rate = value / exposure.length
+    usual = baseline.where(~np.isnan(rate)).mean(rate, exposure.length)
+    scale = Root(step / exposure.length, exposure.doubt * usual / 4)
+    return _times(_in_season(rate, scale, (0, np.inf), baseline, alpha), exposure.length, value)
+
+
+def _times(found: Outlook, length: Array | float, value: Array) -> Outlook:
+    levels = ("expected", "expected_low", "expected_high")
+    return replace(found, value=value, **{name: getattr(found, name) * length for name in levels})
+
+
+def _in_season(
+    value: Array, scale: Scale, span: tuple[float, float], baseline: Baseline, alpha: float
+) -> Outlook:
+    """Each window against the finest kind of like windows of which the reference has two."""
+    baseline = baseline.where((scale.variance > 0) & np.isfinite(scale.variance + value))
+    *finer, whole = baseline.by_season()
+    found = vars(_against(whole, value, scale, span, baseline, alpha))
+    for like in reversed(finer):
+        own = vars(_against(like, value, scale, span, baseline, alpha))
+        found = {name: np.where(like.windows >= 2, own[name], found[name]) for name in own}
+    return Outlook(**found)
+
+
+def _against(
+    like: Baseline,
+    value: Array,
+    scale: Scale,
+    span: tuple[float, float],
+    baseline: Baseline,
+    alpha: float,
+) -> Outlook:
+    seen, variance = scale.forward(value), scale.variance
+    centre = like.median(value)
+    residual, default = seen - scale.forward(centre), baseline.mean(scale.default_scatter(centre))
+    is_outlier = baseline.outliers(like, residual, variance, default)
+    baseline, like = baseline.where(~is_outlier), like.where(~is_outlier)
+
+    residual = seen - scale.forward(like.mean(value, 1 / variance))
+    scatter, freedom = baseline.scatter(like, residual, variance)
+    # Small reference windows hide a scatter that matters to a larger window.
+    usual = baseline.mean(variance, 1 / variance)
+    hidden = np.fmin(default, usual * np.sqrt(2 / freedom)) * (1 - variance / usual)
+    scatter = np.fmax(scatter, np.fmax(hidden, default * (1 - freedom / _LEAST_FREEDOM)))
+    freedom = np.where(freedom < 2, _FREEDOM_OF_DEFAULT, np.fmax(freedom, _LEAST_FREEDOM))
+    weights = 1 / (variance + scatter)
+    expected = like.mean(value, weights)
+    error = np.sqrt(variance + scatter + 1 / like.total(weights))
+    estimated = (scatter + _UNSURE * np.fmin(variance, usual)) * (1 + 1 / like.windows) / error**2
+    units = 1 + np.fmin(freedom / estimated**2, 1e6)
+
+    margin = proportions.critical_value(alpha / 2, units) * error
+    low, high = (
+        np.clip(scale.back(scale.forward(expected) + side * margin), *span) for side in (-1, 1)
+    )
+    tail = proportions.tail_beyond(np.abs(seen - scale.forward(expected)) / error, units)
+    tail = np.maximum(tail, np.nan_to_num(scale.least_tail(value, expected)))
+    unknown = scatter + 1 / like.total(weights)
+    return Outlook(value, expected, low, high, np.minimum(2 * tail, 1), is_outlier, unknown)
+
+
+@np.errstate(all="ignore")
+def psi(shares: Shares, reference: Array) -> Array:
+    """The population stability index, with half a row added to each bin."""
+    # Ties leave some bins empty for good, and these tell nothing.
+    holds = shares.weights + reference > 0
+    padded = [
+        (each + shares.row_weight[:, None] / 2) * holds for each in (shares.weights, reference)
+    ]
+    now, before = (each / each.sum(1, keepdims=True) for each in padded)
+    index = np.where(holds, (now - before) * np.log(now / before), 0).sum(1)
+    return np.where((shares.weights.sum(1) > 0) & (reference.sum(1) > 0), index, np.nan)
+
+
+@np.errstate(all="ignore")
+def of_psi(shares: Shares, baseline: Baseline, alpha: float) -> Outlook:
+    """An F test against the reference windows' own indices, each from the rest of the reference.
+
+    Sampling adds a chi-squared variable with a degree of freedom for each bin but one. Ordinary
+    scatter is taken to move all bins together, on one degree, which is its least favourable form.
+    """
+    from scipy.special import fdtrc, fdtri
+
+    bins, default = np.maximum((shares.of_reference > 0).sum(1) - 1, 1), DEFAULT_SCATTER**2
+
+    def luck(reference: Array) -> Array:
+        return np.asarray(
+            bins * shares.unit_weight * (1 / shares.weights.sum(1) + 1 / reference.sum(1))
+        )
+
+    def without(weights: Array, reference: Array) -> Array:
+        return np.where(reference - weights > 1e-9 * reference, reference - weights, 0)
+
+    rest = without(shares.weights, shares.of_reference)
+    baseline = baseline.where(~np.isnan(psi(shares, shares.of_reference)))
+    distance, like = np.sqrt(psi(shares, rest)), baseline.in_season()
+    is_outlier = baseline.outliers(like, distance, luck(rest) / bins, 0 * distance + default)
+    is_outlier &= distance > like.median(distance)
+    left_out = np.zeros_like(rest)
+    np.add.at(left_out, baseline.series[is_outlier], shares.weights[is_outlier])
+    reference = without(left_out[baseline.series], shares.of_reference)
+    baseline, like = baseline.where(~is_outlier), like.where(~is_outlier)
+
+    value, rest = psi(shares, reference), without(shares.weights, reference)
+    excess, windows = psi(shares, rest) - luck(rest), baseline.windows
+    weights = 1 / (luck(rest) + np.maximum(baseline.mean(excess), 0))
+    least = default * np.maximum(1 - (windows - 1) / _LEAST_FREEDOM, 0)
+    scatter = np.fmax(np.fmax(baseline.mean(excess, weights), like.mean(excess, weights)), least)
+    expected = np.where(windows > 0, luck(reference) + scatter, np.nan)
+    freedom = expected**2 / (luck(reference) ** 2 / bins + scatter**2)
+    below = np.fmax(windows - 1, _FREEDOM_OF_DEFAULT) * np.sqrt(freedom)
+    high = expected * fdtri(freedom, below, 1 - alpha)
+    p_value = fdtrc(freedom, below, value / expected)
+    return Outlook(value, expected, 0 * high, high, p_value, is_outlier, scatter)

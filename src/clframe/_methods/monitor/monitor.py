@@ -1,0 +1,306 @@
+"""`monitor`: which slices, windows and metrics are out of the ordinary?"""
+
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+
+from clframe._call import metric_columns
+from clframe._call.assembly import assemble, by_metric, first_that_holds
+from clframe._call.call import Call
+from clframe._call.metric_spec import MetricSpec
+from clframe._inference import evidence, notes
+from clframe._inference.allowances import Allowances
+from clframe._inference.evidence import Doubt, Evidence
+from clframe._inference.significance import q_values
+from clframe._methods.monitor import drift, outages
+from clframe._methods.monitor.drift import Outlook
+from clframe._methods.monitor.scales import binomial_up_to
+from clframe._methods.monitor.windows import MonitoredWindows
+from clframe._metrics.definitions.coverage import COVERAGE
+from clframe._metrics.definitions.label_free import Psi
+from clframe._metrics.metric import Metric
+from clframe._spec import options
+from clframe._spec.models import feature
+from clframe._spec.plan import Slicing
+from clframe._spec.reference import with_until
+from clframe._spec.schema import Schema
+from clframe._spec.slices import SlicingArguments
+from clframe._spec.thresholds import ThresholdArguments
+from clframe._spec.types import Array, Table
+from clframe._stats.baseline import Baseline
+from clframe._stats.classes import Averaged
+from clframe._stats.confusion import CONFUSION
+from clframe._stats.missing_labels import BEYOND_LUCK, SCARCE
+from clframe._stats.missing_rows import Doubted
+from clframe._stats.request import Request
+from clframe._stats.score_shares import ScoreShares
+from clframe._stats.summary import Summary
+from clframe.errors import SchemaError
+
+_FEW_WINDOWS, _MANY_ROWS = 8, 15
+_TAIL_OF_LUCK = 0.00135
+"""`BEYOND_LUCK` as a chance."""
+_IF_STEADY = ("(status if steady)", "(notes if steady)")
+_OUTAGE, _IS_SHOWN = "(p-value of an outage)", "(is shown)"
+_LEVELS = ("expected", "expected_low", "expected_high")
+
+SCHEMA = Schema(
+    "monitor",
+    ("metric", "n", "value", *_LEVELS, "p_value", "q_value", "status", "notes", "ci"),
+    known_by=("metric", "value", "expected"),
+)
+
+
+def monitor(
+    call: Call,
+    reference: object,
+    slices: SlicingArguments,
+    threshold: ThresholdArguments,
+    metrics: object,
+    ci: object,
+    until: object = None,
+) -> Table:
+    """`Evaluation.monitor`, whose help ends with these sections.
+
+    Parameters
+    ----------
+    every : str or timedelta, optional
+        Calendar windows, such as "1d" or "1w". It needs the role `time`. Without it, all rows
+        outside the reference are one window.
+    until : date, datetime or str, optional
+        Where the windows end, if not at the frame's last row. Pass the present, so that rows
+        which have stopped coming are missed. Rows from then on are not used.
+    metrics : str or list of str, optional
+        Any with an interval, and "psi". By default `total_alert_rate`, `psi`, `prevalence`,
+        `recall`, `precision` and `coverage`, as far as the frame can give them.
+    ci : float
+        One less the chance of a false alarm in each window and metric.
+
+    Returns
+    -------
+    frame
+        $keys
+        Then `metric`, `n`, `value`, `expected`, `expected_low`, `expected_high`,
+        `p_value`, `q_value`, `status`, `notes` and `ci`. The status is "reference", "steady",
+        "worse", "better", "changed", "missing", "inconclusive", "unlabelled" or
+        "no_evidence".
+
+    $raises
+
+    References
+    ----------
+    DerSimonian and Laird (1986), Controlled Clinical Trials 7, 177.
+    Satterthwaite (1946), Biometrics Bulletin 2, 110.
+
+    Examples
+    --------
+    >>> import clframe
+    >>> model = clframe.datasets.make_alerts(50_000).clf(time="time")
+    >>> table = model.monitor((None, "2025-03-03"), every="1w", metrics="recall")
+    >>> table["status"].unique(maintain_order=True).to_list()
+    ['reference', 'steady']
+    """
+    call, slicing = call.suited_to(metrics).against(reference, slices)
+    slicing = replace(with_until(slicing, until), is_monitored=True, fills_gaps=True)
+    level = options.fraction(ci, "ci", 0.99)
+    alpha, allowed = 1 - level, call.allowed
+    asked = call.metrics(metrics)
+    if (
+        metrics is None
+        and call.is_averaged
+        and (threshold.is_given or call.each_model()[0].is_multilabel)
+    ):
+        # Each class then has answers of its own, and their average has no limits.
+        asked = [each for each in asked if not _is_coverage(each.metric)]
+    spec = MetricSpec(asked, drift.ERROR_FROM)
+    together = ["metric", *["window_start"] * bool(slicing.windows)]
+
+    def with_verdicts(table: pl.DataFrame) -> pl.DataFrame:
+        is_missing = (q_values(pl.col(_OUTAGE)).over(together) <= alpha).fill_null(False)
+        table = table.with_columns(is_missing.alias(_OUTAGE)).filter(
+            pl.col(_OUTAGE) | pl.col(_IS_SHOWN)
+        )
+        table = table.with_columns(pl.when(~pl.col(_OUTAGE)).then("p_value"))
+        table = table.with_columns(q_value=q_values(pl.col("p_value")).over(together))
+        status, remarks = (
+            pl.when(pl.col("q_value") > alpha).then(other).otherwise(name)
+            for name, other in zip(("status", "notes"), _IF_STEADY, strict=True)
+        )
+        return table.with_columns(
+            status=pl.when(_OUTAGE).then(pl.lit("missing")).otherwise(status),
+            notes=remarks,
+            ci=pl.lit(level),
+        ).drop(pl.selectors.by_name(*_IF_STEADY, _OUTAGE, _IS_SHOWN))
+
+    return call.run(
+        _request(call, slicing, spec, threshold),
+        lambda summary: _table(summary, spec, alpha, allowed),
+        with_verdicts,
+    )
+
+
+def _is_coverage(metric: Metric) -> bool:
+    """By name, as a lazy result that was pickled holds a copy."""
+    return metric.name == COVERAGE.name
+
+
+def _is_of_a_feature(spec: MetricSpec) -> bool:
+    """Whether only the distribution of a column is asked about, so that it need be no score."""
+    others = [each.metric for each in spec.asked if not _is_coverage(each.metric)]
+    return bool(others) and all(isinstance(each, Psi) for each in others)
+
+
+def _request(
+    call: Call, slicing: Slicing, spec: MetricSpec, threshold: ThresholdArguments
+) -> Request:
+    for each in spec.asked if slicing.windows is None else ():
+        if each.metric.is_total:
+            raise SchemaError(
+                f"{each.column} grows with the rows, so it is judged only in windows. Name their "
+                "length, as in `every='1d'`, or ask for a rate."
+            )
+    if _is_of_a_feature(spec) and call.has_rows and call.average == "binary":
+        return call.request(slicing, call.models(feature), spec)
+    return call.request(slicing, call.deciding(spec, slicing, threshold), spec)
+
+
+@np.errstate(all="ignore")
+def _table(summary: Summary, spec: MetricSpec, alpha: float, allowed: Allowances) -> pl.DataFrame:
+    """With the status that each row has if it turns out to be steady, and if not."""
+    windows = MonitoredWindows(summary.keys)
+    absent, is_due = outages.of_windows(windows, alpha), windows["is_due"]
+    is_shown = (windows["rows"] > 0) | (is_due & absent.is_regular)
+    is_unanswered = is_due & (windows["rows"] > 0) & (windows["scored_rows"] == 0)
+    is_unanswered &= ~absent.could_be_luck & (allowed.unscored < 1)
+    usual = replace(spec, asked=[each for each in spec.asked if not isinstance(each.metric, Psi)])
+    measured, found = metric_columns.measure(summary, usual), []
+    is_feature = _is_of_a_feature(spec)
+    remarks = (
+        notes.as_bits(similar_key=summary.keys.has_similar_key, coarse_grid=summary.keys.is_coarse)
+        if is_feature
+        else notes.of_entries(summary)
+    )
+    for each in spec.asked:
+        metric, of = each.metric, Evidence(summary, each.metric, allowed)
+        baseline = Baseline(windows.series, windows.in_baseline & ~of.is_short, windows.seasons)
+        exposure = windows.exposure(of_labels=metric.needs_labels)
+        if isinstance(metric, Psi):
+            outlook = drift.of_psi(metric.sample(summary).of(ScoreShares()), baseline, alpha)
+            outlook = replace(outlook, value=np.where(of.is_coarse, np.nan, outlook.value))
+        else:
+            own = metric_columns.with_limits(measured, usual.asked.index(each))
+            baseline = baseline.where(~np.isnan(own.value))
+            outlook = drift.of_metric(summary, metric, own, exposure, baseline, alpha)
+        baseline = baseline.where(~np.isnan(outlook.value))
+        has_vanished = (
+            np.isnan(outlook.value) & _lacks_a_margin(of, baseline) & ~(of.is_short | of.is_unripe)
+        )
+        # A few rows share a bin by luck.
+        is_blurred = of.is_coarse & np.isnan(outlook.value)
+        has_vanished |= is_blurred & (
+            summary.class_totals.min(0) >= _MANY_ROWS if metric.needs_labels else True
+        )
+        allows_anything = (outlook.expected_low <= metric.range[0]) & (
+            outlook.expected_high >= metric.range[1]
+        )
+        unjudged = {
+            "reference": windows["is_reference"],
+            "inconclusive": (is_unanswered & (not _is_coverage(metric))) | (has_vanished & is_due),
+            "unlabelled": (of.is_short & ~_is_worse_at_best(of, outlook)) | of.is_unripe,
+            "no_evidence": ~(is_due & is_shown) | np.isnan(outlook.p_value) | allows_anything,
+        }
+        is_judged = ~np.any(list(unjudged.values()), axis=0)
+        gain = (outlook.value - outlook.expected) * metric.direction
+        if_steady, if_better = _doubts(of, outlook, baseline.where(windows["rows"] > 0))
+        if_better = np.where(is_judged & (gain > 0), if_better, Doubt.NONE)
+        otherwise = np.where(gain > 0, evidence.statuses(if_better, "better"), "changed")
+        n = metric.sample(summary).row_counts["n"].to_numpy()
+        own_notes = remarks & ~notes.as_bits(no_data=n > 0) | notes.as_bits(
+            few_reference_windows=baseline.windows < _FEW_WINDOWS,
+            unscored=is_unanswered,
+            partial_window=exposure.is_partial,
+            outlier=outlook.is_outlier,
+        )
+        is_placed = is_due | windows["is_reference"]
+        found.append(
+            {name: np.where(is_placed, getattr(outlook, name), np.nan) for name in _LEVELS}
+            | {
+                "n": n,
+                "value": outlook.value,
+                "p_value": np.where(is_judged, outlook.p_value, np.nan),
+                "status": first_that_holds(otherwise, **unjudged, worse=gain < 0),
+                "notes": own_notes | evidence.as_notes(if_better),
+                _IF_STEADY[0]: evidence.statuses(if_steady, "steady"),
+                _IF_STEADY[1]: own_notes | evidence.as_notes(if_steady),
+                _OUTAGE: absent.p_value,
+                _IS_SHOWN: is_shown,
+            }
+        )
+
+    at, stacked = by_metric(len(summary), spec.asked, found)
+    hidden = {name: stacked.pop(name) for name in (*_IF_STEADY, _OUTAGE, _IS_SHOWN)}
+    hidden[_IF_STEADY[1]] = notes.spelt(hidden[_IF_STEADY[1]])
+    twice = dict.fromkeys(("q_value", "ci"), stacked["p_value"])
+    return assemble(SCHEMA, summary.keys.shown(), at, (), **stacked, **twice).with_columns(**hidden)
+
+
+def _lacks_a_margin(of: Evidence, baseline: Baseline) -> Array:
+    """Whether a window has no positive, negative or alert, where it should have many."""
+    sample = of.metric.sample(of.summary)
+    if isinstance(sample, Averaged):
+        return np.zeros(len(sample), bool)
+    margins = list(sample.class_totals) if of.metric.needs_labels else []
+    margins += [sample.of(CONFUSION).cells[:2].sum(0)] if sample.has_counts else []
+    rows, whole = sample.row_counts["n"].to_numpy(), baseline.total(sample.class_totals.sum(0))
+    lacking = [(m == 0) & (rows * baseline.total(m) / whole >= _MANY_ROWS) for m in margins]
+    return np.asarray(np.any(lacking, axis=0))
+
+
+def _is_worse_at_best(of: Evidence, outlook: Outlook) -> Array:
+    """Whether no labels that are still to come could bring it back into its band."""
+    if not (of.is_short.any() and (direction := of.metric.direction)):
+        return np.zeros(len(outlook.value), bool)
+    best = of.bounds(outlook.value, of.doubted)[direction > 0]
+    limit = outlook.expected_low if direction > 0 else outlook.expected_high
+    return np.asarray((best - limit) * direction < 0)
+
+
+def _doubts(of: Evidence, outlook: Outlook, baseline: Baseline) -> tuple[Array, Array]:
+    """Against "steady" and against "better", from what is missing beyond the reference's share."""
+    rows, direction, value = of.summary.all_rows, of.metric.direction, outlook.value
+
+    def excess(share: Array) -> Array:
+        # An incident in the reference must not make another one usual.
+        luck = np.fmax(middle := baseline.median(share), 1 / rows) * (1 - middle) / rows
+        ordinary = baseline.where(~baseline.outliers(baseline, share, luck, 0 * luck))
+        usual = np.nan_to_num(ordinary.mean(share, rows))
+        # The luck of a share of the rows, or what the reference windows show, whichever is more.
+        variance = np.fmax(usual * (1 - usual) / rows, ordinary.mean((share - usual) ** 2))
+        is_usual = share - usual <= BEYOND_LUCK * np.sqrt(variance)
+        # That is too strict for a row or two, and where a small reference happened to lack none.
+        seen = ordinary.total(rows)
+        chance = (usual * seen + 0.5) / (seen + 1)
+        is_usual |= 1 - binomial_up_to(share * rows - 1, rows, chance) > _TAIL_OF_LUCK
+        return np.where(is_usual, 0, np.nan_to_num((share - usual) / share / (1 - usual), nan=1))
+
+    is_open = of.has_gaps and not isinstance(of.metric, Psi)
+    beyond = [excess(share) if is_open else 0 * share for share in of.shares]
+
+    def at_worst(doubted: Doubted) -> tuple[Array, Array]:
+        return of.bounds(value, Doubted(*np.multiply(doubted, beyond)))
+
+    def stays_steady(doubted: Doubted) -> Array:
+        low, high = at_worst(doubted)
+        holds_below = (low >= np.minimum(outlook.expected_low, value)) | (direction < 0)
+        return np.asarray(
+            holds_below & ((high <= np.maximum(outlook.expected_high, value)) | (direction > 0))
+        )
+
+    def stays_better(doubted: Doubted) -> Array:
+        return np.asarray((at_worst(doubted)[direction < 0] - outlook.expected) * direction > 0)
+
+    # The fewer rows are scored, the wider the expected range, until any value would be steady.
+    is_thinned = of.lacks_answers & (beyond[1] * of.shares.unscored > SCARCE)
+    if_steady = np.where(is_thinned, Doubt.UNSCORED, of.doubts(stays_steady))
+    return if_steady, of.doubts(stays_better)

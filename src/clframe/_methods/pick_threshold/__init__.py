@@ -1,0 +1,1 @@
+"""The method `pick_threshold`, and the code that only it uses."""

@@ -1,0 +1,77 @@
+"""A policy's counts without the flattery of having picked its threshold on the same rows."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+
+from clframe._call.requirements import Bound
+from clframe._inference import intervals, worst_case
+from clframe._methods.pick_threshold.selection import CrossFitted, Selection
+from clframe._spec.schema import ROW_COUNTS
+from clframe._spec.types import Array
+from clframe._stats.confusion import CONFUSION
+from clframe._stats.folds import Folds
+from clframe._stats.summary import Summary
+
+_BEYOND_LUCK = 0.005
+
+
+def pooled(summary: Summary, folds: Folds, keep: Array | bool = True) -> Summary:
+    """Each slice with the rows of these of its folds together."""
+    firsts, slicing = np.unique(folds.owner, return_index=True)[1], summary.plan.slicing
+    counts = {
+        name: np.rint(folds.sum(summary.slices[name].to_numpy())).astype(np.int64)
+        for name in ROW_COUNTS
+    }
+    weights = {
+        n: folds.total(summary.slices[n].to_numpy())
+        for n in ("labelled_weight", "unlabelled_weight")
+    }
+    slices = summary.slices.with_columns(**counts, **weights, design=summary.design)[firsts]
+    plain = replace(slicing, keys=slicing.keys[: -slicing.folds], folds=0)
+    found = summary.regrouped(np.where(keep, folds.owner, -1), slices)
+    request = summary.request.with_plan(replace(summary.plan, slicing=plain))
+    return replace(found, request=request).with_class_totals()
+
+
+def selection(
+    summary: Summary, folds: Folds, choose: Callable[[Summary], Array]
+) -> Callable[[Summary, pl.Series], Selection]:
+    """`choose` gives each slice's entry, or -1. A fold for which it finds none gets no alerts."""
+    wanted = np.full(len(summary), np.inf)
+    for fold in np.unique(folds.fold):
+        is_held_out = folds.fold == fold
+        others = pooled(
+            summary, folds, (folds.repeat == folds.repeat[is_held_out][0]) & ~is_held_out
+        )
+        chosen = choose(others)
+        thresholds = np.where(chosen < 0, np.inf, others.of(CONFUSION).threshold.to_numpy()[chosen])
+        wanted[is_held_out] = thresholds[folds.owner[is_held_out]]
+    counts = summary.of(CONFUSION)
+    at = counts.slice.to_numpy()
+    below = np.bincount(at, counts.threshold.to_numpy() < wanted[at], len(summary))
+    entries = np.searchsorted(at, np.arange(len(summary))) + below.astype(np.int64)
+    held_out = Selection.of_entries(summary, pl.Series(entries))
+
+    def cross_fitted(whole: Summary, picked: pl.Series) -> Selection:
+        return CrossFitted.of_entries(whole, picked, held_out=held_out, folds=folds)
+
+    return cross_fitted
+
+
+@np.errstate(all="ignore")
+def clearly_misses(summary: Summary, bound: Bound) -> Array:
+    """Whether the held-out counts break a bound by more than luck. The rows are taken as plain."""
+    metric = bound.asked.metric
+    counts = worst_case.counts_of(metric.sample(summary), metric)
+    if counts is None:
+        return np.zeros(len(summary), bool)
+    rows = metric.sample(summary).row_counts["n"].to_numpy()
+    value, low, high = intervals.on_plain_rows(counts, metric, rows, _BEYOND_LUCK)
+    best = high if bound.is_floor else low
+    limit = bound.limits(summary)
+    return np.asarray(
+        ~bound.is_met(np.where(np.isnan(best), value, best), limit) & ~np.isnan(limit)
+    )

@@ -1,0 +1,307 @@
+"""`pick_threshold`: each slice's best threshold, as a policy."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TypeAlias
+
+import numpy as np
+import polars as pl
+
+from clframe._call import metric_columns
+from clframe._call.assembly import first_that_holds
+from clframe._call.call import Call
+from clframe._call.metric_spec import MetricArguments, MetricSpec
+from clframe._call.report_table import report_rows
+from clframe._call.requirements import RELATIVE_TOLERANCE, Bound, BoundArguments, distinct
+from clframe._inference import chance, evidence
+from clframe._inference.allowances import Allowances
+from clframe._inference.evidence import Doubt, Evidence
+from clframe._methods.pick_threshold import cross_fitting
+from clframe._methods.pick_threshold.alert_budget import share_alerts
+from clframe._methods.pick_threshold.certify import certified
+from clframe._methods.pick_threshold.selection import Selection
+from clframe._metrics import registry, values
+from clframe._metrics.definitions.counts import ALERTS
+from clframe._metrics.metric import Metric
+from clframe._metrics.registry import Asked
+from clframe._spec import options
+from clframe._spec.plan import EveryScore, Slicing
+from clframe._spec.slices import SlicingArguments
+from clframe._spec.types import Array, Table
+from clframe._stats.confusion import CONFUSION
+from clframe._stats.missing_rows import Doubted
+from clframe._stats.summary import Summary
+from clframe.errors import SchemaError, listing
+
+_Select: TypeAlias = Callable[[Summary, pl.Series], Selection]
+
+
+@dataclass(frozen=True)
+class GoalArguments:
+    """What makes a threshold best, as the user passed it."""
+
+    maximize: object = None
+    minimize: object = None
+    shared_alerts: object = None
+
+    @property
+    def direction(self) -> int:
+        return 1 if self.minimize is None else -1
+
+    def objective(self) -> Asked:
+        if self.maximize is not None and self.minimize is not None:
+            raise SchemaError(
+                "Pass maximize= or minimize=, not both. Drop one, as in `minimize=None`, and put "
+                "it in at_least= or at_most=."
+            )
+        given = self.maximize if self.minimize is None else self.minimize
+        return registry.find("mcc" if given is None else given)
+
+    def budget(self, bounds: list[Bound], slicing: Slicing) -> float | None:
+        if self.shared_alerts is None:
+            return None
+        budget = options.number(self.shared_alerts, "shared_alerts", finite=True)
+        metric = self.objective().metric
+        suits = metric.pooled_gain is not None and metric.direction == self.direction
+        if budget < 0 or bounds or not suits or slicing.overlaps:
+            raise SchemaError(
+                "shared_alerts= is a count, zero or more. It goes with maximize='recall' "
+                "or minimize='cost', and without at_least=, at_most=, totals= and period=."
+            )
+        return budget
+
+
+@dataclass(frozen=True)
+class _Candidates:
+    """Every threshold on offer in a batch, ascending within each slice."""
+
+    summary: Summary
+    starts: Array
+    merit: Array
+    """The objective, negated if it is to be minimised. NaN where it is undefined."""
+    has_evidence: Array
+
+
+def pick_threshold(
+    call: Call,
+    slices: SlicingArguments,
+    given: BoundArguments,
+    goal: GoalArguments,
+    thresholds: object,
+    wanted: MetricArguments,
+) -> Table:
+    """`Evaluation.pick_threshold`, whose help ends with these sections.
+
+    Parameters
+    ----------
+    maximize : str or expression, optional
+        The count metric to make as high as can be. By default, MCC.
+    minimize : str or expression, optional
+        In its place, one to make as low as can be, such as "cost".
+    thresholds : int, list of floats, "logit" or "all"
+        How many to spread evenly over 0..1; the thresholds themselves; "logit" for 983 that
+        are dense near 0 and 1, from which a saved sweep can rank; or "all" for each distinct
+        score.
+    shared_alerts : float, optional
+        One budget of alerts, to be spread over all slices.
+
+    Returns
+    -------
+    frame
+        The columns of `report`, and `status`: "ok", "infeasible", "inconclusive",
+        "unlabelled" or "no_evidence".
+
+    $raises
+
+    Examples
+    --------
+    >>> df = pl.DataFrame({"y_true": [0, 1, 1, 0], "y_score": [0.9, 0.7, 0.6, 0.2]})
+    >>> df.clf.pick_threshold(maximize="f1").select("threshold", "f1", "status")
+    shape: (1, 3)
+    ┌───────────┬─────┬────────┐
+    │ threshold ┆ f1  ┆ status │
+    │ ---       ┆ --- ┆ ---    │
+    │ f64       ┆ f64 ┆ str    │
+    ╞═══════════╪═════╪════════╡
+    │ 0.6       ┆ 0.8 ┆ ok     │
+    └───────────┴─────┴────────┘
+    """
+    slicing = call.slicing(slices)
+    bounds = given.resolve(call.is_by_class)
+    objective = goal.objective()
+    budget, alpha = goal.budget(bounds, slicing), given.alpha()
+    _require_searchable(objective, bounds, alpha)
+    spec = wanted.resolve(call.metrics)
+    bounded = [b.asked for b in bounds if call.has_labels or not b.asked.metric.of_every_row]
+    spec = replace(spec, asked=distinct([*spec.asked, objective, *bounded]))
+    bounds = [bound.held_to(call.as_budget(bound.asked.metric)) for bound in bounds]
+    alerts = call.as_budget(ALERTS)
+    held_to = [bound.asked.metric for bound in bounds] + ([] if budget is None else [alerts])
+    models = call.candidates(thresholds)
+    wishes = [
+        (objective.metric, goal.direction),
+        *((b.asked.metric, 1 if b.is_floor else -1) for b in bounds),
+    ]
+    has_folds = "fold" in call.roles
+    if has_folds:
+        _require_cross_fittable(call, bounds, alpha, budget)
+    elif alpha is None and all(metric.likes_fewer_false_alerts(way) for metric, way in wishes):
+        # Raising a threshold to the next positive's score then loses nothing, and ties go up.
+        fewer = EveryScore(and_infinity=True, of_positives=True)
+        models = [replace(m, rule=fewer) if isinstance(m.rule, EveryScore) else m for m in models]
+    populations = [metric.population for metric in held_to if metric.population]
+    request = call.request(slicing, models, spec, also=populations, with_variance=alpha is not None)
+
+    def candidates(summary: Summary) -> _Candidates:
+        at = summary.of(CONFUSION).slice.to_numpy()
+        starts = np.searchsorted(at, np.arange(len(summary), dtype=at.dtype))
+        merit = values.as_floats(summary, objective.metric)
+        is_defined = ~np.isnan(np.fmax.reduceat(merit, starts))
+        has_evidence = objective.metric.sample(summary).has_rows & is_defined
+        return _Candidates(summary, starts, merit if goal.direction > 0 else -merit, has_evidence)
+
+    allowed = call.allowed
+
+    def choose(offer: _Candidates) -> tuple[Array, Array]:
+        if budget is None:
+            return _best_that_survives(offer, bounds, alpha, allowed)
+        return _share(offer, budget, objective.metric, alerts), np.zeros(len(offer.starts), int)
+
+    def table(summary: Summary) -> pl.DataFrame:
+        select: _Select = Selection.of_entries
+        if folds := summary.keys.folds:
+            select = cross_fitting.selection(summary, folds, lambda own: choose(candidates(own))[0])
+            summary = cross_fitting.pooled(summary, folds)
+        offer = candidates(summary)
+        judged = [Evidence(summary, each, allowed) for each in (objective.metric, *held_to)]
+        return _policy(offer, *choose(offer), judged, spec, select, bounds if folds else [])
+
+    return call.run(request if budget is None else replace(request, together="all"), table)
+
+
+def _require_searchable(objective: Asked, bounds: list[Bound], alpha: float | None) -> None:
+    for each in (objective, *(bound.asked for bound in bounds)):
+        if not each.metric.at_threshold:
+            raise SchemaError(
+                f"{each.column} is the same at every threshold, so it cannot choose one. Use a "
+                "count metric such as recall or mcc. To show it, put it in metrics=."
+            )
+    if alpha is not None and not (
+        bounds and all(bound.asked.metric.proportion for bound in bounds)
+    ):
+        raise SchemaError(
+            "confidence= makes sure of bounds, which must all be on proportions, as in "
+            "`at_least={'precision': 0.8}, at_most=None`. Those are: "
+            f"{listing((m.name for m in registry.METRICS if m.proportion), most=20)}."
+        )
+
+
+def _require_cross_fittable(
+    call: Call, bounds: list[Bound], alpha: float | None, budget: float | None
+) -> None:
+    if budget is not None or any(bound.asked.metric.is_total for bound in bounds):
+        raise SchemaError(
+            "With fold=, thresholds are also picked on part of the rows, where a limit on a count "
+            "means another thing. Bound a rate, such as alert_rate, or pass `fold=None`."
+        )
+    if alpha is not None and len(call.keys("fold")) > 1:
+        raise SchemaError(
+            "With repeats each case has several rows, which would make confidence= too sure. "
+            "Keep the rows of one repeat."
+        )
+
+
+def _best_that_survives(
+    offer: _Candidates, bounds: list[Bound], alpha: float | None, allowed: Allowances
+) -> tuple[Array, Array]:
+    """Each slice's choice, and where it has none, what stands against those that would do."""
+    summary, at = offer.summary, offer.summary.of(CONFUSION).slice.to_numpy()
+    is_met, doubts = np.ones(len(at), bool), np.zeros(len(at), np.int8)
+    for bound in bounds:
+        of, limit = Evidence(summary, bound.asked.metric, allowed), bound.limits(summary)[at]
+        value, is_free = values.as_floats(summary, of.metric), np.isnan(limit)
+        meets = partial(_meets, of, bound, limit, value, alpha and alpha / len(bounds))
+        is_met &= meets(None) | is_free
+        doubts = np.maximum(doubts, of.doubts(meets, by_chance=False) * ~is_free)
+    chosen = _best(offer, is_met & (doubts == Doubt.NONE))
+    if not doubts.any():
+        return chosen, np.zeros(len(chosen), int)
+    unless_doubted = _best(offer, is_met)
+    return chosen, np.where(
+        (chosen < 0) & (unless_doubted >= 0), doubts[unless_doubted], Doubt.NONE
+    )
+
+
+def _meets(
+    of: Evidence,
+    bound: Bound,
+    limit: Array,
+    value: Array,
+    alpha: float | None,
+    doubted: Doubted | None,
+) -> Array:
+    """As the rows are, or whatever these missing rows hold."""
+    worst = value if doubted is None else of.bounds(value, doubted)[bound.side > 0]
+    if alpha is None:
+        return bound.is_met(worst, limit)
+    counts = of.counts if doubted is None else of.counts_at_worst(doubted, bound.side)
+    assert counts is not None
+    return certified(counts, bound, limit, worst, alpha)
+
+
+def _best(offer: _Candidates, is_allowed: Array) -> Array:
+    """The position of each slice's best candidate, or -1."""
+    counts = offer.summary.of(CONFUSION)
+    merit = offer.merit if is_allowed.all() else np.where(is_allowed, offer.merit, np.nan)
+    best = np.fmax.reduceat(merit, offer.starts)
+    good_enough = best - np.abs(best) * RELATIVE_TOLERANCE
+    tied = np.flatnonzero(merit >= np.repeat(good_enough, np.diff(offer.starts, append=len(merit))))
+    chosen = np.full(len(offer.starts), -1)
+    np.maximum.at(chosen, counts.slice.to_numpy()[tied], tied)
+    return chosen
+
+
+def _share(offer: _Candidates, budget: float, objective: Metric, alerts: Metric) -> Array:
+    """Spend one budget over all slices."""
+    table = values.offered(objective.sample(offer.summary), objective.statistic).select(
+        "threshold",
+        alerts=values.columns_of(offer.summary, [alerts])[0],
+        gain=objective.pooled_gain,
+    )
+    return share_alerts(table.cast(pl.Float64).fill_nan(0).fill_null(0), offer.starts, budget)
+
+
+def _policy(
+    offer: _Candidates,
+    chosen: Array,
+    doubts: Array,
+    judged: list[Evidence],
+    spec: MetricSpec,
+    select: _Select,
+    held_out_to: list[Bound],
+) -> pl.DataFrame:
+    """`judged` is the objective, and then each metric that is bounded."""
+    objective = judged[0]
+    if any(each.judges_the_model for each in judged):
+        doubts = np.where(chance.is_reversed_over_sweep(offer.summary), Doubt.REVERSED, doubts)
+    if any(each.lacks_a_class for each in judged):
+        doubts = np.where(doubts == Doubt.UNLABELLED, doubts, Doubt.ONE_CLASS)
+    status = first_that_holds(
+        evidence.statuses(doubts, np.where(chosen < 0, "infeasible", "ok").astype(object)),
+        unlabelled=objective.is_unripe,
+        no_evidence=~offer.has_evidence,
+    )
+    without_answer = np.flatnonzero(status != "ok")
+    is_short = (status == "ok") & objective.is_short[chosen]
+    status[is_short], doubts = "unlabelled", np.where(is_short, Doubt.UNLABELLED, doubts)
+    lacks = (status == "ok") & np.any([each.lacks_answers[chosen] for each in judged], axis=0)
+    status[lacks], doubts = "inconclusive", np.where(lacks, Doubt.UNSCORED, doubts)
+    summary = select(offer.summary, pl.Series(chosen).scatter(without_answer, None))
+    for bound in held_out_to:
+        status[(status == "ok") & cross_fitting.clearly_misses(summary, bound)] = "inconclusive"
+    answered = pl.int_range(len(chosen), eager=True).scatter(without_answer, None)
+    measured = metric_columns.measure(summary, spec).select(pl.all().gather(answered))
+    return report_rows(
+        summary, measured, spec, pl.Series(status, dtype=pl.String), evidence.as_notes(doubts)
+    )

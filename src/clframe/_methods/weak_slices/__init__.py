@@ -1,0 +1,1 @@
+"""The method `weak_slices`, and the code that only it uses."""

@@ -1,1 +1,0 @@
-"""Whether a window is out of the ordinary, given its reference."""

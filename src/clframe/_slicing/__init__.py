@@ -1,1 +1,0 @@
-"""Which slices a result has: keys, calendar windows and totals."""

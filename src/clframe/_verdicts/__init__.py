@@ -1,1 +1,0 @@
-"""What stands against a favourable verdict, and the notes that say so."""
