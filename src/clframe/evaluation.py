@@ -36,8 +36,9 @@ from clframe._methods.rollup import rollup
 from clframe._methods.sweep import DEFAULT_GRID, sweep
 from clframe._methods.weak_slices.weak_slices import weak_slices
 from clframe._metrics.registry import Asked
+from clframe._spec.options import is_expression
 from clframe._spec.roles import Roles, StandingRoles, merge
-from clframe._spec.types import Column, Label, Table, is_expression
+from clframe._spec.types import Column, Label, Table
 
 FrameT = TypeVar("FrameT")
 By: TypeAlias = Column | Sequence[Column]

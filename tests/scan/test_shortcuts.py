@@ -10,7 +10,7 @@ import clframe
 from clframe import DataError
 from clframe._metrics import registry
 from clframe._scan import batches, layout
-from clframe._scan.bins import edges_reached
+from clframe._scan.dialect import edges_reached
 from clframe._spec import size_limits
 from tests.helpers import assert_same
 

@@ -7,10 +7,9 @@ import pandas as pd
 import polars as pl
 
 from clframe._backends import pandas_columns
-from clframe._backends.backend import REFERENCE_FLAG, Finish, Frame, Weigh
+from clframe._backends.backend import REFERENCE_FLAG, Finish, Frame, Weigh, common_type
 from clframe._backends.in_polars import PolarsBackend, rows_of_work
 from clframe._spec import unstable
-from clframe._spec.common_type import common_type
 from clframe._spec.plan import Field
 from clframe._spec.schema import WINDOW
 from clframe._spec.types import Table

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from clframe._spec import unstable
-from clframe._spec.types import is_text
+from clframe._spec.plan import is_text
 from clframe.errors import SchemaError, listing
 
 PandasColumn: TypeAlias = "pd.Series[Any]"

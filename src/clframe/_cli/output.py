@@ -7,7 +7,7 @@ import polars as pl
 
 from clframe._cli import terminal
 from clframe._display.replacing import replacing
-from clframe._spec.types import is_text
+from clframe._spec.plan import is_text
 from clframe.errors import SchemaError, listing
 
 _KINDS = (".parquet", ".csv", ".jsonl", ".ndjson", ".md")

@@ -1,18 +1,27 @@
 """A table handed back by the user, understood from its columns alone."""
 
+import re
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import groupby
 
 import polars as pl
 
 from clframe._backends.frames import read_table
 from clframe._display import words
-from clframe._display.labels import told_apart
-from clframe._display.schemas import schema_of
+from clframe._methods import bands, calibration, check, confusion_matrix, disparity
+from clframe._methods.audit import labels_needed
+from clframe._methods.compare import compare, leaderboard
+from clframe._methods.estimate import estimate
+from clframe._methods.explain_change import explain_change
+from clframe._methods.monitor import monitor
+from clframe._methods.weak_slices import slice_search
 from clframe._metrics import values
 from clframe._metrics.registry import is_metric, lookup
-from clframe._spec.schema import CELLS, MODEL, REPORT, WINDOW
-from clframe._spec.types import is_text
+from clframe._spec.plan import is_text
+from clframe._spec.schema import CELLS, MODEL, REPORT, WINDOW, Schema
 from clframe._stats.confusion import CONFUSION
 from clframe.errors import SchemaError, did_you_mean, listing
 
@@ -192,3 +201,63 @@ def wrong_table(plot: str, call: str, fault: str) -> SchemaError:
         f"plot.{plot} draws the table that df.clf.{call} gives, and this one {fault}. "
         f"Call clframe.plot.{plot} on that."
     )
+
+
+_TOKENS = re.compile(r"\d+|[^\W\d_]+|.", re.DOTALL)
+
+
+def told_apart(names: pl.Series, most: int) -> pl.Series:
+    """Each name in `most` characters. Those that a cut would make alike keep where they differ."""
+    distinct = names.unique(maintain_order=True)
+    cuts = pl.DataFrame({"name": distinct, "cut": words.shortened(distinct, most)})
+    alike = cuts.filter(pl.col("cut").is_duplicated()).group_by("cut").agg("name")["name"]
+    labels = dict(cuts.rows())
+    for group in alike.to_list():
+        labels |= zip(group, words.shortened(pl.Series(_differences(group)), most), strict=True)
+    return names.replace(labels)
+
+
+def _differences(names: Sequence[str]) -> list[str]:
+    """With an ellipsis for each run of words that all share, but the first word."""
+    split = [_TOKENS.findall(name) for name in names]
+    counts = [Counter(tokens) for tokens in split]
+    shared = {token for token, n in counts[0].items() if all(own[token] == n for own in counts)}
+
+    def kept(first: str, *others: str) -> str:
+        runs = (
+            (is_shared, "".join(run)) for is_shared, run in groupby(others, shared.__contains__)
+        )
+        return first + "".join(
+            "…" if is_shared and len(run) > 1 else run for is_shared, run in runs
+        )
+
+    return [kept(*tokens) for tokens in split]
+
+
+_SCHEMAS = (
+    monitor.SCHEMA,
+    estimate.SCHEMA,
+    labels_needed.SCHEMA,
+    explain_change.SCHEMA,
+    calibration.SCHEMA,
+    bands.SCHEMA,
+    leaderboard.SCHEMA,
+    compare.SCHEMA,
+    disparity.SCHEMA,
+    check.SCHEMA,
+    slice_search.SCHEMA,
+)
+
+
+def schema_of(table: pl.DataFrame) -> Schema | None:
+    names = table.columns
+    if "tp" in names:
+        return REPORT
+    # A key may have the name of another table's column, so the most complete kind is meant.
+    if possible := [schema for schema in _SCHEMAS if set(schema.known_by) <= set(names)]:
+        return max(possible, key=lambda each: len({*each.columns} & {*names}) / len(each.columns))
+    if "actual" in names and names[-1].startswith("predicted_"):
+        return confusion_matrix.SCHEMA
+    # A table cut down to keys and metrics is still a report.
+    has_metric = any(is_metric(column.name) and column.dtype.is_float() for column in table)
+    return REPORT if has_metric or "n" in names else None

@@ -13,6 +13,7 @@ import numpy as np
 
 from clframe._inference import chance, intervals, notes, worst_averages, worst_case
 from clframe._inference.allowances import Allowances
+from clframe._inference.notes import BEYOND_LUCK, SCARCE
 from clframe._inference.ratios import WithLimits
 from clframe._metrics import averages
 from clframe._metrics.metric import Interval, Metric
@@ -22,7 +23,6 @@ from clframe._spec.types import Array
 from clframe._stats.classes import Averaged
 from clframe._stats.confusion import CONFUSION
 from clframe._stats.counts import Counts
-from clframe._stats.missing_labels import BEYOND_LUCK, SCARCE
 from clframe._stats.missing_rows import GAPS, Doubted, has_gaps
 from clframe._stats.summary import Summary
 from clframe.errors import DataError

@@ -6,10 +6,10 @@ import polars as pl
 from clframe._inference import chance, rare_classes
 from clframe._spec.schema import CELLS
 from clframe._spec.types import Array
-from clframe._stats import missing_labels
 from clframe._stats.classes import Averaged
 from clframe._stats.confusion import CONFUSION
 from clframe._stats.operating_points import is_cut_short_by_ties
+from clframe._stats.populations import SCORED
 from clframe._stats.summary import Summary
 
 NOTES = (
@@ -32,7 +32,7 @@ def of_slices(summary: Summary) -> Array:
         no_negatives=(n > 0) & (negatives == 0),
         few_positives=(positives > 0) & (n_positive > 0) & (n_positive < 10),
         few_negatives=(negatives > 0) & (n_negative > 0) & (n_negative < 10),
-        unlabelled=missing_labels.of_rows(summary),
+        unlabelled=of_rows(summary),
         unscored=unscored > 0,
         partial_window=summary.keys.is_partial,
         similar_key=summary.keys.has_similar_key,
@@ -50,7 +50,7 @@ def of_entries(summary: Summary) -> Array:
             never_alerts=(tp + fp == 0) & (fn + tn > 0),
             always_alerts=(fn + tn == 0) & (tp + fp > 0),
             accuracy_trap=(tp + tn >= 9 * (fp + fn)) & (tp < fn),
-            unlabelled=missing_labels.of_alerts(summary),
+            unlabelled=of_alerts(summary),
         )
     if isinstance(summary, Averaged) and summary.has_counts:
         found |= as_bits(rare_classes=rare_classes.are_many(summary)[summary.of(CONFUSION).slice])
@@ -84,3 +84,30 @@ def spelt(bits: Array | pl.Series) -> pl.Series:
         for each in occurring
     ]
     return pl.Series("notes", combinations, pl.String).gather(occurring.search_sorted(found))
+
+
+SCARCE = 0.1
+"""With a greater share of its labels missing, a metric is short of labels."""
+BEYOND_LUCK = 3
+"""In standard errors: how far over a bound a share of missing rows must be, to count."""
+
+
+def of_rows(summary: Summary) -> Array:
+    """For each slice, whether over a tenth of its rows lack a label."""
+    labelled, unlabelled = (
+        summary.slices[f"{which}_weight"].to_numpy() for which in ("labelled", "unlabelled")
+    )
+    return are_scarce(unlabelled, labelled)
+
+
+def of_alerts(summary: Summary) -> Array:
+    """The same, of the alerts at each slice and threshold, where those are known."""
+    counts = summary.of(CONFUSION)
+    if not len(summary.unlabelled_sums):
+        return np.zeros(len(counts), bool)
+    labelled, whole = (c["tp"] + c["fp"] for c in (counts, summary.of(SCORED).of(CONFUSION)))
+    return are_scarce(whole - labelled, labelled)
+
+
+def are_scarce(lacking: Array, labelled: Array) -> Array:
+    return np.asarray(lacking > SCARCE * (lacking + labelled) * (1 + 1e-12))

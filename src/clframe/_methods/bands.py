@@ -11,6 +11,7 @@ from clframe._call.assembly import assemble, floats, for_each
 from clframe._call.call import Call
 from clframe._call.metric_spec import MetricArguments
 from clframe._inference import chance, intervals, notes
+from clframe._inference.notes import are_scarce
 from clframe._metrics.definitions.counts import PREVALENCE
 from clframe._metrics.metric import Interval
 from clframe._spec import options, unstable
@@ -19,7 +20,6 @@ from clframe._spec.schema import Schema
 from clframe._spec.slices import SlicingArguments
 from clframe._spec.types import Array, Table
 from clframe._stats.confusion import CONFUSION
-from clframe._stats.missing_labels import are_scarce
 from clframe._stats.populations import AMOUNTS
 from clframe._stats.records import Records
 from clframe._stats.request import Needs

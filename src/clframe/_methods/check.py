@@ -14,7 +14,7 @@ from clframe._inference import evidence, notes
 from clframe._inference.allowances import Allowances
 from clframe._inference.evidence import Doubt, Evidence
 from clframe._inference.ratios import WithLimits
-from clframe._metrics.definitions.coverage import COVERAGE
+from clframe._metrics.definitions.counts import COVERAGE
 from clframe._spec.schema import Schema
 from clframe._spec.slices import SlicingArguments
 from clframe._spec.thresholds import ThresholdArguments

@@ -17,7 +17,7 @@ from clframe._metrics.definitions import (
     probabilities,
     ranking,
 )
-from clframe._metrics.definitions.coverage import COVERAGE
+from clframe._metrics.definitions.counts import COVERAGE
 from clframe._metrics.metric import Metric
 from clframe._spec import options
 from clframe._spec.schema import CELLS, CLASS, GROUPED_BY, MODEL, REPORT, WINDOW

@@ -10,7 +10,7 @@ import polars.selectors as cs
 
 from clframe._backends.backend import Backend, Finish, Frame, Part, finished
 from clframe._backends.in_polars import PolarsBackend
-from clframe._saved import checks, coarseness, decoding, ranking
+from clframe._saved import checks, coarseness, decoding
 from clframe._saved.columns import SavedColumns, read_saved
 from clframe._saved.thresholds import Candidates, OneThreshold, Ranked
 from clframe._scan import calendar, guards
@@ -146,7 +146,7 @@ class Saved(Backend):
             slices = laid_out[span.start : span.stop][own["place"]].hstack(own.drop("place"))
             sums = decoding.as_sums(added, is_swept=is_swept)
             if isinstance(self.choice, Ranked):
-                sums = ranking.as_rows(sums, slices, request)
+                sums = decoding.as_rows(sums, slices, request)
             if is_swept:
                 is_coarse = pl.Series(coarseness.is_coarse(sums, slices, request, self.measures))
                 # An average of the other classes alone would be another figure.

@@ -13,10 +13,10 @@ from clframe._scan.dialect import Dialect
 from clframe._scan.rows import Select, own_columns, prepare
 from clframe._spec.plan import Grid, Plan, Policy
 from clframe._spec.schema import CELLS
-from clframe._spec.types import AnyExpr, AnyFrame, indicator
+from clframe._spec.types import AnyExpr, AnyFrame
 from clframe._stats.operating_points import at_operating_point, is_cut_short_by_ties
 from clframe._stats.probabilities import Losses
-from clframe._stats.records import finest_columns, model_prefix
+from clframe._stats.records import finest_columns, indicator, model_prefix
 from clframe._stats.request import Request
 from clframe._stats.summary import Summary
 from clframe.errors import DataError

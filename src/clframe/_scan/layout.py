@@ -13,10 +13,10 @@ import polars as pl
 
 from clframe._scan import calendar, pooling
 from clframe._spec import unstable
-from clframe._spec.plan import Slicing
+from clframe._spec.plan import Slicing, is_text
 from clframe._spec.schema import ALL_KEYS_POOLED
 from clframe._spec.size_limits import refuse_huge_result
-from clframe._spec.types import Array, is_text
+from clframe._spec.types import Array
 from clframe._stats.records import Declared, finest_columns, key_columns
 from clframe._stats.request import Together
 

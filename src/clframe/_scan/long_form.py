@@ -13,8 +13,9 @@ from types import ModuleType
 import polars as pl
 
 from clframe._spec.label_variants import MARKUP, folded, folded_text
-from clframe._spec.plan import HIGHEST_SCORE, Field, Model, Plan
-from clframe._spec.types import AnyExpr, AnyFrame, indicator, is_text
+from clframe._spec.plan import HIGHEST_SCORE, Field, Model, Plan, is_text
+from clframe._spec.types import AnyExpr, AnyFrame
+from clframe._stats.records import indicator
 from clframe._stats.request import Request
 from clframe.errors import SchemaError, listing
 

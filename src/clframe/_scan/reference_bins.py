@@ -11,9 +11,9 @@ from types import ModuleType
 
 import polars as pl
 
-from clframe._spec.plan import Model
-from clframe._spec.types import AnyFrame, indicator, is_text
-from clframe._stats.records import key_columns
+from clframe._spec.plan import Model, is_text
+from clframe._spec.types import AnyFrame
+from clframe._stats.records import indicator, key_columns
 from clframe._stats.request import Request
 
 _RARE = 0.005

@@ -23,9 +23,10 @@ from clframe._spec.plan import (
     Reference,
     Slicing,
     ThresholdColumn,
+    is_text,
 )
-from clframe._spec.types import AnyExpr, AnyFrame, Array, indicator, is_text
-from clframe._stats.records import champion_outputs, key_columns, model_prefix
+from clframe._spec.types import AnyExpr, AnyFrame, Array
+from clframe._stats.records import champion_outputs, indicator, key_columns, model_prefix
 from clframe._stats.request import Request
 
 NO_THRESHOLD = -1

@@ -17,13 +17,14 @@ from clframe._scan.rows import all_outputs, lacking_keys, quantities
 from clframe._scan.units import seen_columns
 from clframe._spec import unstable
 from clframe._spec.plan import Field, Model, Policy, ThresholdColumn
-from clframe._spec.types import AnyExpr, AnyFrame, indicator
+from clframe._spec.types import AnyExpr, AnyFrame
 from clframe._stats.records import (
     COUNTS,
     Declared,
     Sum,
     champion_outputs,
     finest_columns,
+    indicator,
     model_prefix,
     without_prefix,
 )

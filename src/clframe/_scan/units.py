@@ -7,9 +7,9 @@ from types import ModuleType
 import polars as pl
 
 from clframe._spec.label_variants import NUMBERS, WORDS_FOR_MISSING, folded, folded_text
-from clframe._spec.plan import NO_LABELS, Field, Labelling, Model
-from clframe._spec.types import AnyExpr, AnyFrame, Label, indicator, is_text
-from clframe._stats.records import key_columns
+from clframe._spec.plan import NO_LABELS, Field, Labelling, Model, is_text
+from clframe._spec.types import AnyExpr, AnyFrame, Label
+from clframe._stats.records import indicator, key_columns
 from clframe._stats.request import Request
 
 _ALIKE = ("weight", "cluster", "prevalence")

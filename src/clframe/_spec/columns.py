@@ -10,12 +10,13 @@ from clframe._spec.class_columns import ClassColumns, label_list, standing_for
 from clframe._spec.label_variants import folded
 from clframe._spec.labels import no_such_class
 from clframe._spec.number_formats import as_numbers
-from clframe._spec.plan import NO_LABELS, Calendar, Field, Instant, Labelling
+from clframe._spec.options import is_expression
+from clframe._spec.plan import NO_LABELS, Calendar, Field, Instant, Labelling, is_text
 from clframe._spec.roles import Roles
 from clframe._spec.schema import CELLS
 from clframe._spec.source import Source, each_once, such_as
 from clframe._spec.times import read_calendar, until
-from clframe._spec.types import Label, is_expression, is_text
+from clframe._spec.types import Label
 from clframe.errors import SchemaError, did_you_mean, listing
 
 

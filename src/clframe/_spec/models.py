@@ -5,9 +5,8 @@ from math import inf
 
 from clframe._spec.class_columns import standing_for
 from clframe._spec.columns import Columns
-from clframe._spec.plan import HIGHEST_SCORE, Grid, Model, Policy, Slicing
+from clframe._spec.plan import HIGHEST_SCORE, Grid, Model, Policy, Slicing, is_text
 from clframe._spec.thresholds import DEFAULT_THRESHOLD, ThresholdArguments, swept_rule
-from clframe._spec.types import is_text
 from clframe.errors import SchemaError
 
 

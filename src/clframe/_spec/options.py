@@ -8,8 +8,9 @@ from numbers import Integral, Real
 from typing import TypeGuard
 
 import numpy as np
+import polars as pl
 
-from clframe._spec.types import Label, is_expression
+from clframe._spec.types import Label
 from clframe.errors import SchemaError, did_you_mean, listing
 
 
@@ -64,3 +65,23 @@ def choice(value: object, name: str, options: Sequence[str]) -> str:
 def plain(value: object) -> Label:
     """A numpy scalar as the Python value that it stands for."""
     return value.item() if isinstance(value, np.generic) else value
+
+
+def is_engine_expression(value: object) -> bool:
+    """Told from the type's name, so that no engine has to be installed."""
+    kinds = {(kind.__module__.split(".")[0], kind.__name__) for kind in type(value).__mro__}
+    return not kinds.isdisjoint(_EXPRESSIONS)
+
+
+def is_expression(value: object) -> bool:
+    return isinstance(value, pl.Expr) or is_engine_expression(value)
+
+
+_EXPRESSIONS = {
+    ("narwhals", "Expr"),
+    ("pyspark", "Column"),
+    ("_duckdb", "Expression"),
+    ("duckdb", "Expression"),
+    ("ibis", "Value"),
+    ("ibis", "Deferred"),
+}

@@ -423,3 +423,8 @@ class Plan:
     @property
     def fixed_costs(self) -> dict[str, float]:
         return {cell: cost for cell, cost in self.costs.items() if not isinstance(cost, Field)}
+
+
+def is_text(dtype: pl.DataType) -> bool:
+    # Not `==`, by which a Categorical with categories of its own is no Categorical.
+    return isinstance(dtype, pl.String | pl.Categorical | pl.Enum)

@@ -6,11 +6,10 @@ import polars as pl
 
 from clframe._spec import unstable
 from clframe._spec.columns import Columns
-from clframe._spec.plan import OWN_CLASS, Field, Policy, Slicing
+from clframe._spec.plan import OWN_CLASS, Field, Policy, Slicing, is_text
 from clframe._spec.schema import CELLS, CLASS, GROUPED_BY, MODEL, REPORT, SUMS, WINDOW
 from clframe._spec.slices import name_slices
 from clframe._spec.source import Source
-from clframe._spec.types import is_text
 from clframe.errors import DataError, SchemaError, listing
 
 

@@ -1,21 +1,25 @@
 """Finding columns in the user's frame, whatever kind it is."""
 
+import pickle
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from datetime import timedelta
-from typing import cast
+from typing import TypeAlias, cast
 
 import pandas as pd
 import polars as pl
 
-from clframe._spec import derived, unstable
+from clframe._spec import unstable
 from clframe._spec.label_variants import folded, one_spelling
-from clframe._spec.plan import Field
+from clframe._spec.options import is_engine_expression, is_expression
+from clframe._spec.plan import Field, is_text
 from clframe._spec.ranges import as_ranges
 from clframe._spec.time_formats import TimeReading
-from clframe._spec.types import Label, is_engine_expression, is_expression, is_text
-from clframe.errors import DataError, SchemaError, did_you_mean, listing
+from clframe._spec.types import Label
+from clframe.errors import ClframeError, DataError, SchemaError, did_you_mean, listing
+
+Change: TypeAlias = Callable[[pl.Series], pl.Series]
 
 SEPARATOR = "\x1f"
 OFF_ONE = 0.011
@@ -124,9 +128,9 @@ class Source(ABC):
             Field(column.name, pl.Boolean(), tags.list.contains(pl.lit(label))) for label in classes
         )
 
-    def _derive(self, column: Field, change: derived.Change, dtype: pl.DataType) -> Field:
+    def _derive(self, column: Field, change: Change, dtype: pl.DataType) -> Field:
         name = f"__clframe_derived_{len(self._derived)}"
-        self._derived = {**self._derived, name: derived.made(column.read, change, dtype)}
+        self._derived = {**self._derived, name: made(column.read, change, dtype)}
         return Field(column.name, dtype, pl.col(name))
 
     def grades(self, column: object, role: str) -> Field | None:
@@ -148,7 +152,7 @@ class Source(ABC):
 
     def selected(self, columns: Mapping[str, pl.Expr]) -> pl.LazyFrame:
         """These expressions of its fields."""
-        return derived.selected(self.lazy(), self._derived, columns)
+        return selected(self.lazy(), self._derived, columns)
 
     @abstractmethod
     def _named(self, position: int) -> Field: ...
@@ -269,3 +273,42 @@ def each_once(listed: Sequence[object], role: str) -> str:
     if all(isinstance(each, str) for each in listed):
         return f"List each once: `{role}={list(dict.fromkeys(listed))!r}`."
     return "List each once, or give an expression a name of its own with .alias."
+
+
+def made(column: pl.Expr, change: Change, dtype: pl.DataType) -> pl.Expr:
+    """Return a column that Python makes from another, as a struct of its value and any error.
+
+    polars adds its plan to an error from inside an expression. So the error travels in a column,
+    and is raised once the columns have been selected.
+    """
+
+    def attempt(values: pl.Series) -> pl.Series:
+        errors = pl.Series(dtype=pl.Binary).clear(len(values))
+        try:
+            found = change(values)
+        except ClframeError as error:
+            found = pl.Series(dtype=dtype).clear(len(values))
+            errors = pl.Series([pickle.dumps(error)]).append(errors[1:])
+        return pl.DataFrame({"value": found, "error": errors}).to_struct()
+
+    both = pl.Struct({"value": dtype, "error": pl.Binary})
+    return column.map_batches(attempt, both, is_elementwise=True)
+
+
+def selected(
+    frame: pl.LazyFrame, derived: Mapping[str, pl.Expr], columns: Mapping[str, pl.Expr]
+) -> pl.LazyFrame:
+    """Each derived column that these read is made once, however often it is read."""
+    needed = {name for each in columns.values() if derived for name in each.meta.root_names()}
+    for name in reversed([*derived]):
+        needed |= set(derived[name].meta.root_names() if name in needed else ())
+    errors = {f"{name}_error": name for name in derived if name in needed}
+    for error, name in errors.items():
+        both = pl.col(name).struct
+        frame = frame.with_columns(derived[name].alias(name))
+        frame = frame.with_columns(
+            both.field("value").alias(name), both.field("error").alias(error)
+        )
+    # Added before they are selected, so that constants are as long as the frame.
+    rows = frame.with_columns(**columns).select(*columns, *errors)
+    return unstable.raising(rows, list(errors)) if errors else rows

@@ -8,7 +8,8 @@ import numpy as np
 import polars as pl
 
 from clframe._spec.label_variants import WORDS_FOR_MISSING, folded_text
-from clframe._spec.types import AnyExpr, is_text
+from clframe._spec.plan import is_text
+from clframe._spec.types import AnyExpr
 from clframe.errors import DataError, listing
 
 _DAY, _CLOCK = r"\d{4}-\d\d-\d\d", r"[T ]\d\d:\d\d(:\d\d(\.\d{1,9})?)?"

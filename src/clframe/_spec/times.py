@@ -6,10 +6,9 @@ from datetime import date, datetime, time, timedelta
 
 import polars as pl
 
-from clframe._spec.plan import Calendar, Field
+from clframe._spec.plan import Calendar, Field, is_text
 from clframe._spec.source import Source
 from clframe._spec.time_formats import COUNTS, ISO, TimeReading
-from clframe._spec.types import is_text
 from clframe.errors import SchemaError, did_you_mean, listing
 
 _MICROSECOND = timedelta(microseconds=1)

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from clframe._spec.plan import Plan
-from clframe._spec.types import Array, is_text
+from clframe._spec.plan import Plan, is_text
+from clframe._spec.types import Array
 from clframe._stats.confusion import CONFUSION
 from clframe._stats.curve import CURVE, for_every_slice, placements
 from clframe._stats.request import Needs

@@ -23,13 +23,14 @@ the positives.
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from types import ModuleType
 from typing import Literal, TypeAlias, cast
 
 import numpy as np
 import polars as pl
 
 from clframe._spec.plan import Model, Plan, Slicing
-from clframe._spec.types import Array
+from clframe._spec.types import AnyExpr, Array
 
 CHAMPION = "champion__"
 SIDES = {True: "reference__", False: "other__"}
@@ -159,3 +160,8 @@ class Records:
 
     def with_columns(self, **columns: pl.Expr | pl.Series) -> "Records":
         return Records(self.frame.with_columns(**columns))
+
+
+def indicator(holds: AnyExpr, ns: ModuleType) -> AnyExpr:
+    """1 where it holds, and 0 where not. Postgres makes no smaller number of a Boolean."""
+    return holds.cast(pl.Int8 if ns is pl else ns.Int32)

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from clframe._spec.plan import Plan
-from clframe._spec.types import Array, is_text
+from clframe._spec.plan import Plan, is_text
+from clframe._spec.types import Array
 from clframe._stats.clusters import Clusters
 from clframe._stats.request import Needs, ReferenceBins
 from clframe._stats.summary import Statistic, Summary

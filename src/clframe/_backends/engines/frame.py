@@ -19,11 +19,12 @@ from clframe._backends.engines.queries import Queries
 from clframe._backends.in_polars import Eager
 from clframe._spec import ranges
 from clframe._spec.label_variants import WORDS_FOR_MISSING, folded_text
-from clframe._spec.plan import Field
+from clframe._spec.options import is_engine_expression
+from clframe._spec.plan import Field, is_text
 from clframe._spec.size_limits import MAX_CLASSES, MAX_RESULT_ROWS, refuse_huge_result
 from clframe._spec.source import OFF_ONE, SEPARATOR, not_one, read_tags, wrong_length
 from clframe._spec.time_formats import COUNTS, LATEST, TimeReading
-from clframe._spec.types import AnyExpr, AnyFrame, Table, is_engine_expression, is_text
+from clframe._spec.types import AnyExpr, AnyFrame, Table
 from clframe._stats.request import Request
 from clframe.errors import DataError, SchemaError
 

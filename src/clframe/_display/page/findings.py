@@ -23,8 +23,8 @@ from clframe._display.page.overview import Overview
 from clframe._display.page.sections import Sections
 from clframe._display.page.window_findings import of_windows
 from clframe._display.result import read_result
+from clframe._inference.notes import SCARCE
 from clframe._spec.schema import MODEL
-from clframe._stats.missing_labels import SCARCE
 
 _STATUS = pl.col("status")
 

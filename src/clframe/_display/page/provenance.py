@@ -10,7 +10,7 @@ from clframe._backends.backend import Frame
 from clframe._backends.frames import is_table, open_source
 from clframe._display import words
 from clframe._metrics.registry import Asked
-from clframe._spec.types import is_expression
+from clframe._spec.options import is_expression
 
 _DEFAULT_COLUMNS = ("y_true", "y_score", "y_pred")
 

@@ -32,6 +32,7 @@ from clframe._display.page.svg import svg
 from clframe._display.page.tables import bad_first, page_table, trends
 from clframe._display.result import read_result
 from clframe._inference.evidence import TooManyGaps
+from clframe._inference.notes import SCARCE
 from clframe._methods.bands import bands
 from clframe._methods.check import check
 from clframe._methods.compare.compare import compare
@@ -46,7 +47,6 @@ from clframe._spec.plan import OperatingPoint
 from clframe._spec.schema import ALL_KEYS_POOLED, CLASS, GROUPED_BY, MODEL
 from clframe._spec.slices import SlicingArguments
 from clframe._spec.thresholds import ThresholdArguments
-from clframe._stats.missing_labels import SCARCE
 from clframe.errors import SchemaError
 
 Section: TypeAlias = dict[str, Any] | None

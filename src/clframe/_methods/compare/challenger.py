@@ -8,9 +8,8 @@ from clframe._call.call import Call
 from clframe._spec import options
 from clframe._spec.columns import Columns
 from clframe._spec.models import deciding, scored
-from clframe._spec.plan import HIGHEST_SCORE, Constraint, Model, OperatingPoint, Slicing
+from clframe._spec.plan import HIGHEST_SCORE, Constraint, Model, OperatingPoint, Slicing, is_text
 from clframe._spec.thresholds import DEFAULT_THRESHOLD, ThresholdArguments
-from clframe._spec.types import is_text
 from clframe.errors import SchemaError
 
 

@@ -23,7 +23,6 @@ from clframe._spec.schema import Schema
 from clframe._spec.slices import SlicingArguments
 from clframe._spec.thresholds import ThresholdArguments
 from clframe._spec.types import Array, Table
-from clframe._stats import missing_labels
 from clframe._stats.confusion import CONFUSION
 from clframe._stats.counts import Counts
 from clframe._stats.missing_rows import Missing
@@ -171,7 +170,7 @@ class _Assumptions:
         if whole.plan.slicing.reference and assumed != "random_labels":
             binned, series = whole.of(BinnedLabels()), whole.keys.first_of_each_series()
             self._methods = {
-                "calibration": Calibration(binned, series, missing_labels.of_rows(summary)),
+                "calibration": Calibration(binned, series, notes.of_rows(summary)),
                 "error_rates": ErrorRates(binned, could_be_random=self._could_be_random),
             }
             self.notes |= notes.as_bits(unlabelled_reference=np.logical_or(*binned.lacks_labels))

@@ -9,9 +9,9 @@ from math import prod
 
 import numpy as np
 
+from clframe._inference.notes import are_scarce
 from clframe._spec.types import Array
 from clframe._stats.confusion import CONFUSION
-from clframe._stats.missing_labels import are_scarce
 from clframe._stats.missing_rows import weight_in_question
 from clframe._stats.records import Records
 from clframe._stats.request import ReferenceBins

@@ -12,12 +12,13 @@ from clframe._call.metric_spec import MetricSpec
 from clframe._inference import evidence, notes
 from clframe._inference.allowances import Allowances
 from clframe._inference.evidence import Doubt, Evidence
+from clframe._inference.notes import BEYOND_LUCK, SCARCE
 from clframe._inference.significance import q_values
 from clframe._methods.monitor import drift, outages
 from clframe._methods.monitor.drift import Outlook
 from clframe._methods.monitor.scales import binomial_up_to
 from clframe._methods.monitor.windows import MonitoredWindows
-from clframe._metrics.definitions.coverage import COVERAGE
+from clframe._metrics.definitions.counts import COVERAGE
 from clframe._metrics.definitions.label_free import Psi
 from clframe._metrics.metric import Metric
 from clframe._spec import options
@@ -31,7 +32,6 @@ from clframe._spec.types import Array, Table
 from clframe._stats.baseline import Baseline
 from clframe._stats.classes import Averaged
 from clframe._stats.confusion import CONFUSION
-from clframe._stats.missing_labels import BEYOND_LUCK, SCARCE
 from clframe._stats.missing_rows import Doubted
 from clframe._stats.request import Request
 from clframe._stats.score_shares import ScoreShares

@@ -20,7 +20,7 @@ from clframe._inference.evidence import Doubt, Evidence
 from clframe._methods.pick_threshold import cross_fitting
 from clframe._methods.pick_threshold.alert_budget import share_alerts
 from clframe._methods.pick_threshold.certify import certified
-from clframe._methods.pick_threshold.selection import Selection
+from clframe._methods.pick_threshold.cross_fitting import Selection
 from clframe._metrics import registry, values
 from clframe._metrics.definitions.counts import ALERTS
 from clframe._metrics.metric import Metric

@@ -7,13 +7,13 @@ import polars as pl
 
 from clframe._call.assembly import assemble
 from clframe._inference import notes
+from clframe._inference.notes import are_scarce
 from clframe._inference.significance import fisher_more_errors, q_values
 from clframe._methods.weak_slices import errors_by_group
 from clframe._methods.weak_slices.errors_by_group import SUMS, DesignEffects, ErrorsByGroup
 from clframe._metrics.uncertainty import proportions
 from clframe._spec.schema import Schema
 from clframe._spec.types import Array
-from clframe._stats.missing_labels import are_scarce
 from clframe._stats.summary import Summary
 
 _OF_THE_TEST = (r"^other_.*$", "design_effect", "clusters")

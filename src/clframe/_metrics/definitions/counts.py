@@ -8,7 +8,15 @@ import numpy as np
 import polars as pl
 
 from clframe._metrics.definitions.label_free import TOTAL_ALERT_RATE, TOTAL_ALERTS
-from clframe._metrics.metric import Inference, Interval, LargerShare, Metric, OverClasses, RowCount
+from clframe._metrics.metric import (
+    AsBinary,
+    Inference,
+    Interval,
+    LargerShare,
+    Metric,
+    OverClasses,
+    RowCount,
+)
 from clframe._metrics.uncertainty.counts import Proportion
 from clframe._metrics.uncertainty.rate_ratios import RateRatio
 from clframe._spec.plan import Constraint
@@ -17,6 +25,7 @@ from clframe._spec.types import Array
 from clframe._stats.confusion import CONFUSION, ConfusionAndThreshold, Costs, cost_of_each_row
 from clframe._stats.counts import spent, spent_if_all
 from clframe._stats.missing_rows import Missing, range_of_missing_costs
+from clframe._stats.populations import ALL_ROWS
 from clframe._stats.summary import Summary
 
 tp, fp, fn, tn = map(pl.col, CELLS)
@@ -356,4 +365,16 @@ METRICS = (
         (-inf, 1),
         statistic=ConfusionAndThreshold(),
     ),
+)
+
+
+COVERAGE = Metric(
+    "coverage",
+    "Rows that the model gave an answer for, with a label or without",
+    RECALL.formula,
+    "higher",
+    population=ALL_ROWS,
+    form=RECALL.form,
+    saved_as=("total_scored",),
+    of_classes=AsBinary(lambda classes: classes.first_class().of(ALL_ROWS), RECALL),
 )

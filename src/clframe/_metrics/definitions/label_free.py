@@ -6,7 +6,14 @@ from typing import cast
 import numpy as np
 import polars as pl
 
-from clframe._metrics.metric import Estimate, Inference, Interval, Metric, OverClasses, RowCount
+from clframe._metrics.metric import (
+    Estimate,
+    Inference,
+    Interval,
+    Metric,
+    OverClasses,
+    RowCount,
+)
 from clframe._metrics.uncertainty import scores
 from clframe._metrics.uncertainty.counts import Proportion
 from clframe._spec.plan import Constraint
