@@ -43,7 +43,7 @@ def features(method):
     return found | {
         "averages": method.takes_averages,
         "models": method.name == "compare" or not method.for_many_models,
-        "repeats": method.takes_folds or method.name == "decide",
+        "repeats": method.takes_folds or method.ignores_folds,
         "saved": method.takes_saved,
         "units": method.name == "decide" or not method.without_units,
     }

@@ -196,7 +196,11 @@ class Call(Columns):
         slicing = self.with_folds(slicing)
         plan = self.plan(slicing, models, spec, with_variance or spec.alpha is not None)
         plan = replace(plan, champion=next(iter(paired), None), rivals=paired[1:])
-        plan = replace(plan, has_lower=any(m.is_lower for m in models))
+        plan = replace(
+            plan,
+            has_lower=any(m.is_lower for m in models),
+            fix_for_scales=self.method.fix_for_scales,
+        )
         demand = self.method.demand
         for each in spec.asked:
             if demand and not demand.is_met(each.metric, plan):
@@ -210,7 +214,7 @@ class Call(Columns):
 
     def with_folds(self, slicing: Slicing) -> Slicing:
         """A fold is one more key. Methods that have no use for it pool the out-of-fold rows."""
-        if "fold" not in self.roles or self.method.name == "decide":
+        if "fold" not in self.roles or self.method.ignores_folds:
             return slicing
         keys = self.keys("fold")
         if self.method.takes_folds:

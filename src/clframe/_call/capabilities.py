@@ -43,6 +43,14 @@ class Method:
     """If it takes only one model, the fix. It is a template for `role`, `first` and `others`."""
     without_units: str | None = None
     """If it does not take `unit`, the reason."""
+    without_unscored_wrong: str | None = None
+    """If it does not take `unscored="wrong"`, the reason and the fix."""
+    ignores_folds: bool = False
+    """Whether its result is the same whichever fold a row is in, so that repeats do no harm."""
+    intervals_use_threshold: bool = True
+    """Whether its intervals must allow for a threshold that was found from the same rows."""
+    fix_for_scales: str = "Evaluate them one at a time, each with its own threshold."
+    """What to advise if models that share a threshold turn out to score on different scales."""
 
 
 def _is_of_counts(metric: Metric, plan: Plan) -> bool:
@@ -73,7 +81,7 @@ METHODS = {
         ),
         Method("confusion_matrix", takes_saved=True, takes_averages=False),
         Method("calibration", takes_averages=False),
-        Method("bands", takes_saved=True, takes_averages=False),
+        Method("bands", takes_saved=True, takes_averages=False, intervals_use_threshold=False),
         Method(
             "pick_threshold",
             registry.DEFAULTS,
@@ -98,6 +106,9 @@ METHODS = {
             "compare",
             ("recall", "precision", "mcc"),
             for_many_models=_AS_CHALLENGERS,
+            fix_for_scales=(
+                "Pass challenger_threshold= on the challenger's own scale, or `match='alerts'`."
+            ),
             takes_folds=True,
             judges=True,
         ),
@@ -111,6 +122,7 @@ METHODS = {
                 "a metric that needs labels, has limits, and is better high or low",
                 "Use one such as `metric='roc_auc'`, or declare yours with clframe.metric.",
             ),
+            fix_for_scales="Rank them by a metric without a threshold, or at one point, as in at=.",
             takes_folds=True,
             judges=True,
         ),
@@ -167,6 +179,10 @@ METHODS = {
             ),
             takes_averages=False,
             without_units="which row of a case counts depends on the label that it lacks",
+            without_unscored_wrong=(
+                "estimate cannot, as it does not know their labels. Give them the prediction that "
+                "they get in use, and pass `unscored=None`."
+            ),
         ),
         Method(
             "explain_change",
@@ -209,6 +225,7 @@ METHODS = {
             takes_averages=False,
             for_many_models="Name one: `{role}={first}`.",
             without_units="it decides on rows. Pass a report of the cases at= as threshold=",
+            ignores_folds=True,
         ),
         Method("to_html"),
     )

@@ -176,7 +176,7 @@ class SavedCall(Call):
             with_variance
             and models[0].operating_point
             and not slicing.are_linked
-            and self.method.name != "bands"
+            and self.method.intervals_use_threshold
         ):
             raise _not_from_counts("An interval that allows for a threshold found by at=")
         for each in spec.asked:

@@ -31,11 +31,8 @@ def _refuse_beside_wrong(request: Request, method: Method, metrics: list[Metric]
             f"{counted} they have no score for at= or for a metric of the scores. Ask for that in "
             "a call of its own, with `unscored=None`."
         )
-    if method.name == "estimate":
-        raise SchemaError(
-            f"{counted} estimate cannot, as it does not know their labels. Give them the "
-            "prediction that they get in use, and pass `unscored=None`."
-        )
+    if method.without_unscored_wrong:
+        raise SchemaError(f"{counted} {method.without_unscored_wrong}")
     if _counts_alerts(request) or any(metric.of_every_row for metric in metrics):
         raise SchemaError(
             f"{counted} no alert was raised for them. Count alerts in a call of its own, with "

@@ -59,7 +59,7 @@ class Saved(Backend):
             selection["prevalence"] = prevalence.values.cast(pl.Float64)
         if slicing.reference:
             selection |= _sides_of_reference(slicing.reference, self.columns)
-        if slicing.is_monitored:
+        if slicing.tracks_traffic:
             selection |= monitored_columns(slicing, selection["reference"], Polars())
         rows = self._table.selected(selection)
         if self.choice:
@@ -127,7 +127,7 @@ class Saved(Backend):
             refuse_huge_result(slices=len(layout.slices), thresholds_or_classes=grid)
             refuse_endless_work(int(load.sum()), len(tagged), len(load))
         holds_one_class, laid_out = _holds_one_class(rows), layout.slices
-        if plan.slicing.is_monitored:
+        if plan.slicing.tracks_traffic:
             # Every threshold of a saved slice counts the same rows.
             once = tagged.filter(saved.slice.is_first_distinct()) if is_swept else tagged
             laid_out = with_traffic(laid_out, decoding.as_traffic(once), plan.slicing)

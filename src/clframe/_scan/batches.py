@@ -147,7 +147,7 @@ class Batches:
             .collect(engine="in-memory")
         )
         guards.check_counted(tagged, model.request)
-        if (slicing := model.request.plan.slicing).is_monitored:
+        if (slicing := model.request.plan.slicing).tracks_traffic:
             model = replace(
                 model, slices=with_traffic(self.layout.slices, _traffic(tagged), slicing)
             )

@@ -54,9 +54,7 @@ def check_scores(sums: pl.DataFrame, request: Request) -> None:
                 f"{found} Whole numbers that large cannot be told apart as floats. Subtract an "
                 f"offset, or use their order: `y_score=pl.col({name!r}).rank('dense')`."
             )
-        champion = plan.champion.score if plan.champion and not plan.is_leaderboard else None
-        beside_a_score = champion is not None and champion.dtype.is_float()
-        if beside_a_score and model.score.dtype.is_integer() and low >= -1 and high <= 1:
+        if model.must_be_score and model.score.dtype.is_integer() and low >= -1 and high <= 1:
             raise DataError(
                 f"{found} It looks like predicted labels, and the champion is a score. Pass the "
                 "challenger's score, or the champion's labels as y_pred=; if it is a score, "
@@ -126,14 +124,9 @@ def check_one_scale(of_each_model: Sequence[pl.DataFrame], plan: Plan) -> None:
             within += [model.score.name] if rows and not beyond else []
             outside += [model.score.name] if 2 * beyond > rows else []
     if within and outside:
-        fix = "Evaluate them one at a time, each with its own threshold."
-        if plan.is_leaderboard:
-            fix = "Rank them by a metric without a threshold, or at one point, as in at=."
-        elif plan.champion:
-            fix = "Pass challenger_threshold= on the challenger's own scale, or `match='alerts'`."
         raise DataError(
             f"The scores in {within[0]!r} lie within 0..1 and most of those in {outside[0]!r} do "
-            f"not, so one threshold cannot suit both. {fix}"
+            f"not, so one threshold cannot suit both. {plan.fix_for_scales}"
         )
 
 

@@ -232,7 +232,7 @@ def fewest_slices(sums: pl.DataFrame, slicing: Slicing) -> int:
 
 
 def _with_every_step(groups: pl.DataFrame, slicing: Slicing) -> pl.DataFrame:
-    filled = groups.with_columns(is_later=True) if slicing.is_monitored else groups
+    filled = groups.with_columns(is_later=True) if slicing.tracks_traffic else groups
     if (windows := slicing.windows) is not None:
         steps = groups["step"].drop_nulls()
         if len(groups) and slicing.reference and (until := slicing.reference.until):

@@ -154,7 +154,7 @@ def _columns(plan: Plan, dialect: Dialect) -> dict[str, AnyExpr]:
         columns["unripe"] = is_unripe.fill_null(False)
     if slicing.reference:
         columns["reference"] = in_reference(slicing.reference, dialect)
-    if slicing.is_monitored:
+    if slicing.tracks_traffic:
         columns |= monitored_columns(slicing, columns["reference"], dialect)
     if plan.cluster:
         columns["cluster"] = dialect.value(plan.cluster)

@@ -109,7 +109,7 @@ class _Sums:
                 self._extremes_above_zero(name, term)
         if isinstance(plan.prevalence, Field):
             self._weighted_totals("", {"prevalence": ns.col("prevalence")})
-        is_timed = plan.slicing.is_monitored and plan.slicing.windows is not None
+        is_timed = plan.slicing.tracks_traffic and plan.slicing.windows is not None
         for name in [*quantities(plan), *["time"] * is_timed]:
             self._extremes("", name)
         if plan.unit:

@@ -125,8 +125,11 @@ class Slicing:
     fills_gaps: bool = False
     """Whether each segment has every window from the frame's first to its last, rows or not."""
 
-    is_monitored: bool = False
-    """Whether slices say when their rows came, and reference rows without a window stand apart."""
+    tracks_traffic: bool = False
+    """Whether each slice says how many rows came and when.
+
+    Reference rows that have no window then form a slice of their own.
+    """
 
     regroups: bool = False
     """Whether each grouping of the totals has records of its own, as units do not add up."""
@@ -253,6 +256,8 @@ class Model:
     """What `model_column` shows, if the model was named in a list."""
     has_own_rule: bool = False
     """Whether its threshold was given for it alone."""
+    must_be_score: bool = False
+    """Whether to refuse whole numbers from -1 to 1, as predicted labels passed by mistake."""
     is_lower: bool = False
     """Whether low scores alert. The scan then negates scores and thresholds, and tables undo it."""
 
@@ -369,7 +374,8 @@ class Plan:
     unit: tuple[Field, ...] = ()
     skips_empty_rows: bool = False
     """Whether to leave out rows with no key, label or answer, as a file's empty lines give."""
-    is_leaderboard: bool = False
+    fix_for_scales: str = ""
+    """What to advise if models that share a threshold turn out to score on different scales."""
     has_lower: bool = False
     """Whether any model of the call has that direction, so that all have a `design`."""
 

@@ -6,8 +6,8 @@
 | `label`, then `actual` | True for a positive | the same |
 | `weight` | the sample weight, if there is one | its sum, beside `n` and `squared_weight` |
 | `reference` | whether the row is in the reference, if there is one | the same |
-| `is_later` | for `monitor`: False in a reference that has no windows | the same |
-| `time` | for `monitor`: in microseconds | its extremes |
+| `is_later` | if the slices track traffic: False in a reference that has no windows | the same |
+| `time` | if the slices track traffic: in microseconds | its extremes |
 | `unripe` | whether it is from `labelled_until` on, if that is given | the same |
 | `cluster`, `cost_<cell>` | as given | |
 | `total_<term>` | | the weighted sum of a statistic's term |
@@ -61,7 +61,11 @@ def key_columns(slicing: Slicing) -> list[str]:
 
 def finest_columns(slicing: Slicing) -> list[str]:
     """The columns that tell the finest groups of rows apart."""
-    more = {"is_later": slicing.is_monitored, "step": slicing.windows, "grouping": slicing.regroups}
+    more = {
+        "is_later": slicing.tracks_traffic,
+        "step": slicing.windows,
+        "grouping": slicing.regroups,
+    }
     return key_columns(slicing) + [name for name, is_there in more.items() if is_there]
 
 

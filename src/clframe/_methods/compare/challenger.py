@@ -53,6 +53,7 @@ class ChallengerArguments:
                     shared,
                 ),
                 name=name,
+                must_be_score=champion.score is not None and champion.score.dtype.is_float(),
             )
             for name, column in zip(names, listed or [self.column], strict=True)
         ]

@@ -78,7 +78,7 @@ def leaderboard(
     request = call.request(
         slicing, [first], spec, paired_with=others, also=also, with_variance=True
     )
-    request, allowed = request.with_plan(replace(request.plan, is_leaderboard=True)), call.allowed
+    allowed = call.allowed
     # The truly best is called worse only if one of the others beats it by luck (Bonferroni).
     alpha /= len(others)
     return call.run(

@@ -102,7 +102,7 @@ def monitor(
     ['reference', 'steady']
     """
     call, slicing = call.suited_to(metrics).against(reference, slices)
-    slicing = replace(with_until(slicing, until), is_monitored=True, fills_gaps=True)
+    slicing = replace(with_until(slicing, until), tracks_traffic=True, fills_gaps=True)
     level = options.fraction(ci, "ci", 0.99)
     alpha, allowed = 1 - level, call.allowed
     asked = call.metrics(metrics)
