@@ -21,7 +21,7 @@ plugins:
         python:
           paths: [src]
           options:
-            extensions: [docs/tools/assembled_docstrings.py]
+            extensions: [docs/tools/attached_methods.py]
             docstring_style: numpy
             docstring_section_style: list
             docstring_options: {warn_unknown_params: false, warn_missing_types: false}

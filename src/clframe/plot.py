@@ -9,7 +9,6 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from clframe._display.entry import plot_extra
-from clframe._docstrings import documented
 from clframe._spec.types import Table
 
 if TYPE_CHECKING:
@@ -34,7 +33,6 @@ __all__ = [
 ]
 
 
-@documented
 def trend(table: Table, metric: str | None = None) -> "Chart":
     """A metric over time.
 
@@ -42,8 +40,25 @@ def trend(table: Table, metric: str | None = None) -> "Chart":
     ----------
     table : frame
         From `report(every=...)`.
+    metric : str, optional
+        The metric to draw. By default recall, or else the table's first.
 
-    $chart_of_model
+    Returns
+    -------
+    altair chart
+        Its own methods change or save it.
+
+    Raises
+    ------
+    SchemaError
+        For a table from another method, or a metric that it cannot give.
+    DataError
+        For more slices than can be told apart.
+
+    Examples
+    --------
+    >>> import clframe
+    >>> model = clframe.datasets.make_alerts(5000).clf(time="time")
     >>> clframe.plot.trend(model.report(every="1w")).title.text
     'Recall over time'
     """
@@ -52,7 +67,6 @@ def trend(table: Table, metric: str | None = None) -> "Chart":
     return report_charts.trend(table, metric)
 
 
-@documented
 def slices(table: Table, metric: str | None = None) -> "Chart":
     """A metric for each of up to 200 slices, lowest first.
 
@@ -60,8 +74,25 @@ def slices(table: Table, metric: str | None = None) -> "Chart":
     ----------
     table : frame
         From `report`.
+    metric : str, optional
+        The metric to draw. By default recall, or else the table's first.
 
-    $chart_of_model
+    Returns
+    -------
+    altair chart
+        Its own methods change or save it.
+
+    Raises
+    ------
+    SchemaError
+        For a table from another method, or a metric that it cannot give.
+    DataError
+        For more slices than can be told apart.
+
+    Examples
+    --------
+    >>> import clframe
+    >>> model = clframe.datasets.make_alerts(5000).clf(time="time")
     >>> clframe.plot.slices(model.report(by="country", ci=0.95)).title.text
     'Recall by country'
     """
@@ -70,7 +101,6 @@ def slices(table: Table, metric: str | None = None) -> "Chart":
     return report_charts.slices(table, metric)
 
 
-@documented
 def sweep(table: Table, metric: str | Sequence[str] | None = None) -> "Chart":
     """Metrics against the threshold.
 
@@ -81,7 +111,22 @@ def sweep(table: Table, metric: str | Sequence[str] | None = None) -> "Chart":
     metric : str or list of str, optional
         One or several. By default recall, precision and MCC.
 
-    $chart_of_model
+    Returns
+    -------
+    altair chart
+        Its own methods change or save it.
+
+    Raises
+    ------
+    SchemaError
+        For a table from another method, or a metric that it cannot give.
+    DataError
+        For more slices than can be told apart.
+
+    Examples
+    --------
+    >>> import clframe
+    >>> model = clframe.datasets.make_alerts(5000).clf(time="time")
     >>> clframe.plot.sweep(model.sweep()).title.text
     'Recall, Precision, MCC by threshold'
     """
@@ -90,7 +135,6 @@ def sweep(table: Table, metric: str | Sequence[str] | None = None) -> "Chart":
     return sweep_charts.sweep(table, metric)
 
 
-@documented
 def roc(table: Table) -> "Chart":
     """Recall against the false positive rate.
 
@@ -99,7 +143,22 @@ def roc(table: Table) -> "Chart":
     table : frame
         From `sweep`.
 
-    $chart_of_model
+    Returns
+    -------
+    altair chart
+        Its own methods change or save it.
+
+    Raises
+    ------
+    SchemaError
+        For a table from another method, or a metric that it cannot give.
+    DataError
+        For more slices than can be told apart.
+
+    Examples
+    --------
+    >>> import clframe
+    >>> model = clframe.datasets.make_alerts(5000).clf(time="time")
     >>> clframe.plot.roc(model.sweep("all")).title.text
     'ROC curve'
     """
@@ -108,7 +167,6 @@ def roc(table: Table) -> "Chart":
     return sweep_charts.roc(table)
 
 
-@documented
 def pr(table: Table) -> "Chart":
     """Precision against recall, with the base rate as the chance line.
 
@@ -117,7 +175,22 @@ def pr(table: Table) -> "Chart":
     table : frame
         From `sweep`.
 
-    $chart_of_model
+    Returns
+    -------
+    altair chart
+        Its own methods change or save it.
+
+    Raises
+    ------
+    SchemaError
+        For a table from another method, or a metric that it cannot give.
+    DataError
+        For more slices than can be told apart.
+
+    Examples
+    --------
+    >>> import clframe
+    >>> model = clframe.datasets.make_alerts(5000).clf(time="time")
     >>> clframe.plot.pr(model.sweep("all")).title.text
     'Precision-recall curve'
     """
@@ -126,7 +199,6 @@ def pr(table: Table) -> "Chart":
     return sweep_charts.pr(table)
 
 
-@documented
 def scores(table: Table) -> "Chart":
     """How the scores of the two classes are spread.
 
@@ -135,7 +207,22 @@ def scores(table: Table) -> "Chart":
     table : frame
         From `sweep`.
 
-    $chart_of_model
+    Returns
+    -------
+    altair chart
+        Its own methods change or save it.
+
+    Raises
+    ------
+    SchemaError
+        For a table from another method, or a metric that it cannot give.
+    DataError
+        For more slices than can be told apart.
+
+    Examples
+    --------
+    >>> import clframe
+    >>> model = clframe.datasets.make_alerts(5000).clf(time="time")
     >>> clframe.plot.scores(model.sweep()).title.text
     'Scores of the two classes'
     """
@@ -144,7 +231,6 @@ def scores(table: Table) -> "Chart":
     return sweep_charts.scores(table)
 
 
-@documented
 def calibration(table: Table) -> "Chart":
     """Observed against predicted.
 
@@ -153,7 +239,22 @@ def calibration(table: Table) -> "Chart":
     table : frame
         From `calibration`.
 
-    $chart_of_model
+    Returns
+    -------
+    altair chart
+        Its own methods change or save it.
+
+    Raises
+    ------
+    SchemaError
+        For a table from another method, or a metric that it cannot give.
+    DataError
+        For more slices than can be told apart.
+
+    Examples
+    --------
+    >>> import clframe
+    >>> model = clframe.datasets.make_alerts(5000).clf(time="time")
     >>> clframe.plot.calibration(model.calibration()).title.text
     'Calibration'
     """
@@ -162,7 +263,6 @@ def calibration(table: Table) -> "Chart":
     return class_charts.calibration(table)
 
 
-@documented
 def confusion(table: Table) -> "Chart":
     """Up to 40 classes, shaded by the share of each actual class.
 
@@ -171,7 +271,22 @@ def confusion(table: Table) -> "Chart":
     table : frame
         From `confusion_matrix`.
 
-    $chart_of_model
+    Returns
+    -------
+    altair chart
+        Its own methods change or save it.
+
+    Raises
+    ------
+    SchemaError
+        For a table from another method, or a metric that it cannot give.
+    DataError
+        For more slices than can be told apart.
+
+    Examples
+    --------
+    >>> import clframe
+    >>> model = clframe.datasets.make_alerts(5000).clf(time="time")
     >>> clframe.plot.confusion(model.confusion_matrix()).title.text
     'Confusion matrix'
     """
@@ -180,7 +295,6 @@ def confusion(table: Table) -> "Chart":
     return class_charts.confusion(table)
 
 
-@documented
 def disparity(table: Table, metric: str | None = None, *, tolerance: float = 0.8) -> "Chart":
     """Each group's ratio to the reference group.
 
@@ -193,7 +307,22 @@ def disparity(table: Table, metric: str | None = None, *, tolerance: float = 0.8
     tolerance : float
         The band to shade, from this to its inverse.
 
-    $chart_of_model
+    Returns
+    -------
+    altair chart
+        Its own methods change or save it.
+
+    Raises
+    ------
+    SchemaError
+        For a table from another method, or a metric that it cannot give.
+    DataError
+        For more slices than can be told apart.
+
+    Examples
+    --------
+    >>> import clframe
+    >>> model = clframe.datasets.make_alerts(5000).clf(time="time")
     >>> clframe.plot.disparity(model.disparity("channel")).title.text
     'Each metric against the reference group'
     """
@@ -202,7 +331,6 @@ def disparity(table: Table, metric: str | None = None, *, tolerance: float = 0.8
     return difference_charts.disparity(table, metric, tolerance)
 
 
-@documented
 def compare(table: Table, metric: str | None = None) -> "Chart":
     """The challenger's gain in each slice.
 
@@ -213,7 +341,22 @@ def compare(table: Table, metric: str | None = None) -> "Chart":
     metric : str, optional
         The metric to draw. By default, all.
 
-    $chart_of_model
+    Returns
+    -------
+    altair chart
+        Its own methods change or save it.
+
+    Raises
+    ------
+    SchemaError
+        For a table from another method, or a metric that it cannot give.
+    DataError
+        For more slices than can be told apart.
+
+    Examples
+    --------
+    >>> import clframe
+    >>> model = clframe.datasets.make_alerts(5000).clf(time="time")
     >>> clframe.plot.compare(model.compare("challenger")).title.text
     'Each metric against the champion'
     """
@@ -222,7 +365,6 @@ def compare(table: Table, metric: str | None = None) -> "Chart":
     return difference_charts.compare(table, metric)
 
 
-@documented
 def monitor(table: Table, metric: str | None = None) -> "Chart":
     """A metric with its expected band and its alarms.
 
@@ -230,8 +372,25 @@ def monitor(table: Table, metric: str | None = None) -> "Chart":
     ----------
     table : frame
         From `monitor`.
+    metric : str, optional
+        The metric to draw. By default recall, or else the table's first.
 
-    $chart_of_model
+    Returns
+    -------
+    altair chart
+        Its own methods change or save it.
+
+    Raises
+    ------
+    SchemaError
+        For a table from another method, or a metric that it cannot give.
+    DataError
+        For more slices than can be told apart.
+
+    Examples
+    --------
+    >>> import clframe
+    >>> model = clframe.datasets.make_alerts(5000).clf(time="time")
     >>> clframe.plot.monitor(model.monitor((None, "2025-03-03"), every="1w")).title.text
     'Recall against the reference'
     """
@@ -240,7 +399,6 @@ def monitor(table: Table, metric: str | None = None) -> "Chart":
     return change_charts.monitor(table, metric)
 
 
-@documented
 def change(table: Table) -> "Chart":
     """A waterfall from before to after.
 
@@ -249,7 +407,22 @@ def change(table: Table) -> "Chart":
     table : frame
         From `explain_change`.
 
-    $chart_of_model
+    Returns
+    -------
+    altair chart
+        Its own methods change or save it.
+
+    Raises
+    ------
+    SchemaError
+        For a table from another method, or a metric that it cannot give.
+    DataError
+        For more slices than can be told apart.
+
+    Examples
+    --------
+    >>> import clframe
+    >>> model = clframe.datasets.make_alerts(5000).clf(time="time")
     >>> clframe.plot.change(model.explain_change((None, "2025-03-03"))).title.text
     'Why it changed'
     """
@@ -258,7 +431,6 @@ def change(table: Table) -> "Chart":
     return change_charts.change(table)
 
 
-@documented
 def gains(table: Table) -> "Chart":
     """Recall against the share of rows that alert.
 
@@ -267,7 +439,22 @@ def gains(table: Table) -> "Chart":
     table : frame
         From `sweep`.
 
-    $chart_of_model
+    Returns
+    -------
+    altair chart
+        Its own methods change or save it.
+
+    Raises
+    ------
+    SchemaError
+        For a table from another method, or a metric that it cannot give.
+    DataError
+        For more slices than can be told apart.
+
+    Examples
+    --------
+    >>> import clframe
+    >>> model = clframe.datasets.make_alerts(5000).clf(time="time")
     >>> clframe.plot.gains(model.sweep("all")).title.text
     'Cumulative gains'
     """
@@ -276,7 +463,6 @@ def gains(table: Table) -> "Chart":
     return sweep_charts.gains(table)
 
 
-@documented
 def leaderboard(table: Table) -> "Chart":
     """How far each model is behind the best, with its interval.
 
@@ -285,7 +471,22 @@ def leaderboard(table: Table) -> "Chart":
     table : frame
         From `leaderboard`.
 
-    $chart_of_model
+    Returns
+    -------
+    altair chart
+        Its own methods change or save it.
+
+    Raises
+    ------
+    SchemaError
+        For a table from another method, or a metric that it cannot give.
+    DataError
+        For more slices than can be told apart.
+
+    Examples
+    --------
+    >>> import clframe
+    >>> model = clframe.datasets.make_alerts(5000).clf(time="time")
     >>> models = model(y_score=["y_score", "challenger"])
     >>> clframe.plot.leaderboard(models.leaderboard()).title.text
     'MCC against the best model'
@@ -295,7 +496,6 @@ def leaderboard(table: Table) -> "Chart":
     return difference_charts.leaderboard(table)
 
 
-@documented
 def bands(table: Table) -> "Chart":
     """The prevalence in each band of the score.
 
@@ -304,7 +504,22 @@ def bands(table: Table) -> "Chart":
     table : frame
         From `bands`.
 
-    $chart_of_model
+    Returns
+    -------
+    altair chart
+        Its own methods change or save it.
+
+    Raises
+    ------
+    SchemaError
+        For a table from another method, or a metric that it cannot give.
+    DataError
+        For more slices than can be told apart.
+
+    Examples
+    --------
+    >>> import clframe
+    >>> model = clframe.datasets.make_alerts(5000).clf(time="time")
     >>> clframe.plot.bands(model.bands()).title.text
     'Prevalence by band'
     """

@@ -330,7 +330,6 @@ def test_every_line_in_the_source_has_a_case():
     untried = [
         (path.name, pattern.replace("\\", ""))
         for path in Path(clframe.__file__).parent.rglob("*.py")
-        if path.name != "_docstrings.py"
         for pattern in texts_with_a_line(ast.parse(path.read_text("utf-8")))
         if not any(re.search(pattern, message) for message in messages)
     ]

@@ -1,8 +1,8 @@
 """What every kind of frame does: compute statistics, and give a table back as its own kind."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar
 
 import polars as pl
 
@@ -13,30 +13,32 @@ from clframe._stats.request import Request
 from clframe._stats.summary import Summary
 from clframe.errors import SchemaError
 
-Part: TypeAlias = Callable[[Summary], pl.DataFrame]
-"""Gives the rows of a table for one batch of slices."""
-Finish: TypeAlias = Callable[[pl.DataFrame], pl.DataFrame]
-"""Gives the table, from the rows of all batches."""
+BatchResult = TypeVar("BatchResult")
+Tabulate: TypeAlias = Callable[[Summary], BatchResult]
+"""A function that gives a method's result for one batch of slices, usually rows of its table."""
+Combine: TypeAlias = Callable[[Iterable[BatchResult]], pl.DataFrame]
+"""A function that makes the whole table from the results of all batches."""
+Finalize: TypeAlias = Callable[[pl.DataFrame], pl.DataFrame]
+"""A function that makes the table from the collected result of a query."""
 Weigh: TypeAlias = Callable[[pl.DataFrame], pl.Series]
 """Gives a weight, or null, for each row with its decision."""
 
 REFERENCE_FLAG = "(in the reference)"
 
 
-class Backend(ABC):
-    @abstractmethod
-    def run(self, request: Request, part: Part, finish: Finish | None = None) -> Table: ...
-
-
-def finished(parts: Iterable[pl.DataFrame], finish: Finish | None) -> pl.DataFrame:
-    table = pl.concat(parts)
-    return table if finish is None else finish(table)
-
-
-class Frame(Source, Backend):
-    """A frame of rows: it has the columns, and it computes the statistics."""
+class Backend(Source):
+    """The adapter for one kind of frame. It finds columns as any `Source`, and runs requests."""
 
     family: str
+
+    @abstractmethod
+    def run(
+        self, request: Request, tabulate: Tabulate[BatchResult], combine: Combine[BatchResult]
+    ) -> Table:
+        """Scan the rows, tabulate each batch of slices, and return the combined table.
+
+        If `combine` is `pl.concat`, the batches are independent, and a backend may stream them.
+        """
 
     @abstractmethod
     def decide(self, request: Request, added: Sequence[str]) -> Table:
@@ -49,11 +51,11 @@ class Frame(Source, Backend):
             "id, the score and any keys into polars or pandas, draw there, and join that back."
         )
 
-    def in_memory(self) -> "Frame":
+    def in_memory(self) -> "Backend":
         """For a saved table or a policy, which polars reads."""
         return self
 
-    def held(self, names: Sequence[Hashable], most: int) -> "Frame":
+    def held(self, names: Sequence[Hashable], most: int) -> "Backend":
         """For many calls in a row: with only these columns, in memory if no longer than `most`."""
         return self
 
@@ -61,7 +63,7 @@ class Frame(Source, Backend):
         """Of these columns' rows, in any order."""
         return None
 
-    def with_reference(self, other: "Frame") -> "Frame":
+    def with_reference(self, other: "Backend") -> "Backend":
         """These rows and the other frame's, which the column `REFERENCE_FLAG` marks."""
         if self.family != other.family:
             raise SchemaError(
@@ -73,9 +75,9 @@ class Frame(Source, Backend):
         return both
 
     @abstractmethod
-    def _stacked(self, other: "Frame") -> "Frame": ...
+    def _stacked(self, other: "Backend") -> "Backend": ...
 
-    def _common_types(self, other: "Frame") -> tuple[dict[str, pl.DataType], dict[Hashable, str]]:
+    def _common_types(self, other: "Backend") -> tuple[dict[str, pl.DataType], dict[Hashable, str]]:
         """Of the columns whose types differ. A column without one matters only if it is used."""
         casts, unusable = {}, {}
         for name in (name for name in self.names if name in other.names):

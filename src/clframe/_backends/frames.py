@@ -5,7 +5,7 @@ from importlib.util import find_spec
 import pandas as pd
 import polars as pl
 
-from clframe._backends.backend import Frame
+from clframe._backends.backend import Backend
 from clframe._backends.in_pandas import Pandas
 from clframe._backends.in_polars import Eager, Lazy
 from clframe.errors import SchemaError
@@ -33,7 +33,9 @@ def is_table(value: object) -> bool:
     return isinstance(value, pl.DataFrame | pl.LazyFrame | pd.DataFrame) or bool(_engine_of(value))
 
 
-def open_source(frame: object) -> Frame:
+def open_source(frame: object) -> Backend:
+    if isinstance(frame, Backend):
+        return frame
     if isinstance(frame, pl.DataFrame):
         return Eager(frame.lazy())
     if isinstance(frame, pl.LazyFrame):

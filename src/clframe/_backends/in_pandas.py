@@ -7,7 +7,7 @@ import pandas as pd
 import polars as pl
 
 from clframe._backends import pandas_columns
-from clframe._backends.backend import REFERENCE_FLAG, Finish, Frame, Weigh, common_type
+from clframe._backends.backend import REFERENCE_FLAG, Backend, Finalize, Weigh, common_type
 from clframe._backends.in_polars import PolarsBackend, rows_of_work
 from clframe._spec import unstable
 from clframe._spec.plan import Field
@@ -57,7 +57,7 @@ class Pandas(PolarsBackend):
     def lazy(self) -> pl.LazyFrame:
         return unstable.of_height(len(self._frame), self._converted).lazy()
 
-    def deliver(self, query: pl.LazyFrame, finish: Finish) -> Table:
+    def deliver(self, query: pl.LazyFrame, finish: Finalize) -> Table:
         table = finish(collected(query, rows_of_work(*self._frame.shape)))
         result = pandas_columns.to_pandas(table)
         keys = {name: at for name, at in self._key_positions.items() if name in table.columns}
@@ -73,7 +73,7 @@ class Pandas(PolarsBackend):
         found = found.astype(dict.fromkeys({"alert", "correct"} & {*added}, "boolean"))
         return self._frame.assign(**{name: found[name].array for name in added})
 
-    def _stacked(self, other: Frame) -> Frame:
+    def _stacked(self, other: Backend) -> Backend:
         assert isinstance(other, Pandas)
         flagged = [each._frame.assign(**{REFERENCE_FLAG: each is other}) for each in (self, other)]
         for each, frame in zip((self, other), flagged, strict=True):

@@ -9,7 +9,15 @@ from typing import Any, TypeAlias, cast
 import polars as pl
 import polars.selectors as cs
 
-from clframe._backends.backend import REFERENCE_FLAG, Finish, Frame, Part, Weigh, finished
+from clframe._backends.backend import (
+    REFERENCE_FLAG,
+    Backend,
+    BatchResult,
+    Combine,
+    Finalize,
+    Tabulate,
+    Weigh,
+)
 from clframe._scan import decisions, rows, sums
 from clframe._scan.batches import Batches
 from clframe._scan.dialect import Polars, lazily
@@ -22,19 +30,21 @@ from clframe._stats.records import key_columns
 from clframe._stats.request import Request
 from clframe._stats.summary import Summary
 
-Parts: TypeAlias = Callable[[pl.DataFrame], Iterator[pl.DataFrame]]
+Parts: TypeAlias = Callable[[pl.DataFrame], Iterator[BatchResult]]
 # A lazy frame is read once up to here. A longer one is counted before it is loaded.
 _UNCOUNTED_ROWS = 50_000_000
 
 
-class PolarsBackend(Frame):
+class PolarsBackend(Backend):
     @abstractmethod
-    def deliver(self, query: pl.LazyFrame, finish: Finish) -> Table:
+    def deliver(self, query: pl.LazyFrame, finish: Finalize) -> Table:
         """`finish(query.collect())`, as the kind of frame that came in."""
 
-    def run(self, request: Request, part: Part, finish: Finish | None = None) -> Table:
-        query, parts = self._query(request, part)
-        return self.deliver(query, lambda found: finished(parts(found), finish))
+    def run(
+        self, request: Request, tabulate: Tabulate[BatchResult], combine: Combine[BatchResult]
+    ) -> Table:
+        query, parts = self._query(request, tabulate)
+        return self.deliver(query, lambda found: combine(parts(found)))
 
     def fingerprint(self, names: Sequence[Hashable]) -> str:
         fields = [self.field(name, "fingerprint") for name in sorted(names, key=str)]
@@ -52,16 +62,18 @@ class PolarsBackend(Frame):
             pl.LazyFrame, decisions.decided(self.selected, found, request, dialect, **carried)
         )
 
-    def _query(self, request: Request, part: Part) -> tuple[pl.LazyFrame, Parts]:
+    def _query(
+        self, request: Request, tabulate: Tabulate[BatchResult]
+    ) -> tuple[pl.LazyFrame, Parts[BatchResult]]:
         """A query, and the way from its result to the parts of the table."""
         prepared = rows.prepare(self.selected, request, Polars())
         if request.needs_rows:
             first, whole = self._loading(prepared)
-            return first, lambda kept: map(part, summaries_of_rows(request, whole(kept)))
+            return first, lambda kept: map(tabulate, summaries_of_rows(request, whole(kept)))
         summed = sums.aggregate(prepared, request, Polars())
-        return summed, lambda found: map(part, Batches(request, found).summaries())
+        return summed, lambda found: map(tabulate, Batches(request, found).summaries())
 
-    def _loading(self, prepared: pl.LazyFrame) -> tuple[pl.LazyFrame, Finish]:
+    def _loading(self, prepared: pl.LazyFrame) -> tuple[pl.LazyFrame, Finalize]:
         """A query for the rows, and the way from its result to all of them."""
         return prepared, lambda kept: kept
 
@@ -114,7 +126,7 @@ class InPolars(PolarsBackend):
         names = zip(carried, self.names, strict=True)
         return self._decided(request, **carried), [pl.col(c).alias(str(name)) for c, name in names]
 
-    def _stacked(self, other: Frame) -> Frame:
+    def _stacked(self, other: Backend) -> Backend:
         casts, unusable = self._common_types(other)
         theirs = other.lazy().select(
             pl.nth(i)
@@ -136,17 +148,21 @@ class InPolars(PolarsBackend):
 
 
 class Lazy(InPolars):
-    def deliver(self, query: pl.LazyFrame, finish: Finish) -> Table:
+    def deliver(self, query: pl.LazyFrame, finish: Finalize) -> Table:
         return lazily(query, finish)
 
-    def run(self, request: Request, part: Part, finish: Finish | None = None) -> Table:
+    def run(
+        self, request: Request, tabulate: Tabulate[BatchResult], combine: Combine[BatchResult]
+    ) -> Table:
         # Only slices times thresholds outgrow their sums. Other tables keep the scan in their plan.
         is_long = request.plan.slicing.keys and request.plan.models[0].thresholds > 1
-        if finish or not is_long:
-            return super().run(request, part, finish)
-        return unstable.in_parts_after_all_rows(*self._query(request, part))
+        if combine is not pl.concat or not is_long:
+            return super().run(request, tabulate, combine)
+        return unstable.in_parts_after_all_rows(
+            *self._query(request, cast(Tabulate[pl.DataFrame], tabulate))
+        )
 
-    def held(self, names: Sequence[Hashable], most: int) -> Frame:
+    def held(self, names: Sequence[Hashable], most: int) -> Backend:
         # The others keep their names and places, and take no memory.
         others = [str(name) for name in self.names if name not in names]
         blank = self._frame.with_columns(pl.lit(None).alias(name) for name in others)
@@ -156,7 +172,7 @@ class Lazy(InPolars):
         found.unusable = dict.fromkeys(others, "{role}= reads a column that it does not name.")
         return found
 
-    def _loading(self, prepared: pl.LazyFrame) -> tuple[pl.LazyFrame, Finish]:
+    def _loading(self, prepared: pl.LazyFrame) -> tuple[pl.LazyFrame, Finalize]:
         def whole(first: pl.DataFrame) -> pl.DataFrame:
             if len(first) <= _UNCOUNTED_ROWS:
                 return first
@@ -179,7 +195,7 @@ class Eager(InPolars):
     def examples(self, column: Field) -> pl.Series:
         return self.lazy().select(column.read).collect().to_series()
 
-    def deliver(self, query: pl.LazyFrame, finish: Finish) -> Table:
+    def deliver(self, query: pl.LazyFrame, finish: Finalize) -> Table:
         return finish(collected(query, self._size))
 
     def decide(self, request: Request, added: Sequence[str]) -> Table:

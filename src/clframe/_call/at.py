@@ -9,9 +9,7 @@ from clframe._spec.size_limits import MAX_THRESHOLDS
 from clframe.errors import SchemaError, listing
 
 
-def read_at(given: object, *, swept: bool = False) -> OperatingPoint | None:
-    if given is None:
-        return None
+def read_at(given: object, *, swept: bool = False) -> OperatingPoint:
     if not isinstance(given, Mapping) or len(given) != 1:
         example = {"total_alert_rate": [0.01, 0.1]} if swept else {"fpr": 0.01}
         raise SchemaError(

@@ -1,17 +1,18 @@
-"""What every table does first and last: make the plan, and run it for each model."""
+"""The steps that every method shares: from its arguments to a request, and on to a table."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import replace
-from typing import Any, ClassVar, Self, cast
+from dataclasses import dataclass, field, replace
+from math import isnan
+from typing import ClassVar, NamedTuple, Self, cast
 
 import polars as pl
 
-from clframe._backends.backend import REFERENCE_FLAG, Backend, Finish, Frame, Part
+from clframe._backends.backend import REFERENCE_FLAG, Backend, BatchResult, Combine, Tabulate
 from clframe._backends.frames import is_table, open_source
 from clframe._call.at import refuse_unclear_count
-from clframe._call.capabilities import METHODS
+from clframe._call.capabilities import Method
 from clframe._call.metric_spec import MetricSpec
-from clframe._call.unfit_roles import refuse_unfit_roles
+from clframe._call.unfit_roles import refuse_beside_units, refuse_beside_wrong
 from clframe._inference.allowances import Allowances
 from clframe._metrics import registry
 from clframe._metrics.definitions.label_free import PSI
@@ -24,8 +25,8 @@ from clframe._spec.models import scored, swept
 from clframe._spec.plan import UNIT_WEIGHT, Grid, Model, OperatingPoint, Plan, Slicing
 from clframe._spec.reference import read_reference
 from clframe._spec.schema import GROUPED_BY, MODEL
-from clframe._spec.slices import SlicingArguments, key_named_like_ours
-from clframe._spec.thresholds import ThresholdArguments
+from clframe._spec.slices import key_named_like_ours, read_slicing
+from clframe._spec.thresholds import Thresholding
 from clframe._spec.types import Table
 from clframe._stats.classes import as_asked
 from clframe._stats.operating_points import at_operating_point
@@ -37,186 +38,149 @@ from clframe.errors import SchemaError
 AVERAGES = ("binary", "per_class", "macro", "weighted", "micro")
 
 
-def _as_shown(summary: Summary) -> Summary:
-    return as_asked(at_operating_point(summary))
+class Provisional(NamedTuple):
+    """A batch's rows, whose verdicts wait for a correction over the tests of all batches."""
+
+    table: pl.DataFrame
+    pending: pl.DataFrame
+    """What it takes to settle each row's verdict. It is as long as `table`."""
 
 
-class Call(Columns):
-    """One call of a method: its frame, and the roles in force."""
+def ready_to_tabulate(summary: Summary) -> Summary:
+    """Return the summary with any operating point met, and its classes chosen or averaged."""
+    if summary.plan.model.operating_point:
+        summary = at_operating_point(summary)
+    if summary.plan.labelling.multiclass:
+        summary = as_asked(summary)
+    return summary
+
+
+@dataclass(eq=False)
+class Call:
+    """One call of a method, on the rows of a frame.
+
+    A method asks it in turn for the slices, the metrics and the models, has it make a `Request` of
+    those, and has it run the request.
+    """
 
     has_rows: ClassVar[bool] = True
+    """Whether the frame holds single rows, and not a saved table's counts."""
 
-    def __init__(
-        self,
-        method: str,
-        frame: Frame,
-        roles: Mapping[str, object],
-        average: object = "binary",
-        classes: object = None,
-        assumed: object = None,
-        allowed: Allowances | None = None,
-    ) -> None:
-        """`assumed` is `assume_prevalence`, which may name a column."""
-        super().__init__(frame, roles, None, options.choice(average, "average", AVERAGES))
-        self.method, self.frame, self.classes = METHODS[method], frame, classes
-        self.assumed, self.allowed = assumed, allowed or Allowances()
-        self.backend: Backend = frame
-        self.takes_classes = not self.method.gives_rows
-        if classes is not None and average == "binary":
+    method: Method
+    backend: Backend
+    roles: Mapping[str, object]
+    average: str = "binary"
+    classes: object = None
+    assume_prevalence: object = None
+    allowed: Allowances = field(default_factory=Allowances)
+    columns: Columns = field(init=False)
+    """The roles, as columns of the frame."""
+
+    def __post_init__(self) -> None:
+        options.choice(self.average, "average", AVERAGES)
+        self.columns = self._find_columns(self.roles)
+        if self.classes is not None and self.average == "binary":
             raise SchemaError(
                 "classes= chooses among several classes, so it needs an average, such as "
                 "`average='per_class'`."
             )
         if self.is_averaged and not self.method.takes_averages:
             raise SchemaError(
-                f"{method} is for one class at a time, and cannot be averaged. Pass "
+                f"{self.method.name} is for one class at a time, and cannot be averaged. Pass "
                 "`average='per_class'`."
             )
         if self.method.for_many_models:
-            self._refuse_many_models(self.method.for_many_models)
+            self.columns = self._find_columns(
+                self._roles_of_only_model(self.method.for_many_models)
+            )
+        # These now include the columns that are found by their default names.
+        self.roles = self.columns.roles
 
-    def _refuse_many_models(self, fix: str) -> None:
-        first, *others = (own.model_name for own in self.each_model())
+    def _find_columns(self, roles: Mapping[str, object]) -> Columns:
+        takes_classes = not self.method.gives_rows
+        return Columns(self.backend, roles, average=self.average, takes_classes=takes_classes)
+
+    def _roles_of_only_model(self, fix: str) -> Mapping[str, object]:
+        """Return the roles with a list of one model unpacked, and refuse a longer list."""
+        first, *others = self.columns.each_model()
         if others:
-            role = "y_score" if "y_score" in self.roles else "y_pred"
-            fix = fix.format(role=role, first=repr(first), others=repr(others))
+            role = "y_score" if "y_score" in self.columns.roles else "y_pred"
+            other_names = [model.model_name for model in others]
+            fix = fix.format(role=role, first=repr(first.model_name), others=repr(other_names))
             raise SchemaError(f"{self.method.name} takes one model. {fix}")
-        # A list of one is that one.
-        self.roles = self.each_model()[0].roles
-
-    def changed(self, **changes: object) -> Self:
-        """The same call with other arguments of the constructor."""
-        names = ("frame", "roles", "average", "classes", "assumed", "allowed")
-        own = {"method": self.method.name} | {name: getattr(self, name) for name in names}
-        return type(self)(**cast(Any, own | changes))
+        return first.roles
 
     def without(self, *roles: str) -> Self:
-        return self.changed(roles={k: v for k, v in self.roles.items() if k not in roles})
+        """Return the same call with these roles taken away."""
+        return replace(
+            self, roles={name: value for name, value in self.roles.items() if name not in roles}
+        )
 
     @property
     def is_by_class(self) -> bool:
+        """Whether each class has rows of its own in the result."""
         return self.average == "per_class"
 
     @property
     def is_averaged(self) -> bool:
-        return self.average not in AVERAGES[:2]
-
-    def suited_to(self, metrics: object) -> Self:
-        """With an average, if the classes are known and these metrics are the same under all."""
-        if self.average != "binary" or metrics is None or "pos_label" in self.roles:
-            return self
-        own, asked = self.each_model()[0], registry.choose(metrics, also=[PSI])
-        if own.is_multilabel or not (asked and all(each.metric.of_classes for each in asked)):
-            return self
-        takes_average = own.names_many_classes and self.classes is None
-        return self.changed(average="macro") if takes_average else self
-
-    def metrics(self, given: object) -> list[Asked]:
-        """The argument `metrics`, or the method's defaults."""
-        own = [PSI] if PSI.name in self.method.metrics else []
-        asked = registry.choose(given, self.method.metrics, also=own)
-        if given is None and self.method.are_optional:
-            asked = [each for each in asked if self.can_give(each.metric)]
-            # Over all classes, only a model's errors can move.
-            asked = [each for each in asked if each.metric.better or not self.is_averaged]
-        if not asked and self.method.metrics not in ((), registry.DEFAULTS):
-            example = "recall" if self.has_labels else "total_alert_rate"
-            raise SchemaError(f"{self.method.name} needs a metric, as in `metrics=[{example!r}]`.")
-        return asked
-
-    def models(self, make: Callable[[Columns], Model]) -> list[Model]:
-        return [replace(make(own), name=own.model_name) for own in self.each_model()]
-
-    def slicing(self, slices: SlicingArguments) -> Slicing:
-        return slices.resolve(self)
-
-    def against(self, reference: object, slices: SlicingArguments) -> tuple[Self, Slicing]:
-        """The call and its slices, given a reference. A frame as that joins the call's own."""
-        call = self
-        if is_table(reference):
-            call = self.changed(frame=self.frame.with_reference(open_source(reference)))
-            reference = REFERENCE_FLAG
-        return call, replace(call.slicing(slices), reference=read_reference(call, reference))
-
-    def deciding(
-        self, spec: MetricSpec, slicing: Slicing, threshold: ThresholdArguments
-    ) -> list[Model]:
-        return self.models(lambda own: spec.model(own, slicing, threshold))
-
-    def ranking(self, rule: Grid | OperatingPoint, needed_for: str) -> list[Model]:
-        return self.models(lambda own: replace(scored(own, needed_for), rule=rule))
-
-    def sweeping(self, thresholds: object) -> list[Model]:
-        return self.models(lambda own: swept(own, thresholds))
-
-    def candidates(self, thresholds: object) -> list[Model]:
-        """Each model at all thresholds that could be picked."""
-        return self.models(lambda own: swept(own, thresholds, and_infinity=True))
+        """Whether one row of the result stands for all classes."""
+        return self.average not in ("binary", "per_class")
 
     @property
     def has_scores(self) -> bool:
-        return "y_score" in self.roles and (
-            self.average == "binary" or self.each_model()[0].has_class_scores
-        )
-
-    def can_give(self, metric: Metric) -> bool:
-        is_wrong, of_units = "unscored" in self.roles, "unit" in self.roles and self.has_labels
-        if metric.statistic.needs_score and (is_wrong or not self.has_scores):
+        """Whether the model has a score, or with several classes a score for each."""
+        if "y_score" not in self.roles:
             return False
-        if metric.needs_labels:
-            return self.has_labels
-        return metric.population == ALL_ROWS or not (is_wrong or of_units)
+        return self.average == "binary" or self.columns.each_model()[0].has_class_scores
 
-    def request(
-        self,
-        slicing: Slicing,
-        models: Sequence[Model],
-        spec: MetricSpec,
-        *,
-        paired_with: Sequence[Model] = (),
-        also: Iterable[Needs] = (),
-        with_variance: bool = False,
-        labels_optional: bool = False,
-    ) -> Request:
-        points = [m.operating_point for m in (*models, *paired_with) if m.operating_point]
-        for point in points:
-            spans_windows = bool(slicing.windows and slicing.reference)
-            refuse_unclear_count(point, spans_windows=spans_windows, weighted=self._is_weighted)
-        if (spec.needs_labels and not labels_optional) or any(
-            point.constraint.needs_labels for point in points
+    @property
+    def _is_weighted(self) -> bool:
+        return "sample_weight" in self.roles or self.assume_prevalence is not None
+
+    def with_implied_average(self, metrics: object) -> Self:
+        """Return the call with a macro average, if its metrics leave no choice of average.
+
+        A metric such as accuracy is the same under every average, so the user need name none.
+        """
+        if self.average != "binary" or metrics is None or "pos_label" in self.roles:
+            return self
+        first_model = self.columns.each_model()[0]
+        asked = registry.choose(metrics, also=[PSI])
+        if first_model.is_multilabel or not (
+            asked and all(each.metric.of_classes for each in asked)
         ):
-            self.require_labels()
-        if name := next(
-            (a.column for a in spec.asked if a.metric.statistic.needs_probabilities), None
-        ):
-            models = [as_probabilities(model, name) for model in models]
-            paired_with = [as_probabilities(model, name) for model in paired_with]
-        models = [*map(Model.with_high_alerting, models)]
-        paired = tuple(map(Model.with_high_alerting, paired_with))
-        slicing = self.with_folds(slicing)
-        plan = self.plan(slicing, models, spec, with_variance or spec.alpha is not None)
-        plan = replace(plan, champion=next(iter(paired), None), rivals=paired[1:])
-        plan = replace(
-            plan,
-            has_lower=any(m.is_lower for m in models),
-            fix_for_scales=self.method.fix_for_scales,
-        )
-        demand = self.method.demand
-        for each in spec.asked:
-            if demand and not demand.is_met(each.metric, plan):
-                raise SchemaError(
-                    f"{self.method.name} takes {demand.what}, and here {each.column} is not one. "
-                    f"{demand.fix}"
-                )
-        request = spec.request(plan, also)
-        refuse_unfit_roles(request, self.method, [each.metric for each in spec.asked])
-        return request
+            return self
+        if first_model.names_many_classes and self.classes is None:
+            return replace(self, average="macro")
+        return self
+
+    # Slices
+
+    def slicing(
+        self, by: object = None, every: object = None, period: object = None, totals: object = False
+    ) -> Slicing:
+        """Return the slices that these arguments ask for."""
+        return read_slicing(self.columns, by, every, period, totals)
+
+    def with_reference(
+        self, reference: object, by: object = None, every: object = None
+    ) -> tuple[Self, Slicing]:
+        """Return the call and its slices, for a method that sets rows against a reference.
+
+        A frame that is passed as the reference is stacked under the call's own frame.
+        """
+        call = self
+        if is_table(reference):
+            call = replace(self, backend=self.backend.with_reference(open_source(reference)))
+            reference = REFERENCE_FLAG
+        slicing = call.slicing(by, every)
+        return call, replace(slicing, reference=read_reference(call.columns, reference))
 
     def with_folds(self, slicing: Slicing) -> Slicing:
-        """A fold is one more key. Methods that have no use for it pool the out-of-fold rows."""
+        """Return the slices with the fold as one more key, unless the method pools the folds."""
         if "fold" not in self.roles or self.method.ignores_folds:
             return slicing
-        keys = self.keys("fold")
+        keys = self.columns.keys("fold")
         if self.method.takes_folds:
             return replace(slicing, keys=(*slicing.keys, *keys), folds=len(keys))
         if len(keys) > 1:
@@ -226,68 +190,239 @@ class Call(Columns):
             )
         return slicing
 
-    def plan(
+    # Metrics
+
+    def metric_spec(
+        self,
+        metrics: object,
+        ci: object = None,
+        ci_method: object = "auto",
+        zero_division: object = None,
+    ) -> MetricSpec:
+        """Return the metrics that these arguments ask for, with the level of their intervals."""
+        is_nan = isinstance(zero_division, float) and isnan(zero_division)
+        if zero_division is None or is_nan:
+            fill = cast(float | None, zero_division)
+        else:
+            fill = options.number(zero_division, "zero_division")
+        asked = self._choose_metrics(metrics)
+        alpha = None if ci is None else (1 - options.fraction(ci, "ci")) / 2
+        method = options.choice(ci_method, "ci_method", ("auto", "exact", "delong"))
+        return MetricSpec(asked, alpha, method, fill)
+
+    def _choose_metrics(self, metrics: object) -> list[Asked]:
+        """Return the metrics that are named, or else those of the method's defaults that apply."""
+        defaults = self.method.metrics
+        asked = registry.choose(metrics, defaults, also=[PSI] if PSI.name in defaults else [])
+        if metrics is None and self.method.are_optional:
+            asked = [each for each in asked if self.can_give(each.metric)]
+            # Over all classes, only a model's errors can move.
+            asked = [each for each in asked if each.metric.better or not self.is_averaged]
+        if not asked and defaults not in ((), registry.DEFAULTS):
+            example = "recall" if self.columns.has_labels else "total_alert_rate"
+            raise SchemaError(f"{self.method.name} needs a metric, as in `metrics=[{example!r}]`.")
+        return asked
+
+    def can_give(self, metric: Metric) -> bool:
+        """Return whether the frame and its roles have all that this metric needs."""
+        unscored_are_wrong = "unscored" in self.roles
+        if metric.statistic.needs_score and (unscored_are_wrong or not self.has_scores):
+            return False
+        if metric.needs_labels:
+            return self.columns.has_labels
+        has_labelled_units = "unit" in self.roles and self.columns.has_labels
+        return metric.population == ALL_ROWS or not (unscored_are_wrong or has_labelled_units)
+
+    def as_budget(self, metric: Metric) -> Metric:
+        """Return the metric that a requirement on this one is held to.
+
+        A count of alerts includes those without a label, unless weights make the labelled rows
+        stand for them.
+        """
+        if self._is_weighted or not metric.of_every_row:
+            return metric
+        return metric.of_every_row
+
+    # Models
+
+    def models(self, make: Callable[[Columns], Model]) -> list[Model]:
+        """Return what `make` gives for the columns of each model, with that model's name."""
+        return [
+            replace(make(columns), name=columns.model_name) for columns in self.columns.each_model()
+        ]
+
+    def deciding_models(
+        self, spec: MetricSpec, slicing: Slicing, thresholding: Thresholding
+    ) -> list[Model]:
+        """Return each model with the decision rule that the metrics need, if they need one."""
+        return self.models(lambda columns: spec.model(columns, slicing, thresholding))
+
+    def scoring_models(self, rule: Grid | OperatingPoint, needed_for: str) -> list[Model]:
+        """Return each model's score under this rule. An error says that `needed_for` needs it."""
+        return self.models(lambda columns: replace(scored(columns, needed_for), rule=rule))
+
+    def swept_models(self, thresholds: object) -> list[Model]:
+        """Return each model at all of these thresholds."""
+        return self.models(lambda columns: swept(columns, thresholds))
+
+    def candidate_models(self, thresholds: object) -> list[Model]:
+        """Return each model at all of these thresholds, and at one that never alerts."""
+        return self.models(lambda columns: swept(columns, thresholds, and_infinity=True))
+
+    # The request
+
+    def request(
+        self,
+        slicing: Slicing,
+        models: Sequence[Model],
+        spec: MetricSpec,
+        *,
+        paired_with: Sequence[Model] = (),
+        also: Iterable[Needs] = (),
+        budgeted: Iterable[Metric] = (),
+        with_variance: bool = False,
+        labels_optional: bool = False,
+    ) -> Request:
+        """Return all that one scan of the rows must find out, or refuse what cannot work.
+
+        `paired_with` are models to compare with, row by row. `also` are statistics beyond those of
+        the metrics. `budgeted` are the metrics that the method has passed to `as_budget`, which
+        matters to a saved table alone. `with_variance` keeps sums of squares for a test.
+        """
+        points = [
+            model.operating_point for model in (*models, *paired_with) if model.operating_point
+        ]
+        spans_windows = bool(slicing.windows and slicing.reference)
+        for point in points:
+            refuse_unclear_count(point, spans_windows=spans_windows, weighted=self._is_weighted)
+        points_need_labels = any(point.constraint.needs_labels for point in points)
+        if points_need_labels or (spec.needs_labels and not labels_optional):
+            self.columns.require_labels()
+
+        models = [_as_scanned(model, spec) for model in models]
+        paired = [_as_scanned(model, spec) for model in paired_with]
+        with_variance = with_variance or spec.alpha is not None
+        plan = replace(
+            self._plan(self.with_folds(slicing), models, spec, with_variance),
+            champion=paired[0] if paired else None,
+            rivals=tuple(paired[1:]),
+            has_lower=any(model.is_lower for model in models),
+            fix_for_scales=self.method.fix_for_scales,
+        )
+        self._refuse_unsuited_metrics(spec, plan)
+
+        request = spec.request(plan, also)
+        if plan.labelling.unscored_are_wrong:
+            refuse_beside_wrong(request, self.method, [each.metric for each in spec.asked])
+        if plan.unit:
+            refuse_beside_units(request, self.method)
+        return request
+
+    def _plan(
         self, slicing: Slicing, models: Sequence[Model], spec: MetricSpec, with_variance: bool
     ) -> Plan:
-        labelling, weight = self.each_model()[0].labelling(self.classes), self.weight()
-        prevalence = self.assumed
-        rates: tuple[float, ...] = ()
+        """Return the plan for these slices and models, with every other role looked up."""
+        columns = self.columns
+        labelling = columns.each_model()[0].labelling(self.classes)
+        weight = columns.weight()
+        prevalence = self.assume_prevalence
+        class_rates: tuple[float, ...] = ()
         if labelling.multiclass and prevalence is not None:
-            labelling, rates = with_class_rates(labelling, prevalence)
-            weight, prevalence = weight or UNIT_WEIGHT, None
+            # Several classes are reweighted through the rows' weights.
+            labelling, class_rates = with_class_rates(labelling, prevalence)
+            weight = weight or UNIT_WEIGHT
+            prevalence = None
         return Plan(
             labelling,
             tuple(models),
             replace(slicing, regroups=slicing.totals and "unit" in self.roles),
-            unit=self.keys("unit"),
+            unit=columns.keys("unit"),
             skips_empty_rows=self.method.judges,
             weight=weight,
-            cluster=self.cluster(),
-            amount=self.amount(),
-            costs=self.costs(),
-            prevalence=self.prevalence(prevalence),
+            cluster=columns.cluster(),
+            amount=columns.amount(),
+            costs=columns.costs(),
+            prevalence=columns.prevalence(prevalence),
             with_variance=with_variance,
-            class_rates=rates,
+            class_rates=class_rates,
         )
 
-    @property
-    def _is_weighted(self) -> bool:
-        return "sample_weight" in self.roles or self.assumed is not None
+    def _refuse_unsuited_metrics(self, spec: MetricSpec, plan: Plan) -> None:
+        demand = self.method.demand
+        for each in spec.asked:
+            if demand and not demand.is_met(each.metric, plan):
+                raise SchemaError(
+                    f"{self.method.name} takes {demand.what}, and here {each.column} is not one. "
+                    f"{demand.fix}"
+                )
 
-    def as_budget(self, metric: Metric) -> Metric:
-        """A count of alerts takes in those without a label, unless the others stand for them."""
-        return metric if self._is_weighted or not metric.of_every_row else metric.of_every_row
+    # Running it
 
     def run(
         self,
         request: Request,
-        table: Part,
-        finish: Finish | None = None,
-        prepare: Callable[[Summary], Summary] = _as_shown,
+        tabulate: Tabulate[pl.DataFrame],
+        prepare: Callable[[Summary], Summary] = ready_to_tabulate,
     ) -> Table:
-        """`table` gives the rows of one batch. It may be sent to another machine."""
+        """Run the request, and return the rows that `tabulate` gives for each batch of slices.
 
-        def part(batch: Summary) -> pl.DataFrame:
-            return _with_model(table(prepare(batch)), batch.plan.model.name)
+        `tabulate` may be sent to another machine, so it must not hold this call or its frame.
+        """
 
-        return self.backend.run(request, part, finish)
+        def tabulate_model(batch: Summary) -> pl.DataFrame:
+            return _with_model_column(tabulate(prepare(batch)), batch.plan.model.name)
+
+        return self._execute(request, tabulate_model, pl.concat)
+
+    def run_and_finalize(
+        self,
+        request: Request,
+        tabulate: Tabulate[Provisional],
+        finalize: Callable[[Provisional], pl.DataFrame],
+        prepare: Callable[[Summary], Summary] = ready_to_tabulate,
+    ) -> Table:
+        """Run the request as `run` does, and return what `finalize` makes of all batches' rows."""
+
+        def tabulate_model(batch: Summary) -> Provisional:
+            table, pending = tabulate(prepare(batch))
+            return Provisional(_with_model_column(table, batch.plan.model.name), pending)
+
+        def combine(batches: Iterable[Provisional]) -> pl.DataFrame:
+            tables, pending = zip(*batches, strict=True)
+            return finalize(Provisional(pl.concat(tables), pl.concat(pending)))
+
+        return self._execute(request, tabulate_model, combine)
+
+    def _execute(
+        self, request: Request, tabulate: Tabulate[BatchResult], combine: Combine[BatchResult]
+    ) -> Table:
+        return self.backend.run(request, tabulate, combine)
+
+
+def _as_scanned(model: Model, spec: MetricSpec) -> Model:
+    """Return the model with high scores alerting, and held to 0..1 if a metric needs that."""
+    for each in spec.asked:
+        if each.metric.statistic.needs_probabilities:
+            return as_probabilities(model, each.column).with_high_alerting()
+    return model.with_high_alerting()
 
 
 def as_probabilities(model: Model, needed_by: str) -> Model:
+    """Return the model marked so that the scan refuses scores outside 0..1."""
     if model.is_lower:
         raise SchemaError(
             f"{needed_by} needs the probability of the positive class, and with direction='lower' "
             "the scores are not that. Pass that probability as y_score=, without direction=."
         )
-    why = f"{needed_by} needs probabilities. {{fix}}"
-    return replace(model, why_probabilities=why)
+    return replace(model, why_probabilities=f"{needed_by} needs probabilities. {{fix}}")
 
 
-def _with_model(table: pl.DataFrame, name: str | None) -> pl.DataFrame:
-    """With `model_column` first among the keys, if the model was named in a list."""
+def _with_model_column(table: pl.DataFrame, name: str | None) -> pl.DataFrame:
+    """Return the table with `model_column` as its first key, if the model was named in a list."""
     if name is None:
         return table
     if MODEL in table:
         raise key_named_like_ours(MODEL)
-    first = int(table.columns[0] in (GROUPED_BY, "slice"))
-    return table.clone().insert_column(first, pl.repeat(name, len(table), eager=True).alias(MODEL))
+    position = 1 if table.columns[0] in (GROUPED_BY, "slice") else 0
+    names = pl.repeat(name, len(table), eager=True).alias(MODEL)
+    return table.clone().insert_column(position, names)

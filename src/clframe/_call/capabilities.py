@@ -36,6 +36,8 @@ class Method:
     gives_rows: bool = False
     """Whether it returns the frame's own rows."""
     takes_saved: bool = False
+    needs_saved: bool = False
+    """Whether its frame is always read as a saved table."""
     takes_averages: bool = True
     takes_folds: bool = False
     """Whether it treats them apart. Otherwise their rows are pooled, and repeats are refused."""
@@ -77,6 +79,7 @@ METHODS = {
             "rollup",
             registry.DEFAULTS,
             takes_saved=True,
+            needs_saved=True,
             without_units="counts of cases do not add up",
         ),
         Method("confusion_matrix", takes_saved=True, takes_averages=False),

@@ -1,15 +1,15 @@
 """What a call wants measured, and the statistics that this takes."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from clframe._metrics import averages
 from clframe._metrics.definitions.ranking import ROC_AUC
 from clframe._metrics.registry import Asked
-from clframe._spec import models, options
+from clframe._spec import models
 from clframe._spec.columns import Columns
 from clframe._spec.plan import Model, Plan, Slicing
-from clframe._spec.thresholds import ThresholdArguments
+from clframe._spec.thresholds import Thresholding
 from clframe._stats.clusters import Clusters
 from clframe._stats.confusion import CONFUSION
 from clframe._stats.curve import CurveSums
@@ -43,7 +43,7 @@ class MetricSpec:
     def needs_labels(self) -> bool:
         return not self.asked or any(each.metric.needs_labels for each in self.asked)
 
-    def model(self, columns: Columns, slicing: Slicing, threshold: ThresholdArguments) -> Model:
+    def model(self, columns: Columns, slicing: Slicing, threshold: Thresholding) -> Model:
         """The model as these metrics need it: with no threshold if none is passed or wanted."""
         has_one_class = columns.average != "binary" and not columns.is_multilabel
         if (
@@ -84,25 +84,4 @@ class MetricSpec:
         return replace(
             Request.for_statistics(plan, [*also, *counts, *of_metrics]),
             needs_labels=self.needs_labels,
-        )
-
-
-@dataclass(frozen=True)
-class MetricArguments:
-    """The arguments that choose and shape metrics, as the user passed them."""
-
-    metrics: object = None
-    ci: object = None
-    ci_method: object = "auto"
-    zero_division: object = None
-
-    def resolve(self, choose: Callable[[object], list[Asked]]) -> MetricSpec:
-        fill = self.zero_division
-        if not (fill is None or (isinstance(fill, float) and fill != fill)):
-            fill = options.number(fill, "zero_division")
-        return MetricSpec(
-            choose(self.metrics),
-            None if self.ci is None else (1 - options.fraction(self.ci, "ci")) / 2,
-            options.choice(self.ci_method, "ci_method", ("auto", "exact", "delong")),
-            fill,
         )

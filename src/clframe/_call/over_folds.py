@@ -33,6 +33,6 @@ def merged(table: pl.DataFrame, summary: Summary, left_out: Array) -> pl.DataFra
     )
     table = table.with_columns(
         pl.concat_str(name, remark, separator=", ", ignore_nulls=True).replace("", None)
-        for name in ours & {"notes", "(notes if undecided)"}
+        for name in ours & {"notes"}
     )
     return table[np.unique(folds.places(len(table)), return_index=True)[1]]

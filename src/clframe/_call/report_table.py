@@ -59,4 +59,6 @@ def report_rows(
     columns["notes"] = notes.spelt(notes.of_entries(summary) | more_notes)
     metrics = metric_columns.shown(measured, spec)
     table = assemble(REPORT, summary.keys.shown(), at, metrics, **columns, status=status)
+    if not summary.keys.folds:
+        return table
     return over_folds.merged(table, summary, metric_columns.left_out(measured, len(at)).max(0))

@@ -51,34 +51,27 @@ class Bound:
         return np.asarray(value >= limit - slack if self.is_floor else value <= limit + slack)
 
 
-@dataclass(frozen=True)
-class BoundArguments:
-    """The bounding arguments, as the user passed them."""
+def read_requirements(at_least: object, at_most: object, *, by_class: bool) -> list[Bound]:
+    """Return the floors and then the ceilings. `by_class` says that each class has its own rows."""
+    bounds = [*_read(at_least, "at_least"), *_read(at_most, "at_most")]
+    if not by_class and any(isinstance(bound.limit, Mapping) for bound in bounds):
+        raise SchemaError(
+            "A bound for each class needs a row for each class. Pass `average='per_class'`."
+        )
+    return bounds
 
-    at_least: object = None
-    at_most: object = None
-    confidence: object = None
 
-    def resolve(self, by_class: bool) -> list[Bound]:
-        """`by_class`: each class has rows of its own in the table."""
-        bounds = [*_read(self.at_least, "at_least"), *_read(self.at_most, "at_most")]
-        if not by_class and any(isinstance(bound.limit, Mapping) for bound in bounds):
-            raise SchemaError(
-                "A bound for each class needs a row for each class. Pass `average='per_class'`."
-            )
-        return bounds
-
-    def alpha(self) -> float | None:
-        """The chance that is allowed beyond a one-sided limit."""
-        if self.confidence is None:
-            return None
-        confidence = options.fraction(self.confidence, "confidence")
-        if confidence <= 0.5:
-            raise SchemaError(
-                f"confidence={confidence} is no surer than a coin. Pass the chance of being right, "
-                "as in `confidence=0.95`."
-            )
-        return 1 - confidence
+def one_sided_alpha(confidence: object) -> float | None:
+    """Return the probability beyond a one-sided confidence bound, or None if none is wanted."""
+    if confidence is None:
+        return None
+    level = options.fraction(confidence, "confidence")
+    if level <= 0.5:
+        raise SchemaError(
+            f"confidence={level} is no surer than a coin. Pass the chance of being right, "
+            "as in `confidence=0.95`."
+        )
+    return 1 - level
 
 
 def distinct(asked: list[Asked]) -> list[Asked]:

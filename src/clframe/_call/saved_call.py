@@ -1,19 +1,22 @@
 """A call whose frame is a saved report or sweep, so that counts stand in for the rows."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Self, cast
+from typing import Any, Self
 
-from clframe._backends.backend import Frame
+from clframe._backends.backend import BatchResult, Combine, Tabulate
+from clframe._backends.in_polars import PolarsBackend
 from clframe._call.call import Call
 from clframe._call.capabilities import METHODS
 from clframe._call.metric_spec import MetricSpec
 from clframe._metrics import registry, values
 from clframe._metrics.metric import Metric, OverClasses
-from clframe._saved.source import Saved
-from clframe._saved.thresholds import Candidates, OneThreshold, Ranked
+from clframe._saved.columns import read_saved
+from clframe._saved.source import SavedReading, SavedTable
+from clframe._saved.thresholds import Candidates, OneThreshold, Ranked, ThresholdChoice
 from clframe._spec.class_columns import label_list
+from clframe._spec.columns import Columns
 from clframe._spec.plan import (
     NO_LABELS,
     SAVED_SCORE,
@@ -31,126 +34,238 @@ from clframe._spec.plan import (
     ThresholdColumn,
 )
 from clframe._spec.schema import AMOUNT_SUMS, CELLS, CLASS, MODEL, SUMS
-from clframe._spec.slices import SlicingArguments
-from clframe._spec.thresholds import DEFAULT_THRESHOLD, ThresholdArguments, swept_rule
+from clframe._spec.thresholds import DEFAULT_THRESHOLD, Thresholding, swept_rule
+from clframe._spec.types import Table
 from clframe._stats.confusion import Confusion, ConfusionAndThreshold, Costs
 from clframe._stats.curve import CurveSums
 from clframe._stats.populations import ALL_ROWS, AMOUNTS, ScoreTotals, Totals
+from clframe._stats.request import Request
 from clframe._stats.score_shares import ScoreShares
 from clframe.errors import SchemaError, listing
 
-_OF_ROWS = {
-    *("sample_weight", "cluster", "labelled_until", "amount"),
-    *("unit", "unscored", "abstain", "fold"),
+_ROLES_OF_ROWS = {
+    "sample_weight",
+    "cluster",
+    "labelled_until",
+    "amount",
+    "unit",
+    "unscored",
+    "abstain",
+    "fold",
 }
 
 
-def is_saved(frame: Frame, roles: Mapping[str, object]) -> bool:
-    return set(CELLS) <= set(frame.names) and not {*roles, *frame.names} & {"y_score", "y_pred"}
+@dataclass(frozen=True, eq=False)
+class _SavedModel(Model):
+    """A model that is known only by its saved counts."""
+
+    choice: ThresholdChoice | None = None
+    """Which of the saved thresholds the call means, if not all."""
 
 
-class SavedCall(Call):
-    has_rows = False
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _SavedRequest(Request):
+    """A request, with what it reads from the saved table."""
 
-    def __init__(self, method: str, frame: Frame, *arguments: Any, **named: Any) -> None:
-        if not METHODS[method].takes_saved:
-            takes = ", ".join(name for name, each in METHODS.items() if each.takes_saved)
-            raise SchemaError(
-                f"This looks like a saved table, and {method} needs the rows. A saved table takes "
-                f"{takes}. If these are rows, name y_score= or y_pred=."
-            )
-        super().__init__(method, frame := frame.in_memory(), *arguments, **named)
-        self.backend = self._saved = Saved(frame, self.roles, registry.is_metric)
-        self._found = self._saved.columns.found
-        if CLASS not in self._found and self.average != "binary":
-            raise SchemaError(
-                "average= needs the column class_label, which this table lacks. Save it with "
-                "average='per_class'."
-            )
+    reading: SavedReading
+
+
+class _ColumnsOfCounts(Columns):
+    """The roles in a saved table, whose counts imply labels and whose time is `window_start`."""
 
     @property
     def has_labels(self) -> bool:
         return True
 
-    @property
-    def is_by_class(self) -> bool:
-        return CLASS in self._found and not self.is_averaged
-
-    def suited_to(self, metrics: object) -> Self:
-        return self
-
     def calendar(self, needed_for: str, column: object = None) -> Calendar:
-        if "window_start" not in self._found:
+        if "window_start" not in self.source.names:
             raise SchemaError(
                 f"{needed_for} needs the column window_start, which this table lacks. Save it with "
                 "every=, or rename its time column to window_start."
             )
         return super().calendar(needed_for, "window_start")
 
-    def slicing(self, slices: SlicingArguments) -> Slicing:
-        slicing = super().slicing(slices)
+
+class SavedCall(Call):
+    """One call of a method on a saved table. It refuses whatever the counts cannot give."""
+
+    has_rows = False
+
+    def __post_init__(self) -> None:
+        if not self.method.takes_saved:
+            methods = ", ".join(name for name, method in METHODS.items() if method.takes_saved)
+            raise SchemaError(
+                f"This looks like a saved table, and {self.method.name} needs the rows. A saved "
+                f"table takes {methods}. If these are rows, name y_score= or y_pred=."
+            )
+        self.backend = self.backend.in_memory()
+        super().__post_init__()
+        self._saved_columns = read_saved(Columns(self.backend, self.roles), registry.is_metric)
+        self._fields = self._saved_columns.found
+        self._is_lower = self.columns.is_lower if "direction" in self.roles else None
+        if CLASS not in self._fields and self.average != "binary":
+            raise SchemaError(
+                "average= needs the column class_label, which this table lacks. Save it with "
+                "average='per_class'."
+            )
+
+    def _find_columns(self, roles: Mapping[str, object]) -> Columns:
+        return _ColumnsOfCounts(self.backend, roles, average=self.average)
+
+    @property
+    def is_by_class(self) -> bool:
+        return CLASS in self._fields and not self.is_averaged
+
+    @property
+    def _is_saved_with_weights(self) -> bool:
+        count = self._fields.get("tp") or self._fields["total_scored"]
+        return count.dtype.is_float() and "design" in self._fields
+
+    def with_implied_average(self, metrics: object) -> Self:
+        return self
+
+    def slicing(
+        self, by: object = None, every: object = None, period: object = None, totals: object = False
+    ) -> Slicing:
+        """Return the slices, without `model_column` as a key, since models are always apart."""
+        slicing = super().slicing(by, every, period, totals)
         return replace(slicing, keys=tuple(key for key in slicing.keys if key.name != MODEL))
 
-    def deciding(
-        self, spec: MetricSpec, slicing: Slicing, threshold: ThresholdArguments
+    def can_give(self, metric: Metric) -> bool:
+        if metric.population == ALL_ROWS and self._is_saved_with_weights:
+            return False
+        return not metric.statistic.needs_score and set(metric.saved_as) <= self._fields.keys()
+
+    def as_budget(self, metric: Metric) -> Metric:
+        if self._is_saved_with_weights or self._lacks_unlabelled_alerts(metric):
+            return metric
+        return super().as_budget(metric)
+
+    def _lacks_unlabelled_alerts(self, metric: Metric) -> bool:
+        """Return whether a budget on this metric counts alerts that the table did not save.
+
+        The labelled alerts then serve in their place, so every row must have a label.
+        """
+        budget = super().as_budget(metric)
+        return not (self._is_saved_with_weights or budget is metric or self.can_give(budget))
+
+    def deciding_models(
+        self, spec: MetricSpec, slicing: Slicing, thresholding: Thresholding
     ) -> list[Model]:
-        if not (threshold.at or any(_takes_ranks(each.metric) for each in spec.asked)):
-            self._saved.choice = OneThreshold(threshold.rule(self, slicing))
-            return [self.as_saved()]
-        rule = threshold.rule(self, slicing)
+        """Return the saved model at one threshold, or ranked if a metric or `at` needs that."""
+        rule = thresholding.rule(self.columns, slicing)
+        if not (thresholding.at or any(_needs_only_ranks(each.metric) for each in spec.asked)):
+            return [self.model_as_saved(OneThreshold(rule))]
         if isinstance(rule, Policy | ThresholdColumn):
             raise SchemaError(
                 f"From a saved sweep, {spec.needs_score} goes only with one threshold for all. Ask "
                 "for it in a call of its own."
             )
-        rule = rule or (Grid((DEFAULT_THRESHOLD,)) if spec.needs_decision else None)
-        return self.ranking(cast(Grid | OperatingPoint, rule), spec.needs_score or "at=")
+        if rule is None and spec.needs_decision:
+            rule = Grid((DEFAULT_THRESHOLD,))
+        assert isinstance(rule, Grid | OperatingPoint | None)
+        return self.scoring_models(rule, spec.needs_score or "at=")
 
-    def ranking(self, rule: Grid | OperatingPoint | None, needed_for: str) -> list[Model]:
-        self._saved.choice = Ranked(rule if isinstance(rule, Grid) else None)
-        if isinstance(rule, OperatingPoint) and not rule.constraint.needs_labels:
-            self._saved.counts_every_alert = True
-        return [Model(SAVED_SCORE, rule=rule)]
+    def scoring_models(self, rule: Grid | OperatingPoint | None, needed_for: str) -> list[Model]:
+        choice = Ranked(rule if isinstance(rule, Grid) else None)
+        return [_SavedModel(SAVED_SCORE, rule=rule, choice=choice)]
 
-    def as_saved(self) -> Model:
-        return Model(rule=SavedThreshold() if "threshold" in self._found else None)
-
-    def sweeping(self, thresholds: object) -> list[Model]:
-        if not isinstance(grid := swept_rule(thresholds)[0], Grid):
+    def swept_models(self, thresholds: object) -> list[Model]:
+        grid, _ = swept_rule(thresholds)
+        if not isinstance(grid, Grid):
             raise SchemaError("A saved table has no scores. rollup keeps all its thresholds.")
-        return self.ranking(grid, "sweep")
+        return self.scoring_models(grid, "sweep")
 
-    def candidates(self, thresholds: object) -> list[Model]:
-        self._saved.choice = Candidates(swept_rule(thresholds)[0])
-        return [Model(rule=EveryScore(and_infinity=True))]
+    def candidate_models(self, thresholds: object) -> list[Model]:
+        rule, _ = swept_rule(thresholds)
+        return [_SavedModel(rule=EveryScore(and_infinity=True), choice=Candidates(rule))]
 
-    def can_give(self, metric: Metric) -> bool:
-        if metric.population == ALL_ROWS and self._is_saved_with_weights:
-            return False
-        return not metric.statistic.needs_score and set(metric.saved_as) <= self._found.keys()
+    def model_as_saved(self, choice: OneThreshold | None = None) -> Model:
+        """Return the model as it decided when the table was saved."""
+        rule = SavedThreshold() if "threshold" in self._fields else None
+        return _SavedModel(rule=rule, choice=choice)
 
-    @property
-    def _is_saved_with_weights(self) -> bool:
-        count = self._found.get("tp") or self._found["total_scored"]
-        return count.dtype.is_float() and "design" in self._found
+    def request(
+        self,
+        slicing: Slicing,
+        models: Sequence[Model],
+        spec: MetricSpec,
+        *,
+        budgeted: Iterable[Metric] = (),
+        **options: Any,
+    ) -> Request:
+        """Return the request, together with what it reads from the saved table."""
+        request = super().request(slicing, models, spec, **options)
+        metrics = [each.metric for each in spec.asked]
+        ranking_metrics = [metric for metric in metrics if _needs_only_ranks(metric)]
+        count_metrics = [metric for metric in metrics if not _needs_only_ranks(metric)]
+        point = models[0].operating_point
+        reading = SavedReading(
+            choice=_choice(models),
+            sums=self._sums_read(spec),
+            ranking_measures=tuple(
+                partial(values.as_floats, metric=metric)
+                for metric in ranking_metrics
+                if isinstance(metric.statistic, CurveSums)
+            ),
+            reads_every_prediction=any(
+                _reads_every_prediction(metric, request.plan) for metric in count_metrics
+            ),
+            counts_every_alert=(
+                (point is not None and not point.constraint.needs_labels)
+                or any(not metric.needs_labels for metric in ranking_metrics)
+                or any(self._lacks_unlabelled_alerts(metric) for metric in budgeted)
+            ),
+        )
+        return _SavedRequest(**vars(request), reading=reading)
 
-    def as_budget(self, metric: Metric) -> Metric:
-        budget = metric if self._is_saved_with_weights else super().as_budget(metric)
-        if budget is metric or self.can_give(budget):
-            return budget
-        self._saved.counts_every_alert = True
-        return metric
+    def _sums_read(self, spec: MetricSpec) -> frozenset[str]:
+        """Return the saved columns, other than the four counts, that the metrics add up."""
+        names = set()
+        for each in spec.asked:
+            if not _needs_only_ranks(each.metric):
+                names |= set(each.metric.saved_as) & {*SUMS, *AMOUNT_SUMS}
+            if isinstance(each.metric.statistic, Costs) and not self.columns.costs():
+                names.add("cost")
+        return frozenset(names)
 
-    def plan(
+    def _plan(
         self, slicing: Slicing, models: Sequence[Model], spec: MetricSpec, with_variance: bool
     ) -> Plan:
-        found, costs = self._found, self.costs()
-        for role in self.roles.keys() & _OF_ROWS:
+        """Return the plan, in which saved columns stand for the labels, amounts and costs."""
+        costs = self.columns.costs()
+        self._refuse_roles_of_rows(costs)
+        chosen = None if self.classes is None else label_list(self.classes, "classes")
+        actual = self._fields.get(CLASS, NO_LABELS)
+        plan = Plan(
+            Labelling(actual, None, self.columns.declared_classes(), self.average, chosen=chosen),
+            tuple(models),
+            slicing,
+            amount=self._fields.get("tp"),
+            costs=costs,
+            prevalence=self.columns.prevalence(self.assume_prevalence),
+            with_variance=with_variance,
+        )
+        if with_variance and plan.labelling.averaged:
+            raise _not_from_counts("An interval for an average of classes")
+        threshold_varies = models[0].operating_point and not slicing.are_linked
+        if with_variance and threshold_varies and self.method.intervals_use_threshold:
+            raise _not_from_counts("An interval that allows for a threshold found by at=")
+        for each in spec.asked:
+            self._refuse_unless_saved(each.metric, each.column, plan)
+        if "cost" not in self._sums_read(spec):
+            return plan
+        # The whole saved cost is booked on one outcome, from which it adds up as any cost does.
+        return replace(plan, costs=dict.fromkeys(CELLS, 0.0) | {"fn": self._fields["cost"]})
+
+    def _refuse_roles_of_rows(self, costs: Mapping[str, float | Field]) -> None:
+        """Refuse the roles and arguments that only single rows could honour."""
+        for role in self.roles.keys() & _ROLES_OF_ROWS:
             raise SchemaError(
                 f"{role}= describes raw rows, and a saved table has only their counts. Pass it to "
                 f"the report or sweep that you save, and here pass `{role}=None`."
             )
-        if CLASS in found and self.assumed is not None:
+        if CLASS in self._fields and self.assume_prevalence is not None:
             raise SchemaError(
                 "assume_prevalence= is for two classes. Keep one class, and drop class_label."
             )
@@ -159,75 +274,69 @@ class SavedCall(Call):
                 "rollup can take only numbers as costs=. For costs from a column, save the table "
                 "with 'cost' among its metrics, and call rollup without costs=."
             )
-        chosen = None if self.classes is None else label_list(self.classes, "classes")
-        actual, declared = found.get(CLASS, NO_LABELS), self.declared_classes()
-        plan = Plan(
-            Labelling(actual, None, declared, self.average, chosen=chosen),
-            tuple(models),
-            slicing,
-            amount=found.get("tp"),
-            costs=costs,
-            prevalence=self.prevalence(self.assumed),
-            with_variance=with_variance,
-        )
-        if plan.labelling.averaged and with_variance:
-            raise _not_from_counts("An interval for an average of classes")
-        if (
-            with_variance
-            and models[0].operating_point
-            and not slicing.are_linked
-            and self.method.intervals_use_threshold
-        ):
-            raise _not_from_counts("An interval that allows for a threshold found by at=")
-        for each in spec.asked:
-            self._require(each.metric, each.column, plan)
-        if costs or "cost" not in self._saved.read:
-            return plan
-        return replace(plan, costs=dict.fromkeys(CELLS, 0.0) | {"fn": found["cost"]})
 
-    def _require(self, metric: Metric, name: str, plan: Plan) -> None:
+    def _refuse_unless_saved(self, metric: Metric, name: str, plan: Plan) -> None:
         """Refuse a metric whose formula reads what the saved columns cannot give."""
-        statistic, is_money = metric.statistic, metric.population == AMOUNTS
-        if _takes_ranks(metric):
-            if not isinstance(self._saved.choice, Ranked | Candidates):
+        statistic = metric.statistic
+        if _needs_only_ranks(metric):
+            if not isinstance(_choice(plan.models), Ranked | Candidates):
                 raise SchemaError(f"{name} does not add up from counts. Call report on a sweep.")
-            self._saved.counts_every_alert |= not metric.needs_labels
-            if isinstance(statistic, CurveSums):
-                self._saved.measures.append(partial(values.as_floats, metric=metric))
             return
         if not isinstance(statistic, Confusion | Totals):
             raise _not_from_counts(name)
+        is_money = metric.population == AMOUNTS
         if is_money and plan.prevalence is not None:
             raise _not_from_counts(f"{name} under assume_prevalence=")
         if plan.with_variance and (is_money or isinstance(statistic, ScoreTotals)):
             raise _not_from_counts(f"An interval for {name}")
         if metric.population == ALL_ROWS and self._is_saved_with_weights:
             raise _not_from_counts(f"{name} of weighted rows")
-        self._saved.reads_every_prediction |= metric.of_every_row is not None
-        if plan.labelling.averaged and isinstance(form := metric.of_classes, OverClasses):
-            self._saved.reads_every_prediction |= "predictions" in form.formula.meta.root_names()
-        if absent := [column for column in metric.saved_as if column not in self._found]:
+        absent = [column for column in metric.saved_as if column not in self._fields]
+        if absent:
             raise SchemaError(
                 f"{name} is had from the saved {listing(metric.saved_as)}, and this table lacks "
                 f"{listing(absent)}. Save it with those among its metrics"
                 + (", and without unscored=." if metric.population == ALL_ROWS else ".")
             )
-        self._saved.read |= set(metric.saved_as) & {*SUMS, *AMOUNT_SUMS}
-        if isinstance(statistic, ConfusionAndThreshold) and "threshold" not in self._found:
+        if isinstance(statistic, ConfusionAndThreshold) and "threshold" not in self._fields:
             raise SchemaError(f"{name} needs a column 'threshold'. Add it, before the counts.")
-        if isinstance(statistic, Costs) and not plan.costs:
-            if metric.name != "cost" or "cost" not in self._found or plan.prevalence:
-                raise SchemaError(
-                    f"{name} cannot be had from these columns: only a saved 'cost' adds up, and "
-                    "not under assume_prevalence=. Pass costs= as numbers, or call report on the "
-                    "raw rows."
-                )
-            self._saved.read.add("cost")
+        has_saved_cost = metric.name == "cost" and "cost" in self._fields and not plan.prevalence
+        if isinstance(statistic, Costs) and not (plan.costs or has_saved_cost):
+            raise SchemaError(
+                f"{name} cannot be had from these columns: only a saved 'cost' adds up, and "
+                "not under assume_prevalence=. Pass costs= as numbers, or call report on the "
+                "raw rows."
+            )
+
+    def _execute(
+        self, request: Request, tabulate: Tabulate[BatchResult], combine: Combine[BatchResult]
+    ) -> Table:
+        assert isinstance(request, _SavedRequest)
+        assert isinstance(self.backend, PolarsBackend)
+        table = SavedTable(self.backend, self._saved_columns, self._is_lower, request.reading)
+        return table.run(request, tabulate, combine)
 
 
-def _takes_ranks(metric: Metric) -> bool:
-    """Whether the scores' order is all that it needs of them."""
+def _choice(models: Sequence[Model]) -> ThresholdChoice | None:
+    """Return which saved thresholds these models stand for."""
+    (model,) = models
+    assert isinstance(model, _SavedModel)
+    return model.choice
+
+
+def _needs_only_ranks(metric: Metric) -> bool:
+    """Return whether the order of the scores is all that this metric needs of them."""
     return isinstance(metric.statistic, CurveSums | ScoreShares) and not metric.only_for
+
+
+def _reads_every_prediction(metric: Metric, plan: Plan) -> bool:
+    """Return whether the metric counts alerts, or the rows that are predicted as each class."""
+    if metric.of_every_row is not None:
+        return True
+    form = metric.of_classes
+    if not (plan.labelling.averaged and isinstance(form, OverClasses)):
+        return False
+    return "predictions" in form.formula.meta.root_names()
 
 
 def _not_from_counts(what: str) -> SchemaError:

@@ -7,19 +7,12 @@ from clframe._stats.request import Request
 from clframe.errors import SchemaError
 
 
-def refuse_unfit_roles(request: Request, method: Method, metrics: list[Metric]) -> None:
-    if request.plan.labelling.unscored_are_wrong:
-        _refuse_beside_wrong(request, method, metrics)
-    if request.plan.unit:
-        _refuse_beside_units(request, method)
-
-
 def _counts_alerts(request: Request) -> bool:
     """Whether a label-free figure of the model's answers is asked for."""
     return any(each.counts_unlabelled and not each.counts_unscored for each in request.statistics)
 
 
-def _refuse_beside_wrong(request: Request, method: Method, metrics: list[Metric]) -> None:
+def refuse_beside_wrong(request: Request, method: Method, metrics: list[Metric]) -> None:
     counted = "unscored='wrong' counts rows without an answer as errors, and"
     rules = [model.rule for model in request.plan.models]
     if any(isinstance(rule, EveryScore) for rule in rules):
@@ -40,7 +33,7 @@ def _refuse_beside_wrong(request: Request, method: Method, metrics: list[Metric]
         )
 
 
-def _refuse_beside_units(request: Request, method: Method) -> None:
+def refuse_beside_units(request: Request, method: Method) -> None:
     plan = request.plan
     windows, has_labels = plan.slicing.windows, plan.labelling.actual != NO_LABELS
     reasons = {

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import get_type_hints
 
 from clframe._call.capabilities import METHODS
-from clframe._docstrings import entries
 from clframe._spec.roles import StandingRoles
 from clframe.errors import SchemaError
 from clframe.evaluation import Evaluation
@@ -75,6 +74,10 @@ def literal(word: str) -> object:
 
 def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
+
+
+def entries(section: str) -> dict[str, str]:
+    return {found[1]: found[0] for found in re.finditer(r"(?m)^\**(\w+).*\n(?: .*\n)+", section)}
 
 
 def _described(function: object) -> dict[str, str]:

@@ -1,24 +1,25 @@
 """`bands`: the decile table. A band is what lies between two thresholds of a sweep."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import Unpack, cast
 
 import numpy as np
 import polars as pl
 
+from clframe._call.argument_types import Average, By, Classes, Length
 from clframe._call.assembly import assemble, floats, for_each
-from clframe._call.call import Call
-from clframe._call.metric_spec import MetricArguments
+from clframe._call.start import FrameT, FrameWithRoles
 from clframe._inference import chance, intervals, notes
 from clframe._inference.notes import are_scarce
 from clframe._metrics.definitions.counts import PREVALENCE
 from clframe._metrics.metric import Interval
 from clframe._spec import options, unstable
 from clframe._spec.plan import Constraint, Grid, OperatingPoint
+from clframe._spec.roles import Roles
 from clframe._spec.schema import Schema
-from clframe._spec.slices import SlicingArguments
-from clframe._spec.types import Array, Table
+from clframe._spec.types import Array
 from clframe._stats.confusion import CONFUSION
 from clframe._stats.populations import AMOUNTS
 from clframe._stats.records import Records
@@ -44,27 +45,59 @@ class _ScoreRange(Needs):
     needs_score = needs_score_range = True
 
 
-def bands(call: Call, given: object, slices: SlicingArguments, ci: object) -> Table:
-    """`Evaluation.bands`, whose help ends with these sections.
+def bands(
+    self: FrameWithRoles[FrameT],
+    bands: int | Iterable[float] | Mapping[str, float | None] = 10,
+    *,
+    by: By = None,
+    every: Length = None,
+    period: Length = None,
+    totals: bool = False,
+    ci: float | None = None,
+    average: Average = "binary",
+    classes: Classes = None,
+    **roles: Unpack[Roles],
+) -> FrameT:
+    """How do the positives spread over the bands of the score? This is the decile table.
 
     Parameters
     ----------
     bands : int, list of floats or dict
-        How many equal shares of the scored rows, without splitting ties; rising edges; or a
-        dict from each band's name to the threshold that opens it, with None for the rest.
+        How many equal shares of the scored rows, without splitting ties; rising edges; or a dict
+        from each band's name to the threshold that opens it, with None for the rest.
+    by : column or list of columns, optional
+        The keys to slice by. Each combination that occurs is a slice.
+    every : str or timedelta, optional
+        Calendar windows, such as "1d", "1w" or "1mo". It needs the role `time`.
+    period : str or timedelta, optional
+        Makes each window a trailing one of this length, such as "28d": a whole number of `every`.
+    totals : bool
+        Add pooled rows for each key alone and for the whole, named in `grouped_by`.
     ci : float, optional
         A confidence level. It adds `prevalence_low` and `prevalence_high`.
+    average : {"binary", "per_class", "macro", "weighted", "micro"}
+        For more than two classes: a row for each class against the rest, or one for all of them.
+    classes : list, optional
+        The classes to show or to average over, if not all.
+    **roles
+        What the columns mean, for this call alone: `y_true`, `y_score`, `time` and the others that
+        `Evaluation` describes.
 
     Returns
     -------
     frame
-        $keys
-        Then, from the most alerting band on: `band`, the scores seen from `score_low` to
-        `score_high`, `n`, `n_positive`, `n_unlabelled`, `share`, `prevalence`, `lift`,
-        `cumulative_share`, `cumulative_recall`, `cumulative_precision`, with `amount`
-        `cumulative_amount_recall`, `ks` and `notes`.
+        The slice's `grouped_by`, `model_column`, keys, `window_start`, `window_end` and
+        `class_label`, as far as they apply. Then, from the most alerting band on: `band`, the
+        scores seen from `score_low` to `score_high`, `n`, `n_positive`, `n_unlabelled`, `share`,
+        `prevalence`, `lift`, `cumulative_share`, `cumulative_recall`, `cumulative_precision`, with
+        `amount` `cumulative_amount_recall`, `ks` and `notes`.
 
-    $raises
+    Raises
+    ------
+    SchemaError
+        At the call, for a wrong argument, column or type.
+    DataError
+        When the query runs, for a wrong value.
 
     Examples
     --------
@@ -72,8 +105,9 @@ def bands(call: Call, given: object, slices: SlicingArguments, ci: object) -> Ta
     >>> df.clf.bands({"stop": 0.8, "review": 0.3, "pass": None}).select("band", "lift").rows()
     [('stop', 2.0), ('review', 1.0), ('pass', 0.0)]
     """
-    slicing, spec = call.slicing(slices), MetricArguments([], ci).resolve(call.metrics)
-    edges, named = _read(given)
+    call = self._start_call("bands", roles, average=average, classes=classes)
+    slicing, spec = call.slicing(by, every, period, totals), call.metric_spec([], ci)
+    edges, named = _read(bands)
 
     rule: Grid | OperatingPoint
     if isinstance(edges, int):
@@ -83,8 +117,8 @@ def bands(call: Call, given: object, slices: SlicingArguments, ci: object) -> Ta
     else:
         rule = Grid(edges)
     also = [_ScoreRange(), *[AMOUNTS] * ("amount" in call.roles)]
-    request = call.request(slicing, call.ranking(rule, "bands"), spec, also=also)
-    return call.run(request, lambda summary: _table(summary, named, spec.alpha))
+    request = call.request(slicing, call.scoring_models(rule, "bands"), spec, also=also)
+    return cast(FrameT, call.run(request, lambda summary: _table(summary, named, spec.alpha)))
 
 
 def _read(given: object) -> tuple[int | tuple[float, ...], dict[float | None, str] | None]:

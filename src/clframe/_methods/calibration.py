@@ -1,20 +1,28 @@
 """`calibration`: of the rows given about this probability, how many were positive?"""
 
+from collections.abc import Sequence
+from typing import Literal, Unpack, cast
+
 import numpy as np
 import polars as pl
 
+from clframe._call.argument_types import (
+    Average,
+    By,
+    Classes,
+    Length,
+)
 from clframe._call.assembly import assemble, floats
-from clframe._call.call import Call, as_probabilities
-from clframe._call.metric_spec import MetricArguments
+from clframe._call.call import as_probabilities
+from clframe._call.start import FrameT, FrameWithRoles
 from clframe._inference import intervals, notes
 from clframe._metrics import values
 from clframe._metrics.definitions.counts import PREVALENCE
 from clframe._spec import options
 from clframe._spec.models import scored
+from clframe._spec.roles import Roles
 from clframe._spec.schema import Schema
-from clframe._spec.slices import SlicingArguments
 from clframe._spec.thresholds import bin_edges
-from clframe._spec.types import Table
 from clframe._stats import unseen_rows
 from clframe._stats.confusion import CONFUSION
 from clframe._stats.counts import Counts
@@ -33,27 +41,58 @@ SCHEMA = Schema(
 
 
 def calibration(
-    call: Call, slices: SlicingArguments, bins: object, strategy: object, ci: object
-) -> Table:
-    """`Evaluation.calibration`, whose help ends with these sections.
+    self: FrameWithRoles[FrameT],
+    *,
+    by: By = None,
+    every: Length = None,
+    period: Length = None,
+    totals: bool = False,
+    bins: int | Sequence[float] | Literal["logit"] = 10,
+    strategy: Literal["uniform", "quantile"] = "uniform",
+    ci: float | None = None,
+    average: Average = "binary",
+    classes: Classes = None,
+    **roles: Unpack[Roles],
+) -> FrameT:
+    """Of the rows given about this probability, how many were positive?
 
     Parameters
     ----------
+    by : column or list of columns, optional
+        The keys to slice by. Each combination that occurs is a slice.
+    every : str or timedelta, optional
+        Calendar windows, such as "1d", "1w" or "1mo". It needs the role `time`.
+    period : str or timedelta, optional
+        Makes each window a trailing one of this length, such as "28d": a whole number of `every`.
+    totals : bool
+        Add pooled rows for each key alone and for the whole, named in `grouped_by`.
     bins : int, list of floats or "logit"
         How many bins, their edges, or half-decades of the odds, which suit rare events.
     strategy : {"uniform", "quantile"}
         Bins of equal width, or of equal size in each slice.
     ci : float, optional
         A confidence level, such as 0.95. It adds `observed_low` and `observed_high`.
+    average : {"binary", "per_class", "macro", "weighted", "micro"}
+        For more than two classes: a row for each class against the rest, or one for all of them.
+    classes : list, optional
+        The classes to show or to average over, if not all.
+    **roles
+        What the columns mean, for this call alone: `y_true`, `y_score`, `time` and the others that
+        `Evaluation` describes.
 
     Returns
     -------
     frame
-        $keys
-        Then, for each bin that holds rows: `bin_low`, `bin_high`, `n`, `n_positive`,
-        `predicted`, `observed` and the slice's `notes`.
+        The slice's `grouped_by`, `model_column`, keys, `window_start`, `window_end` and
+        `class_label`, as far as they apply. Then, for each bin that holds rows: `bin_low`,
+        `bin_high`, `n`, `n_positive`, `predicted`, `observed` and the slice's `notes`.
 
-    $raises
+    Raises
+    ------
+    SchemaError
+        At the call, for a wrong argument, column or type.
+    DataError
+        When the query runs, for a wrong value.
 
     Examples
     --------
@@ -69,7 +108,8 @@ def calibration(
     │ 0.5     ┆ 1.0      ┆ 2   ┆ 1          ┆ 0.8       ┆ 0.5      │
     └─────────┴──────────┴─────┴────────────┴───────────┴──────────┘
     """
-    slicing, spec = call.slicing(slices), MetricArguments([], ci).resolve(call.metrics)
+    call = self._start_call("calibration", roles, average=average, classes=classes)
+    slicing, spec = call.slicing(by, every, period, totals), call.metric_spec([], ci)
     models = call.models(lambda own: as_probabilities(scored(own, "calibration"), "calibration"))
     score_bins: ScoreBins | QuantileBins = ScoreBins(edges := bin_edges(bins))
     if options.choice(strategy, "strategy", ("uniform", "quantile")) == "quantile":
@@ -77,7 +117,7 @@ def calibration(
             raise SchemaError("strategy='quantile' finds the edges. Pass a count, as in `bins=10`.")
         score_bins = QuantileBins(len(edges) - 1)
     request = call.request(slicing, models, spec, also=[score_bins])
-    return call.run(request, lambda summary: _table(summary, score_bins, spec.alpha))
+    return cast(FrameT, call.run(request, lambda summary: _table(summary, score_bins, spec.alpha)))
 
 
 @np.errstate(all="ignore")

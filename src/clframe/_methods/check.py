@@ -1,24 +1,33 @@
 """`check`: acceptance criteria that cannot pass for lack of evidence."""
 
 from dataclasses import replace
+from typing import Unpack, cast
 
 import numpy as np
 import polars as pl
 
 from clframe._call import metric_columns, over_folds
+from clframe._call.argument_types import (
+    At,
+    Average,
+    By,
+    Classes,
+    Decision,
+    Length,
+    MetricBounds,
+)
 from clframe._call.assembly import assemble, by_metric, first_that_holds, interleaved
-from clframe._call.call import Call
 from clframe._call.metric_spec import MetricSpec
-from clframe._call.requirements import Bound, BoundArguments, distinct
+from clframe._call.requirements import Bound, distinct, one_sided_alpha, read_requirements
+from clframe._call.start import FrameT, FrameWithRoles
 from clframe._inference import evidence, notes
 from clframe._inference.allowances import Allowances
 from clframe._inference.evidence import Doubt, Evidence
 from clframe._inference.ratios import WithLimits
 from clframe._metrics.definitions.counts import COVERAGE
+from clframe._spec.roles import Roles
 from clframe._spec.schema import Schema
-from clframe._spec.slices import SlicingArguments
-from clframe._spec.thresholds import ThresholdArguments
-from clframe._spec.types import Array, Table
+from clframe._spec.types import Array
 from clframe._stats.missing_rows import Doubted
 from clframe._stats.summary import Summary
 from clframe.errors import SchemaError
@@ -31,19 +40,84 @@ SCHEMA = Schema(
 
 
 def check(
-    call: Call, slices: SlicingArguments, threshold: ThresholdArguments, given: BoundArguments
-) -> Table:
-    """`Evaluation.check`, whose help ends with these sections.
+    self: FrameWithRoles[FrameT],
+    *,
+    by: By = None,
+    every: Length = None,
+    period: Length = None,
+    totals: bool = False,
+    threshold: Decision = None,
+    default_threshold: float | None = None,
+    at: At = None,
+    at_least: MetricBounds = None,
+    at_most: MetricBounds = None,
+    confidence: float | None = None,
+    allow_unscored: bool | float = False,
+    allow_unlabelled: bool | float = False,
+    average: Average = "binary",
+    classes: Classes = None,
+    **roles: Unpack[Roles],
+) -> FrameT:
+    """Does each slice meet each bound?
+
+    Hand the table to `clframe.assert_passed` to stop a test or a pipeline. The frame may also
+    be a saved report or sweep.
+
+    Parameters
+    ----------
+    by : column or list of columns, optional
+        The keys to slice by. Each combination that occurs is a slice.
+    every : str or timedelta, optional
+        Calendar windows, such as "1d", "1w" or "1mo". It needs the role `time`.
+    period : str or timedelta, optional
+        Makes each window a trailing one of this length, such as "28d": a whole number of `every`.
+    totals : bool
+        Add pooled rows for each key alone and for the whole, named in `grouped_by`.
+    threshold : float, column, frame or dict, optional
+        A row alerts when its score is at or above this. A frame is a policy, as `pick_threshold`
+        gives, and a dict has one for each class. Without it `y_pred` decides, or else a threshold
+        of 0.5.
+    default_threshold : float, optional
+        For the rows to which a policy or a column gives none.
+    at : dict, optional
+        An operating point in place of `threshold`, met in each slice: one of "fpr", "specificity",
+        "recall", "fnr", "total_alerts" and "total_alert_rate", with its value, as in `{"fpr":
+        0.01}`.
+    at_least : dict, optional
+        The least value that each of some metrics may have, as in `{"precision": 0.8}`. With a row
+        for each class, a value may be a dict from class to number.
+    at_most : dict, optional
+        The greatest value that each of some metrics may have.
+    confidence : float, optional
+        How sure to be that the bounds hold in the population, and not just in these rows.
+    allow_unscored : bool or float
+        Take rows that the model gave no answer for as missing at random: all, or up to this share.
+        Otherwise a favourable verdict must hold whatever those answers are.
+    allow_unlabelled : bool or float
+        The same for rows without a label. Otherwise no favourable verdict is given either where
+        over a tenth of the labels are missing.
+    average : {"binary", "per_class", "macro", "weighted", "micro"}
+        For more than two classes: a row for each class against the rest, or one for all of them.
+    classes : list, optional
+        The classes to show or to average over, if not all.
+    **roles
+        What the columns mean, for this call alone: `y_true`, `y_score`, `time` and the others that
+        `Evaluation` describes.
 
     Returns
     -------
     frame
-        $keys
-        Then `metric`, `bound`, `value` and `status`: "pass", "fail", "inconclusive",
-        "unlabelled" or "no_evidence". Then `n`; under `confidence` the one-sided limits
-        `value_low` and `value_high`; and `notes`.
+        The slice's `grouped_by`, `model_column`, keys, `window_start`, `window_end` and
+        `class_label`, as far as they apply. Then `metric`, `bound`, `value` and `status`: "pass",
+        "fail", "inconclusive", "unlabelled" or "no_evidence". Then `n`; under `confidence` the
+        one-sided limits `value_low` and `value_high`; and `notes`.
 
-    $raises
+    Raises
+    ------
+    SchemaError
+        At the call, for a wrong argument, column or type.
+    DataError
+        When the query runs, for a wrong value.
 
     Examples
     --------
@@ -59,22 +133,27 @@ def check(
     │ precision ┆ 0.6   ┆ 1.0   ┆ pass   │
     └───────────┴───────┴───────┴────────┘
     """
-    bounds = given.resolve(call.is_by_class)
-    call = call.suited_to(distinct([bound.asked for bound in bounds]))
-    slicing = call.slicing(slices)
+    allowed = Allowances.checked(allow_unlabelled, allow_unscored)
+    call = self._start_call("check", roles, average=average, classes=classes, allowed=allowed)
+    thresholding = self._thresholding(roles, threshold, default_threshold, at)
+    bounds = read_requirements(at_least, at_most, by_class=call.is_by_class)
+    call = call.with_implied_average(distinct([bound.asked for bound in bounds]))
+    slicing = call.slicing(by, every, period, totals)
     if not bounds:
         raise SchemaError("check needs a criterion. Add one, as in `at_least={'recall': 0.6}`.")
+    budgeted = [bound.asked.metric for bound in bounds]
     bounds = [bound.held_to(call.as_budget(bound.asked.metric)) for bound in bounds]
     slicing = replace(slicing, fills_gaps=any(map(_is_floor_on_a_count, bounds)))
-    spec = MetricSpec([bound.asked for bound in bounds], given.alpha(), "exact")
-    allowed = call.allowed
+    spec = MetricSpec([bound.asked for bound in bounds], one_sided_alpha(confidence), "exact")
     if call.roles.get("abstain", False) is not False:
         # A floor on coverage answers for the abstentions, up to the share that it leaves.
         floors = [b.limit for b in bounds if b.is_floor and b.asked.metric is COVERAGE]
         shares = [1 - floor for floor in floors if isinstance(floor, float)]
         allowed = replace(allowed, unscored=max([allowed.unscored, *shares]))
-    request = call.request(slicing, call.deciding(spec, slicing, threshold), spec)
-    return call.run(request, lambda summary: _table(summary, bounds, spec, allowed))
+    request = call.request(
+        slicing, call.deciding_models(spec, slicing, thresholding), spec, budgeted=budgeted
+    )
+    return cast(FrameT, call.run(request, lambda summary: _table(summary, bounds, spec, allowed)))
 
 
 def _is_floor_on_a_count(bound: Bound) -> bool:

@@ -1,24 +1,33 @@
 """`confusion_matrix`: rows are actual, columns predicted."""
 
 from collections.abc import Mapping, Sequence
-from typing import TypeAlias
+from dataclasses import replace
+from typing import Literal, TypeAlias, Unpack, cast
 
 import numpy as np
 import polars as pl
 
+from clframe._call.argument_types import (
+    At,
+    Average,
+    By,
+    Classes,
+    Decision,
+    Length,
+)
 from clframe._call.assembly import assemble, for_each
-from clframe._call.call import Call
 from clframe._call.metric_spec import MetricSpec
+from clframe._call.start import FrameT, FrameWithRoles
 from clframe._spec import options
 from clframe._spec.columns import Columns
 from clframe._spec.label_variants import as_number
 from clframe._spec.labels import class_labels
 from clframe._spec.plan import Labelling
+from clframe._spec.roles import Roles
 from clframe._spec.schema import MORE, Schema
 from clframe._spec.size_limits import MAX_CLASSES
-from clframe._spec.slices import SlicingArguments
-from clframe._spec.thresholds import ThresholdArguments
-from clframe._spec.types import Array, Label, Table
+from clframe._spec.thresholds import Thresholding
+from clframe._spec.types import Array, Label
 from clframe._stats.classes import Averaged
 from clframe._stats.confusion import CONFUSION
 from clframe._stats.summary import Summary
@@ -31,23 +40,65 @@ _Matrix: TypeAlias = tuple[pl.Series, Sequence[Label], Array]
 
 
 def confusion_matrix(
-    call: Call, slices: SlicingArguments, threshold: ThresholdArguments, normalize: object
-) -> Table:
-    """`Evaluation.confusion_matrix`, whose help ends with these sections.
+    self: FrameWithRoles[FrameT],
+    *,
+    by: By = None,
+    every: Length = None,
+    period: Length = None,
+    totals: bool = False,
+    threshold: Decision = None,
+    default_threshold: float | None = None,
+    at: At = None,
+    normalize: Literal["true", "pred", "all"] | None = None,
+    average: Average = "binary",
+    classes: Classes = None,
+    **roles: Unpack[Roles],
+) -> FrameT:
+    """Which classes are taken for which?
 
     Parameters
     ----------
+    by : column or list of columns, optional
+        The keys to slice by. Each combination that occurs is a slice.
+    every : str or timedelta, optional
+        Calendar windows, such as "1d", "1w" or "1mo". It needs the role `time`.
+    period : str or timedelta, optional
+        Makes each window a trailing one of this length, such as "28d": a whole number of `every`.
+    totals : bool
+        Add pooled rows for each key alone and for the whole, named in `grouped_by`.
+    threshold : float, column, frame or dict, optional
+        A row alerts when its score is at or above this. A frame is a policy, as `pick_threshold`
+        gives, and a dict has one for each class. Without it `y_pred` decides, or else a threshold
+        of 0.5.
+    default_threshold : float, optional
+        For the rows to which a policy or a column gives none.
+    at : dict, optional
+        An operating point in place of `threshold`, met in each slice: one of "fpr", "specificity",
+        "recall", "fnr", "total_alerts" and "total_alert_rate", with its value, as in `{"fpr":
+        0.01}`.
     normalize : {"true", "pred", "all"}, optional
         Divide by the sum of each row, of each column or of the whole matrix.
+    average : {"binary", "per_class", "macro", "weighted", "micro"}
+        For more than two classes: a row for each class against the rest, or one for all of them.
+    classes : list, optional
+        The classes to show or to average over, if not all.
+    **roles
+        What the columns mean, for this call alone: `y_true`, `y_score`, `time` and the others that
+        `Evaluation` describes.
 
     Returns
     -------
     frame
-        $keys
-        Then `actual`, and `predicted_<class>` for each class. For more than two, pass
-        `labels` or class scores.
+        The slice's `grouped_by`, `model_column`, keys, `window_start`, `window_end` and
+        `class_label`, as far as they apply. Then `actual`, and `predicted_<class>` for each class.
+        For more than two, pass `labels` or class scores.
 
-    $raises
+    Raises
+    ------
+    SchemaError
+        At the call, for a wrong argument, column or type.
+    DataError
+        When the query runs, for a wrong value.
 
     Examples
     --------
@@ -63,20 +114,24 @@ def confusion_matrix(
     │ positive ┆ 1                  ┆ 1                  │
     └──────────┴────────────────────┴────────────────────┘
     """
+    call = self._start_call("confusion_matrix", roles, average=average, classes=classes)
+    thresholding = self._thresholding(roles, threshold, default_threshold, at)
     axis = None if normalize is None else _AXES[options.choice(normalize, "normalize", list(_AXES))]
-    slicing, spec = call.slicing(slices), MetricSpec()
+    slicing, spec = call.slicing(by, every, period, totals), MetricSpec()
     is_of_rows = call.has_rows and call.average == "binary"
-    wide = is_of_rows and _predicts_classes(call.each_model()[0], threshold)
+    wide = is_of_rows and _predicts_classes(call.columns.each_model()[0], thresholding)
     if wide:
         slicing = call.with_folds(slicing)
         # One matrix for all classes is one more way to take them together.
-        call = call.changed(method="report", average="micro").without("fold")
-    request = call.request(slicing, call.deciding(spec, slicing, threshold), spec)
+        call = replace(
+            call, method=replace(call.method, takes_averages=True), average="micro"
+        ).without("fold")
+    request = call.request(slicing, call.deciding_models(spec, slicing, thresholding), spec)
     matrix = _of_classes if wide else _of_alerts
-    return call.run(request, lambda summary: _table(summary, *matrix(summary), axis))
+    return cast(FrameT, call.run(request, lambda summary: _table(summary, *matrix(summary), axis)))
 
 
-def _predicts_classes(columns: Columns, threshold: ThresholdArguments) -> bool:
+def _predicts_classes(columns: Columns, threshold: Thresholding) -> bool:
     """Whether the classes are named and the model's output is one of them, not just an alert."""
     if columns.is_multilabel:
         return False

@@ -1,24 +1,38 @@
 """`decide`: the rows themselves, with the decision on each."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import Unpack, cast
 
-from clframe._call.call import Call
+from clframe._call.argument_types import (
+    At,
+    By,
+    Decision,
+    Length,
+)
 from clframe._call.metric_spec import MetricSpec
+from clframe._call.start import FrameT, FrameWithRoles
 from clframe._metrics import registry
 from clframe._spec.models import deciding
 from clframe._spec.plan import OWN_CLASS, Grid, Model, Policy, Slicing
+from clframe._spec.roles import Roles
 from clframe._spec.schema import CLASS_DECISIONS, DECISIONS
-from clframe._spec.slices import SlicingArguments
-from clframe._spec.thresholds import ThresholdArguments
-from clframe._spec.types import Table
 from clframe._stats.populations import SCORED
 from clframe.errors import SchemaError, listing
 
 
 def decide(
-    call: Call, slices: SlicingArguments, threshold: ThresholdArguments, metrics: object = None
-) -> Table:
-    """`Evaluation.decide`, whose help ends with these sections.
+    self: FrameWithRoles[FrameT],
+    *,
+    by: By = None,
+    every: Length = None,
+    threshold: Decision = None,
+    default_threshold: float | None = None,
+    at: At = None,
+    metrics: str | Sequence[str] | None = None,
+    **roles: Unpack[Roles],
+) -> FrameT:
+    """Which rows alert, and which of them were right?
 
     Parameters
     ----------
@@ -26,18 +40,35 @@ def decide(
         The slices within which `at` is met.
     every : str or timedelta, optional
         The windows within which it is met.
+    threshold : float, column, frame or dict, optional
+        A row alerts when its score is at or above this. A frame is a policy, as `pick_threshold`
+        gives, and a dict has one for each class. Without it `y_pred` decides, or else a threshold
+        of 0.5.
+    default_threshold : float, optional
+        For the rows to which a policy or a column gives none.
+    at : dict, optional
+        An operating point in place of `threshold`, met in each slice: one of "fpr", "specificity",
+        "recall", "fnr", "total_alerts" and "total_alert_rate", with its value, as in `{"fpr":
+        0.01}`.
     metrics : {"log_loss", "brier"} or list, optional
         Adds each row's own loss.
+    **roles
+        What the columns mean, for this call alone: `y_true`, `y_score`, `time` and the others that
+        `Evaluation` describes.
 
     Returns
     -------
     frame
-        The rows, with `threshold`, `alert` and, given labels, `outcome`: "tp", "fp", "fn"
-        or "tn". Given class scores, tags or over two `labels`, they have `predicted_class`
-        and `correct` instead. They keep their order, except in another engine, which gives
-        its own kind of frame.
+        The rows, with `threshold`, `alert` and, given labels, `outcome`: "tp", "fp", "fn" or "tn".
+        Given class scores, tags or over two `labels`, they have `predicted_class` and `correct`
+        instead. They keep their order, except in another engine, which gives its own kind of frame.
 
-    $raises
+    Raises
+    ------
+    SchemaError
+        At the call, for a wrong argument, column or type.
+    DataError
+        When the query runs, for a wrong value.
 
     Examples
     --------
@@ -54,32 +85,43 @@ def decide(
     │ null   ┆ 0.9     ┆ 0.7       ┆ true  ┆ null    │
     └────────┴─────────┴───────────┴───────┴─────────┘
     """
+    call = self._start_call("decide", roles)
+    thresholding = self._thresholding(roles, threshold, default_threshold, at)
     losses = registry.choose(metrics, ())
-    if not threshold.at:
+    if not thresholding.at:
         # A row's own decision does not depend on its unit.
         call = call.without("unit")
-    has_classes = call.is_multilabel or (call.names_many_classes and "pos_label" not in call.roles)
+    has_classes = call.columns.is_multilabel or (
+        call.columns.names_many_classes and "pos_label" not in call.roles
+    )
     if has_classes:
-        call = call.changed(average="per_class")
-    slicing = call.slicing(slices)
+        call = replace(call, average="per_class")
+    slicing = call.slicing(by, every)
     score_for = losses[0].column if losses else None
-    models = call.models(lambda own: deciding(own, slicing, threshold, score_for))
+    models = call.models(lambda own: deciding(own, slicing, thresholding, score_for))
     if has_classes:
-        _require_rule_for_classes(models[0], call.is_multilabel)
-    added = [*(CLASS_DECISIONS if has_classes else DECISIONS)][: None if call.has_labels else -1]
+        _require_rule_for_classes(models[0], call.columns.is_multilabel)
+    added = [*(CLASS_DECISIONS if has_classes else DECISIONS)][
+        : None if call.columns.has_labels else -1
+    ]
     added += [each.metric.name for each in losses]
     # Most engines take "Alert" for "alert".
-    if taken := [name for name in map(str, call.source.names) if name.casefold() in added]:
+    if taken := [name for name in map(str, call.backend.names) if name.casefold() in added]:
         names = {name: f"{name}_before" for name in taken}
         raise SchemaError(
             f"decide adds the columns {listing(added)}, and the frame has {listing(taken)} "
             f"already. Drop or rename what it has, in polars with `df = df.rename({names})`."
         )
-    slicing, also = slicing if threshold.at else Slicing(), [] if call.has_labels else [SCORED]
+    slicing, also = (
+        slicing if thresholding.at else Slicing(),
+        [] if call.columns.has_labels else [SCORED],
+    )
     request = call.request(
         slicing, models, MetricSpec(losses), also=also, labels_optional=not losses
     )
-    return call.frame.decide(replace(request, needs_labels=call.has_labels), added)
+    return cast(
+        FrameT, call.backend.decide(replace(request, needs_labels=call.columns.has_labels), added)
+    )
 
 
 def _require_rule_for_classes(model: Model, has_tags: bool) -> None:

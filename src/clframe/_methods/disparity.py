@@ -1,25 +1,27 @@
 """`disparity`: each group against one reference group, within each slice."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
+from typing import Unpack, cast
 
 import numpy as np
 import polars as pl
 
 from clframe._call import metric_columns
+from clframe._call.argument_types import At, Average, By, Classes, Decision, Length, Metrics
 from clframe._call.assembly import assemble, by_metric, first_that_holds
-from clframe._call.call import Call
-from clframe._call.metric_spec import MetricArguments, MetricSpec
+from clframe._call.metric_spec import MetricSpec
+from clframe._call.start import FrameT, FrameWithRoles
 from clframe._inference import evidence, intervals, notes, ratios
 from clframe._inference.allowances import Allowances
 from clframe._inference.evidence import Doubt, Evidence
 from clframe._inference.ratios import WithLimits
 from clframe._spec import options
 from clframe._spec.plan import Field
+from clframe._spec.roles import Roles
 from clframe._spec.schema import Schema
-from clframe._spec.slices import SlicingArguments, find_keys, name_slices
-from clframe._spec.thresholds import ThresholdArguments
-from clframe._spec.types import Array, Table
+from clframe._spec.slices import find_keys, name_slices
+from clframe._spec.types import Array
 from clframe._stats.missing_rows import Doubted
 from clframe._stats.summary import Summary
 from clframe.errors import DataError, SchemaError, listing
@@ -34,47 +36,90 @@ SCHEMA = Schema(
 )
 
 
-@dataclass(frozen=True)
-class GroupArguments:
-    """Who is compared with whom and how closely, as the user passed it."""
-
-    columns: object
-    against: object
-    tolerance: object
-
-
 def disparity(
-    call: Call,
-    given: GroupArguments,
-    slices: SlicingArguments,
-    threshold: ThresholdArguments,
-    wanted: MetricArguments,
-) -> Table:
-    """`Evaluation.disparity`, whose help ends with these sections.
+    self: FrameWithRoles[FrameT],
+    groups: By,
+    *,
+    by: By = None,
+    every: Length = None,
+    period: Length = None,
+    totals: bool = False,
+    threshold: Decision = None,
+    default_threshold: float | None = None,
+    at: At = None,
+    metrics: Metrics = None,
+    against: object = None,
+    ci: float = 0.95,
+    tolerance: float = 0.8,
+    allow_unscored: bool | float = False,
+    allow_unlabelled: bool | float = False,
+    average: Average = "binary",
+    classes: Classes = None,
+    **roles: Unpack[Roles],
+) -> FrameT:
+    """Who bears the errors? Each group's rates over those of a reference group.
+
+    One decision rule serves all the groups of a slice. The frame may also be a saved report or
+    sweep.
 
     Parameters
     ----------
     groups : column or list of columns
         What divides the rows into groups. A list gives intersections.
+    by : column or list of columns, optional
+        The keys to slice by. Each combination that occurs is a slice.
+    every : str or timedelta, optional
+        Calendar windows, such as "1d", "1w" or "1mo". It needs the role `time`.
+    period : str or timedelta, optional
+        Makes each window a trailing one of this length, such as "28d": a whole number of `every`.
+    totals : bool
+        Add pooled rows for each key alone and for the whole, named in `grouped_by`.
+    threshold : float, column, frame or dict, optional
+        A row alerts when its score is at or above this. A frame is a policy, as `pick_threshold`
+        gives, and a dict has one for each class. Without it `y_pred` decides, or else a threshold
+        of 0.5.
+    default_threshold : float, optional
+        For the rows to which a policy or a column gives none.
+    at : dict, optional
+        An operating point in place of `threshold`, met in each slice: one of "fpr", "specificity",
+        "recall", "fnr", "total_alerts" and "total_alert_rate", with its value, as in `{"fpr":
+        0.01}`.
     metrics : str or list of str, optional
-        Rates that are never negative. By default `total_alert_rate`, `fpr`, `fnr` and
-        `precision`.
+        Rates that are never negative. By default `total_alert_rate`, `fpr`, `fnr` and `precision`.
     against : value or tuple, optional
         The reference group. By default, the largest.
     ci : float
         The confidence level of the intervals and of the status.
     tolerance : float
         A ratio passes if its interval lies between this and its inverse.
+    allow_unscored : bool or float
+        Take rows that the model gave no answer for as missing at random: all, or up to this share.
+        Otherwise a favourable verdict must hold whatever those answers are.
+    allow_unlabelled : bool or float
+        The same for rows without a label. Otherwise no favourable verdict is given either where
+        over a tenth of the labels are missing.
+    average : {"binary", "per_class", "macro", "weighted", "micro"}
+        For more than two classes: a row for each class against the rest, or one for all of them.
+    classes : list, optional
+        The classes to show or to average over, if not all.
+    **roles
+        What the columns mean, for this call alone: `y_true`, `y_score`, `time` and the others that
+        `Evaluation` describes.
 
     Returns
     -------
     frame
-        $keys
-        Then the groups, `metric`, `n`, `value`, `reference_value`, `ratio` and
-        `difference` with their `_low` and `_high`, and `status`: "pass", "fail",
-        "inconclusive", "unlabelled", "no_evidence" or "reference". Then `notes`.
+        The slice's `grouped_by`, `model_column`, keys, `window_start`, `window_end` and
+        `class_label`, as far as they apply. Then the groups, `metric`, `n`, `value`,
+        `reference_value`, `ratio` and `difference` with their `_low` and `_high`, and `status`:
+        "pass", "fail", "inconclusive", "unlabelled", "no_evidence" or "reference". Then `notes`.
 
-    $raises
+    Raises
+    ------
+    SchemaError
+        At the call, for a wrong argument, column or type.
+    DataError
+        When the query runs, for a wrong value.
 
     References
     ----------
@@ -94,23 +139,30 @@ def disparity(
     │ m   ┆ 1.0   ┆ 1.0   ┆ reference │
     └─────┴───────┴───────┴───────────┘
     """
-    call = call.suited_to(wanted.metrics)
-    slicing, groups = call.slicing(slices), find_keys(call.source, given.columns, "groups")
-    spec = wanted.resolve(call.metrics)
-    tolerance = options.fraction(given.tolerance, "tolerance", 0.8)
-    options.fraction(wanted.ci, "ci")
-    if not groups:
+    allowed = Allowances.checked(allow_unlabelled, allow_unscored)
+    call = self._start_call("disparity", roles, average=average, classes=classes, allowed=allowed)
+    thresholding = self._thresholding(roles, threshold, default_threshold, at)
+    call = call.with_implied_average(metrics)
+    slicing = call.slicing(by, every, period, totals)
+    group_keys = find_keys(call.backend, groups, "groups")
+    spec = call.metric_spec(metrics, ci)
+    tolerance = options.fraction(tolerance, "tolerance", 0.8)
+    options.fraction(ci, "ci")
+    if not group_keys:
         raise SchemaError("disparity needs a column of groups, such as an age band.")
-    if both := [key.name for key in groups if key.name in [k.name for k in slicing.keys]]:
+    if both := [key.name for key in group_keys if key.name in [k.name for k in slicing.keys]]:
         raise SchemaError(
             f"{listing(both)} is both in groups= and in by=. Keep it in one of the two."
         )
-    against = _as_values(given.against, groups)
-    slicing = replace(slicing, keys=(*slicing.keys, *groups), groups=len(groups))
-    request = call.request(slicing, call.deciding(spec, slicing, threshold), spec)
-    allowed = call.allowed
-    return call.run(
-        request, lambda each: _table(each, spec, _references(each, against), tolerance, allowed)
+    reference_group = _as_values(against, group_keys)
+    slicing = replace(slicing, keys=(*slicing.keys, *group_keys), groups=len(group_keys))
+    request = call.request(slicing, call.deciding_models(spec, slicing, thresholding), spec)
+    return cast(
+        FrameT,
+        call.run(
+            request,
+            lambda each: _table(each, spec, _references(each, reference_group), tolerance, allowed),
+        ),
     )
 
 

@@ -1,22 +1,76 @@
 """`rollup`: coarser slices from saved counts, as the raw rows would have given them."""
 
-from clframe._call.call import Call
-from clframe._call.metric_spec import MetricArguments
+from typing import Unpack, cast
+
+from clframe._call.argument_types import Average, By, CiMethod, Classes, Length, Metrics, Rate
 from clframe._call.report_table import run_report
 from clframe._call.saved_call import SavedCall
-from clframe._spec.slices import SlicingArguments
-from clframe._spec.types import Table
+from clframe._call.start import FrameT, FrameWithRoles
+from clframe._spec.roles import Roles
 
 
-def rollup(call: Call, slices: SlicingArguments, values: MetricArguments) -> Table:
-    """`Evaluation.rollup`, whose help ends with these sections.
+def rollup(
+    self: FrameWithRoles[FrameT],
+    *,
+    by: By = None,
+    every: Length = None,
+    period: Length = None,
+    totals: bool = False,
+    metrics: Metrics = None,
+    ci: float | None = None,
+    ci_method: CiMethod = "auto",
+    assume_prevalence: Rate = None,
+    zero_division: float | None = None,
+    average: Average = "binary",
+    classes: Classes = None,
+    **roles: Unpack[Roles],
+) -> FrameT:
+    """Add up a saved report or sweep into coarser slices, as the raw rows would give them.
+
+    Any frame with `tp`, `fp`, `fn` and `tn` will do. Models, thresholds and classes are kept
+    apart.
+
+    Parameters
+    ----------
+    by : column or list of columns, optional
+        The keys to slice by. Each combination that occurs is a slice.
+    every : str or timedelta, optional
+        Calendar windows, such as "1d", "1w" or "1mo". It needs the role `time`.
+    period : str or timedelta, optional
+        Makes each window a trailing one of this length, such as "28d": a whole number of `every`.
+    totals : bool
+        Add pooled rows for each key alone and for the whole, named in `grouped_by`.
+    metrics : str, expression or list of them, optional
+        Names from `list_metrics`, or aliased polars expressions over `tp`, `fp`, `fn` and `tn`. By
+        default, the first ten of that list.
+    ci : float, optional
+        A confidence level, such as 0.95. It adds `<metric>_low` and `<metric>_high`.
+    ci_method : {"auto", "exact", "delong"}
+        "exact" gives Clopper and Pearson's limits for proportions, and "delong" DeLong's for ROC
+        AUC.
+    assume_prevalence : float, column or dict, optional
+        Restate each slice for this base rate. A dict has one for each class.
+    zero_division : float, optional
+        What to show in place of null for an undefined metric.
+    average : {"binary", "per_class", "macro", "weighted", "micro"}
+        For more than two classes: a row for each class against the rest, or one for all of them.
+    classes : list, optional
+        The classes to show or to average over, if not all.
+    **roles
+        What the columns mean, for this call alone: `y_true`, `y_score`, `time` and the others that
+        `Evaluation` describes.
 
     Returns
     -------
     frame
         The columns of `report`.
 
-    $raises
+    Raises
+    ------
+    SchemaError
+        At the call, for a wrong argument, column or type.
+    DataError
+        When the query runs, for a wrong value.
 
     Examples
     --------
@@ -31,7 +85,10 @@ def rollup(call: Call, slices: SlicingArguments, values: MetricArguments) -> Tab
     │ 112 ┆ 6   ┆ 2   ┆ 0.75   │
     └─────┴─────┴─────┴────────┘
     """
+    call = self._start_call(
+        "rollup", roles, average=average, classes=classes, assume_prevalence=assume_prevalence
+    )
     assert isinstance(call, SavedCall)
-    spec = values.resolve(call.metrics)
-    request = call.request(call.slicing(slices), [call.as_saved()], spec)
-    return run_report(call, request, spec)
+    spec = call.metric_spec(metrics, ci, ci_method, zero_division)
+    request = call.request(call.slicing(by, every, period, totals), [call.model_as_saved()], spec)
+    return cast(FrameT, run_report(call, request, spec))

@@ -1,44 +1,96 @@
 """`sweep`: a report at many thresholds."""
 
+from collections.abc import Iterable, Mapping
+from typing import Unpack, cast
+
+from clframe._call.argument_types import (
+    Average,
+    By,
+    CiMethod,
+    Classes,
+    Length,
+    Metrics,
+    Rate,
+    Thresholds,
+)
 from clframe._call.at import read_at
-from clframe._call.call import Call
-from clframe._call.metric_spec import MetricArguments
 from clframe._call.report_table import run_report
+from clframe._call.start import FrameT, FrameWithRoles
 from clframe._spec import options
-from clframe._spec.slices import SlicingArguments
-from clframe._spec.thresholds import ThresholdArguments
-from clframe._spec.types import Table
+from clframe._spec.roles import Roles
+from clframe._spec.thresholds import Thresholding
 from clframe.errors import SchemaError
 
 DEFAULT_GRID = 101
 
 
 def sweep(
-    call: Call,
-    thresholds: object,
-    slices: SlicingArguments,
-    values: MetricArguments,
-    points: object = None,
-) -> Table:
-    """`Evaluation.sweep`, whose help ends with these sections.
+    self: FrameWithRoles[FrameT],
+    thresholds: Thresholds = DEFAULT_GRID,
+    *,
+    by: By = None,
+    every: Length = None,
+    period: Length = None,
+    totals: bool = False,
+    at: Mapping[str, Iterable[float] | float] | None = None,
+    metrics: Metrics = None,
+    ci: float | None = None,
+    ci_method: CiMethod = "auto",
+    assume_prevalence: Rate = None,
+    zero_division: float | None = None,
+    average: Average = "binary",
+    classes: Classes = None,
+    **roles: Unpack[Roles],
+) -> FrameT:
+    """How would it do at other thresholds?
 
     Parameters
     ----------
     thresholds : int, list of floats, "logit" or "all"
-        How many to spread evenly over 0..1; the thresholds themselves; "logit" for 983 that
-        are dense near 0 and 1, from which a saved sweep can rank; or "all" for each distinct
-        score.
+        How many to spread evenly over 0..1; the thresholds themselves; "logit" for 983 that are
+        dense near 0 and 1, from which a saved sweep can rank; or "all" for each distinct score.
+    by : column or list of columns, optional
+        The keys to slice by. Each combination that occurs is a slice.
+    every : str or timedelta, optional
+        Calendar windows, such as "1d", "1w" or "1mo". It needs the role `time`.
+    period : str or timedelta, optional
+        Makes each window a trailing one of this length, such as "28d": a whole number of `every`.
+    totals : bool
+        Add pooled rows for each key alone and for the whole, named in `grouped_by`.
     at : dict, optional
-        Operating points in place of `thresholds`. `{"total_alert_rate": [0.01, 0.1]}` gives
-        the gains table.
+        Operating points in place of `thresholds`. `{"total_alert_rate": [0.01, 0.1]}` gives the
+        gains table.
+    metrics : str, expression or list of them, optional
+        Names from `list_metrics`, or aliased polars expressions over `tp`, `fp`, `fn` and `tn`. By
+        default, the first ten of that list.
+    ci : float, optional
+        A confidence level, such as 0.95. It adds `<metric>_low` and `<metric>_high`.
+    ci_method : {"auto", "exact", "delong"}
+        "exact" gives Clopper and Pearson's limits for proportions, and "delong" DeLong's for ROC
+        AUC.
+    assume_prevalence : float, column or dict, optional
+        Restate each slice for this base rate. A dict has one for each class.
+    zero_division : float, optional
+        What to show in place of null for an undefined metric.
+    average : {"binary", "per_class", "macro", "weighted", "micro"}
+        For more than two classes: a row for each class against the rest, or one for all of them.
+    classes : list, optional
+        The classes to show or to average over, if not all.
+    **roles
+        What the columns mean, for this call alone: `y_true`, `y_score`, `time` and the others that
+        `Evaluation` describes.
 
     Returns
     -------
     frame
-        The columns of `report`, with a row for each slice and threshold. Under `at`, also
-        `target`.
+        The columns of `report`, with a row for each slice and threshold. Under `at`, also `target`.
 
-    $raises
+    Raises
+    ------
+    SchemaError
+        At the call, for a wrong argument, column or type.
+    DataError
+        When the query runs, for a wrong value.
 
     Examples
     --------
@@ -54,15 +106,21 @@ def sweep(
     │ 0.8       ┆ 1   ┆ 0   ┆ 0.5    │
     └───────────┴─────┴─────┴────────┘
     """
-    at = read_at(points, swept=True)
-    if at and not (options.is_count(thresholds) and thresholds == DEFAULT_GRID):
+    call = self._start_call(
+        "sweep", roles, average=average, classes=classes, assume_prevalence=assume_prevalence
+    )
+    point = None if at is None else read_at(at, swept=True)
+    if point and not (options.is_count(thresholds) and thresholds == DEFAULT_GRID):
         raise SchemaError("at= finds the thresholds, so it cannot be given them too. Drop one.")
-    if at:
-        call = call.suited_to(values.metrics)
-    slicing, spec = call.slicing(slices), values.resolve(call.metrics)
-    if at:
-        models = call.deciding(spec, slicing, ThresholdArguments(at=at))
+    if point:
+        call = call.with_implied_average(metrics)
+    slicing, spec = (
+        call.slicing(by, every, period, totals),
+        call.metric_spec(metrics, ci, ci_method, zero_division),
+    )
+    if point:
+        models = call.deciding_models(spec, slicing, Thresholding(at=point))
     else:
-        models = call.sweeping(thresholds)
+        models = call.swept_models(thresholds)
     request = call.request(slicing, models, spec)
-    return run_report(call, request, spec)
+    return cast(FrameT, run_report(call, request, spec))

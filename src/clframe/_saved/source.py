@@ -1,25 +1,24 @@
 """A saved report or sweep as the source of statistics, in place of the rows that it came from."""
 
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from math import inf
 
 import numpy as np
 import polars as pl
 import polars.selectors as cs
 
-from clframe._backends.backend import Backend, Finish, Frame, Part, finished
+from clframe._backends.backend import BatchResult, Combine, Tabulate
 from clframe._backends.in_polars import PolarsBackend
 from clframe._saved import checks, coarseness, decoding
-from clframe._saved.columns import SavedColumns, read_saved
-from clframe._saved.thresholds import Candidates, OneThreshold, Ranked
+from clframe._saved.columns import SavedColumns
+from clframe._saved.thresholds import Candidates, Ranked, ThresholdChoice
 from clframe._scan import calendar, guards
 from clframe._scan.batches import summarised
 from clframe._scan.dialect import Polars
 from clframe._scan.layout import Layout
 from clframe._scan.rows import in_reference, monitored_columns
 from clframe._scan.traffic import with_traffic
-from clframe._spec.columns import Columns
 from clframe._spec.plan import Field, Plan, Policy, Reference
 from clframe._spec.policy import other_direction
 from clframe._spec.schema import AMOUNT_SUMS, CELLS, CLASS, DESIGNS, MODEL, ROW_COUNTS, SUMS
@@ -31,25 +30,35 @@ from clframe._stats.summary import Summary
 from clframe.errors import DataError, listing
 
 
-class Saved(Backend):
-    def __init__(
-        self, table: Frame, roles: Mapping[str, object], is_metric: Callable[[str], bool]
-    ) -> None:
-        assert isinstance(table, PolarsBackend)
-        named = Columns(table, roles)
-        self._table, self.columns = table, read_saved(named, is_metric)
-        self._is_lower = named.is_lower if "direction" in roles else None
-        self.read: set[str] = set()
-        """The saved sums that the metrics are had from, so that every row must have them."""
-        self.choice: OneThreshold | Candidates | Ranked | None = None
-        """Without one, every saved threshold is kept, each as a slice of its own."""
-        self.measures: list[coarseness.Measure] = []
-        """Of the ranking metrics that are asked for."""
-        self.reads_every_prediction = False
-        self.counts_every_alert = False
-        """Whether alerts without a label must be known too."""
+@dataclass(frozen=True)
+class SavedReading:
+    """What a request reads from a saved table, and so what that table must have."""
 
-    def run(self, request: Request, part: Part, finish: Finish | None = None) -> Table:
+    choice: ThresholdChoice | None
+    """Which saved thresholds are meant. Without one, each is kept as a slice of its own."""
+    sums: frozenset[str]
+    """The saved sums that the metrics are computed from, so that every row must have them."""
+    ranking_measures: tuple[coarseness.Measure, ...]
+    """A function for each ranking metric that is asked for, which gives its values."""
+    reads_every_prediction: bool
+    """Whether a metric needs to know how many rows were predicted as each class."""
+    counts_every_alert: bool
+    """Whether alerts without a label must be known too."""
+
+
+@dataclass(frozen=True)
+class SavedTable:
+    """A saved table that answers one request, in place of a scan of the rows."""
+
+    backend: PolarsBackend
+    columns: SavedColumns
+    is_lower: bool | None
+    """The role `direction`, or None if the call does not name it."""
+    reading: SavedReading
+
+    def run(
+        self, request: Request, tabulate: Tabulate[BatchResult], combine: Combine[BatchResult]
+    ) -> Table:
         slicing = request.plan.slicing
         selection = self.columns.selection()
         selection |= dict(zip(key_columns(slicing), (k.values for k in slicing.keys), strict=True))
@@ -61,11 +70,11 @@ class Saved(Backend):
             selection |= _sides_of_reference(slicing.reference, self.columns)
         if slicing.tracks_traffic:
             selection |= monitored_columns(slicing, selection["reference"], Polars())
-        rows = self._table.selected(selection)
-        if self.choice:
-            rows = self.choice.with_wanted(self._table, self.columns, selection)
-        return self._table.deliver(
-            rows, lambda found: finished(map(part, self._each_model(found, request)), finish)
+        rows = self.backend.selected(selection)
+        if self.reading.choice:
+            rows = self.reading.choice.with_wanted(self.backend, self.columns, selection)
+        return self.backend.deliver(
+            rows, lambda found: combine(map(tabulate, self._each_model(found, request)))
         )
 
     def _each_model(self, rows: pl.DataFrame, request: Request) -> Iterator[Summary]:
@@ -86,22 +95,26 @@ class Saved(Backend):
     def _direction(self, rows: pl.DataFrame) -> bool:
         """Whether low scores alert. The table knows, and a role or a policy must agree with it."""
         is_lower = "lower" in checks.one_design(rows)
-        has_policy = self.choice is not None and isinstance(self.choice.rule, Policy)
-        is_told = has_policy or self._is_lower is not None
-        if len(rows) and is_told and is_lower != bool(self._is_lower):
+        has_policy = self.reading.choice is not None and isinstance(
+            self.reading.choice.rule, Policy
+        )
+        is_told = has_policy or self.is_lower is not None
+        if len(rows) and is_told and is_lower != bool(self.is_lower):
             raise other_direction("saved table", is_lower=is_lower)
         return is_lower
 
     def _checked(self, rows: pl.DataFrame, request: Request, never: float) -> pl.DataFrame:
         plan, saved = request.plan, self.columns
-        if self.reads_every_prediction and "unscored_wrong" in checks.one_design(rows):
+        if self.reading.reads_every_prediction and "unscored_wrong" in checks.one_design(rows):
             raise DataError(
                 "With unscored='wrong', a saved table does not tell how many rows had no answer, "
                 "which counts of alerts, and mcc and kappa of all classes, need. Use the rows."
             )
         rows = checks.finest_rows(rows, saved, {key.name for key in plan.slicing.keys})
-        alerts = {"total_alerts"} & {*rows.columns} if self.counts_every_alert else set()
-        checks.check_counts(rows, sorted(self.read | alerts), for_intervals=plan.with_variance)
+        alerts = {"total_alerts"} & {*rows.columns} if self.reading.counts_every_alert else set()
+        checks.check_counts(
+            rows, sorted(self.reading.sums | alerts), for_intervals=plan.with_variance
+        )
         checks.check_no_unmarked_totals(rows, saved)
         checks.check_each_case_once(rows, saved)
         checks.check_windows_fit(rows, plan.slicing)
@@ -109,16 +122,16 @@ class Saved(Backend):
             checks.check_reference_fits(rows)
             guards.check_reference(rows, request, rows["n"] > 0)
             rows = rows.drop_nulls("reference")
-        if self.counts_every_alert and not alerts:
+        if self.reading.counts_every_alert and not alerts:
             checks.check_all_labelled(rows)
         if request.reference_bins is not None:
             checks.check_one_grid_for_all(rows, saved)
-        return self.choice.rows(rows, saved, never) if self.choice else rows
+        return self.reading.choice.rows(rows, saved, never) if self.reading.choice else rows
 
     def _summaries(self, rows: pl.DataFrame, request: Request) -> Iterator[Summary]:
         plan = request.plan
         saved = self.columns
-        is_swept = isinstance(self.choice, Candidates | Ranked)
+        is_swept = isinstance(self.reading.choice, Candidates | Ranked)
         layout = Layout(rows, plan.slicing)
         tagged = layout.tag(rows)
         load = layout.load(tagged)
@@ -145,16 +158,18 @@ class Saved(Backend):
             own = self._slices(added, apart, plan)
             slices = laid_out[span.start : span.stop][own["place"]].hstack(own.drop("place"))
             sums = decoding.as_sums(added, is_swept=is_swept)
-            if isinstance(self.choice, Ranked):
+            if isinstance(self.reading.choice, Ranked):
                 sums = decoding.as_rows(sums, slices, request)
             if is_swept:
-                is_coarse = pl.Series(coarseness.is_coarse(sums, slices, request, self.measures))
+                is_coarse = pl.Series(
+                    coarseness.is_coarse(sums, slices, request, self.reading.ranking_measures)
+                )
                 # An average of the other classes alone would be another figure.
                 place = own["place"] if plan.labelling.averaged else pl.int_range(pl.len())
                 slices = slices.with_columns(coarse=is_coarse)
                 slices = slices.with_columns(pl.col("coarse").any().over(place))
             # An empty bin still offers its threshold to pick, but is no step of a curve.
-            holds = (pl.col("weight") > 0) | isinstance(self.choice, Candidates)
+            holds = (pl.col("weight") > 0) | isinstance(self.reading.choice, Candidates)
             kept = sums.filter("scored", holds) if is_swept else None
             yield summarised(request, slices, sums, kept, holds_one_class=holds_one_class)
 

@@ -1,6 +1,7 @@
 """Which of a saved table's thresholds a call means."""
 
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import polars as pl
 
@@ -104,6 +105,9 @@ class Ranked(_ManyThresholds):
         if self.rule and len(rows):
             _require_saved(set(self.rule.thresholds) - {never}, rows)
         return rows
+
+
+ThresholdChoice: TypeAlias = OneThreshold | Candidates | Ranked
 
 
 def _with_infinity(rows: pl.DataFrame, saved: SavedColumns, never: float) -> pl.DataFrame:

@@ -98,8 +98,8 @@ def group_keys(
 ) -> list[str]:
     """What the long form adds to the keys of the sums: for the rows, or for one model."""
     plan = request.plan
-    if not plan.is_long or plan.labelling.indicators:
-        return ["class"] if plan.is_long and model is None else []
+    if plan.labelling.indicators:
+        return ["class"] if model is None else []
     if model is None:
         return ["class", "spelt_label", *(["actual_class"] if plan.class_rates else [])]
     names = ["spelt_prediction", "predicted_class"] if model.prediction else []

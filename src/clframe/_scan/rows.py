@@ -142,9 +142,10 @@ def _columns(plan: Plan, dialect: Dialect) -> dict[str, AnyExpr]:
     columns = dict(zip(key_columns(slicing), map(dialect.value, slicing.keys), strict=True))
     if slicing.windows:
         columns["step"] = dialect.step(slicing.windows)
-    for name, column in long_form.wide_columns(plan, all_outputs(plan)).items():
-        value = as_float(column)
-        columns[name] = _once_ripe(value, plan, dialect) if name.startswith("label") else value
+    if plan.labelling.multiclass:
+        for name, column in long_form.wide_columns(plan, all_outputs(plan)).items():
+            value = as_float(column)
+            columns[name] = _once_ripe(value, plan, dialect) if name.startswith("label") else value
     if plan.labelling.actual == NO_LABELS or plan.labelling.indicators:
         columns["label"] = dialect.ns.lit(None, dialect.ns.Boolean)
     else:
@@ -158,7 +159,10 @@ def _columns(plan: Plan, dialect: Dialect) -> dict[str, AnyExpr]:
         columns |= monitored_columns(slicing, columns["reference"], dialect)
     if plan.cluster:
         columns["cluster"] = dialect.value(plan.cluster)
-    columns |= zip(units.unit_columns(len(plan.unit)), map(dialect.value, plan.unit), strict=True)
+    if plan.unit:
+        columns |= zip(
+            units.unit_columns(len(plan.unit)), map(dialect.value, plan.unit), strict=True
+        )
     columns |= {name: as_float(column) for name, column in quantities(plan).items()}
     for prefix, model in all_outputs(plan).items():
         if model.score and is_text(model.score.dtype):

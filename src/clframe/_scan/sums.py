@@ -92,7 +92,8 @@ class _Sums:
     def add_rows(self) -> None:
         plan, ns = self._plan, self._ns
         self.keys += [*finest_columns(plan.slicing), "label"]
-        self.keys += long_form.group_keys(self._request)
+        if self._request.plan.is_long:
+            self.keys += long_form.group_keys(self._request)
         self.keys += ["reference"] if plan.slicing.reference else []
         self.keys += ["unripe"] if plan.labelling.until else []
         # A sum of ones, because polars counts rows in 32 bits.
@@ -130,7 +131,8 @@ class _Sums:
             if model.score or not model.prediction:
                 self.keys.append(f"{prefix}decision")
             self.keys += lacking_keys(model, prefix)
-            self.keys += long_form.group_keys(self._request, prefix, model)
+            if self._request.plan.is_long:
+                self.keys += long_form.group_keys(self._request, prefix, model)
             if model.score:
                 self._add_score(prefix, model)
             if model.class_scores and self._request.sums_to_one:

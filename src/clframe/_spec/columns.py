@@ -23,15 +23,15 @@ from clframe.errors import SchemaError, did_you_mean, listing
 class Columns:
     """The roles of one call, looked up in its frame as they are needed."""
 
-    takes_classes = True
-
     def __init__(
         self,
         source: Source,
         roles: Mapping[str, object],
         name: str | None = None,
         average: str = "binary",
+        takes_classes: bool = True,
     ) -> None:
+        self.takes_classes = takes_classes
         self.source, self.model_name, self.average = source, name, average
         self.roles = dict(roles)
         if "y_score" not in roles and "y_pred" not in roles:

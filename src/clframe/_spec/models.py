@@ -6,7 +6,7 @@ from math import inf
 from clframe._spec.class_columns import standing_for
 from clframe._spec.columns import Columns
 from clframe._spec.plan import HIGHEST_SCORE, Grid, Model, Policy, Slicing, is_text
-from clframe._spec.thresholds import DEFAULT_THRESHOLD, ThresholdArguments, swept_rule
+from clframe._spec.thresholds import DEFAULT_THRESHOLD, Thresholding, swept_rule
 from clframe.errors import SchemaError
 
 
@@ -35,7 +35,7 @@ def feature(columns: Columns) -> Model:
 
 
 def deciding(
-    columns: Columns, slicing: Slicing, threshold: ThresholdArguments, score_for: str | None = None
+    columns: Columns, slicing: Slicing, threshold: Thresholding, score_for: str | None = None
 ) -> Model:
     """`score_for` names what needs scores even if a prediction decides."""
     columns.require_output()

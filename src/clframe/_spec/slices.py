@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from datetime import timedelta
 
 import polars as pl
@@ -37,50 +36,42 @@ _IN_WORDS = {
 _PART = re.compile(r"(\d+)(ns|us|ms|mo|s|m|h|d|w|q|y)")
 
 
-@dataclass(frozen=True)
-class SlicingArguments:
-    """The slicing arguments, as the user passed them."""
+def read_slicing(
+    columns: Columns, by: object, every: object, period: object, totals: object
+) -> Slicing:
+    keys = find_keys(columns.source, by, "by")
+    totals = options.flag(totals, "totals")
+    if totals and any(key.name == ALL_KEYS_POOLED for key in keys):
+        raise SchemaError(
+            "With totals=True, a key named 'all' could not be told from the grand total in "
+            "grouped_by. Rename it, as with pl.col('all').alias('all_')."
+        )
+    if any(key.name == GROUPED_BY for key in keys):
+        raise key_named_like_ours(GROUPED_BY)
+    if every is None:
+        if period is not None:
+            raise SchemaError("period= needs a step to move by. Add every=, as in `every='1d'`.")
+        return Slicing(keys, None, totals)
+    return Slicing(keys, _read_windows(columns, every, period), totals)
 
-    by: object = None
-    every: object = None
-    period: object = None
-    totals: object = False
 
-    def resolve(self, columns: Columns) -> Slicing:
-        keys = find_keys(columns.source, self.by, "by")
-        totals = options.flag(self.totals, "totals")
-        if totals and any(key.name == ALL_KEYS_POOLED for key in keys):
-            raise SchemaError(
-                "With totals=True, a key named 'all' could not be told from the grand total in "
-                "grouped_by. Rename it, as with pl.col('all').alias('all_')."
-            )
-        if any(key.name == GROUPED_BY for key in keys):
-            raise key_named_like_ours(GROUPED_BY)
-        if self.every is None:
-            if self.period is not None:
-                raise SchemaError(
-                    "period= needs a step to move by. Add every=, as in `every='1d'`."
-                )
-            return Slicing(keys, None, totals)
-        return Slicing(keys, self._windows(columns), totals)
-
-    def _windows(self, columns: Columns) -> Windows:
-        calendar = columns.calendar("every=")
-        column = calendar.time
-        every = _spell(self.every)
-        step, every = _parse(every, "every"), str(every)
-        if isinstance(column.dtype, pl.Datetime):
-            tick, finest = TICK[column.dtype.time_unit], f"1{column.dtype.time_unit}"
-        else:
-            tick, finest = DAY, "1d"
-        if step.unit == "ns" and step.amount % tick:
-            raise SchemaError(
-                f"every={every!r} is finer than time column {column.name!r} ({column.dtype}) can "
-                f"tell. Use a multiple of its unit, as in `every={finest!r}`, or a finer column."
-            )
-        steps = 1 if self.period is None else _steps_in(_spell(self.period), every, step)
-        columns.source.window_offset = calendar.utc_offset
-        return Windows(**vars(calendar), every=every, step=step, steps=steps)
+def _read_windows(columns: Columns, every: object, period: object) -> Windows:
+    calendar = columns.calendar("every=")
+    column = calendar.time
+    every = _spell(every)
+    step, every = _parse(every, "every"), str(every)
+    if isinstance(column.dtype, pl.Datetime):
+        tick, finest = TICK[column.dtype.time_unit], f"1{column.dtype.time_unit}"
+    else:
+        tick, finest = DAY, "1d"
+    if step.unit == "ns" and step.amount % tick:
+        raise SchemaError(
+            f"every={every!r} is finer than time column {column.name!r} ({column.dtype}) can "
+            f"tell. Use a multiple of its unit, as in `every={finest!r}`, or a finer column."
+        )
+    steps = 1 if period is None else _steps_in(_spell(period), every, step)
+    columns.source.window_offset = calendar.utc_offset
+    return Windows(**vars(calendar), every=every, step=step, steps=steps)
 
 
 def key_named_like_ours(name: str) -> SchemaError:

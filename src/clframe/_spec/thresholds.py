@@ -26,14 +26,23 @@ DEFAULT_THRESHOLD = 0.5
 
 
 @dataclass(frozen=True)
-class ThresholdArguments:
-    """`threshold`, `default_threshold` and `at`, with a policy opened."""
+class PolicyTable:
+    """A table of thresholds that was passed as `threshold`, and has not been checked yet."""
+
+    source: Source
+    by: object = None
+    """More expressions that its keys may name, for a call that is not sliced by them."""
+
+
+@dataclass(frozen=True)
+class Thresholding:
+    """How a call wants scores turned into alerts. `rule` works that out for each model."""
 
     threshold: object = None
+    """A number, a column, a `PolicyTable` or None."""
     default: object = None
+    """The argument `default_threshold`."""
     at: OperatingPoint | None = None
-    by: object = None
-    """More expressions that a policy may name, for a call that is not sliced by them."""
 
     @property
     def is_given(self) -> bool:
@@ -53,10 +62,10 @@ class ThresholdArguments:
         default = (
             None if self.default is None else options.number(self.default, "default_threshold")
         )
-        if isinstance(given, Source):
-            named = (*find_keys(columns.source, self.by, "by"), *slicing.keys)
+        if isinstance(given, PolicyTable):
+            named = (*find_keys(columns.source, given.by, "by"), *slicing.keys)
             keys = tuple({key.name: key for key in named}.values())
-            return read_policy(given, columns, replace(slicing, keys=keys), default)
+            return read_policy(given.source, columns, replace(slicing, keys=keys), default)
         if options.is_list(given) and not isinstance(given, tuple):
             raise SchemaError(
                 f"{name}= takes one number, a column or a policy. For several, call "

@@ -71,7 +71,7 @@ class GridIndex(ThresholdIndex):
         self.position = records["decision"]
         self._bins = records["slice"] * np.int64(self._shape[1])
         self._bins += self.position
-        self.slice = group_of_each(np.full(slices, len(self._first_bins)))
+        self.slice = np.repeat(np.arange(slices, dtype=np.uint32), len(self._first_bins))
 
     def split(self, values: Array) -> tuple[Array, Array]:
         dtype = np.float64 if values.dtype.kind == "f" else np.int64

@@ -12,6 +12,7 @@ import narwhals.stable.v2 as nw
 import numpy as np
 import polars as pl
 
+from clframe._backends.backend import BatchResult
 from clframe._backends.engines.native import Native, Work
 from clframe._scan import calendar
 from clframe._scan.dialect import Derived, Grouping
@@ -99,7 +100,9 @@ class Narwhals:
     def fetch(self, frame: AnyFrame) -> pl.DataFrame:
         return self._native.fetch(frame.to_native())
 
-    def map_batches(self, rows: AnyFrame, count: int, work: Work) -> Iterable[list[pl.DataFrame]]:
+    def map_batches(
+        self, rows: AnyFrame, count: int, work: Work[BatchResult]
+    ) -> Iterable[list[BatchResult]]:
         return self._native.map_batches(rows.to_native(), count, work)
 
     def one_row_per_class(

@@ -12,7 +12,7 @@ import narwhals.stable.v2 as nw
 import polars as pl
 import polars.selectors as cs
 
-from clframe._backends.backend import REFERENCE_FLAG, Finish, Frame, Part, finished
+from clframe._backends.backend import REFERENCE_FLAG, Backend, BatchResult, Combine, Tabulate
 from clframe._backends.engines import dialect
 from clframe._backends.engines.native import Native
 from clframe._backends.engines.queries import Queries
@@ -32,7 +32,7 @@ _MOST_TIMES = 1_000_000
 Change: TypeAlias = Callable[[AnyFrame], AnyFrame]
 
 
-class Engine(Frame):
+class Engine(Backend):
     """Its columns go by `c<position>`, and those that are read by `r<position>`."""
 
     def __init__(self, frame: AnyFrame, engine: str) -> None:
@@ -52,15 +52,17 @@ class Engine(Frame):
             self._expressions[id(column)] = column, self._engine_expression(column, role)
         return self._expressions[id(column)][1]
 
-    def in_memory(self) -> Frame:
+    def in_memory(self) -> Backend:
         table = self._fetch(nw.from_native(self._plain()).head(MAX_RESULT_ROWS + 1))
         refuse_huge_result(or_more_saved_rows=len(table))
         # The engine's setting must not lend a zone.
         table = table.with_columns(cs.datetime(time_zone="*").dt.convert_time_zone("UTC"))
         return Eager(table.select(pl.nth(i).alias(str(n)) for i, n in enumerate(self.names)).lazy())
 
-    def run(self, request: Request, part: Part, finish: Finish | None = None) -> Table:
-        return finished(self._queries(request).parts(part), finish)
+    def run(
+        self, request: Request, tabulate: Tabulate[BatchResult], combine: Combine[BatchResult]
+    ) -> Table:
+        return combine(self._queries(request).parts(tabulate))
 
     def decide(self, request: Request, added: Sequence[str]) -> Table:
         own = [f"c{i}" for i in range(len(self.names))]
@@ -242,7 +244,7 @@ class Engine(Frame):
     def lazy(self) -> pl.LazyFrame:
         return self.in_memory().lazy()
 
-    def _stacked(self, other: Frame) -> Frame:
+    def _stacked(self, other: Backend) -> Backend:
         assert isinstance(other, Engine)
         casts, unusable = self._common_types(other)
         shared = [str(name) for name in self.names if name in other.names and name not in unusable]

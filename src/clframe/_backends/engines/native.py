@@ -11,13 +11,14 @@ import narwhals.stable.v2 as nw
 import polars as pl
 import pyarrow as pa
 
+from clframe._backends.backend import BatchResult
 from clframe._spec.types import AnyExpr, AnyFrame, Array
 
 # No engine reads an offset that comes straight after the minutes.
 NO_SECONDS = "([T ][0-9]{2}:[0-9]{2})([Z+-])"
 
 
-Work: TypeAlias = Callable[[int, pl.DataFrame], list[pl.DataFrame]]
+Work: TypeAlias = Callable[[int, pl.DataFrame], list[BatchResult]]
 """From a batch's number and its rows to what is to be kept of them."""
 
 
@@ -26,7 +27,9 @@ class Native(ABC):
         """The one place where a table comes back from an engine."""
         return pl.DataFrame(self.to_arrow(frame))
 
-    def map_batches(self, frame: AnyFrame, count: int, work: Work) -> Iterable[list[pl.DataFrame]]:
+    def map_batches(
+        self, frame: AnyFrame, count: int, work: Work[BatchResult]
+    ) -> Iterable[list[BatchResult]]:
         """For each value of `batch` in turn, the work on its rows."""
         for number in range(count):
             rows = nw.from_native(frame).filter(batch=number).drop("batch")

@@ -6,11 +6,12 @@ uses, on one batch of slices at a time.
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from typing import Generic
 
 import narwhals.stable.v2 as nw
 import polars as pl
 
-from clframe._backends.backend import Part
+from clframe._backends.backend import BatchResult, Tabulate
 from clframe._backends.engines.dialect import Narwhals, as_in_polars
 from clframe._backends.in_polars import summaries_of_rows
 from clframe._scan import decisions, rows, sums
@@ -45,15 +46,15 @@ class Queries:
             rows.selecting(pl.LazyFrame(schema=used)), request, Polars()
         ).collect()
 
-    def parts(self, part: Part) -> list[pl.DataFrame]:
+    def parts(self, tabulate: Tabulate[BatchResult]) -> list[BatchResult]:
         # A dry run, so that a wrong argument does not have to wait for the engine.
-        of_nothing = list(map(part, summaries_of_rows(self._request, self._no_rows)))
+        of_nothing = list(map(tabulate, summaries_of_rows(self._request, self._no_rows)))
         batches = Batches(self._request, self._sums(), _BATCH_ROWS)
         if batches.models[0].sums.is_empty():
             return of_nothing
         if not self._request.needs_rows:
-            return list(map(part, batches.summaries()))
-        work = _Work(batches, part, self._no_rows.schema, self._dialect.steps)
+            return list(map(tabulate, batches.summaries()))
+        work = _Work(batches, tabulate, self._no_rows.schema, self._dialect.steps)
         found = self._dialect.map_batches(self._batched(batches), len(batches.spans), work)
         return [each for of_model in zip(*found, strict=True) for each in of_model]
 
@@ -111,24 +112,24 @@ class Queries:
 
 
 @dataclass(frozen=True)
-class _Work:
+class _Work(Generic[BatchResult]):
     """From the rows of a batch to each model's part of the table. It holds nothing of an engine."""
 
     batches: Batches
-    part: Part
+    tabulate: Tabulate[BatchResult]
     schema: pl.Schema
     steps: pl.Series
 
-    def __call__(self, number: int, fetched: pl.DataFrame) -> list[pl.DataFrame]:
+    def __call__(self, number: int, fetched: pl.DataFrame) -> list[BatchResult]:
         return list(
             self._parts(self.batches.spans[number], as_in_polars(fetched, self.schema, self.steps))
         )
 
-    def _parts(self, span: range, kept: pl.DataFrame) -> Iterator[pl.DataFrame]:
+    def _parts(self, span: range, kept: pl.DataFrame) -> Iterator[BatchResult]:
         for position in range(len(self.batches.models)):
             if (own := self.batches.rows_if_unchanged(position, span, kept)) is None:
                 raise DataError(
                     "The source gave other rows when it was read again, as a sample or a table "
                     "that is being written to does. Copy it to a table or a file first."
                 )
-            yield self.part(self.batches.summary(position, span, own))
+            yield self.tabulate(self.batches.summary(position, span, own))

@@ -14,6 +14,7 @@ from pyspark.ml.feature import Bucketizer
 from pyspark.ml.functions import vector_to_array
 from pyspark.sql import functions as f
 
+from clframe._backends.backend import BatchResult
 from clframe._backends.engines.native import NO_SECONDS, Native, Work
 from clframe._spec.types import AnyExpr, AnyFrame, Array
 
@@ -36,7 +37,9 @@ class Spark(Native):
     def to_arrow(self, frame: AnyFrame) -> pa.Table:
         return frame.toArrow()
 
-    def map_batches(self, frame: AnyFrame, count: int, work: Work) -> Iterable[list[pl.DataFrame]]:
+    def map_batches(
+        self, frame: AnyFrame, count: int, work: Work[BatchResult]
+    ) -> Iterable[list[BatchResult]]:
         """On the executors, so that no row reaches the driver."""
         pickled, own = cloudpickle.dumps(work), import_module("clframe").__version__
 

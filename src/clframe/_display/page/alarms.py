@@ -5,15 +5,14 @@ from math import ceil
 
 import polars as pl
 
-from clframe._backends.frames import read_table
 from clframe._call.call import Call
 from clframe._display import words
 from clframe._display.page.overview import Overview
+from clframe._display.page.public_tables import run_method
 from clframe._display.result import read_result
 from clframe._methods.monitor.monitor import monitor
 from clframe._spec.schema import WINDOW
-from clframe._spec.slices import SlicingArguments
-from clframe._spec.thresholds import ThresholdArguments
+from clframe._spec.thresholds import Thresholding
 
 _LEVEL = 0.99
 _BY_LUCK = 0.01
@@ -83,15 +82,22 @@ def _monitored(
     reference: object,
     every: object,
     until: object,
-    rule: ThresholdArguments,
+    rule: Thresholding,
     found: Overview,
     metrics: object = None,
     level: float = _LEVEL,
 ) -> list[pl.DataFrame]:
-    own = call.changed(method="monitor")
     return [
-        read_table(
-            monitor(own, reference, SlicingArguments(by, every), rule, metrics, level, until)
+        run_method(
+            monitor,
+            call,
+            rule,
+            reference=reference,
+            by=by,
+            every=every,
+            metrics=metrics,
+            ci=level,
+            until=until,
         )
         for by in [None, *([found.by] if found.keys else [])]
     ]
@@ -102,7 +108,7 @@ def _volumes(
 ) -> pl.DataFrame:
     """The outages and surges. An outage has no p-value to adjust, so the level is raised."""
     level = 1 - _BY_LUCK / 2 / max(len(found.starts), 1)
-    own, rule = call.without("unit", "unscored"), ThresholdArguments()
+    own, rule = call.without("unit", "unscored"), Thresholding()
     rows = pl.concat(
         map(_named, _monitored(own, reference, every, until, rule, found, "total_scored", level))
     )
@@ -115,7 +121,7 @@ def watch(
     given: object,
     every: object,
     until: object,
-    rule: ThresholdArguments,
+    rule: Thresholding,
     found: Overview,
 ) -> Watch:
     """Without `every`, all later rows together."""

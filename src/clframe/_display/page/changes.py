@@ -6,18 +6,17 @@ from typing import Any
 import polars as pl
 from markupsafe import Markup
 
-from clframe._backends.frames import read_table
 from clframe._call.call import Call
 from clframe._display.charts import change_charts
 from clframe._display.page.alarms import Watch, can_choose_reference, watch
-from clframe._display.page.arguments import PageArguments
+from clframe._display.page.options import PageOptions
 from clframe._display.page.overview import Overview
+from clframe._display.page.public_tables import run_method
 from clframe._display.page.svg import svg
 from clframe._display.page.tables import PageTable, bad_first, page_table
 from clframe._inference.evidence import TooManyGaps
 from clframe._methods.explain_change.explain_change import explain_change
-from clframe._spec.slices import SlicingArguments
-from clframe._spec.thresholds import ThresholdArguments
+from clframe._spec.thresholds import Thresholding
 from clframe.errors import ClframeError
 
 _ALARMS = ("missing", "worse", "changed", "inconclusive", "better")
@@ -51,10 +50,10 @@ class Changes:
 
 def changes(
     call: Call,
-    rule: ThresholdArguments,
+    rule: Thresholding,
     every: object,
     found: Overview,
-    wanted: PageArguments,
+    wanted: PageOptions,
     classes: int,
 ) -> Changes:
     given = wanted.reference
@@ -71,9 +70,8 @@ def changes(
             raise
         section.why_not = f"the first half of the windows cannot serve as one ({error})"
     if call.average == "binary" and given is not None:
-        own, slices = call.changed(method="explain_change"), SlicingArguments(found.by)
         try:
-            table = read_table(explain_change(own, given, slices, rule, "precision"))
+            table = run_method(explain_change, call, rule, reference=given, by=found.by)
             section.causes, section.total = (
                 svg(change_charts.change(table)),
                 table.row(-1, named=True),

@@ -6,10 +6,9 @@ from typing import Any
 
 import polars as pl
 
-from clframe._backends.frames import read_table
 from clframe._call.call import Call
-from clframe._call.metric_spec import MetricArguments
 from clframe._display.page.overview import Overview, finest, grand_total
+from clframe._display.page.public_tables import run_method
 from clframe._display.page.score_grid import ScoreGrid, find_grid
 from clframe._display.result import read_result
 from clframe._methods.calibration import calibration
@@ -17,8 +16,6 @@ from clframe._methods.report import report
 from clframe._methods.sweep import sweep
 from clframe._spec.plan import DecisionRule, Model, Policy
 from clframe._spec.schema import CELLS
-from clframe._spec.slices import SlicingArguments
-from clframe._spec.thresholds import ThresholdArguments
 from clframe.errors import DataError
 
 MOST_ROWS_RANKED = 10_000_000
@@ -39,17 +36,26 @@ class Scores:
 def explore(call: Call, found: Overview, rule: DecisionRule | None) -> Scores:
     """The grid and the explorer's stops are on the scale on which high scores alert."""
     segments, threshold = found.segments, found.overall.get("threshold")
-    turned = Model(is_lower=call.is_lower).on_own_scale
+    turned = Model(is_lower=call.columns.is_lower).on_own_scale
     threshold = None if threshold is None else turned(threshold)
     is_offered = segments is not None and 0 < len(segments) <= _MOST_SEGMENTS_SWEPT
-    keys, figures = found.keys if is_offered else [], [*CELLS, *(["cost"] if call.costs() else [])]
+    keys, figures = (
+        found.keys if is_offered else [],
+        [*CELLS, *(["cost"] if call.columns.costs() else [])],
+    )
     table = pl.DataFrame()
 
     def swept(thresholds: Sequence[float]) -> pl.DataFrame:
         nonlocal table
-        slices = SlicingArguments(found.by if keys else None, totals=bool(keys))
         own = list(map(turned, thresholds))
-        table = read_table(sweep(call, own, slices, MetricArguments(figures[4:])))
+        table = run_method(
+            sweep,
+            call,
+            thresholds=own,
+            by=found.by if keys else None,
+            totals=bool(keys),
+            metrics=figures[4:],
+        )
         table = table.with_columns(threshold=turned(pl.col("threshold")))
         return grand_total(table, keys)
 
@@ -79,7 +85,7 @@ def explore(call: Call, found: Overview, rule: DecisionRule | None) -> Scores:
             as_text = turned(thresholds).cast(pl.String).str.replace("inf", "Infinity")
             own = own.with_columns(threshold=as_text)
         counts += own[found.listed].to_dicts()
-    fixed = {cell: cost for cell, cost in call.costs().items() if isinstance(cost, float)}
+    fixed = {cell: cost for cell, cost in call.columns.costs().items() if isinstance(cost, float)}
     explorer = {
         # As text, because JSON has no infinity.
         "stops": [repr(stop).replace("inf", "Infinity") for stop in grid.stops],
@@ -91,10 +97,10 @@ def explore(call: Call, found: Overview, rule: DecisionRule | None) -> Scores:
     }
     areas = None
     if found.rows <= MOST_ROWS_RANKED:
-        ranking = MetricArguments(["roc_auc", "average_precision"], ci=0.95)
-        areas = read_table(
-            report(call.without("unscored"), SlicingArguments(), ThresholdArguments(), ranking)
-        ).row(0, named=True)
+        ranking = ["roc_auc", "average_precision"]
+        areas = run_method(report, call.without("unscored"), metrics=ranking, ci=0.95).row(
+            0, named=True
+        )
     lacking = found.overall["n"] - grid.survey["n"][0]
     curve = grid.survey.with_columns(threshold=turned(pl.col("threshold")))
     return Scores(curve, areas, _calibration(call.without("unscored"), grid), explorer, lacking)
@@ -116,10 +122,10 @@ def _own_thresholds(segments: pl.DataFrame, rule: DecisionRule | None) -> pl.Ser
 
 
 def _calibration(call: Call, grid: ScoreGrid) -> pl.DataFrame | None:
-    if call.is_lower or grid.edges[0] != 0 or grid.edges[-1] > 1:
+    if call.columns.is_lower or grid.edges[0] != 0 or grid.edges[-1] > 1:
         return None
     try:
-        return read_table(calibration(call, SlicingArguments(), 10, "uniform", 0.95))
+        return run_method(calibration, call, ci=0.95)
     except DataError:
         # Scores that stray outside 0..1 are no probabilities.
         return None

@@ -5,14 +5,12 @@ from typing import Any
 
 import polars as pl
 
-from clframe._backends.frames import read_table
 from clframe._call.call import Call
-from clframe._call.requirements import BoundArguments
+from clframe._display.page.public_tables import run_method
 from clframe._display.result import read_result
 from clframe._methods.check import check
 from clframe._metrics.registry import Asked
-from clframe._spec.slices import SlicingArguments
-from clframe._spec.thresholds import ThresholdArguments
+from clframe._spec.thresholds import Thresholding
 
 _BY_LUCK = 0.025
 """The share of pages on which one of many like segments may be named."""
@@ -33,8 +31,8 @@ def is_testable(asked: Asked, overall: Mapping[str, Any]) -> bool:
 
 def outliers(
     call: Call,
-    slices: SlicingArguments,
-    rule: ThresholdArguments,
+    by: object,
+    rule: Thresholding,
     asked: Sequence[Asked],
     overall: Mapping[str, Any],
     count: int,
@@ -47,8 +45,12 @@ def outliers(
         {each: overall[each.column] for each in asked if each.metric.direction == side}
         for side in (1, -1)
     )
-    bounds = BoundArguments(floors, ceilings, 1 - _BY_LUCK / count / len(asked))
-    result = read_result(read_table(check(call.changed(method="check"), slices, rule, bounds)))
+    confidence = 1 - _BY_LUCK / count / len(asked)
+    result = read_result(
+        run_method(
+            check, call, rule, by=by, at_least=floors, at_most=ceilings, confidence=confidence
+        )
+    )
     sides = {each.column: each.metric.direction for each in asked}
     side = pl.col("metric").replace_strict(sides, return_dtype=pl.Int8)
     table = result.table.select("metric", "value", "status", "notes", whole="bound").with_columns(

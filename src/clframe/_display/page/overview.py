@@ -7,17 +7,15 @@ from typing import Any
 
 import polars as pl
 
-from clframe._backends.frames import read_table
 from clframe._call.call import Call
-from clframe._call.metric_spec import MetricArguments
 from clframe._call.requirements import distinct
 from clframe._display import words
+from clframe._display.page.public_tables import run_method
 from clframe._methods.report import report
 from clframe._metrics import registry
 from clframe._metrics.registry import Asked
 from clframe._spec.schema import ALL_KEYS_POOLED, WINDOW
-from clframe._spec.slices import SlicingArguments
-from clframe._spec.thresholds import ThresholdArguments
+from clframe._spec.thresholds import Thresholding
 
 MOST_SEGMENTS = 300
 MOST_DRAWN = 20
@@ -81,25 +79,25 @@ def worst_first(table: pl.DataFrame, name: str) -> pl.Series:
 
 
 def overview(
-    call: Call, slices: SlicingArguments, rule: ThresholdArguments, metrics: object
+    call: Call, by: object, every: object, rule: Thresholding, metrics: object
 ) -> Overview:
-    keys, is_binary = [key.name for key in call.slicing(slices).keys], call.average == "binary"
-    by = slices.by if keys else None
+    keys, is_binary = [key.name for key in call.slicing(by, every).keys], call.average == "binary"
+    by = by if keys else None
     defaults = ("recall", "precision", "mcc") if is_binary else ("f1", "recall", "precision")
     shown = registry.choose(metrics, defaults) or registry.choose(None, defaults)
-    shown = distinct([*shown, *registry.choose(["cost"] if call.costs() else [])])
+    shown = distinct([*shown, *registry.choose(["cost"] if call.columns.costs() else [])])
     headline = dict.fromkeys([*tiled(call), "accuracy", "fpr" if is_binary else "mcc"])
 
-    def reported(slices: SlicingArguments, asked: Sequence[Asked]) -> pl.DataFrame:
+    def reported(asked: Sequence[Asked], **slices: object) -> pl.DataFrame:
         # Recall brings the counts, which ranking metrics alone would leave out.
-        wanted = MetricArguments(distinct([*asked, registry.find("recall")]), ci=0.95)
-        return read_table(report(call, slices, rule, wanted))
+        wanted = distinct([*asked, registry.find("recall")])
+        return run_method(report, call, rule, metrics=wanted, ci=0.95, **slices)
 
-    whole = reported(SlicingArguments(), distinct([*shown, *registry.choose([*headline])]))
-    segments = reported(SlicingArguments(by), shown) if keys else None
+    whole = reported(distinct([*shown, *registry.choose([*headline])]))
+    segments = reported(shown, by=by) if keys else None
     overall, windows, segment_windows = whole.row(0, named=True), None, None
-    if slices.every is not None:
-        over_time = reported(SlicingArguments(by, slices.every, totals=bool(keys)), shown[:2])
+    if every is not None:
+        over_time = reported(shown[:2], by=by, every=every, totals=bool(keys))
         windows = grand_total(over_time, keys)
         segment_windows = (
             finest(over_time, keys) if keys and len(over_time) <= _MOST_SEGMENT_WINDOWS else None
@@ -109,7 +107,7 @@ def overview(
 
 def tiled(call: Call) -> list[str]:
     """The metrics that head every page."""
-    costs = ["cost", "baseline_cost"] if call.costs() else []
+    costs = ["cost", "baseline_cost"] if call.columns.costs() else []
     if call.average == "binary":
         return ["recall", "precision", "mcc", "prevalence", *costs]
     return ["accuracy", "f1", "recall", "precision", *costs]
@@ -118,13 +116,8 @@ def tiled(call: Call) -> list[str]:
 def _days(call: Call) -> pl.DataFrame | None:
     if "time" not in call.roles:
         return None
-    days = read_table(
-        report(
-            call.without("unit", "unscored"),
-            SlicingArguments(every="1d"),
-            ThresholdArguments(),
-            MetricArguments(["total_scored"]),
-        )
+    days = run_method(
+        report, call.without("unit", "unscored"), every="1d", metrics=["total_scored"]
     )
     days = days.filter(words.is_spellable(days["window_start"])).select(WINDOW)
     return days[[0, -1]] if len(days) else None

@@ -6,7 +6,7 @@ from importlib.metadata import version
 
 import polars as pl
 
-from clframe._backends.backend import Frame
+from clframe._backends.backend import Backend
 from clframe._backends.frames import is_table, open_source
 from clframe._display import words
 from clframe._metrics.registry import Asked
@@ -15,7 +15,7 @@ from clframe._spec.options import is_expression
 _DEFAULT_COLUMNS = ("y_true", "y_score", "y_pred")
 
 
-def columns_named(frame: Frame, given: Mapping[str, object]) -> list[Hashable]:
+def columns_named(frame: Backend, given: Mapping[str, object]) -> list[Hashable]:
     """Those that the arguments could mean. An expression with a pattern could mean any."""
 
     def names(value: object) -> Iterator[Hashable]:
@@ -35,7 +35,7 @@ def columns_named(frame: Frame, given: Mapping[str, object]) -> list[Hashable]:
 
 
 def provenance(
-    frame: Frame, columns: list[Hashable], given: Mapping[str, object]
+    frame: Backend, columns: list[Hashable], given: Mapping[str, object]
 ) -> dict[str, str]:
     fingerprint = frame.fingerprint(columns)
     return {

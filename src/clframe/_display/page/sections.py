@@ -8,18 +8,15 @@ from typing import Any, TypeAlias, cast
 import numpy as np
 import polars as pl
 
-from clframe._backends.backend import Frame
-from clframe._backends.frames import read_table
 from clframe._call.call import Call
-from clframe._call.metric_spec import MetricArguments
-from clframe._call.requirements import BoundArguments, distinct
+from clframe._call.requirements import distinct, read_requirements
 from clframe._display import column_formats, words
 from clframe._display.charts import class_charts, difference_charts, report_charts
 from clframe._display.charts.drawing import MOST_PANELS
 from clframe._display.page import explorer
-from clframe._display.page.arguments import PageArguments
 from clframe._display.page.changes import Changes, changes
 from clframe._display.page.explorer import Scores
+from clframe._display.page.options import PageOptions
 from clframe._display.page.outliers import is_testable, outliers
 from clframe._display.page.overview import (
     MOST_DRAWN,
@@ -28,6 +25,7 @@ from clframe._display.page.overview import (
     Overview,
     worst_first,
 )
+from clframe._display.page.public_tables import run_method
 from clframe._display.page.svg import svg
 from clframe._display.page.tables import bad_first, page_table, trends
 from clframe._display.result import read_result
@@ -38,21 +36,18 @@ from clframe._methods.check import check
 from clframe._methods.compare.compare import compare
 from clframe._methods.compare.leaderboard import leaderboard
 from clframe._methods.confusion_matrix import confusion_matrix
-from clframe._methods.disparity import GroupArguments, disparity
+from clframe._methods.disparity import disparity
 from clframe._methods.report import report
 from clframe._methods.weak_slices.weak_slices import weak_slices
 from clframe._metrics import registry
 from clframe._metrics.registry import Asked
-from clframe._spec.plan import OperatingPoint
 from clframe._spec.schema import ALL_KEYS_POOLED, CLASS, GROUPED_BY, MODEL
-from clframe._spec.slices import SlicingArguments
-from clframe._spec.thresholds import ThresholdArguments
+from clframe._spec.thresholds import PolicyTable, Thresholding
 from clframe.errors import SchemaError
 
 Section: TypeAlias = dict[str, Any] | None
 _MOST_CLASSES_DRAWN = 20
 _LONGEST_LABEL = 32
-_ALL_ROWS = SlicingArguments()
 
 
 def _is_total(table: pl.DataFrame) -> pl.Expr:
@@ -67,29 +62,38 @@ class Sections:
     """With every model, and the folds."""
     call: Call
     """Of the first model, with the folds pooled."""
-    rule: ThresholdArguments
-    at: OperatingPoint | None
-    """What `rule` was found from."""
-    every: object
+    rule: Thresholding
     found: Overview
-    wanted: PageArguments
+    wanted: PageOptions
 
     @property
-    def _with_totals(self) -> SlicingArguments:
-        return SlicingArguments(self.found.by, totals=bool(self.found.keys))
+    def _with_totals(self) -> dict[str, Any]:
+        return {"by": self.found.by, "totals": bool(self.found.keys)}
 
-    def _as(self, method: str) -> Call:
-        return self.call.changed(method=method)
-
-    def _with_folds(self, method: str) -> Call:
-        return self.given.changed(method=method, roles=self.given.each_model()[0].roles)
+    @property
+    def _with_folds(self) -> Call:
+        """The call for the first model, with its folds."""
+        return replace(self.given, roles=self.given.columns.each_model()[0].roles)
 
     @cached_property
     def gate(self) -> Section:
-        if (bounds := self.wanted.bounds) == BoundArguments():
+        at_least, at_most, confidence = (
+            self.wanted.at_least,
+            self.wanted.at_most,
+            self.wanted.confidence,
+        )
+        if at_least is None and at_most is None and confidence is None:
             return None
-        table = read_table(check(self._with_folds("check"), self._with_totals, self.rule, bounds))
-        each = bounds.resolve(False)
+        table = run_method(
+            check,
+            self._with_folds,
+            self.rule,
+            at_least=at_least,
+            at_most=at_most,
+            confidence=confidence,
+            **self._with_totals,
+        )
+        each = read_requirements(at_least, at_most, by_class=False)
         sides = pl.Series([bound.side for bound in each]).gather(np.arange(len(table)) % len(each))
         table = table.with_columns(
             must_be=sides.replace_strict({-1: "at least", 1: "at most"}, return_dtype=pl.String)
@@ -103,7 +107,7 @@ class Sections:
             "rows": table,
             "tally": dict(table["status"].value_counts().rows()),
             "checks": len(table),
-            "confidence": bounds.confidence,
+            "confidence": confidence,
             "table": page_table(table.filter(is_shown), names),
             "passes": page_table(table.filter(~is_shown), names),
         }
@@ -128,17 +132,21 @@ class Sections:
     def classes(self) -> Section:
         if self.call.average == "binary":
             return None
-        call = self.call.changed(average="per_class")
+        call = replace(self.call, average="per_class")
         asked = registry.choose(["recall", "precision", "f1"])
-        table = read_table(report(call, _ALL_ROWS, self.rule, MetricArguments(asked, ci=0.95)))
+        table = run_method(report, call, self.rule, metrics=asked, ci=0.95)
         table = table.rename({CLASS: "class"})
         listed = worst_first(table, "recall").head(MOST_SEGMENTS)
         section = self._ranked(table, listed, asked, asked[:1], call, None) | {"matrix": None}
-        is_one_answer = not (self.rule.is_given or call.is_multilabel or call.classes)
+        is_one_answer = not (self.rule.is_given or call.columns.is_multilabel or call.classes)
         if is_one_answer and 0 < len(table) <= _MOST_CLASSES_DRAWN:
-            labels = call.declared_classes() or table["class"].drop_nulls().to_list() or None
-            own = Call("confusion_matrix", call.frame, call.roles | {"labels": labels})
-            chart = class_charts.confusion(confusion_matrix(own, _ALL_ROWS, self.rule, None))
+            labels = (
+                call.columns.declared_classes() or table["class"].drop_nulls().to_list() or None
+            )
+            own = replace(
+                call, roles={**call.roles, "labels": labels}, average="binary", classes=None
+            )
+            chart = class_charts.confusion(run_method(confusion_matrix, own, self.rule))
             section["matrix"] = svg(chart, width=chart.width)
         return section
 
@@ -171,9 +179,7 @@ class Sections:
             "drawn": min(len(table), MOST_DRAWN),
             "metric": metrics[0],
             "lead": words.in_sentence(metrics[0]),
-            "outliers": outliers(
-                call, SlicingArguments(by), self.rule, tested, overall, len(table)
-            ),
+            "outliers": outliers(call, by, self.rule, tested, overall, len(table)),
             "is_tested": not is_all_late and is_testable(asked[0], overall),
             "unjudged": result.in_a_sentence().filter(lacks & (not is_all_late)),
             "charts": [
@@ -189,8 +195,7 @@ class Sections:
         if (columns := self.wanted.search) is None:
             return None
         try:
-            found = weak_slices(self._as("weak_slices"), columns, self.rule, "recall", 2, 0.05)
-            table = read_table(found)
+            table = run_method(weak_slices, self.call, self.rule, columns=columns)
         except TooManyGaps:
             return {"first": None, "table": None}
         names = ["slice", "n", "value", "rest", "excess_errors"]
@@ -220,16 +225,19 @@ class Sections:
 
     @cached_property
     def changes(self) -> Changes | None:
-        if self.wanted.reference is None and self.every is None:
+        if self.wanted.reference is None and self.wanted.every is None:
             return None
         classes = self.classes["found"] if self.classes else 1
-        return changes(self.call, self.rule, self.every, self.found, self.wanted, classes)
+        return changes(self.call, self.rule, self.wanted.every, self.found, self.wanted, classes)
 
     @cached_property
     def challenger(self) -> Section:
-        second, margin, at = self.wanted.challenger, self.wanted.margin, self.at
-        if second.column is None:
-            if any(each is not None for each in (second.threshold, second.match, margin)):
+        wanted = self.wanted
+        margin, at = wanted.margin, wanted.at
+        if wanted.challenger is None:
+            if any(
+                each is not None for each in (wanted.challenger_threshold, wanted.match, margin)
+            ):
                 raise SchemaError(
                     "challenger_threshold=, match= and margin= are about a challenger. Name its "
                     "column with challenger=."
@@ -242,16 +250,23 @@ class Sections:
             if each.metric.direction and not (predicts and each.metric.statistic.needs_score)
         ]
         # An operating point is met on all rows together, by each model with its own threshold.
-        slices, rule = (
-            (_ALL_ROWS, ThresholdArguments(at=at)) if at else (self._with_totals, self.rule)
+        rule = None if at else self.rule
+        table = run_method(
+            compare,
+            self._with_folds,
+            rule,
+            challenger=wanted.challenger,
+            challenger_threshold=wanted.challenger_threshold,
+            match=wanted.match,
+            metrics=metrics or None,
+            margin=margin,
+            **({"at": at} if at else self._with_totals),
         )
-        call, asked = self._with_folds("compare"), MetricArguments(metrics or None, 0.95)
-        table = read_table(compare(call, second, slices, rule, asked, margin))
         is_total, is_decided = _is_total(table), pl.col("verdict").is_in(["better", "worse"])
         each = table.partition_by(MODEL, as_dict=True) if MODEL in table else {(None,): table}
         shown = [table.filter(is_total), bad_first(table.filter(~is_total, is_decided), "verdict")]
         names = ["metric", "verdict", "champion", "challenger", "difference", "margin", "notes"]
-        has_own = at or predicts or second.threshold is not None or second.match
+        has_own = at or predicts or wanted.challenger_threshold is not None or wanted.match
         return {
             "shares_threshold": not has_own and self.call.average == "binary",
             "each": [
@@ -263,14 +278,13 @@ class Sections:
 
     @cached_property
     def leaderboard(self) -> Section:
-        if len(self.given.each_model()) < 2:
+        if len(self.given.columns.each_model()) < 2:
             return None
         default = "mcc" if self.call.average == "binary" else "f1"
         lead = self.found.asked[0]
         metric = lead if self.wanted.metrics and is_testable(lead, self.found.overall) else default
-        rule = ThresholdArguments(at=self.at) if self.at else self.rule
-        call = self.given.changed(method="leaderboard")
-        table = read_table(leaderboard(call, _ALL_ROWS, rule, metric, 0.95))
+        rule = None if self.wanted.at else self.rule
+        table = run_method(leaderboard, self.given, rule, at=self.wanted.at, metric=metric)
         names = ["rank", "metric", "status", "value", "behind", "notes"]
         return {"rows": table, "table": page_table(table, names)}
 
@@ -278,8 +292,7 @@ class Sections:
     def folds(self) -> Section:
         if "fold" not in self.given.roles:
             return None
-        asked = MetricArguments(self.found.asked, ci=0.95)
-        table = read_table(report(self._with_folds("report"), _ALL_ROWS, self.rule, asked))
+        table = run_method(report, self._with_folds, self.rule, metrics=self.found.asked, ci=0.95)
         return {
             "notes": table["notes"][0],
             "table": page_table(table, [*self.found.metrics, "notes"], 1),
@@ -290,19 +303,18 @@ class Sections:
         """With the rows that have no answer as errors, if there are any."""
         if not self.found.overall["n_unscored"] or self.call.allowed.unscored == 1:
             return None
-        call = self.call.changed(roles=self.call.roles | {"unscored": "wrong"})
-        found = read_table(report(call, _ALL_ROWS, self.rule, MetricArguments(["recall"])))
+        call = replace(self.call, roles={**self.call.roles, "unscored": "wrong"})
+        found = run_method(report, call, self.rule, metrics=["recall"])
         return cast(float | None, found["recall"][0])
 
     @cached_property
     def groups(self) -> Section:
         if self.wanted.groups is None:
             return None
-        asked = MetricArguments(
-            None if self.call.average == "binary" else ["recall", "precision"], 0.95
+        asked = None if self.call.average == "binary" else ["recall", "precision"]
+        table = run_method(
+            disparity, self.call, self.rule, groups=self.wanted.groups, metrics=asked
         )
-        groups = GroupArguments(self.wanted.groups, None, 0.8)
-        table = read_table(disparity(self._as("disparity"), groups, _ALL_ROWS, self.rule, asked))
         metrics = table["metric"].unique(maintain_order=True)
         is_drawn = len(table) <= MOST_PANELS * len(metrics)
         others = bad_first(table.filter(pl.col("status") != "reference"), "status")
@@ -319,8 +331,9 @@ class Sections:
 
     @cached_property
     def policy(self) -> Section:
-        if not isinstance(source := self.rule.threshold, Frame):
+        if not isinstance(self.rule.threshold, PolicyTable):
             return None
+        source = self.rule.threshold.source
         names = source.names[: source.names.index("threshold") + 1]
         columns = [source.key(name, "policy") for name in names]
         table = source.lazy().select(column.read.alias(column.name) for column in columns).collect()
@@ -331,14 +344,14 @@ class Sections:
     def scores(self) -> Scores | None:
         if self.call.average != "binary" or "y_score" not in self.call.roles:
             return None
-        rule = self.rule.rule(self.call, _ALL_ROWS.resolve(self.call))
+        rule = self.rule.rule(self.call.columns, self.call.slicing())
         return explorer.explore(self.call, self.found, rule)
 
     @cached_property
     def bands(self) -> Section:
         if self.scores is None or self.scores.areas is None:
             return None
-        table = read_table(bands(self._as("bands").without("unscored"), 10, _ALL_ROWS, 0.95))
+        table = run_method(bands, self.call.without("unscored"), ci=0.95)
         names = ["band", "score_low", "score_high", "n", "prevalence", "lift", "cumulative_recall"]
         return {"table": page_table(table, names)}
 

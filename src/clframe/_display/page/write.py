@@ -1,6 +1,7 @@
 """`to_html`: the review as one file, with its charts, styles and script inside it."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cache
 from math import inf
@@ -10,27 +11,26 @@ import jinja2
 import polars as pl
 from markupsafe import Markup
 
-from clframe._backends.frames import open_source, read_table
+from clframe._backends.frames import open_source
 from clframe._call.at import refuse_unclear_count
 from clframe._call.call import Call
-from clframe._call.metric_spec import MetricArguments
+from clframe._call.requirements import read_requirements
 from clframe._display import glossary, words
 from clframe._display.charts import class_charts, sweep_charts
 from clframe._display.page import explorer
-from clframe._display.page.arguments import PageArguments
 from clframe._display.page.explorer import Scores
 from clframe._display.page.findings import findings, headline
+from clframe._display.page.options import PageOptions
 from clframe._display.page.overview import overview, tiled
 from clframe._display.page.provenance import columns_named, provenance
+from clframe._display.page.public_tables import run_method
 from clframe._display.page.sections import Sections
 from clframe._display.page.svg import svg
 from clframe._display.replacing import replacing
 from clframe._methods.report import report
 from clframe._spec.plan import Field, Reference
 from clframe._spec.reference import with_until
-from clframe._spec.slices import SlicingArguments
-from clframe._spec.source import Source
-from clframe._spec.thresholds import ThresholdArguments
+from clframe._spec.thresholds import PolicyTable, Thresholding
 from clframe.errors import SchemaError
 
 _SECTIONS = (
@@ -43,34 +43,39 @@ _OUTCOMES = {"tp": "a catch", "fp": "a false alarm", "fn": "a miss", "tn": "a qu
 def write_page(
     call: Call,
     path: object,
-    slices: SlicingArguments,
-    rule: ThresholdArguments,
-    wanted: PageArguments,
+    rule: Thresholding,
+    wanted: PageOptions,
+    recorded: Mapping[str, object],
 ) -> None:
     target = _target(path)
     if not isinstance(wanted.title, str | None):
         raise SchemaError(f"title={wanted.title!r} must be text, as in `title='March review'`.")
-    if not call.has_labels:
+    if not call.columns.has_labels:
         raise SchemaError(
             "The page needs labels. Name them with y_true=. Without any, use monitor."
         )
     # Refuse bad arguments before the first row is read.
-    rule.rule(call.each_model()[0], call.with_folds(call.slicing(slices)))
-    wanted.bounds.resolve(False)
+    rule.rule(call.columns.each_model()[0], call.with_folds(call.slicing(wanted.by, wanted.every)))
+    read_requirements(wanted.at_least, wanted.at_most, by_class=False)
     if wanted.until is not None:
-        with_until(replace(call.slicing(slices), reference=Reference()), wanted.until)
-    if rule.at and slices.every is not None:
+        with_until(
+            replace(call.slicing(wanted.by, wanted.every), reference=Reference()), wanted.until
+        )
+    if rule.at and wanted.every is not None:
         refuse_unclear_count(rule.at, spans_windows=True, weighted=True)
     average = "macro" if call.average == "per_class" else call.average
-    columns = columns_named(call.frame, wanted.given)
-    frame = call.frame.held(columns, explorer.MOST_ROWS_RANKED)
-    given = call.changed(method="report", average=average, frame=frame)
-    first, *others = given.each_model()
-    call = given.changed(roles=first.roles).without("fold")
+    columns = columns_named(call.backend, recorded)
+    frame = call.backend.held(columns, explorer.MOST_ROWS_RANKED)
+    given = replace(call, average=average, backend=frame)
+    first, *others = given.columns.each_model()
+    call = replace(given, roles=first.roles).without("fold")
     at, decided_by = rule.at, _decided_by(call, rule)
-    rule = _at_one_point(call, rule) if at else replace(rule, by=slices.by)
-    found = overview(call, slices, rule, wanted.metrics)
-    sections = Sections(given, call, rule, at, slices.every, found, wanted)
+    if at:
+        rule = _at_one_point(call, wanted.at)
+    elif isinstance(rule.threshold, PolicyTable):
+        rule = replace(rule, threshold=replace(rule.threshold, by=wanted.by))
+    found = overview(call, wanted.by, wanted.every, rule, wanted.metrics)
+    sections = Sections(given, call, rule, found, wanted)
     if (threshold := found.overall.get("threshold")) is not None:
         decided_by = f"a threshold of {words.score(threshold)}"
     decided_by += " (low scores alert)" * ("lower" in (found.overall.get("design") or ""))
@@ -97,20 +102,20 @@ def write_page(
         default_threshold=rule.default if threshold is None and not at else None,
         curves=_curves(sections.scores),
         most_rows_ranked=explorer.MOST_ROWS_RANKED,
-        provenance=provenance(frame, columns, wanted.given),
+        provenance=provenance(frame, columns, recorded),
     )
     with replacing(target) as draft:
         draft.write_text(page, encoding="utf-8")
 
 
-def _at_one_point(call: Call, rule: ThresholdArguments) -> ThresholdArguments:
+def _at_one_point(call: Call, at: object) -> Thresholding:
     """The page shows one rule, so the operating point is met on all rows together."""
     each_class = (
-        call if call.average == "binary" else call.changed(average="per_class", classes=None)
+        call if call.average == "binary" else replace(call, average="per_class", classes=None)
     )
-    table = read_table(report(each_class, SlicingArguments(), rule, MetricArguments([])))
+    table = run_method(report, each_class, at=at, metrics=[])
     policy = table[:, : table.columns.index("threshold") + 1]
-    return ThresholdArguments(open_source(policy), -inf if call.is_lower else inf)
+    return Thresholding(PolicyTable(open_source(policy)), -inf if call.columns.is_lower else inf)
 
 
 def _costs(call: Call) -> str:
@@ -122,14 +127,14 @@ def _costs(call: Call) -> str:
                 if isinstance(cost, Field)
                 else f"{cost:,.7g}"
             )
-            for cell, cost in call.costs().items()
+            for cell, cost in call.columns.costs().items()
             if isinstance(cost, Field) or cost
         ]
     )
 
 
 def _positive_class(call: Call) -> str:
-    labelling = call.labelling()
+    labelling = call.columns.labelling()
     default = True if labelling.actual.dtype == pl.Boolean else 1
     given = default if labelling.pos_label is None else labelling.pos_label
     labels = " or ".join(map(str, given if isinstance(given, tuple) else [given]))
@@ -169,9 +174,9 @@ def _template() -> jinja2.Template:
     return environment.get_template("page.html")
 
 
-def _decided_by(call: Call, rule: ThresholdArguments) -> str:
+def _decided_by(call: Call, rule: Thresholding) -> str:
     """Unless it is one number."""
-    if rule.at or isinstance(rule.threshold, Source):
+    if rule.at or isinstance(rule.threshold, PolicyTable):
         return "a policy's thresholds"
     if rule.threshold is not None:
         return "each row's own threshold"

@@ -6,17 +6,22 @@ overconfident model hides no rows.
 
 from dataclasses import replace
 from functools import partial
+from typing import Unpack, cast
 
 import numpy as np
 import polars as pl
 
-from clframe._call.call import Call
+from clframe._call.argument_types import (
+    At,
+    By,
+    Decision,
+)
 from clframe._call.metric_spec import MetricSpec
+from clframe._call.start import FrameT, FrameWithRoles
 from clframe._spec import options
 from clframe._spec.models import deciding
-from clframe._spec.slices import SlicingArguments
-from clframe._spec.thresholds import ThresholdArguments
-from clframe._spec.types import Array, Table
+from clframe._spec.roles import Roles
+from clframe._spec.types import Array
 from clframe._stats.records import model_prefix
 from clframe.errors import DataError, SchemaError
 
@@ -25,9 +30,19 @@ _SCORE = f"{model_prefix(0)}score"
 
 
 def audit_sample(
-    call: Call, n: object, slices: SlicingArguments, threshold: ThresholdArguments, seed: object
-) -> Table:
-    """`Evaluation.audit_sample`, whose help ends with these sections.
+    self: FrameWithRoles[FrameT],
+    n: int,
+    *,
+    by: By = None,
+    threshold: Decision = None,
+    default_threshold: float | None = None,
+    at: At = None,
+    seed: int = 0,
+    **roles: Unpack[Roles],
+) -> FrameT:
+    """Which rows are worth labelling? Alerts and near misses most, and any row at all.
+
+    It needs no labels, and holds the frame in memory.
 
     Parameters
     ----------
@@ -35,16 +50,34 @@ def audit_sample(
         How many rows to draw.
     by : column or list of columns, optional
         The slices that are each to have a share.
+    threshold : float, column, frame or dict, optional
+        A row alerts when its score is at or above this. A frame is a policy, as `pick_threshold`
+        gives, and a dict has one for each class. Without it `y_pred` decides, or else a threshold
+        of 0.5.
+    default_threshold : float, optional
+        For the rows to which a policy or a column gives none.
+    at : dict, optional
+        An operating point in place of `threshold`, met in each slice: one of "fpr", "specificity",
+        "recall", "fnr", "total_alerts" and "total_alert_rate", with its value, as in `{"fpr":
+        0.01}`.
     seed : int
         The same seed draws the same rows from the same frame.
+    **roles
+        What the columns mean, for this call alone: `y_true`, `y_score`, `time` and the others that
+        `Evaluation` describes.
 
     Returns
     -------
     frame
-        The drawn rows in their order, with all their columns and `audit_weight`: how many rows
-        each stands for. Once they have labels, pass it as `sample_weight`.
+        The drawn rows in their order, with all their columns and `audit_weight`: how many rows each
+        stands for. Once they have labels, pass it as `sample_weight`.
 
-    $raises
+    Raises
+    ------
+    SchemaError
+        At the call, for a wrong argument, column or type.
+    DataError
+        When the query runs, for a wrong value.
 
     Examples
     --------
@@ -52,22 +85,24 @@ def audit_sample(
     >>> clframe.datasets.make_alerts(10_000).clf.audit_sample(200).shape[0]
     200
     """
+    call = self._start_call("audit_sample", roles)
+    thresholding = self._thresholding(roles, threshold, default_threshold, at)
     if not options.is_count(n) or n < 1:
         raise SchemaError(f"n={n!r} must be how many rows to draw, such as 500.")
     if not options.is_count(seed) or seed < 0:
         raise SchemaError(f"seed={seed!r} must be a whole number that is not negative: `seed=0`.")
-    if WEIGHT in call.source.names:
+    if WEIGHT in call.backend.names:
         raise SchemaError(
             f"audit_sample adds the column {WEIGHT!r}, and the frame has it already. Drop it. To "
             "draw from an earlier sample, rename it and pass that as sample_weight=."
         )
     call = call.without("unscored")
-    slicing = call.slicing(slices)
+    slicing = call.slicing(by)
     score_for = "audit_sample" if call.has_scores else None
-    models = call.models(lambda own: deciding(own, slicing, threshold, score_for))
+    models = call.models(lambda own: deciding(own, slicing, thresholding, score_for))
     request = call.request(slicing, models, MetricSpec(), labels_optional=True)
     weigh = partial(_weights, budget=int(n), seed=int(seed))
-    return call.frame.sample(replace(request, needs_labels=False), weigh)
+    return cast(FrameT, call.backend.sample(replace(request, needs_labels=False), weigh))
 
 
 def _weights(rows: pl.DataFrame, budget: int, seed: int) -> pl.Series:

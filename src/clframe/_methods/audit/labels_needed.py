@@ -1,21 +1,29 @@
 """`labels_needed`: how large a random sample must be to know each metric so well."""
 
+from typing import Unpack, cast
+
 import numpy as np
 import polars as pl
 
 from clframe._call import metric_columns
+from clframe._call.argument_types import (
+    At,
+    Average,
+    By,
+    Classes,
+    Decision,
+    Metrics,
+)
 from clframe._call.assembly import assemble, by_metric
-from clframe._call.call import Call
-from clframe._call.metric_spec import MetricArguments, MetricSpec
+from clframe._call.metric_spec import MetricSpec
+from clframe._call.start import FrameT, FrameWithRoles
 from clframe._inference import intervals, notes, worst_case
 from clframe._metrics.metric import Metric
 from clframe._metrics.uncertainty import proportions
 from clframe._spec import options
 from clframe._spec.plan import Plan
+from clframe._spec.roles import Roles
 from clframe._spec.schema import Schema
-from clframe._spec.slices import SlicingArguments
-from clframe._spec.thresholds import ThresholdArguments
-from clframe._spec.types import Table
 from clframe._stats.summary import Summary
 from clframe.errors import SchemaError
 
@@ -31,31 +39,65 @@ SCHEMA = Schema(
 
 
 def labels_needed(
-    call: Call,
-    within: object,
-    slices: SlicingArguments,
-    threshold: ThresholdArguments,
-    wanted: MetricArguments,
-) -> Table:
-    """`Evaluation.labels_needed`, whose help ends with these sections.
+    self: FrameWithRoles[FrameT],
+    within: float,
+    *,
+    by: By = None,
+    threshold: Decision = None,
+    default_threshold: float | None = None,
+    at: At = None,
+    metrics: Metrics = None,
+    ci: float = 0.95,
+    average: Average = "binary",
+    classes: Classes = None,
+    **roles: Unpack[Roles],
+) -> FrameT:
+    """How many labels would it take to know each metric this well?
+
+    The answer is for a random sample like the labelled rows. The frame may also be a saved
+    report or sweep.
 
     Parameters
     ----------
     within : float
         Half the width that the interval may have, such as 0.05.
+    by : column or list of columns, optional
+        The keys to slice by. Each combination that occurs is a slice.
+    threshold : float, column, frame or dict, optional
+        A row alerts when its score is at or above this. A frame is a policy, as `pick_threshold`
+        gives, and a dict has one for each class. Without it `y_pred` decides, or else a threshold
+        of 0.5.
+    default_threshold : float, optional
+        For the rows to which a policy or a column gives none.
+    at : dict, optional
+        An operating point in place of `threshold`, met in each slice: one of "fpr", "specificity",
+        "recall", "fnr", "total_alerts" and "total_alert_rate", with its value, as in `{"fpr":
+        0.01}`.
     metrics : str or list of str, optional
         By default `recall` and `precision`.
     ci : float
         The interval's confidence level.
+    average : {"binary", "per_class", "macro", "weighted", "micro"}
+        For more than two classes: a row for each class against the rest, or one for all of them.
+    classes : list, optional
+        The classes to show or to average over, if not all.
+    **roles
+        What the columns mean, for this call alone: `y_true`, `y_score`, `time` and the others that
+        `Evaluation` describes.
 
     Returns
     -------
     frame
-        $keys
-        Then `metric`, its `value` and `half_width` on these rows, `rows_needed`,
-        `positives_needed` and `notes`.
+        The slice's `grouped_by`, `model_column`, keys, `window_start`, `window_end` and
+        `class_label`, as far as they apply. Then `metric`, its `value` and `half_width` on these
+        rows, `rows_needed`, `positives_needed` and `notes`.
 
-    $raises
+    Raises
+    ------
+    SchemaError
+        At the call, for a wrong argument, column or type.
+    DataError
+        When the query runs, for a wrong value.
 
     Examples
     --------
@@ -63,11 +105,13 @@ def labels_needed(
     >>> counts.clf.labels_needed(0.05, metrics="recall")["positives_needed"].item()
     245
     """
+    call = self._start_call("labels_needed", roles, average=average, classes=classes)
+    thresholding = self._thresholding(roles, threshold, default_threshold, at)
     margin = options.fraction(within, "within", 0.05)
-    options.fraction(wanted.ci, "ci")
-    call = call.suited_to(wanted.metrics)
-    slicing, spec = call.slicing(slices), wanted.resolve(call.metrics)
-    request = call.request(slicing, call.deciding(spec, slicing, threshold), spec)
+    options.fraction(ci, "ci")
+    call = call.with_implied_average(metrics)
+    slicing, spec = call.slicing(by), call.metric_spec(metrics, ci)
+    request = call.request(slicing, call.deciding_models(spec, slicing, thresholding), spec)
     for each in spec.asked if request.plan.weight else ():
         if not _is_of_plain_counts(each.metric, request.plan):
             raise SchemaError(
@@ -75,7 +119,7 @@ def labels_needed(
                 f"do not tell how sure {each.column} would be here: that takes a metric of the "
                 "counts alone, at a threshold, without an average or clusters."
             )
-    return call.run(request, lambda summary: _table(summary, spec, margin))
+    return cast(FrameT, call.run(request, lambda summary: _table(summary, spec, margin)))
 
 
 def _is_of_plain_counts(metric: Metric, plan: Plan) -> bool:

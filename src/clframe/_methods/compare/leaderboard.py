@@ -1,14 +1,24 @@
 """`leaderboard`: which model is best in each slice, and which could be as good?"""
 
 from dataclasses import replace
+from typing import Unpack, cast
 
 import numpy as np
 import polars as pl
 
 from clframe._call import over_folds
+from clframe._call.argument_types import (
+    At,
+    Average,
+    By,
+    Classes,
+    Decision,
+    Length,
+    OneMetric,
+)
 from clframe._call.assembly import assemble, by_metric, first_that_holds, interleaved
-from clframe._call.call import Call
 from clframe._call.metric_spec import MetricSpec
+from clframe._call.start import FrameT, FrameWithRoles
 from clframe._inference import evidence, notes
 from clframe._inference.allowances import Allowances
 from clframe._inference.evidence import Doubt, Evidence
@@ -17,10 +27,9 @@ from clframe._methods.compare.verdicts import Pair
 from clframe._metrics import averages, registry
 from clframe._metrics.registry import Asked
 from clframe._spec import options
+from clframe._spec.roles import Roles
 from clframe._spec.schema import MODEL, Schema
-from clframe._spec.slices import SlicingArguments
-from clframe._spec.thresholds import ThresholdArguments
-from clframe._spec.types import Array, Table
+from clframe._spec.types import Array
 from clframe._stats.classes import as_asked
 from clframe._stats.operating_points import at_operating_point
 from clframe._stats.records import champion_outputs
@@ -36,26 +45,79 @@ SCHEMA = Schema(
 
 
 def leaderboard(
-    call: Call, slices: SlicingArguments, threshold: ThresholdArguments, name: object, ci: object
-) -> Table:
-    """`Evaluation.leaderboard`, whose help ends with these sections.
+    self: FrameWithRoles[FrameT],
+    *,
+    by: By = None,
+    every: Length = None,
+    period: Length = None,
+    totals: bool = False,
+    threshold: Decision = None,
+    default_threshold: float | None = None,
+    at: At = None,
+    metric: OneMetric = "mcc",
+    ci: float = 0.95,
+    allow_unscored: bool | float = False,
+    allow_unlabelled: bool | float = False,
+    average: Average = "binary",
+    classes: Classes = None,
+    **roles: Unpack[Roles],
+) -> FrameT:
+    """Which of the models listed in `y_score` or `y_pred` is best, and which could be as good?
+
+    They are ranked on the rows that all of them scored.
 
     Parameters
     ----------
+    by : column or list of columns, optional
+        The keys to slice by. Each combination that occurs is a slice.
+    every : str or timedelta, optional
+        Calendar windows, such as "1d", "1w" or "1mo". It needs the role `time`.
+    period : str or timedelta, optional
+        Makes each window a trailing one of this length, such as "28d": a whole number of `every`.
+    totals : bool
+        Add pooled rows for each key alone and for the whole, named in `grouped_by`.
+    threshold : float, column, frame or dict, optional
+        A row alerts when its score is at or above this. A frame is a policy, as `pick_threshold`
+        gives, and a dict has one for each class. Without it `y_pred` decides, or else a threshold
+        of 0.5.
+    default_threshold : float, optional
+        For the rows to which a policy or a column gives none.
+    at : dict, optional
+        An operating point in place of `threshold`, met in each slice: one of "fpr", "specificity",
+        "recall", "fnr", "total_alerts" and "total_alert_rate", with its value, as in `{"fpr":
+        0.01}`.
     metric : str or metric
         What to rank them by.
     ci : float
         The least chance that the truly best model is not called worse, however many there are.
+    allow_unscored : bool or float
+        Take rows that the model gave no answer for as missing at random: all, or up to this share.
+        Otherwise a favourable verdict must hold whatever those answers are.
+    allow_unlabelled : bool or float
+        The same for rows without a label. Otherwise no favourable verdict is given either where
+        over a tenth of the labels are missing.
+    average : {"binary", "per_class", "macro", "weighted", "micro"}
+        For more than two classes: a row for each class against the rest, or one for all of them.
+    classes : list, optional
+        The classes to show or to average over, if not all.
+    **roles
+        What the columns mean, for this call alone: `y_true`, `y_score`, `time` and the others that
+        `Evaluation` describes.
 
     Returns
     -------
     frame
         For each slice, the best model first: the keys, `model_column`, `metric`, `n`, `rank`,
-        `value`, how far it is `behind` the best with `behind_low` and `behind_high`, `status`
-        and `notes`. The status is "best", "tied", "worse", "inconclusive", "unlabelled" or
+        `value`, how far it is `behind` the best with `behind_low` and `behind_high`, `status` and
+        `notes`. The status is "best", "tied", "worse", "inconclusive", "unlabelled" or
         "no_evidence".
 
-    $raises
+    Raises
+    ------
+    SchemaError
+        At the call, for a wrong argument, column or type.
+    DataError
+        When the query runs, for a wrong value.
 
     Examples
     --------
@@ -64,10 +126,13 @@ def leaderboard(
     >>> models.leaderboard(metric="roc_auc").select("model_column", "status").rows()
     [('challenger', 'best'), ('y_score', 'worse')]
     """
-    call = call.suited_to([name])
-    slicing, asked = call.slicing(slices), registry.find(name)
+    allowed = Allowances.checked(allow_unlabelled, allow_unscored)
+    call = self._start_call("leaderboard", roles, average=average, classes=classes, allowed=allowed)
+    thresholding = self._thresholding(roles, threshold, default_threshold, at)
+    call = call.with_implied_average([metric])
+    slicing, asked = call.slicing(by, every, period, totals), registry.find(metric)
     spec, alpha = MetricSpec([asked]), 1 - options.fraction(ci, "ci")
-    models = call.deciding(spec, slicing, threshold)
+    models = call.deciding_models(spec, slicing, thresholding)
     if len(models) < 2:
         raise SchemaError(
             "A leaderboard needs two models or more. List their columns, as in "
@@ -78,11 +143,15 @@ def leaderboard(
     request = call.request(
         slicing, [first], spec, paired_with=others, also=also, with_variance=True
     )
-    allowed = call.allowed
     # The truly best is called worse only if one of the others beats it by luck (Bonferroni).
     alpha /= len(others)
-    return call.run(
-        request, lambda each: _table(each, names, asked, alpha, allowed), prepare=lambda each: each
+    return cast(
+        FrameT,
+        call.run(
+            request,
+            lambda each: _table(each, names, asked, alpha, allowed),
+            prepare=lambda each: each,
+        ),
     )
 
 

@@ -1,13 +1,23 @@
 """`estimate`: what can be known of a count metric before all labels have come."""
 
-from typing import cast
+from typing import Literal, Unpack, cast
 
 import numpy as np
 import polars as pl
 
+from clframe._call.argument_types import (
+    At,
+    Average,
+    By,
+    Classes,
+    Decision,
+    Length,
+    Metrics,
+    ReferenceRows,
+)
 from clframe._call.assembly import assemble, by_metric
-from clframe._call.call import Call
-from clframe._call.metric_spec import MetricArguments, MetricSpec
+from clframe._call.metric_spec import MetricSpec
+from clframe._call.start import FrameT, FrameWithRoles
 from clframe._inference import notes, worst_case
 from clframe._methods.estimate.calibration import Calibration
 from clframe._methods.estimate.completion import Completion, sides
@@ -19,10 +29,9 @@ from clframe._metrics import values
 from clframe._metrics.metric import Metric
 from clframe._spec import options
 from clframe._spec.models import deciding
+from clframe._spec.roles import Roles
 from clframe._spec.schema import Schema
-from clframe._spec.slices import SlicingArguments
-from clframe._spec.thresholds import ThresholdArguments
-from clframe._spec.types import Array, Table
+from clframe._spec.types import Array
 from clframe._stats.confusion import CONFUSION
 from clframe._stats.counts import Counts
 from clframe._stats.missing_rows import Missing
@@ -43,36 +52,75 @@ SCHEMA = Schema(
 
 
 def estimate(
-    call: Call,
-    reference: object,
-    slices: SlicingArguments,
-    threshold: ThresholdArguments,
-    wanted: MetricArguments,
-    assume: object = None,
-) -> Table:
-    """`Evaluation.estimate`, whose help ends with these sections.
+    self: FrameWithRoles[FrameT],
+    reference: ReferenceRows = None,
+    *,
+    assume: Literal["calibration", "error_rates", "random_labels"] | None = None,
+    by: By = None,
+    every: Length = None,
+    threshold: Decision = None,
+    default_threshold: float | None = None,
+    at: At = None,
+    metrics: Metrics = None,
+    ci: float = 0.95,
+    average: Average = "binary",
+    classes: Classes = None,
+    **roles: Unpack[Roles],
+) -> FrameT:
+    """What could the missing labels make of a metric, and what is to be expected?
+
+    The bounds hold whatever those labels turn out to be. The estimate rests on an assumption.
 
     Parameters
     ----------
+    reference : pair of dates, column or frame
+        The rows that the others are set against: from a start up to an end, of which one may be
+        None; those where a Boolean column is true; or another frame of the same kind.
     assume : {"calibration", "error_rates", "random_labels"}, optional
-        That a score means what it meant in the reference; that each class scores as it did
-        there; or that the labelled rows are a random sample, which needs no reference. By
-        default, with a reference, the estimate is the first of these that the data do not
-        refute, and the interval spans all that they do not.
+        That a score means what it meant in the reference; that each class scores as it did there;
+        or that the labelled rows are a random sample, which needs no reference. By default, with a
+        reference, the estimate is the first of these that the data do not refute, and the interval
+        spans all that they do not.
+    by : column or list of columns, optional
+        The keys to slice by. Each combination that occurs is a slice.
+    every : str or timedelta, optional
+        Calendar windows, such as "1d", "1w" or "1mo". It needs the role `time`.
+    threshold : float, column, frame or dict, optional
+        A row alerts when its score is at or above this. A frame is a policy, as `pick_threshold`
+        gives, and a dict has one for each class. Without it `y_pred` decides, or else a threshold
+        of 0.5.
+    default_threshold : float, optional
+        For the rows to which a policy or a column gives none.
+    at : dict, optional
+        An operating point in place of `threshold`, met in each slice: one of "fpr", "specificity",
+        "recall", "fnr", "total_alerts" and "total_alert_rate", with its value, as in `{"fpr":
+        0.01}`.
     metrics : str or list of str, optional
         Metrics of the four counts.
     ci : float
         The confidence level of the estimate's interval.
+    average : {"binary", "per_class", "macro", "weighted", "micro"}
+        For more than two classes: a row for each class against the rest, or one for all of them.
+    classes : list, optional
+        The classes to show or to average over, if not all.
+    **roles
+        What the columns mean, for this call alone: `y_true`, `y_score`, `time` and the others that
+        `Evaluation` describes.
 
     Returns
     -------
     frame
-        $keys
-        Then `metric`, `n`, `n_unlabelled`, `observed`, `lowest` and `highest`; and
-        with a reference or `assume`, `estimate`, `estimate_low` and `estimate_high`. Then
-        `notes`.
+        The slice's `grouped_by`, `model_column`, keys, `window_start`, `window_end` and
+        `class_label`, as far as they apply. Then `metric`, `n`, `n_unlabelled`, `observed`,
+        `lowest` and `highest`; and with a reference or `assume`, `estimate`, `estimate_low` and
+        `estimate_high`. Then `notes`.
 
-    $raises
+    Raises
+    ------
+    SchemaError
+        At the call, for a wrong argument, column or type.
+    DataError
+        When the query runs, for a wrong value.
 
     Examples
     --------
@@ -80,6 +128,8 @@ def estimate(
     >>> df.clf.estimate(metrics="precision").select("observed", "lowest", "highest").row(0)
     (0.5, 0.25, 0.75)
     """
+    call = self._start_call("estimate", roles, average=average, classes=classes)
+    thresholding = self._thresholding(roles, threshold, default_threshold, at)
     assumed = None if assume is None else options.choice(assume, "assume", ASSUMPTIONS)
     if reference is None and assumed in ASSUMPTIONS[:2]:
         raise SchemaError(
@@ -87,20 +137,22 @@ def estimate(
             "at random and labelled, pass `assume='random_labels'`."
         )
     call, slicing = (
-        (call, call.slicing(slices)) if reference is None else call.against(reference, slices)
+        (call, call.slicing(by, every))
+        if reference is None
+        else call.with_reference(reference, by, every)
     )
-    alpha = (1 - options.fraction(wanted.ci, "ci")) / 2
-    spec = MetricArguments(wanted.metrics).resolve(call.metrics)
+    alpha = (1 - options.fraction(ci, "ci")) / 2
+    spec = call.metric_spec(metrics)
     estimates = bool(slicing.reference or assumed)
     also: list[Statistic[object]] = [SCORED, *[ScoreMoments()] * estimates]
     also += [BinnedLabels()] if slicing.reference else []
     # A score tells more than the prediction made from it.
     score_for = "estimate" if estimates and call.has_scores else None
-    models = call.models(lambda own: deciding(own, slicing, threshold, score_for))
+    models = call.models(lambda own: deciding(own, slicing, thresholding, score_for))
     request = call.request(
         slicing, models, spec, also=also, with_variance=estimates, labels_optional=not estimates
     )
-    return call.run(request, lambda summary: _table(summary, spec, alpha, assumed))
+    return cast(FrameT, call.run(request, lambda summary: _table(summary, spec, alpha, assumed)))
 
 
 @np.errstate(all="ignore")

@@ -2,13 +2,23 @@
 
 from dataclasses import replace
 from functools import partial
+from typing import Unpack, cast
 
 import numpy as np
 import polars as pl
 
+from clframe._call.argument_types import (
+    At,
+    Average,
+    By,
+    Classes,
+    Decision,
+    OneMetric,
+    ReferenceRows,
+)
 from clframe._call.assembly import assemble, floats
-from clframe._call.call import Call
 from clframe._call.metric_spec import MetricSpec
+from clframe._call.start import FrameT, FrameWithRoles
 from clframe._inference import chance, evidence, notes
 from clframe._inference.allowances import Allowances
 from clframe._methods.explain_change import decomposition
@@ -16,10 +26,10 @@ from clframe._metrics import registry, values
 from clframe._metrics.metric import Metric
 from clframe._metrics.uncertainty import proportions
 from clframe._spec import options
+from clframe._spec.roles import Roles
 from clframe._spec.schema import ALL_KEYS_POOLED, GROUPED_BY, Schema
-from clframe._spec.slices import SlicingArguments, key_named_like_ours
-from clframe._spec.thresholds import ThresholdArguments
-from clframe._spec.types import Array, Table
+from clframe._spec.slices import key_named_like_ours
+from clframe._spec.types import Array
 from clframe._stats.confusion import CONFUSION
 from clframe._stats.summary import Summary
 from clframe.errors import DataError
@@ -35,31 +45,74 @@ SCHEMA = Schema(
 
 
 def explain_change(
-    call: Call,
-    reference: object,
-    slices: SlicingArguments,
-    threshold: ThresholdArguments,
-    name: object,
-    ci: object = 0.95,
-) -> Table:
-    """`Evaluation.explain_change`, whose help ends with these sections.
+    self: FrameWithRoles[FrameT],
+    reference: ReferenceRows,
+    *,
+    by: By = None,
+    threshold: Decision = None,
+    default_threshold: float | None = None,
+    at: At = None,
+    metric: OneMetric = "precision",
+    ci: float = 0.95,
+    allow_unscored: bool | float = False,
+    allow_unlabelled: bool | float = False,
+    average: Average = "binary",
+    classes: Classes = None,
+    **roles: Unpack[Roles],
+) -> FrameT:
+    """Why did a metric change since the reference? Four causes in each segment, which add up.
+
+    It uses the labelled rows alone, so pass `labelled_until` while labels are still coming. The
+    frame may also be a saved report or sweep.
 
     Parameters
     ----------
+    reference : pair of dates, column or frame
+        The rows that the others are set against: from a start up to an end, of which one may be
+        None; those where a Boolean column is true; or another frame of the same kind.
+    by : column or list of columns, optional
+        The keys to slice by. Each combination that occurs is a slice.
+    threshold : float, column, frame or dict, optional
+        A row alerts when its score is at or above this. A frame is a policy, as `pick_threshold`
+        gives, and a dict has one for each class. Without it `y_pred` decides, or else a threshold
+        of 0.5.
+    default_threshold : float, optional
+        For the rows to which a policy or a column gives none.
+    at : dict, optional
+        An operating point in place of `threshold`, met in each slice: one of "fpr", "specificity",
+        "recall", "fnr", "total_alerts" and "total_alert_rate", with its value, as in `{"fpr":
+        0.01}`.
     metric : str or expression
         A ratio of the four counts.
     ci : float
         The confidence level of the limits of `contribution`.
+    allow_unscored : bool or float
+        Take rows that the model gave no answer for as missing at random: all, or up to this share.
+        Otherwise a favourable verdict must hold whatever those answers are.
+    allow_unlabelled : bool or float
+        The same for rows without a label. Otherwise no favourable verdict is given either where
+        over a tenth of the labels are missing.
+    average : {"binary", "per_class", "macro", "weighted", "micro"}
+        For more than two classes: a row for each class against the rest, or one for all of them.
+    classes : list, optional
+        The classes to show or to average over, if not all.
+    **roles
+        What the columns mean, for this call alone: `y_true`, `y_score`, `time` and the others that
+        `Evaluation` describes.
 
     Returns
     -------
     frame
         A row for each segment, and one whose `grouped_by` is "all": the keys, `n_before`,
-        `n_after`, `before`, `after`, `from_mix`, `from_prevalence`, `from_recall`,
-        `from_fpr` and their sum, `contribution`; `notes`; and `contribution_low` and
-        `contribution_high`.
+        `n_after`, `before`, `after`, `from_mix`, `from_prevalence`, `from_recall`, `from_fpr` and
+        their sum, `contribution`; `notes`; and `contribution_low` and `contribution_high`.
 
-    $raises
+    Raises
+    ------
+    SchemaError
+        At the call, for a wrong argument, column or type.
+    DataError
+        When the query runs, for a wrong value.
 
     References
     ----------
@@ -73,15 +126,23 @@ def explain_change(
     >>> table.select(pl.col("from_recall", "contribution").round(3)).row(-1)
     (-0.167, -0.167)
     """
-    call, slicing = call.against(reference, slices)
-    asked = registry.find(name)
+    allowed = Allowances.checked(allow_unlabelled, allow_unscored)
+    call = self._start_call(
+        "explain_change", roles, average=average, classes=classes, allowed=allowed
+    )
+    thresholding = self._thresholding(roles, threshold, default_threshold, at)
+    call, slicing = call.with_reference(reference, by)
+    asked = registry.find(metric)
     if any(key.name == ALL_KEYS_POOLED for key in slicing.keys):
         raise key_named_like_ours(ALL_KEYS_POOLED)
     spec = MetricSpec([asked])
-    alpha, models = (1 - options.fraction(ci, "ci")) / 2, call.deciding(spec, slicing, threshold)
+    alpha, models = (
+        (1 - options.fraction(ci, "ci")) / 2,
+        call.deciding_models(spec, slicing, thresholding),
+    )
     request = call.request(slicing, models, spec, with_variance=call.has_rows)
-    table = partial(_table, metric=asked.metric, allowed=call.allowed, alpha=alpha)
-    return call.run(replace(request, together="all"), table)
+    table = partial(_table, metric=asked.metric, allowed=allowed, alpha=alpha)
+    return cast(FrameT, call.run(replace(request, together="all"), table))
 
 
 def _table(summary: Summary, metric: Metric, allowed: Allowances, alpha: float) -> pl.DataFrame:

@@ -1,14 +1,28 @@
 """`monitor`: which slices, windows and metrics are out of the ordinary?"""
 
 from dataclasses import replace
+from functools import partial
+from typing import Unpack, cast
 
 import numpy as np
 import polars as pl
 
 from clframe._call import metric_columns
+from clframe._call.argument_types import (
+    At,
+    Average,
+    By,
+    Classes,
+    Decision,
+    Length,
+    Metrics,
+    Moment,
+    ReferenceRows,
+)
 from clframe._call.assembly import assemble, by_metric, first_that_holds
-from clframe._call.call import Call
+from clframe._call.call import Call, Provisional
 from clframe._call.metric_spec import MetricSpec
+from clframe._call.start import FrameT, FrameWithRoles
 from clframe._inference import evidence, notes
 from clframe._inference.allowances import Allowances
 from clframe._inference.evidence import Doubt, Evidence
@@ -25,10 +39,10 @@ from clframe._spec import options
 from clframe._spec.models import feature
 from clframe._spec.plan import Slicing
 from clframe._spec.reference import with_until
+from clframe._spec.roles import Roles
 from clframe._spec.schema import Schema
-from clframe._spec.slices import SlicingArguments
-from clframe._spec.thresholds import ThresholdArguments
-from clframe._spec.types import Array, Table
+from clframe._spec.thresholds import Thresholding
+from clframe._spec.types import Array
 from clframe._stats.baseline import Baseline
 from clframe._stats.classes import Averaged
 from clframe._stats.confusion import CONFUSION
@@ -41,8 +55,6 @@ from clframe.errors import SchemaError
 _FEW_WINDOWS, _MANY_ROWS = 8, 15
 _TAIL_OF_LUCK = 0.00135
 """`BEYOND_LUCK` as a chance."""
-_IF_STEADY = ("(status if steady)", "(notes if steady)")
-_OUTAGE, _IS_SHOWN = "(p-value of an outage)", "(is shown)"
 _LEVELS = ("expected", "expected_low", "expected_high")
 
 SCHEMA = Schema(
@@ -53,40 +65,84 @@ SCHEMA = Schema(
 
 
 def monitor(
-    call: Call,
-    reference: object,
-    slices: SlicingArguments,
-    threshold: ThresholdArguments,
-    metrics: object,
-    ci: object,
-    until: object = None,
-) -> Table:
-    """`Evaluation.monitor`, whose help ends with these sections.
+    self: FrameWithRoles[FrameT],
+    reference: ReferenceRows,
+    *,
+    every: Length = None,
+    until: Moment = None,
+    by: By = None,
+    threshold: Decision = None,
+    default_threshold: float | None = None,
+    at: At = None,
+    metrics: Metrics = None,
+    ci: float = 0.99,
+    allow_unscored: bool | float = False,
+    allow_unlabelled: bool | float = False,
+    average: Average = "binary",
+    classes: Classes = None,
+    **roles: Unpack[Roles],
+) -> FrameT:
+    """Which windows are out of the ordinary, given how much the reference's windows varied?
+
+    The frame may also be a saved report or sweep.
 
     Parameters
     ----------
+    reference : pair of dates, column or frame
+        The rows that the others are set against: from a start up to an end, of which one may be
+        None; those where a Boolean column is true; or another frame of the same kind.
     every : str or timedelta, optional
         Calendar windows, such as "1d" or "1w". It needs the role `time`. Without it, all rows
         outside the reference are one window.
     until : date, datetime or str, optional
-        Where the windows end, if not at the frame's last row. Pass the present, so that rows
-        which have stopped coming are missed. Rows from then on are not used.
+        Where the windows end, if not at the frame's last row. Pass the present, so that rows which
+        have stopped coming are missed. Rows from then on are not used.
+    by : column or list of columns, optional
+        The keys to slice by. Each combination that occurs is a slice.
+    threshold : float, column, frame or dict, optional
+        A row alerts when its score is at or above this. A frame is a policy, as `pick_threshold`
+        gives, and a dict has one for each class. Without it `y_pred` decides, or else a threshold
+        of 0.5.
+    default_threshold : float, optional
+        For the rows to which a policy or a column gives none.
+    at : dict, optional
+        An operating point in place of `threshold`, met in each slice: one of "fpr", "specificity",
+        "recall", "fnr", "total_alerts" and "total_alert_rate", with its value, as in `{"fpr":
+        0.01}`.
     metrics : str or list of str, optional
         Any with an interval, and "psi". By default `total_alert_rate`, `psi`, `prevalence`,
         `recall`, `precision` and `coverage`, as far as the frame can give them.
     ci : float
         One less the chance of a false alarm in each window and metric.
+    allow_unscored : bool or float
+        Take rows that the model gave no answer for as missing at random: all, or up to this share.
+        Otherwise a favourable verdict must hold whatever those answers are.
+    allow_unlabelled : bool or float
+        The same for rows without a label. Otherwise no favourable verdict is given either where
+        over a tenth of the labels are missing.
+    average : {"binary", "per_class", "macro", "weighted", "micro"}
+        For more than two classes: a row for each class against the rest, or one for all of them.
+    classes : list, optional
+        The classes to show or to average over, if not all.
+    **roles
+        What the columns mean, for this call alone: `y_true`, `y_score`, `time` and the others that
+        `Evaluation` describes.
 
     Returns
     -------
     frame
-        $keys
-        Then `metric`, `n`, `value`, `expected`, `expected_low`, `expected_high`,
-        `p_value`, `q_value`, `status`, `notes` and `ci`. The status is "reference", "steady",
-        "worse", "better", "changed", "missing", "inconclusive", "unlabelled" or
-        "no_evidence".
+        The slice's `grouped_by`, `model_column`, keys, `window_start`, `window_end` and
+        `class_label`, as far as they apply. Then `metric`, `n`, `value`, `expected`,
+        `expected_low`, `expected_high`, `p_value`, `q_value`, `status`, `notes` and `ci`. The
+        status is "reference", "steady", "worse", "better", "changed", "missing", "inconclusive",
+        "unlabelled" or "no_evidence".
 
-    $raises
+    Raises
+    ------
+    SchemaError
+        At the call, for a wrong argument, column or type.
+    DataError
+        When the query runs, for a wrong value.
 
     References
     ----------
@@ -101,42 +157,29 @@ def monitor(
     >>> table["status"].unique(maintain_order=True).to_list()
     ['reference', 'steady']
     """
-    call, slicing = call.suited_to(metrics).against(reference, slices)
+    allowed = Allowances.checked(allow_unlabelled, allow_unscored)
+    call = self._start_call("monitor", roles, average=average, classes=classes, allowed=allowed)
+    thresholding = self._thresholding(roles, threshold, default_threshold, at)
+    call, slicing = call.with_implied_average(metrics).with_reference(reference, by, every)
     slicing = replace(with_until(slicing, until), tracks_traffic=True, fills_gaps=True)
     level = options.fraction(ci, "ci", 0.99)
-    alpha, allowed = 1 - level, call.allowed
-    asked = call.metrics(metrics)
+    alpha = 1 - level
+    asked = list(call.metric_spec(metrics).asked)
     if (
         metrics is None
         and call.is_averaged
-        and (threshold.is_given or call.each_model()[0].is_multilabel)
+        and (thresholding.is_given or call.columns.each_model()[0].is_multilabel)
     ):
         # Each class then has answers of its own, and their average has no limits.
         asked = [each for each in asked if not _is_coverage(each.metric)]
     spec = MetricSpec(asked, drift.ERROR_FROM)
-    together = ["metric", *["window_start"] * bool(slicing.windows)]
-
-    def with_verdicts(table: pl.DataFrame) -> pl.DataFrame:
-        is_missing = (q_values(pl.col(_OUTAGE)).over(together) <= alpha).fill_null(False)
-        table = table.with_columns(is_missing.alias(_OUTAGE)).filter(
-            pl.col(_OUTAGE) | pl.col(_IS_SHOWN)
-        )
-        table = table.with_columns(pl.when(~pl.col(_OUTAGE)).then("p_value"))
-        table = table.with_columns(q_value=q_values(pl.col("p_value")).over(together))
-        status, remarks = (
-            pl.when(pl.col("q_value") > alpha).then(other).otherwise(name)
-            for name, other in zip(("status", "notes"), _IF_STEADY, strict=True)
-        )
-        return table.with_columns(
-            status=pl.when(_OUTAGE).then(pl.lit("missing")).otherwise(status),
-            notes=remarks,
-            ci=pl.lit(level),
-        ).drop(pl.selectors.by_name(*_IF_STEADY, _OUTAGE, _IS_SHOWN))
-
-    return call.run(
-        _request(call, slicing, spec, threshold),
-        lambda summary: _table(summary, spec, alpha, allowed),
-        with_verdicts,
+    return cast(
+        FrameT,
+        call.run_and_finalize(
+            _request(call, slicing, spec, thresholding),
+            lambda summary: _table(summary, spec, alpha, allowed),
+            partial(_with_verdicts, level=level, has_windows=slicing.windows is not None),
+        ),
     )
 
 
@@ -151,9 +194,7 @@ def _is_of_a_feature(spec: MetricSpec) -> bool:
     return bool(others) and all(isinstance(each, Psi) for each in others)
 
 
-def _request(
-    call: Call, slicing: Slicing, spec: MetricSpec, threshold: ThresholdArguments
-) -> Request:
+def _request(call: Call, slicing: Slicing, spec: MetricSpec, threshold: Thresholding) -> Request:
     for each in spec.asked if slicing.windows is None else ():
         if each.metric.is_total:
             raise SchemaError(
@@ -162,12 +203,12 @@ def _request(
             )
     if _is_of_a_feature(spec) and call.has_rows and call.average == "binary":
         return call.request(slicing, call.models(feature), spec)
-    return call.request(slicing, call.deciding(spec, slicing, threshold), spec)
+    return call.request(slicing, call.deciding_models(spec, slicing, threshold), spec)
 
 
 @np.errstate(all="ignore")
-def _table(summary: Summary, spec: MetricSpec, alpha: float, allowed: Allowances) -> pl.DataFrame:
-    """With the status that each row has if it turns out to be steady, and if not."""
+def _table(summary: Summary, spec: MetricSpec, alpha: float, allowed: Allowances) -> Provisional:
+    """Return the rows as if each change were significant, and what else settles their status."""
     windows = MonitoredWindows(summary.keys)
     absent, is_due = outages.of_windows(windows, alpha), windows["is_due"]
     is_shown = (windows["rows"] > 0) | (is_due & absent.is_regular)
@@ -175,6 +216,7 @@ def _table(summary: Summary, spec: MetricSpec, alpha: float, allowed: Allowances
     is_unanswered &= ~absent.could_be_luck & (allowed.unscored < 1)
     usual = replace(spec, asked=[each for each in spec.asked if not isinstance(each.metric, Psi)])
     measured, found = metric_columns.measure(summary, usual), []
+    pending = []
     is_feature = _is_of_a_feature(spec)
     remarks = (
         notes.as_bits(similar_key=summary.keys.has_similar_key, coarse_grid=summary.keys.is_coarse)
@@ -231,18 +273,46 @@ def _table(summary: Summary, spec: MetricSpec, alpha: float, allowed: Allowances
                 "p_value": np.where(is_judged, outlook.p_value, np.nan),
                 "status": first_that_holds(otherwise, **unjudged, worse=gain < 0),
                 "notes": own_notes | evidence.as_notes(if_better),
-                _IF_STEADY[0]: evidence.statuses(if_steady, "steady"),
-                _IF_STEADY[1]: own_notes | evidence.as_notes(if_steady),
-                _OUTAGE: absent.p_value,
-                _IS_SHOWN: is_shown,
+            }
+        )
+        pending.append(
+            {
+                # These two are for a window that turns out to be steady.
+                "status": evidence.statuses(if_steady, "steady"),
+                "notes": own_notes | evidence.as_notes(if_steady),
+                "outage_p_value": absent.p_value,
+                "is_shown": is_shown,
             }
         )
 
     at, stacked = by_metric(len(summary), spec.asked, found)
-    hidden = {name: stacked.pop(name) for name in (*_IF_STEADY, _OUTAGE, _IS_SHOWN)}
-    hidden[_IF_STEADY[1]] = notes.spelt(hidden[_IF_STEADY[1]])
     twice = dict.fromkeys(("q_value", "ci"), stacked["p_value"])
-    return assemble(SCHEMA, summary.keys.shown(), at, (), **stacked, **twice).with_columns(**hidden)
+    table = assemble(SCHEMA, summary.keys.shown(), at, (), **stacked, **twice)
+    return Provisional(table, pl.DataFrame(by_metric(len(summary), spec.asked, pending)[1]))
+
+
+def _with_verdicts(rows: Provisional, level: float, has_windows: bool) -> pl.DataFrame:
+    """Return the table with its q-values, and each status as those and the outages decide."""
+    alpha = 1 - level
+    family = ["metric", "window_start"] if has_windows else ["metric"]
+    outage_tests = rows.table.select(*family, p_value=rows.pending["outage_p_value"])
+    outage_q_values = outage_tests.select(q_values(pl.col("p_value")).over(family)).to_series()
+    is_outage = (outage_q_values <= alpha).fill_null(False)
+
+    is_kept = is_outage | rows.pending["is_shown"]
+    table = rows.table.filter(is_kept)
+    if_steady = rows.pending.filter(is_kept)
+    is_outage = is_outage.filter(is_kept)
+
+    table = table.with_columns(p_value=pl.when(~is_outage).then("p_value"))
+    table = table.with_columns(q_value=q_values(pl.col("p_value")).over(family))
+    is_steady = pl.col("q_value") > alpha
+    status = pl.when(is_steady).then(if_steady["status"]).otherwise("status")
+    return table.with_columns(
+        status=pl.when(is_outage).then(pl.lit("missing")).otherwise(status),
+        notes=pl.when(is_steady).then(if_steady["notes"]).otherwise("notes"),
+        ci=pl.lit(level),
+    )
 
 
 def _lacks_a_margin(of: Evidence, baseline: Baseline) -> Array:

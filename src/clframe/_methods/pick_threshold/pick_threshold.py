@@ -3,17 +3,35 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TypeAlias
+from typing import TypeAlias, Unpack, cast
 
 import numpy as np
 import polars as pl
 
 from clframe._call import metric_columns
+from clframe._call.argument_types import (
+    Average,
+    By,
+    Classes,
+    Length,
+    MetricBounds,
+    Metrics,
+    OneMetric,
+    Rate,
+    Thresholds,
+)
 from clframe._call.assembly import first_that_holds
 from clframe._call.call import Call
-from clframe._call.metric_spec import MetricArguments, MetricSpec
+from clframe._call.metric_spec import MetricSpec
 from clframe._call.report_table import report_rows
-from clframe._call.requirements import RELATIVE_TOLERANCE, Bound, BoundArguments, distinct
+from clframe._call.requirements import (
+    RELATIVE_TOLERANCE,
+    Bound,
+    distinct,
+    one_sided_alpha,
+    read_requirements,
+)
+from clframe._call.start import FrameT, FrameWithRoles
 from clframe._inference import chance, evidence
 from clframe._inference.allowances import Allowances
 from clframe._inference.evidence import Doubt, Evidence
@@ -27,49 +45,14 @@ from clframe._metrics.metric import Metric
 from clframe._metrics.registry import Asked
 from clframe._spec import options
 from clframe._spec.plan import EveryScore, Slicing
-from clframe._spec.slices import SlicingArguments
-from clframe._spec.types import Array, Table
+from clframe._spec.roles import Roles
+from clframe._spec.types import Array
 from clframe._stats.confusion import CONFUSION
 from clframe._stats.missing_rows import Doubted
 from clframe._stats.summary import Summary
 from clframe.errors import SchemaError, listing
 
 _Select: TypeAlias = Callable[[Summary, pl.Series], Selection]
-
-
-@dataclass(frozen=True)
-class GoalArguments:
-    """What makes a threshold best, as the user passed it."""
-
-    maximize: object = None
-    minimize: object = None
-    shared_alerts: object = None
-
-    @property
-    def direction(self) -> int:
-        return 1 if self.minimize is None else -1
-
-    def objective(self) -> Asked:
-        if self.maximize is not None and self.minimize is not None:
-            raise SchemaError(
-                "Pass maximize= or minimize=, not both. Drop one, as in `minimize=None`, and put "
-                "it in at_least= or at_most=."
-            )
-        given = self.maximize if self.minimize is None else self.minimize
-        return registry.find("mcc" if given is None else given)
-
-    def budget(self, bounds: list[Bound], slicing: Slicing) -> float | None:
-        if self.shared_alerts is None:
-            return None
-        budget = options.number(self.shared_alerts, "shared_alerts", finite=True)
-        metric = self.objective().metric
-        suits = metric.pooled_gain is not None and metric.direction == self.direction
-        if budget < 0 or bounds or not suits or slicing.overlaps:
-            raise SchemaError(
-                "shared_alerts= is a count, zero or more. It goes with maximize='recall' "
-                "or minimize='cost', and without at_least=, at_most=, totals= and period=."
-            )
-        return budget
 
 
 @dataclass(frozen=True)
@@ -84,35 +67,89 @@ class _Candidates:
 
 
 def pick_threshold(
-    call: Call,
-    slices: SlicingArguments,
-    given: BoundArguments,
-    goal: GoalArguments,
-    thresholds: object,
-    wanted: MetricArguments,
-) -> Table:
-    """`Evaluation.pick_threshold`, whose help ends with these sections.
+    self: FrameWithRoles[FrameT],
+    *,
+    by: By = None,
+    every: Length = None,
+    period: Length = None,
+    totals: bool = False,
+    at_least: MetricBounds = None,
+    at_most: MetricBounds = None,
+    confidence: float | None = None,
+    maximize: OneMetric | None = None,
+    minimize: OneMetric | None = None,
+    thresholds: Thresholds = "all",
+    shared_alerts: float | None = None,
+    metrics: Metrics = None,
+    assume_prevalence: Rate = None,
+    allow_unscored: bool | float = False,
+    allow_unlabelled: bool | float = False,
+    average: Average = "binary",
+    classes: Classes = None,
+    **roles: Unpack[Roles],
+) -> FrameT:
+    """Which threshold is best in each slice, among those within bounds?
+
+    The result is a policy: pass it as `threshold=`. Of thresholds that tie, the highest wins.
+    The frame may also be a saved report or sweep.
 
     Parameters
     ----------
+    by : column or list of columns, optional
+        The keys to slice by. Each combination that occurs is a slice.
+    every : str or timedelta, optional
+        Calendar windows, such as "1d", "1w" or "1mo". It needs the role `time`.
+    period : str or timedelta, optional
+        Makes each window a trailing one of this length, such as "28d": a whole number of `every`.
+    totals : bool
+        Add pooled rows for each key alone and for the whole, named in `grouped_by`.
+    at_least : dict, optional
+        The least value that each of some metrics may have, as in `{"precision": 0.8}`. With a row
+        for each class, a value may be a dict from class to number.
+    at_most : dict, optional
+        The greatest value that each of some metrics may have.
+    confidence : float, optional
+        How sure to be that the bounds hold in the population, and not just in these rows.
     maximize : str or expression, optional
         The count metric to make as high as can be. By default, MCC.
     minimize : str or expression, optional
         In its place, one to make as low as can be, such as "cost".
     thresholds : int, list of floats, "logit" or "all"
-        How many to spread evenly over 0..1; the thresholds themselves; "logit" for 983 that
-        are dense near 0 and 1, from which a saved sweep can rank; or "all" for each distinct
-        score.
+        How many to spread evenly over 0..1; the thresholds themselves; "logit" for 983 that are
+        dense near 0 and 1, from which a saved sweep can rank; or "all" for each distinct score.
     shared_alerts : float, optional
         One budget of alerts, to be spread over all slices.
+    metrics : str, expression or list of them, optional
+        Names from `list_metrics`, or aliased polars expressions over `tp`, `fp`, `fn` and `tn`. By
+        default, the first ten of that list.
+    assume_prevalence : float, column or dict, optional
+        Restate each slice for this base rate. A dict has one for each class.
+    allow_unscored : bool or float
+        Take rows that the model gave no answer for as missing at random: all, or up to this share.
+        Otherwise a favourable verdict must hold whatever those answers are.
+    allow_unlabelled : bool or float
+        The same for rows without a label. Otherwise no favourable verdict is given either where
+        over a tenth of the labels are missing.
+    average : {"binary", "per_class", "macro", "weighted", "micro"}
+        For more than two classes: a row for each class against the rest, or one for all of them.
+    classes : list, optional
+        The classes to show or to average over, if not all.
+    **roles
+        What the columns mean, for this call alone: `y_true`, `y_score`, `time` and the others that
+        `Evaluation` describes.
 
     Returns
     -------
     frame
-        The columns of `report`, and `status`: "ok", "infeasible", "inconclusive",
-        "unlabelled" or "no_evidence".
+        The columns of `report`, and `status`: "ok", "infeasible", "inconclusive", "unlabelled" or
+        "no_evidence".
 
-    $raises
+    Raises
+    ------
+    SchemaError
+        At the call, for a wrong argument, column or type.
+    DataError
+        When the query runs, for a wrong value.
 
     Examples
     --------
@@ -127,20 +164,36 @@ def pick_threshold(
     │ 0.6       ┆ 0.8 ┆ ok     │
     └───────────┴─────┴────────┘
     """
-    slicing = call.slicing(slices)
-    bounds = given.resolve(call.is_by_class)
-    objective = goal.objective()
-    budget, alpha = goal.budget(bounds, slicing), given.alpha()
+    allowed = Allowances.checked(allow_unlabelled, allow_unscored)
+    call = self._start_call(
+        "pick_threshold",
+        roles,
+        average=average,
+        classes=classes,
+        assume_prevalence=assume_prevalence,
+        allowed=allowed,
+    )
+    slicing = call.slicing(by, every, period, totals)
+    bounds = read_requirements(at_least, at_most, by_class=call.is_by_class)
+    objective = _read_objective(maximize, minimize)
+    direction = 1 if minimize is None else -1
+    budget, alpha = (
+        _read_budget(shared_alerts, objective.metric, direction, bounds, slicing),
+        one_sided_alpha(confidence),
+    )
     _require_searchable(objective, bounds, alpha)
-    spec = wanted.resolve(call.metrics)
-    bounded = [b.asked for b in bounds if call.has_labels or not b.asked.metric.of_every_row]
+    spec = call.metric_spec(metrics)
+    bounded = [
+        b.asked for b in bounds if call.columns.has_labels or not b.asked.metric.of_every_row
+    ]
     spec = replace(spec, asked=distinct([*spec.asked, objective, *bounded]))
+    budgeted = [ALERTS, *(bound.asked.metric for bound in bounds)]
     bounds = [bound.held_to(call.as_budget(bound.asked.metric)) for bound in bounds]
     alerts = call.as_budget(ALERTS)
     held_to = [bound.asked.metric for bound in bounds] + ([] if budget is None else [alerts])
-    models = call.candidates(thresholds)
+    models = call.candidate_models(thresholds)
     wishes = [
-        (objective.metric, goal.direction),
+        (objective.metric, direction),
         *((b.asked.metric, 1 if b.is_floor else -1) for b in bounds),
     ]
     has_folds = "fold" in call.roles
@@ -151,7 +204,9 @@ def pick_threshold(
         fewer = EveryScore(and_infinity=True, of_positives=True)
         models = [replace(m, rule=fewer) if isinstance(m.rule, EveryScore) else m for m in models]
     populations = [metric.population for metric in held_to if metric.population]
-    request = call.request(slicing, models, spec, also=populations, with_variance=alpha is not None)
+    request = call.request(
+        slicing, models, spec, also=populations, budgeted=budgeted, with_variance=alpha is not None
+    )
 
     def candidates(summary: Summary) -> _Candidates:
         at = summary.of(CONFUSION).slice.to_numpy()
@@ -159,9 +214,7 @@ def pick_threshold(
         merit = values.as_floats(summary, objective.metric)
         is_defined = ~np.isnan(np.fmax.reduceat(merit, starts))
         has_evidence = objective.metric.sample(summary).has_rows & is_defined
-        return _Candidates(summary, starts, merit if goal.direction > 0 else -merit, has_evidence)
-
-    allowed = call.allowed
+        return _Candidates(summary, starts, merit if direction > 0 else -merit, has_evidence)
 
     def choose(offer: _Candidates) -> tuple[Array, Array]:
         if budget is None:
@@ -177,7 +230,34 @@ def pick_threshold(
         judged = [Evidence(summary, each, allowed) for each in (objective.metric, *held_to)]
         return _policy(offer, *choose(offer), judged, spec, select, bounds if folds else [])
 
-    return call.run(request if budget is None else replace(request, together="all"), table)
+    return cast(
+        FrameT, call.run(request if budget is None else replace(request, together="all"), table)
+    )
+
+
+def _read_objective(maximize: object, minimize: object) -> Asked:
+    if maximize is not None and minimize is not None:
+        raise SchemaError(
+            "Pass maximize= or minimize=, not both. Drop one, as in `minimize=None`, and put "
+            "it in at_least= or at_most=."
+        )
+    given = maximize if minimize is None else minimize
+    return registry.find("mcc" if given is None else given)
+
+
+def _read_budget(
+    shared_alerts: object, objective: Metric, direction: int, bounds: list[Bound], slicing: Slicing
+) -> float | None:
+    if shared_alerts is None:
+        return None
+    budget = options.number(shared_alerts, "shared_alerts", finite=True)
+    suits = objective.pooled_gain is not None and objective.direction == direction
+    if budget < 0 or bounds or not suits or slicing.overlaps:
+        raise SchemaError(
+            "shared_alerts= is a count, zero or more. It goes with maximize='recall' "
+            "or minimize='cost', and without at_least=, at_most=, totals= and period=."
+        )
+    return budget
 
 
 def _require_searchable(objective: Asked, bounds: list[Bound], alpha: float | None) -> None:
@@ -205,7 +285,7 @@ def _require_cross_fittable(
             "With fold=, thresholds are also picked on part of the rows, where a limit on a count "
             "means another thing. Bound a rate, such as alert_rate, or pass `fold=None`."
         )
-    if alpha is not None and len(call.keys("fold")) > 1:
+    if alpha is not None and len(call.columns.keys("fold")) > 1:
         raise SchemaError(
             "With repeats each case has several rows, which would make confidence= too sure. "
             "Keep the rows of one repeat."

@@ -1,0 +1,31 @@
+"""The arguments of `to_html`, which say what the page is to hold."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class PageOptions:
+    """The keyword arguments of `to_html`, as the user passed them and in the same order."""
+
+    by: object
+    every: object
+    until: object
+    threshold: object
+    default_threshold: object
+    at: object
+    title: object
+    metrics: object
+    at_least: object
+    at_most: object
+    confidence: object
+    challenger: object
+    challenger_threshold: object
+    match: object
+    margin: object
+    search: object
+    reference: object
+    groups: object
+    allow_unscored: object
+    allow_unlabelled: object
+    average: object
+    classes: object

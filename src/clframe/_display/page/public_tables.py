@@ -1,0 +1,34 @@
+"""How the page gets its figures: by calling the public methods."""
+
+import inspect
+from collections.abc import Callable
+
+import polars as pl
+
+from clframe._backends.frames import read_table
+from clframe._call.call import Call
+from clframe._call.start import FrameWithRoles
+from clframe._spec.roles import Roles
+from clframe._spec.thresholds import Thresholding
+
+
+def run_method(
+    method: Callable[..., object], call: Call, rule: Thresholding | None = None, **arguments: object
+) -> pl.DataFrame:
+    """Return the table that a public method gives on the page's frame, as polars.
+
+    The method gets the roles of `call`, the threshold of `rule`, and as far as it takes them the
+    call's average, classes and allowances for missing rows.
+    """
+    shared: dict[str, object] = {
+        "average": call.average,
+        "classes": call.classes,
+        "allow_unlabelled": call.allowed.unlabelled,
+        "allow_unscored": call.allowed.unscored,
+    }
+    parameters = inspect.signature(method).parameters
+    shared = {name: value for name, value in shared.items() if name in parameters}
+    if rule is not None:
+        shared |= {"threshold": rule.threshold, "default_threshold": rule.default}
+    roles = {name: value for name, value in call.roles.items() if name in Roles.__annotations__}
+    return read_table(method(FrameWithRoles(call.backend), **roles, **shared, **arguments))

@@ -1,0 +1,179 @@
+"""`to_html`: a review of the model as one page."""
+
+from collections.abc import Mapping, Sequence
+from os import PathLike
+from typing import Any, Literal, Unpack
+
+from clframe._call.argument_types import (
+    At,
+    Average,
+    By,
+    Classes,
+    Decision,
+    Length,
+    MetricBounds,
+    Metrics,
+    Moment,
+    ReferenceRows,
+)
+from clframe._call.start import FrameT, FrameWithRoles
+from clframe._display.entry import plot_extra
+from clframe._display.page.options import PageOptions
+from clframe._inference.allowances import Allowances
+from clframe._spec.roles import Roles
+from clframe._spec.types import Column, Label
+
+
+def to_html(
+    self: FrameWithRoles[FrameT],
+    path: str | PathLike[str],
+    *,
+    by: By = None,
+    every: Length = None,
+    until: Moment = None,
+    threshold: Decision = None,
+    default_threshold: float | None = None,
+    at: At = None,
+    title: str | None = None,
+    metrics: Metrics = None,
+    at_least: MetricBounds = None,
+    at_most: MetricBounds = None,
+    confidence: float | None = None,
+    challenger: Column | Sequence[Column] | Mapping[Label, Column] = None,
+    challenger_threshold: Decision = None,
+    match: Literal["alerts"] | None = None,
+    margin: Mapping[Any, float] | None = None,
+    search: By = None,
+    reference: ReferenceRows = None,
+    groups: By = None,
+    allow_unscored: bool | float = False,
+    allow_unlabelled: bool | float = False,
+    average: Average = "binary",
+    classes: Classes = None,
+    **roles: Unpack[Roles],
+) -> None:
+    """Write a review as one page that works offline. It needs the `plot` extra.
+
+    Its first screen says what matters most in the sections below: the segments of `by`, the
+    trend over `every` and, given scores, the curves and an explorer of thresholds. A list of
+    models adds a leaderboard, and the rest is about the first. A lazy frame is read now. If
+    anything fails, a page already at `path` stays as it was.
+
+    Parameters
+    ----------
+    path : str or path
+        The file to write.
+    by : column or list of columns, optional
+        The keys to slice by. Each combination that occurs is a slice.
+    every : str or timedelta, optional
+        Calendar windows, such as "1d", "1w" or "1mo". It needs the role `time`.
+    until : date, datetime or str, optional
+        The present, so that rows which have stopped coming are an outage, as in `monitor`.
+    threshold : float, column, frame or dict, optional
+        A row alerts when its score is at or above this. A frame is a policy, as `pick_threshold`
+        gives, and a dict has one for each class. Without it `y_pred` decides, or else a threshold
+        of 0.5.
+    default_threshold : float, optional
+        For the rows to which a policy or a column gives none.
+    at : dict, optional
+        An operating point as in `report`, met on all rows together.
+    title : str, optional
+        The page's heading.
+    metrics : str, expression or list of them, optional
+        Those of the tables. The first says which segment is worst, and ranks a list of models.
+    at_least : dict, optional
+        The least value that each of some metrics may have, as in `{"precision": 0.8}`. With a row
+        for each class, a value may be a dict from class to number.
+    at_most : dict, optional
+        The greatest value that each of some metrics may have.
+    confidence : float, optional
+        How sure to be that the bounds hold in the population, and not just in these rows.
+    challenger : column, list of columns or dict, optional
+        Adds a section from `compare`, under the same `threshold` or `at`.
+    challenger_threshold : float, column, frame or dict, optional
+        As in `compare`.
+    match : {"alerts"}, optional
+        As in `compare`.
+    margin : dict, optional
+        As in `compare`.
+    search : column or list of columns, optional
+        Adds one from `weak_slices` of these columns.
+    reference : pair of dates, column or frame, optional
+        Adds one from `explain_change` and, with `every`, `monitor`. Without it, eight or more
+        windows are held to their first half.
+    groups : column or list of columns, optional
+        Adds one from `disparity`.
+    allow_unscored : bool or float
+        Take rows that the model gave no answer for as missing at random: all, or up to this share.
+        Otherwise a favourable verdict must hold whatever those answers are.
+    allow_unlabelled : bool or float
+        The same for rows without a label. Otherwise no favourable verdict is given either where
+        over a tenth of the labels are missing.
+    average : {"binary", "per_class", "macro", "weighted", "micro"}
+        For more than two classes: a row for each class against the rest, or one for all of them.
+    classes : list, optional
+        The classes to show or to average over, if not all.
+    **roles
+        What the columns mean, for this call alone: `y_true`, `y_score`, `time` and the others that
+        `Evaluation` describes.
+
+    Returns
+    -------
+    None
+        The page is at `path`.
+
+    Raises
+    ------
+    SchemaError
+        At the call, for a wrong argument, column or type.
+    DataError
+        When the query runs, for a wrong value.
+
+    Examples
+    --------
+    >>> import clframe, pathlib, tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     path = pathlib.Path(folder, "review.html")
+    ...     clframe.datasets.make_alerts(1000).clf.to_html(path, at_least={"recall": 0.1})
+    ...     "meets" in path.read_text("utf-8")
+    True
+    """
+    allowed = Allowances.checked(allow_unlabelled, allow_unscored)
+    call = self._start_call("to_html", roles, average=average, classes=classes, allowed=allowed)
+    thresholding = self._thresholding(roles, threshold, default_threshold, at)
+    page_options = PageOptions(
+        by=by,
+        every=every,
+        until=until,
+        threshold=threshold,
+        default_threshold=default_threshold,
+        at=at,
+        title=title,
+        metrics=metrics,
+        at_least=at_least,
+        at_most=at_most,
+        confidence=confidence,
+        challenger=challenger,
+        challenger_threshold=challenger_threshold,
+        match=match,
+        margin=margin,
+        search=search,
+        reference=reference,
+        groups=groups,
+        allow_unscored=allow_unscored,
+        allow_unlabelled=allow_unlabelled,
+        average=average,
+        classes=classes,
+    )
+
+    # The page records every role and argument that is not at its default.
+    defaults = to_html.__kwdefaults__ or {}
+    passed = {
+        name: value for name, value in vars(page_options).items() if value is not defaults[name]
+    }
+    recorded = {**self._roles, **roles, **passed}
+    recorded = {name: value for name, value in recorded.items() if value is not None}
+
+    with plot_extra():
+        from clframe._display.page.write import write_page
+    write_page(call, path, thresholding, page_options, recorded)
