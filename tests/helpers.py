@@ -12,7 +12,7 @@ CELLS = ("tp", "fp", "fn", "tn")
 COUNT_METRICS = [
     metric.name for metric in METRICS if metric.statistic == CONFUSION and not metric.population
 ]
-BINARY_METRICS = [m.name for m in METRICS if not m.only_for and not m.population]
+BINARY_METRICS = [m.name for m in METRICS if not m.multiclass_only and not m.population]
 
 
 def from_counts(tp, fp, fn, tn):

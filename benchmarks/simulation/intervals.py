@@ -23,7 +23,7 @@ _WITHOUT_INTERVAL = ("ks", "ece", "baseline_cost", "total_scored")
 COVERED = [
     m.name
     for m in METRICS
-    if m.name not in _WITHOUT_INTERVAL and m.population != AMOUNTS and not m.only_for
+    if m.name not in _WITHOUT_INTERVAL and m.population != AMOUNTS and not m.multiclass_only
 ]
 MONEY = [metric.name for metric in METRICS if metric.population == AMOUNTS]
 GRID = list(
@@ -107,7 +107,7 @@ def _judged(population, frame, roles, metrics, options, least_rows=LEAST_ROWS):
     results = []
     for name in metrics:
         metric = lookup(name)
-        needed = [metric.proportion.whole] if metric.proportion else _BOTH_CLASSES
+        needed = [metric.proportion.denominator] if metric.proportion else _BOTH_CLASSES
         needed = needed + _DENOMINATORS.get(name, [])
         if min(sum(rows[c] for c in cells) for cells in needed) / len(table) < least_rows:
             continue

@@ -42,10 +42,10 @@ def features(method):
     found = {feature: argument in arguments for feature, argument in ARGUMENTS.items()}
     return found | {
         "averages": method.takes_averages,
-        "models": method.name == "compare" or not method.for_many_models,
+        "models": method.name == "compare" or not method.fix_for_many_models,
         "repeats": method.takes_folds or method.ignores_folds,
         "saved": method.takes_saved,
-        "units": method.name == "decide" or not method.without_units,
+        "units": method.name == "decide" or not method.why_no_units,
     }
 
 
@@ -63,12 +63,12 @@ def text():
     metrics = [
         {
             "method": f"`{name}`",
-            "takes": each.demand.what if each.demand else "any",
-            "by default": ", ".join(f"`{metric}`" for metric in each.metrics)
-            + " (optional)" * each.are_optional,
+            "takes": each.metric_requirement.description if each.metric_requirement else "any",
+            "by default": ", ".join(f"`{metric}`" for metric in each.default_metrics)
+            + " (optional)" * each.defaults_are_optional,
         }
         for name, each in METHODS.items()
-        if each.demand or 0 < len(each.metrics) < 10
+        if each.metric_requirement or 0 < len(each.default_metrics) < 10
     ]
     return TEXT.format(features=table(works), metrics=table(metrics))
 

@@ -9,8 +9,8 @@ import polars as pl
 from numpy.typing import ArrayLike
 
 from clframe import _files
-from clframe._backends.frames import is_table, open_source
-from clframe._spec.arrays import as_columns
+from clframe._backends.frames import is_frame, open_backend
+from clframe._spec.arrays import arrays_to_columns
 from clframe._spec.roles import StandingRoles
 from clframe.errors import SchemaError
 from clframe.evaluation import Evaluation
@@ -94,14 +94,14 @@ def evaluate(
     if scores is not None:
         frame = {"y_true": frame, "y_score": scores}
     if isinstance(frame, Mapping):
-        frame, told = as_columns(frame, roles)
+        frame, told = arrays_to_columns(frame, roles)
         roles = cast(StandingRoles, told | {k: v for k, v in roles.items() if v is not None})
-    if not is_table(frame) and (isinstance(frame, Mapping) or hasattr(frame, "__arrow_c_stream__")):
+    if not is_frame(frame) and (isinstance(frame, Mapping) or hasattr(frame, "__arrow_c_stream__")):
         try:
             frame = pl.DataFrame(cast(Any, frame))
         except (pl.exceptions.PolarsError, TypeError, ValueError) as error:
             raise SchemaError(
                 f"These columns do not make a table: {str(error).splitlines()[0]}"
             ) from error
-    open_source(frame)
+    open_backend(frame)
     return Evaluation(frame, **roles)

@@ -16,8 +16,8 @@ from typing import TypeAlias
 import polars as pl
 from charset_normalizer import from_bytes
 
-from clframe._spec.label_variants import WORDS_FOR_MISSING, folded_text
-from clframe._spec.number_formats import as_numbers
+from clframe._spec.label_variants import WORDS_FOR_MISSING, normalise_text
+from clframe._spec.number_formats import parse_numbers
 from clframe.errors import DataError, SchemaError, listing
 
 Rows: TypeAlias = pl.DataFrame | pl.LazyFrame
@@ -211,16 +211,16 @@ def _typed(column: pl.Series) -> pl.Series:
         return column
     text = column.alias("text")
     values = text.drop_nulls().unique()
-    values = values.filter(~folded_text(values).is_in(WORDS_FOR_MISSING))
+    values = values.filter(~normalise_text(values).is_in(WORDS_FOR_MISSING))
     if values.is_empty():
         return column
-    if folded_text(values).is_in(["true", "false"]).all():
-        truths = folded_text(values) == "true"
+    if normalise_text(values).is_in(["true", "false"]).all():
+        truths = normalise_text(values) == "true"
         return text.replace_strict(values, truths, default=None).alias(column.name)
     # A key keeps its leading zeros.
     if values.str.contains(r"^[+-]?(0|[1-9]\d*)?([.,]\d+)?([eE][+-]?\d+)?$").all():
         with suppress(SchemaError):
-            spelt, numbers = as_numbers(values, column.name, "")
+            spelt, numbers = parse_numbers(values, column.name, "")
             if numbers.n_unique() == len(numbers):
                 is_whole = not values.str.contains("[.,eE]").any()
                 numbers = numbers.cast(pl.Int64) if is_whole else numbers

@@ -4,10 +4,10 @@ from datetime import timedelta
 
 import polars as pl
 
-from clframe._backends.frames import read_table
+from clframe._backends.frames import table_to_polars
 from clframe._methods.monitor.latest import latest_windows
 from clframe._metrics import registry
-from clframe._spec.slices import readable
+from clframe._spec.slices import with_times_as_text
 from clframe._spec.types import Table
 from clframe.errors import CheckFailed, SchemaError, listing
 
@@ -90,7 +90,7 @@ def assert_passed(table: Table, *, latest: str | timedelta | None = None) -> Non
       metric=recall, bound=0.9, value=0.5, status=fail, n=3, notes=few_positives, few_negatives
     """
     __tracebackhide__ = True
-    rows = read_table(table)
+    rows = table_to_polars(table)
     is_comparison = "margin" in rows and "verdict" in rows
     status = pl.col("verdict" if is_comparison else "status").cast(pl.String)
     if latest is None:
@@ -112,7 +112,7 @@ def assert_passed(table: Table, *, latest: str | timedelta | None = None) -> Non
             for k, v in row.items()
             if v is not None or (k in keys and row.get("status") != "not_judged")
         )
-        for row in readable(faults.head(_ROWS_SHOWN)).to_dicts()
+        for row in with_times_as_text(faults.head(_ROWS_SHOWN)).to_dicts()
     ]
     lines += [f"and {len(faults) - _ROWS_SHOWN:,} more"] if len(faults) > _ROWS_SHOWN else []
     notes = pl.col("notes").cast(pl.String).fill_null("") if "notes" in faults else pl.lit("")

@@ -10,8 +10,8 @@ import numpy as np
 from clframe._accessors import evaluate
 from clframe._metrics import registry
 from clframe._metrics.metric import Metric
-from clframe._metrics.registry import Asked
-from clframe._spec.label_variants import as_number, folded
+from clframe._metrics.registry import RequestedMetric
+from clframe._spec.label_variants import label_as_number, normalise_label
 from clframe._spec.types import Label
 from clframe.errors import SchemaError, listing
 from clframe.evaluation import Evaluation
@@ -25,11 +25,11 @@ _SYMMETRIC = (
 
 @dataclass(frozen=True, eq=False)
 class Scorer:
-    metric: str | Asked
+    metric: str | RequestedMetric
     options: dict[str, Any]
 
     def __call__(self, estimator: Any, X: Any, y: Any, sample_weight: Any = None) -> float:  # noqa: N803
-        asked, options = registry.find(self.metric), dict(self.options)
+        asked, options = registry.resolve_metric(self.metric), dict(self.options)
         if np.ndim(y) > 1 and np.shape(y)[1] > 1:
             raise SchemaError("A scorer takes one class on each row. For tags, call report.")
         classes, metric = np.asarray(estimator.classes_).tolist(), asked.metric
@@ -65,8 +65,10 @@ class Scorer:
         else:
             # A class that the estimator never saw gets the last column, of zeros.
             scores = np.pad(estimator.predict_proba(X), [(0, 0), (0, 1)])
-            places = {folded(each): place for place, each in enumerate(classes)}
-            columns["y_score"] = scores[:, [places.get(folded(c), -1) for c in options["labels"]]]
+            places = {normalise_label(each): place for place, each in enumerate(classes)}
+            columns["y_score"] = scores[
+                :, [places.get(normalise_label(c), -1) for c in options["labels"]]
+            ]
         if metric.at_threshold and metric.direction > 0 and metric.range[0] <= 0:
             # As in scikit-learn, so that a candidate which never alerts loses and is no failure.
             options.setdefault("zero_division", 0)
@@ -89,20 +91,20 @@ class Scorer:
 
 def _one_of(classes: list[Label], given: Any) -> Label:
     """As the estimator spells it, since the sign of its decision function hangs on that."""
-    names = {folded(each) for each in np.atleast_1d(given).tolist()}
-    meant = [each for each in classes if folded(each) in names]
+    names = {normalise_label(each) for each in np.atleast_1d(given).tolist()}
+    meant = [each for each in classes if normalise_label(each) in names]
     if len(meant) != 1 or len(names) != 1:
         raise SchemaError(f"pos_label={given!r} must be one of the estimator's {listing(classes)}.")
     return meant[0]
 
 
 def _needs_positive_class(metric: Metric, options: dict[str, Any], classes: list[Label]) -> bool:
-    if as_number(classes[1]) == 1 and as_number(classes[0]) in (0, -1):
+    if label_as_number(classes[1]) == 1 and label_as_number(classes[0]) in (0, -1):
         return False
     return metric.name not in _SYMMETRIC or bool({"threshold", "at"} & options.keys())
 
 
-def scorer(metric: str | Asked, **options: Any) -> Scorer:
+def scorer(metric: str | RequestedMetric, **options: Any) -> Scorer:
     """A metric for the `scoring` argument of scikit-learn's searches. Greater is better.
 
     A metric that is better low is negated. It calls the estimator's `predict`; or for a metric of
@@ -135,7 +137,7 @@ def scorer(metric: str | Asked, **options: Any) -> Scorer:
     >>> scorer("recall", at={"fpr": 0.1})(LogisticRegression().fit(x, y), x, y)
     1.0
     """
-    if not registry.find(metric).metric.direction:
+    if not registry.resolve_metric(metric).metric.direction:
         raise SchemaError(
             f"{metric!r} is neither better high nor low, so it cannot rank models. Give a formula "
             "of your own a direction with clframe.metric."

@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 import numpy as np
 import polars as pl
 
-from clframe._spec.options import is_count
+from clframe._spec.options import is_integer
 from clframe._spec.types import Array
 from clframe.errors import SchemaError
 
@@ -52,7 +52,7 @@ def make_alerts(
     >>> make_alerts(1000, seed=1).shape
     (1000, 8)
     """
-    if not (is_count(rows) and is_count(seed)) or min(rows, seed) < 0:
+    if not (is_integer(rows) and is_integer(seed)) or min(rows, seed) < 0:
         raise SchemaError(
             f"rows and seed must be whole numbers, zero or more, as in make_alerts(100_000, 0); "
             f"got {rows!r} and {seed!r}."

@@ -6,7 +6,7 @@ A method's signature, docstring and body stand together, in the file of its name
 from textwrap import shorten
 from typing import Unpack, cast
 
-from clframe._backends.frames import is_table
+from clframe._backends.frames import is_frame
 from clframe._call.start import FrameT, FrameWithRoles
 from clframe._display.to_html import to_html
 from clframe._methods.audit.audit_sample import audit_sample
@@ -133,6 +133,6 @@ class Evaluation(FrameWithRoles[FrameT]):
 
 def _format_role(value: object) -> str:
     """Return a role's value as `repr` shows it, but only the type of a table."""
-    if is_table(value):
+    if is_frame(value):
         return type(value).__name__
     return str(value) if is_expression(value) else repr(value)

@@ -155,10 +155,10 @@ def draw(seed):
         m.name
         for m in METRICS
         if ("y_score" in roles or not m.statistic.needs_score)
-        and (average not in ("binary", "per_class") or not m.only_for)
+        and (average not in ("binary", "per_class") or not m.multiclass_only)
     ]
-    if method.demand and method.metrics and rng.random() < 0.7:
-        usable = [*method.metrics, "fpr"]
+    if method.metric_requirement and method.default_metrics and rng.random() < 0.7:
+        usable = [*method.default_metrics, "fpr"]
     usable = ["log_loss", "brier"] if method.name == "decide" else usable
     own = {
         "average": (1, [average]),

@@ -17,7 +17,7 @@ import pytest
 import clframe
 from clframe._backends.engines import queries
 from clframe._backends.engines.native import Native
-from clframe._backends.frames import read_table
+from clframe._backends.frames import table_to_polars
 from clframe._scan import layout
 from clframe._spec import size_limits
 from tests.helpers import assert_same
@@ -304,7 +304,7 @@ def test_decide_keeps_odd_names_and_gives_the_engine_s_frame(in_engine, rows):
     expected = rows.clf.decide(**options).select(
         ODD_NAME, "amount", "threshold", "alert", "outcome"
     )
-    assert_same(read_table(found).select(expected.columns), expected, check_row_order=False)
+    assert_same(table_to_polars(found).select(expected.columns), expected, check_row_order=False)
 
 
 @pytest.mark.parametrize("name", ["keys", "at", "policy on times"])

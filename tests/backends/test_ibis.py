@@ -14,7 +14,7 @@ import pyarrow as pa
 import pytest
 
 import clframe
-from clframe._backends.frames import read_table
+from clframe._backends.frames import table_to_polars
 from tests.backends import test_engines
 from tests.backends.test_engines import CASES, NEED_ROWS
 from tests.call import test_what_works_where as what_works
@@ -154,7 +154,7 @@ def test_a_large_policy_and_many_windows(database):
 def test_a_threshold_of_minus_infinity(database):
     model = clframe.evaluate(put(database, scored(key=[1, 2])))
     assert counts(model.report(threshold=-inf)) == [(1, 1, 0, 0)]
-    assert read_table(model.decide(threshold=-inf))["alert"].to_list() == [True, True]
+    assert table_to_polars(model.decide(threshold=-inf))["alert"].to_list() == [True, True]
 
 
 def test_ibis_itself_can_run_what_decide_gives(database):
@@ -267,7 +267,7 @@ def test_postgres_enum_keys(session):
     assert table.select("g", "roc_auc").rows() == [("app", 0), ("web", 1)]
     policy = pl.DataFrame({"g": ["web", "app", "store"], "threshold": [0.5, 0.1, 0.5]})
     assert counts(model.report(threshold=policy)) == [(2, 1, 0, 1)]
-    decided = read_table(model.decide(by="g", at={"recall": 1})).filter("alert")
+    decided = table_to_polars(model.decide(by="g", at={"recall": 1})).filter("alert")
     assert sorted(decided.select("g", "y_score").rows()) == [
         ("app", 0.3),
         ("app", 0.4),

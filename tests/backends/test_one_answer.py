@@ -16,7 +16,7 @@ import polars as pl
 import pytest
 
 import clframe
-from clframe._backends.frames import read_table
+from clframe._backends.frames import table_to_polars
 from tests.backends.draws import SCHEMA, draw
 from tests.helpers import assert_same
 
@@ -47,7 +47,9 @@ def answer(drawn, frame, place, then=lambda result: result):
         # An engine's times have no zone of their own.
         arguments = arguments | {"time_zone": drawn.saved_by.get("time_zone")}
     try:
-        table = read_table(then(getattr(clframe.evaluate(place(frame)), drawn.method)(**arguments)))
+        table = table_to_polars(
+            then(getattr(clframe.evaluate(place(frame)), drawn.method)(**arguments))
+        )
     except clframe.ClframeError as error:
         return error
     if drawn.method in ("decide", "audit_sample"):

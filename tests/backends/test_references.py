@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 
 import clframe
-from clframe._backends.frames import read_table
+from clframe._backends.frames import table_to_polars
 
 ROWS = pl.DataFrame(
     {
@@ -29,7 +29,7 @@ OTHER_TYPES = {
 def recalls(place, frame, reference, **options):
     model = clframe.evaluate(place(frame))
     table = model.explain_change(place(reference), threshold=0.7, metric="recall", **options)
-    return read_table(table).select(*options.values(), "before", "after").rows()
+    return table_to_polars(table).select(*options.values(), "before", "after").rows()
 
 
 @pytest.fixture(params=[pl.DataFrame.clone, pl.DataFrame.lazy, pl.DataFrame.to_pandas])

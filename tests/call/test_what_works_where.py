@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 
 import clframe
-from clframe._backends.frames import read_table
+from clframe._backends.frames import table_to_polars
 from tests.helpers import assert_same
 
 REFERENCE = (Path(__file__).parents[2] / "docs/reference/what-works-with-what.md").read_text(
@@ -106,7 +106,7 @@ def as_polars(method, features, place, tmp_path):
         # Each chart of a page has ids of its own, and its record has the time.
         page = (tmp_path / "page.html").read_text("utf-8").split('<section id="audit">')[0]
         return pl.DataFrame({"page": [re.sub(r"(?s)<svg.*?</svg>", "", page)]})
-    table = read_table(found)
+    table = table_to_polars(found)
     return table.sort("time", "customer", "y_score") if method == "decide" else table
 
 

@@ -11,7 +11,9 @@ from clframe._metrics.registry import METRICS, lookup
 ROLES = {"amount": "amount", "costs": {"fp": 1, "fn": 3, "tp": -0.5}}
 # The number of scored rows is what it is, whatever the others would have been.
 # These two are of the answers that were given, and claim nothing of those that were not.
-OF_TWO = [m.name for m in METRICS if not m.only_for and m.name not in ("total_scored", "coverage")]
+OF_TWO = [
+    m.name for m in METRICS if not m.multiclass_only and m.name not in ("total_scored", "coverage")
+]
 OF_MANY = [
     "accuracy",
     "balanced_accuracy",

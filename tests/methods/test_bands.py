@@ -11,7 +11,7 @@ from statsmodels.stats.proportion import proportion_confint
 
 import clframe
 from clframe import SchemaError
-from clframe._backends.frames import read_table
+from clframe._backends.frames import table_to_polars
 from tests.helpers import assert_same, close
 
 ROWS = clframe.datasets.make_alerts(4000, seed=1)
@@ -87,7 +87,7 @@ def test_bad_bands(given):
 
 def test_each_rows_loss(anywhere):
     rows = ROWS.with_row_index().with_columns(pl.when(pl.col("index") > 0).then("y_true"))
-    found = read_table(anywhere(rows).decide(metrics=["log_loss", "brier"])).sort("index")
+    found = table_to_polars(anywhere(rows).decide(metrics=["log_loss", "brier"])).sort("index")
     assert found["log_loss"][0] is found["brier"][0] is None
     assert found["log_loss"].mean() == close(sk.log_loss(ROWS["y_true"][1:], ROWS["y_score"][1:]))
     assert found["brier"][1:].to_numpy() == pytest.approx(
@@ -105,16 +105,16 @@ SCORES = {name: name for name in ("cat", "dog", "eel")}
 
 
 def test_decide_for_classes(anywhere):
-    found = read_table(anywhere(PETS, y_score=SCORES).decide(metrics=["log_loss", "brier"])).sort(
-        "id"
-    )
+    found = table_to_polars(
+        anywhere(PETS, y_score=SCORES).decide(metrics=["log_loss", "brier"])
+    ).sort("id")
     assert found[:, -4:].rows() == [
         ("cat", True, close(-np.log(0.7)), close(0.14 / 3)),
         ("cat", False, close(-np.log(0.4)), close(0.62 / 3)),
         ("eel", None, None, None),
         (None, None, None, None),
     ]
-    found = read_table(anywhere(PETS, y_pred="guess", labels=list(SCORES)).decide()).sort("id")
+    found = table_to_polars(anywhere(PETS, y_pred="guess", labels=list(SCORES)).decide()).sort("id")
     assert found[:, -2:].rows() == [("cat", True), ("eel", False), ("dog", None), (None, None)]
 
 

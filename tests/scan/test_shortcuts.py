@@ -10,7 +10,7 @@ import clframe
 from clframe import DataError
 from clframe._metrics import registry
 from clframe._scan import batches, layout
-from clframe._scan.dialect import edges_reached
+from clframe._scan.dialect import count_edges_reached
 from clframe._spec import size_limits
 from tests.helpers import assert_same
 
@@ -34,7 +34,7 @@ def test_bins_at_and_beside_every_edge(name):
     scores = np.concatenate(
         [edges, *beside, edges[1:] / 2 + edges[:-1] / 2, [-np.inf, -0.0, np.inf]]
     )
-    found = pl.DataFrame({"s": [*scores, None]}).select(edges_reached(pl.col("s"), edges))
+    found = pl.DataFrame({"s": [*scores, None]}).select(count_edges_reached(pl.col("s"), edges))
     assert found.to_series().to_list() == [*np.searchsorted(edges, scores, "right"), None]
 
 
@@ -82,7 +82,7 @@ WISHES = [
     (metric.name, way)
     for metric in registry.METRICS
     for way in (1, -1)
-    if metric.likes_fewer_false_alerts(way)
+    if metric.favours_fewer_false_alerts(way)
 ]
 
 

@@ -19,7 +19,7 @@ def test_no_other_module_uses_them():
 
 def test_categories_random_gives_codes_from_zero():
     pl.Series(["x", "y"], dtype=pl.Categorical)
-    assert pl.Series(["z"]).cast(unstable.own_categorical()).to_physical().to_list() == [0]
+    assert pl.Series(["z"]).cast(unstable.private_categorical()).to_physical().to_list() == [0]
 
 
 def test_int128_holds_both_kinds_of_wide_integer():
@@ -32,11 +32,11 @@ def test_int128_holds_both_kinds_of_wide_integer():
 
 def test_concat_arr_keeps_nulls_in_their_places():
     frame = pl.DataFrame({"a": [1, None], "b": [3, 4]})
-    assert frame.select(unstable.side_by_side(["a", "b"]))["a"].to_list() == [[1, 3], [None, 4]]
+    assert frame.select(unstable.concat_to_array(["a", "b"]))["a"].to_list() == [[1, 3], [None, 4]]
 
 
 def test_height_gives_rows_without_columns():
-    assert unstable.of_height(3).select(pl.int_range(pl.len())).height == 3
+    assert unstable.frame_with_height(3).select(pl.int_range(pl.len())).height == 3
 
 
 def test_register_io_source_gives_parts_in_order_and_keeps_the_type_of_an_error():
@@ -45,7 +45,7 @@ def test_register_io_source_gives_parts_in_order_and_keeps_the_type_of_an_error(
         if rows["a"].has_nulls():
             raise DataError("a gap")
 
-    table = unstable.in_parts_after_all_rows(pl.LazyFrame({"a": [1, 2, 3]}), parts)
+    table = unstable.map_whole_frame_in_parts(pl.LazyFrame({"a": [1, 2, 3]}), parts)
     assert table.collect().to_dict(as_series=False) == {"a": [1, 2, 3]}
     with pytest.raises(DataError, match="a gap"):
-        unstable.in_parts_after_all_rows(pl.LazyFrame({"a": [1, None]}), parts).collect()
+        unstable.map_whole_frame_in_parts(pl.LazyFrame({"a": [1, None]}), parts).collect()

@@ -29,7 +29,7 @@ REFERENCE_FLAG = "(in the reference)"
 class Backend(Source):
     """The adapter for one kind of frame. It finds columns as any `Source`, and runs requests."""
 
-    family: str
+    library_name: str
 
     @abstractmethod
     def run(
@@ -41,13 +41,14 @@ class Backend(Source):
         """
 
     @abstractmethod
-    def decide(self, request: Request, added: Sequence[str]) -> Table:
+    def rows_with_decisions(self, request: Request, added: Sequence[str]) -> Table:
         """The frame's own rows, with these of the `DECISIONS`."""
 
-    def sample(self, request: Request, weigh: Weigh) -> Table:
+    def draw_weighted_rows(self, request: Request, weigh: Weigh) -> Table:
         """The frame's own rows that get a weight, with it as their last column."""
         raise SchemaError(
-            f"audit_sample ranks all rows in memory, and does not run in {self.family}. Fetch an "
+            f"audit_sample ranks all rows in memory, and does not run in {self.library_name}. "
+            "Fetch an "
             "id, the score and any keys into polars or pandas, draw there, and join that back."
         )
 
@@ -55,7 +56,7 @@ class Backend(Source):
         """For a saved table or a policy, which polars reads."""
         return self
 
-    def held(self, names: Sequence[Hashable], most: int) -> "Backend":
+    def cache_columns(self, names: Sequence[Hashable], most: int) -> "Backend":
         """For many calls in a row: with only these columns, in memory if no longer than `most`."""
         return self
 
@@ -63,12 +64,12 @@ class Backend(Source):
         """Of these columns' rows, in any order."""
         return None
 
-    def with_reference(self, other: "Backend") -> "Backend":
+    def stack_with_reference(self, other: "Backend") -> "Backend":
         """These rows and the other frame's, which the column `REFERENCE_FLAG` marks."""
-        if self.family != other.family:
+        if self.library_name != other.library_name:
             raise SchemaError(
-                f"The reference is in {other.family} and the frame to evaluate is in "
-                f"{self.family}. Convert one of the two."
+                f"The reference is in {other.library_name} and the frame to evaluate is in "
+                f"{self.library_name}. Convert one of the two."
             )
         both = self._stacked(other)
         both.not_in_reference = [name for name in self.names if name not in other.names]

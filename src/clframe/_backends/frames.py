@@ -29,11 +29,11 @@ def _engine_of(frame: object) -> str | None:
     return next(found, None)
 
 
-def is_table(value: object) -> bool:
+def is_frame(value: object) -> bool:
     return isinstance(value, pl.DataFrame | pl.LazyFrame | pd.DataFrame) or bool(_engine_of(value))
 
 
-def open_source(frame: object) -> Backend:
+def open_backend(frame: object) -> Backend:
     if isinstance(frame, Backend):
         return frame
     if isinstance(frame, pl.DataFrame):
@@ -57,9 +57,9 @@ def open_source(frame: object) -> Backend:
     )
 
 
-def read_table(table: object) -> pl.DataFrame:
+def table_to_polars(table: object) -> pl.DataFrame:
     """A result that the user hands back, of any kind, in memory as polars, with NaN as null."""
-    source = open_source(table).in_memory()
-    columns = [source.key(name, "table") for name in source.names]
-    named = source.lazy().select(column.read.alias(column.name) for column in columns)
+    source = open_backend(table).in_memory()
+    columns = [source.key_field(name, "table") for name in source.names]
+    named = source.lazy().select(column.expr.alias(column.name) for column in columns)
     return named.fill_nan(None).collect()

@@ -13,7 +13,7 @@ from clframe._spec import unstable
 from clframe._spec.plan import Field
 from clframe._spec.schema import WINDOW
 from clframe._spec.types import Table
-from clframe._spec.unstable import collected
+from clframe._spec.unstable import collect_by_size
 from clframe._stats.request import Request
 from clframe.errors import SchemaError
 
@@ -21,7 +21,7 @@ from clframe.errors import SchemaError
 class Pandas(PolarsBackend):
     """Converts only the columns that are asked for."""
 
-    family = "pandas"
+    library_name = "pandas"
 
     def __init__(self, frame: pd.DataFrame, sides: Sequence["Pandas"] = ()) -> None:
         """`sides` are the frame and the reference that this one stacks."""
@@ -32,33 +32,33 @@ class Pandas(PolarsBackend):
         self.names = list(frame.columns)
         self.index_names = [name for name in frame.index.names if name is not None]
 
-    def key(self, column: object, role: str) -> Field:
+    def key_field(self, column: object, role: str) -> Field:
         if isinstance(column, pl.Expr):
             return self.field(column, role)
-        position = self._position(column, role)
+        position = self._column_position(column, role)
         self._key_positions[str(column)] = position
-        return self._named(position, keep_order=True)
+        return self._field_at(position, keep_order=True)
 
-    def examples(self, column: Field) -> pl.Series:
-        return self.lazy().select(column.read).collect().to_series()
+    def values_in_memory(self, column: Field) -> pl.Series:
+        return self.lazy().select(column.expr).collect().to_series()
 
-    def grades(self, column: object, role: str) -> Field | None:
+    def ordinal_codes(self, column: object, role: str) -> Field | None:
         if isinstance(column, pl.Expr):
-            return super().grades(column, role)
-        position = self._position(column, role)
+            return super().ordinal_codes(column, role)
+        position = self._column_position(column, role)
         if not getattr(self._column(position).dtype, "ordered", False):
             return None
-        found = self._named(position, keep_order=True)
-        return Field(found.name, pl.UInt32(), found.read.to_physical())
+        found = self._field_at(position, keep_order=True)
+        return Field(found.name, pl.UInt32(), found.expr.to_physical())
 
-    def times(self) -> list[Hashable]:
+    def time_column_names(self) -> list[Hashable]:
         return [name for name, dtype in self._frame.dtypes.items() if dtype.kind == "M"]
 
     def lazy(self) -> pl.LazyFrame:
-        return unstable.of_height(len(self._frame), self._converted).lazy()
+        return unstable.frame_with_height(len(self._frame), self._converted).lazy()
 
     def deliver(self, query: pl.LazyFrame, finish: Finalize) -> Table:
-        table = finish(collected(query, rows_of_work(*self._frame.shape)))
+        table = finish(collect_by_size(query, rows_of_work(*self._frame.shape)))
         result = pandas_columns.to_pandas(table)
         keys = {name: at for name, at in self._key_positions.items() if name in table.columns}
         for name, position in keys.items():
@@ -68,7 +68,7 @@ class Pandas(PolarsBackend):
             result[name] = result[name].dt.tz_convert(timezone(self.window_offset or timedelta()))
         return result.rename(columns={name: self.names[at] for name, at in keys.items()})
 
-    def decide(self, request: Request, added: Sequence[str]) -> Table:
+    def rows_with_decisions(self, request: Request, added: Sequence[str]) -> Table:
         found = self._decided(request).select(added).collect().to_pandas()
         found = found.astype(dict.fromkeys({"alert", "correct"} & {*added}, "boolean"))
         return self._frame.assign(**{name: found[name].array for name in added})
@@ -87,7 +87,7 @@ class Pandas(PolarsBackend):
             self._plain[position] = pandas_columns.plain(self._frame.iloc[:, position])
         return self._plain[position]
 
-    def _named(self, position: int, keep_order: bool = False) -> Field:
+    def _field_at(self, position: int, keep_order: bool = False) -> Field:
         alias = f"__clframe_{position}_{keep_order}"
         offset = pandas_columns.offset_without_zone(self._column(position).dtype)
         if alias not in self._converted:
@@ -109,21 +109,21 @@ class Pandas(PolarsBackend):
             column = column.dt.tz_convert("UTC")
         return pandas_columns.to_polars(column, keep_order=keep_order)
 
-    def _expression(self, expression: pl.Expr, role: str) -> Field:
+    def _expression_field(self, expression: pl.Expr, role: str) -> Field:
         if expression.meta.has_multiple_outputs():
             raise SchemaError(
                 f"On a pandas frame the expression for {role}= must name its columns, "
                 "as in pl.col('name')."
             )
         for name in expression.meta.root_names():
-            converted = self._in_polars(self._position(name, role))
+            converted = self._in_polars(self._column_position(name, role))
             # The user's expression must see what pandas calls missing as null.
             self._converted[name] = (
                 converted.fill_nan(None) if converted.dtype.is_float() else converted
             )
-        return super()._expression(expression, role)
+        return super()._expression_field(expression, role)
 
-    def sample(self, request: Request, weigh: Weigh) -> Table:
+    def draw_weighted_rows(self, request: Request, weigh: Weigh) -> Table:
         weights = weigh(self._decided(request).collect())
         drawn = self._frame.iloc[weights.is_not_null().arg_true().to_numpy()]
         return drawn.assign(**{weights.name: weights.drop_nulls().to_numpy()})

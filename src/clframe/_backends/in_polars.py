@@ -20,12 +20,12 @@ from clframe._backends.backend import (
 )
 from clframe._scan import decisions, rows, sums
 from clframe._scan.batches import Batches
-from clframe._scan.dialect import Polars, lazily
+from clframe._scan.dialect import PolarsDialect, finalize_lazily
 from clframe._spec import unstable
 from clframe._spec.plan import Field
 from clframe._spec.size_limits import refuse_huge_scan
 from clframe._spec.types import Table
-from clframe._spec.unstable import collected
+from clframe._spec.unstable import collect_by_size
 from clframe._stats.records import key_columns
 from clframe._stats.request import Request
 from clframe._stats.summary import Summary
@@ -48,7 +48,7 @@ class PolarsBackend(Backend):
 
     def fingerprint(self, names: Sequence[Hashable]) -> str:
         fields = [self.field(name, "fingerprint") for name in sorted(names, key=str)]
-        columns = self.selected({str(i): each.read for i, each in enumerate(fields)})
+        columns = self.select({str(i): each.expr for i, each in enumerate(fields)})
         as_text = columns.with_columns((cs.categorical() | cs.enum()).cast(pl.String))
         hashes = pl.struct(cs.all() - cs.object(), one=pl.lit(1)).hash(0)
         # In two halves, whose sums cannot overflow.
@@ -56,21 +56,24 @@ class PolarsBackend(Backend):
         return sha256(repr(halves.collect().row(0)).encode()).hexdigest()[:16]
 
     def _decided(self, request: Request, **carried: pl.Expr) -> pl.LazyFrame:
-        query, parts = self._query(request, decisions.lookup)
-        found, dialect = lazily(query, lambda found: pl.concat(parts(found))), Polars()
+        query, parts = self._query(request, decisions.build_lookup_table)
+        found, dialect = (
+            finalize_lazily(query, lambda found: pl.concat(parts(found))),
+            PolarsDialect(),
+        )
         return cast(
-            pl.LazyFrame, decisions.decided(self.selected, found, request, dialect, **carried)
+            pl.LazyFrame, decisions.decide_rows(self.select, found, request, dialect, **carried)
         )
 
     def _query(
         self, request: Request, tabulate: Tabulate[BatchResult]
     ) -> tuple[pl.LazyFrame, Parts[BatchResult]]:
         """A query, and the way from its result to the parts of the table."""
-        prepared = rows.prepare(self.selected, request, Polars())
+        prepared = rows.prepare_rows(self.select, request, PolarsDialect())
         if request.needs_rows:
             first, whole = self._loading(prepared)
             return first, lambda kept: map(tabulate, summaries_of_rows(request, whole(kept)))
-        summed = sums.aggregate(prepared, request, Polars())
+        summed = sums.aggregate(prepared, request, PolarsDialect())
         return summed, lambda found: map(tabulate, Batches(request, found).summaries())
 
     def _loading(self, prepared: pl.LazyFrame) -> tuple[pl.LazyFrame, Finalize]:
@@ -89,17 +92,17 @@ def summaries_of_rows(request: Request, kept: pl.DataFrame) -> Iterator[Summary]
     keys = zip(key_columns(slicing), slicing.keys, strict=True)
     # The rows are grouped and then placed in their slices: hash their text only once.
     codes = (
-        pl.col(n).cast(unstable.own_categorical()) for n, key in keys if key.dtype == pl.String
+        pl.col(n).cast(unstable.private_categorical()) for n, key in keys if key.dtype == pl.String
     )
-    coded = collected(kept.lazy().with_columns(codes), len(kept))
-    found = collected(sums.aggregate(coded.lazy(), request, Polars()), len(kept))
+    coded = collect_by_size(kept.lazy().with_columns(codes), len(kept))
+    found = collect_by_size(sums.aggregate(coded.lazy(), request, PolarsDialect()), len(kept))
     return Batches(request, found).summaries(coded if request.needs_rows else None)
 
 
 class InPolars(PolarsBackend):
     """What an eager and a lazy frame share."""
 
-    family = "polars"
+    library_name = "polars"
 
     def __init__(self, frame: pl.LazyFrame) -> None:
         self._frame = frame
@@ -109,10 +112,10 @@ class InPolars(PolarsBackend):
     def lazy(self) -> pl.LazyFrame:
         return self._frame
 
-    def times(self) -> list[Hashable]:
+    def time_column_names(self) -> list[Hashable]:
         return [name for name, dtype in self._schema.items() if dtype in (pl.Date, pl.Datetime)]
 
-    def sample(self, request: Request, weigh: Weigh) -> Table:
+    def draw_weighted_rows(self, request: Request, weigh: Weigh) -> Table:
         decided, own = self._with_own_columns(request)
 
         def drawn(found: pl.DataFrame) -> pl.DataFrame:
@@ -138,10 +141,10 @@ class InPolars(PolarsBackend):
             for each in (self.lazy(), theirs)
         )
         both = type(self)(pl.concat(flagged, how="diagonal"))
-        both.unusable = unusable
+        both.unusable_columns = unusable
         return both
 
-    def _named(self, position: int) -> Field:
+    def _field_at(self, position: int) -> Field:
         # By position, because pl.col would read "^s$" and "*" as patterns.
         name = str(self.names[position])
         return Field(name, self._schema[name], pl.nth(position))
@@ -149,27 +152,29 @@ class InPolars(PolarsBackend):
 
 class Lazy(InPolars):
     def deliver(self, query: pl.LazyFrame, finish: Finalize) -> Table:
-        return lazily(query, finish)
+        return finalize_lazily(query, finish)
 
     def run(
         self, request: Request, tabulate: Tabulate[BatchResult], combine: Combine[BatchResult]
     ) -> Table:
         # Only slices times thresholds outgrow their sums. Other tables keep the scan in their plan.
-        is_long = request.plan.slicing.keys and request.plan.models[0].thresholds > 1
+        is_long = request.plan.slicing.keys and request.plan.models[0].n_thresholds > 1
         if combine is not pl.concat or not is_long:
             return super().run(request, tabulate, combine)
-        return unstable.in_parts_after_all_rows(
+        return unstable.map_whole_frame_in_parts(
             *self._query(request, cast(Tabulate[pl.DataFrame], tabulate))
         )
 
-    def held(self, names: Sequence[Hashable], most: int) -> Backend:
+    def cache_columns(self, names: Sequence[Hashable], most: int) -> Backend:
         # The others keep their names and places, and take no memory.
         others = [str(name) for name in self.names if name not in names]
         blank = self._frame.with_columns(pl.lit(None).alias(name) for name in others)
         if len(kept := blank.head(most + 1).collect(engine="streaming")) > most:
             return self
         found = Eager(kept.lazy())
-        found.unusable = dict.fromkeys(others, "{role}= reads a column that it does not name.")
+        found.unusable_columns = dict.fromkeys(
+            others, "{role}= reads a column that it does not name."
+        )
         return found
 
     def _loading(self, prepared: pl.LazyFrame) -> tuple[pl.LazyFrame, Finalize]:
@@ -181,7 +186,7 @@ class Lazy(InPolars):
 
         return prepared.head(_UNCOUNTED_ROWS + 1), whole
 
-    def decide(self, request: Request, added: Sequence[str]) -> Table:
+    def rows_with_decisions(self, request: Request, added: Sequence[str]) -> Table:
         decided, own = self._with_own_columns(request)
         return decided.select(*own, *added)
 
@@ -192,11 +197,11 @@ class Eager(InPolars):
         height = self.lazy().select(pl.len()).collect(engine="in-memory").item()
         return rows_of_work(height, len(self.names))
 
-    def examples(self, column: Field) -> pl.Series:
-        return self.lazy().select(column.read).collect().to_series()
+    def values_in_memory(self, column: Field) -> pl.Series:
+        return self.lazy().select(column.expr).collect().to_series()
 
     def deliver(self, query: pl.LazyFrame, finish: Finalize) -> Table:
-        return finish(collected(query, self._size))
+        return finish(collect_by_size(query, self._size))
 
-    def decide(self, request: Request, added: Sequence[str]) -> Table:
+    def rows_with_decisions(self, request: Request, added: Sequence[str]) -> Table:
         return self.lazy().collect().hstack(self._decided(request).select(added).collect())

@@ -200,6 +200,6 @@ def _from_categorical(column: PandasColumn, keep_order: bool) -> pl.Series:
     else:
         values = to_polars(pd.Series(categories, name=column.name))
         if values.dtype == pl.String:
-            values = values.cast(pl.Enum(values) if ordered else unstable.own_categorical())
+            values = values.cast(pl.Enum(values) if ordered else unstable.private_categorical())
     codes = pl.Series(column.cat.codes.to_numpy())
     return values.gather(codes.replace(-1, None))

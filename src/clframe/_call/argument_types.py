@@ -6,7 +6,7 @@ from typing import Any, Literal, TypeAlias
 
 import polars as pl
 
-from clframe._metrics.registry import Asked
+from clframe._metrics.registry import RequestedMetric
 from clframe._spec.types import Column, Label, Table
 
 By: TypeAlias = Column | Sequence[Column]
@@ -17,7 +17,7 @@ Rate: TypeAlias = float | Column | Mapping[Label, float]
 Classes: TypeAlias = Iterable[Label] | None
 Moment: TypeAlias = date | str | None
 ReferenceRows: TypeAlias = tuple[Moment, Moment] | Column | Table
-OneMetric: TypeAlias = str | pl.Expr | Asked
+OneMetric: TypeAlias = str | pl.Expr | RequestedMetric
 Metrics: TypeAlias = OneMetric | Sequence[OneMetric] | None
 Thresholds: TypeAlias = int | Iterable[float] | Literal["all", "logit"]
 At: TypeAlias = Mapping[str, float] | None

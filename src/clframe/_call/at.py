@@ -9,7 +9,7 @@ from clframe._spec.size_limits import MAX_THRESHOLDS
 from clframe.errors import SchemaError, listing
 
 
-def read_at(given: object, *, swept: bool = False) -> OperatingPoint:
+def read_operating_point(given: object, *, swept: bool = False) -> OperatingPoint:
     if not isinstance(given, Mapping) or len(given) != 1:
         example = {"total_alert_rate": [0.01, 0.1]} if swept else {"fpr": 0.01}
         raise SchemaError(
@@ -17,7 +17,7 @@ def read_at(given: object, *, swept: bool = False) -> OperatingPoint:
             "several bounds at once, call pick_threshold."
         )
     ((name, value),) = given.items()
-    metric = registry.find(name).metric
+    metric = registry.resolve_metric(name).metric
     if metric.constraint is None:
         usable = (each.name for each in registry.METRICS if each.constraint)
         raise SchemaError(
@@ -43,7 +43,9 @@ def read_at(given: object, *, swept: bool = False) -> OperatingPoint:
     return OperatingPoint(metric.constraint, tuple(rising), swept)
 
 
-def refuse_unclear_count(point: OperatingPoint, *, spans_windows: bool, weighted: bool) -> None:
+def refuse_ambiguous_alert_count(
+    point: OperatingPoint, *, spans_windows: bool, weighted: bool
+) -> None:
     """`spans_windows`: there are windows, and one threshold serves them all."""
     if not point.constraint.is_count:
         return

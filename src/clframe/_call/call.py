@@ -8,8 +8,8 @@ from typing import ClassVar, NamedTuple, Self, cast
 import polars as pl
 
 from clframe._backends.backend import REFERENCE_FLAG, Backend, BatchResult, Combine, Tabulate
-from clframe._backends.frames import is_table, open_source
-from clframe._call.at import refuse_unclear_count
+from clframe._backends.frames import is_frame, open_backend
+from clframe._call.at import refuse_ambiguous_alert_count
 from clframe._call.capabilities import Method
 from clframe._call.metric_spec import MetricSpec
 from clframe._call.unfit_roles import refuse_beside_units, refuse_beside_wrong
@@ -17,21 +17,21 @@ from clframe._inference.allowances import Allowances
 from clframe._metrics import registry
 from clframe._metrics.definitions.label_free import PSI
 from clframe._metrics.metric import Metric
-from clframe._metrics.registry import Asked
+from clframe._metrics.registry import RequestedMetric
 from clframe._spec import options
-from clframe._spec.class_columns import with_class_rates
+from clframe._spec.class_columns import read_class_rates
 from clframe._spec.columns import Columns
-from clframe._spec.models import scored, swept
+from clframe._spec.models import scoring_model, swept_model
 from clframe._spec.plan import UNIT_WEIGHT, Grid, Model, OperatingPoint, Plan, Slicing
 from clframe._spec.reference import read_reference
 from clframe._spec.schema import GROUPED_BY, MODEL
-from clframe._spec.slices import key_named_like_ours, read_slicing
+from clframe._spec.slices import read_slicing, reserved_key_name_error
 from clframe._spec.thresholds import Thresholding
 from clframe._spec.types import Table
-from clframe._stats.classes import as_asked
+from clframe._stats.classes import select_or_average_classes
 from clframe._stats.operating_points import at_operating_point
 from clframe._stats.populations import ALL_ROWS
-from clframe._stats.request import Needs, Request
+from clframe._stats.request import Request, ScanRequirements
 from clframe._stats.summary import Summary
 from clframe.errors import SchemaError
 
@@ -51,7 +51,7 @@ def ready_to_tabulate(summary: Summary) -> Summary:
     if summary.plan.model.operating_point:
         summary = at_operating_point(summary)
     if summary.plan.labelling.multiclass:
-        summary = as_asked(summary)
+        summary = select_or_average_classes(summary)
     return summary
 
 
@@ -72,7 +72,7 @@ class Call:
     average: str = "binary"
     classes: object = None
     assume_prevalence: object = None
-    allowed: Allowances = field(default_factory=Allowances)
+    allowances: Allowances = field(default_factory=Allowances)
     columns: Columns = field(init=False)
     """The roles, as columns of the frame."""
 
@@ -89,9 +89,9 @@ class Call:
                 f"{self.method.name} is for one class at a time, and cannot be averaged. Pass "
                 "`average='per_class'`."
             )
-        if self.method.for_many_models:
+        if self.method.fix_for_many_models:
             self.columns = self._find_columns(
-                self._roles_of_only_model(self.method.for_many_models)
+                self._roles_of_only_model(self.method.fix_for_many_models)
             )
         # These now include the columns that are found by their default names.
         self.roles = self.columns.roles
@@ -102,7 +102,7 @@ class Call:
 
     def _roles_of_only_model(self, fix: str) -> Mapping[str, object]:
         """Return the roles with a list of one model unpacked, and refuse a longer list."""
-        first, *others = self.columns.each_model()
+        first, *others = self.columns.per_model()
         if others:
             role = "y_score" if "y_score" in self.columns.roles else "y_pred"
             other_names = [model.model_name for model in others]
@@ -110,7 +110,7 @@ class Call:
             raise SchemaError(f"{self.method.name} takes one model. {fix}")
         return first.roles
 
-    def without(self, *roles: str) -> Self:
+    def without_roles(self, *roles: str) -> Self:
         """Return the same call with these roles taken away."""
         return replace(
             self, roles={name: value for name, value in self.roles.items() if name not in roles}
@@ -131,7 +131,7 @@ class Call:
         """Whether the model has a score, or with several classes a score for each."""
         if "y_score" not in self.roles:
             return False
-        return self.average == "binary" or self.columns.each_model()[0].has_class_scores
+        return self.average == "binary" or self.columns.per_model()[0].has_class_scores
 
     @property
     def _is_weighted(self) -> bool:
@@ -144,13 +144,13 @@ class Call:
         """
         if self.average != "binary" or metrics is None or "pos_label" in self.roles:
             return self
-        first_model = self.columns.each_model()[0]
-        asked = registry.choose(metrics, also=[PSI])
+        first_model = self.columns.per_model()[0]
+        asked = registry.resolve_metrics(metrics, extra_metrics=[PSI])
         if first_model.is_multilabel or not (
-            asked and all(each.metric.of_classes for each in asked)
+            asked and all(each.metric.multiclass_form for each in asked)
         ):
             return self
-        if first_model.names_many_classes and self.classes is None:
+        if first_model.declares_multiclass and self.classes is None:
             return replace(self, average="macro")
         return self
 
@@ -170,8 +170,8 @@ class Call:
         A frame that is passed as the reference is stacked under the call's own frame.
         """
         call = self
-        if is_table(reference):
-            call = replace(self, backend=self.backend.with_reference(open_source(reference)))
+        if is_frame(reference):
+            call = replace(self, backend=self.backend.stack_with_reference(open_backend(reference)))
             reference = REFERENCE_FLAG
         slicing = call.slicing(by, every)
         return call, replace(slicing, reference=read_reference(call.columns, reference))
@@ -180,9 +180,9 @@ class Call:
         """Return the slices with the fold as one more key, unless the method pools the folds."""
         if "fold" not in self.roles or self.method.ignores_folds:
             return slicing
-        keys = self.columns.keys("fold")
+        keys = self.columns.key_fields("fold")
         if self.method.takes_folds:
-            return replace(slicing, keys=(*slicing.keys, *keys), folds=len(keys))
+            return replace(slicing, keys=(*slicing.keys, *keys), n_fold_keys=len(keys))
         if len(keys) > 1:
             raise SchemaError(
                 f"{self.method.name} pools the folds, and with repeats each case would count "
@@ -210,12 +210,14 @@ class Call:
         method = options.choice(ci_method, "ci_method", ("auto", "exact", "delong"))
         return MetricSpec(asked, alpha, method, fill)
 
-    def _choose_metrics(self, metrics: object) -> list[Asked]:
+    def _choose_metrics(self, metrics: object) -> list[RequestedMetric]:
         """Return the metrics that are named, or else those of the method's defaults that apply."""
-        defaults = self.method.metrics
-        asked = registry.choose(metrics, defaults, also=[PSI] if PSI.name in defaults else [])
-        if metrics is None and self.method.are_optional:
-            asked = [each for each in asked if self.can_give(each.metric)]
+        defaults = self.method.default_metrics
+        asked = registry.resolve_metrics(
+            metrics, defaults, extra_metrics=[PSI] if PSI.name in defaults else []
+        )
+        if metrics is None and self.method.defaults_are_optional:
+            asked = [each for each in asked if self.can_compute(each.metric)]
             # Over all classes, only a model's errors can move.
             asked = [each for each in asked if each.metric.better or not self.is_averaged]
         if not asked and defaults not in ((), registry.DEFAULTS):
@@ -223,7 +225,7 @@ class Call:
             raise SchemaError(f"{self.method.name} needs a metric, as in `metrics=[{example!r}]`.")
         return asked
 
-    def can_give(self, metric: Metric) -> bool:
+    def can_compute(self, metric: Metric) -> bool:
         """Return whether the frame and its roles have all that this metric needs."""
         unscored_are_wrong = "unscored" in self.roles
         if metric.statistic.needs_score and (unscored_are_wrong or not self.has_scores):
@@ -233,22 +235,22 @@ class Call:
         has_labelled_units = "unit" in self.roles and self.columns.has_labels
         return metric.population == ALL_ROWS or not (unscored_are_wrong or has_labelled_units)
 
-    def as_budget(self, metric: Metric) -> Metric:
+    def budget_metric(self, metric: Metric) -> Metric:
         """Return the metric that a requirement on this one is held to.
 
         A count of alerts includes those without a label, unless weights make the labelled rows
         stand for them.
         """
-        if self._is_weighted or not metric.of_every_row:
+        if self._is_weighted or not metric.including_unlabelled:
             return metric
-        return metric.of_every_row
+        return metric.including_unlabelled
 
     # Models
 
     def models(self, make: Callable[[Columns], Model]) -> list[Model]:
         """Return what `make` gives for the columns of each model, with that model's name."""
         return [
-            replace(make(columns), name=columns.model_name) for columns in self.columns.each_model()
+            replace(make(columns), name=columns.model_name) for columns in self.columns.per_model()
         ]
 
     def deciding_models(
@@ -259,15 +261,15 @@ class Call:
 
     def scoring_models(self, rule: Grid | OperatingPoint, needed_for: str) -> list[Model]:
         """Return each model's score under this rule. An error says that `needed_for` needs it."""
-        return self.models(lambda columns: replace(scored(columns, needed_for), rule=rule))
+        return self.models(lambda columns: replace(scoring_model(columns, needed_for), rule=rule))
 
     def swept_models(self, thresholds: object) -> list[Model]:
         """Return each model at all of these thresholds."""
-        return self.models(lambda columns: swept(columns, thresholds))
+        return self.models(lambda columns: swept_model(columns, thresholds))
 
     def candidate_models(self, thresholds: object) -> list[Model]:
         """Return each model at all of these thresholds, and at one that never alerts."""
-        return self.models(lambda columns: swept(columns, thresholds, and_infinity=True))
+        return self.models(lambda columns: swept_model(columns, thresholds, and_infinity=True))
 
     # The request
 
@@ -278,7 +280,7 @@ class Call:
         spec: MetricSpec,
         *,
         paired_with: Sequence[Model] = (),
-        also: Iterable[Needs] = (),
+        extra_statistics: Iterable[ScanRequirements] = (),
         budgeted: Iterable[Metric] = (),
         with_variance: bool = False,
         labels_optional: bool = False,
@@ -294,7 +296,9 @@ class Call:
         ]
         spans_windows = bool(slicing.windows and slicing.reference)
         for point in points:
-            refuse_unclear_count(point, spans_windows=spans_windows, weighted=self._is_weighted)
+            refuse_ambiguous_alert_count(
+                point, spans_windows=spans_windows, weighted=self._is_weighted
+            )
         points_need_labels = any(point.constraint.needs_labels for point in points)
         if points_need_labels or (spec.needs_labels and not labels_optional):
             self.columns.require_labels()
@@ -306,14 +310,14 @@ class Call:
             self._plan(self.with_folds(slicing), models, spec, with_variance),
             champion=paired[0] if paired else None,
             rivals=tuple(paired[1:]),
-            has_lower=any(model.is_lower for model in models),
+            has_lower_direction=any(model.low_scores_alert for model in models),
             fix_for_scales=self.method.fix_for_scales,
         )
         self._refuse_unsuited_metrics(spec, plan)
 
-        request = spec.request(plan, also)
+        request = spec.request(plan, extra_statistics)
         if plan.labelling.unscored_are_wrong:
-            refuse_beside_wrong(request, self.method, [each.metric for each in spec.asked])
+            refuse_beside_wrong(request, self.method, [each.metric for each in spec.requested])
         if plan.unit:
             refuse_beside_units(request, self.method)
         return request
@@ -323,21 +327,21 @@ class Call:
     ) -> Plan:
         """Return the plan for these slices and models, with every other role looked up."""
         columns = self.columns
-        labelling = columns.each_model()[0].labelling(self.classes)
+        labelling = columns.per_model()[0].labelling(self.classes)
         weight = columns.weight()
         prevalence = self.assume_prevalence
         class_rates: tuple[float, ...] = ()
         if labelling.multiclass and prevalence is not None:
             # Several classes are reweighted through the rows' weights.
-            labelling, class_rates = with_class_rates(labelling, prevalence)
+            labelling, class_rates = read_class_rates(labelling, prevalence)
             weight = weight or UNIT_WEIGHT
             prevalence = None
         return Plan(
             labelling,
             tuple(models),
-            replace(slicing, regroups=slicing.totals and "unit" in self.roles),
-            unit=columns.keys("unit"),
-            skips_empty_rows=self.method.judges,
+            replace(slicing, has_records_per_grouping=slicing.totals and "unit" in self.roles),
+            unit=columns.key_fields("unit"),
+            skips_empty_rows=self.method.gives_verdicts,
             weight=weight,
             cluster=columns.cluster(),
             amount=columns.amount(),
@@ -348,11 +352,12 @@ class Call:
         )
 
     def _refuse_unsuited_metrics(self, spec: MetricSpec, plan: Plan) -> None:
-        demand = self.method.demand
-        for each in spec.asked:
+        demand = self.method.metric_requirement
+        for each in spec.requested:
             if demand and not demand.is_met(each.metric, plan):
                 raise SchemaError(
-                    f"{self.method.name} takes {demand.what}, and here {each.column} is not one. "
+                    f"{self.method.name} takes {demand.description}, and here {each.column} is "
+                    "not one. "
                     f"{demand.fix}"
                 )
 
@@ -401,20 +406,20 @@ class Call:
 
 def _as_scanned(model: Model, spec: MetricSpec) -> Model:
     """Return the model with high scores alerting, and held to 0..1 if a metric needs that."""
-    for each in spec.asked:
+    for each in spec.requested:
         if each.metric.statistic.needs_probabilities:
-            return as_probabilities(model, each.column).with_high_alerting()
-    return model.with_high_alerting()
+            return as_probabilities(model, each.column).with_grid_on_internal_scale()
+    return model.with_grid_on_internal_scale()
 
 
 def as_probabilities(model: Model, needed_by: str) -> Model:
     """Return the model marked so that the scan refuses scores outside 0..1."""
-    if model.is_lower:
+    if model.low_scores_alert:
         raise SchemaError(
             f"{needed_by} needs the probability of the positive class, and with direction='lower' "
             "the scores are not that. Pass that probability as y_score=, without direction=."
         )
-    return replace(model, why_probabilities=f"{needed_by} needs probabilities. {{fix}}")
+    return replace(model, non_probability_message=f"{needed_by} needs probabilities. {{fix}}")
 
 
 def _with_model_column(table: pl.DataFrame, name: str | None) -> pl.DataFrame:
@@ -422,7 +427,7 @@ def _with_model_column(table: pl.DataFrame, name: str | None) -> pl.DataFrame:
     if name is None:
         return table
     if MODEL in table:
-        raise key_named_like_ours(MODEL)
+        raise reserved_key_name_error(MODEL)
     position = 1 if table.columns[0] in (GROUPED_BY, "slice") else 0
     names = pl.repeat(name, len(table), eager=True).alias(MODEL)
     return table.clone().insert_column(position, names)

@@ -14,11 +14,11 @@ from clframe.errors import listing
 
 
 @dataclass(frozen=True)
-class Demand:
+class MetricRequirement:
     """What a method asks of each of its metrics."""
 
     is_met: Callable[[Metric, Plan], bool]
-    what: str
+    description: str
     """Completes "It takes ...", in a message and in the manual."""
     fix: str
 
@@ -26,12 +26,12 @@ class Demand:
 @dataclass(frozen=True)
 class Method:
     name: str
-    metrics: tuple[str, ...] = ()
+    default_metrics: tuple[str, ...] = ()
     """The defaults."""
-    are_optional: bool = False
+    defaults_are_optional: bool = False
     """Whether those that the frame or the average cannot give are left out, and not refused."""
-    demand: Demand | None = None
-    judges: bool = False
+    metric_requirement: MetricRequirement | None = None
+    gives_verdicts: bool = False
     """Whether it gives verdicts."""
     gives_rows: bool = False
     """Whether it returns the frame's own rows."""
@@ -41,11 +41,11 @@ class Method:
     takes_averages: bool = True
     takes_folds: bool = False
     """Whether it treats them apart. Otherwise their rows are pooled, and repeats are refused."""
-    for_many_models: str | None = None
+    fix_for_many_models: str | None = None
     """If it takes only one model, the fix. It is a template for `role`, `first` and `others`."""
-    without_units: str | None = None
+    why_no_units: str | None = None
     """If it does not take `unit`, the reason."""
-    without_unscored_wrong: str | None = None
+    why_no_unscored_wrong: str | None = None
     """If it does not take `unscored="wrong"`, the reason and the fix."""
     ignores_folds: bool = False
     """Whether its result is the same whichever fold a row is in, so that repeats do no harm."""
@@ -64,7 +64,11 @@ def _is_loss(metric: Metric) -> bool:
 
 
 def _is_ratio(metric: Metric, plan: Plan) -> bool:
-    return metric.statistic == CONFUSION and not metric.population and values.is_ratio(metric)
+    return (
+        metric.statistic == CONFUSION
+        and not metric.population
+        and values.is_scale_invariant(metric)
+    )
 
 
 _AS_CHALLENGERS = "The others are challengers: `{role}={first}, challenger={others}`."
@@ -80,7 +84,7 @@ METHODS = {
             registry.DEFAULTS,
             takes_saved=True,
             needs_saved=True,
-            without_units="counts of cases do not add up",
+            why_no_units="counts of cases do not add up",
         ),
         Method("confusion_matrix", takes_saved=True, takes_averages=False),
         Method("calibration", takes_averages=False),
@@ -88,51 +92,52 @@ METHODS = {
         Method(
             "pick_threshold",
             registry.DEFAULTS,
-            are_optional=True,
+            defaults_are_optional=True,
             takes_saved=True,
             takes_averages=False,
             takes_folds=True,
-            judges=True,
+            gives_verdicts=True,
         ),
         Method(
             "check",
-            demand=Demand(
-                lambda metric, plan: not plan.with_variance or intervals.exist(metric, plan),
+            metric_requirement=MetricRequirement(
+                lambda metric, plan: not plan.with_variance or intervals.has_interval(metric, plan),
                 "only metrics that have confidence limits, if it is to be sure",
                 "Check it in a call of its own, with `confidence=None`.",
             ),
             takes_saved=True,
             takes_folds=True,
-            judges=True,
+            gives_verdicts=True,
         ),
         Method(
             "compare",
             ("recall", "precision", "mcc"),
-            for_many_models=_AS_CHALLENGERS,
+            fix_for_many_models=_AS_CHALLENGERS,
             fix_for_scales=(
                 "Pass challenger_threshold= on the challenger's own scale, or `match='alerts'`."
             ),
             takes_folds=True,
-            judges=True,
+            gives_verdicts=True,
         ),
         Method(
             "leaderboard",
             ("mcc",),
-            demand=Demand(
+            metric_requirement=MetricRequirement(
                 lambda metric, plan: (
-                    bool(metric.direction and metric.needs_labels) and intervals.exist(metric, plan)
+                    bool(metric.direction and metric.needs_labels)
+                    and intervals.has_interval(metric, plan)
                 ),
                 "a metric that needs labels, has limits, and is better high or low",
                 "Use one such as `metric='roc_auc'`, or declare yours with clframe.metric.",
             ),
             fix_for_scales="Rank them by a metric without a threshold, or at one point, as in at=.",
             takes_folds=True,
-            judges=True,
+            gives_verdicts=True,
         ),
         Method(
             "weak_slices",
             ("recall",),
-            demand=Demand(
+            metric_requirement=MetricRequirement(
                 lambda metric, plan: (
                     bool(metric.proportion and metric.better and metric.needs_labels)
                     or (_is_loss(metric) and not plan.labelling.averaged)
@@ -141,48 +146,48 @@ METHODS = {
                 "classes or per class",
                 f"Use one of: {listing(_ERROR_RATES)}.",
             ),
-            without_units="a case may lie both in a slice and in the rest that it is set against",
-            judges=True,
+            why_no_units="a case may lie both in a slice and in the rest that it is set against",
+            gives_verdicts=True,
         ),
         Method(
             "disparity",
             ("total_alert_rate", "fpr", "fnr", "precision"),
-            are_optional=True,
-            demand=Demand(
-                lambda metric, plan: metric.is_rate and intervals.exist(metric, plan),
+            defaults_are_optional=True,
+            metric_requirement=MetricRequirement(
+                lambda metric, plan: metric.is_rate and intervals.has_interval(metric, plan),
                 "rates that have limits and are never negative",
                 "Use such metrics as 'fpr', 'precision' or 'roc_auc'.",
             ),
             takes_saved=True,
-            judges=True,
+            gives_verdicts=True,
         ),
         Method(
             "monitor",
             ("total_alert_rate", "psi", "prevalence", "recall", "precision", "coverage"),
-            are_optional=True,
-            demand=Demand(
+            defaults_are_optional=True,
+            metric_requirement=MetricRequirement(
                 lambda metric, plan: (
                     not plan.labelling.averaged
                     if isinstance(metric, Psi)
-                    else metric.is_count or intervals.exist(metric, plan)
+                    else metric.is_count or intervals.has_interval(metric, plan)
                 ),
                 "counts, metrics that have an interval, and psi for one class at a time",
                 "Follow it with report(every=...).",
             ),
             takes_saved=True,
-            judges=True,
+            gives_verdicts=True,
         ),
         Method(
             "estimate",
             ("prevalence", "recall", "precision"),
-            demand=Demand(
+            metric_requirement=MetricRequirement(
                 _is_of_counts,
                 "metrics that follow from the four counts alone",
                 "Pass such as `metrics=['recall', 'precision']`.",
             ),
             takes_averages=False,
-            without_units="which row of a case counts depends on the label that it lacks",
-            without_unscored_wrong=(
+            why_no_units="which row of a case counts depends on the label that it lacks",
+            why_no_unscored_wrong=(
                 "estimate cannot, as it does not know their labels. Give them the prediction that "
                 "they get in use, and pass `unscored=None`."
             ),
@@ -190,7 +195,7 @@ METHODS = {
         Method(
             "explain_change",
             ("precision",),
-            demand=Demand(
+            metric_requirement=MetricRequirement(
                 _is_ratio,
                 "a ratio of the four counts",
                 "Use one such as `metric='precision'`, recall, alert_rate, f1 or mcc.",
@@ -201,9 +206,11 @@ METHODS = {
         Method(
             "labels_needed",
             ("recall", "precision"),
-            demand=Demand(
+            metric_requirement=MetricRequirement(
                 lambda metric, plan: (
-                    metric.needs_labels and not metric.is_total and intervals.exist(metric, plan)
+                    metric.needs_labels
+                    and not metric.is_total
+                    and intervals.has_interval(metric, plan)
                 ),
                 "metrics that need labels, have limits and do not grow with the rows",
                 "Pass such as `metrics=['recall', 'precision']`.",
@@ -214,20 +221,20 @@ METHODS = {
             "audit_sample",
             gives_rows=True,
             takes_averages=False,
-            for_many_models="Name one: `{role}={first}`.",
-            without_units="it draws rows. Group them into cases first",
+            fix_for_many_models="Name one: `{role}={first}`.",
+            why_no_units="it draws rows. Group them into cases first",
         ),
         Method(
             "decide",
-            demand=Demand(
+            metric_requirement=MetricRequirement(
                 lambda metric, _: _is_loss(metric),
                 "log_loss and brier, which each row has one of",
                 "Pass `metrics='log_loss'`.",
             ),
             gives_rows=True,
             takes_averages=False,
-            for_many_models="Name one: `{role}={first}`.",
-            without_units="it decides on rows. Pass a report of the cases at= as threshold=",
+            fix_for_many_models="Name one: `{role}={first}`.",
+            why_no_units="it decides on rows. Pass a report of the cases at= as threshold=",
             ignores_folds=True,
         ),
         Method("to_html"),

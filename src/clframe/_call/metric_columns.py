@@ -6,31 +6,33 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from clframe._call.assembly import floats
+from clframe._call.assembly import nullable_floats
 from clframe._call.metric_spec import MetricSpec
 from clframe._inference import intervals
-from clframe._inference.ratios import WithLimits
+from clframe._inference.ratios import EstimateWithInterval
 from clframe._metrics import averages, values
 from clframe._metrics.metric import Metric
 from clframe._metrics.uncertainty import proportions
 from clframe._spec.types import Array
-from clframe._stats.classes import Averaged
+from clframe._stats.classes import AveragedSummary
 from clframe._stats.confusion import CONFUSION
 from clframe._stats.summary import Summary
 
 
 def measure(summary: Summary, spec: MetricSpec) -> pl.DataFrame:
     """A row for each slice and threshold, to be read with `of_metric` or `shown`."""
-    metrics = {str(i): each.metric for i, each in enumerate(spec.asked)}
+    metrics = {str(i): each.metric for i, each in enumerate(spec.requested)}
 
     folds = summary.keys.folds
 
     def columns(at_threshold: bool) -> pl.DataFrame:
         own = {name: m for name, m in metrics.items() if m.at_threshold == at_threshold}
-        if isinstance(summary, Averaged):
-            found = [averages.value(summary, each, spec.zero_division) for each in own.values()]
+        if isinstance(summary, AveragedSummary):
+            found = [
+                averages.average_column(summary, each, spec.zero_division) for each in own.values()
+            ]
         else:
-            found = values.columns_of(summary, list(own.values()))
+            found = values.as_columns(summary, list(own.values()))
         return _with_limits(summary, own, found, replace(spec, alpha=None) if folds else spec)
 
     return _over_folds(summary, _measured(summary, metrics, columns), spec)
@@ -54,24 +56,24 @@ def _over_folds(summary: Summary, measured: pl.DataFrame, spec: MetricSpec) -> p
     if (folds := summary.keys.folds) is None:
         return measured
     columns: dict[str, Array] = {}
-    for i, each in enumerate(spec.asked):
+    for i, each in enumerate(spec.requested):
         own, metric = measured[str(i)].cast(pl.Float64).to_numpy(), each.metric
         if spec.zero_division is not None:
             own = np.where(np.isnan(own), spec.zero_division, own)
-        own = averages.of_folds(summary, metric, own)
-        mean, deviation, count = folds.mean(own, is_total=metric.is_total)
-        columns |= {str(i): mean, f"{i}_sd": deviation, f"{i}_left_out": folds.left_out(own)}
+        own = averages.fill_undefined_folds(summary, metric, own)
+        mean, deviation, count = folds.mean_sd_and_count(own, is_total=metric.is_total)
+        columns |= {str(i): mean, f"{i}_sd": deviation, f"{i}_left_out": folds.count_left_out(own)}
         if spec.alpha is not None:
-            error = np.sqrt(folds.variance(deviation, count))
+            error = np.sqrt(folds.variance_of_mean(deviation, count))
             margin = proportions.critical_value(spec.alpha, count) * np.where(
                 error > 1e-12 * abs(mean), error, np.nan
             )
             low, high = np.clip([mean - margin, mean + margin], *metric.range)
             columns |= {f"{i}_low": low, f"{i}_high": high}
-    return pl.DataFrame({name: floats(each) for name, each in columns.items()})
+    return pl.DataFrame({name: nullable_floats(each) for name, each in columns.items()})
 
 
-def left_out(measured: pl.DataFrame, rows: int) -> Array:
+def folds_left_out(measured: pl.DataFrame, rows: int) -> Array:
     """For each metric and row, the folds that are not in its mean."""
     found = [each.to_numpy() for each in measured if each.name.endswith("_left_out")]
     return np.array(found or [np.zeros(rows)])
@@ -83,16 +85,16 @@ def of_metric(measured: pl.DataFrame, position: int) -> list[pl.Series]:
     return [measured[name] for name in names if name in measured]
 
 
-def with_limits(measured: pl.DataFrame, position: int) -> WithLimits:
+def estimate_with_interval(measured: pl.DataFrame, position: int) -> EstimateWithInterval:
     """The same as floats. Without limits, the value stands for both."""
     value, *limits = (each.cast(pl.Float64).to_numpy() for each in of_metric(measured, position))
-    return WithLimits(value, *(limits or [value, value]))
+    return EstimateWithInterval(value, *(limits or [value, value]))
 
 
-def shown(measured: pl.DataFrame, spec: MetricSpec) -> list[pl.Series]:
+def result_columns(measured: pl.DataFrame, spec: MetricSpec) -> list[pl.Series]:
     """In order, and under the names that they were asked for by."""
     columns = []
-    for i, each in enumerate(spec.asked):
+    for i, each in enumerate(spec.requested):
         value, *limits = of_metric(measured, i)
         if spec.zero_division is not None and not each.metric.is_count:
             value = value.fill_null(spec.zero_division).fill_nan(None)
@@ -104,7 +106,7 @@ def shown(measured: pl.DataFrame, spec: MetricSpec) -> list[pl.Series]:
 
 def slice_of_each_row(summary: Summary) -> pl.Series:
     if summary.has_counts:
-        return summary.of(CONFUSION).slice
+        return summary.get(CONFUSION).slice
     return pl.int_range(len(summary), eager=True)
 
 
@@ -115,6 +117,8 @@ def _with_limits(
     for name, metric in metrics.items() if spec.alpha is not None else ():
         assert spec.alpha is not None
         value = columns[name].cast(pl.Float64).to_numpy()
-        low, high = intervals.limits_of(summary, metric, value, spec.alpha, spec.ci_method)
-        columns |= {f"{name}_low": floats(low), f"{name}_high": floats(high)}
+        low, high = intervals.confidence_interval(
+            summary, metric, value, spec.alpha, spec.ci_method
+        )
+        columns |= {f"{name}_low": nullable_floats(low), f"{name}_high": nullable_floats(high)}
     return pl.DataFrame(columns)

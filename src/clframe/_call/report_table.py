@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 
 from clframe._call import metric_columns, over_folds
-from clframe._call.assembly import assemble, floats
+from clframe._call.assembly import assemble, nullable_floats
 from clframe._call.call import Call
 from clframe._call.metric_spec import MetricSpec
 from clframe._inference import intervals, notes
@@ -19,15 +19,15 @@ from clframe.errors import SchemaError
 
 def run_report(call: Call, request: Request, spec: MetricSpec) -> Table:
     method = spec.ci_method
-    if request.plan.slicing.folds and method != "auto":
+    if request.plan.slicing.n_fold_keys and method != "auto":
         raise SchemaError("With fold=, limits come from the folds. Pass `ci_method='auto'`.")
-    if request.plan.slicing.folds and isinstance(request.plan.models[0].rule, EveryScore):
+    if request.plan.slicing.n_fold_keys and isinstance(request.plan.models[0].rule, EveryScore):
         raise SchemaError(
             "Each fold has its own distinct scores, so a mean over folds needs a grid, as in "
             "`thresholds=101`. To pool the rows, pass `fold=None`."
         )
     if method != "auto" and not any(
-        intervals.takes(a.metric, request.plan, method) for a in spec.asked
+        intervals.supports_ci_method(a.metric, request.plan, method) for a in spec.requested
     ):
         suits = "proportions such as recall" if method == "exact" else "roc_auc and gini"
         raise SchemaError(
@@ -49,16 +49,18 @@ def report_rows(
     at, design = metric_columns.slice_of_each_row(summary), summary.design
     columns = (summary.row_counts if len(at) == len(summary) else summary.row_counts[at]).to_dict()
     if summary.has_counts:
-        counts = summary.of(CONFUSION)
+        counts = summary.get(CONFUSION)
         columns |= {cell: counts.reweighted.table.get_column(cell) for cell in CELLS}
-        if (model := summary.plan.model).has_one_number:
-            columns["threshold"] = model.on_own_scale(counts.threshold)
+        if (model := summary.plan.model).has_uniform_threshold:
+            columns["threshold"] = model.negate_if_low_alerts(counts.threshold)
     if (point := summary.plan.model.operating_point) and point.is_swept:
-        columns["target"] = floats(np.tile(point.targets, len(summary)))
+        columns["target"] = nullable_floats(np.tile(point.targets, len(summary)))
     columns |= {} if design is None else {"design": design.gather(at)}
-    columns["notes"] = notes.spelt(notes.of_entries(summary) | more_notes)
-    metrics = metric_columns.shown(measured, spec)
-    table = assemble(REPORT, summary.keys.shown(), at, metrics, **columns, status=status)
+    columns["notes"] = notes.bits_to_text(notes.bits_per_slice_and_threshold(summary) | more_notes)
+    metrics = metric_columns.result_columns(measured, spec)
+    table = assemble(REPORT, summary.keys.result_columns(), at, metrics, **columns, status=status)
     if not summary.keys.folds:
         return table
-    return over_folds.merged(table, summary, metric_columns.left_out(measured, len(at)).max(0))
+    return over_folds.merge_folds(
+        table, summary, metric_columns.folds_left_out(measured, len(at)).max(0)
+    )

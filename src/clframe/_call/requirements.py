@@ -7,9 +7,9 @@ import numpy as np
 
 from clframe._metrics import registry
 from clframe._metrics.metric import Metric
-from clframe._metrics.registry import Asked
+from clframe._metrics.registry import RequestedMetric
 from clframe._spec import options
-from clframe._spec.labels import no_such_class
+from clframe._spec.labels import unknown_class_message
 from clframe._spec.schema import CLASS
 from clframe._spec.types import Array, Label
 from clframe._stats.summary import Summary
@@ -20,30 +20,32 @@ RELATIVE_TOLERANCE = 1e-12
 
 
 @dataclass(frozen=True)
-class Bound:
-    asked: Asked
-    limit: float | Mapping[Label, float]
+class Requirement:
+    requested: RequestedMetric
+    target: float | Mapping[Label, float]
     is_floor: bool
 
     @property
-    def side(self) -> int:
+    def failing_direction(self) -> int:
         """Which way a value must go to break it."""
         return -1 if self.is_floor else 1
 
-    def held_to(self, metric: Metric) -> "Bound":
-        return replace(self, asked=Asked(self.asked.column, metric))
+    def with_metric(self, metric: Metric) -> "Requirement":
+        return replace(self, requested=RequestedMetric(self.requested.column, metric))
 
-    def limits(self, summary: Summary) -> Array:
+    def slice_targets(self, summary: Summary) -> Array:
         """For each slice. NaN for a class that has none."""
-        if not isinstance(self.limit, Mapping):
-            return np.full(len(summary), self.limit)
+        if not isinstance(self.target, Mapping):
+            return np.full(len(summary), self.target)
         numbers, firsts = summary.keys.class_of_each_slice()
         classes = summary.slices[CLASS].gather(firsts).to_list()
         known = [each for each in summary.classes or classes if each is not None]
-        for label in self.limit if known else ():
+        for label in self.target if known else ():
             if label not in known:
-                raise DataError(no_such_class(label, known, f"The bound on {self.asked.column}"))
-        return np.array([self.limit.get(label, np.nan) for label in classes], float)[numbers]
+                raise DataError(
+                    unknown_class_message(label, known, f"The bound on {self.requested.column}")
+                )
+        return np.array([self.target.get(label, np.nan) for label in classes], float)[numbers]
 
     def is_met(self, value: Array, limit: Array) -> Array:
         """An undefined value, NaN here, meets no bound."""
@@ -51,10 +53,10 @@ class Bound:
         return np.asarray(value >= limit - slack if self.is_floor else value <= limit + slack)
 
 
-def read_requirements(at_least: object, at_most: object, *, by_class: bool) -> list[Bound]:
+def read_requirements(at_least: object, at_most: object, *, by_class: bool) -> list[Requirement]:
     """Return the floors and then the ceilings. `by_class` says that each class has its own rows."""
     bounds = [*_read(at_least, "at_least"), *_read(at_most, "at_most")]
-    if not by_class and any(isinstance(bound.limit, Mapping) for bound in bounds):
+    if not by_class and any(isinstance(bound.target, Mapping) for bound in bounds):
         raise SchemaError(
             "A bound for each class needs a row for each class. Pass `average='per_class'`."
         )
@@ -74,12 +76,12 @@ def one_sided_alpha(confidence: object) -> float | None:
     return 1 - level
 
 
-def distinct(asked: list[Asked]) -> list[Asked]:
+def distinct_metrics(asked: list[RequestedMetric]) -> list[RequestedMetric]:
     """Each column once, where it first stands."""
     return list({each.column: each for each in asked}.values())
 
 
-def _read(given: object, name: str) -> list[Bound]:
+def _read(given: object, name: str) -> list[Requirement]:
     if given is None:
         return []
     if not isinstance(given, Mapping):
@@ -89,10 +91,10 @@ def _read(given: object, name: str) -> list[Bound]:
         )
     bounds = []
     for metric, limit in given.items():
-        asked = registry.find(metric)
+        asked = registry.resolve_metric(metric)
         low, high = asked.metric.range
         each = (
-            {options.plain(k): v for k, v in limit.items()}
+            {options.to_python_scalar(k): v for k, v in limit.items()}
             if isinstance(limit, Mapping) and limit
             else None
         )
@@ -114,5 +116,5 @@ def _read(given: object, name: str) -> list[Bound]:
                 f"{high:g}. Pass a bound within that range{fix if in_percent else '.'}"
             )
         own = dict(zip(each, numbers, strict=True)) if each else numbers[0]
-        bounds.append(Bound(asked, own, name == "at_least"))
+        bounds.append(Requirement(asked, own, name == "at_least"))
     return bounds

@@ -12,10 +12,15 @@ from clframe._call.capabilities import METHODS
 from clframe._call.metric_spec import MetricSpec
 from clframe._metrics import registry, values
 from clframe._metrics.metric import Metric, OverClasses
-from clframe._saved.columns import read_saved
-from clframe._saved.source import SavedReading, SavedTable
-from clframe._saved.thresholds import Candidates, OneThreshold, Ranked, ThresholdChoice
-from clframe._spec.class_columns import label_list
+from clframe._saved.columns import find_saved_columns
+from clframe._saved.source import SavedTable, SavedTableRequirements
+from clframe._saved.thresholds import (
+    CandidateThresholds,
+    OneThreshold,
+    ThresholdChoice,
+    ThresholdsAsScores,
+)
+from clframe._spec.class_columns import read_label_list
 from clframe._spec.columns import Columns
 from clframe._spec.plan import (
     NO_LABELS,
@@ -33,7 +38,7 @@ from clframe._spec.plan import (
     Slicing,
     ThresholdColumn,
 )
-from clframe._spec.schema import AMOUNT_SUMS, CELLS, CLASS, MODEL, SUMS
+from clframe._spec.schema import ADDITIVE_METRICS, AMOUNT_SUMS, CELLS, CLASS, MODEL
 from clframe._spec.thresholds import DEFAULT_THRESHOLD, Thresholding, swept_rule
 from clframe._spec.types import Table
 from clframe._stats.confusion import Confusion, ConfusionAndThreshold, Costs
@@ -67,7 +72,7 @@ class _SavedModel(Model):
 class _SavedRequest(Request):
     """A request, with what it reads from the saved table."""
 
-    reading: SavedReading
+    reading: SavedTableRequirements
 
 
 class _ColumnsOfCounts(Columns):
@@ -100,9 +105,11 @@ class SavedCall(Call):
             )
         self.backend = self.backend.in_memory()
         super().__post_init__()
-        self._saved_columns = read_saved(Columns(self.backend, self.roles), registry.is_metric)
-        self._fields = self._saved_columns.found
-        self._is_lower = self.columns.is_lower if "direction" in self.roles else None
+        self._saved_columns = find_saved_columns(
+            Columns(self.backend, self.roles), registry.is_metric
+        )
+        self._fields = self._saved_columns.fields
+        self._is_lower = self.columns.low_scores_alert if "direction" in self.roles else None
         if CLASS not in self._fields and self.average != "binary":
             raise SchemaError(
                 "average= needs the column class_label, which this table lacks. Save it with "
@@ -131,43 +138,44 @@ class SavedCall(Call):
         slicing = super().slicing(by, every, period, totals)
         return replace(slicing, keys=tuple(key for key in slicing.keys if key.name != MODEL))
 
-    def can_give(self, metric: Metric) -> bool:
+    def can_compute(self, metric: Metric) -> bool:
         if metric.population == ALL_ROWS and self._is_saved_with_weights:
             return False
-        return not metric.statistic.needs_score and set(metric.saved_as) <= self._fields.keys()
+        return not metric.statistic.needs_score and set(metric.saved_columns) <= self._fields.keys()
 
-    def as_budget(self, metric: Metric) -> Metric:
+    def budget_metric(self, metric: Metric) -> Metric:
         if self._is_saved_with_weights or self._lacks_unlabelled_alerts(metric):
             return metric
-        return super().as_budget(metric)
+        return super().budget_metric(metric)
 
     def _lacks_unlabelled_alerts(self, metric: Metric) -> bool:
         """Return whether a budget on this metric counts alerts that the table did not save.
 
         The labelled alerts then serve in their place, so every row must have a label.
         """
-        budget = super().as_budget(metric)
-        return not (self._is_saved_with_weights or budget is metric or self.can_give(budget))
+        budget = super().budget_metric(metric)
+        return not (self._is_saved_with_weights or budget is metric or self.can_compute(budget))
 
     def deciding_models(
         self, spec: MetricSpec, slicing: Slicing, thresholding: Thresholding
     ) -> list[Model]:
         """Return the saved model at one threshold, or ranked if a metric or `at` needs that."""
         rule = thresholding.rule(self.columns, slicing)
-        if not (thresholding.at or any(_needs_only_ranks(each.metric) for each in spec.asked)):
+        if not (thresholding.at or any(_needs_only_ranks(each.metric) for each in spec.requested)):
             return [self.model_as_saved(OneThreshold(rule))]
         if isinstance(rule, Policy | ThresholdColumn):
             raise SchemaError(
-                f"From a saved sweep, {spec.needs_score} goes only with one threshold for all. Ask "
+                f"From a saved sweep, {spec.metric_needing_score} goes only with one threshold "
+                "for all. Ask "
                 "for it in a call of its own."
             )
         if rule is None and spec.needs_decision:
             rule = Grid((DEFAULT_THRESHOLD,))
         assert isinstance(rule, Grid | OperatingPoint | None)
-        return self.scoring_models(rule, spec.needs_score or "at=")
+        return self.scoring_models(rule, spec.metric_needing_score or "at=")
 
     def scoring_models(self, rule: Grid | OperatingPoint | None, needed_for: str) -> list[Model]:
-        choice = Ranked(rule if isinstance(rule, Grid) else None)
+        choice = ThresholdsAsScores(rule if isinstance(rule, Grid) else None)
         return [_SavedModel(SAVED_SCORE, rule=rule, choice=choice)]
 
     def swept_models(self, thresholds: object) -> list[Model]:
@@ -178,7 +186,7 @@ class SavedCall(Call):
 
     def candidate_models(self, thresholds: object) -> list[Model]:
         rule, _ = swept_rule(thresholds)
-        return [_SavedModel(rule=EveryScore(and_infinity=True), choice=Candidates(rule))]
+        return [_SavedModel(rule=EveryScore(and_infinity=True), choice=CandidateThresholds(rule))]
 
     def model_as_saved(self, choice: OneThreshold | None = None) -> Model:
         """Return the model as it decided when the table was saved."""
@@ -196,13 +204,13 @@ class SavedCall(Call):
     ) -> Request:
         """Return the request, together with what it reads from the saved table."""
         request = super().request(slicing, models, spec, **options)
-        metrics = [each.metric for each in spec.asked]
+        metrics = [each.metric for each in spec.requested]
         ranking_metrics = [metric for metric in metrics if _needs_only_ranks(metric)]
         count_metrics = [metric for metric in metrics if not _needs_only_ranks(metric)]
         point = models[0].operating_point
-        reading = SavedReading(
-            choice=_choice(models),
-            sums=self._sums_read(spec),
+        reading = SavedTableRequirements(
+            threshold_choice=_choice(models),
+            summed_columns=self._sums_read(spec),
             ranking_measures=tuple(
                 partial(values.as_floats, metric=metric)
                 for metric in ranking_metrics
@@ -222,9 +230,9 @@ class SavedCall(Call):
     def _sums_read(self, spec: MetricSpec) -> frozenset[str]:
         """Return the saved columns, other than the four counts, that the metrics add up."""
         names = set()
-        for each in spec.asked:
+        for each in spec.requested:
             if not _needs_only_ranks(each.metric):
-                names |= set(each.metric.saved_as) & {*SUMS, *AMOUNT_SUMS}
+                names |= set(each.metric.saved_columns) & {*ADDITIVE_METRICS, *AMOUNT_SUMS}
             if isinstance(each.metric.statistic, Costs) and not self.columns.costs():
                 names.add("cost")
         return frozenset(names)
@@ -235,10 +243,12 @@ class SavedCall(Call):
         """Return the plan, in which saved columns stand for the labels, amounts and costs."""
         costs = self.columns.costs()
         self._refuse_roles_of_rows(costs)
-        chosen = None if self.classes is None else label_list(self.classes, "classes")
+        chosen = None if self.classes is None else read_label_list(self.classes, "classes")
         actual = self._fields.get(CLASS, NO_LABELS)
         plan = Plan(
-            Labelling(actual, None, self.columns.declared_classes(), self.average, chosen=chosen),
+            Labelling(
+                actual, None, self.columns.declared_classes(), self.average, chosen_classes=chosen
+            ),
             tuple(models),
             slicing,
             amount=self._fields.get("tp"),
@@ -248,10 +258,10 @@ class SavedCall(Call):
         )
         if with_variance and plan.labelling.averaged:
             raise _not_from_counts("An interval for an average of classes")
-        threshold_varies = models[0].operating_point and not slicing.are_linked
+        threshold_varies = models[0].operating_point and not slicing.has_linked_slices
         if with_variance and threshold_varies and self.method.intervals_use_threshold:
             raise _not_from_counts("An interval that allows for a threshold found by at=")
-        for each in spec.asked:
+        for each in spec.requested:
             self._refuse_unless_saved(each.metric, each.column, plan)
         if "cost" not in self._sums_read(spec):
             return plan
@@ -279,7 +289,7 @@ class SavedCall(Call):
         """Refuse a metric whose formula reads what the saved columns cannot give."""
         statistic = metric.statistic
         if _needs_only_ranks(metric):
-            if not isinstance(_choice(plan.models), Ranked | Candidates):
+            if not isinstance(_choice(plan.models), ThresholdsAsScores | CandidateThresholds):
                 raise SchemaError(f"{name} does not add up from counts. Call report on a sweep.")
             return
         if not isinstance(statistic, Confusion | Totals):
@@ -291,10 +301,11 @@ class SavedCall(Call):
             raise _not_from_counts(f"An interval for {name}")
         if metric.population == ALL_ROWS and self._is_saved_with_weights:
             raise _not_from_counts(f"{name} of weighted rows")
-        absent = [column for column in metric.saved_as if column not in self._fields]
+        absent = [column for column in metric.saved_columns if column not in self._fields]
         if absent:
             raise SchemaError(
-                f"{name} is had from the saved {listing(metric.saved_as)}, and this table lacks "
+                f"{name} is had from the saved {listing(metric.saved_columns)}, and this table "
+                "lacks "
                 f"{listing(absent)}. Save it with those among its metrics"
                 + (", and without unscored=." if metric.population == ALL_ROWS else ".")
             )
@@ -326,14 +337,14 @@ def _choice(models: Sequence[Model]) -> ThresholdChoice | None:
 
 def _needs_only_ranks(metric: Metric) -> bool:
     """Return whether the order of the scores is all that this metric needs of them."""
-    return isinstance(metric.statistic, CurveSums | ScoreShares) and not metric.only_for
+    return isinstance(metric.statistic, CurveSums | ScoreShares) and not metric.multiclass_only
 
 
 def _reads_every_prediction(metric: Metric, plan: Plan) -> bool:
     """Return whether the metric counts alerts, or the rows that are predicted as each class."""
-    if metric.of_every_row is not None:
+    if metric.including_unlabelled is not None:
         return True
-    form = metric.of_classes
+    form = metric.multiclass_form
     if not (plan.labelling.averaged and isinstance(form, OverClasses)):
         return False
     return "predictions" in form.formula.meta.root_names()

@@ -7,8 +7,8 @@ from typing import Generic, TypeVar, Unpack
 import polars as pl
 
 from clframe._backends.backend import Backend
-from clframe._backends.frames import is_table, open_source
-from clframe._call.at import read_at
+from clframe._backends.frames import is_frame, open_backend
+from clframe._call.at import read_operating_point
 from clframe._call.call import Call
 from clframe._call.capabilities import METHODS
 from clframe._call.saved_call import SavedCall
@@ -17,7 +17,7 @@ from clframe._spec import options
 from clframe._spec.roles import Roles, StandingRoles
 from clframe._spec.schema import CELLS, CLASS
 from clframe._spec.thresholds import PolicyTable, Thresholding
-from clframe.errors import SchemaError, listing, nearest
+from clframe.errors import SchemaError, closest_match, listing
 
 FrameT = TypeVar("FrameT")
 
@@ -55,11 +55,11 @@ class FrameWithRoles(Generic[FrameT]):
         average: str = "binary",
         classes: object = None,
         assume_prevalence: object = None,
-        allowed: Allowances | None = None,
+        allowances: Allowances | None = None,
     ) -> Call:
         """Return a call of the public method `name`, in which `roles` replace the standing ones."""
         method = METHODS[name]
-        backend = open_source(self._frame)
+        backend = open_backend(self._frame)
         if roles.keys() - Roles.__annotations__.keys():
             parameters = inspect.signature(getattr(self, name)).parameters
             arguments = [argument for argument in parameters if argument != "roles"]
@@ -68,7 +68,7 @@ class FrameWithRoles(Generic[FrameT]):
         is_saved = method.needs_saved or _is_saved_table(backend, roles)
         kind = SavedCall if is_saved else Call
         return kind(
-            method, backend, roles, average, classes, assume_prevalence, allowed or Allowances()
+            method, backend, roles, average, classes, assume_prevalence, allowances or Allowances()
         )
 
     def _thresholding(
@@ -88,7 +88,9 @@ class FrameWithRoles(Generic[FrameT]):
         if default_threshold is None and may_have_gaps:
             default_threshold = self._roles.get("default_threshold")
         return Thresholding(
-            open_threshold(threshold), default_threshold, None if at is None else read_at(at)
+            open_threshold(threshold),
+            default_threshold,
+            None if at is None else read_operating_point(at),
         )
 
 
@@ -96,14 +98,14 @@ def open_threshold(threshold: object) -> object:
     """Return a table or a dict of thresholds as a `PolicyTable`, and anything else as it is."""
     if isinstance(threshold, Mapping):
         by_class = {
-            CLASS: [options.plain(label) for label in threshold],
+            CLASS: [options.to_python_scalar(label) for label in threshold],
             "threshold": [
                 options.number(value, "Each of threshold=") for value in threshold.values()
             ],
         }
         threshold = pl.DataFrame(by_class, strict=False)
-    if is_table(threshold):
-        return PolicyTable(open_source(threshold).in_memory())
+    if is_frame(threshold):
+        return PolicyTable(open_backend(threshold).in_memory())
     return threshold
 
 
@@ -122,7 +124,7 @@ def _refuse_unknown(keywords: Mapping[str, object], known: Sequence[str]) -> Non
     """Refuse a keyword that is not among the known ones, and suggest the one that may be meant."""
     for name in keywords.keys() - known:
         meanings = {synonym: ours for ours in known for synonym in (ours, *_SYNONYMS.get(ours, ()))}
-        closest = nearest(name, meanings, likeness=0.7)
+        closest = closest_match(name, meanings, min_similarity=0.7)
         fix = ""
         if closest is not None:
             meant = meanings[str(closest)]
@@ -131,5 +133,5 @@ def _refuse_unknown(keywords: Mapping[str, object], known: Sequence[str]) -> Non
                 fix += f" In its place, pass `{meant}={keywords[name]!r}`."
         raise SchemaError(
             f"{name}= is neither an argument of this method nor a role.{fix} It takes: "
-            f"{listing(known, most=40)}."
+            f"{listing(known, limit=40)}."
         )

@@ -24,9 +24,9 @@ def refuse_beside_wrong(request: Request, method: Method, metrics: list[Metric])
             f"{counted} they have no score for at= or for a metric of the scores. Ask for that in "
             "a call of its own, with `unscored=None`."
         )
-    if method.without_unscored_wrong:
-        raise SchemaError(f"{counted} {method.without_unscored_wrong}")
-    if _counts_alerts(request) or any(metric.of_every_row for metric in metrics):
+    if method.why_no_unscored_wrong:
+        raise SchemaError(f"{counted} {method.why_no_unscored_wrong}")
+    if _counts_alerts(request) or any(metric.including_unlabelled for metric in metrics):
         raise SchemaError(
             f"{counted} no alert was raised for them. Count alerts in a call of its own, with "
             "`unscored=None`."
@@ -37,9 +37,10 @@ def refuse_beside_units(request: Request, method: Method) -> None:
     plan = request.plan
     windows, has_labels = plan.slicing.windows, plan.labelling.actual != NO_LABELS
     reasons = {
-        str(method.without_units): method.without_units,
+        str(method.why_no_units): method.why_no_units,
         "a case is positive if any row is, and that takes two classes": plan.labelling.multiclass,
-        "a case would have to be made anew for each trailing window": windows and windows.steps > 1,
+        "a case would have to be made anew for each trailing window": windows
+        and windows.n_steps > 1,
         "rows without an answer must be null before they are merged": plan.labelling.abstain,
         "a case is caught only by an alert on a positive row, and label-free figures count any "
         "alert. Ask for each kind in a call of its own; a report at a budget of alerts serves the "

@@ -9,7 +9,7 @@ import polars as pl
 
 from clframe import _files
 from clframe._cli import output
-from clframe._spec.label_variants import folded_text
+from clframe._spec.label_variants import normalise_text
 from clframe.errors import DataError, SchemaError, listing
 
 _MATCHED = "(has a label)"
@@ -85,7 +85,7 @@ def _with_labels(
             f"No row has a label by {listing(on)}. Are the keys spelt alike in both files?"
         )
     if matched < len(known):
-        plain = [folded_text(pl.col(k).cast(pl.String)).str.strip_chars_start("0") for k in on]
+        plain = [normalise_text(pl.col(k).cast(pl.String)).str.strip_chars_start("0") for k in on]
         alike = known.lazy().join(rows, on=plain, how="semi")
         if alike.select(pl.len()).collect().item() > matched:
             raise DataError(

@@ -22,7 +22,7 @@ from clframe._cli.arguments import OF_DATA, ROLES, flag, options_of, parser
 from clframe._cli.inputs import load
 from clframe._cli.steps import Step, refuse_overwriting
 from clframe.datasets import make_alerts
-from clframe.errors import ClframeError, SchemaError, listing, nearest
+from clframe.errors import ClframeError, SchemaError, closest_match, listing
 
 _QUIET_SECONDS = 2
 _LINE = re.compile(r"\x60(\w+)=('[^']*'|[\w.-]+)\x60")
@@ -136,7 +136,7 @@ def _refuse_unknown(
     given: Mapping[str, object], known: list[str], also: list[str], where: str
 ) -> None:
     for key in (key for key in given if key not in known):
-        near = nearest(key, [*known, *also])
+        near = closest_match(key, [*known, *also])
         hint = f" Did you mean {near!r}?" if near not in (None, key) else ""
         raise SchemaError(f"{where} has {key!r}, which no step there takes.{hint}")
 

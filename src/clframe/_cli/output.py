@@ -6,7 +6,7 @@ from typing import TextIO
 import polars as pl
 
 from clframe._cli import terminal
-from clframe._display.replacing import replacing
+from clframe._display.replacing import atomic_write
 from clframe._spec.plan import is_text
 from clframe.errors import SchemaError, listing
 
@@ -24,7 +24,7 @@ def require_known_kind(path: Path) -> None:
 
 def write(table: pl.DataFrame, path: Path) -> None:
     require_known_kind(path)
-    with replacing(path.resolve()) as draft:
+    with atomic_write(path.resolve()) as draft:
         match path.suffix.lower():
             case ".parquet":
                 table.write_parquet(draft)

@@ -8,7 +8,7 @@ import textwrap
 import polars as pl
 
 from clframe._display import column_formats, words
-from clframe._display.result import Result, read_result
+from clframe._display.result import ResultTable, read_result
 from clframe._spec.schema import CELLS, GROUPED_BY, WINDOW
 
 _MOST_ROWS, _LONGEST_CELL = 60, 32
@@ -42,18 +42,22 @@ def as_text(table: pl.DataFrame) -> dict[str, pl.Series]:
     return found
 
 
-def _spelt(result: Result, name: str) -> pl.Series:
+def _spelt(result: ResultTable, name: str) -> pl.Series:
     column = result[name]
     if column.dtype.is_numeric() and name not in result.keys:
         # Limits are spelt as their value is.
         like = name.removesuffix("_low").removesuffix("_high")
         text = pl.repeat("-", len(column), eager=True)
-        for spell, rows in column_formats.of_numbers(result, like if result.has(like) else name):
+        for spell, rows in column_formats.number_formats(
+            result, like if result.has(like) else name
+        ):
             spelt = column.map_elements(spell, pl.String).fill_null("-")
             text = spelt if rows is None else text.scatter(rows, spelt.gather(rows))
         return text
     text = (
-        column_formats.text(result, name) if column.dtype != pl.Duration else words.key_text(column)
+        column_formats.column_text(result, name)
+        if column.dtype != pl.Duration
+        else words.key_text(column)
     )
     distinct = text.unique()
     return text.replace_strict(distinct, list(map(printable, distinct)), return_dtype=pl.String)
@@ -64,13 +68,13 @@ def shown(table: pl.DataFrame) -> str:
     verdict = next((name for name in ("status", "verdict") if result.has(name)), None)
     if verdict and result.kind != "leaderboard":
         # To a monitor, a window that cannot be judged yet is no failure.
-        rank = column_formats.by_urgency(result[verdict], -2 if result.kind == "monitor" else None)
+        rank = column_formats.urgency_rank(
+            result[verdict], -2 if result.kind == "monitor" else None
+        )
         is_history = result[verdict].cast(pl.String) == "reference"
         table = table.sort(rank, is_history, maintain_order=True)
     cells = {
-        name: words.shortened(
-            text, 2 * _LONGEST_CELL if name == "slice" else _LONGEST_CELL
-        ).to_list()
+        name: words.shorten(text, 2 * _LONGEST_CELL if name == "slice" else _LONGEST_CELL).to_list()
         if name != "notes"
         else text.to_list()
         for name, text in as_text(table.head(_MOST_ROWS)).items()

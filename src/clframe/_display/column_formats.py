@@ -5,7 +5,7 @@ from collections.abc import Callable
 import polars as pl
 
 from clframe._display import words
-from clframe._display.result import Result
+from clframe._display.result import ResultTable
 from clframe._metrics.registry import METRICS, lookup
 from clframe._spec.schema import CELLS, MODEL, WINDOW
 
@@ -21,7 +21,7 @@ _OF_THE_ROWS_METRIC = (
 )
 
 
-def label(result: Result, name: str) -> str:
+def label(result: ResultTable, name: str) -> str:
     if name in result.keys and name != MODEL:
         return words.visible_text(name)
     if result.kind == "confusion_matrix" and name.startswith("predicted_"):
@@ -29,7 +29,7 @@ def label(result: Result, name: str) -> str:
     return words.heading(name)
 
 
-def text(result: Result, name: str) -> pl.Series:
+def column_text(result: ResultTable, name: str) -> pl.Series:
     if result.kind == "weak_slices":
         # There, a null key is one that is no part of the slice.
         return (
@@ -44,7 +44,9 @@ def text(result: Result, name: str) -> pl.Series:
     return result[name].cast(pl.String).fill_null("")
 
 
-def of_numbers(result: Result, name: str) -> list[tuple[Callable[[float], str], list[int] | None]]:
+def number_formats(
+    result: ResultTable, name: str
+) -> list[tuple[Callable[[float], str], list[int] | None]]:
     """How to spell a column's numbers, and in which rows. Later entries win."""
     name = name.removesuffix("_sd") if result.has(name.removesuffix("_sd")) else name
     if name in _SCORES:
@@ -86,7 +88,7 @@ def apart(metric: str, value: float, other: float) -> tuple[str, str]:
     return texts
 
 
-def by_urgency(statuses: pl.Series, last: int | None = None) -> pl.Series:
+def urgency_rank(statuses: pl.Series, last: int | None = None) -> pl.Series:
     """A rank that puts failures first, then what is undecided, up to the `last` of those."""
     bad = NEEDS_ATTENTION[:last]
     return statuses.cast(pl.String).replace_strict(bad, range(len(bad)), default=len(bad))

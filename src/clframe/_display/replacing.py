@@ -8,7 +8,7 @@ from uuid import uuid4
 
 
 @contextmanager
-def replacing(target: Path) -> Iterator[Path]:
+def atomic_write(target: Path) -> Iterator[Path]:
     """Gives the file to write."""
     draft = target.with_name(f".clframe-{uuid4().hex}.tmp")
     try:

@@ -9,7 +9,7 @@ from itertools import groupby
 
 import polars as pl
 
-from clframe._backends.frames import read_table
+from clframe._backends.frames import table_to_polars
 from clframe._display import words
 from clframe._methods import bands, calibration, check, confusion_matrix, disparity
 from clframe._methods.audit import labels_needed
@@ -31,7 +31,7 @@ POOLED, MISSING = "(all)", "(missing)"
 
 
 @dataclass(frozen=True, eq=False)
-class Result:
+class ResultTable:
     table: pl.DataFrame
     kind: str | None
     """The method that gives such a table. Sweeps, rollups and policies count as "report"."""
@@ -59,7 +59,7 @@ class Result:
         limits = {f"{name}_{end}" for name in numbers for end in ("low", "high")}
         return [name for name in numbers if name not in limits]
 
-    def of_metric(self, name: str | None) -> "Result":
+    def of_metric(self, name: str | None) -> "ResultTable":
         """In a table with a row for each metric: those of one, or all."""
         if name is None:
             return self
@@ -96,7 +96,7 @@ class Result:
         else:
             raise SchemaError(
                 f"The table has no metric {name!r}.{did_you_mean(name, self.metrics)} It has: "
-                f"{listing(self.metrics, most=20) or 'none'}. Ask for others with metrics=[...] "
+                f"{listing(self.metrics, limit=20) or 'none'}. Ask for others with metrics=[...] "
                 "when you make the table."
             )
         measured = pl.DataFrame(dict(zip(("value", "low", "high"), parts, strict=True)))
@@ -152,7 +152,7 @@ class Result:
     def models(self) -> pl.Series | None:
         return self.key_text(MODEL) if MODEL in self.keys else None
 
-    def without_models(self) -> "Result":
+    def without_models(self) -> "ResultTable":
         return replace(self, keys=[key for key in self.keys if key != MODEL])
 
     def segment_title(self, *, with_windows: bool = True) -> str:
@@ -182,14 +182,14 @@ class Result:
         return self.has(telling) and not self.table.is_empty() and self[telling].is_null().all()
 
 
-def read_result(table: object) -> Result:
-    frame = read_table(table)
+def read_result(table: object) -> ResultTable:
+    frame = table_to_polars(table)
     if (schema := schema_of(frame)) is None:
-        return Result(frame, None, [])
-    return Result(frame, schema.method, schema.keys_of(frame.schema, is_metric))
+        return ResultTable(frame, None, [])
+    return ResultTable(frame, schema.method, schema.key_names(frame.schema, is_metric))
 
 
-def read_kind(table: object, plot: str, kind: str, call: str) -> Result:
+def read_kind(table: object, plot: str, kind: str, call: str) -> ResultTable:
     result = read_result(table)
     if result.kind != kind:
         raise wrong_table(plot, call, f"has the columns {listing(result.table.columns)}")
@@ -209,11 +209,11 @@ _TOKENS = re.compile(r"\d+|[^\W\d_]+|.", re.DOTALL)
 def told_apart(names: pl.Series, most: int) -> pl.Series:
     """Each name in `most` characters. Those that a cut would make alike keep where they differ."""
     distinct = names.unique(maintain_order=True)
-    cuts = pl.DataFrame({"name": distinct, "cut": words.shortened(distinct, most)})
+    cuts = pl.DataFrame({"name": distinct, "cut": words.shorten(distinct, most)})
     alike = cuts.filter(pl.col("cut").is_duplicated()).group_by("cut").agg("name")["name"]
     labels = dict(cuts.rows())
     for group in alike.to_list():
-        labels |= zip(group, words.shortened(pl.Series(_differences(group)), most), strict=True)
+        labels |= zip(group, words.shorten(pl.Series(_differences(group)), most), strict=True)
     return names.replace(labels)
 
 
@@ -254,7 +254,7 @@ def schema_of(table: pl.DataFrame) -> Schema | None:
     if "tp" in names:
         return REPORT
     # A key may have the name of another table's column, so the most complete kind is meant.
-    if possible := [schema for schema in _SCHEMAS if set(schema.known_by) <= set(names)]:
+    if possible := [schema for schema in _SCHEMAS if set(schema.identifying_columns) <= set(names)]:
         return max(possible, key=lambda each: len({*each.columns} & {*names}) / len(each.columns))
     if "actual" in names and names[-1].startswith("predicted_"):
         return confusion_matrix.SCHEMA

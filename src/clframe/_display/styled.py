@@ -8,7 +8,7 @@ from great_tables import GT, loc
 from great_tables import style as cell
 
 from clframe._display import column_formats, glossary, words
-from clframe._display.result import Result, read_result
+from clframe._display.result import ResultTable, read_result
 from clframe._spec.schema import CELLS
 from clframe.errors import DataError, SchemaError, listing
 
@@ -34,7 +34,10 @@ def styled(table: object) -> GT:
     ids = {name: name if name.isidentifier() else f"column-{i}" for i, name in enumerate(shown)}
     numbers = [n for n in shown if result[n].dtype.is_numeric() and n not in result.keys]
     frame = pl.DataFrame(
-        {ids[n]: result[n] if n in numbers else column_formats.text(result, n) for n in shown}
+        {
+            ids[n]: result[n] if n in numbers else column_formats.column_text(result, n)
+            for n in shown
+        }
     )
     labels = {ids[name]: column_formats.label(result, name) for name in shown}
     # Not `cols_label`, which reads double braces as units.
@@ -44,7 +47,7 @@ def styled(table: object) -> GT:
     for name in (name for name in numbers if name not in limits):
         parts = [name, f"{name}_low", f"{name}_high"] if name in with_limits else [name]
         columns = [ids[part] for part in parts]
-        for spell, rows in column_formats.of_numbers(result, name):
+        for spell, rows in column_formats.number_formats(result, name):
             for column in columns:
                 gt = _spelt(gt, frame[column], spell, rows)
         gt = gt.sub_missing(columns, missing_text=words.UNDEFINED)
@@ -69,7 +72,7 @@ def styled(table: object) -> GT:
     return gt.tab_options(table_font_size="14px", data_row_padding="5px")
 
 
-def _columns(result: Result) -> tuple[list[str], list[str]]:
+def _columns(result: ResultTable) -> tuple[list[str], list[str]]:
     """Keys, figures, verdict and notes, and then the counts. Also the figures that are all null."""
 
     def says_nothing(name: str) -> bool:
@@ -84,7 +87,7 @@ def _columns(result: Result) -> tuple[list[str], list[str]]:
     return shown, [name for name in figures if name not in _LAST and not name.endswith(_ENDS)]
 
 
-def _require_showable(result: Result) -> None:
+def _require_showable(result: ResultTable) -> None:
     if result.kind is None:
         raise SchemaError(
             "style shows a table that a .clf method gives, and this one has the columns "
@@ -116,7 +119,7 @@ def _spelt(gt: GT, column: pl.Series, spell: Callable[[float], str], rows: list[
     return gt
 
 
-def _needs_attention(result: Result) -> pl.Series:
+def _needs_attention(result: ResultTable) -> pl.Series:
     marked = result.notes().fill_null("") != ""
     for name, fine in _FINE.items():
         if result.has(name):

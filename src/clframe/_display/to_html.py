@@ -138,8 +138,8 @@ def to_html(
     ...     "meets" in path.read_text("utf-8")
     True
     """
-    allowed = Allowances.checked(allow_unlabelled, allow_unscored)
-    call = self._start_call("to_html", roles, average=average, classes=classes, allowed=allowed)
+    allowed = Allowances.from_arguments(allow_unlabelled, allow_unscored)
+    call = self._start_call("to_html", roles, average=average, classes=classes, allowances=allowed)
     thresholding = self._thresholding(roles, threshold, default_threshold, at)
     page_options = PageOptions(
         by=by,

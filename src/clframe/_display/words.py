@@ -102,7 +102,7 @@ def key_text(values: pl.Series) -> pl.Series:
         text = values.bin.encode("hex")
     else:
         text = values.cast(pl.String)
-    return shortened(visible(text).replace("", "(empty)"), _LONGEST_KEY)
+    return shorten(visible(text).replace("", "(empty)"), _LONGEST_KEY)
 
 
 def visible(text: pl.Series) -> pl.Series:
@@ -114,7 +114,7 @@ def visible_text(text: str) -> str:
     return text.translate(str.maketrans(_SYMBOLS))
 
 
-def shortened(text: pl.Series, most: int) -> pl.Series:
+def shorten(text: pl.Series, most: int) -> pl.Series:
     """Cut in the middle, as long names tend to differ at their ends."""
     cut = text.str.head(most // 2) + "…" + text.str.tail(most // 2 - 1)
     return cut.zip_with(text.str.len_chars().fill_null(0) > most, text)

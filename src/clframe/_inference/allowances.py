@@ -17,7 +17,7 @@ class Allowances:
     unscored: float = 0
 
     @classmethod
-    def checked(
+    def from_arguments(
         cls, allow_unlabelled: object = False, allow_unscored: object = False
     ) -> "Allowances":
         both = {"allow_unlabelled": allow_unlabelled, "allow_unscored": allow_unscored}

@@ -6,7 +6,7 @@ from clframe._metrics import values
 from clframe._metrics.definitions.ranking import ROC_AUC
 from clframe._spec.schema import CELLS
 from clframe._spec.types import Array
-from clframe._stats.classes import Averaged
+from clframe._stats.classes import AveragedSummary
 from clframe._stats.confusion import CONFUSION
 from clframe._stats.ordering import sum_runs
 from clframe._stats.summary import Summary
@@ -15,23 +15,23 @@ _CLEARLY = 3
 """In standard errors. A model that knows nothing is this far under in 1 slice of 740."""
 
 
-def is_worse(summary: Summary) -> Array:
+def is_worse_than_chance(summary: Summary) -> Array:
     """For each slice and threshold: by the counts, or by ROC AUC if the rows were ranked."""
-    if not isinstance(summary, Averaged):
+    if not isinstance(summary, AveragedSummary):
         return _is_worse(summary)
     per_class, is_chosen = summary.per_class, summary.is_chosen
-    at = per_class.of(CONFUSION).slice.to_numpy()
-    found = _of_classes(*_of_counts(per_class), summary.entry, is_chosen[at])
+    at = per_class.get(CONFUSION).slice.to_numpy()
+    found = _of_classes(*_of_counts(per_class), summary.parent_entry, is_chosen[at])
     if ROC_AUC.statistic in summary.request.statistics:
         ranks = _of_ranks(per_class, values.as_floats(per_class, ROC_AUC))
-        found |= _of_classes(*ranks, summary.owner, is_chosen)[summary.of(CONFUSION).slice]
+        found |= _of_classes(*ranks, summary.parent_slice, is_chosen)[summary.get(CONFUSION).slice]
     return found
 
 
 @np.errstate(all="ignore")
 def is_reversed_over_sweep(summary: Summary) -> Array:
     """For each slice, by the area under the ROC curve through its thresholds."""
-    counts = summary.of(CONFUSION)
+    counts = summary.get(CONFUSION)
     starts = np.searchsorted(counts.slice.to_numpy(), np.arange(len(summary), dtype=np.uint32))
     (negatives, positives), tp, fp = summary.class_totals, counts["tp"] * 1.0, counts["fp"] * 1.0
     strips = np.empty(len(tp))
@@ -45,7 +45,7 @@ def is_reversed_over_sweep(summary: Summary) -> Array:
 def _is_worse(summary: Summary) -> Array:
     found, at = np.zeros(len(summary), bool), np.arange(len(summary))
     if summary.has_counts:
-        counts = summary.of(CONFUSION)
+        counts = summary.get(CONFUSION)
         tp, fp, fn, tn = (counts[cell] for cell in CELLS)
         found, at = tp / fn < fp / tn, counts.slice.to_numpy()
         gain, variance = _of_counts(summary, under := np.flatnonzero(found))
@@ -59,7 +59,7 @@ def _is_worse(summary: Summary) -> Array:
 @np.errstate(all="ignore")
 def _of_counts(summary: Summary, among: Array | slice = slice(None)) -> tuple[Array, Array]:
     """Recall less the false positive rate: on plain rows, the chi-squared test of the MCC."""
-    counts = summary.of(CONFUSION)
+    counts = summary.get(CONFUSION)
     tp, fp, fn, tn = (counts[cell][among] for cell in CELLS)
     n, positives = (
         summary.slices[n].to_numpy()[counts.slice.to_numpy()[among]] for n in ("n", "n_positive")

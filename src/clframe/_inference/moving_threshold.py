@@ -12,13 +12,18 @@ import numpy as np
 from clframe._metrics import values
 from clframe._metrics.metric import Interval, Metric
 from clframe._metrics.uncertainty import proportions
-from clframe._metrics.uncertainty.counts import Proportion, Sample, effective_size, gradient_of
+from clframe._metrics.uncertainty.counts import (
+    CountSample,
+    Proportion,
+    effective_size,
+    numeric_gradient,
+)
 from clframe._spec.schema import ALERT_CELLS, CELLS, POSITIVE_CELLS
 from clframe._spec.types import Array
 from clframe._stats.confusion import CONFUSION
 from clframe._stats.counts import Counts
 from clframe._stats.operating_points import at_operating_point
-from clframe._stats.populations import SCORED
+from clframe._stats.populations import SCORED_ROWS
 from clframe._stats.summary import Statistic, Summary
 
 _WHOLES = {"positives": POSITIVE_CELLS, "negatives": ("fp", "tn")}
@@ -35,15 +40,15 @@ class Neighbours:
 
     @np.errstate(all="ignore")
     def __init__(self, summary: Summary, alpha: float) -> None:
-        point, sought = summary.plan.model.operating_point, summary.alerts_sought
+        point, sought = summary.plan.model.operating_point, summary.target_alerts
         assert point is not None
         assert sought is not None
         self._summary, self.of_scored = summary, not point.constraint.needs_labels
         whole = _WHOLES.get(point.constraint.among, CELLS)
         constrained = Proportion(tuple(cell for cell in whole if cell in ALERT_CELLS), whole)
-        self._part, self._rest = constrained.masks
+        self._part, self._rest = constrained.numerator_and_rest_masks
         counts = self._constrained(summary)
-        sample = Sample.from_counts(counts)
+        sample = CountSample.from_counts(counts)
         total = (counts.cells * (self._part + self._rest)).sum(0)
         self._rate = np.minimum(sought.ravel() / total, 1)
         size = effective_size(sample, constrained, alpha)
@@ -61,7 +66,7 @@ class Neighbours:
         # So do a few heavy rows, where they make up most of the alerts.
         heaviest = (sample.row_weight * self._part).max(0)
         self._is_held &= (
-            (heaviest < _HEAVY_RATIO * sample.lightest)
+            (heaviest < _HEAVY_RATIO * sample.lightest_row_weight)
             | (sought.ravel() >= _FEWEST_HEAVY_ALERTS * heaviest)
             | (self._part.sum() == 1)
         )
@@ -81,26 +86,28 @@ class Neighbours:
 
     def price(self, metric: Metric, gradient: Array) -> Array:
         """What the metric loses for each unit of alerts that the threshold must give up."""
-        fewer, more = (metric.sample(end).of(CONFUSION).cells for end in self._ends)
+        fewer, more = (metric.population_summary(end).get(CONFUSION).cells for end in self._ends)
         alerts = self._alerts(self._ends[1]) - self._alerts(self._ends[0])
         return np.asarray(np.where(alerts > 0, (gradient * (more - fewer)).sum(0) / alerts, 0))
 
     def excess(self, summary: Summary) -> Array:
         """For each scored row: the alerts that it adds beyond what the target allows for it."""
-        rows = summary.of(SCORED).rows
+        rows = summary.get(SCORED_ROWS).rows
         of_cells = self._part - self._rate * (self._part + self._rest)
         is_counted = self.of_scored | (np.arange(len(rows)) < len(summary.rows))
         return np.asarray(of_cells[rows.cell, rows.slice] * is_counted)
 
     def _constrained(self, summary: Summary) -> Counts:
-        return (summary.of(SCORED) if self.of_scored else summary).of(CONFUSION)
+        return (summary.get(SCORED_ROWS) if self.of_scored else summary).get(CONFUSION)
 
     def _alerts(self, summary: Summary) -> Array:
         return np.asarray((self._constrained(summary).cells * self._part).sum(0))
 
     def _cells_at(self, end: Summary, metric: Metric) -> Array:
         """The counts there, in a population where that threshold meets the target."""
-        here, there = (metric.sample(each).of(CONFUSION).cells for each in (self._summary, end))
+        here, there = (
+            metric.population_summary(each).get(CONFUSION).cells for each in (self._summary, end)
+        )
         then = self._constrained(end)
         total = (then.cells * (self._part + self._rest)).sum(0)
         held, weight = there, np.nan_to_num(then.squared_weights / then.cells)
@@ -113,15 +120,15 @@ class Neighbours:
 
     def _squared_correlation(self, counts: Counts, metric: Metric) -> Array:
         """Of the metric's error with the constrained one's, at a given threshold."""
-        own = Sample.from_counts(counts)
+        own = CountSample.from_counts(counts)
         formula = values.as_formula(counts, metric)
-        gradient = gradient_of(formula, own.cells, own.row_weight, metric.has_fixed_total)
+        gradient = numeric_gradient(formula, own.cells, own.row_weight, metric.has_fixed_total)
         constrained = self._constrained(self._summary)
-        rows = self._summary.of(CONFUSION) if metric.needs_labels else constrained
+        rows = self._summary.get(CONFUSION) if metric.needs_labels else constrained
         products = np.nan_to_num(rows.squared_weights * own.cells / rows.cells)
         part, rest = ((constrained.cells * side).sum(0) for side in (self._part, self._rest))
         excess = self._part * rest - self._rest * part
-        variances = (gradient**2 * own.squares).sum(0) * (
+        variances = (gradient**2 * own.squared_weights).sum(0) * (
             excess**2 * constrained.squared_weights
         ).sum(0)
         return np.asarray(np.nan_to_num((gradient * excess * products).sum(0) ** 2 / variances))
@@ -135,7 +142,7 @@ class Movement(Statistic[Neighbours]):
         return Neighbours(summary, self.alpha)
 
 
-def through_threshold(
+def influence_through_threshold(
     summary: Summary, metric: Metric, gradient: Array, matched: Summary | None = None
 ) -> Array:
     """What each scored row does to a metric by moving the threshold that was found.
@@ -143,18 +150,20 @@ def through_threshold(
     `gradient` is the metric's, in the four counts. Where the threshold is to raise the alerts of
     `matched`, this sets the rows swapped in against those swapped out.
     """
-    rows = summary.of(SCORED).rows
+    rows = summary.get(SCORED_ROWS).rows
     if summary.thresholds is None:
         return np.zeros(len(rows))
     # The slope of a curve is best told from a stretch as long as the usual interval.
-    found = summary.of(Movement(0.025))
+    found = summary.get(Movement(0.025))
     excess = found.excess(summary) - (0 if matched is None else found.excess(matched))
     return np.asarray(-found.price(metric, gradient)[rows.slice] * excess)
 
 
-def split_by_label(summary: Summary, metric: Metric, moved: Array) -> tuple[Array, Array]:
+def split_threshold_influence(
+    summary: Summary, metric: Metric, moved: Array
+) -> tuple[Array, Array]:
     """That as a gradient for the metric's own rows, and the variance that any other rows add."""
-    rows, sample = summary.of(SCORED).rows, metric.sample(summary).rows
+    rows, sample = summary.get(SCORED_ROWS).rows, metric.population_summary(summary).rows
     own, others = np.split(moved, [count := len(sample)])
     if not metric.has_fixed_total:
         # A row weighs its money in this metric, and not so in the threshold.

@@ -8,10 +8,10 @@ import numpy as np
 
 from clframe._metrics import values
 from clframe._metrics.metric import Interval, Metric
-from clframe._metrics.uncertainty.counts import Sample
+from clframe._metrics.uncertainty.counts import CountSample
 from clframe._spec.schema import CELLS
 from clframe._spec.types import Array
-from clframe._stats.classes import Averaged
+from clframe._stats.classes import AveragedSummary
 from clframe._stats.confusion import CONFUSION
 
 _FEW_ROWS = 10
@@ -21,26 +21,28 @@ _WEIGHTED_BIAS = 0.25
 """The same of a weighted average, for each small class and times all rows."""
 
 
-def are_many(summary: Averaged) -> Array:
+def are_many(summary: AveragedSummary) -> Array:
     """For each slice: whether over a fifth of five or more classes have under five rows."""
     rows = summary.per_class.slices["n_positive"].to_numpy()
     rare, seen = (
-        np.bincount(summary.owner, summary.is_chosen & (rows > 0) & (rows < most), len(summary))
+        np.bincount(
+            summary.parent_slice, summary.is_chosen & (rows > 0) & (rows < most), len(summary)
+        )
         for most in (5, np.inf)
     )
     return np.asarray((5 * rare > seen) & (seen >= 5) & (summary.plan.labelling.average != "micro"))
 
 
 @np.errstate(all="ignore")
-def widened(summary: Averaged, metric: Metric, value: Array, limits: Interval) -> Interval:
+def widened(summary: AveragedSummary, metric: Metric, value: Array, limits: Interval) -> Interval:
     """For a metric of the counts with a range, whose average is a mean over classes."""
     per_class, (lowest, highest) = summary.per_class, metric.range
-    sample = Sample.from_counts(per_class.of(CONFUSION))
-    rows = np.rint(np.nan_to_num(sample.cells**2 / sample.squares))
+    sample = CountSample.from_counts(per_class.get(CONFUSION))
+    rows = np.rint(np.nan_to_num(sample.cells**2 / sample.squared_weights))
     occurring = rows[:3].sum(0) * summary.is_chosen
 
     def added(terms: Array) -> Array:
-        return np.bincount(summary.owner, np.where(occurring > 0, terms, 0), len(summary))
+        return np.bincount(summary.parent_slice, np.where(occurring > 0, terms, 0), len(summary))
 
     if summary.plan.labelling.average == "weighted":
         # A class that happens to have more rows weighs more, and has more hits among its alerts.
@@ -55,7 +57,7 @@ def widened(summary: Averaged, metric: Metric, value: Array, limits: Interval) -
     bias = added(np.where(is_biased, _BIAS / read, 0)) / classes
     # Chao's estimate of how many classes the sample lacks.
     once, twice = added(occurring == 1), added(occurring == 2)
-    lacking = once * (once - 1) / (2 * twice + 2) * (summary.plan.labelling.chosen is None)
+    lacking = once * (once - 1) / (2 * twice + 2) * (summary.plan.labelling.chosen_classes is None)
     lacking /= lacking + classes
     down, up = (bias + undefined * (metric.direction != side) for side in (1, -1))
     return (

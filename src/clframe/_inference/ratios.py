@@ -11,24 +11,24 @@ import numpy as np
 from clframe._spec.types import Array
 
 
-class WithLimits(NamedTuple):
+class EstimateWithInterval(NamedTuple):
     value: Array
     low: Array
     high: Array
 
 
-def difference(first: WithLimits, second: WithLimits) -> WithLimits:
+def difference(first: EstimateWithInterval, second: EstimateWithInterval) -> EstimateWithInterval:
     value = first.value - second.value
     below = np.hypot(first.value - first.low, second.high - second.value)
-    return WithLimits(
+    return EstimateWithInterval(
         value, value - below, value + np.hypot(first.high - first.value, second.value - second.low)
     )
 
 
-def ratio(first: WithLimits, second: WithLimits) -> WithLimits:
+def ratio(first: EstimateWithInterval, second: EstimateWithInterval) -> EstimateWithInterval:
     """For estimates that are not negative. It is infinite, or has no upper limit, over a zero."""
 
-    def lower(above: WithLimits, below: WithLimits) -> Array:
+    def lower(above: EstimateWithInterval, below: EstimateWithInterval) -> Array:
         # Where the difference of `above` and a multiple of `below` has zero as its lower limit.
         product, spare = above.value * below.value, above.low * (2 * above.value - above.low)
         root = np.sqrt(
@@ -36,4 +36,6 @@ def ratio(first: WithLimits, second: WithLimits) -> WithLimits:
         )
         return np.where(above.low == 0, 0 * below.high, spare / (product + root))
 
-    return WithLimits(first.value / second.value, lower(first, second), 1 / lower(second, first))
+    return EstimateWithInterval(
+        first.value / second.value, lower(first, second), 1 / lower(second, first)
+    )

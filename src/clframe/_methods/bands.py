@@ -9,10 +9,10 @@ import numpy as np
 import polars as pl
 
 from clframe._call.argument_types import Average, By, Classes, Length
-from clframe._call.assembly import assemble, floats, for_each
+from clframe._call.assembly import assemble, expand_slices, nullable_floats
 from clframe._call.start import FrameT, FrameWithRoles
 from clframe._inference import chance, intervals, notes
-from clframe._inference.notes import are_scarce
+from clframe._inference.notes import are_labels_scarce
 from clframe._metrics.definitions.counts import PREVALENCE
 from clframe._metrics.metric import Interval
 from clframe._spec import options, unstable
@@ -23,7 +23,7 @@ from clframe._spec.types import Array
 from clframe._stats.confusion import CONFUSION
 from clframe._stats.populations import AMOUNTS
 from clframe._stats.records import Records
-from clframe._stats.request import Needs
+from clframe._stats.request import ScanRequirements
 from clframe._stats.summary import Summary
 from clframe.errors import SchemaError
 
@@ -36,12 +36,12 @@ SCHEMA = Schema(
         *("prevalence", "prevalence_low", "prevalence_high", "lift", "cumulative_share"),
         *("cumulative_recall", "cumulative_precision", "cumulative_amount_recall", "ks", "notes"),
     ),
-    known_by=("band", "share", "cumulative_recall"),
+    identifying_columns=("band", "share", "cumulative_recall"),
 )
 
 
 @dataclass(frozen=True)
-class _ScoreRange(Needs):
+class _ScoreRange(ScanRequirements):
     needs_score = needs_score_range = True
 
 
@@ -117,13 +117,13 @@ def bands(
     else:
         rule = Grid(edges)
     also = [_ScoreRange(), *[AMOUNTS] * ("amount" in call.roles)]
-    request = call.request(slicing, call.scoring_models(rule, "bands"), spec, also=also)
+    request = call.request(slicing, call.scoring_models(rule, "bands"), spec, extra_statistics=also)
     return cast(FrameT, call.run(request, lambda summary: _table(summary, named, spec.alpha)))
 
 
 def _read(given: object) -> tuple[int | tuple[float, ...], dict[float | None, str] | None]:
     """A count or rising edges; and any name of the band that each edge opens."""
-    if options.is_count(given) and 2 <= given <= _MOST_BANDS:
+    if options.is_integer(given) and 2 <= given <= _MOST_BANDS:
         return int(given), None
     named, listed = None, list(given) if options.is_list(given) else []
     if isinstance(given, Mapping):
@@ -147,9 +147,11 @@ def _table(
     summary: Summary, named: dict[float | None, str] | None, alpha: float | None
 ) -> pl.DataFrame:
     model = summary.plan.model
-    count = model.thresholds + 1
-    labelled, others = map(_as_sums, (summary.decided, summary.unlabelled_decided))
-    at, place = for_each(len(summary), count)
+    count = model.n_thresholds + 1
+    labelled, others = map(
+        _as_sums, (summary.records_with_decisions, summary.unlabelled_with_decisions)
+    )
+    at, place = expand_slices(len(summary), count)
 
     def band(records: Records) -> Array:
         return np.asarray(records.slice * count + count - 1 - records["decision"].astype(np.int64))
@@ -178,13 +180,13 @@ def _table(
         "ks": np.abs(cumulative(positives) - cumulative(weight - positives)),
     }
     if AMOUNTS in summary.request.statistics:
-        money = summed(labelled, np.where(labelled.positive, labelled.total("amount"), 0))
+        money = summed(labelled, np.where(labelled.positive, labelled.weighted_total("amount"), 0))
         columns["cumulative_amount_recall"] = cumulative(money)
     ends = np.full((2, len(at)), np.nan)
     for records in filter(len, (labelled, others)):
         for found, merge, end in zip(ends, (np.fmin, np.fmax), ("lowest", "highest"), strict=True):
             merge.at(found, band(records), records[f"{end}_score"])
-    ends = model.on_own_scale(ends)[:: -1 if model.is_lower else 1]
+    ends = model.negate_if_low_alerts(ends)[:: -1 if model.low_scores_alert else 1]
     columns |= {"score_low": ends[0], "score_high": ends[1]}
     if alpha is not None:
         limits = _limits(summary, band, at, columns["prevalence"].ravel(), alpha)
@@ -198,18 +200,24 @@ def _table(
     )
     if named is not None:
         assert isinstance(model.rule, Grid)
-        opening = [*map(model.on_own_scale, model.rule.thresholds[::-1]), None]
+        opening = [*map(model.negate_if_low_alerts, model.rule.thresholds[::-1]), None]
         names = pl.Series([named.get(each) for each in opening], dtype=pl.String).gather(place)
         is_shown = has_rows | names.is_not_null().to_numpy()
-    of_slices = notes.as_bits(worse_than_chance=chance.is_reversed_over_sweep(summary))
-    remarks = (notes.of_slices(summary) | of_slices)[at] | notes.as_bits(
-        unlabelled=are_scarce(everyone - weight, weight).ravel()
+    of_slices = notes.bits_where(worse_than_chance=chance.is_reversed_over_sweep(summary))
+    remarks = (notes.bits_per_slice(summary) | of_slices)[at] | notes.bits_where(
+        unlabelled=are_labels_scarce(everyone - weight, weight).ravel()
     )
     counts = {"n": n, "n_positive": n_positive, "n_unlabelled": unlabelled}
-    own = {name: floats(each.ravel()) for name, each in columns.items()}
+    own = {name: nullable_floats(each.ravel()) for name, each in columns.items()}
     own |= {name: pl.Series(each.ravel()) for name, each in counts.items()}
     table = assemble(
-        SCHEMA, summary.keys.shown(), at, (), band=names, notes=notes.spelt(remarks), **own
+        SCHEMA,
+        summary.keys.result_columns(),
+        at,
+        (),
+        band=names,
+        notes=notes.bits_to_text(remarks),
+        **own,
     )
     # A slice without scores keeps one row, for its note.
     return table.filter(is_shown | ((place == 0) & (np.bincount(at, is_shown)[at] == 0)))
@@ -228,7 +236,7 @@ def _as_sums(records: Records) -> Records:
     if "amount" in records.frame:
         sums["total_amount"] = (pl.col("amount") * weight).sum()
     query = records.frame.lazy().group_by("slice", "decision", "actual").agg(**sums)
-    return Records(unstable.collected(query, len(records)))
+    return Records(unstable.collect_by_size(query, len(records)))
 
 
 def _limits(
@@ -242,5 +250,7 @@ def _limits(
         )
 
     rows = None if summary.kept_rows is None else moved(summary.rows)
-    bands = summary.of_decided(summary.slices[at], moved(summary.decided).as_sums(), rows)
-    return intervals.of_counts(bands.of(CONFUSION), PREVALENCE, value, alpha, "auto")
+    bands = summary.with_decided_records(
+        summary.slices[at], moved(summary.records_with_decisions).as_sums(), rows
+    )
+    return intervals.interval_from_counts(bands.get(CONFUSION), PREVALENCE, value, alpha, "auto")

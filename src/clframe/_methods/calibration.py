@@ -12,14 +12,14 @@ from clframe._call.argument_types import (
     Classes,
     Length,
 )
-from clframe._call.assembly import assemble, floats
+from clframe._call.assembly import assemble, nullable_floats
 from clframe._call.call import as_probabilities
 from clframe._call.start import FrameT, FrameWithRoles
 from clframe._inference import intervals, notes
 from clframe._metrics import values
 from clframe._metrics.definitions.counts import PREVALENCE
 from clframe._spec import options
-from clframe._spec.models import scored
+from clframe._spec.models import scoring_model
 from clframe._spec.roles import Roles
 from clframe._spec.schema import Schema
 from clframe._spec.thresholds import bin_edges
@@ -36,7 +36,7 @@ SCHEMA = Schema(
         *("bin_low", "bin_high", "n", "n_positive", "predicted"),
         *("observed", "observed_low", "observed_high", "notes"),
     ),
-    known_by=("bin_low", "predicted", "observed"),
+    identifying_columns=("bin_low", "predicted", "observed"),
 )
 
 
@@ -110,13 +110,15 @@ def calibration(
     """
     call = self._start_call("calibration", roles, average=average, classes=classes)
     slicing, spec = call.slicing(by, every, period, totals), call.metric_spec([], ci)
-    models = call.models(lambda own: as_probabilities(scored(own, "calibration"), "calibration"))
+    models = call.models(
+        lambda own: as_probabilities(scoring_model(own, "calibration"), "calibration")
+    )
     score_bins: ScoreBins | QuantileBins = ScoreBins(edges := bin_edges(bins))
     if options.choice(strategy, "strategy", ("uniform", "quantile")) == "quantile":
-        if not options.is_count(bins):
+        if not options.is_integer(bins):
             raise SchemaError("strategy='quantile' finds the edges. Pass a count, as in `bins=10`.")
         score_bins = QuantileBins(len(edges) - 1)
-    request = call.request(slicing, models, spec, also=[score_bins])
+    request = call.request(slicing, models, spec, extra_statistics=[score_bins])
     return cast(FrameT, call.run(request, lambda summary: _table(summary, score_bins, spec.alpha)))
 
 
@@ -127,23 +129,23 @@ def _table(
     # The proportion observed in a bin is the prevalence of that bin, taken as a slice.
     bins, at, as_slices = score_bins.as_slices(summary)
     observed = values.as_floats(as_slices, PREVALENCE)
-    columns = bins.to_dict() | {"observed": floats(observed)}
+    columns = bins.to_dict() | {"observed": nullable_floats(observed)}
     if alpha is not None:
-        counts = as_slices.of(CONFUSION)
+        counts = as_slices.get(CONFUSION)
         if summary.plan.weight:
-            counts = _knowing_the_slice(counts, summary.of(CONFUSION).take(at))
-        low, high = intervals.of_counts(counts, PREVALENCE, observed, alpha, "auto")
-        columns |= {"observed_low": floats(low), "observed_high": floats(high)}
-    columns["notes"] = notes.spelt(notes.of_slices(summary)[at])
-    return assemble(SCHEMA, summary.keys.shown(), at, (), **columns)
+            counts = _knowing_the_slice(counts, summary.get(CONFUSION).take(at))
+        low, high = intervals.interval_from_counts(counts, PREVALENCE, observed, alpha, "auto")
+        columns |= {"observed_low": nullable_floats(low), "observed_high": nullable_floats(high)}
+    columns["notes"] = notes.bits_to_text(notes.bits_per_slice(summary)[at])
+    return assemble(SCHEMA, summary.keys.result_columns(), at, (), **columns)
 
 
 def _knowing_the_slice(bins: Counts, slices: Counts) -> Counts:
     """If sampling went by class, the whole slice shows what a bin's absent class would weigh."""
-    by_class = unseen_rows.are_apart(
+    by_class = unseen_rows.weights_are_disjoint(
         slices.row_weights("lightest")[2:], slices.row_weights("heaviest")[2:]
     )
     # No row alerts here, so only the silent cells can hold any.
     is_silent = np.arange(4)[:, None] >= 2
     one_more = np.where(by_class, slices.row_weights("next"), bins.row_weights("next")) * is_silent
-    return bins.with_unseen(one_more, 0 * one_more)
+    return bins.with_unseen_weights(one_more, 0 * one_more)

@@ -16,26 +16,31 @@ from clframe._call.argument_types import (
     Length,
     MetricBounds,
 )
-from clframe._call.assembly import assemble, by_metric, first_that_holds, interleaved
+from clframe._call.assembly import assemble, first_matching_status, interleave, stack_metrics
 from clframe._call.metric_spec import MetricSpec
-from clframe._call.requirements import Bound, distinct, one_sided_alpha, read_requirements
+from clframe._call.requirements import (
+    Requirement,
+    distinct_metrics,
+    one_sided_alpha,
+    read_requirements,
+)
 from clframe._call.start import FrameT, FrameWithRoles
 from clframe._inference import evidence, notes
 from clframe._inference.allowances import Allowances
-from clframe._inference.evidence import Doubt, Evidence
-from clframe._inference.ratios import WithLimits
+from clframe._inference.evidence import Evidence, WithholdReason
+from clframe._inference.ratios import EstimateWithInterval
 from clframe._metrics.definitions.counts import COVERAGE
 from clframe._spec.roles import Roles
 from clframe._spec.schema import Schema
 from clframe._spec.types import Array
-from clframe._stats.missing_rows import Doubted
+from clframe._stats.missing_rows import NonRandomShare
 from clframe._stats.summary import Summary
 from clframe.errors import SchemaError
 
 SCHEMA = Schema(
     "check",
     ("metric", "bound", "value", "status", "n", "value_low", "value_high", "notes"),
-    known_by=("metric", "bound", "status"),
+    identifying_columns=("metric", "bound", "status"),
 )
 
 
@@ -133,21 +138,21 @@ def check(
     │ precision ┆ 0.6   ┆ 1.0   ┆ pass   │
     └───────────┴───────┴───────┴────────┘
     """
-    allowed = Allowances.checked(allow_unlabelled, allow_unscored)
-    call = self._start_call("check", roles, average=average, classes=classes, allowed=allowed)
+    allowed = Allowances.from_arguments(allow_unlabelled, allow_unscored)
+    call = self._start_call("check", roles, average=average, classes=classes, allowances=allowed)
     thresholding = self._thresholding(roles, threshold, default_threshold, at)
     bounds = read_requirements(at_least, at_most, by_class=call.is_by_class)
-    call = call.with_implied_average(distinct([bound.asked for bound in bounds]))
+    call = call.with_implied_average(distinct_metrics([bound.requested for bound in bounds]))
     slicing = call.slicing(by, every, period, totals)
     if not bounds:
         raise SchemaError("check needs a criterion. Add one, as in `at_least={'recall': 0.6}`.")
-    budgeted = [bound.asked.metric for bound in bounds]
-    bounds = [bound.held_to(call.as_budget(bound.asked.metric)) for bound in bounds]
-    slicing = replace(slicing, fills_gaps=any(map(_is_floor_on_a_count, bounds)))
-    spec = MetricSpec([bound.asked for bound in bounds], one_sided_alpha(confidence), "exact")
+    budgeted = [bound.requested.metric for bound in bounds]
+    bounds = [bound.with_metric(call.budget_metric(bound.requested.metric)) for bound in bounds]
+    slicing = replace(slicing, includes_empty_windows=any(map(_is_floor_on_a_count, bounds)))
+    spec = MetricSpec([bound.requested for bound in bounds], one_sided_alpha(confidence), "exact")
     if call.roles.get("abstain", False) is not False:
         # A floor on coverage answers for the abstentions, up to the share that it leaves.
-        floors = [b.limit for b in bounds if b.is_floor and b.asked.metric is COVERAGE]
+        floors = [b.target for b in bounds if b.is_floor and b.requested.metric is COVERAGE]
         shares = [1 - floor for floor in floors if isinstance(floor, float)]
         allowed = replace(allowed, unscored=max([allowed.unscored, *shares]))
     request = call.request(
@@ -156,55 +161,68 @@ def check(
     return cast(FrameT, call.run(request, lambda summary: _table(summary, bounds, spec, allowed)))
 
 
-def _is_floor_on_a_count(bound: Bound) -> bool:
-    return bound.is_floor and bound.asked.metric.is_count
+def _is_floor_on_a_count(bound: Requirement) -> bool:
+    return bound.is_floor and bound.requested.metric.is_count
 
 
 def _table(
-    summary: Summary, bounds: list[Bound], spec: MetricSpec, allowed: Allowances
+    summary: Summary, bounds: list[Requirement], spec: MetricSpec, allowed: Allowances
 ) -> pl.DataFrame:
-    measured, remarks = metric_columns.measure(summary, spec), notes.of_entries(summary)
+    measured, remarks = (
+        metric_columns.measure(summary, spec),
+        notes.bits_per_slice_and_threshold(summary),
+    )
     found, is_asked = [], []
     for i, bound in enumerate(bounds):
-        seen = metric_columns.with_limits(measured, i)
-        found.append(_judged(Evidence(summary, bound.asked.metric, allowed), bound, seen, spec))
+        seen = metric_columns.estimate_with_interval(measured, i)
+        found.append(_judged(Evidence(summary, bound.requested.metric, allowed), bound, seen, spec))
         found[-1]["notes"] |= remarks
         # A window without rows is there for the floors on counts alone.
-        is_there = (summary.all_rows > 0) | (not summary.plan.slicing.fills_gaps)
+        is_there = (summary.n_all_rows > 0) | (not summary.plan.slicing.includes_empty_windows)
         is_asked.append((is_there | _is_floor_on_a_count(bound)) & ~np.isnan(found[-1]["bound"]))
-    at, stacked = by_metric(len(summary), spec.asked, found)
-    table = assemble(SCHEMA, summary.keys.shown(), at, (), **stacked)
+    at, stacked = stack_metrics(len(summary), spec.requested, found)
+    table = assemble(SCHEMA, summary.keys.result_columns(), at, (), **stacked)
     if summary.keys.folds:
-        left_out = interleaved([*metric_columns.left_out(measured, len(summary))])
-        return over_folds.merged(table, summary, left_out).drop_nulls("bound")
-    return table.filter(interleaved(is_asked))
+        left_out = interleave([*metric_columns.folds_left_out(measured, len(summary))])
+        return over_folds.merge_folds(table, summary, left_out).drop_nulls("bound")
+    return table.filter(interleave(is_asked))
 
 
-def _judged(of: Evidence, bound: Bound, seen: WithLimits, spec: MetricSpec) -> dict[str, Array]:
-    sample, limit = of.metric.sample(of.summary), bound.limits(of.summary)
+def _judged(
+    of: Evidence, bound: Requirement, seen: EstimateWithInterval, spec: MetricSpec
+) -> dict[str, Array]:
+    sample, limit = of.metric.population_summary(of.summary), bound.slice_targets(of.summary)
     # No alerts among no rows is not a low count of alerts, but it is under any floor.
     without_rows = 0 if _is_floor_on_a_count(bound) else np.nan
-    has_rows, is_unripe = sample.has_rows, of.is_unripe
+    has_rows, is_unripe = sample.has_rows, of.has_only_pending_labels
     if folds := of.summary.keys.folds:
-        has_rows, is_unripe = folds.total(has_rows) > 0, folds.total(~is_unripe) == 0
-    seen = WithLimits(*(np.where(has_rows, each, without_rows) for each in seen))
-    worst, best = (seen.low, seen.high)[:: -bound.side]
+        has_rows, is_unripe = (
+            folds.sum_over_folds(has_rows) > 0,
+            folds.sum_over_folds(~is_unripe) == 0,
+        )
+    seen = EstimateWithInterval(*(np.where(has_rows, each, without_rows) for each in seen))
+    worst, best = (seen.low, seen.high)[:: -bound.failing_direction]
 
-    def survives(doubted: Doubted) -> Array:
-        found = of.at_worst(seen, doubted, bound.side, spec.alpha, spec.ci_method)
+    def survives(doubted: NonRandomShare) -> Array:
+        found = of.worst_case_estimate(
+            seen, doubted, bound.failing_direction, spec.alpha, spec.ci_method
+        )
         return bound.is_met(found.low if bound.is_floor else found.high, limit)
 
     is_met = bound.is_met(worst, limit)
-    doubts = np.where(is_met, of.doubts(survives), Doubt.NONE)
-    status = first_that_holds(
-        evidence.statuses(doubts, "pass"),
+    doubts = np.where(is_met, of.withhold_reasons(survives), WithholdReason.NONE)
+    status = first_matching_status(
+        evidence.status_unless_withheld(doubts, "pass"),
         unlabelled=is_unripe,
         no_evidence=np.isnan(seen.value),
         fail=~bound.is_met(best, limit) & ~np.isnan(best),
         inconclusive=~is_met,
     )
     columns = {"bound": limit, "value": seen.value, "status": status}
-    columns |= {"n": sample.row_counts["n"].to_numpy(), "notes": evidence.as_notes(doubts)}
+    columns |= {
+        "n": sample.row_counts["n"].to_numpy(),
+        "notes": evidence.reasons_as_note_bits(doubts),
+    }
     return columns | (
         {} if spec.alpha is None else {"value_low": seen.low, "value_high": seen.high}
     )

@@ -15,25 +15,25 @@ from clframe._call.argument_types import (
     Decision,
     Length,
 )
-from clframe._call.assembly import assemble, for_each
+from clframe._call.assembly import assemble, expand_slices
 from clframe._call.metric_spec import MetricSpec
 from clframe._call.start import FrameT, FrameWithRoles
 from clframe._spec import options
 from clframe._spec.columns import Columns
-from clframe._spec.label_variants import as_number
-from clframe._spec.labels import class_labels
+from clframe._spec.label_variants import label_as_number
+from clframe._spec.labels import class_label_series
 from clframe._spec.plan import Labelling
 from clframe._spec.roles import Roles
-from clframe._spec.schema import MORE, Schema
+from clframe._spec.schema import VARYING_COLUMNS, Schema
 from clframe._spec.size_limits import MAX_CLASSES
 from clframe._spec.thresholds import Thresholding
 from clframe._spec.types import Array, Label
-from clframe._stats.classes import Averaged
+from clframe._stats.classes import AveragedSummary
 from clframe._stats.confusion import CONFUSION
 from clframe._stats.summary import Summary
 from clframe.errors import DataError, SchemaError
 
-SCHEMA = Schema("confusion_matrix", ("actual", MORE))
+SCHEMA = Schema("confusion_matrix", ("actual", VARYING_COLUMNS))
 _AXES = {"true": (2,), "pred": (1,), "all": (1, 2)}
 _Matrix: TypeAlias = tuple[pl.Series, Sequence[Label], Array]
 """The actual classes, the names of the predicted ones, and the cells."""
@@ -119,13 +119,13 @@ def confusion_matrix(
     axis = None if normalize is None else _AXES[options.choice(normalize, "normalize", list(_AXES))]
     slicing, spec = call.slicing(by, every, period, totals), MetricSpec()
     is_of_rows = call.has_rows and call.average == "binary"
-    wide = is_of_rows and _predicts_classes(call.columns.each_model()[0], thresholding)
+    wide = is_of_rows and _predicts_classes(call.columns.per_model()[0], thresholding)
     if wide:
         slicing = call.with_folds(slicing)
         # One matrix for all classes is one more way to take them together.
         call = replace(
             call, method=replace(call.method, takes_averages=True), average="micro"
-        ).without("fold")
+        ).without_roles("fold")
     request = call.request(slicing, call.deciding_models(spec, slicing, thresholding), spec)
     matrix = _of_classes if wide else _of_alerts
     return cast(FrameT, call.run(request, lambda summary: _table(summary, *matrix(summary), axis)))
@@ -146,7 +146,7 @@ def _predicts_classes(columns: Columns, threshold: Thresholding) -> bool:
 
 
 def _of_classes(summary: Summary) -> _Matrix:
-    assert isinstance(summary, Averaged)
+    assert isinstance(summary, AveragedSummary)
     if not summary.plan.predicts_one_class:
         raise SchemaError(
             "With a threshold, each class has a matrix of its own. Pass `average='per_class'`."
@@ -158,31 +158,31 @@ def _of_classes(summary: Summary) -> _Matrix:
             f"{size:,} classes x {slices:,} or more slices). Use fewer slices, or "
             "report(average='per_class')."
         )
-    names, cells = list(summary.classes), summary.matrix()
-    actual = class_labels("actual", names, summary.plan)
+    names, cells = list(summary.classes), summary.confusion_matrix()
+    actual = class_label_series("actual", names, summary.plan)
     if size > 1 and names[-1] is None:
         return actual[:-1], [*names[:-1], "nothing"], cells.reshape(-1, size, size)[:, :-1]
     return actual, names, cells
 
 
 def _of_alerts(summary: Summary) -> _Matrix:
-    cells = summary.of(CONFUSION).table.select("tn", "fp", "fn", "tp").to_numpy().reshape(-1, 2, 2)
+    cells = summary.get(CONFUSION).table.select("tn", "fp", "fn", "tp").to_numpy().reshape(-1, 2, 2)
     labelling = summary.plan.labelling
     is_positive = [] if labelling.multiclass else _which_are_positive(labelling)
     if sorted(is_positive) != [False, True]:
         names = ["negative", "positive"]
         return pl.Series("actual", names), names, cells
-    declared = list(labelling.declared or ())
+    declared = list(labelling.declared_classes or ())
     cells = cells[:, ::-1, ::-1] if is_positive[0] else cells
-    actual = class_labels("actual", declared, summary.plan)
+    actual = class_label_series("actual", declared, summary.plan)
     return actual, declared, cells
 
 
 def _which_are_positive(labelling: Labelling) -> list[bool]:
     positives = labelling.positives
     return [
-        label in positives if positives else as_number(label) == 1
-        for label in labelling.declared or ()
+        label in positives if positives else label_as_number(label) == 1
+        for label in labelling.declared_classes or ()
     ]
 
 
@@ -197,9 +197,9 @@ def _table(
     size, dtype = len(names), pl.Float64 if axis or summary.plan.weight else pl.Int64
     cells = cells.reshape(-1, len(actual), size)
     cells = (cells / cells.sum(axis, keepdims=True) if axis else cells).reshape(-1, size)
-    at, row = for_each(len(summary), len(actual))
+    at, row = expand_slices(len(summary), len(actual))
     predicted = [
         pl.Series(f"predicted_{name}", cells[:, k], nan_to_null=True).cast(dtype)
         for k, name in enumerate(names)
     ]
-    return assemble(SCHEMA, summary.keys.shown(), at, predicted, actual=actual.gather(row))
+    return assemble(SCHEMA, summary.keys.result_columns(), at, predicted, actual=actual.gather(row))

@@ -13,11 +13,11 @@ from clframe._call.argument_types import (
 from clframe._call.metric_spec import MetricSpec
 from clframe._call.start import FrameT, FrameWithRoles
 from clframe._metrics import registry
-from clframe._spec.models import deciding
+from clframe._spec.models import deciding_model
 from clframe._spec.plan import OWN_CLASS, Grid, Model, Policy, Slicing
 from clframe._spec.roles import Roles
 from clframe._spec.schema import CLASS_DECISIONS, DECISIONS
-from clframe._stats.populations import SCORED
+from clframe._stats.populations import SCORED_ROWS
 from clframe.errors import SchemaError, listing
 
 
@@ -87,18 +87,18 @@ def decide(
     """
     call = self._start_call("decide", roles)
     thresholding = self._thresholding(roles, threshold, default_threshold, at)
-    losses = registry.choose(metrics, ())
+    losses = registry.resolve_metrics(metrics, ())
     if not thresholding.at:
         # A row's own decision does not depend on its unit.
-        call = call.without("unit")
+        call = call.without_roles("unit")
     has_classes = call.columns.is_multilabel or (
-        call.columns.names_many_classes and "pos_label" not in call.roles
+        call.columns.declares_multiclass and "pos_label" not in call.roles
     )
     if has_classes:
         call = replace(call, average="per_class")
     slicing = call.slicing(by, every)
     score_for = losses[0].column if losses else None
-    models = call.models(lambda own: deciding(own, slicing, thresholding, score_for))
+    models = call.models(lambda own: deciding_model(own, slicing, thresholding, score_for))
     if has_classes:
         _require_rule_for_classes(models[0], call.columns.is_multilabel)
     added = [*(CLASS_DECISIONS if has_classes else DECISIONS)][
@@ -114,13 +114,16 @@ def decide(
         )
     slicing, also = (
         slicing if thresholding.at else Slicing(),
-        [] if call.columns.has_labels else [SCORED],
+        [] if call.columns.has_labels else [SCORED_ROWS],
     )
     request = call.request(
-        slicing, models, MetricSpec(losses), also=also, labels_optional=not losses
+        slicing, models, MetricSpec(losses), extra_statistics=also, labels_optional=not losses
     )
     return cast(
-        FrameT, call.backend.decide(replace(request, needs_labels=call.columns.has_labels), added)
+        FrameT,
+        call.backend.rows_with_decisions(
+            replace(request, needs_labels=call.columns.has_labels), added
+        ),
     )
 
 

@@ -9,20 +9,20 @@ import polars as pl
 
 from clframe._call import metric_columns
 from clframe._call.argument_types import At, Average, By, Classes, Decision, Length, Metrics
-from clframe._call.assembly import assemble, by_metric, first_that_holds
+from clframe._call.assembly import assemble, first_matching_status, stack_metrics
 from clframe._call.metric_spec import MetricSpec
 from clframe._call.start import FrameT, FrameWithRoles
 from clframe._inference import evidence, intervals, notes, ratios
 from clframe._inference.allowances import Allowances
-from clframe._inference.evidence import Doubt, Evidence
-from clframe._inference.ratios import WithLimits
+from clframe._inference.evidence import Evidence, WithholdReason
+from clframe._inference.ratios import EstimateWithInterval
 from clframe._spec import options
 from clframe._spec.plan import Field
 from clframe._spec.roles import Roles
 from clframe._spec.schema import Schema
-from clframe._spec.slices import find_keys, name_slices
+from clframe._spec.slices import describe_slices, find_keys
 from clframe._spec.types import Array
-from clframe._stats.missing_rows import Doubted
+from clframe._stats.missing_rows import NonRandomShare
 from clframe._stats.summary import Summary
 from clframe.errors import DataError, SchemaError, listing
 
@@ -32,7 +32,7 @@ SCHEMA = Schema(
         *("metric", "n", "value", "reference_value", "ratio", "ratio_low", "ratio_high"),
         *("difference", "difference_low", "difference_high", "status", "notes"),
     ),
-    known_by=("metric", "reference_value", "ratio"),
+    identifying_columns=("metric", "reference_value", "ratio"),
 )
 
 
@@ -139,8 +139,10 @@ def disparity(
     │ m   ┆ 1.0   ┆ 1.0   ┆ reference │
     └─────┴───────┴───────┴───────────┘
     """
-    allowed = Allowances.checked(allow_unlabelled, allow_unscored)
-    call = self._start_call("disparity", roles, average=average, classes=classes, allowed=allowed)
+    allowed = Allowances.from_arguments(allow_unlabelled, allow_unscored)
+    call = self._start_call(
+        "disparity", roles, average=average, classes=classes, allowances=allowed
+    )
     thresholding = self._thresholding(roles, threshold, default_threshold, at)
     call = call.with_implied_average(metrics)
     slicing = call.slicing(by, every, period, totals)
@@ -155,7 +157,7 @@ def disparity(
             f"{listing(both)} is both in groups= and in by=. Keep it in one of the two."
         )
     reference_group = _as_values(against, group_keys)
-    slicing = replace(slicing, keys=(*slicing.keys, *group_keys), groups=len(group_keys))
+    slicing = replace(slicing, keys=(*slicing.keys, *group_keys), n_group_keys=len(group_keys))
     request = call.request(slicing, call.deciding_models(spec, slicing, thresholding), spec)
     return cast(
         FrameT,
@@ -175,15 +177,15 @@ def _as_values(against: object, groups: tuple[Field, ...]) -> list[object] | Non
             f"against={against!r} must have one value for each of "
             f"{listing(key.name for key in groups)}, as a tuple if there are several."
         )
-    return list(map(options.plain, listed))
+    return list(map(options.to_python_scalar, listed))
 
 
 def _references(summary: Summary, against: list[object] | None) -> Array:
     """For each group of each slice, the position of that slice's reference group, or -1."""
-    slicing, outer = summary.plan.slicing, summary.keys.sharing_a_threshold()
+    slicing, outer = summary.plan.slicing, summary.keys.threshold_groups()
     assert outer is not None
-    keys = summary.keys.of_groups()
-    sizes = keys.with_columns(rows=summary.all_rows).group_by(keys.columns).sum()
+    keys = summary.keys.group_keys()
+    sizes = keys.with_columns(rows=summary.n_all_rows).group_by(keys.columns).sum()
     sizes = sizes.sort(
         "rows", *keys.columns, descending=[True] + [False] * keys.width, nulls_last=True
     ).drop("rows")
@@ -194,7 +196,7 @@ def _references(summary: Summary, against: list[object] | None) -> Array:
         if tuple(against) not in known:
             raise DataError(
                 "against= names no group that occurs. The largest are: "
-                f"{name_slices(sizes, slicing.keys[-slicing.groups :])}."
+                f"{describe_slices(sizes, slicing.keys[-slicing.n_group_keys :])}."
             )
         chosen = sizes[known.index(tuple(against))]
     places = (
@@ -212,52 +214,68 @@ def _table(
     assert spec.alpha is not None
     is_reference = reference == np.arange(len(summary))
 
-    def of_reference(own: WithLimits) -> WithLimits:
-        return WithLimits(*(np.where(reference < 0, np.nan, part[reference]) for part in own))
+    def of_reference(own: EstimateWithInterval) -> EstimateWithInterval:
+        return EstimateWithInterval(
+            *(np.where(reference < 0, np.nan, part[reference]) for part in own)
+        )
 
-    def is_outside(own: WithLimits) -> Array:
+    def is_outside(own: EstimateWithInterval) -> Array:
         ratio = ratios.ratio(own, of_reference(own))
         return np.asarray((ratio.high < tolerance) | (ratio.low > 1 / tolerance))
 
-    def is_within(lowest: WithLimits, highest: WithLimits) -> Array:
+    def is_within(lowest: EstimateWithInterval, highest: EstimateWithInterval) -> Array:
         low = ratios.ratio(lowest, of_reference(highest)).low
         high = ratios.ratio(highest, of_reference(lowest)).high
         return np.asarray((low >= tolerance) & (high <= 1 / tolerance))
 
-    def survives(of: Evidence, own: WithLimits, doubted: Doubted) -> Array:
-        return is_within(*(of.at_worst(own, doubted, side, spec.alpha, "auto") for side in (-1, 1)))
+    def survives(of: Evidence, own: EstimateWithInterval, doubted: NonRandomShare) -> Array:
+        return is_within(
+            *(of.worst_case_estimate(own, doubted, side, spec.alpha, "auto") for side in (-1, 1))
+        )
 
-    measured, remarks, found = metric_columns.measure(summary, spec), notes.of_entries(summary), []
+    measured, remarks, found = (
+        metric_columns.measure(summary, spec),
+        notes.bits_per_slice_and_threshold(summary),
+        [],
+    )
     # Each group and metric is one more chance to fail by luck (Bonferroni).
-    looks = max(summary.keys.of_groups().n_unique() - 1, 1) * len(spec.asked)
-    for i, each in enumerate(spec.asked):
-        own, of = metric_columns.with_limits(measured, i), Evidence(summary, each.metric, allowed)
+    looks = max(summary.keys.group_keys().n_unique() - 1, 1) * len(spec.requested)
+    for i, each in enumerate(spec.requested):
+        own, of = (
+            metric_columns.estimate_with_interval(measured, i),
+            Evidence(summary, each.metric, allowed),
+        )
         other, fails = of_reference(own), is_outside(own)
         ratio, difference = ratios.ratio(own, other), ratios.difference(own, other)
         if fails.any() and looks > 1:
-            limits = intervals.limits_of(
+            limits = intervals.confidence_interval(
                 summary, each.metric, own.value, spec.alpha / looks, "exact"
             )
-            fails &= is_outside(WithLimits(own.value, *limits))
+            fails &= is_outside(EstimateWithInterval(own.value, *limits))
         is_met = is_within(own, own) & ~is_reference
-        doubts = of.doubts(partial(survives, of, own))
+        doubts = of.withhold_reasons(partial(survives, of, own))
         # What stands against the reference's own value stands against every group's ratio.
-        of_value = of.doubts(lambda _: np.ones(len(summary), bool))
-        doubts = np.where(is_met, np.maximum(doubts, of_value[reference]), Doubt.NONE)
-        status = first_that_holds(
-            evidence.statuses(doubts, "pass"),
+        of_value = of.withhold_reasons(lambda _: np.ones(len(summary), bool))
+        doubts = np.where(is_met, np.maximum(doubts, of_value[reference]), WithholdReason.NONE)
+        status = first_matching_status(
+            evidence.status_unless_withheld(doubts, "pass"),
             reference=is_reference,
-            unlabelled=of.is_unripe,
+            unlabelled=of.has_only_pending_labels,
             no_evidence=np.isnan(difference.value),
             fail=fails,
             inconclusive=~is_met,
         )
-        columns = {"n": each.metric.sample(summary).row_counts["n"].to_numpy(), "status": status}
+        columns = {
+            "n": each.metric.population_summary(summary).row_counts["n"].to_numpy(),
+            "status": status,
+        }
         columns |= {"value": own.value, "reference_value": other.value}
         for name, (value, *ends) in (("ratio", ratio), ("difference", difference)):
             low, high = np.where(is_reference, np.nan, ends)
             columns |= {name: value, f"{name}_low": low, f"{name}_high": high}
-        found.append(columns | {"notes": remarks | evidence.as_notes(doubts)})
+        found.append(columns | {"notes": remarks | evidence.reasons_as_note_bits(doubts)})
 
-    at, stacked = by_metric(len(summary), spec.asked, found, summary.keys.in_order_of_slices())
-    return assemble(SCHEMA, summary.keys.shown(), at, (), **stacked)
+    at, stacked = stack_metrics(
+        len(summary), spec.requested, found, summary.keys.groups_in_slice_order()
+    )
+    return assemble(SCHEMA, summary.keys.result_columns(), at, (), **stacked)

@@ -13,7 +13,7 @@ from clframe._call.argument_types import (
     Rate,
     Thresholds,
 )
-from clframe._call.at import read_at
+from clframe._call.at import read_operating_point
 from clframe._call.report_table import run_report
 from clframe._call.start import FrameT, FrameWithRoles
 from clframe._spec import options
@@ -109,8 +109,8 @@ def sweep(
     call = self._start_call(
         "sweep", roles, average=average, classes=classes, assume_prevalence=assume_prevalence
     )
-    point = None if at is None else read_at(at, swept=True)
-    if point and not (options.is_count(thresholds) and thresholds == DEFAULT_GRID):
+    point = None if at is None else read_operating_point(at, swept=True)
+    if point and not (options.is_integer(thresholds) and thresholds == DEFAULT_GRID):
         raise SchemaError("at= finds the thresholds, so it cannot be given them too. Drop one.")
     if point:
         call = call.with_implied_average(metrics)

@@ -11,11 +11,11 @@ from clframe._metrics.uncertainty.rate_ratios import RateRatio
 from clframe._spec.plan import Constraint, Plan
 from clframe._spec.schema import CELLS
 from clframe._spec.types import Array
-from clframe._stats.classes import Averaged
+from clframe._stats.classes import AveragedSummary
 from clframe._stats.confusion import CONFUSION, Confusion
 from clframe._stats.counts import Counts
 from clframe._stats.influence import INFLUENCE, RowSample
-from clframe._stats.missing_rows import Missing
+from clframe._stats.missing_rows import MissingWeights
 from clframe._stats.populations import Population
 from clframe._stats.summary import Statistic, Summary
 from clframe.errors import SchemaError
@@ -37,7 +37,7 @@ class Estimate:
 
     @property
     def sample(self) -> RowSample:
-        return self.summary.of(INFLUENCE)
+        return self.summary.get(INFLUENCE)
 
 
 @dataclass(frozen=True)
@@ -51,11 +51,11 @@ class Inference:
     """Whether the proportion of positives cannot move it."""
     hidden_variance: Callable[[Summary, Summary], Array] | None = None
     """What two models' gradients miss of the variance of their difference."""
-    of_missed_positive: float | None = None
+    missed_positive_value: float | None = None
     """For a mean over the positives: about what one adds that is scored like a negative."""
-    is_normal: bool = False
+    uses_normal_test: bool = False
     """Whether a paired test on independent rows is normal, and not Student's."""
-    bounds: Callable[[Summary, Array, Missing], Interval] | None = None
+    worst_case_bounds: Callable[[Summary, Array, MissingWeights], Interval] | None = None
     """From the value: the least and the most that it can be once the missing rows count."""
     scale: float = 1
     shift: float = 0
@@ -84,7 +84,7 @@ OnlyFor: TypeAlias = Literal["one label", "one prediction", "labels"] | None
 class AsBinary:
     """Another metric, or else the same, of one binary problem that the classes make."""
 
-    problem: Callable[[Averaged], Summary]
+    problem: Callable[[AveragedSummary], Summary]
     metric: "Metric | None" = None
     only_for: OnlyFor = None
 
@@ -104,10 +104,10 @@ class OverClasses(_WithFormula):
     formula: pl.Expr
     terms: Mapping[str, pl.Expr]
     """Over what the statistic offers for one class."""
-    gradient: Callable[[Averaged, Array, Array], Array] | None = None
+    gradient: Callable[[AveragedSummary, Array, Array], Array] | None = None
     """Unless the terms are of the four counts: in a row's weight, from its two classes' slices."""
     only_for: OnlyFor = None
-    growth: Callable[[Array, Array], Mapping[str, tuple[Array, ...]]] | None = None
+    growth_bounds: Callable[[Array, Array], Mapping[str, tuple[Array, ...]]] | None = None
     """From the sum `rows` and the weight of more rows: the least and most that each sum gains."""
 
 
@@ -123,7 +123,7 @@ class Metric(_WithFormula):
     statistic: Statistic[Counts] | Statistic[pl.DataFrame] = CONFUSION
     population: Population | None = None
     """What the statistic is taken of, unless that is the labelled rows."""
-    form: Proportion | RowCount | LargerShare | RateRatio | None = None
+    interval_form: Proportion | RowCount | LargerShare | RateRatio | None = None
     """What kind of count metric it is, if that has limits of its own. The others get MOVER's."""
     is_monotone: bool = False
     """Whether one false alert less never makes it worse or undefined, as with any proportion."""
@@ -131,38 +131,42 @@ class Metric(_WithFormula):
     """Whether it has the type of the counts."""
     is_sum: bool = False
     """Whether it grows with the rows, as a count does, and is not one."""
-    of_every_row: "Metric | None" = None
+    including_unlabelled: "Metric | None" = None
     """What a bound on it is held to, as a review is spent on an alert with or without a label."""
     constraint: Constraint | None = None
     """Set if `at` can take it."""
-    saved_as: tuple[str, ...] = CELLS
+    saved_columns: tuple[str, ...] = CELLS
     """The columns of a saved table that it can be had from."""
     inference: Inference | None = None
-    of_classes: "OverClasses | AsBinary | None" = None
+    multiclass_form: "OverClasses | AsBinary | None" = None
     """Its form for all classes at once, where each row has one label. Else they are averaged."""
     pooled_gain: pl.Expr | None = None
     """Over the counts: what to raise in every slice so as to improve it for all slices together."""
     family: tuple[str, Callable[[str], "Metric | None"]] | None = None
     """If its name holds a number: the name with {} for it, and the metric for another number."""
-    chance: float | None = None
+    chance_level: float | None = None
     """What a model that ignores its input scores on two classes, if that is one number."""
-    chance_follows_classes: bool = False
+    chance_depends_on_classes: bool = False
     """Whether that number is another with more classes."""
     title: str | None = None
     """How to spell it for a reader, unless that is its name with spaces."""
-    is_own: bool = False
+    is_custom: bool = False
     """Whether a user declared it, so that nothing is known of its shape."""
     as_percentage: bool = False
     """Whether to show it as a percentage, as every proportion is."""
 
     @property
     def proportion(self) -> Proportion | None:
-        form = self.form.share if isinstance(self.form, LargerShare) else self.form
+        form = (
+            self.interval_form.share
+            if isinstance(self.interval_form, LargerShare)
+            else self.interval_form
+        )
         return form if isinstance(form, Proportion) else None
 
     @property
-    def only_for(self) -> OnlyFor:
-        return self.of_classes.only_for if self.of_classes else None
+    def multiclass_only(self) -> OnlyFor:
+        return self.multiclass_form.only_for if self.multiclass_form else None
 
     @property
     def needs_labels(self) -> bool:
@@ -172,8 +176,8 @@ class Metric(_WithFormula):
     def has_fixed_total(self) -> bool:
         return self.population is None or self.population.has_fixed_total
 
-    def sample(self, summary: Summary) -> Summary:
-        return summary.of(self.population) if self.population else summary
+    def population_summary(self, summary: Summary) -> Summary:
+        return summary.get(self.population) if self.population else summary
 
     @property
     def cells_read(self) -> set[str]:
@@ -201,7 +205,7 @@ class Metric(_WithFormula):
     def direction(self) -> int:
         return {"higher": 1, "lower": -1, None: 0}[self.better]
 
-    def likes_fewer_false_alerts(self, direction: int) -> bool:
+    def favours_fewer_false_alerts(self, direction: int) -> bool:
         """Whether, for someone who wants it higher (1) or lower (-1), they can do no harm."""
         if self.constraint and not self.direction:
             return direction < 0
@@ -210,7 +214,7 @@ class Metric(_WithFormula):
         return direction == self.direction and is_monotone
 
     @property
-    def worst(self) -> float | None:
+    def worst_value(self) -> float | None:
         if self.better is None:
             return None
         end = self.range[self.better == "lower"]
@@ -218,24 +222,24 @@ class Metric(_WithFormula):
 
     def require(self, plan: Plan, name: str) -> None:
         labelling = plan.labelling
-        if self.only_for and not labelling.multiclass:
+        if self.multiclass_only and not labelling.multiclass:
             raise SchemaError(
                 f"{name} is for several classes, and needs an average such as average='macro'."
             )
-        if self.only_for and not labelling.averaged:
+        if self.multiclass_only and not labelling.averaged:
             raise SchemaError(f"{name} is one figure for all classes. Pass `average='macro'`.")
         fits = {
             "one label": not labelling.indicators,
             "one prediction": plan.predicts_one_class,
-            "labels": plan.is_long and plan.models[0].thresholds == 1,
+            "labels": plan.is_long_form and plan.models[0].n_thresholds == 1,
         }
-        if self.only_for and not fits[self.only_for]:
+        if self.multiclass_only and not fits[self.multiclass_only]:
             needs = {
                 "one label": "one label on each row",
                 "one prediction": "one label on each row and no threshold",
                 "labels": "a decision for each class; for one predicted class it is accuracy",
             }
-            raise SchemaError(f"{name} needs {needs[self.only_for]}.")
+            raise SchemaError(f"{name} needs {needs[self.multiclass_only]}.")
 
     def has_interval(self, plan: Plan) -> bool:
         if isinstance(self.statistic, Confusion):
@@ -258,9 +262,9 @@ class Metric(_WithFormula):
             (self.range[0] * scale + shift, self.range[1] * scale + shift),
             statistic=self.statistic,
             inference=self.inference and replace(self.inference, scale=scale, shift=shift),
-            chance=None if self.chance is None else self.chance * scale + shift,
+            chance_level=None if self.chance_level is None else self.chance_level * scale + shift,
         )
 
 
-def defined(value: pl.Expr) -> pl.Expr:
+def null_if_undefined(value: pl.Expr) -> pl.Expr:
     return pl.when(value.is_finite()).then(value)

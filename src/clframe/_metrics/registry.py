@@ -21,7 +21,7 @@ from clframe._metrics.definitions.counts import COVERAGE
 from clframe._metrics.metric import Metric
 from clframe._spec import options
 from clframe._spec.schema import CELLS, CLASS, GROUPED_BY, MODEL, REPORT, WINDOW
-from clframe._spec.source import each_once
+from clframe._spec.source import list_once_advice
 from clframe.errors import SchemaError, did_you_mean, listing
 
 METRICS = (
@@ -43,7 +43,7 @@ _FAMILIES = dict(metric.family for metric in METRICS if metric.family)
 
 
 @dataclass(frozen=True)
-class Asked:
+class RequestedMetric:
     """A metric, under the name that it was asked for by."""
 
     column: str
@@ -65,13 +65,13 @@ def is_metric(name: str) -> bool:
     return lookup(name) is not None
 
 
-def find(given: object) -> Asked:
-    if isinstance(given, Asked):
+def resolve_metric(given: object) -> RequestedMetric:
+    if isinstance(given, RequestedMetric):
         return given
     if isinstance(given, pl.Expr):
         return _custom(given)
     if isinstance(given, str) and (found := lookup(given)):
-        return Asked(given, found)
+        return RequestedMetric(given, found)
     if isinstance(given, str) and given == label_free.PSI.name:
         raise SchemaError("psi sets each window against a reference, so only monitor gives it.")
     spelt = str(given).removesuffix("_score")
@@ -81,17 +81,22 @@ def find(given: object) -> Asked:
     )
 
 
-def choose(
-    given: object, defaults: tuple[str, ...] = DEFAULTS, also: Sequence[Metric] = ()
-) -> list[Asked]:
+def resolve_metrics(
+    given: object, defaults: tuple[str, ...] = DEFAULTS, extra_metrics: Sequence[Metric] = ()
+) -> list[RequestedMetric]:
     """The `metrics=` argument."""
     given = defaults if given is None else given
     listed = list(given) if options.is_list(given) else [given]
-    own = {metric.name: Asked(metric.name, metric) for metric in also}
-    asked = [own[each] if isinstance(each, str) and each in own else find(each) for each in listed]
+    own = {metric.name: RequestedMetric(metric.name, metric) for metric in extra_metrics}
+    asked = [
+        own[each] if isinstance(each, str) and each in own else resolve_metric(each)
+        for each in listed
+    ]
     columns = [each.column for each in asked]
     if repeated := [column for column in dict.fromkeys(columns) if columns.count(column) > 1]:
-        raise SchemaError(f"metrics= has {listing(repeated)} twice. {each_once(listed, 'metrics')}")
+        raise SchemaError(
+            f"metrics= has {listing(repeated)} twice. {list_once_advice(listed, 'metrics')}"
+        )
     return asked
 
 
@@ -127,7 +132,7 @@ def metric(
     *,
     better: Literal["higher", "lower"] = "higher",
     range: tuple[float, float] | None = None,
-) -> Asked:
+) -> RequestedMetric:
     """Declare a metric of the four counts. What it returns goes wherever a metric's name goes.
 
     Parameters
@@ -171,10 +176,10 @@ def metric(
     if len(ends) != 2 or not ends[0] < ends[1]:
         raise SchemaError(f"range={range!r} must be the least and the most, as in range=(0, 1).")
     own = _custom(formula.alias(name)).metric
-    return Asked(name, replace(own, better=better, range=(ends[0], ends[1])))
+    return RequestedMetric(name, replace(own, better=better, range=(ends[0], ends[1])))
 
 
-def _custom(formula: pl.Expr) -> Asked:
+def _custom(formula: pl.Expr) -> RequestedMetric:
     example = "(pl.col('fp') / pl.col('tp')).alias('false_alarms_per_hit')"
     counts = pl.Schema(dict.fromkeys(CELLS, pl.Float64))
     try:
@@ -196,8 +201,8 @@ def _custom(formula: pl.Expr) -> Asked:
             f"The metric {name!r} must give a number from each row's own counts, as {example} "
             "does. Work across rows afterwards, on the table."
         )
-    own = Metric(name, str(formula), formula.cast(pl.Float64), None, (-inf, inf), is_own=True)
-    return Asked(name, replace(own, is_sum=_grows_with_the_rows(own.formula)))
+    own = Metric(name, str(formula), formula.cast(pl.Float64), None, (-inf, inf), is_custom=True)
+    return RequestedMetric(name, replace(own, is_sum=_grows_with_the_rows(own.formula)))
 
 
 def _grows_with_the_rows(formula: pl.Expr) -> bool:

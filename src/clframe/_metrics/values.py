@@ -7,7 +7,7 @@ from typing import cast
 import numpy as np
 import polars as pl
 
-from clframe._metrics.metric import Metric, defined
+from clframe._metrics.metric import Metric, null_if_undefined
 from clframe._metrics.uncertainty.counts import Formula
 from clframe._spec import unstable
 from clframe._spec.schema import CELLS
@@ -18,16 +18,16 @@ from clframe._stats.summary import Statistic, Summary
 _ROWS_PER_QUERY = 100_000
 
 
-def columns_of(summary: Summary, metrics: Sequence[Metric]) -> list[pl.Series]:
+def as_columns(summary: Summary, metrics: Sequence[Metric]) -> list[pl.Series]:
     """For each slice and threshold if the metric has a threshold, and else for each slice."""
     found: dict[Metric, pl.Series] = {}
     for (sample, statistic), alike in by_statistic(summary, metrics).items():
-        found |= zip(alike, evaluate(offered(sample, statistic), alike), strict=True)
+        found |= zip(alike, evaluate(formula_inputs(sample, statistic), alike), strict=True)
     return [found[metric] for metric in metrics]
 
 
 def as_floats(summary: Summary, metric: Metric) -> Array:
-    return columns_of(summary, [metric])[0].cast(pl.Float64).to_numpy()
+    return as_columns(summary, [metric])[0].cast(pl.Float64).to_numpy()
 
 
 def by_statistic(
@@ -37,13 +37,13 @@ def by_statistic(
     grouped: dict[tuple[Summary, Statistic[object]], list[Metric]] = {}
     for metric in metrics:
         shared = metric.statistic.shared_with(summary.request.statistics)
-        grouped.setdefault((metric.sample(summary), shared), []).append(metric)
+        grouped.setdefault((metric.population_summary(summary), shared), []).append(metric)
     return grouped
 
 
-def offered(summary: Summary, statistic: Statistic[object]) -> pl.DataFrame:
+def formula_inputs(summary: Summary, statistic: Statistic[object]) -> pl.DataFrame:
     """The table that formulas read."""
-    found = summary.of(statistic)
+    found = summary.get(statistic)
     return found.reweighted.table if isinstance(found, Counts) else cast(pl.DataFrame, found)
 
 
@@ -53,21 +53,21 @@ def evaluate(sums: pl.DataFrame, metrics: Sequence[Metric]) -> list[pl.Series]:
         return []
     floats = sums.lazy().cast({cell: pl.Float64 for cell in CELLS if cell in sums.columns})
     raw = floats.select(**{str(i): metric.formula for i, metric in enumerate(metrics)})
-    values = raw.select(defined(pl.all()))
-    columns = unstable.collected(values, len(sums))
+    values = raw.select(null_if_undefined(pl.all()))
+    columns = unstable.collect_by_size(values, len(sums))
     return [
         column.cast(sums.schema[metric.formula.meta.root_names()[0]]) if metric.is_count else column
         for column, metric in zip(columns, metrics, strict=True)
     ]
 
 
-def at_cells(cells: Array, metric: Metric) -> Array:
+def evaluate_at_cells(cells: Array, metric: Metric) -> Array:
     """For a metric of the four counts alone."""
     return evaluate(pl.DataFrame(dict(zip(CELLS, cells, strict=True))), [metric])[0].to_numpy()
 
 
-def is_ratio(metric: Metric) -> bool:
-    once, scaled = at_cells(np.outer([3.0, 5, 7, 11], [1, 1e-3]), metric)
+def is_scale_invariant(metric: Metric) -> bool:
+    once, scaled = evaluate_at_cells(np.outer([3.0, 5, 7, 11], [1, 1e-3]), metric)
     return bool(np.isclose(once, scaled))
 
 

@@ -9,13 +9,13 @@ from clframe._scan import calendar
 from clframe._spec import unstable
 from clframe._spec.plan import Slicing
 from clframe._spec.schema import ALL_KEYS_POOLED, CELLS, ROW_COUNTS, WINDOW
-from clframe._spec.slices import name_slices, readable
+from clframe._spec.slices import describe_slices, with_times_as_text
 from clframe.errors import DataError, listing
 
 
 def finest_rows(rows: pl.DataFrame, saved: SavedColumns, kept_keys: set[str]) -> pl.DataFrame:
     """Drop the totals, which count the same cases again."""
-    if "grouped_by" not in saved.found:
+    if "grouped_by" not in saved.fields:
         return rows
     groupings = rows["grouped_by"].drop_nulls().unique().sort().to_list()
     if not groupings:
@@ -62,7 +62,7 @@ def finest_rows(rows: pl.DataFrame, saved: SavedColumns, kept_keys: set[str]) ->
 
 
 def check_no_unmarked_totals(rows: pl.DataFrame, saved: SavedColumns) -> None:
-    if "grouped_by" in saved.found:
+    if "grouped_by" in saved.fields:
         return
     for key, column in zip(saved.keys, saved.key_columns, strict=True):
         if not rows[column].has_nulls():
@@ -159,20 +159,21 @@ def check_each_case_once(rows: pl.DataFrame, saved: SavedColumns) -> None:
     # Distinct hashes prove distinct rows, in a fraction of the time and memory.
     may_repeat = cases.hash_rows().n_unique() < len(cases)
     if may_repeat and len(twice := cases.filter(cases.is_duplicated())):
-        fields = [*saved.keys, *(saved.found[name] for name in names)]
-        which = name_slices(twice.head(1), fields) if identity else "its one slice"
+        fields = [*saved.keys, *(saved.fields[name] for name in names)]
+        which = describe_slices(twice.head(1), fields) if identity else "its one slice"
         raise DataError(
             f"The table has {which} twice, which would count its cases twice. Drop the copy or, "
             "if they are different rows (shards), add a text or integer column that says so."
         )
-    if "window_end" not in saved.found:
+    if "window_end" not in saved.fields:
         return
     start, end = pl.col("window_start"), pl.col("window_end")
     windows = _distinct(rows.select(*saved.key_columns, start, end)).sort(start)
     overlapping = windows.filter((start < end.shift(1)).over(saved.key_columns or pl.lit(0)))
     if len(overlapping):
         raise DataError(
-            f"Saved windows overlap at {readable(overlapping)['window_start'][0]}, so cases would "
+            f"Saved windows overlap at {with_times_as_text(overlapping)['window_start'][0]}, so "
+            "cases would "
             "count twice. Save one every= without period=, and pass period= to rollup."
         )
 
@@ -184,7 +185,7 @@ def check_windows_fit(rows: pl.DataFrame, slicing: Slicing) -> None:
     last_instant = (end.to_physical() - 1).cast(slicing.windows.time.dtype)
     astride = rows.filter(calendar.step_start(last_instant, slicing.windows) != pl.col("step"))
     if len(astride):
-        start, end = readable(astride.sort("window_start").select(WINDOW)).row(0)
+        start, end = with_times_as_text(astride.sort("window_start").select(WINDOW)).row(0)
         raise DataError(
             f"The saved window from {start} to {end} straddles two of every="
             f"{slicing.windows.every!r}. Use an every= made of whole saved windows, in their zone; "
@@ -196,16 +197,17 @@ def check_same_grid(pooled: pl.DataFrame, saved: SavedColumns) -> None:
     """Every saved slice that goes into a new one must bring the same thresholds and classes."""
     if not saved.never_summed:
         return
-    identity = [*saved.key_columns, *(["window_start"] if "window_start" in saved.found else [])]
+    identity = [*saved.key_columns, *(["window_start"] if "window_start" in saved.fields else [])]
     sources = _distinct(pooled.select("slice", *identity)).group_by("slice").len("sources")
     sizes = pooled.lazy().group_by("slice", *saved.never_summed).len()
-    found = unstable.collected(sizes, len(pooled)).join(sources, on="slice")
+    found = unstable.collect_by_size(sizes, len(pooled)).join(sources, on="slice")
     uneven = found.filter(pl.col("len") != pl.col("sources")).select(saved.never_summed)
     if len(uneven):
-        fields = [saved.found[name] for name in saved.never_summed]
+        fields = [saved.fields[name] for name in saved.never_summed]
         raise DataError(
             f"The slices to be added do not share one grid: only some have "
-            f"{name_slices(uneven.unique().sort(saved.never_summed), fields, most=3)}. Save them "
+            f"{describe_slices(uneven.unique().sort(saved.never_summed), fields, most=3)}. Save "
+            "them "
             "with the same thresholds (not 'all') and labels=, or keep only what all of them have. "
             "If each slice has one threshold of its own, as after at=, drop that column. "
             f"The keys that tell slices apart: {listing(key.name for key in saved.keys) or 'none'}."
@@ -238,7 +240,7 @@ def check_reference_fits(rows: pl.DataFrame) -> None:
     if "ends_in_reference" not in rows:
         return
     if len(astride := rows.filter(pl.col("reference").ne_missing(pl.col("ends_in_reference")))):
-        start, end = readable(astride.sort("window_start").select(WINDOW)).row(0)
+        start, end = with_times_as_text(astride.sort("window_start").select(WINDOW)).row(0)
         raise DataError(
             f"The saved window from {start} to {end} lies partly in the reference. Start and end "
             "the reference where saved windows do."
@@ -255,4 +257,4 @@ def check_all_labelled(rows: pl.DataFrame) -> None:
 
 
 def _distinct(rows: pl.DataFrame) -> pl.DataFrame:
-    return unstable.collected(rows.lazy().unique(), len(rows))
+    return unstable.collect_by_size(rows.lazy().unique(), len(rows))

@@ -6,7 +6,7 @@ from typing import TypeAlias
 import numpy as np
 import polars as pl
 
-from clframe._scan.batches import summarised
+from clframe._scan.batches import build_summary
 from clframe._spec.plan import OperatingPoint
 from clframe._spec.types import Array
 from clframe._stats.request import Request
@@ -63,7 +63,7 @@ def _pairs_tie(sums: pl.DataFrame) -> Array:
 
 def _ordered(sums: pl.DataFrame, slices: pl.DataFrame, request: Request, first: pl.Expr) -> Summary:
     rows = sums.drop_nulls("actual").with_columns(score=2.0 * pl.col("score").rank("dense") + first)
-    return summarised(request, slices, rows, rows)
+    return build_summary(request, slices, rows, rows)
 
 
 def _crowded(sums: pl.DataFrame) -> Array:

@@ -8,6 +8,7 @@ import polars as pl
 from clframe._spec.columns import Columns
 from clframe._spec.plan import Field
 from clframe._spec.schema import (
+    ADDITIVE_METRICS,
     AMOUNT_SUMS,
     CELLS,
     CLASS,
@@ -15,20 +16,19 @@ from clframe._spec.schema import (
     MODEL,
     REPORT,
     ROW_COUNTS,
-    SUMS,
     WINDOW,
 )
 from clframe._spec.times import time_field
 from clframe.errors import SchemaError, listing
 
-_NUMBERS = ("threshold", *ROW_COUNTS, *CELLS, *SUMS, *AMOUNT_SUMS, "mean_score", "cost")
+_NUMBERS = ("threshold", *ROW_COUNTS, *CELLS, *ADDITIVE_METRICS, *AMOUNT_SUMS, "mean_score", "cost")
 
 
 @dataclass(frozen=True)
 class SavedColumns:
     keys: list[Field]
     """Everything that tells one saved slice from another, its window aside."""
-    found: dict[str, Field]
+    fields: dict[str, Field]
     """Those of our own columns that the table has."""
 
     @property
@@ -37,12 +37,12 @@ class SavedColumns:
 
     @property
     def never_summed(self) -> list[str]:
-        return [name for name in ("class_label", "threshold") if name in self.found]
+        return [name for name in ("class_label", "threshold") if name in self.fields]
 
     @property
     def within_slice(self) -> list[str]:
         """What tells apart the saved rows that agree in all keys."""
-        return [name for name in ("window_start", *self.never_summed) if name in self.found]
+        return [name for name in ("window_start", *self.never_summed) if name in self.fields]
 
     @property
     def slice(self) -> pl.Expr:
@@ -53,18 +53,18 @@ class SavedColumns:
     def selection(self) -> dict[str, pl.Expr]:
         """Keys as `saved_<i>`, and our own columns in their own types."""
         columns = dict(zip(self.key_columns, (key.values for key in self.keys), strict=True))
-        columns |= {name: column.values for name, column in self.found.items()}
-        for name in {GROUPED_BY, MODEL, "design"} & self.found.keys():
+        columns |= {name: column.values for name, column in self.fields.items()}
+        for name in {GROUPED_BY, MODEL, "design"} & self.fields.keys():
             columns[name] = columns[name].cast(pl.String)
-        for name in {"threshold", "cost", *AMOUNT_SUMS} & self.found.keys():
+        for name in {"threshold", "cost", *AMOUNT_SUMS} & self.fields.keys():
             columns[name] = columns[name].cast(pl.Float64)
-        if "window_end" in self.found:
-            columns["window_end"] = columns["window_end"].cast(self.found["window_start"].dtype)
-        counts = [name for name in (*CELLS, *SUMS) if name in self.found]
-        whole = all(_is_whole(self.found[name].dtype) for name in counts[:4])
+        if "window_end" in self.fields:
+            columns["window_end"] = columns["window_end"].cast(self.fields["window_start"].dtype)
+        counts = [name for name in (*CELLS, *ADDITIVE_METRICS) if name in self.fields]
+        whole = all(_is_whole(self.fields[name].dtype) for name in counts[:4])
         count_type = pl.Int64 if whole else pl.Float64
         columns |= {name: columns[name].cast(count_type, strict=False) for name in counts}
-        if "tp" not in self.found:
+        if "tp" not in self.fields:
             # Saved without a threshold, so that only the classes are known.
             n, positives = columns["n"], columns["n_positive"]
             each = (columns["total_scored"] / (n + columns.get("n_unlabelled", 0))).fill_nan(0)
@@ -73,7 +73,7 @@ class SavedColumns:
                 name: (cell if whole else cell * each).cast(count_type)
                 for name, cell in zip(CELLS, cells, strict=True)
             }
-        if {"mean_score", "total_scored"} <= self.found.keys():
+        if {"mean_score", "total_scored"} <= self.fields.keys():
             mean, scored = columns.pop("mean_score"), columns["total_scored"]
             columns["total_score"] = pl.when(scored > 0).then(mean * scored).otherwise(0.0)
         notes = columns.pop("notes", pl.lit("unlabelled")).cast(pl.String)
@@ -81,14 +81,14 @@ class SavedColumns:
         columns |= {
             name: columns[name].cast(pl.Int64, strict=False)
             for name in ROW_COUNTS
-            if name in self.found
+            if name in self.fields
         }
         positives, nothing = columns["tp"] + columns["fn"], pl.lit(0, pl.Int64)
         implied = (positives + columns["fp"] + columns["tn"], positives, nothing, nothing)
         return dict(zip(ROW_COUNTS, implied, strict=True)) | columns
 
 
-def read_saved(columns: Columns, is_metric: Callable[[str], bool]) -> SavedColumns:
+def find_saved_columns(columns: Columns, is_metric: Callable[[str], bool]) -> SavedColumns:
     source, names = columns.source, columns.source.names
     absent = [cell for cell in CELLS if cell not in names]
     if absent and not (len(absent) == 4 and {"n", "n_positive", "total_scored"} <= set(names)):
@@ -102,12 +102,12 @@ def read_saved(columns: Columns, is_metric: Callable[[str], bool]) -> SavedColum
             "or save with to_csv(index=False)."
         )
     keys = [
-        name for name in REPORT.keys_of(source.dtypes(), is_metric) if name not in (CLASS, MODEL)
+        name for name in REPORT.key_names(source.dtypes(), is_metric) if name not in (CLASS, MODEL)
     ]
     zoned = "time_zone" in columns.roles
     later = [name for name in names if name not in keys]
     numbers = [name for name in _NUMBERS if name in later]
-    found = {name: columns.numeric(name, "rollup") for name in numbers}
+    found = {name: columns.numeric_field(name, "rollup") for name in numbers}
     found |= {
         name: time_field(source, name, "rollup", columns.roles.get("time_format"), zoned=zoned)
         for name in WINDOW
@@ -118,9 +118,9 @@ def read_saved(columns: Columns, is_metric: Callable[[str], bool]) -> SavedColum
     found |= {name: source.field(name, "rollup") for name in ("design", "notes") if name in later}
     found |= {name: source.field(name, "rollup") for name in (GROUPED_BY, MODEL) if name in names}
     if "class_label" in names:
-        found["class_label"] = source.key("class_label", "rollup")
+        found["class_label"] = source.key_field("class_label", "rollup")
     return SavedColumns(
-        [columns.label(name, "rollup") for name in names if str(name) in keys], found
+        [columns.scalar_field(name, "rollup") for name in names if str(name) in keys], found
     )
 
 

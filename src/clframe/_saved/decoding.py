@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from clframe._scan import reference_bins
-from clframe._scan.dialect import Polars
+from clframe._scan.dialect import PolarsDialect
 from clframe._spec.plan import UNIT_WEIGHT, Slicing
 from clframe._spec.schema import CELLS, CLASS
 from clframe._stats.request import Request
@@ -116,7 +116,7 @@ def as_traffic(saved: pl.DataFrame) -> pl.DataFrame:
         "reference",
         rows=pl.sum_horizontal("n", "n_unlabelled", "n_unscored") / classes,
         scored_rows=scored / classes,
-        unripe_rows=pl.col("n") * 0,
+        pending_rows=pl.col("n") * 0,
         **times,
     )
 
@@ -176,8 +176,8 @@ def as_rows(sums: pl.DataFrame, slices: pl.DataFrame, request: Request) -> pl.Da
         weight=UNIT_WEIGHT,
         labelling=replace(request.plan.labelling, average="binary"),
     )
-    binned = reference_bins.with_bins(
-        rows, rows, request.with_plan(plan), "own_", model, pl, Polars().with_own_table
+    binned = reference_bins.with_reference_bins(
+        rows, rows, request.with_plan(plan), "own_", model, pl, PolarsDialect().join_derived_table
     )
     found: pl.DataFrame = (
         binned.drop("key_0", "own_score").rename({"own_reference_bin": "reference_bin"}).collect()

@@ -7,7 +7,7 @@ import polars as pl
 
 from clframe._saved.checks import one_design
 from clframe._saved.columns import SavedColumns
-from clframe._scan.dialect import Polars
+from clframe._scan.dialect import PolarsDialect
 from clframe._spec.plan import DecisionRule, EveryScore, Grid, Policy, ThresholdColumn
 from clframe._spec.schema import ALERT_CELLS
 from clframe._spec.source import Source
@@ -26,20 +26,22 @@ class OneThreshold:
     ) -> pl.LazyFrame:
         rule = self.rule
         if rule is None:
-            return table.selected(selection)
+            return table.select(selection)
         _require_thresholds(saved)
         if isinstance(rule, Grid):
-            return table.selected(selection | {"wanted": pl.lit(rule.thresholds[0])})
+            return table.select(selection | {"wanted": pl.lit(rule.thresholds[0])})
         assert isinstance(rule, Policy | ThresholdColumn)
         if isinstance(rule, ThresholdColumn):
-            rows = table.selected(selection | {"wanted": rule.column.values.cast(pl.Float64)})
+            rows = table.select(selection | {"wanted": rule.column.values.cast(pl.Float64)})
         else:
             keys = {
                 f"policy_key_{i}": key.values.cast(rule.key_dtypes[i])
                 for i, key in enumerate(rule.keys)
             }
-            policy = rule.table_as(*keys, "wanted")
-            rows = Polars().with_policy(table.selected(selection | keys), rule, policy, list(keys))
+            policy = rule.table_with_names(*keys, "wanted")
+            rows = PolarsDialect().join_policy(
+                table.select(selection | keys), rule, policy, list(keys)
+            )
         return rows.with_columns(pl.col("wanted").fill_null(pl.lit(rule.default, pl.Float64)))
 
     def rows(self, rows: pl.DataFrame, saved: SavedColumns, never: float) -> pl.DataFrame:
@@ -63,11 +65,11 @@ class _ManyThresholds:
         self, table: Source, saved: SavedColumns, selection: dict[str, pl.Expr]
     ) -> pl.LazyFrame:
         _require_thresholds(saved)
-        return table.selected(selection)
+        return table.select(selection)
 
 
 @dataclass(frozen=True)
-class Candidates(_ManyThresholds):
+class CandidateThresholds(_ManyThresholds):
     """Those of a grid or all that were saved, and the one that alerts on nothing."""
 
     rule: Grid | EveryScore
@@ -86,7 +88,7 @@ class Candidates(_ManyThresholds):
 
 
 @dataclass(frozen=True)
-class Ranked(_ManyThresholds):
+class ThresholdsAsScores(_ManyThresholds):
     """All that were saved, as the scores of the rows. Those of a grid must be among them."""
 
     rule: Grid | None
@@ -107,7 +109,7 @@ class Ranked(_ManyThresholds):
         return rows
 
 
-ThresholdChoice: TypeAlias = OneThreshold | Candidates | Ranked
+ThresholdChoice: TypeAlias = OneThreshold | CandidateThresholds | ThresholdsAsScores
 
 
 def _with_infinity(rows: pl.DataFrame, saved: SavedColumns, never: float) -> pl.DataFrame:
@@ -135,7 +137,7 @@ def _with_infinity(rows: pl.DataFrame, saved: SavedColumns, never: float) -> pl.
 
 
 def _require_thresholds(saved: SavedColumns) -> None:
-    if "threshold" not in saved.found:
+    if "threshold" not in saved.fields:
         raise SchemaError(
             "This saved table has no column 'threshold' to choose by. Save a sweep, or use the "
             "table as it is."

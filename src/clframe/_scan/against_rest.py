@@ -5,14 +5,14 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 import polars as pl
 
-from clframe._spec.labels import class_labels
+from clframe._spec.labels import class_label_series
 from clframe._spec.plan import Plan
 from clframe._spec.schema import CLASS
 from clframe._spec.types import Array, Label
 from clframe._stats.clusters import Clusters
 from clframe._stats.confusion import Confusion
-from clframe._stats.counts import PRODUCTS
-from clframe._stats.records import Declared
+from clframe._stats.counts import CELL_PRODUCTS
+from clframe._stats.records import SumColumns
 from clframe._stats.request import Request
 from clframe.errors import DataError
 
@@ -22,7 +22,7 @@ _DECISIONS = pl.col("^.*decision$")
 
 def as_slices(
     request: Request,
-    declared: Declared,
+    declared: SumColumns,
     slices: pl.DataFrame,
     frames: Sequence[pl.DataFrame],
     classes: tuple[Label, ...],
@@ -30,10 +30,12 @@ def as_slices(
     """From slices, their sums and any rows, to those of each class; and any cluster products."""
     plan, count, products = request.plan, len(classes), None
     sums, *kept = _restated(frames, declared, plan) if plan.class_rates else frames
-    if not plan.is_long:
+    if not plan.is_long_form:
         # Rows are kept only for their clusters, and counts alone need no more than the products.
         counts_alone = all(type(each) in (Confusion, Clusters) for each in request.statistics)
-        is_plain = not (plan.labelling.averaged or plan.slicing.reference or plan.labelling.chosen)
+        is_plain = not (
+            plan.labelling.averaged or plan.slicing.reference or plan.labelling.chosen_classes
+        )
         if kept and counts_alone and is_plain:
             products = _cluster_products(kept[0], len(slices), count)
         every_class = products is None and (
@@ -44,7 +46,7 @@ def as_slices(
         kept = [_of_rows(rows, count, every_class=every_class) for rows in kept]
         sums = _of_sums(sums, declared, count)
     at, k = np.divmod(np.arange(len(slices) * count), count)
-    slices = slices[at].with_columns(class_labels(CLASS, list(classes), plan).gather(k))
+    slices = slices[at].with_columns(class_label_series(CLASS, list(classes), plan).gather(k))
     return slices, [_renumbered(each, count) for each in (sums, *kept)], products
 
 
@@ -53,21 +55,21 @@ def _renumbered(entries: pl.DataFrame, classes: int) -> pl.DataFrame:
     return entries.with_columns((pl.col("slice") * classes + pl.col("class")).cast(pl.UInt32))
 
 
-def _of_sums(sums: pl.DataFrame, declared: Declared, classes: int) -> pl.DataFrame:
+def _of_sums(sums: pl.DataFrame, declared: SumColumns, classes: int) -> pl.DataFrame:
     """A record is a true negative for every class that it neither holds nor predicts.
 
     Those are found by subtraction, so that the work follows the records and not the classes
     squared.
     """
     alike = [
-        n for n in ("slice", "reference", "unripe", "scored", "labelled", "answered") if n in sums
+        n for n in ("slice", "reference", "pending", "scored", "labelled", "answered") if n in sums
     ]
     added = [name for name, how in declared.items() if how.merge == "sum"]
     # Those of the scores and thresholds are only there to be checked.
     signs = {
         n: {"min": -1, "max": 1}[how.merge]
         for n, how in declared.items()
-        if how.power and n not in added
+        if how.weight_power and n not in added
     }
     touched = _touching(sums)
     whole = sums.group_by(alike).agg(pl.col(added).sum(), *_extremes_without(sums, signs))
@@ -128,7 +130,7 @@ def _cluster_products(rows: pl.DataFrame, slices: int, classes: int) -> dict[str
     at = _renumbered(touched, classes)["slice"].to_numpy()
     found = {
         name: np.bincount(at, (touched[a] * touched[b]).to_numpy(), slices * classes).astype(float)
-        for name, (a, b) in PRODUCTS.items()
+        for name, (a, b) in CELL_PRODUCTS.items()
     }
     # A cluster that neither holds nor predicts a class is all true negatives for it.
     everyone = np.bincount(whole["slice"].to_numpy(), whole["whole"].to_numpy() ** 2, slices)
@@ -137,11 +139,13 @@ def _cluster_products(rows: pl.DataFrame, slices: int, classes: int) -> dict[str
     return found
 
 
-def _restated(frames: Sequence[pl.DataFrame], declared: Declared, plan: Plan) -> list[pl.DataFrame]:
+def _restated(
+    frames: Sequence[pl.DataFrame], declared: SumColumns, plan: Plan
+) -> list[pl.DataFrame]:
     """Sums and rows with each class at its assumed base rate. NaN where a slice lacks one."""
     rates, weight = pl.lit(pl.Series(plan.class_rates)), pl.col("weight")
-    problem = ["slice", "class"] if plan.is_long else ["slice"]
-    own = "actual" if plan.labelling.indicators or not plan.is_long else "actual_class"
+    problem = ["slice", "class"] if plan.is_long_form else ["slice"]
+    own = "actual" if plan.labelling.indicators or not plan.is_long_form else "actual_class"
     rate, needed = rates.gather(pl.col(own).cast(pl.Int64)), len(plan.class_rates)
     if plan.labelling.indicators:
         rate, needed = (rates.gather("class") - (~pl.col("actual")).cast(pl.Float64)).abs(), 2
@@ -155,7 +159,9 @@ def _restated(frames: Sequence[pl.DataFrame], declared: Declared, plan: Plan) ->
     factor = pl.col("scale").fill_null(1)
     return [
         frame.join(scales, on=[*problem, own], how="left", maintain_order="left").with_columns(
-            pl.col(n) * factor**how.power for n, how in declared.items() if how.power and n in frame
+            pl.col(n) * factor**how.weight_power
+            for n, how in declared.items()
+            if how.weight_power and n in frame
         )
         for frame in frames
     ]

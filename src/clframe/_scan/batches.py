@@ -8,15 +8,19 @@ import polars as pl
 
 from clframe._scan import against_rest, guards, pooling, sums
 from clframe._scan.label_encoding import encode_labels, read_labels
-from clframe._scan.layout import Layout, fewest_slices
+from clframe._scan.layout import SliceLayout, fewest_slices
 from clframe._scan.traffic import with_traffic
 from clframe._spec import unstable
-from clframe._spec.label_variants import Reading
+from clframe._spec.label_variants import LabelEncoding
 from clframe._spec.plan import EveryScore
-from clframe._spec.size_limits import MAX_RESULT_ROWS, refuse_endless_work, refuse_huge_result
+from clframe._spec.size_limits import (
+    MAX_RESULT_ROWS,
+    refuse_huge_result,
+    refuse_huge_window_overlap,
+)
 from clframe._spec.types import Label
 from clframe._stats.clusters import ClusterProducts
-from clframe._stats.records import SIDES, Declared, Records
+from clframe._stats.records import REFERENCE_SIDE_PREFIXES, Records, SumColumns
 from clframe._stats.request import Request
 from clframe._stats.summary import Summary
 
@@ -31,7 +35,7 @@ _IS_SCORED = pl.all_horizontal(pl.col("^.*decision$").is_not_null())
 class _Model:
     request: Request
     sums: pl.DataFrame
-    declared: Declared
+    declared: SumColumns
     encoded: dict[str, pl.Expr]
     """How to get `actual` and each decision from labels as they are spelt."""
     classes: tuple[Label, ...]
@@ -56,31 +60,43 @@ class Batches:
         each = [sums.of_model(found, position) for position in range(len(plan.models))]
         guards.check_one_scale(each, plan)
         models = [
-            _checked(request.with_plan(plan.alone(model)), own, reading)
+            _checked(request.with_plan(plan.for_model(model)), own, reading)
             for model, own in zip(plan.models, each, strict=True)
         ]
         classes = max(len(model.classes) for model in models)
         if len(each[0]) > _MANY_SUMS:
             fewest = fewest_slices(each[0], plan.slicing)
-            plan.rows_per_slice(fewest, classes, or_more=plan.slicing.overlaps)
+            plan.rows_per_slice(fewest, classes, or_more=plan.slicing.has_overlapping_slices)
         guards.check_minutes(each[0], plan.slicing.windows)
-        layout = self.layout = Layout(each[0], plan.slicing)
+        layout = self.layout = SliceLayout(each[0], plan.slicing)
         rows_per_slice = plan.rows_per_slice(len(layout.slices), classes)
         self.models = [self._tagged(model) for model in models]
 
         first = self.models[0]
         size = first.sums["n"].to_numpy() if request.needs_rows else None
         records = len(first.sums) if size is None else int(size.sum())
-        self.load = layout.load(first.sums, size)
-        repeats = int(self.load.sum()) - records
+        self.records_per_slice = layout.count_records_per_slice(first.sums, size)
+        repeats = int(self.records_per_slice.sum()) - records
         self._merges = size is None and repeats > _MOST_REPEATS * records
         if self._merges:
-            self.load = np.minimum(self.load, pooling.kinds(first.sums, first.declared))
-        if plan.slicing.overlaps:
-            refuse_endless_work(int(self.load.sum()), records, len(self.load) * rows_per_slice)
-        width = rows_per_slice * max((each.width for each in request.statistics), default=1)
-        self.spans = layout.batches(
-            self.load, rows_held or records, width, request.together, are_sums=size is None
+            self.records_per_slice = np.minimum(
+                self.records_per_slice, pooling.kinds(first.sums, first.declared)
+            )
+        if plan.slicing.has_overlapping_slices:
+            refuse_huge_window_overlap(
+                int(self.records_per_slice.sum()),
+                records,
+                len(self.records_per_slice) * rows_per_slice,
+            )
+        width = rows_per_slice * max(
+            (each.memory_per_slice for each in request.statistics), default=1
+        )
+        self.slice_ranges = layout.split_into_batches(
+            self.records_per_slice,
+            rows_held or records,
+            width,
+            request.batch_scope,
+            are_sums=size is None,
         )
 
     def summaries(self, kept: pl.DataFrame | None = None) -> Iterator[Summary]:
@@ -89,13 +105,13 @@ class Batches:
             rows = None if kept is None else _counting(self._tagged_rows(position, kept), model)
             if rows is not None:
                 self._refuse_too_many_scores(model.request, rows)
-            yield from (self.summary(position, span, rows) for span in self.spans)
+            yield from (self.summarise_batch(position, span, rows) for span in self.slice_ranges)
 
     def rows_if_unchanged(
         self, position: int, span: range, kept: pl.DataFrame
     ) -> pl.DataFrame | None:
         """One batch's rows for `summary`, if this read gave the groups and labels of the sums."""
-        model, groups = self.models[position], self.layout.members(span)["group"].unique()
+        model, groups = self.models[position], self.layout.group_slice_pairs(span)["group"].unique()
         rows = self._tagged_rows(position, kept)
         kinds = pl.struct("group", "actual", is_scored=_IS_SCORED).hash() // 2**32
         expected = model.sums.filter(pl.col("group").is_in(groups.implode()))
@@ -109,23 +125,25 @@ class Batches:
     def _tagged_rows(self, position: int, kept: pl.DataFrame) -> pl.DataFrame:
         model, rows = self.models[position], sums.of_model(kept, position)
         rows = rows.drop_nulls("reference") if model.request.plan.slicing.reference else rows
-        rows = self.layout.tag(rows)
+        rows = self.layout.assign_groups(rows)
         encoded = rows.lazy().with_columns(**model.encoded).select(*model.encoded)
-        return rows.with_columns(unstable.collected(encoded, len(rows))).drop("label")
+        return rows.with_columns(unstable.collect_by_size(encoded, len(rows))).drop("label")
 
-    def summary(self, position: int, span: range, rows: pl.DataFrame | None) -> Summary:
+    def summarise_batch(self, position: int, span: range, rows: pl.DataFrame | None) -> Summary:
         model, layout = self.models[position], self.layout
         slices = (layout.slices if model.slices is None else model.slices)[span.start : span.stop]
         products = None
         if self._merges:
             frames = [layout.merged(model.sums, model.declared, span)]
         else:
-            frames = [layout.placed(each, span) for each in (model.sums, rows) if each is not None]
+            frames = [
+                layout.assign_slices(each, span) for each in (model.sums, rows) if each is not None
+            ]
         if model.classes:
             slices, frames, products = against_rest.as_slices(
                 model.request, model.declared, slices, frames, model.classes
             )
-        summary = summarised(
+        summary = build_summary(
             model.request,
             slices,
             *frames,
@@ -133,14 +151,14 @@ class Batches:
             holds_one_class=model.holds_one_class,
         )
         guards.check_clusters_within_folds(summary)
-        return summary if products is None else summary.knowing(ClusterProducts(), products)
+        return summary if products is None else summary.set_cached(ClusterProducts(), products)
 
     def _tagged(self, model: _Model) -> _Model:
         labelled = pl.col("actual").is_not_null()
         # Without weights, a sum of weights or of their squares is a count.
         as_counts = {} if model.request.plan.weight else {"weight": "n", "squared_weight": "n"}
         tagged = (
-            self.layout.tag(model.sums)
+            self.layout.assign_groups(model.sums)
             .lazy()
             .with_columns(**model.encoded, **as_counts)
             .with_columns(scored=_IS_SCORED, labelled=labelled, counts=_IS_SCORED & labelled)
@@ -161,13 +179,18 @@ class Batches:
 
     def _refuse_too_many_scores(self, request: Request, rows: pl.DataFrame) -> None:
         """A sweep of every score is as long as the distinct scores of all slices together."""
-        if request.plan.model.rule != EveryScore() or self.load.sum() <= MAX_RESULT_ROWS:
+        if (
+            request.plan.model.rule != EveryScore()
+            or self.records_per_slice.sum() <= MAX_RESULT_ROWS
+        ):
             return
         offering = rows if request.counts_unlabelled else rows.drop_nulls("actual")
         scores, total = offering.select("group", "score").unique(), 0
-        for span in self.spans:
-            placed = self.layout.placed(scores, span)
-            total += placed.n_unique() if request.plan.slicing.overlaps else len(placed)
+        for span in self.slice_ranges:
+            placed = self.layout.assign_slices(scores, span)
+            total += (
+                placed.n_unique() if request.plan.slicing.has_overlapping_slices else len(placed)
+            )
             refuse_huge_result(or_more_distinct_scores_as_thresholds=total)
 
 
@@ -179,11 +202,11 @@ def _traffic(tagged: pl.DataFrame) -> pl.DataFrame:
         "^(low|high)est_time$",
         rows=rows,
         scored_rows=rows * pl.col("answered" if "answered" in tagged else "scored"),
-        unripe_rows=rows * (pl.col("unripe") if "unripe" in tagged else 0),
+        pending_rows=rows * (pl.col("pending") if "pending" in tagged else 0),
     )
 
 
-def _checked(request: Request, found: pl.DataFrame, reading: Reading) -> _Model:
+def _checked(request: Request, found: pl.DataFrame, reading: LabelEncoding) -> _Model:
     guards.check_scores(found, request)
     return _Model(
         request, found, sums.declared(request), *encode_labels(found, request.plan, reading)
@@ -196,7 +219,7 @@ def _counting(rows: pl.DataFrame, model: _Model) -> pl.DataFrame:
     return rows.filter(pl.col("weight") > 0) if model.request.plan.weight else rows
 
 
-def summarised(
+def build_summary(
     request: Request,
     slices: pl.DataFrame,
     summed: pl.DataFrame,
@@ -207,7 +230,7 @@ def summarised(
 ) -> Summary:
     """From sums and rows that are placed in slices, wherever they came from."""
     slices = slices.hstack(_row_counts(summed, len(slices)))
-    for side, prefix in SIDES.items() if request.plan.slicing.reference else ():
+    for side, prefix in REFERENCE_SIDE_PREFIXES.items() if request.plan.slicing.reference else ():
         own = _row_counts(summed.filter(reference=side), len(slices))
         slices = slices.hstack(own.select(pl.all().name.prefix(prefix)))
     scored, unscored = summed, summed.slice(0, 0)

@@ -10,7 +10,12 @@ import polars as pl
 
 from clframe._spec.plan import Field, Windows
 from clframe._spec.size_limits import refuse_huge_result
-from clframe._spec.slices import DAY, TICK, longest, readable
+from clframe._spec.slices import (
+    NANOSECONDS_PER_DAY,
+    NANOSECONDS_PER_TICK,
+    max_nanoseconds,
+    with_times_as_text,
+)
 from clframe._spec.types import Array
 from clframe.errors import DataError
 
@@ -37,20 +42,20 @@ def steps_around(starts: pl.Series, windows: Windows) -> pl.Series:
     """All step starts within a window's length of the given ascending ones, and one beyond."""
     if starts.is_empty():
         return starts
-    length = longest(windows.step) // _tick(windows)
+    length = max_nanoseconds(windows.step) // _tick(windows)
     slack = 0 if _zone(windows) is None else 2
-    ahead = (windows.steps + slack) * length + _probe_spacing(windows)
-    behind = ahead if windows.steps > 1 else 0
+    ahead = (windows.n_steps + slack) * length + _probe_spacing(windows)
+    behind = ahead if windows.n_steps > 1 else 0
     ticks = _as_ticks(starts)
     if max(int(ticks[-1]) + ahead, behind - int(ticks[0])) >= 2**63:
-        first, last = readable(starts.gather([0, -1]).to_frame()).to_series()
+        first, last = with_times_as_text(starts.gather([0, -1]).to_frame()).to_series()
         raise DataError(
             f"Time column {windows.time.name!r} runs from {first} to {last}, too near "
             "the end of what its type holds. If that date stands for 'unknown', make it null."
         )
     apart = np.diff(ticks) > ahead + behind
     first, last = ticks[np.r_[True, apart]] - behind, ticks[np.r_[apart, True]] + ahead
-    if windows.steps > 1:
+    if windows.n_steps > 1:
         refuse_huge_result(steps_of_every=int((last - first).sum() // length))
     return _steps_within(first, last, windows)
 
@@ -67,17 +72,21 @@ def step_before(microseconds: int, windows: Windows) -> pl.Series:
     return _truncate(time.cast(windows.dtype), windows)
 
 
-def about_how_many_steps(ends: pl.Series, windows: Windows) -> int:
-    return int(np.ptp(_as_ticks(ends))) * _tick(windows) // longest(windows.step)
+def estimate_step_count(ends: pl.Series, windows: Windows) -> int:
+    return int(np.ptp(_as_ticks(ends))) * _tick(windows) // max_nanoseconds(windows.step)
 
 
 def window_ticks(windows: Windows) -> int:
     """The longest that a window can be, in the time column's own unit."""
-    return min(windows.steps * longest(windows.step) // _tick(windows), 2**63 - 1)
+    return min(windows.n_steps * max_nanoseconds(windows.step) // _tick(windows), 2**63 - 1)
 
 
 def _tick(windows: Windows) -> int:
-    return TICK[windows.dtype.time_unit] if isinstance(windows.dtype, pl.Datetime) else DAY
+    return (
+        NANOSECONDS_PER_TICK[windows.dtype.time_unit]
+        if isinstance(windows.dtype, pl.Datetime)
+        else NANOSECONDS_PER_DAY
+    )
 
 
 def _as_ticks(times: pl.Series) -> Array:
@@ -86,7 +95,7 @@ def _as_ticks(times: pl.Series) -> Array:
 
 def _probe_spacing(windows: Windows) -> int:
     """So few ticks that no step can fit between two probes."""
-    length = longest(windows.step)
+    length = max_nanoseconds(windows.step)
     if windows.step.unit != "ns":
         return max(length // 2 // _tick(windows), 1)
     spacing = length if _zone(windows) in (None, "UTC") else gcd(length, _QUARTER_HOUR)
@@ -131,7 +140,7 @@ def _truncate(times: _Times, windows: Windows) -> _Times:
 def _truncate_by_table(times: pl.Series, windows: Windows) -> pl.Series:
     """`_truncate`, worked out once per quarter of an hour in place of once per row."""
     assert isinstance(times.dtype, pl.Datetime)
-    width = _QUARTER_HOUR // TICK[times.dtype.time_unit]
+    width = _QUARTER_HOUR // NANOSECONDS_PER_TICK[times.dtype.time_unit]
     if len(times) > _BLOCK and times.count():
         ticks = times.to_physical()
         quarter = (

@@ -10,13 +10,13 @@ import polars as pl
 
 from clframe._scan import long_form
 from clframe._scan.dialect import Dialect
-from clframe._scan.rows import Select, own_columns, prepare
+from clframe._scan.rows import Select, own_columns, prepare_rows
 from clframe._spec.plan import Grid, Plan, Policy
 from clframe._spec.schema import CELLS
 from clframe._spec.types import AnyExpr, AnyFrame
 from clframe._stats.operating_points import at_operating_point, is_cut_short_by_ties
 from clframe._stats.probabilities import Losses
-from clframe._stats.records import finest_columns, indicator, model_prefix
+from clframe._stats.records import finest_group_columns, indicator, model_prefix
 from clframe._stats.request import Request
 from clframe._stats.summary import Summary
 from clframe.errors import DataError
@@ -24,7 +24,7 @@ from clframe.errors import DataError
 _OWN = model_prefix(0)
 
 
-def lookup(summary: Summary) -> pl.DataFrame:
+def build_lookup_table(summary: Summary) -> pl.DataFrame:
     """What only the whole frame can tell: how labels are encoded, and each slice's threshold.
 
     Making it also runs every check on the values.
@@ -33,7 +33,7 @@ def lookup(summary: Summary) -> pl.DataFrame:
         return pl.DataFrame({"is_slice": [False]})
     summary = at_operating_point(summary)
     _refuse_an_empty_queue(summary)
-    scored = summary.sums.followed_by(summary.unlabelled_sums).frame
+    scored = summary.sums.concat(summary.unlabelled_sums).frame
     coded: dict[str, str | pl.Expr] = {}
     if "prediction" in scored:
         is_answered = pl.col("answered") if "answered" in scored else True
@@ -41,7 +41,7 @@ def lookup(summary: Summary) -> pl.DataFrame:
     parts = [scored.select("label", "actual", **coded, is_slice=False).unique()]
     if summary.thresholds is not None:
         found = pl.Series(summary.thresholds[:, 0], nan_to_null=True)
-        keys = finest_columns(summary.plan.slicing)
+        keys = finest_group_columns(summary.plan.slicing)
         parts.append(summary.slices.select(*keys, found=found, is_slice=True))
     return pl.concat(parts, how="diagonal")
 
@@ -59,7 +59,7 @@ def _refuse_an_empty_queue(summary: Summary) -> None:
         )
 
 
-def decided(
+def decide_rows(
     select: Select, found: pl.LazyFrame, request: Request, dialect: Dialect, **carried: AnyExpr
 ) -> AnyFrame:
     """`found` is what `lookup` gave."""
@@ -67,7 +67,9 @@ def decided(
         return _with_classes(
             own_columns(select, request.plan, dialect, **carried), found, request, dialect
         )
-    return _with_decisions(prepare(select, request, dialect, **carried), found, request, dialect)
+    return _with_decisions(
+        prepare_rows(select, request, dialect, **carried), found, request, dialect
+    )
 
 
 def _with_decisions(
@@ -88,7 +90,7 @@ def _with_decisions(
     elif isinstance(model.rule, Grid):
         threshold = ns.lit(model.rule.thresholds[0])
     elif model.operating_point:
-        keys = finest_columns(plan.slicing)
+        keys = finest_group_columns(plan.slicing)
         rows = joined(rows, dict(zip(keys, keys, strict=True)), "found", is_slice=True)
         threshold, score = ns.col("found"), ns.col(f"{_OWN}score")
         alert = ns.when(~score.is_null()).then((score >= threshold) & (threshold < inf))
@@ -98,7 +100,7 @@ def _with_decisions(
     cell = (~ns.col("actual")).cast(ns.Int32) + (~counted).cast(ns.Int32) * 2
     # Not replace_strict, for which Ibis writes SQL that Postgres 15 refuses.
     outcome = ns.coalesce(*(ns.when(cell == i).then(ns.lit(name)) for i, name in enumerate(CELLS)))
-    threshold = model.on_own_scale(threshold.cast(ns.Float64))
+    threshold = model.negate_if_low_alerts(threshold.cast(ns.Float64))
     losses = {
         each.name: _loss(each, ns.col("actual"), ns.col(f"{_OWN}score"), ns)
         for each in _losses(request)
@@ -124,7 +126,7 @@ def _with_classes(
 ) -> AnyFrame:
     """Rows that have a column for each class, with the `CLASS_DECISIONS`."""
     plan, ns = request.plan, dialect.ns
-    model, classes = plan.model, plan.labelling.declared or ()
+    model, classes = plan.model, plan.labelling.declared_classes or ()
     # The join adds nothing, and makes a lazy frame run the checks.
     rows = dialect.join(rows, found.select(checked=pl.len().cast(pl.Int32)), [])
     scores = [ns.col(f"{_OWN}score_{k}") for k in range(len(model.class_scores))]
@@ -151,7 +153,7 @@ def _with_classes(
             correct = ns.when(~ns.col("actual_class").is_null()).then(correct.fill_null(False))
     losses = {}
     for each in _losses(request):
-        is_of_row = each.of_distribution and not plan.labelling.indicators
+        is_of_row = each.is_of_distribution and not plan.labelling.indicators
         terms = [_loss(each, a, s, ns) for a, s in zip(actual, scores, strict=True)]
         terms = [
             t * indicator(a, ns) if is_of_row else t / len(terms)
@@ -162,10 +164,12 @@ def _with_classes(
 
 
 def _class_thresholds(plan: Plan) -> list[float]:
-    model, classes = plan.model, plan.labelling.declared or ()
+    model, classes = plan.model, plan.labelling.declared_classes or ()
     if isinstance(model.rule, Grid):
-        return [float(model.as_compared(model.rule.thresholds)[0])] * len(classes)
+        return [float(model.round_to_score_dtype(model.rule.thresholds)[0])] * len(classes)
     assert isinstance(model.rule, Policy)
     own = {str(label): threshold for label, threshold in model.rule.table.collect().rows()}
     listed = [own.get(str(label), model.rule.default) for label in classes]
-    return [*model.on_own_scale(model.as_compared(np.array(listed, float))).tolist()]
+    return [
+        *model.negate_if_low_alerts(model.round_to_score_dtype(np.array(listed, float))).tolist()
+    ]

@@ -13,11 +13,11 @@ from clframe._spec import unstable
 from clframe._spec.plan import Field, Policy, Windows
 from clframe._spec.types import AnyExpr, AnyFrame, Array
 
-Grouping: TypeAlias = tuple[list[str], dict[str, AnyExpr]]
+GroupingSet: TypeAlias = tuple[list[str], dict[str, AnyExpr]]
 """Columns to group by, and what to aggregate."""
 
 
-Derived: TypeAlias = Callable[[pl.DataFrame], pl.DataFrame]
+TableTransform: TypeAlias = Callable[[pl.DataFrame], pl.DataFrame]
 
 
 class Dialect(Protocol):
@@ -25,12 +25,12 @@ class Dialect(Protocol):
 
     ns: ModuleType
 
-    def value(self, column: Field, matched_as: pl.DataType | None = None) -> AnyExpr:
+    def read_column(self, column: Field, matched_as: pl.DataType | None = None) -> AnyExpr:
         """The column with NaN as null, in the type that a policy matches it in if that is given."""
 
-    def microseconds(self, time: Field) -> AnyExpr: ...
+    def read_microseconds(self, time: Field) -> AnyExpr: ...
 
-    def step(self, windows: Windows) -> AnyExpr:
+    def read_step(self, windows: Windows) -> AnyExpr:
         """The column `step`, or what `with_steps` makes it from."""
 
     def with_steps(self, rows: AnyFrame, windows: Windows) -> AnyFrame: ...
@@ -41,38 +41,40 @@ class Dialect(Protocol):
     def join(self, rows: AnyFrame, table: pl.LazyFrame, on: list[str]) -> AnyFrame:
         """A left join with a small table, in which null keys match."""
 
-    def with_policy(
+    def join_policy(
         self, rows: AnyFrame, policy: Policy, table: pl.LazyFrame, on: list[str]
     ) -> AnyFrame:
         """The same, with keys of the types in which the policy is matched."""
 
-    def with_own_table(
-        self, rows: AnyFrame, few: AnyFrame, make: Derived, on: list[str]
+    def join_derived_table(
+        self, rows: AnyFrame, query: AnyFrame, make_table: TableTransform, on: list[str]
     ) -> AnyFrame:
         """The same, with a small table that is made in polars from another query of these rows."""
 
     def one_row_per_class(
-        self, rows: AnyFrame, names: list[str], classes: int, numbered: bool
+        self, rows: AnyFrame, names: list[str], n_classes: int, add_row_index: bool
     ) -> AnyFrame:
         """Stack each name's columns `<name>_<k>`, with k as `class`. `numbered` adds `row`."""
 
-    def rounded_to(self, threshold: AnyExpr, dtype: pl.DataType) -> AnyExpr: ...
+    def round_to_dtype(self, threshold: AnyExpr, dtype: pl.DataType) -> AnyExpr: ...
 
-    def group_each(self, rows: AnyFrame, shared: list[str], sets: Sequence[Grouping]) -> AnyFrame:
+    def aggregate_grouping_sets(
+        self, rows: AnyFrame, shared_keys: list[str], sets: Sequence[GroupingSet]
+    ) -> AnyFrame:
         """SQL's grouping sets, from one scan. The column `model` numbers them."""
 
 
-class Polars:
+class PolarsDialect:
     ns: ModuleType = pl
 
-    def value(self, column: Field, matched_as: pl.DataType | None = None) -> pl.Expr:
+    def read_column(self, column: Field, matched_as: pl.DataType | None = None) -> pl.Expr:
         return column.values if matched_as is None else column.values.cast(matched_as)
 
-    def microseconds(self, time: Field) -> pl.Expr:
-        return time.read.dt.epoch("us")
+    def read_microseconds(self, time: Field) -> pl.Expr:
+        return time.expr.dt.epoch("us")
 
-    def step(self, windows: Windows) -> pl.Expr:
-        return calendar.step_start(windows.time.read, windows)
+    def read_step(self, windows: Windows) -> pl.Expr:
+        return calendar.step_start(windows.time.expr, windows)
 
     def with_steps(self, rows: pl.LazyFrame, windows: Windows) -> pl.LazyFrame:
         return rows
@@ -80,23 +82,23 @@ class Polars:
     def with_edges_reached(
         self, rows: pl.LazyFrame, name: str, column: str, edges: Array
     ) -> pl.LazyFrame:
-        reached = edges_reached(pl.col(column), edges)
+        reached = count_edges_reached(pl.col(column), edges)
         return rows.with_columns(reached.alias(name))
 
-    def with_policy(
+    def join_policy(
         self, rows: pl.LazyFrame, policy: Policy, table: pl.LazyFrame, on: list[str]
     ) -> pl.LazyFrame:
         return self.join(rows, table, on)
 
-    def with_own_table(
-        self, rows: pl.LazyFrame, few: pl.LazyFrame, make: Derived, on: list[str]
+    def join_derived_table(
+        self, rows: pl.LazyFrame, query: pl.LazyFrame, make_table: TableTransform, on: list[str]
     ) -> pl.LazyFrame:
         # As a query of its own, since in one plan polars would read the rows once and hold them.
         # Not by collect_batches, which inside another query can wait forever for a thread.
-        table = unstable.after_all_rows(
+        table = unstable.map_whole_frame(
             pl.LazyFrame({"once": [0]}),
-            lambda _: make(few.collect(engine="in-memory")),
-            make(pl.DataFrame(schema=few.collect_schema())).schema,
+            lambda _: make_table(query.collect(engine="in-memory")),
+            make_table(pl.DataFrame(schema=query.collect_schema())).schema,
         )
         return self.join(rows, table, on)
 
@@ -106,41 +108,41 @@ class Polars:
         return rows.join(table, on or None, how, nulls_equal=True, maintain_order="left")
 
     def one_row_per_class(
-        self, rows: pl.LazyFrame, names: list[str], classes: int, numbered: bool
+        self, rows: pl.LazyFrame, names: list[str], n_classes: int, add_row_index: bool
     ) -> pl.LazyFrame:
-        wide = {name: [f"{name}_{k}" for k in range(classes)] for name in names}
-        lists = {name: unstable.side_by_side(columns) for name, columns in wide.items()}
+        wide = {name: [f"{name}_{k}" for k in range(n_classes)] for name in names}
+        lists = {name: unstable.concat_to_array(columns) for name, columns in wide.items()}
         lists["class"] = pl.lit(
-            pl.Series([range(classes)], dtype=pl.Array(pl.Int32, classes))
+            pl.Series([range(n_classes)], dtype=pl.Array(pl.Int32, n_classes))
         ).first()
-        rows = rows.with_row_index("row") if numbered else rows
+        rows = rows.with_row_index("row") if add_row_index else rows
         return (
             rows.with_columns(**lists)
             .drop(*chain(*wide.values()))
             .explode(*lists, empty_as_null=False)
         )
 
-    def rounded_to(self, threshold: pl.Expr, dtype: pl.DataType) -> pl.Expr:
+    def round_to_dtype(self, threshold: pl.Expr, dtype: pl.DataType) -> pl.Expr:
         return threshold.cast(dtype)
 
-    def group_each(
-        self, rows: pl.LazyFrame, shared: list[str], sets: Sequence[Grouping]
+    def aggregate_grouping_sets(
+        self, rows: pl.LazyFrame, shared_keys: list[str], sets: Sequence[GroupingSet]
     ) -> pl.LazyFrame:
         once = rows.cache()
         grouped = [
-            once.group_by(*shared, *keys).agg(**sums).with_columns(model=position)
+            once.group_by(*shared_keys, *keys).agg(**sums).with_columns(model=position)
             for position, (keys, sums) in enumerate(sets)
         ]
         return pl.concat(grouped, how="diagonal")
 
 
-def lazily(query: pl.LazyFrame, finish: Derived) -> pl.LazyFrame:
+def finalize_lazily(query: pl.LazyFrame, finish: TableTransform) -> pl.LazyFrame:
     schema = finish(pl.DataFrame(schema=query.collect_schema())).schema
-    return unstable.after_all_rows(query, finish, schema)
+    return unstable.map_whole_frame(query, finish, schema)
 
 
 @np.errstate(all="ignore")
-def edges_reached(score: pl.Expr, edges: Array) -> pl.Expr:
+def count_edges_reached(score: pl.Expr, edges: Array) -> pl.Expr:
     listed, per_unit = pl.Series(edges), (len(edges) - 1) / (edges[-1] - edges[0])
     are_even = (np.abs((edges - edges[0]) * per_unit - np.arange(len(edges))) < 0.25).all()
 

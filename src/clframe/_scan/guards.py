@@ -9,8 +9,8 @@ import polars as pl
 from clframe._scan.rows import NO_THRESHOLD, ROUNDING, policy_keys, quantities
 from clframe._scan.sums import may_lose_digits
 from clframe._spec.plan import Model, Plan, Policy, ThresholdColumn, Windows
-from clframe._spec.slices import name_slices
-from clframe._stats.records import champion_outputs
+from clframe._spec.slices import describe_slices
+from clframe._stats.records import paired_models_by_prefix
 from clframe._stats.request import Request
 from clframe._stats.summary import Summary
 from clframe.errors import DataError, listing
@@ -25,25 +25,27 @@ _DEMANDS: dict[str, tuple[str, str, Callable[[float], bool]]] = {
 
 def check_scores(sums: pl.DataFrame, request: Request) -> None:
     plan = request.plan
-    for prefix, model in (champion_outputs(plan) | {"": plan.model}).items():
+    for prefix, model in (paired_models_by_prefix(plan) | {"": plan.model}).items():
         _check_thresholds(sums, model, prefix)
         if model.score is None or (span := _span(sums, "score", prefix)) is None:
             continue
-        (low, high), name = sorted(map(model.on_own_scale, span)), model.score.name
+        (low, high), name = sorted(map(model.negate_if_low_alerts, span)), model.score.name
         found = f"Score column {name!r} runs from {low!r} to {high!r}."
-        least, most = model.as_compared(request.bin_edges or (0, 1))[[0, -1]]
-        if model.why_probabilities and (low < -ROUNDING or high > 1 + ROUNDING):
+        least, most = model.round_to_score_dtype(request.bin_edges or (0, 1))[[0, -1]]
+        if model.non_probability_message and (low < -ROUNDING or high > 1 + ROUNDING):
             points = np.linspace(max(low, -1e9), min(high, 1e9), 3)
             scale = {n: f"{p:g}" for n, p in zip(("low", "middle", "high"), points, strict=True)}
-            why = model.why_probabilities.format(**scale, fix=_to_probabilities(model, low, high))
+            why = model.non_probability_message.format(
+                **scale, fix=_to_probabilities(model, low, high)
+            )
             raise DataError(f"{found} {why}")
         if request.bin_edges and (max(low, 0) < least or min(high, 1) > most):
             raise DataError(
                 f"{found} bins= leaves some out. Start the edges at 0 and end at 1, as `bins=10` "
                 f"does."
             )
-        if model.may_be_percent and low >= 0 and 0 < high < 1:
-            (threshold,) = model.on_own_scale(model.edges)
+        if model.threshold_may_be_percent and low >= 0 and 0 < high < 1:
+            (threshold,) = model.negate_if_low_alerts(model.grid_edges)
             raise DataError(
                 f"{found} A threshold of {threshold:g} alerts on none. If it is in percent, pass "
                 f"{threshold / 100:g}: `threshold={threshold / 100:g}`. If it is meant, pass "
@@ -66,7 +68,7 @@ def _to_probabilities(model: Model, low: float, high: float) -> str:
     """A line is offered only for a range that leaves little doubt."""
     assert model.score is not None
     column = f"pl.col({model.score.name!r})"
-    if model.class_scores or not model.score.is_named:
+    if model.class_scores or not model.score.is_plain_column:
         return "Turn logits into them with a softmax, or a sigmoid where a row has several labels."
     if -50 < low < 0 < high < 50 and high - low > 2:
         return f"If they are logits, pass `y_score=1 / (1 + (-{column}).exp())`."
@@ -115,7 +117,7 @@ def check_one_scale(of_each_model: Sequence[pl.DataFrame], plan: Plan) -> None:
     if not plan.shares_threshold:
         return
     sums = [(found, "", model) for found, model in zip(of_each_model, plan.models, strict=True)]
-    sums += [(of_each_model[0], *each) for each in champion_outputs(plan).items()]
+    sums += [(of_each_model[0], *each) for each in paired_models_by_prefix(plan).items()]
     within, outside = [], []
     for found, prefix, model in sums:
         if model.score and f"{prefix}outside_0_to_1" in found:
@@ -224,5 +226,5 @@ def _check_thresholds(sums: pl.DataFrame, model: Model, prefix: str) -> None:
         raise DataError(f"threshold column {model.rule.column.name!r} is missing on {rows}. {fix}")
     where = "the frame"
     if keys := policy_keys(model, prefix):
-        where = name_slices(lacking.select(keys).unique().sort(keys), model.rule.keys)
+        where = describe_slices(lacking.select(keys).unique().sort(keys), model.rule.keys)
     raise DataError(f"The policy has no threshold for {where} ({rows}). {fix}")

@@ -6,29 +6,29 @@ from math import inf
 import polars as pl
 
 from clframe._spec import labels
-from clframe._spec.label_variants import Reading
+from clframe._spec.label_variants import LabelEncoding
 from clframe._spec.plan import HIGHEST_SCORE, Field, Grid, Model, Plan
 from clframe._spec.size_limits import MAX_CLASSES
 from clframe._spec.types import Label
-from clframe._stats.records import champion_outputs
+from clframe._stats.records import paired_models_by_prefix
 from clframe.errors import DataError, listing
 
 Encoded = tuple[dict[str, pl.Expr], tuple[Label, ...]]
 
 
-def read_labels(found: pl.DataFrame, plan: Plan) -> Reading:
+def read_labels(found: pl.DataFrame, plan: Plan) -> LabelEncoding:
     """From the sums of all models, so that they spell each class alike."""
     actual, predicted = (
         [value for each in found.select(rf"^(.*_)?{name}$") for value in _distinct(each)]
         for name in ("label", "prediction")
     )
-    return Reading(plan.labelling, actual, predicted)
+    return LabelEncoding(plan.labelling, actual, predicted)
 
 
-def encode_labels(found: pl.DataFrame, plan: Plan, reading: Reading) -> Encoded:
+def encode_labels(found: pl.DataFrame, plan: Plan, reading: LabelEncoding) -> Encoded:
     """Check the labels seen, and say how to get `actual` and each decision from them."""
-    models = champion_outputs(plan) | {"": plan.model}
-    encode = _of_long_form if plan.is_long else _of_one_label
+    models = paired_models_by_prefix(plan) | {"": plan.model}
+    encode = _of_long_form if plan.is_long_form else _of_one_label
     columns, classes = encode(found, plan, models, reading)
     if not plan.labelling.unscored_are_wrong:
         return columns, classes
@@ -37,40 +37,42 @@ def encode_labels(found: pl.DataFrame, plan: Plan, reading: Reading) -> Encoded:
         decision = columns.get(f"{prefix}decision", pl.col(f"{prefix}decision"))
         wrong: pl.Expr
         if plan.labelling.multiclass and not plan.labelling.indicators:
-            wrong = pl.when(actual.is_not_null()).then(0 if plan.is_long else len(classes))
+            wrong = pl.when(actual.is_not_null()).then(0 if plan.is_long_form else len(classes))
         else:
             wrong = pl.when(actual).then(0).when(~actual).then(_always_alerts(model))
         columns[f"{prefix}decision"] = pl.coalesce(decision, wrong)
     # No answer is one more predicted class, which no row has and no table shows.
-    more = (None,) if classes not in ((), (None,)) and not plan.is_long else ()
+    more = (None,) if classes not in ((), (None,)) and not plan.is_long_form else ()
     return columns | {"answered": own.is_not_null()}, (*classes, *more)
 
 
 def _always_alerts(model: Model) -> int:
     if not isinstance(model.rule, Grid):
         return 1
-    return len(model.edges) + (inf in model.rule.thresholds)
+    return len(model.grid_edges) + (inf in model.rule.thresholds)
 
 
 def _distinct(column: pl.Series) -> list[Label]:
     return column.drop_nulls().unique().head(MAX_CLASSES + 1).to_list()
 
 
-def _meanings(found: pl.DataFrame, name: str, reading: Reading) -> dict[Label, Label]:
+def _meanings(found: pl.DataFrame, name: str, reading: LabelEncoding) -> dict[Label, Label]:
     """Of the values in a column, and in those that keep what a unit's other rows held."""
-    read = reading.actual if name.endswith("label") else reading.predicted
+    read = reading.actual_class if name.endswith("label") else reading.predicted_class
     prefix, _, plain = name.rpartition("__")
     columns = found.select(rf"^{prefix}_*((least|most)_)?{plain}$")
     return {value: read(value) for column in columns for value in _distinct(column)}
 
 
 def _seen(
-    columns: Mapping[str, Field], meanings: Mapping[str, Mapping[Label, Label]], reading: Reading
-) -> labels.Seen:
+    columns: Mapping[str, Field],
+    meanings: Mapping[str, Mapping[Label, Label]],
+    reading: LabelEncoding,
+) -> labels.ObservedLabels:
     for name, column in columns.items():
         if len(meanings[name]) > MAX_CLASSES and not column.dtype.is_float():
-            raise labels.too_many_labels(column, meanings[name])
-    return labels.Seen(
+            raise labels.too_many_labels_error(column, meanings[name])
+    return labels.ObservedLabels(
         [
             (
                 column,
@@ -78,27 +80,29 @@ def _seen(
             )
             for name, column in columns.items()
         ],
-        reading.known,
+        reading.known_classes,
     )
 
 
 def _of_one_label(
-    found: pl.DataFrame, plan: Plan, models: Mapping[str, Model], reading: Reading
+    found: pl.DataFrame, plan: Plan, models: Mapping[str, Model], reading: LabelEncoding
 ) -> Encoded:
     labelling = plan.labelling
     predictions = {f"{p}prediction": m.prediction for p, m in models.items() if m.prediction}
     spelt = {"label": labelling.actual} | {
-        name: column for name, column in predictions.items() if labelling.spells(column)
+        name: column
+        for name, column in predictions.items()
+        if labelling.is_coded_like_labels(column)
     }
     meanings = {name: _meanings(found, name, reading) for name in spelt}
     seen = _seen(spelt, meanings, reading)
-    labels.refuse_swapped(seen, plan)
+    labels.refuse_swapped_label_and_score(seen, plan)
 
     # With no label at all, one null class still gives each slice its row.
-    classes = (labels.classes(labelling, seen) or [None]) if labelling.multiclass else []
-    for label in labelling.chosen if labelling.chosen and classes != [None] else ():
+    classes = (labels.ordered_classes(labelling, seen) or [None]) if labelling.multiclass else []
+    for label in labelling.chosen_classes if labelling.chosen_classes and classes != [None] else ():
         if label not in classes:
-            raise DataError(labels.no_such_class(label, classes))
+            raise DataError(labels.unknown_class_message(label, classes))
     code_of: dict[Label, int] = {label: i for i, label in enumerate(classes) if label is not None}
     if not labelling.multiclass:
         positives = labels.positive_labels(labelling, seen)
@@ -130,7 +134,7 @@ def _coded(values: pl.Series, codes: pl.Series) -> pl.Expr:
 
 
 def _of_long_form(
-    found: pl.DataFrame, plan: Plan, models: Mapping[str, Model], reading: Reading
+    found: pl.DataFrame, plan: Plan, models: Mapping[str, Model], reading: LabelEncoding
 ) -> Encoded:
     labelling = plan.labelling
     spelt = "" if labelling.indicators else "spelt_"
@@ -141,7 +145,7 @@ def _of_long_form(
     }
     if spelt:
         meanings = {name: _meanings(found, name, reading) for name in given}
-        labels.classes(labelling, _seen(given, meanings, reading))
+        labels.ordered_classes(labelling, _seen(given, meanings, reading))
     for name, column in given.items() if labelling.indicators else ():
         if strays := sorted(set(_distinct(found[name])) - {0, 1}):
             raise DataError(
@@ -155,4 +159,4 @@ def _of_long_form(
             columns[f"{prefix}decision"] = pl.when(is_scored).then(
                 pl.col(f"{prefix}prediction").cast(pl.Int8)
             )
-    return columns, labelling.declared or ()
+    return columns, labelling.declared_classes or ()

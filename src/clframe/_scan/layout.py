@@ -17,8 +17,8 @@ from clframe._spec.plan import Slicing, is_text
 from clframe._spec.schema import ALL_KEYS_POOLED
 from clframe._spec.size_limits import refuse_huge_result
 from clframe._spec.types import Array
-from clframe._stats.records import Declared, finest_columns, key_columns
-from clframe._stats.request import Together
+from clframe._stats.records import SumColumns, finest_group_columns, key_columns
+from clframe._stats.request import BatchScope
 
 # The rows handled at once. Overlapping slices repeat rows, and must not do it all at one time.
 _BATCH_ROWS = 4_000_000
@@ -26,14 +26,16 @@ _BATCH_ROWS = 4_000_000
 _BATCH_RESULT_ROWS = 250_000
 
 
-class Layout:
+class SliceLayout:
     """`slices` has the key columns, then `grouped_by`, the window and flags if they apply."""
 
     def __init__(self, sums: pl.DataFrame, slicing: Slicing) -> None:
         self._slicing = slicing
-        finest = finest_columns(slicing)
-        groups = _distinct_in_order(sums.select(finest)) if finest else unstable.of_height(1)
-        if slicing.fills_gaps:
+        finest = finest_group_columns(slicing)
+        groups = (
+            _distinct_in_order(sums.select(finest)) if finest else unstable.frame_with_height(1)
+        )
+        if slicing.includes_empty_windows:
             groups = _with_every_step(groups, slicing)
         self.groups = groups.with_row_index("group")
         self.slices = self.groups
@@ -45,10 +47,10 @@ class Layout:
             self.slices = self.groups.with_columns(
                 end=pl.when(pl.col("step").is_not_null()).then(place)
             )
-        if slicing.overlaps:
+        if slicing.has_overlapping_slices:
             self._pool()
         if slicing.windows:
-            self._name_windows(slicing.windows.steps)
+            self._name_windows(slicing.windows.n_steps)
         keys = zip(key_columns(slicing), slicing.keys, strict=True)
         if text := [column for column, key in keys if key.dtype == pl.String]:
             self.slices = self.slices.with_columns(pl.col(text).cast(pl.String))
@@ -58,9 +60,9 @@ class Layout:
                 is_alike = pl.col(key).cast(pl.String).is_in(alike.implode())
                 self.slices = self.slices.with_columns(similar=is_alike | earlier)
 
-    def tag(self, frame: pl.DataFrame) -> pl.DataFrame:
+    def assign_groups(self, frame: pl.DataFrame) -> pl.DataFrame:
         """Replace the keys of sums or rows by the number of their group."""
-        if not (finest := finest_columns(self._slicing)):
+        if not (finest := finest_group_columns(self._slicing)):
             return frame.with_columns(group=pl.lit(0, pl.UInt32))
         # The keys alone are looked up, so that no other column is copied.
         keys = frame.lazy().select(finest)
@@ -75,10 +77,10 @@ class Layout:
         else:
             groups = self.groups.lazy()
             keys = keys.join(groups, finest, "left", nulls_equal=True, maintain_order="left")
-        group = unstable.collected(keys.select("group"), len(frame)).to_series()
+        group = unstable.collect_by_size(keys.select("group"), len(frame)).to_series()
         return _in_place_of(frame, finest, group)
 
-    def load(self, frame: pl.DataFrame, size: Array | None = None) -> Array:
+    def count_records_per_slice(self, frame: pl.DataFrame, size: Array | None = None) -> Array:
         """How many records of a tagged frame go into each slice, or how much of their size."""
         sizes = np.bincount(frame["group"].to_numpy(), size, len(self.groups)).astype(np.int64)
         if self._ranges is None:
@@ -90,7 +92,7 @@ class Layout:
         )
         return np.cumsum(change[:-1]).astype(np.int64)
 
-    def members(self, span: range) -> pl.DataFrame:
+    def group_slice_pairs(self, span: range) -> pl.DataFrame:
         """Each pair of `group` and `slice` in a range of slices, which are numbered from 0."""
         ranges, start, stop = self._ranges, span.start, span.stop
         if ranges is None:
@@ -104,8 +106,8 @@ class Layout:
             .cast({"slice": pl.UInt32})
         )
 
-    def batches(
-        self, load: Array, held: int, rows_per_slice: int, together: Together, *, are_sums: bool
+    def split_into_batches(
+        self, load: Array, held: int, rows_per_slice: int, together: BatchScope, *, are_sums: bool
     ) -> list[range]:
         """Ranges of slices whose load is about `held` records, or the usual number if more."""
         count = len(self.slices)
@@ -126,18 +128,18 @@ class Layout:
         starts = [0, *(np.flatnonzero(np.diff(batch)) + 1).tolist()]
         return [range(*ends) for ends in pairwise([*starts, count])]
 
-    def placed(self, frame: pl.DataFrame, span: range) -> pl.DataFrame:
+    def assign_slices(self, frame: pl.DataFrame, span: range) -> pl.DataFrame:
         """The records of a tagged frame, once for each `slice` of the range that they go into."""
         group = pl.col("group")
         if self._ranges is None:
             if len(span) < len(self.slices):
                 frame = _groups_within(frame, span)
             return _in_place_of(frame, ["group"], (frame["group"] - span.start).alias("slice"))
-        members = self.members(span)
+        members = self.group_slice_pairs(span)
         near = group.is_between(pl.lit(members["group"]).min(), pl.lit(members["group"]).max())
         return frame.filter(near).join(members, "group", maintain_order="left_right").drop("group")
 
-    def merged(self, sums: pl.DataFrame, declared: Declared, span: range) -> pl.DataFrame:
+    def merged(self, sums: pl.DataFrame, declared: SumColumns, span: range) -> pl.DataFrame:
         """The same with like sums merged, which is faster for long trailing windows."""
         assert self._ranges is not None
         ranges = self._ranges.filter(pl.col("first") < span.stop, pl.col("last") >= span.start)
@@ -157,7 +159,9 @@ class Layout:
         members, occupied = [], []
         for place, in_force in enumerate(groupings.values()):
             pooled = [pl.when(False).then(key).alias(key) for key in keys if key not in in_force]
-            pooling_these = groups.filter(grouping=place) if slicing.regroups else groups
+            pooling_these = (
+                groups.filter(grouping=place) if slicing.has_records_per_grouping else groups
+            )
             members.append(pooling_these.with_columns(*pooled, grouping=pl.lit(place, pl.Int32)))
             own = members[-1].select("grouping", *keys, "end")
             occupied.append(_distinct_in_order(own) if pooled else own)
@@ -173,13 +177,15 @@ class Layout:
             .explode("ahead", empty_as_null=False)
             .select(*keys, "grouped_by", end=pl.col("end") + pl.col("ahead"))
         )
-        if self.slices.is_empty() and not (slicing.windows or slicing.groups or slicing.folds):
+        if self.slices.is_empty() and not (
+            slicing.windows or slicing.n_group_keys or slicing.n_fold_keys
+        ):
             self.slices = self.slices.clear(1).with_columns(grouped_by=pl.lit(ALL_KEYS_POOLED))
 
     def _with_ranges(self, entries: pl.DataFrame, series: list[str]) -> pl.DataFrame:
         """Number the windows that each occupied step of a series falls in, `first` to `last`."""
         windows, end = self._slicing.windows, pl.col("end")
-        steps = windows.steps if windows else 1
+        steps = windows.n_steps if windows else 1
         spanned = (end.max() - end + 1).clip(None, steps).fill_null(1)
         continues = pl.all_horizontal(pl.col(c).eq_missing(pl.col(c).shift(-1)) for c in series)
         # A step opens the windows that end before the series' next occupied step.
@@ -211,7 +217,7 @@ def _groups_within(frame: pl.DataFrame, span: range) -> pl.DataFrame:
             groups.search_sorted(span.start, "left") : groups.search_sorted(span.stop, "left")
         ]
     within = frame.lazy().filter(pl.col("group").is_between(span.start, span.stop, "left"))
-    return unstable.collected(within, len(frame))
+    return unstable.collect_by_size(within, len(frame))
 
 
 def fewest_slices(sums: pl.DataFrame, slicing: Slicing) -> int:
@@ -220,15 +226,15 @@ def fewest_slices(sums: pl.DataFrame, slicing: Slicing) -> int:
     def distinct(*columns: str | pl.Expr) -> int:
         return sums.select(columns).hash_rows().n_unique() if columns else 1
 
-    groups = distinct(*finest_columns(slicing))
+    groups = distinct(*finest_group_columns(slicing))
     keys = key_columns(slicing)
     windows = slicing.windows
-    if windows is None or windows.steps == 1:
+    if windows is None or windows.n_steps == 1:
         return groups
     # Steps in every other stretch of one window's length share no window. A series loses at most
     # two stretches: its last, whose windows may be cut short, and that of the missing times.
     stretch = pl.col("step").to_physical().cast(pl.Int64) // calendar.window_ticks(windows)
-    return max(groups, windows.steps * (distinct(*keys, stretch) // 2 - 2 * distinct(*keys)))
+    return max(groups, windows.n_steps * (distinct(*keys, stretch) // 2 - 2 * distinct(*keys)))
 
 
 def _with_every_step(groups: pl.DataFrame, slicing: Slicing) -> pl.DataFrame:
@@ -240,7 +246,7 @@ def _with_every_step(groups: pl.DataFrame, slicing: Slicing) -> pl.DataFrame:
         if steps.is_empty():
             return groups
         ends, segments = steps.sort().gather([0, -1]), filled.with_columns(step=0).unique()
-        count = calendar.about_how_many_steps(ends, windows)
+        count = calendar.estimate_step_count(ends, windows)
         refuse_huge_result(slices=len(segments), windows=count)
         every = calendar.steps_between(ends, windows).alias("every").to_frame()
         every = every.filter(pl.col("every") <= pl.lit(ends[1:]).first())
@@ -257,7 +263,7 @@ def _spelt_alike(keys: pl.Series) -> pl.Series:
 
 
 def _distinct_in_order(frame: pl.DataFrame) -> pl.DataFrame:
-    distinct = unstable.collected(frame.lazy().unique(), len(frame))
+    distinct = unstable.collect_by_size(frame.lazy().unique(), len(frame))
     order = [pl.col(name) for name in frame.columns]
     for i, column in enumerate(distinct):
         # Beside other columns, text sorts several times more slowly than its place in a list.

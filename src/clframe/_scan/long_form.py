@@ -12,7 +12,7 @@ from types import ModuleType
 
 import polars as pl
 
-from clframe._spec.label_variants import MARKUP, folded, folded_text
+from clframe._spec.label_variants import MARKUP_PATTERN, normalise_label, normalise_text
 from clframe._spec.plan import HIGHEST_SCORE, Field, Model, Plan, is_text
 from clframe._spec.types import AnyExpr, AnyFrame
 from clframe._stats.records import indicator
@@ -42,14 +42,14 @@ def prepare(
     ns: ModuleType,
     stack: Callable[..., AnyFrame],
 ) -> AnyFrame:
-    plan, classes = request.plan, range(len(request.plan.labelling.declared or ()))
+    plan, classes = request.plan, range(len(request.plan.labelling.declared_classes or ()))
     wide, one_label = list(wide_columns(plan, models)), not plan.labelling.indicators
-    if plan.is_long and one_label:
+    if plan.is_long_form and one_label:
         rows = _with_place(rows, "actual_class", "label", plan.labelling.actual, plan, ns)
     for prefix, model in models.items():
         if model.class_scores and one_label:
             rows = _with_whole_row(rows, request, model, prefix, ns)
-    if not plan.is_long:
+    if not plan.is_long_form:
         return rows.drop(*wide)
 
     names = dict.fromkeys(name.rsplit("_", 1)[0] for name in wide)
@@ -110,7 +110,7 @@ def _with_place(
     rows: AnyFrame, name: str, labels: str, column: Field, plan: Plan, ns: ModuleType
 ) -> AnyFrame:
     """Add the position of each label among the declared classes, or null."""
-    declared, own = plan.labelling.declared or (), ns.col(labels)
+    declared, own = plan.labelling.declared_classes or (), ns.col(labels)
     if column.dtype == pl.Null:
         return rows.with_columns(ns.lit(None, ns.Int16).alias(name))
     if any(isinstance(label, str) != is_text(column.dtype) for label in declared):
@@ -119,15 +119,19 @@ def _with_place(
             "Spell them as that column does."
         )
     if is_text(column.dtype):
-        rows = rows.with_columns(folded_text(own.cast(ns.String)).alias(name))
-        folds = Counter(map(folded, declared))
+        rows = rows.with_columns(normalise_text(own.cast(ns.String)).alias(name))
+        folds = Counter(map(normalise_label, declared))
         matches = [
-            ns.col(name) == folded(c) if folds[folded(c)] == 1 else own.cast(ns.String) == c
+            ns.col(name) == normalise_label(c)
+            if folds[normalise_label(c)] == 1
+            else own.cast(ns.String) == c
             for c in declared
         ]
         if plan.labelling.abstain is True and labels != "label":
-            bare = ns.col(name).str.replace_all(MARKUP, "")
-            marked = [(bare == folded(c)) & (folds[folded(c)] == 1) for c in declared]
+            bare = ns.col(name).str.replace_all(MARKUP_PATTERN, "")
+            marked = [
+                (bare == normalise_label(c)) & (folds[normalise_label(c)] == 1) for c in declared
+            ]
             place = ns.coalesce(_first(matches, ns), _first(marked, ns))
             return rows.with_columns(place.alias(name))
     elif column.dtype == pl.Boolean:
@@ -171,9 +175,9 @@ def _with_whole_row(
         highest = _first([score == ns.col(helper) for score in scores], ns)
         rows = rows.with_columns(ns.when(ns.col(complete)).then(highest).alias(prediction))
     place = f"{prefix}predicted_class"
-    if plan.is_long and model.prediction == HIGHEST_SCORE:
+    if plan.is_long_form and model.prediction == HIGHEST_SCORE:
         rows = rows.with_columns(ns.col(prediction).alias(place))
-    elif plan.is_long and model.prediction:
+    elif plan.is_long_form and model.prediction:
         rows = _with_place(rows, place, prediction, model.prediction, plan, ns)
     if request.top_ranks:
         # Of classes that tie, scikit-learn ranks the last first.

@@ -8,15 +8,15 @@ import numpy as np
 import polars as pl
 
 from clframe._spec.types import Array
-from clframe._stats.records import Declared
+from clframe._stats.records import SumColumns
 
 
-def kinds(sums: pl.DataFrame, declared: Declared) -> int:
+def kinds(sums: pl.DataFrame, declared: SumColumns) -> int:
     """The most records that a slice can be left with."""
     return sums.drop("group", *declared).n_unique()
 
 
-def pooled(sums: pl.DataFrame, declared: Declared, start: Array, stop: Array) -> pl.DataFrame:
+def pooled(sums: pl.DataFrame, declared: SumColumns, start: Array, stop: Array) -> pl.DataFrame:
     """Each record counts from the slice `start` up to `stop`. The result has `slice`."""
     blocks = []
     for _ in range(int((stop - start).max(initial=1)).bit_length()):
@@ -33,7 +33,7 @@ def pooled(sums: pl.DataFrame, declared: Declared, start: Array, stop: Array) ->
             pl.concat([*halves, own], how="diagonal")
             .lazy()
             .group_by(pl.exclude(*declared))
-            .agg(how.merged(name) for name, how in declared.items())
+            .agg(how.merge_expression(name) for name, how in declared.items())
             .collect()
         )
     return found

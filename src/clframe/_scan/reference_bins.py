@@ -22,7 +22,7 @@ _DUST = 1e-9
 """So that rounding does not decide which row reaches a quantile."""
 
 
-def with_bins(
+def with_reference_bins(
     rows: AnyFrame,
     unbinned: AnyFrame,
     request: Request,
@@ -34,7 +34,10 @@ def with_bins(
     bins, plan, score = request.reference_bins, request.plan, ns.col(f"{prefix}score")
     assert bins is not None
     assert model.score is not None
-    keys, labels = key_columns(plan.slicing) + ["class"] * plan.is_long, ["label"] * bins.by_label
+    keys, labels = (
+        key_columns(plan.slicing) + ["class"] * plan.is_long_form,
+        ["label"] * bins.by_label,
+    )
     categories, name = [f"{prefix}category"] * is_text(model.score.dtype), f"{prefix}reference_bin"
     own = ns.col("weight") if plan.weight else ns.lit(1.0)
     terms = (
@@ -53,14 +56,14 @@ def with_bins(
     for among in [within + labels, within] if labels else [within]:
         terms = terms.with_columns(weight / weight.sum().over(among))
     terms = terms.with_columns(share=weight.cum_sum().over(within, order_by="edge") + _DUST)
-    fine = 100 if bins.tells_ties else bins.count
+    fine = 100 if bins.separates_ties else bins.count
     crossing = terms.filter((share * fine).floor() > ((share - weight) * fine).floor())
     names = [f"edge_{i}" for i in range(1, bins.count)]
     rows = join(
-        rows, crossing, partial(_edges, keys=keys, names=names, spare=bins.tells_ties), keys
+        rows, crossing, partial(_edges, keys=keys, names=names, spare=bins.separates_ties), keys
     )
     place = 2 * ns.sum_horizontal(*(indicator(score > ns.col(edge), ns) for edge in names))
-    if bins.tells_ties:
+    if bins.separates_ties:
         place += indicator(reduce(or_, (score == ns.col(edge) for edge in names)), ns)
     return rows.with_columns(place.fill_null(0).cast(ns.Int16).alias(name)).drop(*names)
 

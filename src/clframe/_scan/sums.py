@@ -13,19 +13,19 @@ import polars as pl
 
 from clframe._scan import long_form
 from clframe._scan.dialect import Dialect
-from clframe._scan.rows import all_outputs, lacking_keys, quantities
+from clframe._scan.rows import lacking_keys, models_by_prefix, quantities
 from clframe._scan.units import seen_columns
 from clframe._spec import unstable
 from clframe._spec.plan import Field, Model, Policy, ThresholdColumn
 from clframe._spec.types import AnyExpr, AnyFrame
 from clframe._stats.records import (
-    COUNTS,
-    Declared,
-    Sum,
-    champion_outputs,
-    finest_columns,
+    COUNT_COLUMNS,
+    SumColumn,
+    SumColumns,
+    finest_group_columns,
     indicator,
     model_prefix,
+    paired_models_by_prefix,
     without_prefix,
 )
 from clframe._stats.request import Request
@@ -39,7 +39,7 @@ def aggregate(rows: AnyFrame, request: Request, dialect: Dialect) -> AnyFrame:
     plan = request.plan
     shared, *models = everything = [_Sums(request, dialect.ns) for _ in (None, *plan.models)]
     shared.add_rows()
-    shared.add_outputs(champion_outputs(plan))
+    shared.add_outputs(paired_models_by_prefix(plan))
     for position, (own, model) in enumerate(zip(models, plan.models, strict=True)):
         own.add_outputs({model_prefix(position): model})
     rows = rows.with_columns(**{name: t for each in everything for name, t in each.terms.items()})
@@ -47,15 +47,15 @@ def aggregate(rows: AnyFrame, request: Request, dialect: Dialect) -> AnyFrame:
         sums = {name: column for each in everything for name, column in each.sums.items()}
         return rows.group_by(*(key for each in everything for key in each.keys)).agg(**sums)
     sets = [(own.keys, shared.sums | own.sums) for own in models]
-    return dialect.group_each(rows, shared.keys, sets)
+    return dialect.aggregate_grouping_sets(rows, shared.keys, sets)
 
 
-def declared(request: Request) -> Declared:
+def declared(request: Request) -> SumColumns:
     """The sums that `of_model` gives, for a request of one model."""
     sums = _Sums(request, pl)
     sums.add_rows()
-    sums.add_outputs(champion_outputs(request.plan) | {"": request.plan.model})
-    return COUNTS | sums.declared
+    sums.add_outputs(paired_models_by_prefix(request.plan) | {"": request.plan.model})
+    return COUNT_COLUMNS | sums.declared
 
 
 def of_model(frame: pl.DataFrame, position: int) -> pl.DataFrame:
@@ -76,7 +76,9 @@ def _joint_decisions(request: Request) -> float:
     if request.plan.labelling.multiclass or request.reference_bins:
         return inf
     bins = max(len(request.bin_edges) - 1, 1)
-    return prod((model.thresholds + 1) * bins for model in all_outputs(request.plan).values())
+    return prod(
+        (model.n_thresholds + 1) * bins for model in models_by_prefix(request.plan).values()
+    )
 
 
 class _Sums:
@@ -84,22 +86,22 @@ class _Sums:
 
     def __init__(self, request: Request, ns: ModuleType) -> None:
         self._request, self._plan, self._ns = request, request.plan, ns
-        self.declared: dict[str, Sum] = {}
+        self.declared: dict[str, SumColumn] = {}
         self.keys: list[str] = []
         self.terms: dict[str, AnyExpr] = {}
         self.sums: dict[str, AnyExpr] = {}
 
     def add_rows(self) -> None:
         plan, ns = self._plan, self._ns
-        self.keys += [*finest_columns(plan.slicing), "label"]
-        if self._request.plan.is_long:
+        self.keys += [*finest_group_columns(plan.slicing), "label"]
+        if self._request.plan.is_long_form:
             self.keys += long_form.group_keys(self._request)
         self.keys += ["reference"] if plan.slicing.reference else []
-        self.keys += ["unripe"] if plan.labelling.until else []
+        self.keys += ["pending"] if plan.labelling.labelled_until else []
         # A sum of ones, because polars counts rows in 32 bits.
         self._sum("n", ns.lit(1, ns.Int64))
         if plan.weight:
-            self._declare("weight", "weight", Sum(power=1))
+            self._declare("weight", "weight", SumColumn(weight_power=1))
         if plan.weight and plan.with_variance:
             self._sum("squared_weight", ns.col("weight") * ns.col("weight"), power=2)
             self._extremes_above_zero("row_weight", ns.col("weight"))
@@ -131,7 +133,7 @@ class _Sums:
             if model.score or not model.prediction:
                 self.keys.append(f"{prefix}decision")
             self.keys += lacking_keys(model, prefix)
-            if self._request.plan.is_long:
+            if self._request.plan.is_long_form:
                 self.keys += long_form.group_keys(self._request, prefix, model)
             if model.score:
                 self._add_score(prefix, model)
@@ -148,22 +150,24 @@ class _Sums:
         for statistic in self._request.statistics:
             self._weighted_totals(prefix, statistic.score_terms(self._ns.col(f"{prefix}score")))
         could_be_labels = is_paired and model.score.dtype.is_integer()
-        in_doubt = may_lose_digits(model) or could_be_labels or model.may_be_percent
+        in_doubt = may_lose_digits(model) or could_be_labels or model.threshold_may_be_percent
         is_wanted = any(each.needs_score_range for each in self._request.statistics)
-        if model.why_probabilities or in_doubt or is_wanted:
+        if model.non_probability_message or in_doubt or is_wanted:
             self._extremes(prefix, "score")
-        if self._plan.shares_threshold and not model.why_probabilities:
-            score = model.on_own_scale(self._ns.col(f"{prefix}score"))
+        if self._plan.shares_threshold and not model.non_probability_message:
+            score = model.negate_if_low_alerts(self._ns.col(f"{prefix}score"))
             self._count(f"{prefix}outside_0_to_1", (score < 0) | (score > 1))
-        if isinstance(model.rule, Policy | ThresholdColumn) and (is_paired or model.has_one_number):
+        if isinstance(model.rule, Policy | ThresholdColumn) and (
+            is_paired or model.has_uniform_threshold
+        ):
             self._extremes(prefix, "threshold")
 
-    def _declare(self, name: str, column: str, how: Sum) -> None:
+    def _declare(self, name: str, column: str, how: SumColumn) -> None:
         self.declared[name], self.sums[name] = how, getattr(self._ns.col(column), how.merge)()
 
     def _sum(self, name: str, term: AnyExpr, power: int = 0) -> None:
         self.terms[name] = term
-        self._declare(name, name, Sum(power=power))
+        self._declare(name, name, SumColumn(weight_power=power))
 
     def _count(self, name: str, holds: AnyExpr) -> None:
         self._sum(name, indicator(holds, self._ns).cast(self._ns.Int64))
@@ -178,5 +182,5 @@ class _Sums:
         self._extremes("", name, power=1)
 
     def _extremes(self, prefix: str, name: str, power: int = 0) -> None:
-        self._declare(f"{prefix}lowest_{name}", prefix + name, Sum("min", power))
-        self._declare(f"{prefix}highest_{name}", prefix + name, Sum("max", power))
+        self._declare(f"{prefix}lowest_{name}", prefix + name, SumColumn("min", power))
+        self._declare(f"{prefix}highest_{name}", prefix + name, SumColumn("max", power))

@@ -8,9 +8,9 @@ import polars as pl
 
 from clframe._spec.plan import Slicing
 
-HOUR = 3600 * 10**6
+HOUR_US = 3600 * 10**6
 """Times are in microseconds here."""
-LONG_WEEKEND = 4 * 24 * HOUR
+LONG_WEEKEND_US = 4 * 24 * HOUR_US
 _ANY_WINDOW = 10**17
 
 _START, _END = (pl.col(name).dt.epoch("us") for name in ("window_start", "window_end"))
@@ -18,7 +18,7 @@ _INSIDE, _ROWS = pl.col("reference"), pl.col("rows")
 
 
 def with_traffic(slices: pl.DataFrame, records: pl.DataFrame, slicing: Slicing) -> pl.DataFrame:
-    """`records` have `group`, `reference`, `rows`, `scored_rows` and `unripe_rows`.
+    """`records` have `group`, `reference`, `rows`, `scored_rows` and `pending_rows`.
 
     With windows they have `lowest_time` and `highest_time` too, and a saved table its `saved_end`.
     The slices gain those counts and:
@@ -30,7 +30,7 @@ def with_traffic(slices: pl.DataFrame, records: pl.DataFrame, slicing: Slicing) 
     | `first_scored`, `last_scored` | the stretch that its scored rows span |
     | `relative_traffic` | the frame's usual rows in so long a time, per row of the reference |
     """
-    counts = pl.col("rows", "scored_rows", "unripe_rows").sum()
+    counts = pl.col("rows", "scored_rows", "pending_rows").sum()
     own = {"reference_rows": _ROWS.filter(_INSIDE).sum()}
     if slicing.windows:
         start, end = slices.select(start=_START, end=_END)[records["group"]]
@@ -70,10 +70,10 @@ def _resolution(records: pl.DataFrame, starts: pl.Series) -> int:
 
     def is_step(hours: int) -> bool:
         # The clocks may change by an hour in between.
-        slack = [0, HOUR, (hours - 1) * HOUR] if hours > 1 else [0]
-        return bool(np.isin((times - times[0]) % (hours * HOUR), slack).all())
+        slack = [0, HOUR_US, (hours - 1) * HOUR_US] if hours > 1 else [0]
+        return bool(np.isin((times - times[0]) % (hours * HOUR_US), slack).all())
 
-    return next((hours * HOUR for hours in (168, 24, 1) if is_step(hours)), 1)
+    return next((hours * HOUR_US for hours in (168, 24, 1) if is_step(hours)), 1)
 
 
 def _with_cover(
@@ -109,7 +109,7 @@ def _with_cover(
     gap = pl.when(_ROWS > 0).then(_START).backward_fill() - (
         pl.when(_ROWS > 0).then(_END).forward_fill()
     )
-    is_quiet = (in_first & (pl.col("later") == 0) & (gap <= LONG_WEEKEND)).fill_null(False)
+    is_quiet = (in_first & (pl.col("later") == 0) & (gap <= LONG_WEEKEND_US)).fill_null(False)
     steps = steps.sort("window_start").select("window_start", is_quiet=is_quiet)
     found = found.join(steps, "window_start", "left", nulls_equal=True, maintain_order="left")
     is_reference = (later == 0) & ((_ROWS > 0) | pl.col("is_quiet"))

@@ -6,7 +6,12 @@ from types import ModuleType
 
 import polars as pl
 
-from clframe._spec.label_variants import NUMBERS, WORDS_FOR_MISSING, folded, folded_text
+from clframe._spec.label_variants import (
+    NUMERIC_LABELS,
+    WORDS_FOR_MISSING,
+    normalise_label,
+    normalise_text,
+)
 from clframe._spec.plan import NO_LABELS, Field, Labelling, Model, is_text
 from clframe._spec.types import AnyExpr, AnyFrame, Label
 from clframe._stats.records import indicator, key_columns
@@ -32,7 +37,7 @@ def as_cases(
 ) -> AnyFrame:
     plan, col, schema = request.plan, ns.col, rows.collect_schema()
     slicing, labelling, units = plan.slicing, plan.labelling, unit_columns(len(plan.unit))
-    named = (*labelling.positives, *(labelling.declared or ()))
+    named = (*labelling.positives, *(labelling.declared_classes or ()))
     spelt = {"label": labelling.actual}
     spelt |= {f"{p}prediction": m.prediction for p, m in models.items() if m.prediction}
     is_positive = {name: _is_positive(name, each, labelling, ns) for name, each in spelt.items()}
@@ -92,7 +97,7 @@ def as_cases(
             made[name] = ns.when(~anywhere(col(name).is_null())).then(over_rows("sum", col(name)))
         elif name == "time":
             made[name] = over_rows("max", col(name))
-        elif name == "unripe":
+        elif name == "pending":
             made[name] = ~anywhere(~col(name))
     ids = (_present(name, each, (), ns) for name, each in zip(units, plan.unit, strict=True))
     made["unit"] = ns.when(reduce(and_, (~each.is_null() for each in ids))).then(1)
@@ -109,7 +114,7 @@ def as_cases(
         cases = rows.with_columns(**pooled) if pooled else rows
         cases = cases.group_by(*keys, *others, *units).agg(**aggregates)
         return cases.with_columns(grouping=ns.lit(place, ns.Int32), **made).select(
-            *keys, *others, *(["grouping"] if slicing.regroups else []), *made
+            *keys, *others, *(["grouping"] if slicing.has_records_per_grouping else []), *made
         )
 
     each = [of_grouping(*own) for own in enumerate(slicing.groupings.values())]
@@ -125,15 +130,15 @@ def _present(name: str, column: Field, named: tuple[Label, ...], ns: ModuleType)
     if not is_text(column.dtype):
         return ns.col(name)
     text = ns.col(name).cast(ns.String)
-    words = [word for word in WORDS_FOR_MISSING if word not in map(folded, named)]
-    return ns.when(~folded_text(text).is_in(words)).then(text)
+    words = [word for word in WORDS_FOR_MISSING if word not in map(normalise_label, named)]
+    return ns.when(~normalise_text(text).is_in(words)).then(text)
 
 
 def _is_positive(name: str, column: Field, labelling: Labelling, ns: ModuleType) -> AnyExpr:
     """As `spellings` and `labels` will find it, once they have seen the values."""
     value, positives = ns.col(name), labelling.positives or (1,)
     if column == NO_LABELS or column.dtype == pl.Boolean:
-        is_alert = name != "label" and not labelling.spells(column)
+        is_alert = name != "label" and not labelling.is_coded_like_labels(column)
         return value if is_alert or 1 in positives else ~value
     if not is_text(column.dtype):
         fitting = [
@@ -142,8 +147,13 @@ def _is_positive(name: str, column: Field, labelling: Labelling, ns: ModuleType)
         return (
             value.cast(ns.Float64).is_in([float(p) for p in fitting]) if fitting else value != value
         )
-    text, declared = value.cast(ns.String), [folded(each) for each in labelling.declared or ()]
+    text, declared = (
+        value.cast(ns.String),
+        [normalise_label(each) for each in labelling.declared_classes or ()],
+    )
     if len(set(declared)) < len(declared):
         return text.is_in([str(p) for p in positives])
-    spellings = [folded(p) for p in positives if isinstance(p, str)]
-    return folded_text(text).is_in(spellings + [s for s, n in NUMBERS.items() if n in positives])
+    spellings = [normalise_label(p) for p in positives if isinstance(p, str)]
+    return normalise_text(text).is_in(
+        spellings + [s for s, n in NUMERIC_LABELS.items() if n in positives]
+    )

@@ -10,14 +10,14 @@ import polars as pl
 import pyarrow as pa
 
 from clframe._spec import options
-from clframe._spec.label_variants import WORDS_FOR_MISSING, as_number, folded
+from clframe._spec.label_variants import WORDS_FOR_MISSING, label_as_number, normalise_label
 from clframe._spec.types import Label
 from clframe.errors import SchemaError, listing
 
 _OF_CLASSES = ("y_true", "y_score", "y_pred")
 
 
-def as_columns(
+def arrays_to_columns(
     arrays: Mapping[str, Any], roles: Mapping[str, object]
 ) -> tuple[dict[str, Any], dict[str, object]]:
     """Also the roles that the arrays themselves tell."""
@@ -42,7 +42,9 @@ def as_columns(
         and (not _is_wide(predicted) or _is_one_hot(predicted))
     ):
         given = told.get("labels", roles.get("labels", range(columns[names["y_true"]].shape[1])))
-        told["labels"] = classes = list(map(options.plain, given)) if options.is_list(given) else []
+        told["labels"] = classes = (
+            list(map(options.to_python_scalar, given)) if options.is_list(given) else []
+        )
         for name in (names[role] for role in ("y_true", "y_pred") if role in names):
             if _is_wide(columns[name]) and columns[name].shape[1] == len(classes):
                 columns[name] = pl.Series(classes).gather(columns[name].argmax(axis=1))
@@ -63,19 +65,23 @@ def _require_one_index(arrays: Mapping[str, Any]) -> None:
 def _classes(tables: Mapping[str, Any], actual: Any, labels: object) -> list[Label]:
     """Empty if the columns are only numbered, which tells no more than an array does."""
     if options.is_list(labels) and not isinstance(labels, set | frozenset):
-        return list(map(options.plain, labels))
+        return list(map(options.to_python_scalar, labels))
     first = next(iter(tables.values()))
     seen = (
         []
         if actual is None or _is_wide(actual)
         else pl.Series(actual).drop_nulls().unique().to_list()
     )
-    seen = [0, 1] if seen and set(map(as_number, seen)) <= {0, 1} else seen
-    seen = [label for label in dict.fromkeys(map(folded, seen)) if label not in WORDS_FOR_MISSING]
+    seen = [0, 1] if seen and set(map(label_as_number, seen)) <= {0, 1} else seen
+    seen = [
+        label
+        for label in dict.fromkeys(map(normalise_label, seen))
+        if label not in WORDS_FOR_MISSING
+    ]
     classes = _named_classes(first, seen, as_named=True)
     for role, table in tables.items():
-        own = set(map(folded, _named_classes(table, classes)))
-        if own >= {*seen, *map(folded, classes)}:
+        own = set(map(normalise_label, _named_classes(table, classes)))
+        if own >= {*seen, *map(normalise_label, classes)}:
             continue
         if list(table.columns) == list(range(len(table.columns))):
             return classes if table is not first else []
@@ -90,7 +96,7 @@ def _named_classes(table: Any, classes: list[Label], *, as_named: bool = False) 
     """For each column, the one class that its name spells or ends in, as in p_cat. Or its name."""
 
     def text(value: Label) -> str:
-        return str(as_number(folded(str(value))))
+        return str(label_as_number(normalise_label(str(value))))
 
     spelt = {text(label): label for label in classes}
 
@@ -100,7 +106,7 @@ def _named_classes(table: Any, classes: list[Label], *, as_named: bool = False) 
         ends = [c for key, c in spelt.items() if re.fullmatch(_ending_in(key), text(name))]
         return ends[0] if len(ends) == 1 else name
 
-    names = list(map(options.plain, table.columns))
+    names = list(map(options.to_python_scalar, table.columns))
     found = list(map(meant, names))
     return found if len(set(found)) == len(found) else names
 

@@ -6,18 +6,18 @@ from dataclasses import replace
 import polars as pl
 
 from clframe._spec import options
-from clframe._spec.label_variants import folded, one_spelling
+from clframe._spec.label_variants import normalise_label, one_spelling
 from clframe._spec.plan import Field, Labelling
 from clframe._spec.size_limits import MAX_CLASSES
-from clframe._spec.source import Source, wrong_length
+from clframe._spec.source import Source, wrong_length_error
 from clframe._spec.types import Label
 from clframe.errors import SchemaError, listing
 
 _ROLES = ("y_true", "y_score", "y_pred")
 
 
-def label_list(given: object, name: str) -> tuple[Label, ...]:
-    labels = tuple(map(options.plain, given)) if options.is_list(given) else ()
+def read_label_list(given: object, name: str) -> tuple[Label, ...]:
+    labels = tuple(map(options.to_python_scalar, given)) if options.is_list(given) else ()
     if isinstance(given, set | frozenset):
         labels = tuple(sorted(labels, key=lambda label: (str(type(label)), label)))
     if len(labels) > MAX_CLASSES:
@@ -55,7 +55,7 @@ class ClassColumns:
                 "labels= is a set, which has no order, and it must say which place in the array "
                 "is which class. Pass a list in that order, such as a fitted model's classes_."
             )
-        lists = {role: label_list(given, role) for role, given in named.items()}
+        lists = {role: read_label_list(given, role) for role, given in named.items()}
         if not lists:
             return self._of_the_labels() if self.has("y_true") else None
         (first, declared), *others = lists.items()
@@ -76,7 +76,7 @@ class ClassColumns:
         if classes is None:
             raise _unknown_classes(column, role)
         if role != "y_score" and column.dtype == pl.List:
-            return self._source.membership(column, classes)
+            return self._source.tag_indicators(column, classes)
         return self._elements(column, len(classes), role)
 
     def of_positive_class(self, pos_label: Label) -> Field:
@@ -101,7 +101,7 @@ class ClassColumns:
         if len(classes) != 2:
             return self._elements(column, len(classes), "y_score", place)[0]
         both = self._elements(column, 2, "y_score")
-        return self._source.second_of_two(column, both[1 - place], both[place])
+        return self._source.second_of_two_probabilities(column, both[1 - place], both[place])
 
     def _elements(
         self, column: Field, count: int, role: str, only: int | None = None
@@ -112,8 +112,8 @@ class ClassColumns:
                 f"{role} column {column.name!r} must hold numbers, but is {column.dtype}."
             )
         if isinstance(column.dtype, pl.Array) and column.dtype.size != count:
-            raise SchemaError(str(wrong_length(column, column.dtype.size, count)))
-        return self._source.elements(column, count, range(count) if only is None else [only])
+            raise SchemaError(str(wrong_length_error(column, column.dtype.size, count)))
+        return self._source.element_fields(column, count, range(count) if only is None else [only])
 
     def _is_positional(self, role: str) -> bool:
         column = self._nested(role)
@@ -121,7 +121,11 @@ class ClassColumns:
 
     def _nested(self, role: str) -> Field | None:
         given = self._roles.get(role)
-        if given is None or isinstance(given, Mapping) or self._source.listed(given) is not None:
+        if (
+            given is None
+            or isinstance(given, Mapping)
+            or self._source.as_column_list(given) is not None
+        ):
             return None
         column = self._source.field(given, role)
         # Lists of records, as polars 1 makes of an Arrow map, hold neither tags nor scores.
@@ -139,7 +143,9 @@ class ClassColumns:
         # The order of an array of scores cannot be told from tags.
         if self.has("y_score") or (predicted and predicted.dtype == pl.Array):
             return None
-        columns = [self._source.examples(column) for column in (actual, predicted) if column]
+        columns = [
+            self._source.values_in_memory(column) for column in (actual, predicted) if column
+        ]
         tags = {
             tag
             for each in columns
@@ -147,9 +153,9 @@ class ClassColumns:
             for tag in each.explode(empty_as_null=False).drop_nulls().unique()
         }
         spelt = one_spelling(tags)
-        tags = {spelt.get(tag, tag) for tag in tags if folded(tag) != ""}
+        tags = {spelt.get(tag, tag) for tag in tags if normalise_label(tag) != ""}
         return (
-            label_list(sorted(tags, key=lambda tag: (str(type(tag)), tag)), "y_true")
+            read_label_list(sorted(tags, key=lambda tag: (str(type(tag)), tag)), "y_true")
             if tags
             else None
         )
@@ -170,13 +176,13 @@ def standing_for(fields: tuple[Field, ...]) -> Field:
     return Field(name, dtypes.pop() if len(dtypes) == 1 else pl.Float64(), pl.lit(None))
 
 
-def with_class_rates(labelling: Labelling, given: object) -> tuple[Labelling, tuple[float, ...]]:
+def read_class_rates(labelling: Labelling, given: object) -> tuple[Labelling, tuple[float, ...]]:
     """`assume_prevalence` for several classes. Its keys declare them, if nothing else does."""
     if not isinstance(given, Mapping):
         raise SchemaError(
             "With several classes, assume_prevalence= is a dict from each class to its base rate."
         )
-    declared = labelling.declared or label_list(list(given), "assume_prevalence")
+    declared = labelling.declared_classes or read_label_list(list(given), "assume_prevalence")
     if differing := set(declared) ^ set(given):
         raise SchemaError(
             "assume_prevalence= needs a base rate for each class, and differs from them in "
@@ -190,4 +196,4 @@ def with_class_rates(labelling: Labelling, given: object) -> tuple[Labelling, tu
             "Base rates must lie strictly between 0 and 1, and add up to 1 if each row has one "
             "class."
         )
-    return replace(labelling, declared=declared), rates
+    return replace(labelling, declared_classes=declared), rates

@@ -6,15 +6,15 @@ from dataclasses import replace
 import polars as pl
 
 from clframe._spec import options
-from clframe._spec.class_columns import ClassColumns, label_list, standing_for
-from clframe._spec.label_variants import folded
-from clframe._spec.labels import no_such_class
-from clframe._spec.number_formats import as_numbers
+from clframe._spec.class_columns import ClassColumns, read_label_list, standing_for
+from clframe._spec.label_variants import normalise_label
+from clframe._spec.labels import unknown_class_message
+from clframe._spec.number_formats import parse_numbers
 from clframe._spec.options import is_expression
 from clframe._spec.plan import NO_LABELS, Calendar, Field, Instant, Labelling, is_text
 from clframe._spec.roles import Roles
 from clframe._spec.schema import CELLS
-from clframe._spec.source import Source, each_once, such_as
+from clframe._spec.source import Source, list_once_advice, such_as
 from clframe._spec.times import read_calendar, until
 from clframe._spec.types import Label
 from clframe.errors import SchemaError, did_you_mean, listing
@@ -39,10 +39,10 @@ class Columns:
         actual = {"y_true": "y_true"} if "y_true" in source.names else {}
         self._of_classes = ClassColumns(source, actual | self.roles)
 
-    def each_model(self) -> list["Columns"]:
+    def per_model(self) -> list["Columns"]:
         """The roles as each model sees them, if `y_score` or `y_pred` lists several."""
         given = {role: self.roles[role] for role in ("y_score", "y_pred") if role in self.roles}
-        lists = {role: self.source.listed(value) for role, value in given.items()}
+        lists = {role: self.source.as_column_list(value) for role, value in given.items()}
         if all(listed is None for listed in lists.values()):
             return [self]
         if len({None if listed is None else len(listed) for listed in lists.values()}) > 1:
@@ -71,12 +71,12 @@ class Columns:
         names = [self.source.field(each, role).name for each in listed]
         if repeated := [name for name in dict.fromkeys(names) if names.count(name) > 1]:
             raise SchemaError(
-                f"{role}= has the model {listing(repeated)} twice. {each_once(listed, role)}"
+                f"{role}= has the model {listing(repeated)} twice. {list_once_advice(listed, role)}"
             )
         return names
 
     @property
-    def is_lower(self) -> bool:
+    def low_scores_alert(self) -> bool:
         given = self.roles.get("direction", "higher")
         if isinstance(given, Mapping):
             for name in given.keys() - {*self.source.names, self.model_name}:
@@ -123,9 +123,11 @@ class Columns:
             )
         if given is True:
             return replace(found, abstain=True)
-        listed = label_list(given if options.is_list(given) else [given], "abstain")
-        classes = {folded(each) for each in (*(found.declared or ()), *found.positives)}
-        if both := [each for each in listed if folded(each) in classes]:
+        listed = read_label_list(given if options.is_list(given) else [given], "abstain")
+        classes = {
+            normalise_label(each) for each in (*(found.declared_classes or ()), *found.positives)
+        }
+        if both := [each for each in listed if normalise_label(each) in classes]:
             raise SchemaError(f"abstain= has {listing(both)}, which is named as a class too.")
         return replace(found, abstain=listed)
 
@@ -145,21 +147,21 @@ class Columns:
         elif self.is_multilabel:
             actual = standing_for(indicators := self.class_fields("y_true"))
         elif self.has_labels:
-            actual = self.label(self.roles.get("y_true", "y_true"), "y_true")
+            actual = self.scalar_field(self.roles.get("y_true", "y_true"), "y_true")
         chosen = (
             None
             if classes is None
-            else label_list(classes if options.is_list(classes) else [classes], "classes")
+            else read_label_list(classes if options.is_list(classes) else [classes], "classes")
         )
         for label in chosen if chosen and declared else ():
             if label not in (declared or ()):
-                raise SchemaError(no_such_class(label, declared or ()))
+                raise SchemaError(unknown_class_message(label, declared or ()))
         if average != "binary" or pos_label is None:
             return Labelling(
                 actual, None, declared, average, self._labelled_until(), chosen, indicators
             )
         several = options.is_list(pos_label)
-        positives = label_list(pos_label if several else [pos_label], "pos_label")
+        positives = read_label_list(pos_label if several else [pos_label], "pos_label")
         for label in positives:
             if declared is not None and label not in declared:
                 raise SchemaError(
@@ -167,7 +169,10 @@ class Columns:
                     f"Use one of: {listing(declared)}."
                 )
         return Labelling(
-            actual, positives if several else positives[0], declared, until=self._labelled_until()
+            actual,
+            positives if several else positives[0],
+            declared,
+            labelled_until=self._labelled_until(),
         )
 
     def _labelled_until(self) -> Instant | None:
@@ -184,12 +189,12 @@ class Columns:
     def is_multilabel(self) -> bool:
         return self._of_classes.has("y_true") or self._of_classes.has("y_pred")
 
-    def require_output(self) -> None:
+    def require_model_output(self) -> None:
         if "y_score" not in self.roles and "y_pred" not in self.roles:
             raise self._unnamed("the model's output with y_score= or y_pred=", "y_score")
 
     def score(self, needed_for: str, *, ranks_only: bool = False) -> Field:
-        self.require_output()
+        self.require_model_output()
         if "y_score" not in self.roles:
             raise SchemaError(
                 f"{needed_for} needs scores, and only y_pred is in force. Name the column of "
@@ -206,13 +211,13 @@ class Columns:
             )
         if self.has_class_scores:
             return self._of_classes.of_positive_class(self.roles.get("pos_label"))
-        if (grades := self.source.grades(given, "y_score")) and not ranks_only:
+        if (grades := self.source.ordinal_codes(given, "y_score")) and not ranks_only:
             raise SchemaError(
                 f"y_score column {grades.name!r} holds ordered grades, which ranking metrics alone "
                 "take, as in `metrics='roc_auc'`. To alert from some grade up, pass a Boolean as "
                 "y_pred=."
             )
-        return grades or self.numeric(given, "y_score")
+        return grades or self.numeric_field(given, "y_score")
 
     def class_fields(self, role: str) -> tuple[Field, ...]:
         if not self._of_classes.has(role):
@@ -220,19 +225,21 @@ class Columns:
                 f"{role}= needs a value for each class here: a dict from class to column, as in "
                 f"{role}={{'cat': 'is_cat', 'dog': 'is_dog'}}, or a column of lists."
             )
-        return self._of_classes.fields(role, self.numeric)
+        return self._of_classes.fields(role, self.numeric_field)
 
     def prediction(self) -> Field | None:
         if self.is_multilabel:
             self.labelling()
-        return self.label(self.roles["y_pred"], "y_pred") if "y_pred" in self.roles else None
+        return self.scalar_field(self.roles["y_pred"], "y_pred") if "y_pred" in self.roles else None
 
     def calendar(self, needed_for: str, column: object = None) -> Calendar:
         column = self.roles.get("time") if column is None else column
         if column is None:
             raise SchemaError(
                 f"{needed_for} needs to know when each row happened. Add time=, naming that column"
-                + "".join(f", as in `time={name!r}`" for name in self.source.times()[:1])
+                + "".join(
+                    f", as in `time={name!r}`" for name in self.source.time_column_names()[:1]
+                )
                 + "."
             )
         return read_calendar(
@@ -241,22 +248,22 @@ class Columns:
 
     def weight(self) -> Field | None:
         column = self.roles.get("sample_weight")
-        return None if column is None else self.numeric(column, "sample_weight")
+        return None if column is None else self.numeric_field(column, "sample_weight")
 
     def amount(self) -> Field | None:
         column = self.roles.get("amount")
-        return None if column is None else self.numeric(column, "amount")
+        return None if column is None else self.numeric_field(column, "amount")
 
     def cluster(self) -> Field | None:
-        parts = self.keys("cluster")
-        return self.source.combined(parts) if len(parts) > 1 else next(iter(parts), None)
+        parts = self.key_fields("cluster")
+        return self.source.combine_fields(parts) if len(parts) > 1 else next(iter(parts), None)
 
-    def keys(self, role: str) -> tuple[Field, ...]:
+    def key_fields(self, role: str) -> tuple[Field, ...]:
         if (given := self.roles.get(role)) is None:
             return ()
-        if (listed := self.source.listed(given)) == []:
+        if (listed := self.source.as_column_list(given)) == []:
             raise SchemaError(f"{role}= lists no column. Name one, or leave it out.")
-        return tuple(self.label(column, role) for column in listed or [given])
+        return tuple(self.scalar_field(column, role) for column in listed or [given])
 
     def prevalence(self, given: object) -> float | Field | None:
         if given is None:
@@ -271,7 +278,7 @@ class Columns:
             given = given[positive]
         if options.is_number(given) or isinstance(given, bool):
             return options.fraction(given, "assume_prevalence", 0.01)
-        return self.numeric(given, "assume_prevalence")
+        return self.numeric_field(given, "assume_prevalence")
 
     def costs(self) -> dict[str, float | Field]:
         given = self.roles.get("costs")
@@ -287,24 +294,24 @@ class Columns:
         return {
             cell: options.number(cost, f"costs[{cell!r}]", finite=True)
             if options.is_number(cost)
-            else self.numeric(cost, f"costs[{cell!r}]")
+            else self.numeric_field(cost, f"costs[{cell!r}]")
             for cell, cost in (dict.fromkeys(CELLS, 0) | dict(given)).items()
         }
 
-    def label(self, column: object, role: str) -> Field:
+    def scalar_field(self, column: object, role: str) -> Field:
         return single_valued(self.source.field(column, role), role)
 
-    def numeric(self, column: object, role: str) -> Field:
+    def numeric_field(self, column: object, role: str) -> Field:
         found = self.source.field(column, role)
         if found.dtype.is_numeric() or found.dtype in (pl.Boolean, pl.Null):
             return found
-        values = self.source.examples(found)
+        values = self.source.values_in_memory(found)
         if len(values) and values.count() == 0:
             # A column that is empty in a CSV file is read as text.
-            return Field(found.name, pl.Float64(), found.read.cast(pl.Float64))
+            return Field(found.name, pl.Float64(), found.expr.cast(pl.Float64))
         if is_text(found.dtype) and len(values):
-            numbers = as_numbers(values, found.name, role)
-            text = found.read.cast(pl.String)
+            numbers = parse_numbers(values, found.name, role)
+            text = found.expr.cast(pl.String)
             read = text.replace_strict(*numbers, default=None, return_dtype=pl.Float64)
             return Field(found.name, pl.Float64(), read)
         fix = "Convert it first."
@@ -320,7 +327,7 @@ class Columns:
         return self._of_classes.declared()
 
     @property
-    def names_many_classes(self) -> bool:
+    def declares_multiclass(self) -> bool:
         """Whether the roles alone tell of a score for each class, or of over two classes."""
         is_dict = isinstance(self.roles.get("y_score"), Mapping)
         return is_dict or len(self.declared_classes() or ()) > 2
@@ -330,7 +337,7 @@ class Columns:
         return SchemaError(
             f"The frame has no column {default!r}, so name {what}."
             f"{did_you_mean(default, others, default)} "
-            f"It has: {listing(self.source.names, most=20)}.{more}"
+            f"It has: {listing(self.source.names, limit=20)}.{more}"
         )
 
 

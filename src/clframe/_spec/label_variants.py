@@ -10,19 +10,19 @@ from clframe._spec.types import AnyExpr, Label
 from clframe.errors import DataError, listing
 
 WORDS_FOR_MISSING = ("", "na", "n/a", "#n/a", "nan", "null")
-NUMBERS = {"0": 0, "1": 1, "-1": -1, "0.0": 0, "1.0": 1, "-1.0": -1, "false": 0, "true": 1}
+NUMERIC_LABELS = {"0": 0, "1": 1, "-1": -1, "0.0": 0, "1.0": 1, "-1.0": -1, "false": 0, "true": 1}
 
 
 _AROUND = r"*_\x60\x22'" + "\u2018\u2019\u201c\u201d"
-MARKUP = f"^[{_AROUND}]+|[{_AROUND}.!]+$"
+MARKUP_PATTERN = f"^[{_AROUND}]+|[{_AROUND}.!]+$"
 """What a language model puts around a class, as in **Unsafe**."""
 
 
-def folded(label: Label) -> Label:
+def normalise_label(label: Label) -> Label:
     return label.strip().lower() if isinstance(label, str) else label
 
 
-def folded_text(text: AnyExpr) -> AnyExpr:
+def normalise_text(text: AnyExpr) -> AnyExpr:
     """The same for a column."""
     if isinstance(text, pl.Expr | pl.Series):
         return text.str.strip_chars().str.to_lowercase()
@@ -30,8 +30,8 @@ def folded_text(text: AnyExpr) -> AnyExpr:
     return text.str.replace_all("^[\\s\xa0]+|[\\s\xa0]+$", "").str.to_lowercase()
 
 
-def as_number(label: Label) -> Label:
-    return NUMBERS.get(folded(label), label) if isinstance(label, str) else label
+def label_as_number(label: Label) -> Label:
+    return NUMERIC_LABELS.get(normalise_label(label), label) if isinstance(label, str) else label
 
 
 def one_spelling(
@@ -54,56 +54,73 @@ def _by_fold(values: Iterable[Label]) -> dict[str, list[str]]:
     found: dict[str, list[str]] = {}
     for value in dict.fromkeys(values):
         if isinstance(value, str):
-            found.setdefault(folded(value), []).append(value)
+            found.setdefault(normalise_label(value), []).append(value)
     return found
 
 
-class Reading:
+class LabelEncoding:
     """What each value in the columns of labels stands for. None is no label, or no answer."""
 
     def __init__(self, labelling: Labelling, actual: list[Label], predicted: list[Label]) -> None:
         self._labelling, dtype = labelling, labelling.actual.dtype
-        named = labelling.declared or (*labelling.positives, *(labelling.chosen or ()))
+        named = labelling.declared_classes or (
+            *labelling.positives,
+            *(labelling.chosen_classes or ()),
+        )
         self._categories = dtype.categories.to_list() if isinstance(dtype, pl.Enum) else []
         self._spelt = one_spelling([*actual, *predicted], named, self._categories)
         if not labelling.multiclass:
             self._read_two_classes(actual, named)
-        self.known = {*(labelling.declared or map(self.actual, [*actual, *self._categories]))}
+        self.known_classes = {
+            *(labelling.declared_classes or map(self.actual_class, [*actual, *self._categories]))
+        }
         """The classes, as far as anything but a prediction tells them."""
-        self.known = (self.known | set(labelling.positives)) - {None}
-        if not (labelling.multiclass or labelling.positives or labelling.declared):
-            self.known |= {1, -1 if -1 in self.known else 0} if self.known <= {-1, 0, 1} else set()
+        self.known_classes = (self.known_classes | set(labelling.positives)) - {None}
+        if not (labelling.multiclass or labelling.positives or labelling.declared_classes):
+            self.known_classes |= (
+                {1, -1 if -1 in self.known_classes else 0}
+                if self.known_classes <= {-1, 0, 1}
+                else set()
+            )
 
-    def actual(self, value: Label) -> Label:
+    def actual_class(self, value: Label) -> Label:
         return self._spelt.get(value, value)
 
-    def predicted(self, value: Label) -> Label:
-        label, abstain = self.actual(value), self._labelling.abstain
+    def predicted_class(self, value: Label) -> Label:
+        label, abstain = self.actual_class(value), self._labelling.abstain
         if isinstance(abstain, tuple):
-            is_listed = any(folded(value) == folded(each) for each in abstain)
+            is_listed = any(normalise_label(value) == normalise_label(each) for each in abstain)
             return None if is_listed else label
-        if label is None or label in self.known:
+        if label is None or label in self.known_classes:
             return label
         if isinstance(value, str):
-            bare = re.sub(MARKUP, "", folded(value))
-            spellings = (bare,) if self._labelling.multiclass else (bare, as_number(bare))
-            if len(meant := [each for each in self.known if folded(each) in spellings]) == 1:
+            bare = re.sub(MARKUP_PATTERN, "", normalise_label(value))
+            spellings = (bare,) if self._labelling.multiclass else (bare, label_as_number(bare))
+            if (
+                len(
+                    meant := [
+                        each for each in self.known_classes if normalise_label(each) in spellings
+                    ]
+                )
+                == 1
+            ):
                 return meant[0]
-        if len(self.known) < 2:
+        if len(self.known_classes) < 2:
             raise DataError(
                 f"abstain=True takes every prediction that is no class for no answer, and only "
-                f"{listing(self.known) or 'nothing'} is known to be a class, so {value!r} could be "
+                f"{listing(self.known_classes) or 'nothing'} is known to be a class, so {value!r} "
+                "could be "
                 "either. List the classes in labels=, or what means no answer in abstain=."
             )
         return None
 
     def _read_two_classes(self, actual: list[Label], named: Sequence[Label]) -> None:
         blank = {v for v, own in self._spelt.items() if own not in named}
-        blank = {v for v in blank if folded(v) in WORDS_FOR_MISSING}
-        classes = {self.actual(value) for value in actual if value not in blank}
-        if all(not isinstance(each, str) for each in (*named, *map(as_number, classes))):
-            self._spelt = {value: as_number(own) for value, own in self._spelt.items()}
-            classes = set(map(as_number, classes))
+        blank = {v for v in blank if normalise_label(v) in WORDS_FOR_MISSING}
+        classes = {self.actual_class(value) for value in actual if value not in blank}
+        if all(not isinstance(each, str) for each in (*named, *map(label_as_number, classes))):
+            self._spelt = {value: label_as_number(own) for value, own in self._spelt.items()}
+            classes = set(map(label_as_number, classes))
         # Among more classes, 'NA' may be North America.
-        if len(classes) <= 2 or self._labelling.declared:
+        if len(classes) <= 2 or self._labelling.declared_classes:
             self._spelt |= dict.fromkeys(blank)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from clframe._spec.label_variants import WORDS_FOR_MISSING, as_number, folded
+from clframe._spec.label_variants import WORDS_FOR_MISSING, label_as_number, normalise_label
 from clframe._spec.options import is_number
 from clframe._spec.plan import Field, Labelling, Plan
 from clframe._spec.size_limits import MAX_CLASSES
@@ -20,11 +20,11 @@ _TAGS_AS_TEXT = r"""\[(['"][^'"\\]*['"](, ?(?=['"])|(?=\])))*\]"""
 
 
 @dataclass(frozen=True)
-class Seen:
+class ObservedLabels:
     """The distinct values of the actual label, then of each prediction that is spelt like it."""
 
     columns: Sequence[tuple[Field, list[Label]]]
-    known: Collection[Label]
+    known_classes: Collection[Label]
     """The classes, as far as anything but a prediction tells them."""
 
     @property
@@ -50,7 +50,7 @@ class Seen:
         return DataError(f"The labels in {names} are {listing(self.values)}. {problem}")
 
 
-def positive_labels(labelling: Labelling, seen: Seen) -> set[Label]:
+def positive_labels(labelling: Labelling, seen: ObservedLabels) -> set[Label]:
     """The values that count as positive, once the binary rules are known to hold."""
     _refuse_scores(labelling, seen, skip_actual=True)
     _refuse_tags_as_text(labelling, seen)
@@ -60,7 +60,7 @@ def positive_labels(labelling: Labelling, seen: Seen) -> set[Label]:
     _refuse_undeclared(labelling, seen)
     if not positives:
         _require_default_coding(seen)
-        return {value for value in seen.values if as_number(value) == 1}
+        return {value for value in seen.values if label_as_number(value) == 1}
     if isinstance(labelling.pos_label, tuple):
         _require_each_known(labelling, seen)
     else:
@@ -68,13 +68,13 @@ def positive_labels(labelling: Labelling, seen: Seen) -> set[Label]:
     return set(positives)
 
 
-def classes(labelling: Labelling, seen: Seen) -> list[Label]:
+def ordered_classes(labelling: Labelling, seen: ObservedLabels) -> list[Label]:
     """The classes in order: as declared, or those seen."""
     _refuse_scores(labelling, seen, skip_actual=False)
     _refuse_mixed_types(labelling, seen)
     _refuse_undeclared(labelling, seen)
-    if labelling.declared is not None:
-        return list(labelling.declared)
+    if labelling.declared_classes is not None:
+        return list(labelling.declared_classes)
     found = seen.values
     _refuse_tags_as_text(labelling, seen)
     _refuse_words_for_missing(labelling, seen, ())
@@ -91,22 +91,22 @@ def classes(labelling: Labelling, seen: Seen) -> list[Label]:
     return found
 
 
-def no_such_class(label: Label, classes: Sequence[Label], where: str = "classes=") -> str:
+def unknown_class_message(label: Label, classes: Sequence[Label], where: str = "classes=") -> str:
     return (
         f"{where} has {label!r}, which is not a class.{did_you_mean(label, classes)} "
         f"They are: {listing(classes)}."
     )
 
 
-def too_many_labels(column: Field, values: Iterable[Label]) -> DataError:
+def too_many_labels_error(column: Field, values: Iterable[Label]) -> DataError:
     return DataError(
         f"Column {column.name!r} has more than {MAX_CLASSES:,} distinct labels, which is the "
-        f"limit: {listing(values, most=3)}. Merge rare classes. If these are scores, they belong "
+        f"limit: {listing(values, limit=3)}. Merge rare classes. If these are scores, they belong "
         "in y_score=."
     )
 
 
-def refuse_swapped(seen: Seen, plan: Plan) -> None:
+def refuse_swapped_label_and_score(seen: ObservedLabels, plan: Plan) -> None:
     (actual, values), score = seen.columns[0], plan.model.score
     fractions = [value for value in values if is_number(value) and value % 1]
     if score and plan.labelling.pos_label is None and 2 * len(fractions) > len(values):
@@ -114,7 +114,7 @@ def refuse_swapped(seen: Seen, plan: Plan) -> None:
         swapped = f"they are swapped, pass `y_true={score.name!r}, y_score={actual.name!r}`"
         raise DataError(
             f"y_true column {actual.name!r} should hold labels, and has values such as "
-            f"{listing(sorted(fractions), most=3)}. "
+            f"{listing(sorted(fractions), limit=3)}. "
             + ("Are the two swapped? " if score.dtype.is_float() else f"If {swapped}. ")
             + "If these are shares of raters, say from which share on a row is positive, with a "
             "comparison as y_true=. If they are classes, name the positive one in pos_label=."
@@ -122,7 +122,9 @@ def refuse_swapped(seen: Seen, plan: Plan) -> None:
 
 
 def _spellings_of_blanks(values: list[Label]) -> list[str]:
-    return sorted({value.strip() for value in values if folded(value) in WORDS_FOR_MISSING})
+    return sorted(
+        {value.strip() for value in values if normalise_label(value) in WORDS_FOR_MISSING}
+    )
 
 
 def _numeric(value: object) -> bool:
@@ -134,24 +136,26 @@ def _enum_categories(labelling: Labelling) -> list[str]:
     return dtype.categories.to_list() if isinstance(dtype, pl.Enum) else []
 
 
-def _refuse_scores(labelling: Labelling, seen: Seen, *, skip_actual: bool) -> None:
-    legitimate = set(labelling.declared or ()) | set(seen.columns[0][1] if skip_actual else ())
+def _refuse_scores(labelling: Labelling, seen: ObservedLabels, *, skip_actual: bool) -> None:
+    legitimate = set(labelling.declared_classes or ()) | set(
+        seen.columns[0][1] if skip_actual else ()
+    )
     for column, values in seen.columns[skip_actual:]:
         fractions = [v for v in values if is_number(v) and v % 1 and v not in legitimate]
         if fractions:
             fix = f"`y_score={column.name!r}, y_pred=None`"
             raise DataError(
                 f"Column {column.name!r} should hold class labels, but has values such as "
-                f"{listing(sorted(fractions), most=3)}. If they are scores, pass "
+                f"{listing(sorted(fractions), limit=3)}. If they are scores, pass "
                 f"{'y_score= as a dict from class to column' if labelling.multiclass else fix}; if "
                 "they are classes, list them in labels=."
             )
     for column, values in seen.columns:
         if len(values) > MAX_CLASSES:
-            raise too_many_labels(column, values)
+            raise too_many_labels_error(column, values)
 
 
-def _refuse_two_vocabularies(seen: Seen) -> None:
+def _refuse_two_vocabularies(seen: ObservedLabels) -> None:
     (actual, labels), *predictions = seen.columns
     for column, values in predictions:
         if labels and values and not set(labels) & set(values):
@@ -162,7 +166,7 @@ def _refuse_two_vocabularies(seen: Seen) -> None:
             )
 
 
-def _refuse_mixed_types(labelling: Labelling, seen: Seen) -> None:
+def _refuse_mixed_types(labelling: Labelling, seen: ObservedLabels) -> None:
     kinds = {float if _numeric(value) else type(value) for value in seen.values}
     has_boolean = any(column.dtype == pl.Boolean for column, _ in seen.columns)
     if len(kinds) > 1 or (labelling.multiclass and has_boolean and len(seen.values) > 2):
@@ -172,22 +176,24 @@ def _refuse_mixed_types(labelling: Labelling, seen: Seen) -> None:
         )
 
 
-def _refuse_undeclared(labelling: Labelling, seen: Seen) -> None:
-    if labelling.declared is None:
+def _refuse_undeclared(labelling: Labelling, seen: ObservedLabels) -> None:
+    if labelling.declared_classes is None:
         return
-    declared = set(labelling.declared)
+    declared = set(labelling.declared_classes)
     if strays := [value for value in seen.values if value not in declared]:
         raise seen.error(
-            f"Not among the classes given ({listing(labelling.declared)}): {listing(strays)}."
-            f"{did_you_mean(strays[0], labelling.declared)} Correct those rows, or give each class "
+            f"Not among the classes given ({listing(labelling.declared_classes)}): "
+            f"{listing(strays)}."
+            f"{did_you_mean(strays[0], labelling.declared_classes)} Correct those rows, or give "
+            "each class "
             "a place in labels= and, with class probabilities, a column in y_score=."
             + ("" if set(strays) & set(seen.columns[0][1]) else " For no answer, see abstain=.")
         )
 
 
-def _require_default_coding(seen: Seen) -> None:
+def _require_default_coding(seen: ObservedLabels) -> None:
     values = seen.values
-    if (numbers := set(map(as_number, values))) <= {0, 1} or numbers <= {-1, 1}:
+    if (numbers := set(map(label_as_number, values))) <= {0, 1} or numbers <= {-1, 1}:
         return
     if len(values) > 2:
         raise seen.error(_too_many(values))
@@ -199,7 +205,7 @@ def _require_default_coding(seen: Seen) -> None:
     )
 
 
-def _require_one_other(labelling: Labelling, seen: Seen) -> None:
+def _require_one_other(labelling: Labelling, seen: ObservedLabels) -> None:
     values, pos_label, categories = seen.values, labelling.pos_label, _enum_categories(labelling)
     others = [value for value in values if value != pos_label]
     wrong_type = any(isinstance(value, str) != isinstance(pos_label, str) for value in others)
@@ -224,8 +230,8 @@ def _too_many(values: list[Label], pos_label: Label = None) -> str:
     )
 
 
-def _require_each_known(labelling: Labelling, seen: Seen) -> None:
-    known = {*seen.values, *(labelling.declared or ()), *_enum_categories(labelling)}
+def _require_each_known(labelling: Labelling, seen: ObservedLabels) -> None:
+    known = {*seen.values, *(labelling.declared_classes or ()), *_enum_categories(labelling)}
     for label in labelling.pos_label:
         if seen.values and label not in known:
             raise seen.error(
@@ -234,40 +240,42 @@ def _require_each_known(labelling: Labelling, seen: Seen) -> None:
             )
 
 
-def _refuse_answers_of_no_class(seen: Seen) -> None:
+def _refuse_answers_of_no_class(seen: ObservedLabels) -> None:
     """With two classes, 'ERROR 429' would pass as the negative one."""
     for column, values in seen.columns[1:] if seen.columns[0][1] else ():
-        strays = [value for value in values if value not in seen.known]
+        strays = [value for value in values if value not in seen.known_classes]
         # Beside 0 and 1, the predictions -1 and 1 are another coding.
         needed = 2 if all(map(_numeric, strays)) else 1
-        if 0 < len(strays) <= len(values) - needed and len({*seen.known, *values}) > 2:
+        if 0 < len(strays) <= len(values) - needed and len({*seen.known_classes, *values}) > 2:
             raise DataError(
                 f"Column {column.name!r} predicts {listing(strays, 3)}, which is no class "
-                f"({listing(sorted(seen.known, key=str))}). If that means no answer, "
-                + ("pass `abstain=True`" if len(seen.known) > 1 else "list it in abstain=")
+                f"({listing(sorted(seen.known_classes, key=str))}). If that means no answer, "
+                + ("pass `abstain=True`" if len(seen.known_classes) > 1 else "list it in abstain=")
                 + ". If it is a class, list all of them in labels=, and the positive ones in "
                 "pos_label=."
             )
 
 
-def _refuse_tags_as_text(labelling: Labelling, seen: Seen) -> None:
+def _refuse_tags_as_text(labelling: Labelling, seen: ObservedLabels) -> None:
     """As a CSV file leaves lists. Each set of tags would pass as a class."""
     roles = {
         "y_pred" if i else "y_true": column.name
         for i, (column, values) in enumerate(seen.columns)
         if values and all(isinstance(v, str) and re.fullmatch(_TAGS_AS_TEXT, v) for v in values)
     }
-    if roles and labelling.declared is None:
+    if roles and labelling.declared_classes is None:
         read = r""".cast(pl.String).str.replace_all("'", '"').str.json_decode(pl.List(pl.String))"""
         lines = [f"{role}=pl.col({name!r}){read}" for role, name in roles.items()]
         lines += [] if labelling.multiclass else ["average='per_class'"]
         raise seen.error(f"These are lists of tags as text. Read them: `{', '.join(lines)}`.")
 
 
-def _refuse_words_for_missing(labelling: Labelling, seen: Seen, named: Sequence[Label]) -> None:
+def _refuse_words_for_missing(
+    labelling: Labelling, seen: ObservedLabels, named: Sequence[Label]
+) -> None:
     """A CSV reader may leave 'NA' as text, which would count every unlabelled row as a negative."""
-    for value in seen.values if labelling.declared is None else ():
-        if folded(value) in WORDS_FOR_MISSING and value not in named:
+    for value in seen.values if labelling.declared_classes is None else ():
+        if normalise_label(value) in WORDS_FOR_MISSING and value not in named:
             raise seen.error(
                 f"{value!r} looks like a missing label. Make it null, as with "
                 f"{seen.without_blanks()}, or list all the classes in "
@@ -275,9 +283,9 @@ def _refuse_words_for_missing(labelling: Labelling, seen: Seen, named: Sequence[
             )
 
 
-def class_labels(name: str, classes: list[Label], plan: Plan) -> pl.Series:
+def class_label_series(name: str, classes: list[Label], plan: Plan) -> pl.Series:
     """The classes in the actual label's own type, which is known before any row is read."""
-    label, declared = plan.labelling.actual, plan.labelling.declared
+    label, declared = plan.labelling.actual, plan.labelling.declared_classes
     prediction = plan.model.prediction
     given = pl.Series(name, classes, strict=False)
     dtype = label.dtype

@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from clframe._spec.label_variants import WORDS_FOR_MISSING, folded_text
+from clframe._spec.label_variants import WORDS_FOR_MISSING, normalise_text
 from clframe.errors import SchemaError, listing
 
 _CURRENCY, _SPACE = r"\p{Sc}", r"[\s']"
@@ -10,10 +10,10 @@ _THOUSANDS = {".": ",", ",": "."}
 """For each decimal mark."""
 
 
-def as_numbers(text: pl.Series, name: str, role: str) -> tuple[pl.Series, pl.Series]:
+def parse_numbers(text: pl.Series, name: str, role: str) -> tuple[pl.Series, pl.Series]:
     """The distinct texts and their numbers, if one decimal mark fits them all."""
     text = text.cast(pl.String).drop_nulls().unique(maintain_order=True).alias("text")
-    text = text.filter(~folded_text(text).is_in(WORDS_FOR_MISSING))
+    text = text.filter(~normalise_text(text).is_in(WORDS_FOR_MISSING))
     readings = {mark: _read(text, mark) for mark in _THOUSANDS}
     fitting = {mark: found for mark, found in readings.items() if not found.has_nulls()}
     column = f"Column {name!r} should hold numbers, and has the text"

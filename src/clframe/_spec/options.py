@@ -18,7 +18,7 @@ def is_number(value: object) -> TypeGuard[float]:
     return isinstance(value, Real | Decimal) and not isinstance(value, bool)
 
 
-def is_count(value: object) -> TypeGuard[int]:
+def is_integer(value: object) -> TypeGuard[int]:
     return isinstance(value, Integral) and not isinstance(value, bool)
 
 
@@ -29,7 +29,7 @@ def is_list(value: object) -> TypeGuard[Iterable[object]]:
 
 
 def number(value: object, name: str, *, finite: bool = False) -> float:
-    too_large = is_count(value) and abs(value) > sys.float_info.max
+    too_large = is_integer(value) and abs(value) > sys.float_info.max
     if not is_number(value) or too_large or math.isnan(value) or (finite and math.isinf(value)):
         kind = "a finite number" if finite else "a number"
         raise SchemaError(f"{name} must be {kind}, such as 0.5, not {value!r}.")
@@ -62,7 +62,7 @@ def choice(value: object, name: str, options: Sequence[str]) -> str:
     return value
 
 
-def plain(value: object) -> Label:
+def to_python_scalar(value: object) -> Label:
     """A numpy scalar as the Python value that it stands for."""
     return value.item() if isinstance(value, np.generic) else value
 

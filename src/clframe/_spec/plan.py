@@ -23,19 +23,19 @@ class Field:
 
     name: str
     dtype: pl.DataType
-    read: pl.Expr
+    expr: pl.Expr
     utc_offset: timedelta | None = None
     """For times at an offset that polars has no zone for, and so holds in UTC."""
 
     @property
-    def is_named(self) -> bool:
+    def is_plain_column(self) -> bool:
         """Whether it is the column of that name as it stands, so that a message can spell it."""
-        return self.read.meta.is_column_selection()
+        return self.expr.meta.is_column_selection()
 
     @property
     def values(self) -> pl.Expr:
         """The column with NaN as null."""
-        return self.read.fill_nan(None) if self.dtype.is_float() else self.read
+        return self.expr.fill_nan(None) if self.dtype.is_float() else self.expr
 
 
 class StandIn(Field):
@@ -89,7 +89,7 @@ class Calendar:
 class Windows(Calendar):
     every: str
     step: Duration
-    steps: int
+    n_steps: int
     """How many steps a window spans: more than one makes it trailing."""
 
 
@@ -110,19 +110,19 @@ class Slicing:
     keys: tuple[Field, ...] = ()
     windows: Windows | None = None
     totals: bool = False
-    groups: int = 0
+    n_group_keys: int = 0
     """How many of the last keys form groups within a slice.
 
     Totals never pool these, and one operating point serves all the groups of a slice.
     """
 
-    folds: int = 0
+    n_fold_keys: int = 0
     """How many of the last keys number the repeats, and then the fold. Totals never pool them."""
 
     reference: Reference | None = None
     """If there is one, an operating point is met on its rows and serves all windows of a slice."""
 
-    fills_gaps: bool = False
+    includes_empty_windows: bool = False
     """Whether each segment has every window from the frame's first to its last, rows or not."""
 
     tracks_traffic: bool = False
@@ -131,14 +131,14 @@ class Slicing:
     Reference rows that have no window then form a slice of their own.
     """
 
-    regroups: bool = False
+    has_records_per_grouping: bool = False
     """Whether each grouping of the totals has records of its own, as units do not add up."""
 
     @property
     def groupings(self) -> dict[str, tuple[int, ...]]:
         """By the name that `grouped_by` shows, the positions of the keys that each keeps."""
         places = tuple(range(len(self.keys)))
-        outer = places[: len(places) - self.groups - self.folds]
+        outer = places[: len(places) - self.n_group_keys - self.n_fold_keys]
         names, inner = [self.keys[i].name for i in outer], places[len(outer) :]
         found = {", ".join(names) or ALL_KEYS_POOLED: places}
         if self.totals:
@@ -146,14 +146,14 @@ class Slicing:
         return found
 
     @property
-    def are_linked(self) -> bool:
+    def has_linked_slices(self) -> bool:
         """Whether a table's rows draw on other slices' rows, so that no batch can stand alone."""
-        return self.groups > 0 or self.reference is not None
+        return self.n_group_keys > 0 or self.reference is not None
 
     @property
-    def overlaps(self) -> bool:
+    def has_overlapping_slices(self) -> bool:
         """Whether one row can count in several slices."""
-        return self.totals or (self.windows is not None and self.windows.steps > 1)
+        return self.totals or (self.windows is not None and self.windows.n_steps > 1)
 
 
 @dataclass(frozen=True)
@@ -168,7 +168,7 @@ class EveryScore:
     """Each distinct score of a slice as a threshold."""
 
     and_infinity: bool = False
-    of_positives: bool = False
+    only_positive_class_scores: bool = False
     """Whether a positive's scores, and the lowest and highest of all, are enough."""
 
 
@@ -191,7 +191,7 @@ class Policy:
     of_one_model: bool = False
     """Whether these are one model's rows of a table that has `model_column`."""
 
-    def table_as(self, *names: str) -> pl.LazyFrame:
+    def table_with_names(self, *names: str) -> pl.LazyFrame:
         return self.table.select(pl.nth(i).alias(name) for i, name in enumerate(names))
 
 
@@ -247,7 +247,7 @@ class Model:
     class_scores: tuple[Field, ...] = ()
     class_predictions: tuple[Field, ...] = ()
     """With several labels on a row, whether each class is predicted."""
-    why_probabilities: str | None = None
+    non_probability_message: str | None = None
     """If scores must lie in 0..1, the reason and the fix to show when one does not.
 
     It is a template for the scores' `low`, `middle` and `high`, and their `column`.
@@ -258,36 +258,39 @@ class Model:
     """Whether its threshold was given for it alone."""
     must_be_score: bool = False
     """Whether to refuse whole numbers from -1 to 1, as predicted labels passed by mistake."""
-    is_lower: bool = False
+    low_scores_alert: bool = False
     """Whether low scores alert. The scan then negates scores and thresholds, and tables undo it."""
 
-    def on_own_scale(self, values: Values) -> Values:
+    def negate_if_low_alerts(self, values: Values) -> Values:
         """From the user's scale to the one on which high scores alert, or back."""
-        return cast(Values, 0.0 - cast(Any, values)) if self.is_lower else values
+        return cast(Values, 0.0 - cast(Any, values)) if self.low_scores_alert else values
 
-    def with_high_alerting(self) -> "Model":
+    def with_grid_on_internal_scale(self) -> "Model":
         """With a grid that the user gave moved to that scale."""
-        if not (self.is_lower and isinstance(self.rule, Grid)):
+        if not (self.low_scores_alert and isinstance(self.rule, Grid)):
             return self
-        return replace(self, rule=Grid(tuple(map(self.on_own_scale, self.rule.thresholds[::-1]))))
+        return replace(
+            self, rule=Grid(tuple(map(self.negate_if_low_alerts, self.rule.thresholds[::-1])))
+        )
 
     @property
-    def has_one_number(self) -> bool:
+    def has_uniform_threshold(self) -> bool:
         """Whether every row of a slice meets the same threshold, so that a table can show it."""
         keyless = isinstance(self.rule, Policy) and not self.rule.keys
         return keyless or isinstance(self.rule, Grid | EveryScore | OperatingPoint | SavedThreshold)
 
     @property
-    def may_be_percent(self) -> bool:
+    def threshold_may_be_percent(self) -> bool:
         """Whether its one threshold is a slip if the scores turn out to be probabilities."""
         if not (isinstance(self.rule, Grid) and self.score and self.score.dtype.is_float()):
             return False
         return (
-            len(self.rule.thresholds) == 1 and 2 < self.on_own_scale(self.rule.thresholds[0]) <= 100
+            len(self.rule.thresholds) == 1
+            and 2 < self.negate_if_low_alerts(self.rule.thresholds[0]) <= 100
         )
 
     @property
-    def thresholds(self) -> int:
+    def n_thresholds(self) -> int:
         """How many it has in each slice, if that is known before the rows are read."""
         if isinstance(self.rule, OperatingPoint):
             return len(self.rule.targets)
@@ -297,7 +300,7 @@ class Model:
     def operating_point(self) -> OperatingPoint | None:
         return self.rule if isinstance(self.rule, OperatingPoint) else None
 
-    def as_compared(self, thresholds: ArrayLike) -> Array:
+    def round_to_score_dtype(self, thresholds: ArrayLike) -> Array:
         """Thresholds rounded to the score's own type, as `score >= 0.7` rounds them."""
         dtype = self.score.dtype if self.score else pl.Float64
         narrow = "f4" if dtype == pl.Float32 else "f2" if dtype == pl.Float16 else "f8"
@@ -305,10 +308,10 @@ class Model:
             return np.asarray(thresholds, np.float64).astype(narrow).astype(np.float64)
 
     @property
-    def edges(self) -> Array:
+    def grid_edges(self) -> Array:
         """The distinct values at which a grid divides the scores. Infinity divides nothing."""
         thresholds = np.array(self.rule.thresholds if isinstance(self.rule, Grid) else ())
-        return np.unique(self.as_compared(thresholds[thresholds < np.inf]))
+        return np.unique(self.round_to_score_dtype(thresholds[thresholds < np.inf]))
 
 
 @dataclass(frozen=True)
@@ -318,11 +321,11 @@ class Labelling:
     actual: Field
     pos_label: Label = None
     """None, one label, or a tuple of labels that stand against all the rest."""
-    declared: tuple[Label, ...] | None = None
+    declared_classes: tuple[Label, ...] | None = None
     average: str = "binary"
-    until: Instant | None = None
+    labelled_until: Instant | None = None
     """From when on labels are not to be believed yet."""
-    chosen: tuple[Label, ...] | None = None
+    chosen_classes: tuple[Label, ...] | None = None
     """The classes to show or to average over, if not all."""
     indicators: tuple[Field, ...] = ()
     """With several labels on a row, whether each class is among them."""
@@ -337,7 +340,7 @@ class Labelling:
             return ()
         return self.pos_label if isinstance(self.pos_label, tuple) else (self.pos_label,)
 
-    def spells(self, prediction: Field) -> bool:
+    def is_coded_like_labels(self, prediction: Field) -> bool:
         """Whether a prediction is spelt as the labels are. Otherwise a Boolean means "alert"."""
         is_alert = prediction.dtype == pl.Boolean and self.actual.dtype != pl.Boolean
         return prediction != HIGHEST_SCORE and (self.multiclass or not is_alert)
@@ -376,11 +379,11 @@ class Plan:
     """Whether to leave out rows with no key, label or answer, as a file's empty lines give."""
     fix_for_scales: str = ""
     """What to advise if models that share a threshold turn out to score on different scales."""
-    has_lower: bool = False
+    has_lower_direction: bool = False
     """Whether any model of the call has that direction, so that all have a `design`."""
 
     @property
-    def is_long(self) -> bool:
+    def is_long_form(self) -> bool:
         """Whether each row is read once for each class, which predicted labels do not need."""
         return bool(
             self.labelling.indicators or (self.labelling.multiclass and self.models[0].score)
@@ -409,13 +412,13 @@ class Plan:
             for model in models
         )
 
-    def alone(self, model: Model) -> "Plan":
+    def for_model(self, model: Model) -> "Plan":
         return replace(self, models=(model,))
 
     def rows_per_slice(self, slices: int, classes: int, *, or_more: bool = False) -> int:
         """The rows that each slice has for a model, which must not pass the limit in all."""
         factors = {"classes": classes} if self.labelling.multiclass else {}
-        if (thresholds := self.models[0].thresholds) > 1:
+        if (thresholds := self.models[0].n_thresholds) > 1:
             factors |= {"thresholds": thresholds}
         name = "slices_and_windows" if self.slicing.windows else "slices"
         models = {"models": len(self.models)} if len(self.models) > 1 else {}

@@ -7,8 +7,8 @@ import polars as pl
 from clframe._spec import unstable
 from clframe._spec.columns import Columns
 from clframe._spec.plan import OWN_CLASS, Field, Policy, Slicing, is_text
-from clframe._spec.schema import CELLS, CLASS, GROUPED_BY, MODEL, REPORT, SUMS, WINDOW
-from clframe._spec.slices import name_slices
+from clframe._spec.schema import ADDITIVE_METRICS, CELLS, CLASS, GROUPED_BY, MODEL, REPORT, WINDOW
+from clframe._spec.slices import describe_slices
 from clframe._spec.source import Source
 from clframe.errors import DataError, SchemaError, listing
 
@@ -30,7 +30,7 @@ def read_policy(
     of_one_model = MODEL in names and MODEL not in columns.source.names
     names = [name for name in names if name != MODEL or not of_one_model]
     theirs = [source.field(name, "policy key") for name in names]
-    threshold = Columns(source, {}).numeric("threshold", "policy")
+    threshold = Columns(source, {}).numeric_field("threshold", "policy")
     _refuse_misplaced_keys(source, columns.source)
     sides = [
         _our_side(name, key, columns, slicing) for name, key in zip(names, theirs, strict=True)
@@ -41,29 +41,29 @@ def read_policy(
         name = (
             columns.model_name or columns.source.field(columns.roles.get("y_score"), "y_score").name
         )
-        is_own = source.field(MODEL, "policy key").read.cast(pl.String) == name
+        is_own = source.field(MODEL, "policy key").expr.cast(pl.String) == name
     direction = _is_lower(source, columns)
     table = (
         source.lazy()
         .filter(is_own)
         .select(
             *(key.values.cast(dtypes[i]).alias(str(i)) for i, key in enumerate(theirs)),
-            threshold=threshold.read.cast(pl.Float64).fill_nan(None),
+            threshold=threshold.expr.cast(pl.Float64).fill_nan(None),
             is_lower=direction,
         )
     )
-    is_lower = columns.is_lower
+    is_lower = columns.low_scores_alert
 
     def check(rows: pl.DataFrame) -> pl.DataFrame:
         if (rows["is_lower"] != is_lower).any():
-            raise other_direction("policy", is_lower=not is_lower)
+            raise direction_mismatch_error("policy", is_lower=not is_lower)
         return _one_row_per_slice(rows.drop("is_lower"), theirs)
 
-    checked = unstable.after_all_rows(table, check, table.drop("is_lower").collect_schema())
+    checked = unstable.map_whole_frame(table, check, table.drop("is_lower").collect_schema())
     return Policy(checked, tuple(ours), tuple(dtypes), default, of_one_model)
 
 
-def other_direction(what: str, *, is_lower: bool) -> DataError:
+def direction_mismatch_error(what: str, *, is_lower: bool) -> DataError:
     made, asked = ("lower", "higher") if is_lower else ("higher", "lower")
     return DataError(
         f"The {what} was made with direction={made!r}, and this call has direction={asked!r}, so "
@@ -74,9 +74,9 @@ def other_direction(what: str, *, is_lower: bool) -> DataError:
 def _is_lower(policy: Source, columns: Columns) -> pl.Expr:
     """A policy that was written by hand does not say, and has the call's direction."""
     if "design" in policy.names[policy.names.index("threshold") :]:
-        design = policy.field("design", "policy").read.cast(pl.String)
+        design = policy.field("design", "policy").expr.cast(pl.String)
         return design.str.contains("lower").fill_null(False)
-    return pl.lit(columns.is_lower and not set(CELLS) <= set(policy.names))
+    return pl.lit(columns.low_scores_alert and not set(CELLS) <= set(policy.names))
 
 
 def _refuse_misplaced_keys(policy: Source, frame: Source) -> None:
@@ -84,7 +84,7 @@ def _refuse_misplaced_keys(policy: Source, frame: Source) -> None:
     dtypes = policy.dtypes()
     later = dict(list(dtypes.items())[list(dtypes).index("threshold") :])
     # These are the metrics that are not floats.
-    added = REPORT.keys_of(later, lambda name: name in ("alerts", *SUMS))
+    added = REPORT.key_names(later, lambda name: name in ("alerts", *ADDITIVE_METRICS))
     for name in (*added, *policy.index_names):
         if str(name) in map(str, frame.names) and name != "threshold":
             raise SchemaError(
@@ -111,9 +111,9 @@ def _our_side(
             "a frame with the segment's column and then threshold, such as "
             "pl.DataFrame({'country': ['US'], 'threshold': [0.2]})."
         )
-    options = [k for k in slicing.keys if k.name == name and not k.read.meta.is_column_selection()]
+    options = [k for k in slicing.keys if k.name == name and not k.expr.meta.is_column_selection()]
     if name in columns.source.names or not options:
-        options.append(columns.label(name, "policy key"))
+        options.append(columns.scalar_field(name, "policy key"))
     fitting = [(ours, dtype) for ours in options if (dtype := _shared_dtype(ours, theirs))]
     if len(fitting) > 1:
         raise SchemaError(
@@ -157,7 +157,7 @@ def _one_row_per_slice(policy: pl.DataFrame, keys: Sequence[Field]) -> pl.DataFr
     slices = policy.drop("threshold")
     if keys and len(repeated := slices.filter(slices.is_duplicated()).unique(maintain_order=True)):
         raise DataError(
-            f"The policy repeats {name_slices(repeated, keys)}. Keep one threshold per slice, "
+            f"The policy repeats {describe_slices(repeated, keys)}. Keep one threshold per slice, "
             "as pick_threshold gives."
         )
     return policy

@@ -7,14 +7,14 @@ import polars as pl
 
 from clframe._spec.plan import Field
 
-MOST_DISTINCT = 100
-COUNT = 10
+MAX_DISTINCT_VALUES = 100
+N_RANGES = 10
 
 
 def may_have_ranges(column: Field, in_memory: Callable[[Field], pl.Series]) -> bool:
     """Upper edges double the keys to group by, so a column known to have few values gets none."""
     is_measured = column.dtype.is_numeric() or column.dtype.is_temporal()
-    return is_measured and not 0 < in_memory(column).n_unique() <= MOST_DISTINCT
+    return is_measured and not 0 < in_memory(column).n_unique() <= MAX_DISTINCT_VALUES
 
 
 def as_ranges(column: Field) -> tuple[Field, Field]:
@@ -26,9 +26,9 @@ def as_ranges(column: Field) -> tuple[Field, Field]:
 
 def _edges(values: pl.Series) -> pl.Series:
     low, high = values, values.clear(len(values))
-    if values.drop_nulls().n_unique() > MOST_DISTINCT:
+    if values.drop_nulls().n_unique() > MAX_DISTINCT_VALUES:
         ordered = values.drop_nulls().sort()
-        edges = ordered.gather(np.arange(COUNT) * len(ordered) // COUNT).unique().sort()
+        edges = ordered.gather(np.arange(N_RANGES) * len(ordered) // N_RANGES).unique().sort()
         place = pl.select(pl.when(values.is_not_null()).then(edges.search_sorted(values, "right")))
         low = edges.gather(place.to_series() - 1)
         if values.dtype.is_float():

@@ -22,7 +22,7 @@ def read_reference(columns: Columns, given: object) -> Reference:
     is_text_date = (
         isinstance(given, str) and re.match(ISO, given) and given not in columns.source.names
     )
-    if (pair := columns.source.listed(given)) is None and not (
+    if (pair := columns.source.as_column_list(given)) is None and not (
         isinstance(given, date) or is_text_date
     ):
         flag = columns.source.field(given, "reference")

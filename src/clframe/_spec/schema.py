@@ -9,7 +9,7 @@ CELLS = ("tp", "fp", "fn", "tn")
 POSITIVE_CELLS = ("tp", "fn")
 ALERT_CELLS = ("tp", "fp")
 ROW_COUNTS = ("n", "n_positive", "n_unlabelled", "n_unscored")
-SUMS = ("total_scored", "total_alerts")
+ADDITIVE_METRICS = ("total_scored", "total_alerts")
 """The metrics that add up as the counts do, and have their type."""
 AMOUNT_SUMS = ("amount_caught", "amount_missed", "amount_alerted")
 WINDOW = ("window_start", "window_end")
@@ -18,7 +18,7 @@ DECISIONS = ("threshold", "alert", "outcome")
 CLASS_DECISIONS = ("predicted_class", "correct")
 ALL_KEYS_POOLED = "all"
 DESIGNS = ("weighted", "clustered", "restated", "lower", "units", "unscored_wrong", "folds")
-MORE = "..."
+VARYING_COLUMNS = "..."
 """Stands in a schema for the columns whose names vary, such as the metrics."""
 
 
@@ -29,10 +29,10 @@ class Schema:
     method: str
     columns: tuple[str, ...]
     """The rest, in order. Some are there only when an argument asks for them."""
-    known_by: tuple[str, ...] = ()
+    identifying_columns: tuple[str, ...] = ()
     """Those that give the table away, even after a user has dropped others."""
 
-    def keys_of(
+    def key_names(
         self, table: Mapping[str, pl.DataType], is_metric: Callable[[str], bool] = lambda _: False
     ) -> list[str]:
         """What tells the slices of a table apart, the window aside.
@@ -58,6 +58,7 @@ class Schema:
 # A key may have one of these names, or stand after it, so none marks the end of the keys.
 _REMARKS = ("design", "notes", "status", "slice", "target")
 REPORT = Schema(
-    "report", ("threshold", "target", *ROW_COUNTS, *CELLS, "design", "notes", MORE, "status")
+    "report",
+    ("threshold", "target", *ROW_COUNTS, *CELLS, "design", "notes", VARYING_COLUMNS, "status"),
 )
 """Also a sweep, a roll-up and, with `status`, a policy."""

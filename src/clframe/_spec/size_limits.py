@@ -50,7 +50,7 @@ def refuse_huge_scan(rows: int) -> None:
         )
 
 
-def refuse_endless_work(repeated: int, rows: int, result: int) -> None:
+def refuse_huge_window_overlap(repeated: int, rows: int, result: int) -> None:
     """Stop before trailing windows take the rows so many times that it would run for minutes."""
     if repeated > max(MAX_REPEATED_ROWS, 100 * rows, 10 * result):
         raise DataError(

@@ -10,12 +10,12 @@ from clframe._spec import options
 from clframe._spec.columns import Columns, single_valued
 from clframe._spec.plan import Duration, Field, Slicing, Windows
 from clframe._spec.schema import ALL_KEYS_POOLED, GROUPED_BY
-from clframe._spec.source import Source, each_once
+from clframe._spec.source import Source, list_once_advice
 from clframe.errors import SchemaError, did_you_mean, listing
 
-DAY = 86_400 * 10**9
-TICK = {"ns": 1, "us": 10**3, "ms": 10**6}
-_NANOSECONDS = TICK | {"s": 10**9, "m": 60 * 10**9, "h": 3600 * 10**9}
+NANOSECONDS_PER_DAY = 86_400 * 10**9
+NANOSECONDS_PER_TICK = {"ns": 1, "us": 10**3, "ms": 10**6}
+_NANOSECONDS = NANOSECONDS_PER_TICK | {"s": 10**9, "m": 60 * 10**9, "h": 3600 * 10**9}
 _UNITS = {
     **{name: Duration(length, "ns") for name, length in _NANOSECONDS.items()},
     **{"d": Duration(1, "d"), "w": Duration(7, "d")},
@@ -47,7 +47,7 @@ def read_slicing(
             "grouped_by. Rename it, as with pl.col('all').alias('all_')."
         )
     if any(key.name == GROUPED_BY for key in keys):
-        raise key_named_like_ours(GROUPED_BY)
+        raise reserved_key_name_error(GROUPED_BY)
     if every is None:
         if period is not None:
             raise SchemaError("period= needs a step to move by. Add every=, as in `every='1d'`.")
@@ -61,9 +61,9 @@ def _read_windows(columns: Columns, every: object, period: object) -> Windows:
     every = _spell(every)
     step, every = _parse(every, "every"), str(every)
     if isinstance(column.dtype, pl.Datetime):
-        tick, finest = TICK[column.dtype.time_unit], f"1{column.dtype.time_unit}"
+        tick, finest = NANOSECONDS_PER_TICK[column.dtype.time_unit], f"1{column.dtype.time_unit}"
     else:
-        tick, finest = DAY, "1d"
+        tick, finest = NANOSECONDS_PER_DAY, "1d"
     if step.unit == "ns" and step.amount % tick:
         raise SchemaError(
             f"every={every!r} is finer than time column {column.name!r} ({column.dtype}) can "
@@ -71,10 +71,10 @@ def _read_windows(columns: Columns, every: object, period: object) -> Windows:
         )
     steps = 1 if period is None else _steps_in(_spell(period), every, step)
     columns.source.window_offset = calendar.utc_offset
-    return Windows(**vars(calendar), every=every, step=step, steps=steps)
+    return Windows(**vars(calendar), every=every, step=step, n_steps=steps)
 
 
-def key_named_like_ours(name: str) -> SchemaError:
+def reserved_key_name_error(name: str) -> SchemaError:
     return SchemaError(
         f"The key {name!r} is named like a column of the result. Rename it, as in "
         f"`by=pl.col({name!r}).alias({name + '_'!r})`."
@@ -84,13 +84,15 @@ def key_named_like_ours(name: str) -> SchemaError:
 def find_keys(source: Source, given: object, role: str) -> tuple[Field, ...]:
     if given is None:
         return ()
-    listed = source.listed(given)
+    listed = source.as_column_list(given)
     columns = [given] if listed is None else listed
-    keys = tuple(single_valued(source.key(column, role), role) for column in columns)
+    keys = tuple(single_valued(source.key_field(column, role), role) for column in columns)
     names = [key.name for key in keys]
     for name in names:
         if names.count(name) > 1:
-            raise SchemaError(f"{role}= has two keys named {name!r}. {each_once(columns, role)}")
+            raise SchemaError(
+                f"{role}= has two keys named {name!r}. {list_once_advice(columns, role)}"
+            )
     return keys
 
 
@@ -118,19 +120,22 @@ def _parse(text: object, name: str) -> Duration:
             "Use, for example, '15m' (minutes), '1h', '1d', '1w', '1mo', '1q' or '1y'."
         )
     duration = Duration(total, units.pop())
-    if longest(duration) > 100 * 372 * DAY:
+    if max_nanoseconds(duration) > 100 * 372 * NANOSECONDS_PER_DAY:
         raise SchemaError(f"{name}={text!r} is over 100 years. Use a shorter one.")
     return duration
 
 
-def longest(duration: Duration) -> int:
+def max_nanoseconds(duration: Duration) -> int:
     """The nanoseconds that a duration can take, changes of the clock aside."""
-    return duration.amount * {"ns": 1, "d": DAY, "mo": 31 * DAY}[duration.unit]
+    return (
+        duration.amount
+        * {"ns": 1, "d": NANOSECONDS_PER_DAY, "mo": 31 * NANOSECONDS_PER_DAY}[duration.unit]
+    )
 
 
 def _steps_in(period: object, every: str, step: Duration) -> int:
     length = _parse(period, "period")
-    steps, rest = divmod(longest(length), longest(step))
+    steps, rest = divmod(max_nanoseconds(length), max_nanoseconds(step))
     if rest or (length.unit == "mo") != (step.unit == "mo"):
         multiple = _PART.sub(lambda part: f"{int(part[1]) * max(steps, 1)}{part[2]}", every)
         raise SchemaError(
@@ -140,16 +145,16 @@ def _steps_in(period: object, every: str, step: Duration) -> int:
     return steps
 
 
-def name_slices(slices: pl.DataFrame, keys: Sequence[Field], most: int = 5) -> str:
+def describe_slices(slices: pl.DataFrame, keys: Sequence[Field], most: int = 5) -> str:
     """The first rows of a table of key values, as `country='BR', channel='app'; ...`."""
     named = [
         ", ".join(f"{key.name}={listing([value])}" for key, value in zip(keys, row, strict=True))
-        for row in readable(slices.head(most)).rows()
+        for row in with_times_as_text(slices.head(most)).rows()
     ]
     return "; ".join(named) + ("; ..." if len(slices) > most else "")
 
 
-def readable(table: pl.DataFrame) -> pl.DataFrame:
+def with_times_as_text(table: pl.DataFrame) -> pl.DataFrame:
     """With dates and times as text, since Python has no year 10000 and its own rules for zones."""
     return pl.DataFrame(
         column.alias("time").dt.to_string().str.replace(r"\.0+\b", "").alias(column.name)

@@ -11,18 +11,18 @@ import pandas as pd
 import polars as pl
 
 from clframe._spec import unstable
-from clframe._spec.label_variants import folded, one_spelling
+from clframe._spec.label_variants import normalise_label, one_spelling
 from clframe._spec.options import is_engine_expression, is_expression
 from clframe._spec.plan import Field, is_text
 from clframe._spec.ranges import as_ranges
-from clframe._spec.time_formats import TimeReading
+from clframe._spec.time_formats import TimeParser
 from clframe._spec.types import Label
 from clframe.errors import ClframeError, DataError, SchemaError, did_you_mean, listing
 
 Change: TypeAlias = Callable[[pl.Series], pl.Series]
 
-SEPARATOR = "\x1f"
-OFF_ONE = 0.011
+KEY_SEPARATOR = "\x1f"
+SUM_TO_ONE_TOLERANCE = 0.011
 """Two probabilities that were rounded to two decimals may miss 1 by this."""
 
 
@@ -31,7 +31,7 @@ class Source(ABC):
 
     names: list[Hashable]
     index_names: Sequence[Hashable] = ()
-    unusable: Mapping[Hashable, str] = {}
+    unusable_columns: Mapping[Hashable, str] = {}
     """Why a frame given as the reference cannot supply some columns."""
     not_in_reference: Sequence[Hashable] = ()
     """The columns that it lacks, which only the time may be."""
@@ -42,14 +42,14 @@ class Source(ABC):
     def field(self, column: object, role: str) -> Field:
         """Find a column given by name or as an expression."""
         if isinstance(column, pl.Expr):
-            return self._expression(column, role)
-        return self._named(self._position(column, role))
+            return self._expression_field(column, role)
+        return self._field_at(self._column_position(column, role))
 
-    def key(self, column: object, role: str) -> Field:
+    def key_field(self, column: object, role: str) -> Field:
         """Find a column whose values will stand in the result."""
         return self.field(column, role)
 
-    def listed(self, given: object) -> list[object] | None:
+    def as_column_list(self, given: object) -> list[object] | None:
         """The entries of a list of columns. A tuple may also be one pandas column's label."""
         plain = isinstance(given, tuple) and not any(map(is_expression, given))
         if isinstance(given, list | tuple) and not (plain and given in self.names):
@@ -59,59 +59,65 @@ class Source(ABC):
     def dtypes(self) -> dict[str, pl.DataType]:
         return {str(name): self.field(name, "table").dtype for name in self.names}
 
-    def times(self) -> list[Hashable]:
+    def time_column_names(self) -> list[Hashable]:
         """The columns that could be `time`, for a message."""
         return []
 
-    def examples(self, column: Field) -> pl.Series:
+    def values_in_memory(self, column: Field) -> pl.Series:
         """The column's values, for an error message, if they are in memory already."""
         return pl.Series()
 
     def such_as(self, column: Field) -> str:
-        return such_as(self.examples(column))
+        return such_as(self.values_in_memory(column))
 
-    def parsed_times(self, column: Field, reading: TimeReading) -> Field:
-        reading = reading.chosen(self.examples(column))
+    def parse_times(self, column: Field, reading: TimeParser) -> Field:
+        reading = reading.chosen(self.values_in_memory(column))
         return self._derive(column, reading.parse, reading.dtype)
 
-    def from_last(self, time: Field, moved: Callable[[pl.Expr], pl.Expr]) -> int | pl.Expr:
+    def relative_to_last_time(
+        self, time: Field, moved: Callable[[pl.Expr], pl.Expr]
+    ) -> int | pl.Expr:
         """What follows from the last time in the frame."""
-        return moved(time.read.max())
+        return moved(time.expr.max())
 
-    def combined(self, parts: Sequence[Field]) -> Field:
+    def combine_fields(self, parts: Sequence[Field]) -> Field:
         """One value for each combination, which is null if any part is."""
         texts = (part.values.cast(pl.String) for part in parts)
         name = ", ".join(part.name for part in parts)
-        return Field(name, pl.String(), pl.concat_str(texts, separator=SEPARATOR))
+        return Field(name, pl.String(), pl.concat_str(texts, separator=KEY_SEPARATOR))
 
-    def second_of_two(self, column: Field, first: Field, second: Field) -> Field:
+    def second_of_two_probabilities(self, column: Field, first: Field, second: Field) -> Field:
         """Of two probabilities, which must add up to 1."""
 
         def checked(pairs: pl.Series) -> pl.Series:
             one, other = pairs.struct.unnest()
-            if len(off := (one + other).filter((one + other - 1).abs() > OFF_ONE).drop_nans()):
-                raise not_one(column, off[0])
+            if len(
+                off := (one + other)
+                .filter((one + other - 1).abs() > SUM_TO_ONE_TOLERANCE)
+                .drop_nans()
+            ):
+                raise sum_not_one_error(column, off[0])
             return other
 
-        pairs = pl.struct(first=first.read, second=second.read)
-        return self._derive(replace(second, read=pairs), checked, second.dtype)
+        pairs = pl.struct(first=first.expr, second=second.expr)
+        return self._derive(replace(second, expr=pairs), checked, second.dtype)
 
-    def elements(self, column: Field, count: int, places: Iterable[int]) -> tuple[Field, ...]:
+    def element_fields(self, column: Field, count: int, places: Iterable[int]) -> tuple[Field, ...]:
         """Of an Array, or of a List that must have so many on every row."""
         assert isinstance(column.dtype, pl.Array | pl.List)
         inner = cast(pl.DataType, column.dtype.inner)
         if column.dtype == pl.Array:
-            return tuple(Field(column.name, inner, column.read.arr.get(i)) for i in places)
+            return tuple(Field(column.name, inner, column.expr.arr.get(i)) for i in places)
 
         def checked(lists: pl.Series) -> pl.Series:
             if len(others := lists.list.len().filter(lists.list.len() != count)):
-                raise wrong_length(column, others[0], count)
+                raise wrong_length_error(column, others[0], count)
             return lists
 
-        lists = self._derive(column, checked, column.dtype).read
+        lists = self._derive(column, checked, column.dtype).expr
         return tuple(Field(column.name, inner, lists.list.get(i, null_on_oob=True)) for i in places)
 
-    def membership(self, column: Field, classes: Sequence[object]) -> tuple[Field, ...]:
+    def tag_indicators(self, column: Field, classes: Sequence[object]) -> tuple[Field, ...]:
         """For each class, whether a List of tags holds it."""
 
         def respelt(lists: pl.Series) -> pl.Series:
@@ -123,26 +129,26 @@ class Source(ABC):
             return lists.list.eval(pl.element().replace(changes)) if changes else lists
 
         spelt = pl.List(pl.Series(classes, strict=False).dtype)
-        tags = self._derive(column, respelt, spelt).read
+        tags = self._derive(column, respelt, spelt).expr
         return tuple(
             Field(column.name, pl.Boolean(), tags.list.contains(pl.lit(label))) for label in classes
         )
 
     def _derive(self, column: Field, change: Change, dtype: pl.DataType) -> Field:
         name = f"__clframe_derived_{len(self._derived)}"
-        self._derived = {**self._derived, name: made(column.read, change, dtype)}
+        self._derived = {**self._derived, name: made(column.expr, change, dtype)}
         return Field(column.name, dtype, pl.col(name))
 
-    def grades(self, column: object, role: str) -> Field | None:
+    def ordinal_codes(self, column: object, role: str) -> Field | None:
         """The positions of an ordered column's values, or None for any other column."""
         found = self.field(column, role)
         return (
-            Field(found.name, pl.UInt32(), found.read.to_physical())
+            Field(found.name, pl.UInt32(), found.expr.to_physical())
             if found.dtype == pl.Enum
             else None
         )
 
-    def ranges(self, column: Field) -> tuple[Field, Field]:
+    def quantile_ranges(self, column: Field) -> tuple[Field, Field]:
         """Each row's lower and upper edge. With few distinct values: the value itself, and null."""
         return as_ranges(column)
 
@@ -150,14 +156,14 @@ class Source(ABC):
     def lazy(self) -> pl.LazyFrame:
         """The rows, with every field found so far but those that only `selected` has."""
 
-    def selected(self, columns: Mapping[str, pl.Expr]) -> pl.LazyFrame:
+    def select(self, columns: Mapping[str, pl.Expr]) -> pl.LazyFrame:
         """These expressions of its fields."""
         return selected(self.lazy(), self._derived, columns)
 
     @abstractmethod
-    def _named(self, position: int) -> Field: ...
+    def _field_at(self, position: int) -> Field: ...
 
-    def _position(self, name: object, role: str) -> int:
+    def _column_position(self, name: object, role: str) -> int:
         if (
             not isinstance(name, Hashable)
             or isinstance(name, pl.Series | pd.Series)
@@ -174,21 +180,21 @@ class Source(ABC):
         if name not in self.names:
             raise SchemaError(
                 f"{role}={name!r} is not a column.{did_you_mean(name, self.names)} "
-                f"The frame has: {listing(self.names, most=20)}."
+                f"The frame has: {listing(self.names, limit=20)}."
             )
         if name in self.not_in_reference and role != "time":
             raise SchemaError(
                 f"The reference frame lacks the {role} column {name!r}. Add it there."
             )
-        if name in self.unusable:
-            raise SchemaError(self.unusable[name].replace("{role}", role, 1))
+        if name in self.unusable_columns:
+            raise SchemaError(self.unusable_columns[name].replace("{role}", role, 1))
         if self.names.count(name) > 1:
             raise SchemaError(f"{role}={name!r} names several columns. Rename or drop all but one.")
         return self.names.index(name)
 
-    def _expression(self, expression: pl.Expr, role: str) -> Field:
+    def _expression_field(self, expression: pl.Expr, role: str) -> Field:
         for name in expression.meta.root_names():
-            self._position(name, role)
+            self._column_position(name, role)
         try:
             outputs = self.lazy().select(expression).collect_schema()
         except pl.exceptions.PolarsError as error:
@@ -222,12 +228,16 @@ def _dtype_if_as_long(
         name: pl.Series(dtype=dtype).clear(101) for name, dtype in frame.collect_schema().items()
     }
     try:
-        return unstable.of_height(101, nulls).with_columns(expression)[declared.names()[0]].dtype
+        return (
+            unstable.frame_with_height(101, nulls)
+            .with_columns(expression)[declared.names()[0]]
+            .dtype
+        )
     except pl.exceptions.PolarsError as error:
         return None if "length" in str(error) else declared.dtypes()[0]
 
 
-def not_one(column: Field, total: float) -> DataError:
+def sum_not_one_error(column: Field, total: float) -> DataError:
     get = f"pl.col({column.name!r}).{'arr' if column.dtype == pl.Array else 'list'}.get"
     return DataError(
         f"Column {column.name!r} has two scores on each row, and they add up to {total:g} and not "
@@ -236,7 +246,7 @@ def not_one(column: Field, total: float) -> DataError:
     )
 
 
-def wrong_length(column: Field, found: int, count: int) -> DataError:
+def wrong_length_error(column: Field, found: int, count: int) -> DataError:
     return DataError(
         f"Column {column.name!r} has a row of {found} values, and there are {count} classes. Give "
         "every row one value for each class, and list the classes in labels= in that order."
@@ -254,7 +264,9 @@ def read_tags(
         )
     spelt = one_spelling(tags, classes)
     # As splitting an empty text leaves it.
-    meant = {t: None if folded(t) == "" and t not in classes else spelt.get(t, t) for t in tags}
+    meant = {
+        t: None if normalise_label(t) == "" and t not in classes else spelt.get(t, t) for t in tags
+    }
     if strays := sorted({tag for tag in meant.values() if tag is not None} - {*classes}):
         raise DataError(
             f"Column {column.name!r} has the tags {listing(strays)}, which are not among the "
@@ -266,10 +278,10 @@ def read_tags(
 def such_as(values: pl.Series) -> str:
     shown = values.drop_nulls().head(1000).to_list()
     distinct = dict.fromkeys(map(str, shown))
-    return f", with values such as {listing(distinct, most=3)}" if distinct else ""
+    return f", with values such as {listing(distinct, limit=3)}" if distinct else ""
 
 
-def each_once(listed: Sequence[object], role: str) -> str:
+def list_once_advice(listed: Sequence[object], role: str) -> str:
     if all(isinstance(each, str) for each in listed):
         return f"List each once: `{role}={list(dict.fromkeys(listed))!r}`."
     return "List each once, or give an expression a name of its own with .alias."

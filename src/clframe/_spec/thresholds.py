@@ -69,7 +69,7 @@ class Thresholding:
         if options.is_list(given) and not isinstance(given, tuple):
             raise SchemaError(
                 f"{name}= takes one number, a column or a policy. For several, call "
-                f"`df.clf.sweep({list(map(options.plain, given))[:10]!r})`."
+                f"`df.clf.sweep({list(map(options.to_python_scalar, given))[:10]!r})`."
             )
         as_text = isinstance(given, str) and re.fullmatch(r"(\d*\.?\d+) ?(%?)", given)
         if as_text and given not in columns.source.names:
@@ -78,7 +78,7 @@ class Thresholding:
                 f"`{name}={float(as_text[1]) / (100 if as_text[2] else 1):g}`."
             )
         if given is not None and not (options.is_number(given) or isinstance(given, bool)):
-            return ThresholdColumn(columns.numeric(given, name), default)
+            return ThresholdColumn(columns.numeric_field(given, name), default)
         if default is not None:
             raise SchemaError(
                 "default_threshold= fills the gaps of a policy or a column passed as threshold=. "
@@ -96,7 +96,7 @@ def swept_rule(
         return EveryScore(never is not None), None
     why_probabilities = None
     is_logit = isinstance(thresholds, str) and thresholds == "logit"
-    if is_logit or (options.is_count(thresholds) and thresholds >= 2):
+    if is_logit or (options.is_integer(thresholds) and thresholds >= 2):
         values = (
             _logit_grid() if is_logit else _evenly_spaced(int(cast(int, thresholds)), "thresholds")
         )
@@ -121,7 +121,7 @@ def bin_edges(bins: object) -> tuple[float, ...]:
     if isinstance(bins, str) and bins == "logit":
         # Half-decades of the odds, from 1 in a million to a million to 1.
         return (0.0, *(1 / (1 + 10 ** (-half / 2)) for half in range(-12, 13)), 1.0)
-    if options.is_count(bins) and bins >= 1:
+    if options.is_integer(bins) and bins >= 1:
         return tuple(_evenly_spaced(int(bins) + 1, "bins"))
     edges = _numbers(list(bins), "bins") if options.is_list(bins) else []
     _refuse_long_grid(len(edges), "bins")

@@ -7,7 +7,7 @@ from types import ModuleType
 import numpy as np
 import polars as pl
 
-from clframe._spec.label_variants import WORDS_FOR_MISSING, folded_text
+from clframe._spec.label_variants import WORDS_FOR_MISSING, normalise_text
 from clframe._spec.plan import is_text
 from clframe._spec.types import AnyExpr
 from clframe.errors import DataError, listing
@@ -17,7 +17,7 @@ _OFFSET = r"(Z|[+-]\d\d(:?\d\d)?)"
 _WITHOUT_OFFSET, _WITH_OFFSET = f"^{_DAY}({_CLOCK})?$", f"^{_DAY}{_CLOCK}{_OFFSET}$"
 ISO = f"{_WITHOUT_OFFSET}|{_WITH_OFFSET}"
 
-COUNTS = {"s": 10**6, "ms": 10**3, "us": 1, "ns": 1e-3, "excel": 86_400 * 10**6}
+MICROSECONDS_PER_UNIT = {"s": 10**6, "ms": 10**3, "us": 1, "ns": 1e-3, "excel": 86_400 * 10**6}
 """Times as a count of some unit, with the microseconds in one."""
 _EXCEL_DAYS_BEFORE_1970 = 25_569
 _OF_DIGITS = {"%Y": 4, "%Y%m": 6, "%Y%m%d": 8}
@@ -40,7 +40,7 @@ _YEARS_OF_NUMBERS, _YEARS_OF_TEXT = (1971, 2200), (_FIRST_YEAR, 9999)
 
 
 @dataclass(frozen=True)
-class TimeReading:
+class TimeParser:
     """How a column is read as times. Without a format, that is as ISO 8601."""
 
     name: str
@@ -48,41 +48,41 @@ class TimeReading:
     format: str | None = None
 
     @property
-    def pattern(self) -> str:
+    def iso_pattern(self) -> str:
         return _WITH_OFFSET if self.zoned else _WITHOUT_OFFSET
 
     @property
     def dtype(self) -> pl.Datetime:
         # A count of seconds is in UTC, and a spreadsheet's day or a clock's time is in no zone.
-        has_zone = self.format in (None, *COUNTS.keys() - {"excel"}) and self.zoned
+        has_zone = self.format in (None, *MICROSECONDS_PER_UNIT.keys() - {"excel"}) and self.zoned
         has_offset = any(each in (self.format or "") for each in ("%z", "%:z", "%#z"))
         return pl.Datetime("us", "UTC" if has_zone or has_offset else None)
 
-    def chosen(self, values: pl.Series) -> "TimeReading":
+    def chosen(self, values: pl.Series) -> "TimeParser":
         """ISO 8601, or else the one usual format that fits all these values."""
         if self.format or (first := _present(values.drop_nulls().head(100))).is_empty():
             return self
         if is_text(first.dtype) and first.str.contains(ISO)[0]:
             return self
         if len(fitting := self._fitting(values)) != 1:
-            raise self.refusal(values)
+            raise self.unreadable_error(values)
         return replace(self, format=fitting[0])
 
     def parse(self, values: pl.Series) -> pl.Series:
         times = self._times(values)
         if len(unreadable := _present(values.filter(times.is_null()))):
-            raise self.refusal(unreadable, beside=values)
+            raise self.unreadable_error(unreadable, beside=values)
         return times
 
-    def counted(self, count: AnyExpr, ns: ModuleType) -> AnyExpr:
+    def count_to_microseconds(self, count: AnyExpr, ns: ModuleType) -> AnyExpr:
         """Microseconds since 1970, from a column of numbers."""
         count = count.cast(ns.Float64)
         if self.format == "excel":
             # To the millisecond, as a fraction of a day is not exact.
             return ((count - _EXCEL_DAYS_BEFORE_1970) * 86_400_000.0 + 0.5).floor() * 1000.0
-        return (count * float(COUNTS[str(self.format)]) + 0.5).floor()
+        return (count * float(MICROSECONDS_PER_UNIT[str(self.format)]) + 0.5).floor()
 
-    def refusal(self, unreadable: pl.Series, beside: pl.Series | None = None) -> DataError:
+    def unreadable_error(self, unreadable: pl.Series, beside: pl.Series | None = None) -> DataError:
         """A format is offered only if it fits the values `beside` these too."""
         examples = _present(unreadable)
         found = f"Time column {self.name!r} has {listing(examples.unique(maintain_order=True), 3)}"
@@ -121,7 +121,7 @@ class TimeReading:
         are_numbers = not values.cast(pl.Float64, strict=False).has_nulls()
         years = _YEARS_OF_NUMBERS if are_numbers else _YEARS_OF_TEXT
         readings: dict[str, pl.Series] = {}
-        for each in (*_OF_DIGITS, *COUNTS) if are_numbers else _OF_TEXT:
+        for each in (*_OF_DIGITS, *MICROSECONDS_PER_UNIT) if are_numbers else _OF_TEXT:
             for tried in (values[:1], values):
                 times = replace(self, format=each)._times(tried)
                 if times.has_nulls() or not times.dt.year().is_between(*years).all():
@@ -139,9 +139,9 @@ class TimeReading:
 
     def _times(self, values: pl.Series) -> pl.Series:
         """Null for what does not fit."""
-        if self.format in COUNTS:
-            count = self.counted(pl.lit(values).cast(pl.Float64, strict=False), pl)
-            count = pl.when(count.abs() < LATEST).then(count).cast(pl.Int64, strict=False)
+        if self.format in MICROSECONDS_PER_UNIT:
+            count = self.count_to_microseconds(pl.lit(values).cast(pl.Float64, strict=False), pl)
+            count = pl.when(count.abs() < MAX_MICROSECONDS).then(count).cast(pl.Int64, strict=False)
             return pl.select(count.cast(self.dtype)).to_series()
         if values.dtype.is_float():
             values = pl.select(pl.when(values % 1 == 0).then(values)).to_series()
@@ -149,7 +149,7 @@ class TimeReading:
         text, zone = values.cast(pl.String), self.dtype.time_zone
         if self.format is None:
             # Left to itself, polars would read 03/02/2026 as the 3rd of February.
-            iso = pl.select(pl.when(text.str.contains(self.pattern)).then(text)).to_series()
+            iso = pl.select(pl.when(text.str.contains(self.iso_pattern)).then(text)).to_series()
             # A first value that is known to be good, from which polars takes the kind of format.
             known = pl.Series(["2000-01-01T00:00:00" + "Z" * self.zoned]).append(iso)
             return known.str.to_datetime(time_unit="us", time_zone=zone, strict=False)[1:]
@@ -168,12 +168,12 @@ class TimeReading:
         return pl.select(pl.when(times.dt.year() >= _FIRST_YEAR).then(times)).to_series()
 
 
-LATEST = 2.5e17
+MAX_MICROSECONDS = 2.5e17
 """In microseconds since 1970: before the year 10000."""
 
 
 def _present(values: pl.Series) -> pl.Series:
     if is_text(values.dtype):
         values = values.cast(pl.String)
-        return values.filter(~folded_text(values).is_in(WORDS_FOR_MISSING))
+        return values.filter(~normalise_text(values).is_in(WORDS_FOR_MISSING))
     return values.drop_nulls().drop_nans() if values.dtype.is_float() else values.drop_nulls()

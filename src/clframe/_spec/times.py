@@ -8,7 +8,7 @@ import polars as pl
 
 from clframe._spec.plan import Calendar, Field, is_text
 from clframe._spec.source import Source
-from clframe._spec.time_formats import COUNTS, ISO, TimeReading
+from clframe._spec.time_formats import ISO, MICROSECONDS_PER_UNIT, TimeParser
 from clframe.errors import SchemaError, did_you_mean, listing
 
 _MICROSECOND = timedelta(microseconds=1)
@@ -43,18 +43,20 @@ def read_calendar(source: Source, column: object, zone: object, format: object) 
 def time_field(source: Source, column: object, role: str, format: object, *, zoned: bool) -> Field:
     """A Date or Datetime column, or text or numbers as one. If `zoned`, text must have offsets."""
     found = source.field(column, role)
-    if format is not None and not (isinstance(format, str) and ("%" in format or format in COUNTS)):
+    if format is not None and not (
+        isinstance(format, str) and ("%" in format or format in MICROSECONDS_PER_UNIT)
+    ):
         raise SchemaError(
             f"time_format={format!r} must be one of strptime's, such as '%d/%m/%Y', or one of "
-            f"{listing(COUNTS)}."
+            f"{listing(MICROSECONDS_PER_UNIT)}."
         )
     if is_text(found.dtype) or found.dtype.is_numeric():
-        reading = TimeReading(found.name, zoned, format)
+        reading = TimeParser(found.name, zoned, format)
         try:
             reading.parse(pl.Series([None], dtype=pl.String))
         except pl.exceptions.PolarsError as error:
             raise SchemaError(f"time_format={format!r}: {str(error).splitlines()[0]}") from error
-        return source.parsed_times(found, reading)
+        return source.parse_times(found, reading)
     if found.dtype not in (pl.Date, pl.Datetime):
         raise SchemaError(
             f"{role} column {found.name!r} must hold dates or times, but is "
@@ -76,7 +78,7 @@ def until(given: object, source: Source, calendar: Calendar) -> int | pl.Expr:
         last = last.dt.epoch("us").cast(pl.Datetime("us", zone))
         return last.dt.offset_by(f"-{given}").dt.epoch("us")
 
-    return source.from_last(calendar.time, moved)
+    return source.relative_to_last_time(calendar.time, moved)
 
 
 def microseconds(given: object, name: str, calendar: Calendar) -> int:

@@ -17,21 +17,21 @@ _NO_PUSHDOWN: dict[str, Any] = dict.fromkeys(
 )
 
 
-def own_categorical() -> pl.Categorical:
+def private_categorical() -> pl.Categorical:
     """With codes of its own, so that they stay small and the user's categories are left alone."""
     return pl.Categorical(pl.Categories.random())
 
 
-def side_by_side(columns: Sequence[str]) -> pl.Expr:
+def concat_to_array(columns: Sequence[str]) -> pl.Expr:
     return pl.concat_arr(columns)
 
 
-def of_height(rows: int, columns: dict[str, pl.Series] | None = None) -> pl.DataFrame:
+def frame_with_height(rows: int, columns: dict[str, pl.Series] | None = None) -> pl.DataFrame:
     """A frame that has its rows even without a column."""
     return pl.DataFrame(columns or None, height=rows)
 
 
-def after_all_rows(
+def map_whole_frame(
     query: pl.LazyFrame,
     finish: Callable[[pl.DataFrame], pl.DataFrame],
     schema: pl.Schema | None = None,
@@ -40,7 +40,7 @@ def after_all_rows(
     return query.map_batches(finish, schema=schema, **_NO_PUSHDOWN)
 
 
-def in_parts_after_all_rows(
+def map_whole_frame_in_parts(
     query: pl.LazyFrame, parts: Callable[[pl.DataFrame], Iterator[pl.DataFrame]]
 ) -> pl.LazyFrame:
     """The same for a table that a sink can write one part at a time."""
@@ -74,6 +74,6 @@ def raising(query: pl.LazyFrame, errors: list[str]) -> pl.LazyFrame:
     return query.map_batches(checked, schema=schema, streamable=True, **_NO_PUSHDOWN)
 
 
-def collected(query: pl.LazyFrame, rows: int) -> pl.DataFrame:
+def collect_by_size(query: pl.LazyFrame, rows: int) -> pl.DataFrame:
     """Streaming keeps a long table's intermediate columns in the cache, but takes time to start."""
     return query.collect(engine="in-memory" if rows < 100_000 else "streaming")

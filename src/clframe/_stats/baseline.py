@@ -47,40 +47,44 @@ class Baseline:
         return found[self.series]
 
     @property
-    def windows(self) -> Array:
+    def n_windows(self) -> Array:
         return self.total(1)
 
     def by_season(self) -> list["Baseline"]:
         """With like windows as a series of their own, from the finest kind to the whole slice."""
         return [Baseline(each, self.is_used) for each in (*self.seasons, self.series)]
 
-    def in_season(self) -> "Baseline":
+    def at_finest_season(self) -> "Baseline":
         """At the finest kind in which a slice has two of most windows."""
         *finer, found = self.by_season()
         for like in reversed(finer):
-            series = np.where(self.median(like.windows) >= 2, like.series, found.series)
+            series = np.where(self.median(like.n_windows) >= 2, like.series, found.series)
             found = Baseline(series, self.is_used)
         return found
 
-    def outliers(self, like: "Baseline", values: Array, variances: Array, least: Array) -> Array:
+    def find_outliers(
+        self, like: "Baseline", values: Array, variances: Array, least: Array
+    ) -> Array:
         """Windows far from those like them. `least` is the variance that any slice may have."""
-        distance, count = np.abs(values - like.median(values)), like.windows
+        distance, count = np.abs(values - like.median(values)), like.n_windows
         # The middle one of an odd number is its own median, and says nothing of the spread.
         telling = self.where((distance > 0) | (count % 2 == 0))
         spread = np.nan_to_num((1.4826 * telling.median(distance)) ** 2 - self.median(variances))
         is_far = distance**2 > _OUTLIER**2 * (variances + np.fmax(spread, least / 2))
-        is_far &= self.is_used & (count >= 3) & (self.windows >= 4)
+        is_far &= self.is_used & (count >= 3) & (self.n_windows >= 4)
         return np.asarray(
-            is_far & (self.total(is_far) <= np.fmax(_MOST_OUTLIERS * self.windows, 1))
+            is_far & (self.total(is_far) <= np.fmax(_MOST_OUTLIERS * self.n_windows, 1))
         )
 
-    def scatter(self, like: "Baseline", residuals: Array, variances: Array) -> tuple[Array, Array]:
+    def between_window_variance(
+        self, like: "Baseline", residuals: Array, variances: Array
+    ) -> tuple[Array, Array]:
         """The variance between like windows that sampling does not explain, and its freedom.
 
         It is DerSimonian and Laird's estimate, pooled over the seasons of a slice.
         """
         precision = 1 / variances
         spread = self.total(precision * (residuals - like.mean(residuals, precision)) ** 2)
-        freedom = np.rint(self.total(1 - 1 / like.windows))
+        freedom = np.rint(self.total(1 - 1 / like.n_windows))
         scale = self.total(precision * (1 - precision / like.total(precision)))
         return np.where(freedom > 0, np.maximum((spread - freedom) / scale, 0), 0), freedom

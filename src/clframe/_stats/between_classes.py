@@ -9,8 +9,8 @@ import polars as pl
 from clframe._spec.plan import Plan, is_text
 from clframe._spec.types import Array
 from clframe._stats.confusion import CONFUSION
-from clframe._stats.curve import CURVE, for_every_slice, placements
-from clframe._stats.request import Needs
+from clframe._stats.curve import CURVE, one_row_per_slice, placement_values
+from clframe._stats.request import ScanRequirements
 from clframe._stats.summary import Statistic, Summary
 from clframe.errors import SchemaError
 
@@ -48,7 +48,7 @@ class ClassPairs(Statistic[pl.DataFrame]):
     @np.errstate(all="ignore")
     def compute(self, summary: Summary) -> pl.DataFrame:
         rows, weight = summary.rows, pl.col("weight")
-        outranked = summary.of(CURVE).of_each_row(placements)
+        outranked = summary.get(CURVE).row_values(placement_values)
         others = rows.frame.select(
             "slice",
             "actual",
@@ -62,7 +62,7 @@ class ClassPairs(Statistic[pl.DataFrame]):
             .group_by("slice", "actual_class")
             .agg(auc=(weight * pl.col("outranked")).sum() / weight.sum())
         )
-        return for_every_slice(
+        return one_row_per_slice(
             pairs.group_by("slice").agg(pairs=pl.len(), auc_sum=pl.sum("auc")), len(summary)
         )
 
@@ -79,14 +79,14 @@ class Disagreement(Statistic[pl.DataFrame]):
 
     power: int
 
-    def builds_on(self, plan: Plan) -> Iterable[Needs]:
+    def dependencies(self, plan: Plan) -> Iterable[ScanRequirements]:
         return [CONFUSION]
 
-    def require(self, plan: Plan, metric: str) -> None:
+    def check_plan(self, plan: Plan, metric: str) -> None:
         labelling, dtype = plan.labelling, plan.labelling.actual.dtype
         if labelling.unscored_are_wrong:
             raise SchemaError(f"{metric} has no distance for no answer. Pass `unscored=None`.")
-        if labelling.declared is None and is_text(dtype) and not isinstance(dtype, pl.Enum):
+        if labelling.declared_classes is None and is_text(dtype) and not isinstance(dtype, pl.Enum):
             raise SchemaError(
                 f"{metric} needs to know the order of the classes. List them in labels=."
             )
@@ -94,9 +94,9 @@ class Disagreement(Statistic[pl.DataFrame]):
     @np.errstate(all="ignore")
     def compute(self, summary: Summary) -> pl.DataFrame:
         sums, size = summary.sums.where(actual=True), len(summary.classes)
-        grade = grades(summary)
+        grade = class_positions(summary)
         distance = np.abs(grade[sums.slice % size] - grade[sums["predicted_class"]]) ** self.power
-        tp, fp, fn, _ = summary.of(CONFUSION).cells.reshape(4, -1, size)
+        tp, fp, fn, _ = summary.get(CONFUSION).cells.reshape(4, -1, size)
         to_predicted, to_actual = (self._mean_distance(n, grade) for n in (tp + fp, tp + fn))
         return pl.DataFrame(
             {
@@ -118,11 +118,11 @@ class Disagreement(Statistic[pl.DataFrame]):
         return np.asarray(mean - k + 2 * (k * share.cumsum(1) - (share * k).cumsum(1)))
 
 
-def grades(summary: Summary) -> Array:
+def class_positions(summary: Summary) -> Array:
     """Where each class stands, which must not depend on what other classes happen to occur."""
     labelling, classes = summary.plan.labelling, summary.classes
     dtype = labelling.actual.dtype
-    if labelling.declared is None and None not in classes:
+    if labelling.declared_classes is None and None not in classes:
         if isinstance(dtype, pl.Enum):
             return pl.Series(classes, dtype=dtype).to_physical().to_numpy().astype(float)
         if dtype.is_numeric():

@@ -9,10 +9,10 @@ import polars as pl
 
 from clframe._spec.plan import Plan
 from clframe._spec.types import Array
-from clframe._stats.request import Needs
+from clframe._stats.request import ScanRequirements
 from clframe._stats.summary import Statistic, Summary
 
-SUREST = float(np.finfo(np.float64).eps)
+PROBABILITY_EPSILON = float(np.finfo(np.float64).eps)
 """As in scikit-learn's log loss: one certain miss costs about 36, not infinity."""
 _MOST_STEPS = 200
 
@@ -34,7 +34,7 @@ class CalibrationFit(Statistic[Fit]):
     """The slope; or, with the slope held at 1, the intercept. NaN if there is no maximum."""
 
     needs_rows = needs_score = needs_probabilities = True
-    of_slope: bool
+    fits_slope: bool
 
     @np.errstate(all="ignore")
     def compute(self, summary: Summary) -> Fit:
@@ -46,26 +46,29 @@ class CalibrationFit(Statistic[Fit]):
         np.fmin.at(lowest, (y.view(np.uint8), at), logit)
         np.fmax.at(highest, (y.view(np.uint8), at), logit)
         # A slope has a finite best value only if the classes' scores overlap.
-        exists = (lowest < highest[::-1]).all(0) if self.of_slope else (lowest <= highest).all(0)
+        exists = (lowest < highest[::-1]).all(0) if self.fits_slope else (lowest <= highest).all(0)
         total = np.bincount(at, weight, slices)
         mean, rate = (np.bincount(at, weight * v, slices) / total for v in (logit, y))
         start = np.array(
-            [np.log(rate / (1 - rate)), np.full(slices, 0.0 if self.of_slope else 1.0)]
+            [np.log(rate / (1 - rate)), np.full(slices, 0.0 if self.fits_slope else 1.0)]
         )
         x = logit - mean[at]
-        model = _Regression(slices, at, y, x, weight, self.of_slope)
+        model = _Regression(slices, at, y, x, weight, self.fits_slope)
         best = model.fit(np.where(exists, start, np.nan))
         whole, small, variance = _errors(best[0][at] + best[1][at] * x, y)
         i_00, i_01, i_11 = model.sums(variance, variance * x, variance * x**2)
         estimate, leverage = best[0] - mean, 1 / i_00[at]
-        if self.of_slope:
+        if self.fits_slope:
             estimate, leverage = best[1], (x - (i_01 / i_00)[at]) / (i_11 - i_01**2 / i_00)[at]
         residual = whole + small
         return Fit(estimate, residual * scale * leverage, y - residual, leverage, i_00)
 
 
 def _logit(score: Array) -> Array:
-    return cast(Array, np.log(np.maximum(score, SUREST) / np.maximum(1 - score, SUREST)))
+    return cast(
+        Array,
+        np.log(np.maximum(score, PROBABILITY_EPSILON) / np.maximum(1 - score, PROBABILITY_EPSILON)),
+    )
 
 
 def _errors(predictor: Array, y: Array) -> tuple[Array, Array, Array]:
@@ -125,14 +128,14 @@ class _Regression:
 
 
 @dataclass(frozen=True)
-class Fitted(Statistic[pl.DataFrame]):
+class CalibrationEstimate(Statistic[pl.DataFrame]):
     """Offers a fit's `estimate`."""
 
     needs_score = needs_probabilities = True
     fit: CalibrationFit
 
-    def builds_on(self, plan: Plan) -> Iterable[Needs]:
+    def dependencies(self, plan: Plan) -> Iterable[ScanRequirements]:
         return [self.fit]
 
     def compute(self, summary: Summary) -> pl.DataFrame:
-        return pl.DataFrame({"estimate": summary.of(self.fit).estimate}, {"estimate": pl.Float64})
+        return pl.DataFrame({"estimate": summary.get(self.fit).estimate}, {"estimate": pl.Float64})

@@ -14,9 +14,9 @@ import polars as pl
 from clframe._spec import unstable
 from clframe._spec.schema import CELLS
 from clframe._spec.types import Array
-from clframe._stats.counts import PRODUCTS
+from clframe._stats.counts import CELL_PRODUCTS
 from clframe._stats.cumulative import ThresholdIndex
-from clframe._stats.ordering import Order, group_of_each, sort_by_score, split_sums, sum_runs
+from clframe._stats.ordering import Order, group_ids_from_sizes, sort_by_score, split_sums, sum_runs
 from clframe._stats.records import Records
 from clframe._stats.summary import Statistic, Summary
 
@@ -31,7 +31,7 @@ class ClusterSums:
         """The products at every entry of an index that was built on these rows."""
         found = {}
         for name, (start, change) in zip(
-            PRODUCTS, self._changes(index.position[:rows]), strict=True
+            CELL_PRODUCTS, self._changes(index.position[:rows]), strict=True
         ):
             found[name] = np.maximum(np.add(*index.split(start)) + index.split(change)[1], 0)
         return found
@@ -64,7 +64,7 @@ class ClusterSums:
             moved = order.in_this_order(weights * in_class)
             before[alert], before[silent] = split_sums(moved, sizes)
             after[alert], after[silent] = before[alert] - moved, before[silent] + moved
-        for a, b in PRODUCTS.values():
+        for a, b in CELL_PRODUCTS.values():
             was = before[a] * before[b]
             at_start = np.zeros(len(was))
             at_start[first_rows] = was[first_rows]
@@ -82,14 +82,14 @@ class Clusters(Statistic[ClusterSums]):
 @dataclass(frozen=True)
 class ClusterProducts(Statistic[dict[str, Array]]):
     def compute(self, summary: Summary) -> dict[str, Array]:
-        return summary.of(Clusters()).products()
+        return summary.get(Clusters()).products()
 
 
 def by_cluster(rows: Records, slices: int) -> Order:
     """The rows in an order that brings each cluster of each slice together."""
     ids = rows.frame.get_column("cluster")
     if ids.dtype == pl.String:
-        ids = ids.cast(unstable.own_categorical())
+        ids = ids.cast(unstable.private_categorical())
     ids = ids.to_physical()
     floats = ids.cast(pl.Float64) if ids.dtype.is_integer() else None
     if floats is None or not floats.is_between(0.0, 2.0**52 - 1).all():
@@ -100,7 +100,7 @@ def by_cluster(rows: Records, slices: int) -> Order:
 
 def _products(rows: Records, order: Order, slices: int) -> dict[str, Array]:
     weights = order.in_this_order(rows.weight) if rows.is_weighted else None
-    at = group_of_each(np.diff(order.group_starts))
+    at = group_ids_from_sizes(np.diff(order.group_starts))
 
     def per_cell(groups: Array, count: int, among: Array, values: Array | None) -> Array:
         places = groups * np.int64(4) + order.tags[among]
@@ -115,7 +115,7 @@ def _products(rows: Records, order: Order, slices: int) -> dict[str, Array]:
     own = per_cell(np.cumsum(opens) - 1, int(opens.sum()), ~alone, weights)
     own_slice = at[order.is_new & ~alone].astype(np.int64)
     found = {}
-    for name, cells in PRODUCTS.items():
+    for name, cells in CELL_PRODUCTS.items():
         a, b = map(CELLS.index, cells)
         shared = np.bincount(own_slice, own[:, a] * own[:, b], slices)
         found[name] = shared.astype(float) + squares[:, a] * (a == b)

@@ -15,7 +15,7 @@ from clframe._stats.counts import Counts
 from clframe._stats.cumulative import DistinctScores, GridIndex, ScoreIndex, ThresholdIndex
 from clframe._stats.operating_points import RANKING
 from clframe._stats.records import Records
-from clframe._stats.request import Needs
+from clframe._stats.request import ScanRequirements
 from clframe._stats.summary import Statistic, Summary
 from clframe.errors import SchemaError
 
@@ -26,7 +26,7 @@ class Confusion(Statistic[Counts]):
 
     at_threshold = True
 
-    def builds_on(self, plan: Plan) -> Iterable[Needs]:
+    def dependencies(self, plan: Plan) -> Iterable[ScanRequirements]:
         if any(isinstance(model.rule, EveryScore) for model in plan.models):
             yield DistinctScores()
         if any(model.operating_point for model in plan.models):
@@ -69,11 +69,11 @@ class ConfusionAndThreshold(Confusion):
 
     needs_score = needs_probabilities = True
 
-    def shared_with(self, others: Iterable[Needs]) -> Statistic[Counts]:
+    def shared_with(self, others: Iterable[ScanRequirements]) -> Statistic[Counts]:
         return CONFUSION
 
-    def require(self, plan: Plan, metric: str) -> None:
-        if not all(model.has_one_number for model in (*plan.models, plan.champion) if model):
+    def check_plan(self, plan: Plan, metric: str) -> None:
+        if not all(model.has_uniform_threshold for model in (*plan.models, plan.champion) if model):
             raise SchemaError(
                 f"{metric} needs scores and one number as threshold=, as in `threshold=0.1`."
             )
@@ -83,8 +83,8 @@ class ConfusionAndThreshold(Confusion):
 class Costs(Confusion):
     """Also offers `spent` and `spent_if_all` for each cell."""
 
-    def require(self, plan: Plan, metric: str) -> None:
-        if plan.cost_columns and plan.labelling.multiclass and not plan.is_long:
+    def check_plan(self, plan: Plan, metric: str) -> None:
+        if plan.cost_columns and plan.labelling.multiclass and not plan.is_long_form:
             raise SchemaError(f"With predicted classes, {metric} takes only numbers as costs=.")
         if not plan.costs:
             raise SchemaError(
@@ -103,11 +103,11 @@ class Costs(Confusion):
         for cell in summary.plan.cost_columns:
             records, index = _indexed(summary)
             in_class = records.positive == (cell in POSITIVE_CELLS)
-            above, below = index.split(records.total(f"cost_{cell}") * in_class)
+            above, below = index.split(records.weighted_total(f"cost_{cell}") * in_class)
             columns[f"spent_{cell}"] = above if cell in ALERT_CELLS else below
             columns[f"spent_if_all_{cell}"] = above + below
-        table = summary.of(CONFUSION).table.with_columns(**columns)
-        return Counts(table).priced(summary.plan.fixed_costs)
+        table = summary.get(CONFUSION).table.with_columns(**columns)
+        return Counts(table).with_fixed_costs(summary.plan.fixed_costs)
 
 
 def cost_of_each_row(summary: Summary) -> Array:
@@ -120,8 +120,8 @@ def cost_of_each_row(summary: Summary) -> Array:
 def _indexed(summary: Summary) -> tuple[Records, ThresholdIndex]:
     model = summary.plan.model
     if isinstance(model.rule, EveryScore):
-        return summary.rows, summary.of(DistinctScores())
-    return summary.decided, GridIndex(summary.decided, summary)
+        return summary.rows, summary.get(DistinctScores())
+    return summary.records_with_decisions, GridIndex(summary.records_with_decisions, summary)
 
 
 def _unseen_rows(
@@ -142,6 +142,6 @@ def _unseen_rows(
 def _cluster_products(summary: Summary, index: ThresholdIndex) -> dict[str, Array]:
     if not isinstance(index, ScoreIndex):
         if len(index.slice) == len(summary):
-            return summary.of(clusters.ClusterProducts())
+            return summary.get(clusters.ClusterProducts())
         index = GridIndex(summary.rows, summary)
-    return summary.of(clusters.Clusters()).products_along(index, len(summary.rows))
+    return summary.get(clusters.Clusters()).products_along(index, len(summary.rows))

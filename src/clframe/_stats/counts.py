@@ -12,15 +12,15 @@ import polars as pl
 from clframe._spec.schema import CELLS, POSITIVE_CELLS
 from clframe._spec.types import Array
 
-PRODUCTS = {f"{a}_by_{b}": (a, b) for a, b in combinations_with_replacement(CELLS, 2)}
+CELL_PRODUCTS = {f"{a}_by_{b}": (a, b) for a, b in combinations_with_replacement(CELLS, 2)}
 
 
-def spent(cell: str) -> pl.Expr:
+def cell_cost(cell: str) -> pl.Expr:
     """For a metric's formula: what the rows in this cell cost."""
     return pl.col(f"spent_{cell}")
 
 
-def spent_if_all(cell: str) -> pl.Expr:
+def cost_if_whole_class(cell: str) -> pl.Expr:
     """What they would cost had the cell's whole class gone there."""
     return pl.col(f"spent_if_all_{cell}")
 
@@ -65,7 +65,7 @@ class Counts:
             return np.nan_to_num(self.squared_weights / self.cells, nan=1)
         return self._floats([f"{which}_{cell}" for cell in CELLS])
 
-    def with_unseen(self, one_more: Array, first: Array) -> "Counts":
+    def with_unseen_weights(self, one_more: Array, first: Array) -> "Counts":
         names = [f"{kind}_{cell}" for kind in ("next", "first") for cell in CELLS]
         return replace(
             self, table=self.table.with_columns(map(pl.Series, names, [*one_more, *first]))
@@ -93,7 +93,7 @@ class Counts:
     def _at_assumed_prevalence(self) -> "Counts":
         table = self.table
         if "squares_tp" in table and "next_tp" not in table:
-            table = self.with_unseen(*np.ones((2, 4, len(self)))).table
+            table = self.with_unseen_weights(*np.ones((2, 4, len(self)))).table
         positives, negatives = pl.col("tp") + pl.col("fn"), pl.col("fp") + pl.col("tn")
         total = pl.when(positives > 0, negatives > 0).then(positives + negatives)
         prevalence = pl.col("assumed_prevalence")
@@ -119,7 +119,7 @@ class Counts:
         kept = [name for name in ("threshold", "assumed_prevalence") if name in self.table]
         others = {name: pl.concat([self.table[name]] * len(variants)) for name in kept}
         table = pl.DataFrame(dict(zip(CELLS, np.hstack(variants), strict=True)) | others)
-        return Counts(table).priced(self.fixed_costs).reweighted
+        return Counts(table).with_fixed_costs(self.fixed_costs).reweighted
 
     def as_plain_rows(self, rows: Array) -> "Counts":
         """So many independent rows of weight 1, with the same shares in the four counts."""
@@ -128,16 +128,16 @@ class Counts:
             scaled, table=scaled.table.with_columns(pl.col(CELLS).name.prefix("squares_"))
         )
 
-    def with_more(self, added: Array) -> "Counts":
+    def with_added_rows(self, added: Array) -> "Counts":
         """With this weight of independent rows added to each count."""
         weight = np.nan_to_num(self.row_weights("next"), nan=1)
         columns: dict[str, Array] = {}
         for cell, more, squares in zip(CELLS, added, added * weight, strict=True):
             own = {cell: more, f"squares_{cell}": squares, f"{cell}_by_{cell}": squares}
             columns |= {name: self[name] + each for name, each in own.items() if name in self.table}
-        return Counts(self.table.with_columns(**columns)).priced(self.fixed_costs)
+        return Counts(self.table.with_columns(**columns)).with_fixed_costs(self.fixed_costs)
 
-    def priced(self, costs: Mapping[str, float]) -> "Counts":
+    def with_fixed_costs(self, costs: Mapping[str, float]) -> "Counts":
         """With the costs that are the same for every row, and so follow from the counts."""
         columns = {}
         for cell, cost in costs.items():

@@ -13,7 +13,7 @@ from clframe._spec.plan import EveryScore, Grid, Model, SavedThreshold
 from clframe._spec.types import Array
 from clframe._stats.ordering import (
     Order,
-    group_of_each,
+    group_ids_from_sizes,
     sort_by_score,
     split_maxima,
     split_sums,
@@ -59,8 +59,8 @@ class GridIndex(ThresholdIndex):
             self._first_bins = np.arange(summary.thresholds.shape[1]) + 1
             self.threshold = summary.thresholds.ravel()
         elif isinstance(model.rule, Grid):
-            thresholds, edges = np.array(model.rule.thresholds), model.edges
-            reached = np.searchsorted(edges, model.as_compared(thresholds))
+            thresholds, edges = np.array(model.rule.thresholds), model.grid_edges
+            reached = np.searchsorted(edges, model.round_to_score_dtype(thresholds))
             self._first_bins = np.where(thresholds < np.inf, reached, len(edges)) + 1
             self.threshold = np.tile(thresholds, slices)
         elif isinstance(model.rule, SavedThreshold):
@@ -104,7 +104,7 @@ def _shared(records: Records, slices: int, model: Model) -> Array:
     """A policy's or a column's threshold, in the slices where all rows have the same one."""
     lowest, highest = np.full((2, slices), np.nan)
     if "lowest_threshold" in records.frame and len(records):
-        if model.has_one_number:
+        if model.has_uniform_threshold:
             return np.full(slices, records["lowest_threshold"][0])
         at, weighs = records.slice, records.weight > 0
         np.fmin.at(lowest, at[weighs], records["lowest_threshold"][weighs])
@@ -121,7 +121,10 @@ class ScoreIndex(ThresholdIndex):
     def __init__(self, rows: Records, offer: Array | None, slices: int, rule: EveryScore) -> None:
         # An infinite threshold alerts on nothing, so an infinite score offers the largest float.
         self.position = np.minimum(rows.score, np.finfo(float).max)
-        and_infinity, is_thinned = rule.and_infinity, rule.of_positives and offer is None
+        and_infinity, is_thinned = (
+            rule.and_infinity,
+            rule.only_positive_class_scores and offer is None,
+        )
         # A row without a label may be a positive.
         positive = rows.frame["actual"].fill_null(True).to_numpy() if is_thinned else None
         order = self._order = sort_by_score(rows["slice"], slices, self.position, positive)
@@ -136,7 +139,7 @@ class ScoreIndex(ThresholdIndex):
         if offer is not None:
             is_offered = np.logical_or.reduceat(order.in_this_order(offer), self._starts)
             self._offered = np.insert(is_offered, self._empty_entries, True)
-        self.slice = group_of_each(self._sizes)[self._offered]
+        self.slice = group_ids_from_sizes(self._sizes)[self._offered]
         scores = self.position.take(order.rows.take(self._starts))
         thresholds = np.insert(scores, self._empty_entries, np.inf if and_infinity else np.nan)
         self.threshold = thresholds[self._offered]

@@ -9,8 +9,14 @@ import polars as pl
 
 from clframe._spec import unstable
 from clframe._spec.types import Array
-from clframe._stats.ordering import Order, group_of_each, sort_by_score, sum_runs, sums_onward
-from clframe._stats.request import Needs
+from clframe._stats.ordering import (
+    Order,
+    group_ids_from_sizes,
+    sort_by_score,
+    sum_runs,
+    sums_onward,
+)
+from clframe._stats.request import ScanRequirements
 from clframe._stats.summary import Statistic, Summary
 
 _STEP_COLUMNS = ("positives_here", "negatives_here", "tp", "fp", "positives", "negatives")
@@ -37,16 +43,16 @@ Stages: TypeAlias = Callable[[], Iterable[dict[str, pl.Expr]]]
 score. The last has `of_positive` and `of_negative`."""
 
 
-def ratio(above: pl.Expr, below: pl.Expr) -> pl.Expr:
+def ratio_or_null(above: pl.Expr, below: pl.Expr) -> pl.Expr:
     """Null over a zero, so that a sum passes over it."""
     return above / pl.when(below != 0).then(below)
 
 
-def placements() -> Iterator[dict[str, pl.Expr]]:
+def placement_values() -> Iterator[dict[str, pl.Expr]]:
     """The proportion of negatives that rank below a positive, and of positives above a negative."""
     yield {
-        "of_positive": 1 - ratio(Step.fp - Step.negatives_here / 2, Step.negatives),
-        "of_negative": ratio(Step.tp - Step.positives_here / 2, Step.positives),
+        "of_positive": 1 - ratio_or_null(Step.fp - Step.negatives_here / 2, Step.negatives),
+        "of_negative": ratio_or_null(Step.tp - Step.positives_here / 2, Step.positives),
     }
 
 
@@ -70,7 +76,7 @@ class Curve:
         above = [sums_onward(in_step, sizes) for in_step in here]
         whole = [np.repeat(sums[bounds[:-1][sizes > 0]], sizes[sizes > 0]) for sums in above]
         columns = dict(zip(_STEP_COLUMNS, here + above + whole, strict=True))
-        self._table = pl.DataFrame({"slice": group_of_each(sizes), **columns})
+        self._table = pl.DataFrame({"slice": group_ids_from_sizes(sizes), **columns})
         self._negative_scale = pl.lit(1.0)
         if summary.plan.prevalence is not None:
             scales = np.divide(*summary.class_scales).repeat(sizes)
@@ -81,9 +87,11 @@ class Curve:
         named = {name: (term, how) for terms, how in parts for name, term in terms().items()}
         steps = self._steps(given).select("slice", **{n: term for n, (term, _) in named.items()})
         found = steps.group_by("slice").agg(getattr(pl, how)(n) for n, (_, how) in named.items())
-        return for_every_slice(unstable.collected(found, len(self._table)), len(self._sizes))
+        return one_row_per_slice(
+            unstable.collect_by_size(found, len(self._table)), len(self._sizes)
+        )
 
-    def of_each_row(self, stages: Stages, **given: Array) -> Array:
+    def row_values(self, stages: Stages, **given: Array) -> Array:
         """What the last stage gives a row of its class in its step."""
         steps = self._steps(given).with_row_index("place")
         for stage in stages():
@@ -93,7 +101,7 @@ class Curve:
         # Spread in the sorted order, where memory is read in sequence, and unsorted once.
         values = both["of_negative"].to_numpy().repeat(sizes)
         positives = np.flatnonzero(self._order.tags)
-        own_steps = group_of_each(sizes).take(positives)
+        own_steps = group_ids_from_sizes(sizes).take(positives)
         values[positives] = both["of_positive"].to_numpy().take(own_steps)
         return self._order.in_row_order(values)
 
@@ -124,18 +132,18 @@ class CurveSums(Statistic[pl.DataFrame]):
     def from_terms(cls, terms: Terms, how: Literal["sum", "max"] = "sum") -> "CurveSums":
         return cls(((terms, how),))
 
-    def shared_with(self, others: Iterable[Needs]) -> "CurveSums":
+    def shared_with(self, others: Iterable[ScanRequirements]) -> "CurveSums":
         alike = (each for each in (*others, self) if isinstance(each, CurveSums))
         return CurveSums(tuple(dict.fromkeys(part for each in alike for part in each.parts)))
 
     def compute(self, summary: Summary) -> pl.DataFrame:
-        found = summary.of(CURVE).totals(self.parts)
+        found = summary.get(CURVE).totals(self.parts)
         if "coarse" not in summary.slices:
             return found
         return found.select(pl.when(~summary.slices["coarse"]).then(pl.all()))
 
 
-def for_every_slice(found: pl.DataFrame, slices: int) -> pl.DataFrame:
+def one_row_per_slice(found: pl.DataFrame, slices: int) -> pl.DataFrame:
     """One row for each slice, in order, from a table that names some of them in `slice`."""
     every = pl.DataFrame({"slice": np.arange(slices, dtype=np.uint32)})
     return every.join(

@@ -14,13 +14,13 @@ from clframe.errors import DataError, listing
 
 @dataclass(frozen=True)
 class Folds:
-    owner: Array
+    result_slice: Array
     """For each fold of each slice, that slice's place in the result."""
     repeat: Array
     fold: Array
     """These two number the frame's repeats, and its folds across all repeats."""
-    repeats: int
-    per_repeat: int
+    n_repeats: int
+    folds_per_repeat: int
 
     @classmethod
     def checked(cls, owner: Array, keys: pl.DataFrame) -> "Folds":
@@ -46,46 +46,50 @@ class Folds:
             )
         return cls(owner, repeat, fold, int(repeat.max(initial=0)) + 1, int(sizes.max(initial=2)))
 
-    def places(self, entries: int) -> Array:
+    def result_positions(self, entries: int) -> Array:
         """The same as `owner`, for so many entries in all: each fold has equally many."""
-        each = entries // len(self.owner) if len(self.owner) else 1
-        return np.asarray(self.owner[:, None] * each + np.arange(each)).ravel()
+        each = entries // len(self.result_slice) if len(self.result_slice) else 1
+        return np.asarray(self.result_slice[:, None] * each + np.arange(each)).ravel()
 
-    def total(self, values: Array) -> Array:
-        places = self.places(len(values))
+    def sum_over_folds(self, values: Array) -> Array:
+        places = self.result_positions(len(values))
         return np.asarray(np.bincount(places, values)[places], float)
 
-    def sum(self, values: Array) -> Array:
+    def sum_per_repeat(self, values: Array) -> Array:
         """Over the folds of a repeat, on average."""
-        return self.total(values) / self.repeats
+        return self.sum_over_folds(values) / self.n_repeats
 
     @np.errstate(all="ignore")
-    def merged(self, merge: np.ufunc, values: Array) -> Array:
+    def reduce(self, merge: np.ufunc, values: Array) -> Array:
         """By a function for which a second look at a value changes nothing."""
-        places = self.places(len(values))
+        places = self.result_positions(len(values))
         found = np.zeros(len(values), values.dtype)
         found[places] = values
         merge.at(found, places, values)
         return found[places]
 
-    def left_out(self, values: Array) -> Array:
+    def count_left_out(self, values: Array) -> Array:
         """How many folds have no value, or no rows of the slice."""
-        return self.repeats * self.per_repeat - self.total(~np.isnan(values))
+        return self.n_repeats * self.folds_per_repeat - self.sum_over_folds(~np.isnan(values))
 
     @np.errstate(all="ignore")
-    def mean(self, values: Array, *, is_total: bool = False) -> tuple[Array, Array, Array]:
+    def mean_sd_and_count(
+        self, values: Array, *, is_total: bool = False
+    ) -> tuple[Array, Array, Array]:
         """The mean over the folds with a value, their deviation, and how many they are.
 
         A total is summed instead, as the counts are, and its deviation is scaled alike.
         """
         is_known = ~np.isnan(values)
-        count = self.total(is_known)
-        mean = self.total(np.where(is_known, values, 0)) / count
-        deviation = np.sqrt(self.total(np.where(is_known, values - mean, 0) ** 2) / (count - 1))
-        scale = count / self.repeats if is_total else 1
+        count = self.sum_over_folds(is_known)
+        mean = self.sum_over_folds(np.where(is_known, values, 0)) / count
+        deviation = np.sqrt(
+            self.sum_over_folds(np.where(is_known, values - mean, 0) ** 2) / (count - 1)
+        )
+        scale = count / self.n_repeats if is_total else 1
         return mean * scale, deviation * scale, count
 
     @np.errstate(all="ignore")
-    def variance(self, deviation: Array, count: Array) -> Array:
+    def variance_of_mean(self, deviation: Array, count: Array) -> Array:
         """Of a mean, as Nadeau and Bengio correct it for training sets that overlap."""
-        return np.asarray(deviation**2 * (1 / count + 1 / (self.per_repeat - 1)))
+        return np.asarray(deviation**2 * (1 / count + 1 / (self.folds_per_repeat - 1)))

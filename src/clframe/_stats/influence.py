@@ -33,7 +33,7 @@ class RowSample:
         self._weights, self._squares = records.weight.astype(float), records.squared_weight
         self._is_weighted = summary.plan.weight is not None
         self._class = records.positive * self._slices + records.slice
-        self._clusters = summary.of(Clusters()) if summary.plan.cluster else None
+        self._clusters = summary.get(Clusters()) if summary.plan.cluster else None
         self.class_totals = self._per_class(self._weights)
 
     @property
@@ -41,37 +41,37 @@ class RowSample:
         return self._clusters is not None
 
     @cached_property
-    def row_weight(self) -> Array:
+    def typical_weight(self) -> Array:
         """What a typical row of each class weighs."""
         return np.asarray(self._per_class(self._squares) / self.class_totals)
 
     @cached_property
-    def class_rows(self) -> Array:
+    def effective_rows(self) -> Array:
         """The effective number of rows, which unequal weights lower."""
-        return np.asarray(self.class_totals / self.row_weight)
+        return np.asarray(self.class_totals / self.typical_weight)
 
     @cached_property
-    def class_units(self) -> Array:
+    def effective_units(self) -> Array:
         """The effective number of clusters, or of rows if there are none."""
         if not self.is_clustered:
-            return self.class_rows
+            return self.effective_rows
         squares = self.cluster_squares(~self.records.positive, self.records.positive)
         return np.asarray(self.class_totals**2 / np.array(squares))
 
     @property
-    def clusters(self) -> Array | None:
+    def effective_clusters(self) -> Array | None:
         """The effective number of clusters in the class that has fewer."""
-        return np.fmin(*self.class_units) if self.is_clustered else None
+        return np.fmin(*self.effective_units) if self.is_clustered else None
 
     @cached_property
-    def row_part(self) -> Array:
+    def share_per_row(self) -> Array:
         """The part of the slice that one sampled row stands for."""
         totals = self.class_totals * self._scales
-        one_row = totals / totals.sum(axis=0) / self.class_rows
+        one_row = totals / totals.sum(axis=0) / self.effective_rows
         return np.asarray(np.sqrt(np.fmax(*one_row) * np.fmin(*one_row)))
 
     @property
-    def positive_part(self) -> Array:
+    def share_per_positive(self) -> Array:
         """The part of the slice that a positive of weight 1 stands for."""
         return np.asarray(self._scales[1] / self.class_totals.sum(axis=0))
 
@@ -79,11 +79,11 @@ class RowSample:
     def run_length(self) -> Array:
         """For each class, how many like rows one cluster that was not sampled is taken to hold."""
         return np.asarray(
-            np.clip(np.nan_to_num(self.class_rows / self.class_units), 1, _LONGEST_RUN)
+            np.clip(np.nan_to_num(self.effective_rows / self.effective_units), 1, _LONGEST_RUN)
         )
 
     @cached_property
-    def unseen_positive(self) -> Array:
+    def unseen_positive_excess(self) -> Array:
         """By how much a low-scored positive, or a run of them, could outweigh one in the sample."""
         if not self._is_weighted:
             return np.asarray(self.run_length[1] - 1)
@@ -93,7 +93,9 @@ class RowSample:
         ):
             merge.at(end, self._class, weights)
         lightest, heaviest = ends.reshape(2, 2, -1)
-        borrowed = np.where(unseen_rows.are_apart(lightest, heaviest), np.nan, self.row_weight[0])
+        borrowed = np.where(
+            unseen_rows.weights_are_disjoint(lightest, heaviest), np.nan, self.typical_weight[0]
+        )
         excess = np.fmax(borrowed, heaviest[1]) * self.run_length[1] - lightest[1]
         return np.where(excess > 1e-9 * lightest[1], excess, 0)
 
@@ -104,16 +106,16 @@ class RowSample:
         seen.
         """
         at, weights = self.records.slice, self._weights * self._scales.ravel()[self._class]
-        negative, positive = np.nan_to_num(self.row_weight * self._scales)[:, at]
+        negative, positive = np.nan_to_num(self.typical_weight * self._scales)[:, at]
         spread = predicted * (1 - predicted) * (positive * (1 - predicted) + negative * predicted)
         variance = np.bincount(at, weights * spread * leverage**2, self._slices)
         return np.asarray(variance * np.sqrt(self.run_length[1]))
 
-    def of_class_mean(self, values: Array) -> Array:
+    def class_mean_gradient(self, values: Array) -> Array:
         """The gradient of an estimate that takes the mean of these values within each class."""
         return cast(Array, values / self.class_totals.ravel()[self._class])
 
-    def of_mean(self, values: Array) -> Array:
+    def mean_gradient(self, values: Array) -> Array:
         """The gradient of the mean of these values over the slice."""
         scales = self._scales / self.class_totals.sum(axis=0)
         return cast(Array, values * scales.ravel()[self._class])
@@ -127,19 +129,22 @@ class RowSample:
 
         `within_class` is for an estimate that the proportion of positives cannot move.
         """
-        totals, centred = self.class_totals, self.centred(gradient, within_class=within_class)
-        squares = np.nan_to_num(totals * self.row_weight)
+        totals, centred = (
+            self.class_totals,
+            self.centre_gradient(gradient, within_class=within_class),
+        )
+        squares = np.nan_to_num(totals * self.typical_weight)
         rows = (
             totals**2 / squares
             if within_class or self._is_reweighted
             else totals.sum(axis=0) ** 2 / squares.sum(axis=0)
         )
         by_row = self.sum_of_squares(centred, rows / (rows - 1))
-        if (units := self.clusters) is None:
+        if (units := self.effective_clusters) is None:
             return [by_row]
         return [by_row, self.cluster_squares(centred)[0] * units / (units - 1)]
 
-    def centred(self, gradient: Array, *, within_class: bool) -> Array:
+    def centre_gradient(self, gradient: Array, *, within_class: bool) -> Array:
         totals, sums = self.class_totals, self._per_class(self._weights * gradient)
         mean = sums / totals
         if not (within_class or self._is_reweighted):
@@ -173,7 +178,9 @@ class InfluenceOfCells(Statistic[RowSample]):
     """For a gradient that follows from labels and decisions, so that sums can stand for rows."""
 
     def compute(self, summary: Summary) -> RowSample:
-        return RowSample(summary, summary.rows if summary.plan.cluster else summary.decided)
+        return RowSample(
+            summary, summary.rows if summary.plan.cluster else summary.records_with_decisions
+        )
 
 
 INFLUENCE, INFLUENCE_OF_CELLS = Influence(), InfluenceOfCells()

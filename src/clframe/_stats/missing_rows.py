@@ -18,7 +18,7 @@ from clframe._stats.records import Records
 from clframe._stats.summary import Statistic, Summary
 
 
-class Doubted(NamedTuple):
+class NonRandomShare(NamedTuple):
     """The share of each kind of missing row that is not taken to be missing at random."""
 
     unlabelled: Array
@@ -26,11 +26,11 @@ class Doubted(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Missing:
+class MissingWeights:
     """Weights for each slice and threshold, by the cells the rows could be in. NaN is unknown."""
 
     alerts: Array
-    silent: Array
+    non_alerts: Array
     """These two lack a label."""
     positives: Array
     negatives: Array
@@ -42,7 +42,7 @@ class Missing:
         return cast(Array, sum(getattr(self, each.name) for each in fields(self)))
 
     @property
-    def pools(self) -> list[tuple[Array, tuple[int, ...]]]:
+    def weights_and_cells(self) -> list[tuple[Array, tuple[int, ...]]]:
         """Each weight with the places, among tp, fp, fn and tn, that it could add to."""
         cells = ((0, 1), (2, 3), (0, 2), (1, 3), (0, 1, 2, 3))
         return [
@@ -51,11 +51,11 @@ class Missing:
 
 
 @dataclass(frozen=True)
-class Gaps:
+class MissingByKind:
     """Weights for each slice and threshold, by what the rows lack."""
 
     alerts: Array
-    silent: Array
+    non_alerts: Array
     undecided: Array
     """Unlabelled rows of which a saved table does not say whether they alert."""
     positives: Array
@@ -70,14 +70,14 @@ class Gaps:
     def unscored(self) -> Array:
         return np.asarray(self.positives + self.negatives + self.unclassed)
 
-    def missing(self, doubted: Doubted) -> Missing:
+    def not_at_random(self, non_random_share: NonRandomShare) -> MissingWeights:
         def part(weight: Array, share: Array) -> Array:
             return np.where(share > 0, weight * share, 0)
 
-        unlabelled, unscored = doubted
-        return Missing(
+        unlabelled, unscored = non_random_share
+        return MissingWeights(
             part(self.alerts, unlabelled),
-            part(self.silent, unlabelled),
+            part(self.non_alerts, unlabelled),
             part(self.positives, unscored),
             part(self.negatives, unscored),
             part(self.undecided, unlabelled)
@@ -87,9 +87,9 @@ class Gaps:
 
 
 @dataclass(frozen=True)
-class MissingRows(Statistic[Gaps]):
-    def compute(self, summary: Summary) -> Gaps:
-        at, unscored = summary.of(CONFUSION).slice.to_numpy(), summary.unscored_sums
+class MissingRows(Statistic[MissingByKind]):
+    def compute(self, summary: Summary) -> MissingByKind:
+        at, unscored = summary.get(CONFUSION).slice.to_numpy(), summary.unscored_sums
         nothing, rows = np.zeros(len(at)), np.zeros(len(summary))
 
         def per_entry(records: Records, values: Array) -> Array:
@@ -98,12 +98,12 @@ class MissingRows(Statistic[Gaps]):
         alerts = silent = undecided = nothing
         if len(summary.unlabelled_sums):
             if isinstance(summary.plan.model.rule, EveryScore):
-                weight = weight_in_question(summary.scored_rows)
+                weight = missing_weight(summary.scored_rows)
                 weight[: len(summary.rows)] = 0
-                alerts, silent = summary.of(DistinctScores()).split(weight)
+                alerts, silent = summary.get(DistinctScores()).split(weight)
             else:
-                records = summary.unlabelled_decided
-                alerts, silent = GridIndex(records, summary).split(weight_in_question(records))
+                records = summary.unlabelled_with_decisions
+                alerts, silent = GridIndex(records, summary).split(missing_weight(records))
             if not (knows := summary.keys.knows_alerts[at]).all():
                 undecided = np.where(knows, 0, alerts + silent)
                 alerts, silent = np.where(knows, [alerts, silent], 0)
@@ -112,27 +112,29 @@ class MissingRows(Statistic[Gaps]):
             label = pl.col("actual").cast(pl.Int8)
             kind = (1 - label).fill_null(3 - pl.col("labelled").cast(pl.Int8))
             kinds = unscored.frame.select(kind).to_series().to_numpy()
-            weight = weight_in_question(unscored)
+            weight = missing_weight(unscored)
             by_label = [per_entry(unscored, np.where(kinds == k, weight, 0)) for k in range(4)]
         for records in filter(None, (summary.unlabelled_sums, unscored)):
-            counts = records["n"] * (weight_in_question(records) != 0)
+            counts = records["n"] * (missing_weight(records) != 0)
             rows = rows + np.bincount(records.slice, counts, len(summary))
         positives, negatives, unclassed, neither = by_label
-        return Gaps(alerts, silent, undecided, positives, negatives, unclassed, neither, rows[at])
+        return MissingByKind(
+            alerts, silent, undecided, positives, negatives, unclassed, neither, rows[at]
+        )
 
 
-GAPS = MissingRows()
+MISSING_ROWS = MissingRows()
 
 
-def has_gaps(summary: Summary) -> bool:
+def has_missing_rows(summary: Summary) -> bool:
     return bool(len(summary.unlabelled_sums) or summary.unscored_sums)
 
 
-def weight_in_question(records: Records) -> Array:
+def missing_weight(records: Records) -> Array:
     weight = np.maximum(records.weight.astype(float), 0)
     if "is_guessed" in records.frame:
         weight = np.where(records["is_guessed"], np.nan, weight)
-    return np.where(records["unripe"], 0, weight) if "unripe" in records.frame else weight
+    return np.where(records["pending"], 0, weight) if "pending" in records.frame else weight
 
 
 def range_of_missing_costs(summary: Summary) -> Array:
@@ -140,7 +142,7 @@ def range_of_missing_costs(summary: Summary) -> Array:
     fixed = [0, *summary.plan.fixed_costs.values()]
     found = np.outer([min(fixed), max(fixed)], np.ones(len(summary)))
     for records in filter(None, (summary.unlabelled_sums, summary.unscored_sums)):
-        own = Records(records.frame.filter(weight_in_question(records) != 0))
+        own = Records(records.frame.filter(missing_weight(records) != 0))
         for cell in summary.plan.cost_columns:
             for ends, merge, end in zip(
                 found, (np.minimum, np.maximum), ("lowest", "highest"), strict=True

@@ -29,8 +29,10 @@ class AlertCounts:
     def __init__(self, summary: Summary) -> None:
         assert summary.plan.model.operating_point is not None
         constraint = summary.plan.model.operating_point.constraint
-        shared = summary.keys.sharing_a_threshold()
-        summary = summary.only(reference=True) if summary.plan.slicing.reference else summary
+        shared = summary.keys.threshold_groups()
+        summary = (
+            summary.select_rows(in_reference=True) if summary.plan.slicing.reference else summary
+        )
         rows, self._is_floor = summary.scored_rows, constraint.is_floor
         counted = np.ones(len(rows), bool)
         if constraint.needs_labels:
@@ -132,7 +134,7 @@ def at_operating_point(summary: Summary, alerts: Array | None = None) -> Summary
     """
     if (point := summary.plan.model.operating_point) is None:
         return summary
-    ranking, constraint = summary.of(RANKING), point.constraint
+    ranking, constraint = summary.get(RANKING), point.constraint
     if alerts is None:
         targets = np.array(point.targets)
         scale = np.ones_like(ranking.whole) if constraint.is_count else ranking.whole
@@ -149,22 +151,22 @@ def at_operating_point(summary: Summary, alerts: Array | None = None) -> Summary
         kept_rows=decided(summary.kept_rows),
         unlabelled_rows=decided(summary.unlabelled_rows),
         thresholds=thresholds,
-        alerts_sought=alerts,
+        target_alerts=alerts,
     )
-    return found.knowing(RANKING, ranking)
+    return found.set_cached(RANKING, ranking)
 
 
 def is_cut_short_by_ties(summary: Summary, *, to_nothing: bool = False) -> Array:
     """For each slice and target: whether a tie keeps the alerts under half of those allowed."""
     point = summary.plan.model.operating_point
-    sought = summary.alerts_sought
+    sought = summary.target_alerts
     thresholds = summary.thresholds
     assert point is not None
     assert sought is not None
     assert thresholds is not None
     if point.constraint.is_floor:
         return np.zeros(sought.size, bool)
-    ranking = summary.of(RANKING)
+    ranking = summary.get(RANKING)
     # Only a tie can leave room for a whole row unused while rows remain.
     room = np.where(ranking.whole > sought, sought * (1 + _TOLERANCE) / ranking.heaviest, 0)
     found = np.isinf(thresholds) & (room >= 1)

@@ -158,7 +158,7 @@ def sums_before(values: Array, group_sizes: Array) -> Array:
 
 def _within_groups(values: Array, group_sizes: Array, *running: pl.Expr) -> list[Array]:
     """For floats, where one running sum for all groups would leave rounding dust for a zero."""
-    frame = pl.DataFrame({"value": values, "group": group_of_each(group_sizes)})
+    frame = pl.DataFrame({"value": values, "group": group_ids_from_sizes(group_sizes)})
     sums = frame.select(each.over("group").alias(str(i)) for i, each in enumerate(running))
     return [column.to_numpy() for column in sums]
 
@@ -168,7 +168,7 @@ def _starts_and_totals(values: Array, group_sizes: Array) -> tuple[Array, Array]
     return starts, sum_runs(values, starts)
 
 
-def group_of_each(group_sizes: Array) -> Array:
+def group_ids_from_sizes(group_sizes: Array) -> Array:
     return np.repeat(np.arange(len(group_sizes), dtype=np.uint32), group_sizes)
 
 

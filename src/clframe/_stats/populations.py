@@ -33,7 +33,7 @@ class Population(Statistic[Summary]):
         found: Summary = self._of(summary)
         if isinstance(summary.plan.model.rule, EveryScore):
             # So that the two have the same thresholds, entry for entry.
-            found.knowing(DistinctScores(), summary.of(DistinctScores()))
+            found.set_cached(DistinctScores(), summary.get(DistinctScores()))
         return found
 
     @abstractmethod
@@ -46,7 +46,7 @@ class ScoredRows(Population):
 
     counts_unlabelled = True
 
-    def require(self, plan: Plan, metric: str) -> None:
+    def check_plan(self, plan: Plan, metric: str) -> None:
         if plan.prevalence is not None or plan.class_rates:
             raise SchemaError(
                 f"{metric} counts rows whose class is not known, so it cannot be restated for a "
@@ -59,7 +59,7 @@ class ScoredRows(Population):
             # Known classes are kept, as sampling and clusters often go by class.
             return records.with_columns(actual=pl.col("actual").fill_null(False))
 
-        sums = with_a_class(summary.sums.followed_by(summary.unlabelled_sums))
+        sums = with_a_class(summary.sums.concat(summary.unlabelled_sums))
         rows = None if summary.kept_rows is None else with_a_class(summary.scored_rows)
         counts = (sums.weight > 0) | (summary.plan.weight is None)
         n = np.bincount(sums.slice, sums["n"] * counts, len(summary))
@@ -70,7 +70,7 @@ class ScoredRows(Population):
         request = summary.request.with_plan(plan)
         no_sums = Records(sums.frame.clear())
         no_rows = None if rows is None else Records(rows.frame.clear())
-        any_label = {"actual": pl.lit(True), "labelled": pl.lit(True), "unripe": pl.lit(False)}
+        any_label = {"actual": pl.lit(True), "labelled": pl.lit(True), "pending": pl.lit(False)}
         found = replace(
             summary,
             request=request,
@@ -90,8 +90,8 @@ class AllRows(ScoredRows):
 
     counts_unscored = True
 
-    def require(self, plan: Plan, metric: str) -> None:
-        super().require(plan, metric)
+    def check_plan(self, plan: Plan, metric: str) -> None:
+        super().check_plan(plan, metric)
         if plan.champion:
             raise SchemaError(
                 f"A comparison is of rows that both models answered, so it has no {metric}. Call "
@@ -99,12 +99,12 @@ class AllRows(ScoredRows):
             )
 
     def compute(self, summary: Summary) -> Summary:
-        found, at = self._of(summary), summary.of(CONFUSION).slice
+        found, at = self._of(summary), summary.get(CONFUSION).slice
         if len(at) == len(summary):
             return found
         # The same at every threshold.
         swept = replace(found, request=summary.request)
-        return swept.knowing(CONFUSION, found.of(CONFUSION).take(at))
+        return swept.set_cached(CONFUSION, found.get(CONFUSION).take(at))
 
     def _of(self, summary: Summary) -> Summary:
         def together(*kinds: Records | None) -> Records:
@@ -120,8 +120,8 @@ class AllRows(ScoredRows):
         rows = None
         if summary.kept_rows is not None:
             rows = together(summary.kept_rows, summary.unlabelled_rows, summary.unscored_rows)
-        slices = summary.slices.with_columns(n=summary.all_rows, n_unlabelled=0, n_unscored=0)
-        return summary.of_decided(slices, sums, rows).with_class_totals()
+        slices = summary.slices.with_columns(n=summary.n_all_rows, n_unlabelled=0, n_unscored=0)
+        return summary.with_decided_records(slices, sums, rows).with_class_totals()
 
 
 @dataclass(frozen=True)
@@ -130,7 +130,7 @@ class Amounts(Population):
 
     has_fixed_total = False
 
-    def require(self, plan: Plan, metric: str) -> None:
+    def check_plan(self, plan: Plan, metric: str) -> None:
         if plan.amount is None:
             raise SchemaError(
                 f"{metric} needs to know what is at stake on each row. Name that column as amount=."
@@ -150,8 +150,8 @@ class Amounts(Population):
         found = super().compute(summary)
         if not summary.plan.with_variance:
             return found
-        counts = _with_unseen_amounts(found.of(CONFUSION), summary.of(CONFUSION))
-        return found.knowing(CONFUSION, counts)
+        counts = _with_unseen_amounts(found.get(CONFUSION), summary.get(CONFUSION))
+        return found.set_cached(CONFUSION, counts)
 
     def _of(self, summary: Summary) -> Summary:
         plan = summary.plan
@@ -162,20 +162,22 @@ class Amounts(Population):
                 known = records.frame["actual"].cast(pl.Int8).fill_null(2).to_numpy()
                 scales = np.vstack([summary.class_scales, summary.class_scales.max(0)])
                 scale = scales[known, records.slice]
-            weight = records.total("amount") * scale
+            weight = records.weighted_total("amount") * scale
             if "missing_amount" in records.frame:
                 # Only rows that do not count can lack an amount.
                 is_known = (records["missing_amount"] == 0) | (records.weight == 0)
                 weight = np.where(is_known, weight, np.nan)
             columns = {"weight": pl.Series(weight)}
             if plan.with_variance and not records.are_rows:
-                columns["squared_weight"] = pl.Series(records.total("squared_amount") * scale**2)
+                columns["squared_weight"] = pl.Series(
+                    records.weighted_total("squared_amount") * scale**2
+                )
                 for end in ("lowest", "highest"):
                     columns[f"{end}_row_weight"] = pl.Series(records[f"{end}_row_amount"] * scale)
             return records.with_columns(**columns)
 
         request = summary.request.with_plan(replace(plan, weight=plan.amount, prevalence=None))
-        return summary.changed(weighed, request).with_class_totals()
+        return summary.map_records(weighed, request).with_class_totals()
 
 
 @np.errstate(all="ignore")
@@ -190,10 +192,10 @@ def _with_unseen_amounts(money: Counts, rows: Counts) -> Counts:
     amount = mean * np.fmax(dispersion, dispersion[unseen_rows.SAME_DECISION])
     amount = np.where(amount > 0, amount, amount[unseen_rows.SAME_DECISION])
     one_more = np.fmax(amount * rows.row_weights("next"), money.row_weights("heaviest"))
-    return money.with_unseen(one_more, amount * rows.row_weights("first"))
+    return money.with_unseen_weights(one_more, amount * rows.row_weights("first"))
 
 
-SCORED, ALL_ROWS, AMOUNTS = ScoredRows(), AllRows(), Amounts()
+SCORED_ROWS, ALL_ROWS, AMOUNTS = ScoredRows(), AllRows(), Amounts()
 
 
 @dataclass(frozen=True)
@@ -218,8 +220,12 @@ class ScoreTotals(Totals):
 
     def compute(self, summary: Summary) -> pl.DataFrame:
         sums = summary.sums
-        weighed = np.where(sums.weight > 0, sums.total("score"), 0)
+        weighed = np.where(sums.weight > 0, sums.weighted_total("score"), 0)
         if "total_infinite" in sums.frame:
             weighed = np.where(sums["total_infinite"] > 0, np.nan, weighed)
         total = np.bincount(sums.slice, weighed, len(summary)).astype(float)
-        return super().compute(summary).with_columns(score=summary.plan.model.on_own_scale(total))
+        return (
+            super()
+            .compute(summary)
+            .with_columns(score=summary.plan.model.negate_if_low_alerts(total))
+        )

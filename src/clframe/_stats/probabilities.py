@@ -21,11 +21,11 @@ class Losses(Statistic[pl.DataFrame]):
     name: str
     loss: Callable[[AnyExpr], tuple[AnyExpr, AnyExpr]] = field(compare=False)
     """From a row's score to its loss if it is positive, and if it is negative."""
-    of_distribution: bool = False
+    is_of_distribution: bool = False
 
     @property
     def needs_sum_of_one(self) -> bool:
-        return self.of_distribution
+        return self.is_of_distribution
 
     def score_terms(self, score: AnyExpr) -> dict[str, AnyExpr]:
         # Which labels are positive is not known until they have all been seen.
@@ -34,7 +34,7 @@ class Losses(Statistic[pl.DataFrame]):
 
     def compute(self, summary: Summary) -> pl.DataFrame:
         sums, scale = summary.sums, _scales(summary)
-        cases = (sums.total(f"{self.name}_if_{case}") for case in ("positive", "negative"))
+        cases = (sums.weighted_total(f"{self.name}_if_{case}") for case in ("positive", "negative"))
         loss = np.where(sums.positive, *cases)
         terms = {
             "weight": sums.weight * scale,
@@ -45,7 +45,7 @@ class Losses(Statistic[pl.DataFrame]):
             {name: np.bincount(sums.slice, term, len(summary)) for name, term in terms.items()}
         ).cast(pl.Float64)
 
-    def of_each_row(self, summary: Summary) -> Array:
+    def row_losses(self, summary: Summary) -> Array:
         if_positive, if_negative = self.loss(pl.col("score"))
         loss = pl.when("actual").then(if_positive).otherwise(if_negative)
         return summary.rows.frame.select(loss).to_series().to_numpy()
@@ -57,11 +57,11 @@ class ScoreBins(Statistic[pl.DataFrame]):
 
     needs_score = needs_probabilities = True
     edges: tuple[float, ...]
-    of_distribution: bool = False
+    is_of_distribution: bool = False
 
     @property
     def needs_sum_of_one(self) -> bool:
-        return self.of_distribution
+        return self.is_of_distribution
 
     @property
     def bin_edges(self) -> tuple[float, ...]:
@@ -86,7 +86,7 @@ class ScoreBins(Statistic[pl.DataFrame]):
 
     def _gaps(self, summary: Summary) -> Array:
         sums, shape = summary.sums, (len(summary), len(self.edges) - 1)
-        gaps = (sums.weight * sums.positive - sums.total("score")) * _scales(summary)
+        gaps = (sums.weight * sums.positive - sums.weighted_total("score")) * _scales(summary)
         in_bin = sums.slice * shape[1] + sums["score_bin"]
         return np.bincount(in_bin, gaps, shape[0] * shape[1]).reshape(shape)
 
@@ -113,8 +113,8 @@ class QuantileBins(Statistic[Records]):
         return rows.with_columns(score_bin=pl.Series(order.in_row_order(bins)))
 
     def as_slices(self, summary: Summary) -> "Binned":
-        rows = summary.of(self)
-        score, total = pl.col("score"), pl.Series(rows.total("score"))
+        rows = summary.get(self)
+        score, total = pl.col("score"), pl.Series(rows.weighted_total("score"))
         sums = rows.as_sums().with_columns(total_score=total, bin_low=score, bin_high=score)
         bins, at, as_slices = _as_slices(summary, sums, rows)
         following = pl.col("bin_low").shift(-1).over(pl.lit(pl.Series(at)))

@@ -33,7 +33,7 @@ from clframe._spec.plan import Model, Plan, Slicing
 from clframe._spec.types import AnyExpr, Array
 
 CHAMPION = "champion__"
-SIDES = {True: "reference__", False: "other__"}
+REFERENCE_SIDE_PREFIXES = {True: "reference__", False: "other__"}
 """The prefixes of a slice's row counts within the reference and outside it."""
 
 
@@ -41,7 +41,7 @@ def model_prefix(position: int) -> str:
     return f"model_{position}__"
 
 
-def champion_outputs(plan: Plan) -> dict[str, Model]:
+def paired_models_by_prefix(plan: Plan) -> dict[str, Model]:
     """The models that each of the plan's own is paired with, by the prefix of their columns."""
     rivals = {f"rival_{i}__": model for i, model in enumerate(plan.rivals)}
     return {CHAMPION: plan.champion, **rivals} if plan.champion else {}
@@ -59,30 +59,34 @@ def key_columns(slicing: Slicing) -> list[str]:
     return [f"key_{i}" for i in range(len(slicing.keys))]
 
 
-def finest_columns(slicing: Slicing) -> list[str]:
+def finest_group_columns(slicing: Slicing) -> list[str]:
     """The columns that tell the finest groups of rows apart."""
     more = {
         "is_later": slicing.tracks_traffic,
         "step": slicing.windows,
-        "grouping": slicing.regroups,
+        "grouping": slicing.has_records_per_grouping,
     }
     return key_columns(slicing) + [name for name, is_there in more.items() if is_there]
 
 
 @dataclass(frozen=True)
-class Sum:
+class SumColumn:
     """A column of sums: how two merge, and the power of the weight that it scales with."""
 
     merge: Literal["sum", "min", "max"] = "sum"
-    power: int = 0
+    weight_power: int = 0
 
-    def merged(self, name: str) -> pl.Expr:
+    def merge_expression(self, name: str) -> pl.Expr:
         return cast(pl.Expr, getattr(pl.col(name), self.merge)())
 
 
-Declared: TypeAlias = Mapping[str, Sum]
+SumColumns: TypeAlias = Mapping[str, SumColumn]
 """The sums of a frame by name. Its other columns say which rows they are the sums of."""
-COUNTS = {"n": Sum(), "weight": Sum(power=1), "squared_weight": Sum(power=2)}
+COUNT_COLUMNS = {
+    "n": SumColumn(),
+    "weight": SumColumn(weight_power=1),
+    "squared_weight": SumColumn(weight_power=2),
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -131,7 +135,7 @@ class Records:
         """The place of each record among tp, fp, fn and tn, given one decision for each."""
         return np.asarray((~self.positive).view("u1") + 2 * (self["decision"] == 0).view("u1"))
 
-    def total(self, term: str) -> Array:
+    def weighted_total(self, term: str) -> Array:
         """The weighted sum of a term over each record's rows."""
         return self[term] * self.weight if self.are_rows else self[f"total_{term}"]
 
@@ -153,7 +157,7 @@ class Records:
             n=pl.lit(1, pl.Int64), weight=weight, squared_weight=weight**2, **ends
         )
 
-    def followed_by(self, others: "Records") -> "Records":
+    def concat(self, others: "Records") -> "Records":
         return Records(pl.concat([self.frame, others.frame])) if len(others) else self
 
     def where(self, **equal: object) -> "Records":

@@ -7,7 +7,7 @@ from typing import ClassVar, Literal, TypeAlias
 from clframe._spec.plan import Plan
 from clframe._spec.types import AnyExpr
 
-Together: TypeAlias = Literal["slice", "series", "all"]
+BatchScope: TypeAlias = Literal["slice", "series", "all"]
 """Which slices a table must see at once: none, the windows of each segment, or all."""
 
 
@@ -18,11 +18,11 @@ class ReferenceBins:
     count: int
     by_label: bool = False
     """Whether those are shares of the labelled rows with each label counting alike."""
-    tells_ties: bool = False
+    separates_ties: bool = False
     """Whether the scores that equal an edge are summed apart."""
 
 
-class Needs:
+class ScanRequirements:
     """What a `Statistic` asks of the scan.
 
     Terms are summed over rows that agree in slice, label and decision, and such sums merge by
@@ -37,15 +37,15 @@ class Needs:
     needs_score_range: ClassVar[bool] = False
     needs_row_for_each_class: ClassVar[bool] = False
     """Whether, even under an average, each kept row must be repeated for every class."""
-    width: ClassVar[int] = 1
+    memory_per_slice: ClassVar[int] = 1
     """The memory that it takes for each slice, in rows of a result."""
     counts_unlabelled: ClassVar[bool] = False
     counts_unscored: ClassVar[bool] = False
 
-    def require(self, plan: Plan, metric: str) -> None:
+    def check_plan(self, plan: Plan, metric: str) -> None:
         """Refuse a plan that lacks an ingredient, in the name of the metric that needs it."""
 
-    def builds_on(self, plan: Plan) -> Iterable["Needs"]:
+    def dependencies(self, plan: Plan) -> Iterable["ScanRequirements"]:
         return ()
 
     def row_terms(self, plan: Plan, col: Callable[[str], AnyExpr]) -> dict[str, AnyExpr]:
@@ -90,20 +90,23 @@ class Request:
     """Everything that one pass over the rows must find out."""
 
     plan: Plan
-    statistics: tuple[Needs, ...]
+    statistics: tuple[ScanRequirements, ...]
     needs_labels: bool = True
-    together: Together = "slice"
+    batch_scope: BatchScope = "slice"
 
     @classmethod
-    def for_statistics(cls, plan: Plan, wanted: Iterable[Needs]) -> "Request":
-        def with_parts(statistic: Needs) -> list[Needs]:
-            return [statistic, *(s for part in statistic.builds_on(plan) for s in with_parts(part))]
+    def for_statistics(cls, plan: Plan, wanted: Iterable[ScanRequirements]) -> "Request":
+        def with_parts(statistic: ScanRequirements) -> list[ScanRequirements]:
+            return [
+                statistic,
+                *(s for part in statistic.dependencies(plan) for s in with_parts(part)),
+            ]
 
         statistics = tuple(dict.fromkeys(s for each in wanted for s in with_parts(each)))
         slicing = plan.slicing
-        if slicing.groups or slicing.folds:
-            return cls(plan, statistics, together="all")
-        return cls(plan, statistics, together="series" if slicing.reference else "slice")
+        if slicing.n_group_keys or slicing.n_fold_keys:
+            return cls(plan, statistics, batch_scope="all")
+        return cls(plan, statistics, batch_scope="series" if slicing.reference else "slice")
 
     @property
     def needs_rows(self) -> bool:

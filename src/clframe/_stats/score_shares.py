@@ -8,19 +8,19 @@ import numpy as np
 from clframe._spec.plan import Plan, is_text
 from clframe._spec.types import Array
 from clframe._stats.clusters import Clusters
-from clframe._stats.request import Needs, ReferenceBins
+from clframe._stats.request import ReferenceBins, ScanRequirements
 from clframe._stats.summary import Statistic, Summary
 
-_BINS = ReferenceBins(10, tells_ties=True)
+_BINS = ReferenceBins(10, separates_ties=True)
 _TIED_SHARE, _TIED_ROWS = 0.05, 5
 """An edge that so much of the reference equals has a bin of its own."""
 
 
 @dataclass(frozen=True)
-class Shares:
+class BinWeights:
     weights: Array
     """A row for each slice and window, and a column for each bin."""
-    of_reference: Array
+    reference_weights: Array
     """The same for the whole reference of that slice."""
     row_weight: Array
     """What a typical row weighs in the slice and window."""
@@ -29,7 +29,7 @@ class Shares:
 
 
 @dataclass(frozen=True)
-class ScoreShares(Statistic[Shares]):
+class ScoreShares(Statistic[BinWeights]):
     """Is taken of `SCORED` rows."""
 
     needs_score = True
@@ -38,11 +38,11 @@ class ScoreShares(Statistic[Shares]):
     def reference_bins(self) -> ReferenceBins:
         return _BINS
 
-    def builds_on(self, plan: Plan) -> Iterable[Needs]:
+    def dependencies(self, plan: Plan) -> Iterable[ScanRequirements]:
         return [Clusters()] if plan.cluster else []
 
     @np.errstate(all="ignore")
-    def compute(self, summary: Summary) -> Shares:
+    def compute(self, summary: Summary) -> BinWeights:
         sums, series, size = summary.sums, summary.keys.first_of_each_series(), len(summary)
 
         bins = sums["reference_bin"]
@@ -70,5 +70,5 @@ class ScoreShares(Statistic[Shares]):
         total = weights.sum(1)
         row_weight = unit_weight = np.bincount(sums.slice, sums.squared_weight, size) / total
         if summary.plan.cluster:
-            unit_weight = summary.of(Clusters()).squares(np.ones(len(summary.rows)))[0] / total
-        return Shares(weights, of_reference, row_weight, unit_weight)
+            unit_weight = summary.get(Clusters()).squares(np.ones(len(summary.rows)))[0] / total
+        return BinWeights(weights, of_reference, row_weight, unit_weight)

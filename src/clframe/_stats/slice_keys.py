@@ -18,16 +18,16 @@ class SliceKeys:
     table: pl.DataFrame
     slicing: Slicing
 
-    def sharing_a_threshold(self) -> Array | None:
+    def threshold_groups(self) -> Array | None:
         """If slices are linked: for each, the first of those that it is linked to."""
         slicing = self.slicing
-        if not slicing.are_linked:
+        if not slicing.has_linked_slices:
             return None
         return self.first_of_each_series(by_window=slicing.reference is None)
 
     def first_of_each_series(self, *, by_window: bool = False) -> Array:
         """For each slice, the first that differs from it only in its group or in its window."""
-        return self.first_alike(*self._outer(self.slicing.groups), CLASS, *WINDOW[:by_window])
+        return self.first_alike(*self._outer(self.slicing.n_group_keys), CLASS, *WINDOW[:by_window])
 
     def first_alike(self, *names: str) -> Array:
         """For each slice, the first that agrees with it in those of these columns that it has."""
@@ -50,7 +50,7 @@ class SliceKeys:
 
     @cached_property
     def folds(self) -> Folds | None:
-        if not (count := self.slicing.folds):
+        if not (count := self.slicing.n_fold_keys):
             return None
         order = self._order(count)
         ordered = order.with_row_index().sort(order.columns, nulls_last=True)
@@ -58,27 +58,27 @@ class SliceKeys:
         owner[ordered["index"]] = ordered.select(pl.struct(order.columns).rle_id()).to_series()
         return Folds.checked(owner, self.table.select(key_columns(self.slicing)[-count:]))
 
-    def of_groups(self) -> pl.DataFrame:
+    def group_keys(self) -> pl.DataFrame:
         """The keys that divide slices into groups."""
         slicing = self.slicing
-        return self.table.select(key_columns(slicing)[len(slicing.keys) - slicing.groups :])
+        return self.table.select(key_columns(slicing)[len(slicing.keys) - slicing.n_group_keys :])
 
-    def in_order_of_slices(self) -> Array:
+    def groups_in_slice_order(self) -> Array:
         """The positions of the groups, sorted by their slice, its window included."""
-        order = self._order(self.slicing.groups)
+        order = self._order(self.slicing.n_group_keys)
         return (
             order.with_row_index()
             .sort(*order.columns, "index", nulls_last=True)["index"]
             .to_numpy()
         )
 
-    def shown(self) -> list[pl.Series]:
+    def result_columns(self) -> list[pl.Series]:
         """What names each slice in a result: the grouping, keys, window, class and group."""
         slicing = self.slicing
         names = {GROUPED_BY: GROUPED_BY} if slicing.totals else {}
         keys = list(zip(key_columns(slicing), (key.name for key in slicing.keys), strict=True))
-        keys = keys[: len(keys) - slicing.folds]
-        outer = len(keys) - slicing.groups
+        keys = keys[: len(keys) - slicing.n_fold_keys]
+        outer = len(keys) - slicing.n_group_keys
         names |= dict(keys[:outer]) | {
             name: name for name in (*WINDOW, CLASS) if name in self.table
         }

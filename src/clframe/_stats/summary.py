@@ -12,22 +12,28 @@ import polars as pl
 from clframe._spec.plan import UNIT_WEIGHT, Field, Plan
 from clframe._spec.schema import DESIGNS, ROW_COUNTS
 from clframe._spec.types import Array, Label
-from clframe._stats.records import CHAMPION, SIDES, Records, champion_outputs, without_prefix
-from clframe._stats.request import Needs, Request
+from clframe._stats.records import (
+    CHAMPION,
+    REFERENCE_SIDE_PREFIXES,
+    Records,
+    paired_models_by_prefix,
+    without_prefix,
+)
+from clframe._stats.request import Request, ScanRequirements
 from clframe._stats.slice_keys import SliceKeys
 
-Offered = TypeVar("Offered", covariant=True)
+Result = TypeVar("Result", covariant=True)
 
 
-class Statistic(Needs, ABC, Generic[Offered]):
+class Statistic(ScanRequirements, ABC, Generic[Result]):
     """Equal statistics are computed once, so make each a frozen dataclass."""
 
-    def shared_with(self, others: Iterable[Needs]) -> "Statistic[Offered]":
+    def shared_with(self, others: Iterable[ScanRequirements]) -> "Statistic[Result]":
         """A statistic that offers what this one does, and can serve some of the others too."""
         return self
 
     @abstractmethod
-    def compute(self, summary: "Summary") -> Offered: ...
+    def compute(self, summary: "Summary") -> Result: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +55,7 @@ class Summary:
     classes: tuple[Label, ...] = ()
     thresholds: Array | None = None
     """At an operating point, a row of them for each slice. Then only the rows have decisions."""
-    alerts_sought: Array | None = None
+    target_alerts: Array | None = None
     """The weight of alerts among the constrained rows that each of those was found for."""
     unscored_sums: Records | None = None
     """Of the rows that the model gave no answer for, `labelled` or not."""
@@ -62,13 +68,13 @@ class Summary:
     def __len__(self) -> int:
         return len(self.slices)
 
-    def of(self, statistic: Statistic[Offered]) -> Offered:
+    def get(self, statistic: Statistic[Result]) -> Result:
         shared = statistic.shared_with(self.request.statistics)
         if shared not in self._computed:
             self._computed[shared] = self._compute(shared)
-        return cast(Offered, self._computed[shared])
+        return cast(Result, self._computed[shared])
 
-    def knowing(self, statistic: Statistic[object], offered: object) -> Self:
+    def set_cached(self, statistic: Statistic[object], offered: object) -> Self:
         """Take a statistic as found elsewhere."""
         self._computed[statistic] = offered
         return self
@@ -78,9 +84,9 @@ class Summary:
 
     def subset(self, keep: Array) -> "Summary":
         """Just some of the slices."""
-        return self.regrouped(np.where(keep, np.cumsum(keep) - 1, -1), self.slices.filter(keep))
+        return self.regroup(np.where(keep, np.cumsum(keep) - 1, -1), self.slices.filter(keep))
 
-    def regrouped(self, target: Array, slices: pl.DataFrame) -> "Summary":
+    def regroup(self, target: Array, slices: pl.DataFrame) -> "Summary":
         """With the records of each slice moved to one of other slices, or dropped for -1."""
 
         def moved(records: Records) -> Records:
@@ -91,10 +97,10 @@ class Summary:
 
         thresholds, sought = (
             None if each is None else each[target >= 0]
-            for each in (self.thresholds, self.alerts_sought)
+            for each in (self.thresholds, self.target_alerts)
         )
         return replace(
-            self.changed(moved), slices=slices, thresholds=thresholds, alerts_sought=sought
+            self.map_records(moved), slices=slices, thresholds=thresholds, target_alerts=sought
         )
 
     @property
@@ -112,24 +118,26 @@ class Summary:
         return self.kept_rows
 
     @property
-    def decided(self) -> Records:
+    def records_with_decisions(self) -> Records:
         """The fewest records that have the model's decisions."""
         return self.sums if self.thresholds is None else self.rows
 
     @property
-    def unlabelled_decided(self) -> Records:
+    def unlabelled_with_decisions(self) -> Records:
         """The same of those without a label: sums, or at an operating point rows."""
         found = self.unlabelled_sums if self.thresholds is None else self.unlabelled_rows
         assert found is not None
         return found
 
-    def only(self, *, reference: bool) -> "Summary":
+    def select_rows(self, *, in_reference: bool) -> "Summary":
         """The same slices, with just the rows in the reference or just those outside it."""
-        found = self.changed(lambda records: records.where(reference=reference))
-        return replace(found, slices=without_prefix(self.slices, SIDES[reference]))
+        found = self.map_records(lambda records: records.where(reference=in_reference))
+        return replace(
+            found, slices=without_prefix(self.slices, REFERENCE_SIDE_PREFIXES[in_reference])
+        )
 
     @property
-    def all_rows(self) -> Array:
+    def n_all_rows(self) -> Array:
         """How many rows each slice has, whether they count or not."""
         return np.asarray(
             sum(self.slices[name].to_numpy() for name in ("n", "n_unlabelled", "n_unscored"))
@@ -156,14 +164,14 @@ class Summary:
     def scored_rows(self) -> Records:
         """`rows`, and after them those without a label."""
         assert self.unlabelled_rows is not None
-        return self.rows.followed_by(self.unlabelled_rows)
+        return self.rows.concat(self.unlabelled_rows)
 
     @cached_property
     @np.errstate(all="ignore")
     def assumed_prevalence(self) -> Array | None:
         if not isinstance(given := self.plan.prevalence, Field):
             return None if given is None else np.full(len(self), given)
-        totals = np.bincount(self.sums.slice, self.sums.total("prevalence"), len(self))
+        totals = np.bincount(self.sums.slice, self.sums.weighted_total("prevalence"), len(self))
         return np.asarray(totals / self.class_totals.sum(axis=0))
 
     @cached_property
@@ -185,26 +193,28 @@ class Summary:
             plan.weight not in (None, UNIT_WEIGHT),
             plan.cluster,
             plan.prevalence or plan.class_rates,
-            plan.model.is_lower,
+            plan.model.low_scores_alert,
             plan.unit,
             plan.labelling.unscored_are_wrong,
-            plan.slicing.folds,
+            plan.slicing.n_fold_keys,
         )
         words = ", ".join(word for word, role in zip(DESIGNS, in_force, strict=True) if role)
-        if not (words or plan.has_lower):
+        if not (words or plan.has_lower_direction):
             return None
         return pl.repeat(words or None, len(self), dtype=pl.String, eager=True)
 
     @cached_property
     def champion(self) -> "Summary":
         """The same rows, as the model that this one is compared with decides on them."""
-        return self.paired(CHAMPION)
+        return self.select_paired_model(CHAMPION)
 
-    def paired(self, prefix: str) -> "Summary":
-        request = self.request.with_plan(self.plan.alone(champion_outputs(self.plan)[prefix]))
-        return self.changed(lambda records: records.unprefixed(prefix), request)
+    def select_paired_model(self, prefix: str) -> "Summary":
+        request = self.request.with_plan(
+            self.plan.for_model(paired_models_by_prefix(self.plan)[prefix])
+        )
+        return self.map_records(lambda records: records.unprefixed(prefix), request)
 
-    def changed(
+    def map_records(
         self, change: Callable[[Records], Records], request: Request | None = None
     ) -> "Summary":
         """The same slices, with every kind of record changed alike."""
@@ -213,23 +223,27 @@ class Summary:
         changes: dict[str, Any] = {n: change(each) for n, each in found.items() if each is not None}
         return replace(self, request=request or self.request, **changes)
 
-    def added_up(self, target: Array) -> "Summary":
+    def merge_slices(self, target: Array) -> "Summary":
         """The counts of coarser slices, in which each row keeps its decision."""
         sums = pl.col(*ROW_COUNTS, "positives", "negatives", "^(un)?labelled_weight$").sum()
         slices = self.slices.group_by(at=pl.Series(target)).agg(
             sums, pl.col("^knows_alerts$").all()
         )
-        found = self.regrouped(target, slices.sort("at"))
+        found = self.regroup(target, slices.sort("at"))
         if self.thresholds is not None:
-            rows, unlabelled = found.rows.as_sums(), found.unlabelled_decided.as_sums()
+            rows, unlabelled = found.rows.as_sums(), found.unlabelled_with_decisions.as_sums()
             found = replace(found, sums=rows, unlabelled_sums=unlabelled)
-        plan = replace(self.plan.alone(replace(self.plan.model, rule=None)), with_variance=False)
+        plan = replace(
+            self.plan.for_model(replace(self.plan.model, rule=None)), with_variance=False
+        )
         request = self.request.with_plan(plan)
-        return replace(found, request=request, thresholds=None, alerts_sought=None)
+        return replace(found, request=request, thresholds=None, target_alerts=None)
 
-    def of_decided(self, slices: pl.DataFrame, sums: Records, rows: Records | None) -> "Summary":
+    def with_decided_records(
+        self, slices: pl.DataFrame, sums: Records, rows: Records | None
+    ) -> "Summary":
         """Of other records, which all have a label and one decision."""
-        request = self.request.with_plan(self.plan.alone(replace(self.plan.model, rule=None)))
+        request = self.request.with_plan(self.plan.for_model(replace(self.plan.model, rule=None)))
         no_sums = Records(sums.frame.clear())
         no_rows = None if rows is None else Records(rows.frame.clear())
         return Summary(request, slices, sums, no_sums, rows, no_rows, self.classes)

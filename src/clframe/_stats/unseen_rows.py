@@ -12,7 +12,7 @@ from clframe._spec.types import Array
 SAME_CLASS, SAME_DECISION, _OPPOSITE = [2, 3, 0, 1], [1, 0, 3, 2], [3, 2, 1, 0]
 
 
-def are_apart(lightest: Array, heaviest: Array) -> Array:
+def weights_are_disjoint(lightest: Array, heaviest: Array) -> Array:
     """Whether the weights of two classes do not overlap, as when sampling went by class."""
     return np.asarray((lightest > heaviest[::-1]).any(axis=0))
 
@@ -25,7 +25,9 @@ def weights(cells: Array, squares: Array, lightest: Array, heaviest: Array) -> t
     """
     typical = squares / cells
     beside, across, opposite = typical[SAME_DECISION], typical[SAME_CLASS], typical[_OPPOSITE]
-    by_class = are_apart(np.fmin(lightest[:2], lightest[2:]), np.fmax(heaviest[:2], heaviest[2:]))
+    by_class = weights_are_disjoint(
+        np.fmin(lightest[:2], lightest[2:]), np.fmax(heaviest[:2], heaviest[2:])
+    )
     # What a row of this class weighs beside one of the other, where both were sampled alike.
     ratio = np.nan_to_num(across, nan=0) / np.where(np.isnan(opposite), beside, opposite)
     is_known = np.isfinite(across) | np.isfinite(typical)

@@ -15,9 +15,9 @@ import polars as pl
 from clframe._backends.backend import BatchResult
 from clframe._backends.engines.native import Native, Work
 from clframe._scan import calendar
-from clframe._scan.dialect import Derived, Grouping
+from clframe._scan.dialect import GroupingSet, TableTransform
 from clframe._spec.plan import Field, Policy, Windows
-from clframe._spec.slices import readable
+from clframe._spec.slices import with_times_as_text
 from clframe._spec.types import AnyExpr, AnyFrame, Array
 from clframe.errors import DataError
 
@@ -40,20 +40,20 @@ class Narwhals:
         numbers = [name for name, dtype in used.items() if dtype.is_float() or dtype.is_decimal()]
         self.frame: AnyFrame = nw.from_native(frame).with_columns(map(nan_as_null, numbers))
 
-    def value(self, column: Field, matched_as: pl.DataType | None = None) -> AnyExpr:
-        return nw.col(column.read.meta.output_name())
+    def read_column(self, column: Field, matched_as: pl.DataType | None = None) -> AnyExpr:
+        return nw.col(column.expr.meta.output_name())
 
-    def microseconds(self, time: Field) -> AnyExpr:
-        return self.value(time)
+    def read_microseconds(self, time: Field) -> AnyExpr:
+        return self.read_column(time)
 
-    def step(self, windows: Windows) -> AnyExpr:
-        return self.value(windows.time)
+    def read_step(self, windows: Windows) -> AnyExpr:
+        return self.read_column(windows.time)
 
     def with_steps(self, rows: AnyFrame, windows: Windows) -> AnyFrame:
         span = self.fetch(rows.select(first=nw.col("step").min(), last=nw.col("step").max()))
         ends = from_microseconds(pl.concat(span.cast(pl.Int64)).drop_nulls(), windows.dtype)
-        if len(ends) and calendar.about_how_many_steps(ends, windows) > _MOST_STEPS:
-            first, last = readable(ends.to_frame()).to_series()
+        if len(ends) and calendar.estimate_step_count(ends, windows) > _MOST_STEPS:
+            first, last = with_times_as_text(ends.to_frame()).to_series()
             raise DataError(
                 f"Time column {windows.time.name!r} runs from {first} to {last}, which is "
                 f"over {_MOST_STEPS:,} steps of every={windows.every!r}, the limit in this engine. "
@@ -79,7 +79,7 @@ class Narwhals:
             )
         return rows
 
-    def with_policy(
+    def join_policy(
         self, rows: AnyFrame, policy: Policy, table: pl.LazyFrame, on: list[str]
     ) -> AnyFrame:
         found = table.collect()
@@ -89,10 +89,10 @@ class Narwhals:
             found = found.filter(own.cast(shared).eq_missing(pl.col(name))).with_columns(own)
         return self.join_small(rows, found, on)
 
-    def with_own_table(
-        self, rows: AnyFrame, few: AnyFrame, make: Derived, on: list[str]
+    def join_derived_table(
+        self, rows: AnyFrame, query: AnyFrame, make_table: TableTransform, on: list[str]
     ) -> AnyFrame:
-        return self.join_small(rows, make(self.fetch(few)), on)
+        return self.join_small(rows, make_table(self.fetch(query)), on)
 
     def join(self, rows: AnyFrame, table: pl.LazyFrame, on: list[str]) -> AnyFrame:
         return self.join_small(rows, table.collect(), on)
@@ -106,12 +106,12 @@ class Narwhals:
         return self._native.map_batches(rows.to_native(), count, work)
 
     def one_row_per_class(
-        self, rows: AnyFrame, names: list[str], classes: int, numbered: bool
+        self, rows: AnyFrame, names: list[str], n_classes: int, add_row_index: bool
     ) -> AnyFrame:
-        wide = {name: [f"{name}_{k}" for k in range(classes)] for name in names}
+        wide = {name: [f"{name}_{k}" for k in range(n_classes)] for name in names}
         return self._natively(rows, self._native.stacked, wide).drop(*chain(*wide.values()))
 
-    def rounded_to(self, threshold: AnyExpr, dtype: pl.DataType) -> AnyExpr:
+    def round_to_dtype(self, threshold: AnyExpr, dtype: pl.DataType) -> AnyExpr:
         # DuckDB raises where polars rounds to infinity.
         fits = threshold.abs() < 2.0**128 - 2.0**103
         return (
@@ -120,7 +120,9 @@ class Narwhals:
             .otherwise(threshold * np.inf)
         )
 
-    def group_each(self, rows: AnyFrame, shared: list[str], sets: Sequence[Grouping]) -> AnyFrame:
+    def aggregate_grouping_sets(
+        self, rows: AnyFrame, shared_keys: list[str], sets: Sequence[GroupingSet]
+    ) -> AnyFrame:
         # Each row is repeated, as the parts of a union would each read the source.
         numbers = pl.DataFrame({"model": pl.int_range(len(sets), dtype=pl.Int32, eager=True)})
         masked = {
@@ -130,7 +132,7 @@ class Narwhals:
         }
         repeated = self.join_small(rows, numbers, []).with_columns(**masked)
         sums = {name: each for _, own in sets for name, each in own.items()}
-        return repeated.group_by(*shared, "model", *masked).agg(**sums)
+        return repeated.group_by(*shared_keys, "model", *masked).agg(**sums)
 
     def join_small(self, rows: AnyFrame, table: pl.DataFrame, on: list[str]) -> AnyFrame:
         def as_in_engine(column: pl.Series) -> pl.Series:

@@ -18,12 +18,18 @@ from clframe._backends.engines.native import Native
 from clframe._backends.engines.queries import Queries
 from clframe._backends.in_polars import Eager
 from clframe._spec import ranges
-from clframe._spec.label_variants import WORDS_FOR_MISSING, folded_text
+from clframe._spec.label_variants import WORDS_FOR_MISSING, normalise_text
 from clframe._spec.options import is_engine_expression
 from clframe._spec.plan import Field, is_text
 from clframe._spec.size_limits import MAX_CLASSES, MAX_RESULT_ROWS, refuse_huge_result
-from clframe._spec.source import OFF_ONE, SEPARATOR, not_one, read_tags, wrong_length
-from clframe._spec.time_formats import COUNTS, LATEST, TimeReading
+from clframe._spec.source import (
+    KEY_SEPARATOR,
+    SUM_TO_ONE_TOLERANCE,
+    read_tags,
+    sum_not_one_error,
+    wrong_length_error,
+)
+from clframe._spec.time_formats import MAX_MICROSECONDS, MICROSECONDS_PER_UNIT, TimeParser
 from clframe._spec.types import AnyExpr, AnyFrame, Table
 from clframe._stats.request import Request
 from clframe.errors import DataError, SchemaError
@@ -36,7 +42,7 @@ class Engine(Backend):
     """Its columns go by `c<position>`, and those that are read by `r<position>`."""
 
     def __init__(self, frame: AnyFrame, engine: str) -> None:
-        self.family, self._given, self.names = engine, frame, list(frame.columns)
+        self.library_name, self._given, self.names = engine, frame, list(frame.columns)
         self._native: Native = getattr(import_module(f"{__package__}.{engine.lower()}"), engine)()
         self._used: dict[str, pl.DataType] = {}
         self._expressions: dict[int, tuple[object, Field]] = {}
@@ -64,36 +70,37 @@ class Engine(Backend):
     ) -> Table:
         return combine(self._queries(request).parts(tabulate))
 
-    def decide(self, request: Request, added: Sequence[str]) -> Table:
+    def rows_with_decisions(self, request: Request, added: Sequence[str]) -> Table:
         own = [f"c{i}" for i in range(len(self.names))]
         if request.plan.labelling.indicators:
             raise SchemaError(
-                f"decide gives tags as lists, which it cannot make in {self.family}. Decide on one "
+                f"decide gives tags as lists, which it cannot make in {self.library_name}. Decide "
+                "on one "
                 "class at a time, or fetch the rows into polars or pandas."
             )
         rows = self._queries(request).decided(**{name: nw.col(name) for name in own})
         names = [*map(str, self.names), *added]
         return cast(Table, self._native.renamed(rows.select(*own, *added).to_native(), names))
 
-    def parsed_times(self, column: Field, reading: TimeReading) -> Field:
+    def parse_times(self, column: Field, reading: TimeParser) -> Field:
         if reading.format is None and is_text(column.dtype):
             return self._from_iso(column, reading)
-        name, rows = column.read.meta.output_name(), nw.from_native(self._frame())
+        name, rows = column.expr.meta.output_name(), nw.from_native(self._frame())
         given = dialect.nan_as_null(name) if column.dtype.is_float() else nw.col(name)
-        if reading.format in COUNTS and column.dtype.is_numeric():
-            count = reading.counted(given, nw)
+        if reading.format in MICROSECONDS_PER_UNIT and column.dtype.is_numeric():
+            count = reading.count_to_microseconds(given, nw)
             reading.parse(
-                self._fetch(rows.filter(count.abs() >= LATEST).select(name).head(3))[name]
+                self._fetch(rows.filter(count.abs() >= MAX_MICROSECONDS).select(name).head(3))[name]
             )
             (found,) = self._added(column, pl.Int64(), [count.cast(nw.Int64)])
             # Inside the engine, a time is this number.
-            return Field(column.name, reading.dtype, found.read.cast(reading.dtype))
+            return Field(column.name, reading.dtype, found.expr.cast(reading.dtype))
         # Each engine has formats of its own, so polars reads the distinct values.
         values = self._fetch(rows.select(given).drop_nulls().unique().head(_MOST_TIMES + 1))[name]
         if len(values) > _MOST_TIMES:
             raise DataError(
                 f"Time column {column.name!r} has over {_MOST_TIMES:,} distinct values, which is "
-                f"the limit for time_format= in {self.family}. Make it a timestamp there."
+                f"the limit for time_format= in {self.library_name}. Make it a timestamp there."
             )
         reading, added = reading.chosen(values), f"added{len(self._used)}"
         table = pl.DataFrame({f"{name}_here": values, added: reading.parse(values).dt.epoch("us")})
@@ -102,27 +109,29 @@ class Engine(Backend):
         self._used[added] = pl.Int64()
         return Field(column.name, reading.dtype, pl.col(added).cast(reading.dtype))
 
-    def from_last(self, time: Field, moved: Callable[[pl.Expr], pl.Expr]) -> int:
+    def relative_to_last_time(self, time: Field, moved: Callable[[pl.Expr], pl.Expr]) -> int:
         own = dialect.Narwhals(self._native, self._frame(), self._used)
-        last = self._fetch(own.frame.select(last=own.microseconds(time).max()))
+        last = self._fetch(own.frame.select(last=own.read_microseconds(time).max()))
         return last.select(moved(pl.col("last").cast(pl.Int64).cast(pl.Datetime("us")))).item() or 0
 
-    def combined(self, parts: Sequence[Field]) -> Field:
+    def combine_fields(self, parts: Sequence[Field]) -> Field:
         def text(part: Field) -> AnyExpr:
-            name = part.read.meta.output_name()
+            name = part.expr.meta.output_name()
             value = dialect.nan_as_null(name) if part.dtype.is_float() else nw.col(name)
             return value.cast(nw.String)
 
-        joined = nw.concat_str(map(text, parts), separator=SEPARATOR)
-        return self._added(super().combined(parts), pl.String(), [joined])[0]
+        joined = nw.concat_str(map(text, parts), separator=KEY_SEPARATOR)
+        return self._added(super().combine_fields(parts), pl.String(), [joined])[0]
 
-    def second_of_two(self, column: Field, first: Field, second: Field) -> Field:
-        one, other = (dialect.nan_as_null(each.read.meta.output_name()) for each in (first, second))
+    def second_of_two_probabilities(self, column: Field, first: Field, second: Field) -> Field:
+        one, other = (dialect.nan_as_null(each.expr.meta.output_name()) for each in (first, second))
 
         def check(rows: AnyFrame) -> None:
-            off = rows.select(total=one + other).filter((nw.col("total") - 1).abs() > OFF_ONE)
+            off = rows.select(total=one + other).filter(
+                (nw.col("total") - 1).abs() > SUM_TO_ONE_TOLERANCE
+            )
             if len(found := self._fetch(off.head(1))):
-                raise not_one(column, found.item())
+                raise sum_not_one_error(column, found.item())
 
         self._checks.append(check)
         return second
@@ -132,21 +141,23 @@ class Engine(Backend):
         joined = nw.from_native(self._native.join_small(frame, table, [on]))
         return joined.drop(f"{on}_here").to_native()
 
-    def _from_iso(self, text: Field, iso: TimeReading) -> Field:
-        column = text.read.meta.output_name()
+    def _from_iso(self, text: Field, iso: TimeParser) -> Field:
+        column = text.expr.meta.output_name()
         name, given = f"{column}_time", nw.col(column).cast(nw.String)
 
         def check(rows: AnyFrame) -> None:
-            is_unreadable = ~given.str.contains(iso.pattern) | nw.col(name).is_null()
+            is_unreadable = ~given.str.contains(iso.iso_pattern) | nw.col(name).is_null()
             found = (
                 rows.filter(is_unreadable)
-                .filter(~folded_text(given).is_in(WORDS_FOR_MISSING))
+                .filter(~normalise_text(given).is_in(WORDS_FOR_MISSING))
                 .select(given)
                 .unique()
                 .head(1000)
             )
             if len(examples := self._fetch(found).to_series()):
-                raise iso.refusal(examples, self._fetch(rows.select(given).head(1000)).to_series())
+                raise iso.unreadable_error(
+                    examples, self._fetch(rows.select(given).head(1000)).to_series()
+                )
 
         if name not in self._used:
             self._changes.append(
@@ -156,22 +167,22 @@ class Engine(Backend):
             self._checks.append(check)
         return Field(text.name, iso.dtype, pl.col(name))
 
-    def elements(self, column: Field, count: int, places: Iterable[int]) -> tuple[Field, ...]:
+    def element_fields(self, column: Field, count: int, places: Iterable[int]) -> tuple[Field, ...]:
         assert isinstance(column.dtype, pl.Array | pl.List)
         is_narrow = column.dtype.inner == pl.Float32
-        lists = nw.col(column.read.meta.output_name())
+        lists = nw.col(column.expr.meta.output_name())
 
         def check(rows: AnyFrame) -> None:
             others = rows.select(length=lists.list.len()).filter(nw.col("length") != count)
             if len(found := self._fetch(others.head(1))):
-                raise wrong_length(column, found.item(), count)
+                raise wrong_length_error(column, found.item(), count)
 
         self._checks.append(check)
         dtype, there = (pl.Float32(), nw.Float32) if is_narrow else (pl.Float64(), nw.Float64)
         return self._added(column, dtype, [lists.list.get(i).cast(there) for i in places])
 
-    def membership(self, column: Field, classes: Sequence[object]) -> tuple[Field, ...]:
-        tags = nw.col(name := column.read.meta.output_name())
+    def tag_indicators(self, column: Field, classes: Sequence[object]) -> tuple[Field, ...]:
+        tags = nw.col(name := column.expr.meta.output_name())
 
         rows = nw.from_native(self._frame())
         lists = rows.select(name, repeats=tags.list.unique().list.len() < tags.list.len())
@@ -186,18 +197,18 @@ class Engine(Backend):
         ]
         return self._added(column, pl.Boolean(), holds)
 
-    def grades(self, column: object, role: str) -> Field | None:
+    def ordinal_codes(self, column: object, role: str) -> Field | None:
         found = self.field(column, role)
         if not isinstance(found.dtype, pl.Enum):
             return None
         places = {grade: i for i, grade in enumerate(found.dtype.categories)}
-        text = nw.col(found.read.meta.output_name()).cast(nw.String)
+        text = nw.col(found.expr.meta.output_name()).cast(nw.String)
         return self._added(
             found, pl.Int32(), [text.replace_strict(places, default=None, return_dtype=nw.Int32)]
         )[0]
 
-    def ranges(self, column: Field) -> tuple[Field, Field]:
-        name, n = column.read.meta.output_name(), nw.col("n")
+    def quantile_ranges(self, column: Field) -> tuple[Field, Field]:
+        name, n = column.expr.meta.output_name(), nw.col("n")
         if not column.dtype.is_float():
             return self._closed_ranges(column)
         value = dialect.nan_as_null(name)
@@ -207,11 +218,11 @@ class Engine(Backend):
             up_to=n.cum_sum().over(order_by=name), whole=n.sum(), values=nw.len()
         )
         # A value starts a range if one of the ranks at which ranges start is among its rows'.
-        ranks = ((nw.col("whole") * k / ranges.COUNT).floor() for k in range(ranges.COUNT))
+        ranks = ((nw.col("whole") * k / ranges.N_RANGES).floor() for k in range(ranges.N_RANGES))
         starts = nw.any_horizontal(
             *((nw.col("up_to") - n <= r) & (r < nw.col("up_to")) for r in ranks), ignore_nulls=False
         )
-        found = placed.filter(starts & (nw.col("values") > ranges.MOST_DISTINCT)).select(name)
+        found = placed.filter(starts & (nw.col("values") > ranges.MAX_DISTINCT_VALUES)).select(name)
         low, high = value.cast(nw.Float64), nw.lit(None, nw.Float64)
         if edges := self._fetch(found).to_series().sort().to_list():
             low, high = (
@@ -228,14 +239,19 @@ class Engine(Backend):
 
     def _closed_ranges(self, column: Field) -> tuple[Field, Field]:
         """By windows, as not every engine takes a date or a decimal as a constant."""
-        value = nw.col(column.read.meta.output_name())
+        value = nw.col(column.expr.meta.output_name())
         distinct = nw.from_native(self._frame()).select(value).drop_nulls().unique()
-        if len(self._fetch(distinct.head(ranges.MOST_DISTINCT + 1))) <= ranges.MOST_DISTINCT:
+        if (
+            len(self._fetch(distinct.head(ranges.MAX_DISTINCT_VALUES + 1)))
+            <= ranges.MAX_DISTINCT_VALUES
+        ):
             (null,) = self._added(column, column.dtype, [nw.when(nw.lit(False)).then(value)])
             return column, null
         rank = value.rank("max").cast(nw.Float64)
-        (place,) = self._added(column, pl.Float64(), [(rank * ranges.COUNT / value.count()).ceil()])
-        within = place.read.meta.output_name()
+        (place,) = self._added(
+            column, pl.Float64(), [(rank * ranges.N_RANGES / value.count()).ceil()]
+        )
+        within = place.expr.meta.output_name()
         low, high = self._added(
             column, column.dtype, [value.min().over(within), value.max().over(within)]
         )
@@ -256,8 +272,8 @@ class Engine(Backend):
             return side.with_columns(**changes, **{REFERENCE_FLAG: nw.lit(side is theirs)})
 
         stacked = nw.concat([flagged(ours), flagged(theirs)], how="diagonal")
-        both = Engine(stacked.to_native(), self.family)
-        both.unusable = unusable
+        both = Engine(stacked.to_native(), self.library_name)
+        both.unusable_columns = unusable
         return both
 
     def _plain(self) -> AnyFrame:
@@ -284,7 +300,7 @@ class Engine(Backend):
         self._used |= dict.fromkeys(named, dtype)
         return tuple(Field(origin.name, dtype, pl.col(name)) for name in named)
 
-    def _named(self, position: int) -> Field:
+    def _field_at(self, position: int) -> Field:
         return self._read(position, str(self.names[position]))
 
     def _read(self, position: int, shown: str) -> Field:
@@ -293,7 +309,8 @@ class Engine(Backend):
             found = nw.from_native(readable(self._plain()).select(name)).collect_schema()
             if (dtype := found[name]) == nw.Duration:
                 raise SchemaError(
-                    f"The interval column {shown!r} cannot be read in {self.family}. Cast it to "
+                    f"The interval column {shown!r} cannot be read in {self.library_name}. Cast "
+                    "it to "
                     "text or to a number."
                 )
             if isinstance(dtype, nw.Datetime):
@@ -319,14 +336,16 @@ class Engine(Backend):
             # Each engine has errors of its own.
             reason = str(error).splitlines()[0]
             raise SchemaError(
-                f"The expression for {role}= does not give one column in {self.family}: {reason}"
+                f"The expression for {role}= does not give one column in {self.library_name}: "
+                f"{reason}"
             ) from error
         return self._read(len(self._given.columns) - 1, shown)
 
-    def _expression(self, expression: pl.Expr, role: str) -> Field:
+    def _expression_field(self, expression: pl.Expr, role: str) -> Field:
         raise SchemaError(
-            f"The expression for {role}= is for polars, and the frame is in {self.family}. Write "
-            f"it with narwhals, which spells most things alike, or as {self.family} does."
+            f"The expression for {role}= is for polars, and the frame is in {self.library_name}. "
+            "Write "
+            f"it with narwhals, which spells most things alike, or as {self.library_name} does."
         )
 
 

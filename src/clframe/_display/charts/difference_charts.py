@@ -8,7 +8,7 @@ import polars as pl
 from clframe._display import words
 from clframe._display.charts import drawing
 from clframe._display.charts.drawing import Chart
-from clframe._display.result import Result, read_kind
+from clframe._display.result import ResultTable, read_kind
 from clframe._spec import options
 from clframe._spec.schema import MODEL
 
@@ -71,7 +71,7 @@ def leaderboard(table: object) -> Chart:
 
 
 def _forest(
-    result: Result, plot: str, measure: str, outcome: str, behind: list[alt.Chart], remark: str
+    result: ResultTable, plot: str, measure: str, outcome: str, behind: list[alt.Chart], remark: str
 ) -> Chart:
     """A point and its interval for each row, in a panel for each metric."""
     drawing.refuse_crowd(plot, len(result.table), _MOST_ROWS, "rows")

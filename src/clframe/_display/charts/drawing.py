@@ -12,7 +12,7 @@ import polars as pl
 
 from clframe._display import words
 from clframe._display.charts.thinning import thin
-from clframe._display.result import Result
+from clframe._display.result import ResultTable
 from clframe._spec.schema import MODEL
 from clframe.errors import DataError
 
@@ -37,7 +37,7 @@ def refuse_crowd(plot: str, found: int, most: int, what: str = "slices") -> None
 
 
 def lay_out(
-    plot: str, result: Result, *, colour_taken: bool = False, with_windows: bool = True
+    plot: str, result: ResultTable, *, colour_taken: bool = False, with_windows: bool = True
 ) -> dict[str, pl.Series]:
     """Each row's `line` and `panel`. Models share a panel, or else a few segments do."""
     segments, models = result.segments(with_windows=with_windows), result.models

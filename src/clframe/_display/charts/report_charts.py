@@ -8,7 +8,7 @@ import polars as pl
 from clframe._display import glossary, words
 from clframe._display.charts import drawing
 from clframe._display.charts.drawing import Chart
-from clframe._display.result import Result, read_kind, wrong_table
+from clframe._display.result import ResultTable, read_kind, wrong_table
 from clframe._metrics.registry import lookup
 from clframe._spec.schema import WINDOW
 from clframe.errors import SchemaError
@@ -106,7 +106,7 @@ def slices(table: object, metric: str | None, names: pl.Series | None = None) ->
     return drawing.finish(layers, points, title, remarks, (400, _ROW_HEIGHT * max(len(points), 2)))
 
 
-def time_axis(result: Result, plot: str) -> tuple[pl.Series, alt.X]:
+def time_axis(result: ResultTable, plot: str) -> tuple[pl.Series, alt.X]:
     """Where each row's window lies, and an axis whose ticks are windows."""
     if not all(result[edge].dtype in (pl.Date, pl.Datetime) for edge in WINDOW if result.has(edge)):
         raise SchemaError(
@@ -124,7 +124,7 @@ def time_axis(result: Result, plot: str) -> tuple[pl.Series, alt.X]:
     return times, alt.X("x:T", title=title, scale=alt.Scale(type="utc"), axis=axis)
 
 
-def _read_report(table: object, plot: str, call: str) -> Result:
+def _read_report(table: object, plot: str, call: str) -> ResultTable:
     result = read_kind(table, plot, "report", call)
     if result.segments().is_duplicated().any():
         raise SchemaError(
@@ -141,7 +141,7 @@ def _on_the_wall_clock(times: pl.Series) -> pl.Series:
     return naive.cast(pl.Datetime("us")).dt.replace_time_zone("UTC")
 
 
-def _is_partial(result: Result) -> pl.Series:
+def _is_partial(result: ResultTable) -> pl.Series:
     """By its note, or as a first or last window with clearly fewer rows than any between them."""
     noted = result.notes().str.contains("partial_window").fill_null(False)
     counts = [name for name in ("n", "n_unlabelled", "n_unscored") if result.has(name)]
@@ -157,7 +157,7 @@ def _is_partial(result: Result) -> pl.Series:
     )
 
 
-def _follows_absent_window(result: Result) -> pl.Expr:
+def _follows_absent_window(result: ResultTable) -> pl.Expr:
     """A window without rows has no row in the table, and must still break the line."""
     if result.has_trailing_windows:
         step = result["window_end"].unique().sort().diff().to_physical().drop_nulls().to_numpy()
@@ -177,17 +177,17 @@ def _tick_format(times: pl.Series) -> str:
     return "%-d %b %Y" if days > 300 else "%-d %b" if days > 3 else "%-d %b %H:%M"
 
 
-def _chance_line(result: Result, metric: str, channel: str) -> list[alt.Chart]:
+def _chance_line(result: ResultTable, metric: str, channel: str) -> list[alt.Chart]:
     chance = _chance(result, metric)
     return [] if chance is None else [drawing.guide(**{channel: alt.datum(chance)})]
 
 
-def _chance_remark(result: Result, metric: str) -> str | None:
+def _chance_remark(result: ResultTable, metric: str) -> str | None:
     return None if _chance(result, metric) is None else "The dashed line is chance."
 
 
-def _chance(result: Result, name: str) -> float | None:
+def _chance(result: ResultTable, name: str) -> float | None:
     metric = lookup(name)
     # An averaged table does not say how many classes there are.
-    unknown = metric is None or (metric.chance_follows_classes and result.is_averaged)
-    return None if metric is None or unknown else metric.chance
+    unknown = metric is None or (metric.chance_depends_on_classes and result.is_averaged)
+    return None if metric is None or unknown else metric.chance_level

@@ -10,7 +10,7 @@ import polars as pl
 from clframe._display import words
 from clframe._display.charts import drawing
 from clframe._display.charts.drawing import Chart
-from clframe._display.result import POOLED, Result, read_kind, wrong_table
+from clframe._display.result import POOLED, ResultTable, read_kind, wrong_table
 from clframe._spec.options import is_list
 from clframe._spec.schema import CELLS
 from clframe.errors import SchemaError
@@ -80,7 +80,9 @@ def gains(table: object) -> Chart:
     return _from_corner_to_corner(result, "gains", across, "Cumulative gains", "a positive")
 
 
-def _from_corner_to_corner(result: Result, plot: str, across: str, title: str, needs: str) -> Chart:
+def _from_corner_to_corner(
+    result: ResultTable, plot: str, across: str, title: str, needs: str
+) -> Chart:
     rows = _curve(result, plot, across, "recall")
     # Alerting on nothing and on everything are on every curve, whatever the grid.
     drawn = (
@@ -158,7 +160,7 @@ def scores(table: object) -> Chart:
     return drawing.finish([layer], bars, "Scores of the two classes", remarks, drawing.WIDE)
 
 
-def _read_sweep(table: object, plot: str, *, counts: bool = True) -> Result:
+def _read_sweep(table: object, plot: str, *, counts: bool = True) -> ResultTable:
     result = read_kind(table, plot, "report", "sweep()")
     needed = ("threshold", *(CELLS if counts else ()))
     if not result.has(*needed):
@@ -173,7 +175,7 @@ def _read_sweep(table: object, plot: str, *, counts: bool = True) -> Result:
     return result
 
 
-def _curve(result: Result, plot: str, across: str, up: str) -> pl.DataFrame:
+def _curve(result: ResultTable, plot: str, across: str, up: str) -> pl.DataFrame:
     """With thresholds that rise as the alerts fall."""
     rows = result.measure(up).with_columns(
         **drawing.lay_out(plot, result),
@@ -194,7 +196,11 @@ def _drawable_curve(rows: pl.DataFrame) -> pl.DataFrame:
 
 
 def _curve_layers(
-    result: Result, points: pl.DataFrame, across: str, up: str, interpolate: drawing.Interpolation
+    result: ResultTable,
+    points: pl.DataFrame,
+    across: str,
+    up: str,
+    interpolate: drawing.Interpolation,
 ) -> list[alt.Chart]:
     label = "False positive rate" if across == "fpr" else words.heading(across)
     x = alt.X("x:Q", title=label, scale=_UNIT, axis=drawing.axis(across))
@@ -208,7 +214,7 @@ def _curve_layers(
     return drawing.curves(points, x, y, _by_segment(result, points), tips, interpolate)
 
 
-def _by_segment(result: Result, points: pl.DataFrame) -> alt.Color:
+def _by_segment(result: ResultTable, points: pl.DataFrame) -> alt.Color:
     return drawing.colour(points, result.segment_title())
 
 

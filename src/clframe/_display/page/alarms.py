@@ -108,7 +108,7 @@ def _volumes(
 ) -> pl.DataFrame:
     """The outages and surges. An outage has no p-value to adjust, so the level is raised."""
     level = 1 - _BY_LUCK / 2 / max(len(found.starts), 1)
-    own, rule = call.without("unit", "unscored"), Thresholding()
+    own, rule = call.without_roles("unit", "unscored"), Thresholding()
     rows = pl.concat(
         map(_named, _monitored(own, reference, every, until, rule, found, "total_scored", level))
     )

@@ -14,7 +14,7 @@ from clframe._display.page.overview import Overview
 from clframe._display.page.public_tables import run_method
 from clframe._display.page.svg import svg
 from clframe._display.page.tables import PageTable, bad_first, page_table
-from clframe._inference.evidence import TooManyGaps
+from clframe._inference.evidence import TooManyMissingRows
 from clframe._methods.explain_change.explain_change import explain_change
 from clframe._spec.thresholds import Thresholding
 from clframe.errors import ClframeError
@@ -76,6 +76,6 @@ def changes(
                 svg(change_charts.change(table)),
                 table.row(-1, named=True),
             )
-        except TooManyGaps:
+        except TooManyMissingRows:
             section.lacks_rows = True
     return section

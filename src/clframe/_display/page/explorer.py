@@ -36,7 +36,7 @@ class Scores:
 def explore(call: Call, found: Overview, rule: DecisionRule | None) -> Scores:
     """The grid and the explorer's stops are on the scale on which high scores alert."""
     segments, threshold = found.segments, found.overall.get("threshold")
-    turned = Model(is_lower=call.columns.is_lower).on_own_scale
+    turned = Model(low_scores_alert=call.columns.low_scores_alert).negate_if_low_alerts
     threshold = None if threshold is None else turned(threshold)
     is_offered = segments is not None and 0 < len(segments) <= _MOST_SEGMENTS_SWEPT
     keys, figures = (
@@ -98,12 +98,14 @@ def explore(call: Call, found: Overview, rule: DecisionRule | None) -> Scores:
     areas = None
     if found.rows <= MOST_ROWS_RANKED:
         ranking = ["roc_auc", "average_precision"]
-        areas = run_method(report, call.without("unscored"), metrics=ranking, ci=0.95).row(
+        areas = run_method(report, call.without_roles("unscored"), metrics=ranking, ci=0.95).row(
             0, named=True
         )
     lacking = found.overall["n"] - grid.survey["n"][0]
     curve = grid.survey.with_columns(threshold=turned(pl.col("threshold")))
-    return Scores(curve, areas, _calibration(call.without("unscored"), grid), explorer, lacking)
+    return Scores(
+        curve, areas, _calibration(call.without_roles("unscored"), grid), explorer, lacking
+    )
 
 
 def _own_thresholds(segments: pl.DataFrame, rule: DecisionRule | None) -> pl.Series | None:
@@ -116,13 +118,13 @@ def _own_thresholds(segments: pl.DataFrame, rule: DecisionRule | None) -> pl.Ser
         segments[key.name].cast(dtype).alias(name)
         for key, dtype, name in zip(rule.keys, rule.key_dtypes, on, strict=True)
     )
-    theirs = rule.table_as(*on, "own")
+    theirs = rule.table_with_names(*on, "own")
     found = ours.join(theirs.collect(), on, "left", nulls_equal=True, maintain_order="left")["own"]
     return found if rule.default is None else found.fill_null(rule.default)
 
 
 def _calibration(call: Call, grid: ScoreGrid) -> pl.DataFrame | None:
-    if call.columns.is_lower or grid.edges[0] != 0 or grid.edges[-1] > 1:
+    if call.columns.low_scores_alert or grid.edges[0] != 0 or grid.edges[-1] > 1:
         return None
     try:
         return run_method(calibration, call, ci=0.95)

@@ -23,7 +23,7 @@ from clframe._display.page.overview import Overview
 from clframe._display.page.sections import Sections
 from clframe._display.page.window_findings import of_windows
 from clframe._display.result import read_result
-from clframe._inference.notes import SCARCE
+from clframe._inference.notes import MAX_MISSING_SHARE
 from clframe._spec.schema import MODEL
 
 _STATUS = pl.col("status")
@@ -116,7 +116,7 @@ def _of_the_whole(found: Overview, sections: Sections) -> Iterator[Finding]:
                 break
     could_be_hidden = (
         row["n_unlabelled"] > (row["n_positive"] or row["n"])
-        and not sections.call.allowed.unlabelled
+        and not sections.call.allowances.unlabelled
     )
     if (
         "unlabelled" in notes or (could_be_hidden and "sample_weight" not in sections.call.roles)
@@ -128,7 +128,7 @@ def _of_the_whole(found: Overview, sections: Sections) -> Iterator[Finding]:
         yield Finding.of(
             Kind.UNJUDGED, "confusion", text, words.percent(row["n_unlabelled"] / found.rows)
         )
-    if (share := row["n_unscored"] / max(row["n"] + row["n_unscored"], 1)) > SCARCE:
+    if (share := row["n_unscored"] / max(row["n"] + row["n_unscored"], 1)) > MAX_MISSING_SHARE:
         text = "The model gave no answer on {} of the labelled rows, which the figures leave out."
         yield Finding.of(Kind.UNJUDGED, "confusion", text, words.percent(share))
     elif (every := sections.recall_of_all) is not None and every < 0.95 * (row["recall"] or 0):
@@ -181,7 +181,7 @@ def _of_unwatched(found: Overview, sections: Sections) -> Iterator[Finding]:
         yield Finding.of(Kind.UNJUDGED, "changes", text, changes.why_not)
     if not (changes and changes.watch and (trend := sections.trend) and len(found.starts)):
         return
-    if trend["undated"] > SCARCE * found.overall["n"]:
+    if trend["undated"] > MAX_MISSING_SHARE * found.overall["n"]:
         text = "{:,} rows have no time, and are in no window."
         yield Finding.of(Kind.UNJUDGED, "trend", text, trend["undated"])
     rows = changes.watch.rows

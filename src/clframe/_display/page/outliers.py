@@ -9,7 +9,7 @@ from clframe._call.call import Call
 from clframe._display.page.public_tables import run_method
 from clframe._display.result import read_result
 from clframe._methods.check import check
-from clframe._metrics.registry import Asked
+from clframe._metrics.registry import RequestedMetric
 from clframe._spec.thresholds import Thresholding
 
 _BY_LUCK = 0.025
@@ -22,7 +22,7 @@ _COLUMNS = {
 }
 
 
-def is_testable(asked: Asked, overall: Mapping[str, Any]) -> bool:
+def is_testable(asked: RequestedMetric, overall: Mapping[str, Any]) -> bool:
     """A total is no yardstick for its parts."""
     metric = asked.metric
     is_mean = not metric.is_total and metric.needs_labels
@@ -33,7 +33,7 @@ def outliers(
     call: Call,
     by: object,
     rule: Thresholding,
-    asked: Sequence[Asked],
+    asked: Sequence[RequestedMetric],
     overall: Mapping[str, Any],
     count: int,
 ) -> pl.DataFrame:

@@ -8,12 +8,12 @@ from typing import Any
 import polars as pl
 
 from clframe._call.call import Call
-from clframe._call.requirements import distinct
+from clframe._call.requirements import distinct_metrics
 from clframe._display import words
 from clframe._display.page.public_tables import run_method
 from clframe._methods.report import report
 from clframe._metrics import registry
-from clframe._metrics.registry import Asked
+from clframe._metrics.registry import RequestedMetric
 from clframe._spec.schema import ALL_KEYS_POOLED, WINDOW
 from clframe._spec.thresholds import Thresholding
 
@@ -26,7 +26,7 @@ _MOST_SEGMENT_WINDOWS = 200_000
 @dataclass(frozen=True)
 class Overview:
     overall: dict[str, Any]
-    asked: list[Asked]
+    asked: list[RequestedMetric]
     """Those of the tables. The first two are also drawn, and the first says what is worst."""
     by: object
     keys: list[str]
@@ -84,16 +84,18 @@ def overview(
     keys, is_binary = [key.name for key in call.slicing(by, every).keys], call.average == "binary"
     by = by if keys else None
     defaults = ("recall", "precision", "mcc") if is_binary else ("f1", "recall", "precision")
-    shown = registry.choose(metrics, defaults) or registry.choose(None, defaults)
-    shown = distinct([*shown, *registry.choose(["cost"] if call.columns.costs() else [])])
+    shown = registry.resolve_metrics(metrics, defaults) or registry.resolve_metrics(None, defaults)
+    shown = distinct_metrics(
+        [*shown, *registry.resolve_metrics(["cost"] if call.columns.costs() else [])]
+    )
     headline = dict.fromkeys([*tiled(call), "accuracy", "fpr" if is_binary else "mcc"])
 
-    def reported(asked: Sequence[Asked], **slices: object) -> pl.DataFrame:
+    def reported(asked: Sequence[RequestedMetric], **slices: object) -> pl.DataFrame:
         # Recall brings the counts, which ranking metrics alone would leave out.
-        wanted = distinct([*asked, registry.find("recall")])
+        wanted = distinct_metrics([*asked, registry.resolve_metric("recall")])
         return run_method(report, call, rule, metrics=wanted, ci=0.95, **slices)
 
-    whole = reported(distinct([*shown, *registry.choose([*headline])]))
+    whole = reported(distinct_metrics([*shown, *registry.resolve_metrics([*headline])]))
     segments = reported(shown, by=by) if keys else None
     overall, windows, segment_windows = whole.row(0, named=True), None, None
     if every is not None:
@@ -117,7 +119,7 @@ def _days(call: Call) -> pl.DataFrame | None:
     if "time" not in call.roles:
         return None
     days = run_method(
-        report, call.without("unit", "unscored"), every="1d", metrics=["total_scored"]
+        report, call.without_roles("unit", "unscored"), every="1d", metrics=["total_scored"]
     )
     days = days.filter(words.is_spellable(days["window_start"])).select(WINDOW)
     return days[[0, -1]] if len(days) else None

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import polars as pl
 
-from clframe._backends.frames import read_table
+from clframe._backends.frames import table_to_polars
 from clframe._call.call import Call
 from clframe._call.start import FrameWithRoles
 from clframe._spec.roles import Roles
@@ -23,12 +23,12 @@ def run_method(
     shared: dict[str, object] = {
         "average": call.average,
         "classes": call.classes,
-        "allow_unlabelled": call.allowed.unlabelled,
-        "allow_unscored": call.allowed.unscored,
+        "allow_unlabelled": call.allowances.unlabelled,
+        "allow_unscored": call.allowances.unscored,
     }
     parameters = inspect.signature(method).parameters
     shared = {name: value for name, value in shared.items() if name in parameters}
     if rule is not None:
         shared |= {"threshold": rule.threshold, "default_threshold": rule.default}
     roles = {name: value for name, value in call.roles.items() if name in Roles.__annotations__}
-    return read_table(method(FrameWithRoles(call.backend), **roles, **shared, **arguments))
+    return table_to_polars(method(FrameWithRoles(call.backend), **roles, **shared, **arguments))

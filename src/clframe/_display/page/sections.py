@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from clframe._call.call import Call
-from clframe._call.requirements import distinct, read_requirements
+from clframe._call.requirements import distinct_metrics, read_requirements
 from clframe._display import column_formats, words
 from clframe._display.charts import class_charts, difference_charts, report_charts
 from clframe._display.charts.drawing import MOST_PANELS
@@ -29,8 +29,8 @@ from clframe._display.page.public_tables import run_method
 from clframe._display.page.svg import svg
 from clframe._display.page.tables import bad_first, page_table, trends
 from clframe._display.result import read_result
-from clframe._inference.evidence import TooManyGaps
-from clframe._inference.notes import SCARCE
+from clframe._inference.evidence import TooManyMissingRows
+from clframe._inference.notes import MAX_MISSING_SHARE
 from clframe._methods.bands import bands
 from clframe._methods.check import check
 from clframe._methods.compare.compare import compare
@@ -40,7 +40,7 @@ from clframe._methods.disparity import disparity
 from clframe._methods.report import report
 from clframe._methods.weak_slices.weak_slices import weak_slices
 from clframe._metrics import registry
-from clframe._metrics.registry import Asked
+from clframe._metrics.registry import RequestedMetric
 from clframe._spec.schema import ALL_KEYS_POOLED, CLASS, GROUPED_BY, MODEL
 from clframe._spec.thresholds import PolicyTable, Thresholding
 from clframe.errors import SchemaError
@@ -73,7 +73,7 @@ class Sections:
     @property
     def _with_folds(self) -> Call:
         """The call for the first model, with its folds."""
-        return replace(self.given, roles=self.given.columns.each_model()[0].roles)
+        return replace(self.given, roles=self.given.columns.per_model()[0].roles)
 
     @cached_property
     def gate(self) -> Section:
@@ -94,12 +94,14 @@ class Sections:
             **self._with_totals,
         )
         each = read_requirements(at_least, at_most, by_class=False)
-        sides = pl.Series([bound.side for bound in each]).gather(np.arange(len(table)) % len(each))
+        sides = pl.Series([bound.failing_direction for bound in each]).gather(
+            np.arange(len(table)) % len(each)
+        )
         table = table.with_columns(
             must_be=sides.replace_strict({-1: "at least", 1: "at most"}, return_dtype=pl.String)
         )
         gap = (table["value"] - table["bound"]) * sides / table["bound"].abs()
-        order = [column_formats.by_urgency(table["status"]), -gap]
+        order = [column_formats.urgency_rank(table["status"]), -gap]
         table = table.sort(~_is_total(table), *order, nulls_last=True, maintain_order=True)
         is_shown = _is_total(table) | (pl.col("status") != "pass")
         names = ["metric", "status", "value", "must_be", "bound", "notes"]
@@ -117,8 +119,10 @@ class Sections:
         found = self.found
         if found.segments is None or found.segments.is_empty():
             return None
-        errors = registry.choose(["recall", "fpr"] if self.call.average == "binary" else [])
-        tested = distinct([found.asked[0], *errors])
+        errors = registry.resolve_metrics(
+            ["recall", "fpr"] if self.call.average == "binary" else []
+        )
+        tested = distinct_metrics([found.asked[0], *errors])
         section = self._ranked(
             found.segments, found.listed, found.asked, tested, self.call, found.by
         )
@@ -133,7 +137,7 @@ class Sections:
         if self.call.average == "binary":
             return None
         call = replace(self.call, average="per_class")
-        asked = registry.choose(["recall", "precision", "f1"])
+        asked = registry.resolve_metrics(["recall", "precision", "f1"])
         table = run_method(report, call, self.rule, metrics=asked, ci=0.95)
         table = table.rename({CLASS: "class"})
         listed = worst_first(table, "recall").head(MOST_SEGMENTS)
@@ -154,8 +158,8 @@ class Sections:
         self,
         table: pl.DataFrame,
         listed: pl.Series,
-        asked: Sequence[Asked],
-        tested: Sequence[Asked],
+        asked: Sequence[RequestedMetric],
+        tested: Sequence[RequestedMetric],
         call: Call,
         by: object,
     ) -> dict[str, Any]:
@@ -172,7 +176,7 @@ class Sections:
         labels = read_result(table[places]).segments(longest=_LONGEST_LABEL)
         lacks = result.notes().str.contains("unlabelled").fill_null(False)
         lacks |= table[metrics[0]].is_null()
-        lacks |= table["n_unscored"] > SCARCE * (table["n"] + table["n_unscored"])
+        lacks |= table["n_unscored"] > MAX_MISSING_SHARE * (table["n"] + table["n_unscored"])
         is_all_late = "unlabelled" in (overall["notes"] or "") or not overall["n"]
         return {
             "found": len(table),
@@ -196,7 +200,7 @@ class Sections:
             return None
         try:
             table = run_method(weak_slices, self.call, self.rule, columns=columns)
-        except TooManyGaps:
+        except TooManyMissingRows:
             return {"first": None, "table": None}
         names = ["slice", "n", "value", "rest", "excess_errors"]
         return {
@@ -246,7 +250,7 @@ class Sections:
         predicts = "y_pred" in self.call.roles and not self.rule.is_given
         metrics = [
             each
-            for each in registry.choose(self.wanted.metrics, ())
+            for each in registry.resolve_metrics(self.wanted.metrics, ())
             if each.metric.direction and not (predicts and each.metric.statistic.needs_score)
         ]
         # An operating point is met on all rows together, by each model with its own threshold.
@@ -278,7 +282,7 @@ class Sections:
 
     @cached_property
     def leaderboard(self) -> Section:
-        if len(self.given.columns.each_model()) < 2:
+        if len(self.given.columns.per_model()) < 2:
             return None
         default = "mcc" if self.call.average == "binary" else "f1"
         lead = self.found.asked[0]
@@ -301,7 +305,7 @@ class Sections:
     @cached_property
     def recall_of_all(self) -> float | None:
         """With the rows that have no answer as errors, if there are any."""
-        if not self.found.overall["n_unscored"] or self.call.allowed.unscored == 1:
+        if not self.found.overall["n_unscored"] or self.call.allowances.unscored == 1:
             return None
         call = replace(self.call, roles={**self.call.roles, "unscored": "wrong"})
         found = run_method(report, call, self.rule, metrics=["recall"])
@@ -335,8 +339,8 @@ class Sections:
             return None
         source = self.rule.threshold.source
         names = source.names[: source.names.index("threshold") + 1]
-        columns = [source.key(name, "policy") for name in names]
-        table = source.lazy().select(column.read.alias(column.name) for column in columns).collect()
+        columns = [source.key_field(name, "policy") for name in names]
+        table = source.lazy().select(column.expr.alias(column.name) for column in columns).collect()
         # `n` makes it a report, whose keys are known by their place.
         return {"table": page_table(table.with_columns(n=0), ["threshold"])}
 
@@ -351,7 +355,7 @@ class Sections:
     def bands(self) -> Section:
         if self.scores is None or self.scores.areas is None:
             return None
-        table = run_method(bands, self.call.without("unscored"), ci=0.95)
+        table = run_method(bands, self.call.without_roles("unscored"), ci=0.95)
         names = ["band", "score_low", "score_high", "n", "prevalence", "lift", "cumulative_recall"]
         return {"table": page_table(table, names)}
 

@@ -7,7 +7,7 @@ from typing import Any
 import polars as pl
 
 from clframe._display import column_formats, glossary, words
-from clframe._display.result import Result, read_result
+from clframe._display.result import ResultTable, read_result
 from clframe._metrics.registry import lookup
 
 _TONES = dict.fromkeys(("fail", "worse", "changed", "missing"), "worse") | dict.fromkeys(
@@ -74,18 +74,18 @@ def page_table(
     return PageTable(headings, rows, len(table) - len(result.table), legend)
 
 
-def _texts(result: Result, name: str) -> list[Cell]:
+def _texts(result: ResultTable, name: str) -> list[Cell]:
     is_ours = name in ("status", "verdict", "notes", "metric") and name not in result.keys
     spell = words.heading if name == "metric" else lambda text: text.replace("_", " ")
     return [
         Cell(spell(text), tone=_TONES.get(text, "")) if is_ours else Cell(text)
-        for text in column_formats.text(result, name)
+        for text in column_formats.column_text(result, name)
     ]
 
 
-def _numbers(result: Result, name: str, overall: float | None) -> list[Cell]:
+def _numbers(result: ResultTable, name: str, overall: float | None) -> list[Cell]:
     spells: dict[int, Callable[[float], str]] = {}
-    for spell, rows in column_formats.of_numbers(result, name):
+    for spell, rows in column_formats.number_formats(result, name):
         spells |= dict.fromkeys(range(len(result.table)) if rows is None else rows, spell)
     metric, cells = lookup(name), []
     direction = metric.direction if metric else 0
@@ -98,7 +98,11 @@ def _numbers(result: Result, name: str, overall: float | None) -> list[Cell]:
         if low is not None and high is not None:
             limits = f"{spells[i](low)} to {spells[i](high)}"
             # A total is no yardstick for its parts.
-            if overall is not None and metric and (metric.is_rate or metric.chance is not None):
+            if (
+                overall is not None
+                and metric
+                and (metric.is_rate or metric.chance_level is not None)
+            ):
                 tone = ("", "better", "worse")[((low > overall) - (high < overall)) * direction]
         cells.append(
             Cell(words.UNDEFINED if value is None else spells[i](value), value, limits, tone)
@@ -143,4 +147,4 @@ def trends(
 
 
 def bad_first(table: pl.DataFrame, column: str) -> pl.DataFrame:
-    return table.sort(column_formats.by_urgency(table[column]), maintain_order=True)
+    return table.sort(column_formats.urgency_rank(table[column]), maintain_order=True)

@@ -11,8 +11,8 @@ import jinja2
 import polars as pl
 from markupsafe import Markup
 
-from clframe._backends.frames import open_source
-from clframe._call.at import refuse_unclear_count
+from clframe._backends.frames import open_backend
+from clframe._call.at import refuse_ambiguous_alert_count
 from clframe._call.call import Call
 from clframe._call.requirements import read_requirements
 from clframe._display import glossary, words
@@ -26,7 +26,7 @@ from clframe._display.page.provenance import columns_named, provenance
 from clframe._display.page.public_tables import run_method
 from clframe._display.page.sections import Sections
 from clframe._display.page.svg import svg
-from clframe._display.replacing import replacing
+from clframe._display.replacing import atomic_write
 from clframe._methods.report import report
 from clframe._spec.plan import Field, Reference
 from clframe._spec.reference import with_until
@@ -55,20 +55,20 @@ def write_page(
             "The page needs labels. Name them with y_true=. Without any, use monitor."
         )
     # Refuse bad arguments before the first row is read.
-    rule.rule(call.columns.each_model()[0], call.with_folds(call.slicing(wanted.by, wanted.every)))
+    rule.rule(call.columns.per_model()[0], call.with_folds(call.slicing(wanted.by, wanted.every)))
     read_requirements(wanted.at_least, wanted.at_most, by_class=False)
     if wanted.until is not None:
         with_until(
             replace(call.slicing(wanted.by, wanted.every), reference=Reference()), wanted.until
         )
     if rule.at and wanted.every is not None:
-        refuse_unclear_count(rule.at, spans_windows=True, weighted=True)
+        refuse_ambiguous_alert_count(rule.at, spans_windows=True, weighted=True)
     average = "macro" if call.average == "per_class" else call.average
     columns = columns_named(call.backend, recorded)
-    frame = call.backend.held(columns, explorer.MOST_ROWS_RANKED)
+    frame = call.backend.cache_columns(columns, explorer.MOST_ROWS_RANKED)
     given = replace(call, average=average, backend=frame)
-    first, *others = given.columns.each_model()
-    call = replace(given, roles=first.roles).without("fold")
+    first, *others = given.columns.per_model()
+    call = replace(given, roles=first.roles).without_roles("fold")
     at, decided_by = rule.at, _decided_by(call, rule)
     if at:
         rule = _at_one_point(call, wanted.at)
@@ -104,7 +104,7 @@ def write_page(
         most_rows_ranked=explorer.MOST_ROWS_RANKED,
         provenance=provenance(frame, columns, recorded),
     )
-    with replacing(target) as draft:
+    with atomic_write(target) as draft:
         draft.write_text(page, encoding="utf-8")
 
 
@@ -115,7 +115,9 @@ def _at_one_point(call: Call, at: object) -> Thresholding:
     )
     table = run_method(report, each_class, at=at, metrics=[])
     policy = table[:, : table.columns.index("threshold") + 1]
-    return Thresholding(PolicyTable(open_source(policy)), -inf if call.columns.is_lower else inf)
+    return Thresholding(
+        PolicyTable(open_backend(policy)), -inf if call.columns.low_scores_alert else inf
+    )
 
 
 def _costs(call: Call) -> str:

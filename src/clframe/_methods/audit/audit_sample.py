@@ -19,7 +19,7 @@ from clframe._call.argument_types import (
 from clframe._call.metric_spec import MetricSpec
 from clframe._call.start import FrameT, FrameWithRoles
 from clframe._spec import options
-from clframe._spec.models import deciding
+from clframe._spec.models import deciding_model
 from clframe._spec.roles import Roles
 from clframe._spec.types import Array
 from clframe._stats.records import model_prefix
@@ -87,22 +87,24 @@ def audit_sample(
     """
     call = self._start_call("audit_sample", roles)
     thresholding = self._thresholding(roles, threshold, default_threshold, at)
-    if not options.is_count(n) or n < 1:
+    if not options.is_integer(n) or n < 1:
         raise SchemaError(f"n={n!r} must be how many rows to draw, such as 500.")
-    if not options.is_count(seed) or seed < 0:
+    if not options.is_integer(seed) or seed < 0:
         raise SchemaError(f"seed={seed!r} must be a whole number that is not negative: `seed=0`.")
     if WEIGHT in call.backend.names:
         raise SchemaError(
             f"audit_sample adds the column {WEIGHT!r}, and the frame has it already. Drop it. To "
             "draw from an earlier sample, rename it and pass that as sample_weight=."
         )
-    call = call.without("unscored")
+    call = call.without_roles("unscored")
     slicing = call.slicing(by)
     score_for = "audit_sample" if call.has_scores else None
-    models = call.models(lambda own: deciding(own, slicing, thresholding, score_for))
+    models = call.models(lambda own: deciding_model(own, slicing, thresholding, score_for))
     request = call.request(slicing, models, MetricSpec(), labels_optional=True)
     weigh = partial(_weights, budget=int(n), seed=int(seed))
-    return cast(FrameT, call.backend.sample(replace(request, needs_labels=False), weigh))
+    return cast(
+        FrameT, call.backend.draw_weighted_rows(replace(request, needs_labels=False), weigh)
+    )
 
 
 def _weights(rows: pl.DataFrame, budget: int, seed: int) -> pl.Series:

@@ -14,7 +14,7 @@ from clframe._call.argument_types import (
     Decision,
     Metrics,
 )
-from clframe._call.assembly import assemble, by_metric
+from clframe._call.assembly import assemble, stack_metrics
 from clframe._call.metric_spec import MetricSpec
 from clframe._call.start import FrameT, FrameWithRoles
 from clframe._inference import intervals, notes, worst_case
@@ -34,7 +34,7 @@ _NEEDED = ("rows_needed", "positives_needed")
 SCHEMA = Schema(
     "labels_needed",
     ("metric", "value", "half_width", *_NEEDED, "notes"),
-    known_by=("metric", "half_width", "rows_needed"),
+    identifying_columns=("metric", "half_width", "rows_needed"),
 )
 
 
@@ -112,7 +112,7 @@ def labels_needed(
     call = call.with_implied_average(metrics)
     slicing, spec = call.slicing(by), call.metric_spec(metrics, ci)
     request = call.request(slicing, call.deciding_models(spec, slicing, thresholding), spec)
-    for each in spec.asked if request.plan.weight else ():
+    for each in spec.requested if request.plan.weight else ():
         if not _is_of_plain_counts(each.metric, request.plan):
             raise SchemaError(
                 f"From weighted rows, labels_needed knows only the shares of the four counts. They "
@@ -131,35 +131,37 @@ def _is_of_plain_counts(metric: Metric, plan: Plan) -> bool:
 def _table(summary: Summary, spec: MetricSpec, margin: float) -> pl.DataFrame:
     assert spec.alpha is not None
     measured, found = metric_columns.measure(summary, spec), []
-    for i, each in enumerate(spec.asked):
-        seen = metric_columns.with_limits(measured, i)
+    for i, each in enumerate(spec.requested):
+        seen = metric_columns.estimate_with_interval(measured, i)
         half_width, rows = (seen.high - seen.low) / 2, summary.row_counts["n"].to_numpy()
         prevalence, jump = summary.class_totals[1] / summary.class_totals.sum(0), 0 * half_width
-        if each.metric.chance is not None and not each.metric.at_threshold:
+        if each.metric.chance_level is not None and not each.metric.at_threshold:
             # Its limits also allow for a row of the rarer class that is ranked by chance.
             jump = (
-                proportions.critical_value(spec.alpha) ** 2 / 2 * (seen.value - each.metric.chance)
+                proportions.critical_value(spec.alpha) ** 2
+                / 2
+                * (seen.value - each.metric.chance_level)
             )
             jump = np.nan_to_num(jump / np.minimum(prevalence, 1 - prevalence))
         spread = rows * np.maximum(half_width**2 - (jump / rows) ** 2, half_width**2 / 4)
         needed = (spread + np.hypot(spread, 2 * margin * jump)) / (2 * margin**2)
         counts = (
-            worst_case.counts_of(summary, each.metric)
+            worst_case.counts_if_sufficient(summary, each.metric)
             if _is_of_plain_counts(each.metric, summary.plan)
             else None
         )
         if counts is not None:
             # On few rows, or near the end of its range, an interval does not shrink as the root.
             for _ in range(_ROUNDS):
-                then = intervals.on_plain_rows(counts, each.metric, needed, spec.alpha)
+                then = intervals.estimate_at_sample_size(counts, each.metric, needed, spec.alpha)
                 needed *= ((then.high - then.low) / 2 / margin) ** (4 / 3)
         positives = needed * prevalence
         columns = {
             "value": seen.value,
             "half_width": half_width,
-            "notes": notes.of_entries(summary),
+            "notes": notes.bits_per_slice_and_threshold(summary),
         }
         found.append(columns | dict(zip(_NEEDED, np.ceil([needed, positives]), strict=True)))
-    at, stacked = by_metric(len(summary), spec.asked, found)
+    at, stacked = stack_metrics(len(summary), spec.requested, found)
     stacked |= {name: stacked[name].cast(pl.Int64, strict=False) for name in _NEEDED}
-    return assemble(SCHEMA, summary.keys.shown(), at, (), **stacked)
+    return assemble(SCHEMA, summary.keys.result_columns(), at, (), **stacked)

@@ -7,7 +7,7 @@ import polars as pl
 from clframe._call.call import Call
 from clframe._spec import options
 from clframe._spec.columns import Columns
-from clframe._spec.models import deciding, scored
+from clframe._spec.models import deciding_model, scoring_model
 from clframe._spec.plan import HIGHEST_SCORE, Constraint, Model, OperatingPoint, Slicing, is_text
 from clframe._spec.thresholds import DEFAULT_THRESHOLD, Thresholding
 from clframe.errors import SchemaError
@@ -39,7 +39,7 @@ def challenger_models(
             "Pass y_score= and threshold=, and ask for a count metric."
         )
     role = "y_pred" if champion.prediction not in (None, HIGHEST_SCORE) else "y_score"
-    listed = call.backend.listed(challenger)
+    listed = call.backend.as_column_list(challenger)
     names = [None] if listed is None else call.columns.model_names(listed, "challenger")
     return [
         replace(
@@ -77,9 +77,9 @@ def _model(
                 )
             )
         if not own.is_multilabel:
-            own.label(own.roles["y_pred"], "challenger")
-        return deciding(own, slicing, Thresholding())
-    scores = replace(_scores(champion, own), is_lower=own.is_lower)
+            own.scalar_field(own.roles["y_pred"], "challenger")
+        return deciding_model(own, slicing, Thresholding())
+    scores = replace(_scores(champion, own), low_scores_alert=own.low_scores_alert)
     if match is not None:
         # The target is the champion's alerts in each slice, which are not known yet.
         among = Constraint("labelled" if own.weight() else "scored", is_count=True)
@@ -92,27 +92,29 @@ def _model(
         champion,
         score=champion.score and scores.score,
         class_scores=scores.class_scores,
-        is_lower=scores.is_lower,
+        low_scores_alert=scores.low_scores_alert,
     )
     if champion.has_own_rule:
         return replace(alike, rule=shared.rule(own, slicing))
-    why = champion.why_probabilities and (
+    why = champion.non_probability_message and (
         f"The default threshold of {DEFAULT_THRESHOLD} is for probabilities. Give the "
         "challenger its own, as in `challenger_threshold={middle}`, or pass `match='alerts'`."
     )
-    return replace(alike, why_probabilities=why)
+    return replace(alike, non_probability_message=why)
 
 
 def _scores(champion: Model, own: Columns) -> Model:
     if own.average != "binary" or own.has_class_scores:
-        return scored(own, "A challenger to scores")
+        return scoring_model(own, "A challenger to scores")
     assert champion.score is not None
-    if champion.rule is None and (grades := own.source.grades(own.roles["y_score"], "challenger")):
+    if champion.rule is None and (
+        grades := own.source.ordinal_codes(own.roles["y_score"], "challenger")
+    ):
         return Model(grades)
-    given = own.label(own.roles["y_score"], "challenger")
+    given = own.scalar_field(own.roles["y_score"], "challenger")
     if (given.dtype == pl.Boolean or is_text(given.dtype)) and given.dtype != champion.score.dtype:
         raise SchemaError(
             f"The champion is a score, so the challenger must be one, and {given.name!r} is "
             f"{given.dtype}. Pass its score as numbers, or the champion's labels as y_pred=."
         )
-    return Model(own.numeric(own.roles["y_score"], "challenger"))
+    return Model(own.numeric_field(own.roles["y_score"], "challenger"))

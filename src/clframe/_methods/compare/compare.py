@@ -18,7 +18,7 @@ from clframe._call.argument_types import (
     Length,
     Metrics,
 )
-from clframe._call.assembly import assemble, by_metric, interleaved
+from clframe._call.assembly import assemble, interleave, stack_metrics
 from clframe._call.call import Provisional
 from clframe._call.metric_spec import MetricSpec
 from clframe._call.start import FrameT, FrameWithRoles, open_threshold
@@ -36,7 +36,7 @@ from clframe._spec import options
 from clframe._spec.roles import Roles
 from clframe._spec.schema import GROUPED_BY, Schema
 from clframe._spec.types import Array, Column, Label
-from clframe._stats.classes import as_asked
+from clframe._stats.classes import select_or_average_classes
 from clframe._stats.confusion import CONFUSION
 from clframe._stats.operating_points import at_operating_point
 from clframe._stats.summary import Summary
@@ -49,7 +49,7 @@ SCHEMA = Schema(
         *("challenger", "difference", "difference_low", "difference_high", "p_value", "q_value"),
         *("verdict", "margin", "notes"),
     ),
-    known_by=("metric", "champion", "challenger"),
+    identifying_columns=("metric", "champion", "challenger"),
 )
 
 
@@ -159,18 +159,18 @@ def compare(
     │ 0.5      ┆ 1.0        ┆ better  │
     └──────────┴────────────┴─────────┘
     """
-    allowed = Allowances.checked(allow_unlabelled, allow_unscored)
-    call = self._start_call("compare", roles, average=average, classes=classes, allowed=allowed)
+    allowed = Allowances.from_arguments(allow_unlabelled, allow_unscored)
+    call = self._start_call("compare", roles, average=average, classes=classes, allowances=allowed)
     thresholding = self._thresholding(roles, threshold, default_threshold, at)
     margins = _read_margins(margin)
-    with_margins = registry.choose([*cast(Mapping[object, float], margin or {})])
+    with_margins = registry.resolve_metrics([*cast(Mapping[object, float], margin or {})])
     listed = with_margins if metrics is None and margins else metrics
     call = call.with_implied_average(listed)
     slicing, spec = call.slicing(by, every, period, totals), call.metric_spec(listed)
     unlisted = [each for each in with_margins if each.column not in spec.columns]
-    spec, level = replace(spec, asked=[*spec.asked, *unlisted]), options.fraction(ci, "ci")
-    for each in spec.asked:
-        if each.metric.is_own and not each.metric.direction:
+    spec, level = replace(spec, requested=[*spec.requested, *unlisted]), options.fraction(ci, "ci")
+    for each in spec.requested:
+        if each.metric.is_custom and not each.metric.direction:
             raise SchemaError(
                 f"compare must know which way {each.column} is better. Declare it, as in "
                 f"clframe.metric({each.column!r}, formula, better='lower')."
@@ -185,9 +185,9 @@ def compare(
         slicing,
         thresholding,
     )
-    also = [statistic for each in spec.asked for statistic in paired.statistics(each.metric)]
+    also = [statistic for each in spec.requested for statistic in paired.statistics(each.metric)]
     request = call.request(
-        slicing, models, spec, paired_with=[champion], also=also, with_variance=True
+        slicing, models, spec, paired_with=[champion], extra_statistics=also, with_variance=True
     )
 
     tests = partial(_table, spec=spec, alpha=(1 - level) / 2, margins=margins, allowed=allowed)
@@ -207,7 +207,7 @@ def _read_margins(given: object) -> dict[str, float]:
         )
     margins = {}
     for key, value in given.items():
-        asked = registry.find(key)
+        asked = registry.resolve_metric(key)
         name, metric = asked.column, asked.metric
         margins[name] = options.number(value, f"margin[{name!r}]", finite=True)
         if not metric.direction:
@@ -225,11 +225,15 @@ def _table(
     both: Summary, spec: MetricSpec, alpha: float, margins: Mapping[str, float], allowed: Allowances
 ) -> Provisional:
     """Return the rows as if each test were significant, and the verdict and notes if it is not."""
-    champion = as_asked(at_operating_point(both.champion))
-    challenger = as_asked(at_operating_point(both, _matching_alerts(both)))
-    remarks, found = notes.of_entries(champion) | notes.of_entries(challenger), []
+    champion = select_or_average_classes(at_operating_point(both.champion))
+    challenger = select_or_average_classes(at_operating_point(both, _matching_alerts(both)))
+    remarks, found = (
+        notes.bits_per_slice_and_threshold(champion)
+        | notes.bits_per_slice_and_threshold(challenger),
+        [],
+    )
     if_not_significant = []
-    for each in spec.asked:
+    for each in spec.requested:
         seen = paired.difference(champion, challenger, each.metric, alpha)
         old, new = (Evidence(one, each.metric, allowed) for one in (champion, challenger))
         pair = Pair(old, new, seen)
@@ -239,25 +243,29 @@ def _table(
             vars(seen)
             | ({"margin": np.full(len(champion), margin)} if margins else {})
             | {
-                "n": each.metric.sample(champion).row_counts["n"].to_numpy(),
+                "n": each.metric.population_summary(champion).row_counts["n"].to_numpy(),
                 "verdict": decided,
-                "notes": remarks | evidence.as_notes(doubts),
+                "notes": remarks | evidence.reasons_as_note_bits(doubts),
             }
         )
         if_not_significant.append(
-            {"verdict": undecided, "notes": remarks | evidence.as_notes(other_doubts)}
+            {"verdict": undecided, "notes": remarks | evidence.reasons_as_note_bits(other_doubts)}
         )
-    at, columns = by_metric(len(champion), spec.asked, found)
+    at, columns = stack_metrics(len(champion), spec.requested, found)
     if spec.needs_decision:
         for name, model in (("threshold", champion), ("challenger_threshold", challenger)):
-            columns[name] = model.plan.model.on_own_scale(model.of(CONFUSION).threshold.gather(at))
+            columns[name] = model.plan.model.negate_if_low_alerts(
+                model.get(CONFUSION).threshold.gather(at)
+            )
     columns |= {"q_value": columns["p_value"], "n_unpaired": champion.row_counts["n_unscored"][at]}
-    table = assemble(SCHEMA, champion.keys.shown(), at, (), **columns)
-    left_out = [paired.folds_left_out([champion, challenger], each.metric) for each in spec.asked]
-    pending = pl.DataFrame(by_metric(len(champion), spec.asked, if_not_significant)[1])
+    table = assemble(SCHEMA, champion.keys.result_columns(), at, (), **columns)
+    left_out = [
+        paired.folds_left_out([champion, challenger], each.metric) for each in spec.requested
+    ]
+    pending = pl.DataFrame(stack_metrics(len(champion), spec.requested, if_not_significant)[1])
     return Provisional(
-        over_folds.merged(table, champion, interleaved(left_out)),
-        over_folds.merged(pending, champion, interleaved(left_out)),
+        over_folds.merge_folds(table, champion, interleave(left_out)),
+        over_folds.merge_folds(pending, champion, interleave(left_out)),
     )
 
 

@@ -16,23 +16,23 @@ from clframe._call.argument_types import (
     Length,
     OneMetric,
 )
-from clframe._call.assembly import assemble, by_metric, first_that_holds, interleaved
+from clframe._call.assembly import assemble, first_matching_status, interleave, stack_metrics
 from clframe._call.metric_spec import MetricSpec
 from clframe._call.start import FrameT, FrameWithRoles
 from clframe._inference import evidence, notes
 from clframe._inference.allowances import Allowances
-from clframe._inference.evidence import Doubt, Evidence
+from clframe._inference.evidence import Evidence, WithholdReason
 from clframe._methods.compare import paired
 from clframe._methods.compare.verdicts import Pair
 from clframe._metrics import averages, registry
-from clframe._metrics.registry import Asked
+from clframe._metrics.registry import RequestedMetric
 from clframe._spec import options
 from clframe._spec.roles import Roles
 from clframe._spec.schema import MODEL, Schema
 from clframe._spec.types import Array
-from clframe._stats.classes import as_asked
+from clframe._stats.classes import select_or_average_classes
 from clframe._stats.operating_points import at_operating_point
-from clframe._stats.records import champion_outputs
+from clframe._stats.records import paired_models_by_prefix
 from clframe._stats.summary import Summary
 from clframe.errors import SchemaError
 
@@ -40,7 +40,7 @@ _BEHIND = ("behind", "behind_low", "behind_high")
 SCHEMA = Schema(
     "leaderboard",
     ("metric", "n", "rank", "value", *_BEHIND, "status", "notes"),
-    known_by=("metric", "rank", "behind"),
+    identifying_columns=("metric", "rank", "behind"),
 )
 
 
@@ -126,11 +126,13 @@ def leaderboard(
     >>> models.leaderboard(metric="roc_auc").select("model_column", "status").rows()
     [('challenger', 'best'), ('y_score', 'worse')]
     """
-    allowed = Allowances.checked(allow_unlabelled, allow_unscored)
-    call = self._start_call("leaderboard", roles, average=average, classes=classes, allowed=allowed)
+    allowed = Allowances.from_arguments(allow_unlabelled, allow_unscored)
+    call = self._start_call(
+        "leaderboard", roles, average=average, classes=classes, allowances=allowed
+    )
     thresholding = self._thresholding(roles, threshold, default_threshold, at)
     call = call.with_implied_average([metric])
-    slicing, asked = call.slicing(by, every, period, totals), registry.find(metric)
+    slicing, asked = call.slicing(by, every, period, totals), registry.resolve_metric(metric)
     spec, alpha = MetricSpec([asked]), 1 - options.fraction(ci, "ci")
     models = call.deciding_models(spec, slicing, thresholding)
     if len(models) < 2:
@@ -141,7 +143,7 @@ def leaderboard(
     names, (first, *others) = [m.name for m in models], (replace(m, name=None) for m in models)
     also = paired.statistics(asked.metric)
     request = call.request(
-        slicing, [first], spec, paired_with=others, also=also, with_variance=True
+        slicing, [first], spec, paired_with=others, extra_statistics=also, with_variance=True
     )
     # The truly best is called worse only if one of the others beats it by luck (Bonferroni).
     alpha /= len(others)
@@ -157,17 +159,26 @@ def leaderboard(
 
 @np.errstate(all="ignore")
 def _table(
-    joint: Summary, names: list[str | None], asked: Asked, alpha: float, allowed: Allowances
+    joint: Summary,
+    names: list[str | None],
+    asked: RequestedMetric,
+    alpha: float,
+    allowed: Allowances,
 ) -> pl.DataFrame:
-    each_model = [joint, *map(joint.paired, champion_outputs(joint.plan))]
-    models, metric = [as_asked(at_operating_point(each)) for each in each_model], asked.metric
+    each_model = [joint, *map(joint.select_paired_model, paired_models_by_prefix(joint.plan))]
+    models, metric = (
+        [select_or_average_classes(at_operating_point(each)) for each in each_model],
+        asked.metric,
+    )
     values = np.array([averages.as_floats(each, metric) for each in models])
     if folds := models[0].keys.folds:
         # A fold counts for all the models that have any value, or for none.
-        has_any = np.array([folds.total(~np.isnan(own)) > 0 for own in values])
+        has_any = np.array([folds.sum_over_folds(~np.isnan(own)) > 0 for own in values])
         values[:, (np.isnan(values) & has_any).any(0)] = np.nan
-        left_out = [folds.left_out(own) for own in values]
-        values = np.array([folds.mean(own, is_total=metric.is_total)[0] for own in values])
+        left_out = [folds.count_left_out(own) for own in values]
+        values = np.array(
+            [folds.mean_sd_and_count(own, is_total=metric.is_total)[0] for own in values]
+        )
     merit = np.nan_to_num(values * metric.direction, nan=-np.inf)
     ranks = (merit[None] > merit[:, None] + 1e-12 * abs(merit[:, None]).clip(0, 1e300)).sum(1) + 1
     best, judged, found = merit.argmax(0), [Evidence(each, metric, allowed) for each in models], []
@@ -186,11 +197,11 @@ def _table(
                 )
         behind[0] = merit.max(0) - values[place] * metric.direction
         doubts = np.where(is_worse, doubts, _against_its_place(own))
-        word = first_that_holds("tied", worse=is_worse, best=ranks[place] == 1)
+        word = first_matching_status("tied", worse=is_worse, best=ranks[place] == 1)
         word[np.isnan(behind[1]) & (ranks[place] > 1)] = "inconclusive"
-        status = first_that_holds(
-            evidence.statuses(doubts, word),
-            unlabelled=own.is_unripe & np.isnan(values[place]),
+        status = first_matching_status(
+            evidence.status_unless_withheld(doubts, word),
+            unlabelled=own.has_only_pending_labels & np.isnan(values[place]),
             no_evidence=np.isnan(values[place]),
         )
         columns = {
@@ -198,23 +209,25 @@ def _table(
             "status": status,
             "rank": np.where(np.isnan(values[place]), np.nan, ranks[place]),
         }
-        columns["n"] = metric.sample(own.summary).row_counts["n"].to_numpy()
-        columns["notes"] = notes.of_entries(own.summary) | evidence.as_notes(doubts)
+        columns["n"] = metric.population_summary(own.summary).row_counts["n"].to_numpy()
+        columns["notes"] = notes.bits_per_slice_and_threshold(
+            own.summary
+        ) | evidence.reasons_as_note_bits(doubts)
         found.append(columns | dict(zip(_BEHIND, behind, strict=True)))
 
-    at, stacked = by_metric(len(best), [asked] * len(names), found)
+    at, stacked = stack_metrics(len(best), [asked] * len(names), found)
     stacked["rank"] = stacked["rank"].cast(pl.Int64)
-    keys = [key.gather(at).alias(key.name) for key in models[0].keys.shown()]
+    keys = [key.gather(at).alias(key.name) for key in models[0].keys.result_columns()]
     keys.append(pl.Series(MODEL, names * len(best), pl.String))
     table = assemble(SCHEMA, keys, np.arange(len(at)), (), **stacked)
-    table = over_folds.merged(table, models[0], interleaved(left_out)) if folds else table
+    table = over_folds.merge_folds(table, models[0], interleave(left_out)) if folds else table
     slices = pl.int_range(len(table), eager=True) // len(names)
     return table.sort(slices, table["rank"], nulls_last=True, maintain_order=True)
 
 
 def _against_its_place(own: Evidence) -> Array:
     """To be best or tied is favourable too, though neither claims a lead."""
-    doubts = own.doubts(lambda _: np.ones(len(own.is_short), bool))
-    lacks = own.lacks_answers
-    lacks = folds.total(lacks) > 0 if (folds := own.summary.keys.folds) else lacks
-    return np.where(lacks & (doubts == Doubt.NONE), Doubt.UNSCORED, doubts)
+    doubts = own.withhold_reasons(lambda _: np.ones(len(own.has_too_few_labels), bool))
+    lacks = own.has_too_few_answers
+    lacks = folds.sum_over_folds(lacks) > 0 if (folds := own.summary.keys.folds) else lacks
+    return np.where(lacks & (doubts == WithholdReason.NONE), WithholdReason.UNSCORED, doubts)

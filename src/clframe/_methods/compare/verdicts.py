@@ -7,10 +7,10 @@ from functools import partial
 import numpy as np
 
 from clframe._inference import evidence, worst_case
-from clframe._inference.evidence import Doubt, Evidence
+from clframe._inference.evidence import Evidence, WithholdReason
 from clframe._methods.compare import paired
 from clframe._spec.types import Array
-from clframe._stats.missing_rows import Doubted
+from clframe._stats.missing_rows import NonRandomShare
 
 _UNSEEN_ROWS = 0.5
 """Of the rarer class, allowed for at a margin. Tuned on simulated ROC AUC with 30 positives."""
@@ -31,16 +31,16 @@ class Pair:
             below = self._allowing_for_unseen_rows(gain, below, alpha)
         is_close = below >= -margin
 
-        def stays_close(doubted: Doubted) -> Array:
+        def stays_close(doubted: NonRandomShare) -> Array:
             least = self._least_lead(doubted, of_challenger=True)
             return np.asarray(
-                least - self.challenger.widened(gain - below, gain - least, alpha) >= -margin
+                least - self.challenger.widen_margin(gain - below, gain - least, alpha) >= -margin
             )
 
         of_margin = np.zeros(len(gain), int)
         if is_close.any():
             of_margin = np.where(
-                is_close, self._doubts(stays_close, of_challenger=True), Doubt.NONE
+                is_close, self._doubts(stays_close, of_challenger=True), WithholdReason.NONE
             )
         undecided = np.where(is_close, _words(of_margin, "no_worse"), "inconclusive")
 
@@ -58,22 +58,22 @@ class Pair:
         """What stands against the challenger's being ahead."""
         return self._doubts(partial(self._stays_ahead, of_challenger=True), of_challenger=True)
 
-    def _doubts(self, survives: Callable[[Doubted], Array], of_challenger: bool) -> Array:
+    def _doubts(self, survives: Callable[[NonRandomShare], Array], of_challenger: bool) -> Array:
         ahead, behind = (self.champion, self.challenger)[:: -1 if of_challenger else 1]
-        return ahead.beside(behind).doubts(survives)
+        return ahead.with_missing_labels_of(behind).withhold_reasons(survives)
 
-    def _stays_ahead(self, doubted: Doubted, of_challenger: bool) -> Array:
+    def _stays_ahead(self, doubted: NonRandomShare, of_challenger: bool) -> Array:
         return self._least_lead(doubted, of_challenger) > 0
 
-    def _least_lead(self, doubted: Doubted, of_challenger: bool) -> Array:
+    def _least_lead(self, doubted: NonRandomShare, of_challenger: bool) -> Array:
         models = [(self.champion, self.seen.champion), (self.challenger, self.seen.challenger)]
         (ahead, value), (behind, other) = models[:: -1 if of_challenger else 1]
         metric = ahead.metric
         if ahead.counts is not None:
-            first, second = (metric.sample(each.summary) for each in (ahead, behind))
-            return worst_case.least_lead(first, second, metric, doubted)
-        worst = ahead.bounds(value, doubted)[metric.direction < 0]
-        best = behind.bounds(other, doubted)[metric.direction > 0]
+            first, second = (metric.population_summary(each.summary) for each in (ahead, behind))
+            return worst_case.least_possible_lead(first, second, metric, doubted)
+        worst = ahead.worst_case_bounds(value, doubted)[metric.direction < 0]
+        best = behind.worst_case_bounds(other, doubted)[metric.direction > 0]
         return np.asarray((worst - best) * metric.direction)
 
     def _allowing_for_unseen_rows(self, gain: Array, below: Array, alpha: float) -> Array:
@@ -81,7 +81,7 @@ class Pair:
         summary, metric = self.challenger.summary, self.challenger.metric
         n, positives = (summary.row_counts[name].to_numpy() for name in ("n", "n_positive"))
         if folds := summary.keys.folds:
-            n, positives = folds.sum(n), folds.sum(positives)
+            n, positives = folds.sum_per_repeat(n), folds.sum_per_repeat(positives)
         width = np.ptp(metric.range)
         one_row = (width if width < np.inf else np.abs(self.seen.champion)) / np.fmin(
             np.fmin(positives, n - positives), n
@@ -94,4 +94,6 @@ class Pair:
 
 def _words(doubts: Array, unless_doubted: Array | str) -> Array:
     """A comparison has no word for a lack of evidence but "inconclusive"."""
-    return evidence.statuses(np.minimum(doubts, Doubt.REVERSED), unless_doubted)
+    return evidence.status_unless_withheld(
+        np.minimum(doubts, WithholdReason.WORSE_THAN_CHANCE), unless_doubted
+    )

@@ -56,8 +56,8 @@ class Calibration:
         baseline = Baseline(self._series, np.isfinite(miss) & (luck > 0))
         first_guess = np.fmax(baseline.mean(miss**2 - luck), 0)
         scatter = np.fmax(baseline.mean(miss**2 - luck, (luck + first_guess) ** -2), 0)
-        has_history = baseline.windows >= 3
-        z = proportions.critical_value(alpha, np.where(has_history, baseline.windows, np.inf))
+        has_history = baseline.n_windows >= 3
+        z = proportions.critical_value(alpha, np.where(has_history, baseline.n_windows, np.inf))
 
         def with_limits(forecast: Forecast, open_share: Array | float) -> Array:
             value, variance = _value_and_variance(of, forecast)

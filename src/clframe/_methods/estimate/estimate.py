@@ -15,7 +15,7 @@ from clframe._call.argument_types import (
     Metrics,
     ReferenceRows,
 )
-from clframe._call.assembly import assemble, by_metric
+from clframe._call.assembly import assemble, stack_metrics
 from clframe._call.metric_spec import MetricSpec
 from clframe._call.start import FrameT, FrameWithRoles
 from clframe._inference import notes, worst_case
@@ -28,14 +28,14 @@ from clframe._methods.estimate.score_moments import ScoreMoments
 from clframe._metrics import values
 from clframe._metrics.metric import Metric
 from clframe._spec import options
-from clframe._spec.models import deciding
+from clframe._spec.models import deciding_model
 from clframe._spec.roles import Roles
 from clframe._spec.schema import Schema
 from clframe._spec.types import Array
 from clframe._stats.confusion import CONFUSION
 from clframe._stats.counts import Counts
-from clframe._stats.missing_rows import Missing
-from clframe._stats.populations import SCORED
+from clframe._stats.missing_rows import MissingWeights
+from clframe._stats.populations import SCORED_ROWS
 from clframe._stats.summary import Statistic, Summary
 from clframe.errors import SchemaError
 
@@ -47,7 +47,7 @@ _ESTIMATE = ("estimate", "estimate_low", "estimate_high")
 SCHEMA = Schema(
     "estimate",
     ("metric", "n", "n_unlabelled", "observed", "lowest", "highest", *_ESTIMATE, "notes"),
-    known_by=("metric", "observed", "lowest"),
+    identifying_columns=("metric", "observed", "lowest"),
 )
 
 
@@ -144,13 +144,18 @@ def estimate(
     alpha = (1 - options.fraction(ci, "ci")) / 2
     spec = call.metric_spec(metrics)
     estimates = bool(slicing.reference or assumed)
-    also: list[Statistic[object]] = [SCORED, *[ScoreMoments()] * estimates]
+    also: list[Statistic[object]] = [SCORED_ROWS, *[ScoreMoments()] * estimates]
     also += [BinnedLabels()] if slicing.reference else []
     # A score tells more than the prediction made from it.
     score_for = "estimate" if estimates and call.has_scores else None
-    models = call.models(lambda own: deciding(own, slicing, thresholding, score_for))
+    models = call.models(lambda own: deciding_model(own, slicing, thresholding, score_for))
     request = call.request(
-        slicing, models, spec, also=also, with_variance=estimates, labels_optional=not estimates
+        slicing,
+        models,
+        spec,
+        extra_statistics=also,
+        with_variance=estimates,
+        labels_optional=not estimates,
     )
     return cast(FrameT, call.run(request, lambda summary: _table(summary, spec, alpha, assumed)))
 
@@ -158,8 +163,8 @@ def estimate(
 @np.errstate(all="ignore")
 def _table(whole: Summary, spec: MetricSpec, alpha: float, assumed: str | None) -> pl.DataFrame:
     has_reference = whole.plan.slicing.reference is not None
-    summary = whole.only(reference=False) if has_reference else whole
-    cells, scored = summary.of(CONFUSION).cells, summary.of(SCORED).of(CONFUSION).cells
+    summary = whole.select_rows(in_reference=False) if has_reference else whole
+    cells, scored = summary.get(CONFUSION).cells, summary.get(SCORED_ROWS).get(CONFUSION).cells
     unlabelled = np.maximum(sides(scored) - sides(cells), 0)
     assumptions = _Assumptions(whole, summary, assumed) if has_reference or assumed else None
     # Nothing bounds what rows would add whose weight is not known.
@@ -168,13 +173,13 @@ def _table(whole: Summary, spec: MetricSpec, alpha: float, assumed: str | None) 
         lacking["missing_weight"] if summary.plan.weight and len(lacking) else 0 * lacking["n"]
     )
     is_unweighed = np.bincount(lacking.slice, without_weight, len(summary)) > 0
-    for each in spec.asked:
-        formula = values.as_formula(cast(Counts, summary.of(each.metric.statistic)), each.metric)
+    for each in spec.requested:
+        formula = values.as_formula(cast(Counts, summary.get(each.metric.statistic)), each.metric)
         of = Completion(cells, unlabelled, formula)
         observed = values.as_floats(summary, each.metric)
         lowest, highest = _bounds(summary, each.metric, of, observed)
         columns = {"observed": observed, "lowest": lowest, "highest": highest}
-        columns["notes"] = notes.of_slices(summary) | notes.as_bits(unlabelled=is_unweighed)
+        columns["notes"] = notes.bits_per_slice(summary) | notes.bits_where(unlabelled=is_unweighed)
         if assumptions:
             value, low, high = assumptions.estimate(of, alpha)
             value = np.where(lowest == highest, lowest, value)
@@ -187,14 +192,14 @@ def _table(whole: Summary, spec: MetricSpec, alpha: float, assumed: str | None) 
         found.append(
             columns | {name: summary.row_counts[name].to_numpy() for name in ("n", "n_unlabelled")}
         )
-    at, stacked = by_metric(len(summary), spec.asked, found)
-    table = assemble(SCHEMA, summary.keys.shown(), at, (), **stacked)
-    return table.filter(summary.all_rows[at] > 0) if has_reference else table
+    at, stacked = stack_metrics(len(summary), spec.requested, found)
+    table = assemble(SCHEMA, summary.keys.result_columns(), at, (), **stacked)
+    return table.filter(summary.n_all_rows[at] > 0) if has_reference else table
 
 
 def _bounds(summary: Summary, metric: Metric, of: Completion, observed: Array) -> Array:
     lowest, highest = of.extremes(lightest=0 if summary.plan.weight else 1)
-    if metric.is_own:
+    if metric.is_custom:
         # A user's own formula has bounds only if it, too, is most extreme at the ends.
         low, high = of.on_a_grid()
         slack = 1e-9 * np.abs(highest - lowest) + 1e-12
@@ -202,7 +207,7 @@ def _bounds(summary: Summary, metric: Metric, of: Completion, observed: Array) -
             (low < lowest - slack) | (high > highest + slack), np.nan, [lowest, highest]
         )
     # The baselines turn in between.
-    missing = Missing(of.rows[1], of.rows[0], *np.zeros((3, len(summary))))
+    missing = MissingWeights(of.rows[1], of.rows[0], *np.zeros((3, len(summary))))
     low, high = worst_case.bounds(summary, metric, observed, missing)
     return np.array([np.fmin(lowest, low), np.fmax(highest, high)])
 
@@ -212,7 +217,7 @@ class _Assumptions:
 
     def __init__(self, whole: Summary, summary: Summary, assumed: str | None) -> None:
         effect = cluster_size(summary, np.arange(len(summary)))
-        random = RandomLabels(summary.of(ScoreMoments()), effect)
+        random = RandomLabels(summary.get(ScoreMoments()), effect)
         self._methods: dict[str, Calibration | ErrorRates | RandomLabels] = {}
         self.notes = np.zeros(len(summary), np.uint32)
         self._could_be_random = ~random.is_refuted & (random.labels >= _FEWEST_LABELS)
@@ -220,12 +225,14 @@ class _Assumptions:
         self._could_be_random &= random.has_negatives
         self._is_spanned = self._could_be_random.copy()
         if whole.plan.slicing.reference and assumed != "random_labels":
-            binned, series = whole.of(BinnedLabels()), whole.keys.first_of_each_series()
+            binned, series = whole.get(BinnedLabels()), whole.keys.first_of_each_series()
             self._methods = {
-                "calibration": Calibration(binned, series, notes.of_rows(summary)),
+                "calibration": Calibration(
+                    binned, series, notes.slices_with_too_few_labels(summary)
+                ),
                 "error_rates": ErrorRates(binned, could_be_random=self._could_be_random),
             }
-            self.notes |= notes.as_bits(unlabelled_reference=np.logical_or(*binned.lacks_labels))
+            self.notes |= notes.bits_where(unlabelled_reference=np.logical_or(*binned.lacks_labels))
         self._methods["random_labels"] = random
         self._refuted = {name: each.is_refuted for name, each in self._methods.items()}
         if isinstance(calibration := self._methods.get("calibration"), Calibration):
@@ -234,10 +241,10 @@ class _Assumptions:
             self._refuted["calibration"] = calibration.is_refuted | outranked
             # So do all the alerts and a share of the rest, as far as the interval goes.
             self._is_spanned |= calibration.is_surprised & random.could_be_by_side
-            self.notes |= notes.as_bits(surprising_labels=calibration.is_surprised)
+            self.notes |= notes.bits_where(surprising_labels=calibration.is_surprised)
         self._assumed = assumed
         named = ASSUMPTIONS if assumed is None else [assumed]
-        self.notes |= notes.as_bits(**{f"refuted_{name}": self._refuted[name] for name in named})
+        self.notes |= notes.bits_where(**{f"refuted_{name}": self._refuted[name] for name in named})
 
     def estimate(self, of: Completion, alpha: float) -> Array:
         if self._assumed:

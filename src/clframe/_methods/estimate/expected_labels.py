@@ -9,10 +9,10 @@ from math import prod
 
 import numpy as np
 
-from clframe._inference.notes import are_scarce
+from clframe._inference.notes import are_labels_scarce
 from clframe._spec.types import Array
 from clframe._stats.confusion import CONFUSION
-from clframe._stats.missing_rows import weight_in_question
+from clframe._stats.missing_rows import missing_weight
 from clframe._stats.records import Records
 from clframe._stats.request import ReferenceBins
 from clframe._stats.summary import Statistic, Summary
@@ -61,7 +61,7 @@ class Binned:
 
 @dataclass(frozen=True)
 class BinnedLabels(Statistic[Binned]):
-    width = 10
+    memory_per_slice = 10
 
     @property
     def reference_bins(self) -> ReferenceBins:
@@ -69,7 +69,10 @@ class BinnedLabels(Statistic[Binned]):
 
     @np.errstate(all="ignore")
     def compute(self, summary: Summary) -> Binned:
-        inside, outside = summary.only(reference=True), summary.only(reference=False)
+        inside, outside = (
+            summary.select_rows(in_reference=True),
+            summary.select_rows(in_reference=False),
+        )
         series = summary.keys.first_of_each_series()
 
         def binned(records: Records, *values: Array) -> Array:
@@ -86,12 +89,14 @@ class BinnedLabels(Statistic[Binned]):
 
         own, labelled = (
             binned(rows, rows.weight, rows.squared_weight, rows.weight * rows.positive)
-            for rows in (inside.decided, outside.decided)
+            for rows in (inside.records_with_decisions, outside.records_with_decisions)
         )
         # Which rows get a label may depend on the label, so a side that lacks many is not used.
-        lacking = binned(inside.unlabelled_decided, weight_in_question(inside.unlabelled_decided))
-        is_short = are_scarce(lacking.sum(-1, keepdims=True), own[:1].sum(-1, keepdims=True))
-        whole, rows = of_series(own := own * ~is_short), outside.unlabelled_decided
+        lacking = binned(
+            inside.unlabelled_with_decisions, missing_weight(inside.unlabelled_with_decisions)
+        )
+        is_short = are_labels_scarce(lacking.sum(-1, keepdims=True), own[:1].sum(-1, keepdims=True))
+        whole, rows = of_series(own := own * ~is_short), outside.unlabelled_with_decisions
         is_left_out = (of_series(is_short * 1.0)[0, ..., 0] > 0) & (whole[0].sum(-1) == 0)
         return Binned(
             own,
@@ -149,7 +154,7 @@ def _isotonic(positives: Array, weight: Array) -> Array:
 
 def cluster_size(reference: Summary, series: Array) -> Array:
     """How many positives a typical positive's cluster holds, within a window of the slice."""
-    counts = reference.of(CONFUSION)
+    counts = reference.get(CONFUSION)
     if (products := counts.cluster_products) is None:
         return np.ones(len(series))
     together, apart = products[::2, ::2].sum((0, 1)), counts.squared_weights[::2].sum(0)

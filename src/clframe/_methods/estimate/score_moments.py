@@ -51,7 +51,10 @@ class ScoreMoments(Statistic[tuple[Moments, Moments, Moments]]):
                 score = records.score.clip(-_HUGE, _HUGE)
                 terms = [records.weight * score, records.weight * score**2]
             elif summary.plan.model.score:
-                terms = [records.total("finite_score"), records.total("squared_score")]
+                terms = [
+                    records.weighted_total("finite_score"),
+                    records.weighted_total("squared_score"),
+                ]
             places = (records["decision"] > 0) * len(summary) + records.slice
             sums = (
                 np.bincount(places, np.nan_to_num(each), 2 * len(summary)).reshape(2, len(summary))
@@ -59,9 +62,9 @@ class ScoreMoments(Statistic[tuple[Moments, Moments, Moments]]):
             )
             return Moments(*(each.astype(float) for each in sums))
 
-        labelled = summary.decided
+        labelled = summary.records_with_decisions
         return (
             moments(labelled),
             moments(labelled.where(actual=True)),
-            moments(summary.unlabelled_decided),
+            moments(summary.unlabelled_with_decisions),
         )

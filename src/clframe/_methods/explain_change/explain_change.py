@@ -16,7 +16,7 @@ from clframe._call.argument_types import (
     OneMetric,
     ReferenceRows,
 )
-from clframe._call.assembly import assemble, floats
+from clframe._call.assembly import assemble, nullable_floats
 from clframe._call.metric_spec import MetricSpec
 from clframe._call.start import FrameT, FrameWithRoles
 from clframe._inference import chance, evidence, notes
@@ -28,7 +28,7 @@ from clframe._metrics.uncertainty import proportions
 from clframe._spec import options
 from clframe._spec.roles import Roles
 from clframe._spec.schema import ALL_KEYS_POOLED, GROUPED_BY, Schema
-from clframe._spec.slices import key_named_like_ours
+from clframe._spec.slices import reserved_key_name_error
 from clframe._spec.types import Array
 from clframe._stats.confusion import CONFUSION
 from clframe._stats.summary import Summary
@@ -40,7 +40,7 @@ _LIMITS = ("contribution_low", "contribution_high")
 SCHEMA = Schema(
     "explain_change",
     ("n_before", "n_after", "before", "after", *_PARTS, "contribution", "notes", *_LIMITS),
-    known_by=("before", "after", "from_mix"),
+    identifying_columns=("before", "after", "from_mix"),
 )
 
 
@@ -126,15 +126,15 @@ def explain_change(
     >>> table.select(pl.col("from_recall", "contribution").round(3)).row(-1)
     (-0.167, -0.167)
     """
-    allowed = Allowances.checked(allow_unlabelled, allow_unscored)
+    allowed = Allowances.from_arguments(allow_unlabelled, allow_unscored)
     call = self._start_call(
-        "explain_change", roles, average=average, classes=classes, allowed=allowed
+        "explain_change", roles, average=average, classes=classes, allowances=allowed
     )
     thresholding = self._thresholding(roles, threshold, default_threshold, at)
     call, slicing = call.with_reference(reference, by)
-    asked = registry.find(metric)
+    asked = registry.resolve_metric(metric)
     if any(key.name == ALL_KEYS_POOLED for key in slicing.keys):
-        raise key_named_like_ours(ALL_KEYS_POOLED)
+        raise reserved_key_name_error(ALL_KEYS_POOLED)
     spec = MetricSpec([asked])
     alpha, models = (
         (1 - options.fraction(ci, "ci")) / 2,
@@ -142,21 +142,21 @@ def explain_change(
     )
     request = call.request(slicing, models, spec, with_variance=call.has_rows)
     table = partial(_table, metric=asked.metric, allowed=allowed, alpha=alpha)
-    return cast(FrameT, call.run(replace(request, together="all"), table))
+    return cast(FrameT, call.run(replace(request, batch_scope="all"), table))
 
 
 def _table(summary: Summary, metric: Metric, allowed: Allowances, alpha: float) -> pl.DataFrame:
-    sides = [summary.only(reference=side) for side in (True, False)]
-    before, after = (side.of(CONFUSION).cells for side in sides)
-    if np.isnan(before).any() and summary.all_rows.any():
+    sides = [summary.select_rows(in_reference=side) for side in (True, False)]
+    before, after = (side.get(CONFUSION).cells for side in sides)
+    if np.isnan(before).any() and summary.n_all_rows.any():
         raise DataError(
             "at= is met on each slice's reference rows, and some slices have none to meet it on. "
             "Pass a policy from report(at=...) with default_threshold=, or one threshold."
         )
     for side, where in zip(sides, ("In the reference", "Outside the reference"), strict=True):
-        evidence.require_rows(side, metric, allowed, where)
+        evidence.require_labels_and_answers(side, metric, allowed, where)
     whole, first = summary.keys.class_of_each_slice()
-    formula = partial(values.at_cells, metric=metric)
+    formula = partial(values.evaluate_at_cells, metric=metric)
     parts = decomposition.parts(before, after, whole, formula)
     covariance = np.array([_covariance(side) for side in sides])
     variance = decomposition.variances(np.array([before, after]), covariance, whole, formula)
@@ -176,12 +176,13 @@ def _table(summary: Summary, metric: Metric, allowed: Allowances, alpha: float) 
     pooled = pl.Series(at).scatter(np.flatnonzero(is_total), None)
     keys += [
         key.alias("key").gather(pooled if key.name in names else at).alias(key.name)
-        for key in summary.keys.shown()
+        for key in summary.keys.result_columns()
     ]
     remarks = [
-        notes.of_slices(side) | notes.as_bits(worse_than_chance=chance.is_worse(side))
+        notes.bits_per_slice(side)
+        | notes.bits_where(worse_than_chance=chance.is_worse_than_chance(side))
         for period in sides
-        for side in (period, period.added_up(whole))
+        for side in (period, period.merge_slices(whole))
     ]
     remarks = [(remarks[0] | remarks[2])[:segments], remarks[1] | remarks[3]]
     return assemble(
@@ -191,19 +192,19 @@ def _table(summary: Summary, metric: Metric, allowed: Allowances, alpha: float) 
         (),
         n_before=pl.Series(n[0]).cast(pl.Int64),
         n_after=pl.Series(n[1]).cast(pl.Int64),
-        before=floats(values.at_cells(before, metric)),
-        after=floats(values.at_cells(after, metric)),
-        notes=notes.spelt(np.concatenate(remarks)),
-        contribution=floats(parts.sum(0)),
-        contribution_low=floats(parts.sum(0) - margin),
-        contribution_high=floats(parts.sum(0) + margin),
-        **dict(zip(_PARTS, map(floats, parts), strict=True)),
+        before=nullable_floats(values.evaluate_at_cells(before, metric)),
+        after=nullable_floats(values.evaluate_at_cells(after, metric)),
+        notes=notes.bits_to_text(np.concatenate(remarks)),
+        contribution=nullable_floats(parts.sum(0)),
+        contribution_low=nullable_floats(parts.sum(0) - margin),
+        contribution_high=nullable_floats(parts.sum(0) + margin),
+        **dict(zip(_PARTS, map(nullable_floats, parts), strict=True)),
     )
 
 
 def _covariance(summary: Summary) -> Array:
     """Of the four counts. Saved counts tell it only if their rows were plain."""
-    counts, design = summary.of(CONFUSION), summary.design
+    counts, design = summary.get(CONFUSION), summary.design
     if (products := counts.cluster_products) is not None:
         return products
     squares = counts.squared_weights if summary.plan.with_variance else counts.cells

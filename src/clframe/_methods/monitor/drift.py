@@ -9,16 +9,16 @@ from typing import TypeAlias
 
 import numpy as np
 
-from clframe._inference.ratios import WithLimits
+from clframe._inference.ratios import EstimateWithInterval
 from clframe._methods.monitor.scales import DEFAULT_SCATTER, Arcsine, Linear, Root
 from clframe._methods.monitor.windows import Exposure
 from clframe._metrics.metric import Metric
 from clframe._metrics.uncertainty import proportions
-from clframe._metrics.uncertainty.counts import Sample, effective_size
+from clframe._metrics.uncertainty.counts import CountSample, effective_size
 from clframe._spec.types import Array
 from clframe._stats.baseline import Baseline
 from clframe._stats.confusion import CONFUSION
-from clframe._stats.score_shares import Shares
+from clframe._stats.score_shares import BinWeights
 from clframe._stats.summary import Summary
 
 ERROR_FROM = 0.025
@@ -34,7 +34,7 @@ Scale: TypeAlias = Linear | Arcsine | Root
 
 
 @dataclass(frozen=True)
-class Outlook:
+class PredictionInterval:
     value: Array
     expected: Array
     expected_low: Array
@@ -49,16 +49,16 @@ class Outlook:
 def of_metric(
     summary: Summary,
     metric: Metric,
-    measured: WithLimits,
+    measured: EstimateWithInterval,
     exposure: Exposure,
     baseline: Baseline,
     alpha: float,
-) -> Outlook:
+) -> PredictionInterval:
     """`measured` has limits at `ERROR_FROM`, and `alpha` is the chance of a false alarm."""
-    value, sample = measured.value, metric.sample(summary)
+    value, sample = measured.value, metric.population_summary(summary)
     if metric.proportion and not summary.plan.labelling.averaged:
         size = effective_size(
-            Sample.from_counts(sample.of(CONFUSION)), metric.proportion, ERROR_FROM
+            CountSample.from_counts(sample.get(CONFUSION)), metric.proportion, ERROR_FROM
         )
         return _in_season(value, Arcsine(size), metric.range, baseline, alpha)
     centre, z = baseline.mean(value), proportions.critical_value(ERROR_FROM)
@@ -80,7 +80,7 @@ def of_metric(
 @np.errstate(all="ignore")
 def of_total(
     value: Array, step: Array | float, exposure: Exposure, baseline: Baseline, alpha: float
-) -> Outlook:
+) -> PredictionInterval:
     """Of a sum that grows with the window's length, in steps of about this size."""
     rate = value / exposure.length
     usual = baseline.where(~np.isnan(rate)).mean(rate, exposure.length)
@@ -88,22 +88,22 @@ def of_total(
     return _times(_in_season(rate, scale, (0, np.inf), baseline, alpha), exposure.length, value)
 
 
-def _times(found: Outlook, length: Array | float, value: Array) -> Outlook:
+def _times(found: PredictionInterval, length: Array | float, value: Array) -> PredictionInterval:
     levels = ("expected", "expected_low", "expected_high")
     return replace(found, value=value, **{name: getattr(found, name) * length for name in levels})
 
 
 def _in_season(
     value: Array, scale: Scale, span: tuple[float, float], baseline: Baseline, alpha: float
-) -> Outlook:
+) -> PredictionInterval:
     """Each window against the finest kind of like windows of which the reference has two."""
     baseline = baseline.where((scale.variance > 0) & np.isfinite(scale.variance + value))
     *finer, whole = baseline.by_season()
     found = vars(_against(whole, value, scale, span, baseline, alpha))
     for like in reversed(finer):
         own = vars(_against(like, value, scale, span, baseline, alpha))
-        found = {name: np.where(like.windows >= 2, own[name], found[name]) for name in own}
-    return Outlook(**found)
+        found = {name: np.where(like.n_windows >= 2, own[name], found[name]) for name in own}
+    return PredictionInterval(**found)
 
 
 def _against(
@@ -113,15 +113,15 @@ def _against(
     span: tuple[float, float],
     baseline: Baseline,
     alpha: float,
-) -> Outlook:
+) -> PredictionInterval:
     seen, variance = scale.forward(value), scale.variance
     centre = like.median(value)
     residual, default = seen - scale.forward(centre), baseline.mean(scale.default_scatter(centre))
-    is_outlier = baseline.outliers(like, residual, variance, default)
+    is_outlier = baseline.find_outliers(like, residual, variance, default)
     baseline, like = baseline.where(~is_outlier), like.where(~is_outlier)
 
     residual = seen - scale.forward(like.mean(value, 1 / variance))
-    scatter, freedom = baseline.scatter(like, residual, variance)
+    scatter, freedom = baseline.between_window_variance(like, residual, variance)
     # Small reference windows hide a scatter that matters to a larger window.
     usual = baseline.mean(variance, 1 / variance)
     hidden = np.fmin(default, usual * np.sqrt(2 / freedom)) * (1 - variance / usual)
@@ -130,21 +130,23 @@ def _against(
     weights = 1 / (variance + scatter)
     expected = like.mean(value, weights)
     error = np.sqrt(variance + scatter + 1 / like.total(weights))
-    estimated = (scatter + _UNSURE * np.fmin(variance, usual)) * (1 + 1 / like.windows) / error**2
+    estimated = (scatter + _UNSURE * np.fmin(variance, usual)) * (1 + 1 / like.n_windows) / error**2
     units = 1 + np.fmin(freedom / estimated**2, 1e6)
 
     margin = proportions.critical_value(alpha / 2, units) * error
     low, high = (
         np.clip(scale.back(scale.forward(expected) + side * margin), *span) for side in (-1, 1)
     )
-    tail = proportions.tail_beyond(np.abs(seen - scale.forward(expected)) / error, units)
+    tail = proportions.tail_probability(np.abs(seen - scale.forward(expected)) / error, units)
     tail = np.maximum(tail, np.nan_to_num(scale.least_tail(value, expected)))
     unknown = scatter + 1 / like.total(weights)
-    return Outlook(value, expected, low, high, np.minimum(2 * tail, 1), is_outlier, unknown)
+    return PredictionInterval(
+        value, expected, low, high, np.minimum(2 * tail, 1), is_outlier, unknown
+    )
 
 
 @np.errstate(all="ignore")
-def psi(shares: Shares, reference: Array) -> Array:
+def psi(shares: BinWeights, reference: Array) -> Array:
     """The population stability index, with half a row added to each bin."""
     # Ties leave some bins empty for good, and these tell nothing.
     holds = shares.weights + reference > 0
@@ -157,7 +159,7 @@ def psi(shares: Shares, reference: Array) -> Array:
 
 
 @np.errstate(all="ignore")
-def of_psi(shares: Shares, baseline: Baseline, alpha: float) -> Outlook:
+def of_psi(shares: BinWeights, baseline: Baseline, alpha: float) -> PredictionInterval:
     """An F test against the reference windows' own indices, each from the rest of the reference.
 
     Sampling adds a chi-squared variable with a degree of freedom for each bin but one. Ordinary
@@ -165,7 +167,7 @@ def of_psi(shares: Shares, baseline: Baseline, alpha: float) -> Outlook:
     """
     from scipy.special import fdtrc, fdtri
 
-    bins, default = np.maximum((shares.of_reference > 0).sum(1) - 1, 1), DEFAULT_SCATTER**2
+    bins, default = np.maximum((shares.reference_weights > 0).sum(1) - 1, 1), DEFAULT_SCATTER**2
 
     def luck(reference: Array) -> Array:
         return np.asarray(
@@ -175,18 +177,18 @@ def of_psi(shares: Shares, baseline: Baseline, alpha: float) -> Outlook:
     def without(weights: Array, reference: Array) -> Array:
         return np.where(reference - weights > 1e-9 * reference, reference - weights, 0)
 
-    rest = without(shares.weights, shares.of_reference)
-    baseline = baseline.where(~np.isnan(psi(shares, shares.of_reference)))
-    distance, like = np.sqrt(psi(shares, rest)), baseline.in_season()
-    is_outlier = baseline.outliers(like, distance, luck(rest) / bins, 0 * distance + default)
+    rest = without(shares.weights, shares.reference_weights)
+    baseline = baseline.where(~np.isnan(psi(shares, shares.reference_weights)))
+    distance, like = np.sqrt(psi(shares, rest)), baseline.at_finest_season()
+    is_outlier = baseline.find_outliers(like, distance, luck(rest) / bins, 0 * distance + default)
     is_outlier &= distance > like.median(distance)
     left_out = np.zeros_like(rest)
     np.add.at(left_out, baseline.series[is_outlier], shares.weights[is_outlier])
-    reference = without(left_out[baseline.series], shares.of_reference)
+    reference = without(left_out[baseline.series], shares.reference_weights)
     baseline, like = baseline.where(~is_outlier), like.where(~is_outlier)
 
     value, rest = psi(shares, reference), without(shares.weights, reference)
-    excess, windows = psi(shares, rest) - luck(rest), baseline.windows
+    excess, windows = psi(shares, rest) - luck(rest), baseline.n_windows
     weights = 1 / (luck(rest) + np.maximum(baseline.mean(excess), 0))
     least = default * np.maximum(1 - (windows - 1) / _LEAST_FREEDOM, 0)
     scatter = np.fmax(np.fmax(baseline.mean(excess, weights), like.mean(excess, weights)), least)
@@ -195,4 +197,4 @@ def of_psi(shares: Shares, baseline: Baseline, alpha: float) -> Outlook:
     below = np.fmax(windows - 1, _FREEDOM_OF_DEFAULT) * np.sqrt(freedom)
     high = expected * fdtri(freedom, below, 1 - alpha)
     p_value = fdtrc(freedom, below, value / expected)
-    return Outlook(value, expected, 0 * high, high, p_value, is_outlier, scatter)
+    return PredictionInterval(value, expected, 0 * high, high, p_value, is_outlier, scatter)

@@ -32,7 +32,7 @@ def latest_windows(table: pl.DataFrame, latest: str | timedelta) -> tuple[pl.Dat
     end = pl.col(WINDOW[1]) if WINDOW[1] in table else pl.col("status").is_null().cast(pl.Int8)
     recent = end > end.max().dt.offset_by(f"-{length}") if WINDOW[1] in table else pl.lit(True)
     table, is_recent = table.with_columns(recent.alias(_RECENT)), pl.col(_RECENT)
-    series = pl.struct(pl.selectors.by_name(*SCHEMA.keys_of(table.schema), "metric"))
+    series = pl.struct(pl.selectors.by_name(*SCHEMA.key_names(table.schema), "metric"))
     # A small slice may never be judged again, and its outage is over once labelled rows are back.
     back = pl.when(_STATUS == "no_evidence", pl.col("n") > 0).then(end).max().over(series)
     table = table.filter(~((_STATUS == "missing") & (end < back)).fill_null(False))

@@ -19,24 +19,24 @@ from clframe._call.argument_types import (
     Moment,
     ReferenceRows,
 )
-from clframe._call.assembly import assemble, by_metric, first_that_holds
+from clframe._call.assembly import assemble, first_matching_status, stack_metrics
 from clframe._call.call import Call, Provisional
 from clframe._call.metric_spec import MetricSpec
 from clframe._call.start import FrameT, FrameWithRoles
 from clframe._inference import evidence, notes
 from clframe._inference.allowances import Allowances
-from clframe._inference.evidence import Doubt, Evidence
-from clframe._inference.notes import BEYOND_LUCK, SCARCE
+from clframe._inference.evidence import Evidence, WithholdReason
+from clframe._inference.notes import MAX_MISSING_SHARE, SIGNIFICANT_Z
 from clframe._inference.significance import q_values
 from clframe._methods.monitor import drift, outages
-from clframe._methods.monitor.drift import Outlook
+from clframe._methods.monitor.drift import PredictionInterval
 from clframe._methods.monitor.scales import binomial_up_to
 from clframe._methods.monitor.windows import MonitoredWindows
 from clframe._metrics.definitions.counts import COVERAGE
 from clframe._metrics.definitions.label_free import Psi
 from clframe._metrics.metric import Metric
 from clframe._spec import options
-from clframe._spec.models import feature
+from clframe._spec.models import feature_as_model
 from clframe._spec.plan import Slicing
 from clframe._spec.reference import with_until
 from clframe._spec.roles import Roles
@@ -44,9 +44,9 @@ from clframe._spec.schema import Schema
 from clframe._spec.thresholds import Thresholding
 from clframe._spec.types import Array
 from clframe._stats.baseline import Baseline
-from clframe._stats.classes import Averaged
+from clframe._stats.classes import AveragedSummary
 from clframe._stats.confusion import CONFUSION
-from clframe._stats.missing_rows import Doubted
+from clframe._stats.missing_rows import NonRandomShare
 from clframe._stats.request import Request
 from clframe._stats.score_shares import ScoreShares
 from clframe._stats.summary import Summary
@@ -60,7 +60,7 @@ _LEVELS = ("expected", "expected_low", "expected_high")
 SCHEMA = Schema(
     "monitor",
     ("metric", "n", "value", *_LEVELS, "p_value", "q_value", "status", "notes", "ci"),
-    known_by=("metric", "value", "expected"),
+    identifying_columns=("metric", "value", "expected"),
 )
 
 
@@ -157,18 +157,18 @@ def monitor(
     >>> table["status"].unique(maintain_order=True).to_list()
     ['reference', 'steady']
     """
-    allowed = Allowances.checked(allow_unlabelled, allow_unscored)
-    call = self._start_call("monitor", roles, average=average, classes=classes, allowed=allowed)
+    allowed = Allowances.from_arguments(allow_unlabelled, allow_unscored)
+    call = self._start_call("monitor", roles, average=average, classes=classes, allowances=allowed)
     thresholding = self._thresholding(roles, threshold, default_threshold, at)
     call, slicing = call.with_implied_average(metrics).with_reference(reference, by, every)
-    slicing = replace(with_until(slicing, until), tracks_traffic=True, fills_gaps=True)
+    slicing = replace(with_until(slicing, until), tracks_traffic=True, includes_empty_windows=True)
     level = options.fraction(ci, "ci", 0.99)
     alpha = 1 - level
-    asked = list(call.metric_spec(metrics).asked)
+    asked = list(call.metric_spec(metrics).requested)
     if (
         metrics is None
         and call.is_averaged
-        and (thresholding.is_given or call.columns.each_model()[0].is_multilabel)
+        and (thresholding.is_given or call.columns.per_model()[0].is_multilabel)
     ):
         # Each class then has answers of its own, and their average has no limits.
         asked = [each for each in asked if not _is_coverage(each.metric)]
@@ -190,19 +190,19 @@ def _is_coverage(metric: Metric) -> bool:
 
 def _is_of_a_feature(spec: MetricSpec) -> bool:
     """Whether only the distribution of a column is asked about, so that it need be no score."""
-    others = [each.metric for each in spec.asked if not _is_coverage(each.metric)]
+    others = [each.metric for each in spec.requested if not _is_coverage(each.metric)]
     return bool(others) and all(isinstance(each, Psi) for each in others)
 
 
 def _request(call: Call, slicing: Slicing, spec: MetricSpec, threshold: Thresholding) -> Request:
-    for each in spec.asked if slicing.windows is None else ():
+    for each in spec.requested if slicing.windows is None else ():
         if each.metric.is_total:
             raise SchemaError(
                 f"{each.column} grows with the rows, so it is judged only in windows. Name their "
                 "length, as in `every='1d'`, or ask for a rate."
             )
     if _is_of_a_feature(spec) and call.has_rows and call.average == "binary":
-        return call.request(slicing, call.models(feature), spec)
+        return call.request(slicing, call.models(feature_as_model), spec)
     return call.request(slicing, call.deciding_models(spec, slicing, threshold), spec)
 
 
@@ -214,32 +214,44 @@ def _table(summary: Summary, spec: MetricSpec, alpha: float, allowed: Allowances
     is_shown = (windows["rows"] > 0) | (is_due & absent.is_regular)
     is_unanswered = is_due & (windows["rows"] > 0) & (windows["scored_rows"] == 0)
     is_unanswered &= ~absent.could_be_luck & (allowed.unscored < 1)
-    usual = replace(spec, asked=[each for each in spec.asked if not isinstance(each.metric, Psi)])
+    usual = replace(
+        spec, requested=[each for each in spec.requested if not isinstance(each.metric, Psi)]
+    )
     measured, found = metric_columns.measure(summary, usual), []
     pending = []
     is_feature = _is_of_a_feature(spec)
     remarks = (
-        notes.as_bits(similar_key=summary.keys.has_similar_key, coarse_grid=summary.keys.is_coarse)
+        notes.bits_where(
+            similar_key=summary.keys.has_similar_key, coarse_grid=summary.keys.is_coarse
+        )
         if is_feature
-        else notes.of_entries(summary)
+        else notes.bits_per_slice_and_threshold(summary)
     )
-    for each in spec.asked:
+    for each in spec.requested:
         metric, of = each.metric, Evidence(summary, each.metric, allowed)
-        baseline = Baseline(windows.series, windows.in_baseline & ~of.is_short, windows.seasons)
+        baseline = Baseline(
+            windows.series, windows.in_baseline & ~of.has_too_few_labels, windows.seasons
+        )
         exposure = windows.exposure(of_labels=metric.needs_labels)
         if isinstance(metric, Psi):
-            outlook = drift.of_psi(metric.sample(summary).of(ScoreShares()), baseline, alpha)
-            outlook = replace(outlook, value=np.where(of.is_coarse, np.nan, outlook.value))
+            outlook = drift.of_psi(
+                metric.population_summary(summary).get(ScoreShares()), baseline, alpha
+            )
+            outlook = replace(
+                outlook, value=np.where(of.rests_on_coarse_grid, np.nan, outlook.value)
+            )
         else:
-            own = metric_columns.with_limits(measured, usual.asked.index(each))
+            own = metric_columns.estimate_with_interval(measured, usual.requested.index(each))
             baseline = baseline.where(~np.isnan(own.value))
             outlook = drift.of_metric(summary, metric, own, exposure, baseline, alpha)
         baseline = baseline.where(~np.isnan(outlook.value))
         has_vanished = (
-            np.isnan(outlook.value) & _lacks_a_margin(of, baseline) & ~(of.is_short | of.is_unripe)
+            np.isnan(outlook.value)
+            & _lacks_a_margin(of, baseline)
+            & ~(of.has_too_few_labels | of.has_only_pending_labels)
         )
         # A few rows share a bin by luck.
-        is_blurred = of.is_coarse & np.isnan(outlook.value)
+        is_blurred = of.rests_on_coarse_grid & np.isnan(outlook.value)
         has_vanished |= is_blurred & (
             summary.class_totals.min(0) >= _MANY_ROWS if metric.needs_labels else True
         )
@@ -249,17 +261,20 @@ def _table(summary: Summary, spec: MetricSpec, alpha: float, allowed: Allowances
         unjudged = {
             "reference": windows["is_reference"],
             "inconclusive": (is_unanswered & (not _is_coverage(metric))) | (has_vanished & is_due),
-            "unlabelled": (of.is_short & ~_is_worse_at_best(of, outlook)) | of.is_unripe,
+            "unlabelled": (of.has_too_few_labels & ~_is_worse_at_best(of, outlook))
+            | of.has_only_pending_labels,
             "no_evidence": ~(is_due & is_shown) | np.isnan(outlook.p_value) | allows_anything,
         }
         is_judged = ~np.any(list(unjudged.values()), axis=0)
         gain = (outlook.value - outlook.expected) * metric.direction
         if_steady, if_better = _doubts(of, outlook, baseline.where(windows["rows"] > 0))
-        if_better = np.where(is_judged & (gain > 0), if_better, Doubt.NONE)
-        otherwise = np.where(gain > 0, evidence.statuses(if_better, "better"), "changed")
-        n = metric.sample(summary).row_counts["n"].to_numpy()
-        own_notes = remarks & ~notes.as_bits(no_data=n > 0) | notes.as_bits(
-            few_reference_windows=baseline.windows < _FEW_WINDOWS,
+        if_better = np.where(is_judged & (gain > 0), if_better, WithholdReason.NONE)
+        otherwise = np.where(
+            gain > 0, evidence.status_unless_withheld(if_better, "better"), "changed"
+        )
+        n = metric.population_summary(summary).row_counts["n"].to_numpy()
+        own_notes = remarks & ~notes.bits_where(no_data=n > 0) | notes.bits_where(
+            few_reference_windows=baseline.n_windows < _FEW_WINDOWS,
             unscored=is_unanswered,
             partial_window=exposure.is_partial,
             outlier=outlook.is_outlier,
@@ -271,24 +286,24 @@ def _table(summary: Summary, spec: MetricSpec, alpha: float, allowed: Allowances
                 "n": n,
                 "value": outlook.value,
                 "p_value": np.where(is_judged, outlook.p_value, np.nan),
-                "status": first_that_holds(otherwise, **unjudged, worse=gain < 0),
-                "notes": own_notes | evidence.as_notes(if_better),
+                "status": first_matching_status(otherwise, **unjudged, worse=gain < 0),
+                "notes": own_notes | evidence.reasons_as_note_bits(if_better),
             }
         )
         pending.append(
             {
                 # These two are for a window that turns out to be steady.
-                "status": evidence.statuses(if_steady, "steady"),
-                "notes": own_notes | evidence.as_notes(if_steady),
+                "status": evidence.status_unless_withheld(if_steady, "steady"),
+                "notes": own_notes | evidence.reasons_as_note_bits(if_steady),
                 "outage_p_value": absent.p_value,
                 "is_shown": is_shown,
             }
         )
 
-    at, stacked = by_metric(len(summary), spec.asked, found)
+    at, stacked = stack_metrics(len(summary), spec.requested, found)
     twice = dict.fromkeys(("q_value", "ci"), stacked["p_value"])
-    table = assemble(SCHEMA, summary.keys.shown(), at, (), **stacked, **twice)
-    return Provisional(table, pl.DataFrame(by_metric(len(summary), spec.asked, pending)[1]))
+    table = assemble(SCHEMA, summary.keys.result_columns(), at, (), **stacked, **twice)
+    return Provisional(table, pl.DataFrame(stack_metrics(len(summary), spec.requested, pending)[1]))
 
 
 def _with_verdicts(rows: Provisional, level: float, has_windows: bool) -> pl.DataFrame:
@@ -317,60 +332,62 @@ def _with_verdicts(rows: Provisional, level: float, has_windows: bool) -> pl.Dat
 
 def _lacks_a_margin(of: Evidence, baseline: Baseline) -> Array:
     """Whether a window has no positive, negative or alert, where it should have many."""
-    sample = of.metric.sample(of.summary)
-    if isinstance(sample, Averaged):
+    sample = of.metric.population_summary(of.summary)
+    if isinstance(sample, AveragedSummary):
         return np.zeros(len(sample), bool)
     margins = list(sample.class_totals) if of.metric.needs_labels else []
-    margins += [sample.of(CONFUSION).cells[:2].sum(0)] if sample.has_counts else []
+    margins += [sample.get(CONFUSION).cells[:2].sum(0)] if sample.has_counts else []
     rows, whole = sample.row_counts["n"].to_numpy(), baseline.total(sample.class_totals.sum(0))
     lacking = [(m == 0) & (rows * baseline.total(m) / whole >= _MANY_ROWS) for m in margins]
     return np.asarray(np.any(lacking, axis=0))
 
 
-def _is_worse_at_best(of: Evidence, outlook: Outlook) -> Array:
+def _is_worse_at_best(of: Evidence, outlook: PredictionInterval) -> Array:
     """Whether no labels that are still to come could bring it back into its band."""
-    if not (of.is_short.any() and (direction := of.metric.direction)):
+    if not (of.has_too_few_labels.any() and (direction := of.metric.direction)):
         return np.zeros(len(outlook.value), bool)
-    best = of.bounds(outlook.value, of.doubted)[direction > 0]
+    best = of.worst_case_bounds(outlook.value, of.non_random_share)[direction > 0]
     limit = outlook.expected_low if direction > 0 else outlook.expected_high
     return np.asarray((best - limit) * direction < 0)
 
 
-def _doubts(of: Evidence, outlook: Outlook, baseline: Baseline) -> tuple[Array, Array]:
+def _doubts(of: Evidence, outlook: PredictionInterval, baseline: Baseline) -> tuple[Array, Array]:
     """Against "steady" and against "better", from what is missing beyond the reference's share."""
-    rows, direction, value = of.summary.all_rows, of.metric.direction, outlook.value
+    rows, direction, value = of.summary.n_all_rows, of.metric.direction, outlook.value
 
     def excess(share: Array) -> Array:
         # An incident in the reference must not make another one usual.
         luck = np.fmax(middle := baseline.median(share), 1 / rows) * (1 - middle) / rows
-        ordinary = baseline.where(~baseline.outliers(baseline, share, luck, 0 * luck))
+        ordinary = baseline.where(~baseline.find_outliers(baseline, share, luck, 0 * luck))
         usual = np.nan_to_num(ordinary.mean(share, rows))
         # The luck of a share of the rows, or what the reference windows show, whichever is more.
         variance = np.fmax(usual * (1 - usual) / rows, ordinary.mean((share - usual) ** 2))
-        is_usual = share - usual <= BEYOND_LUCK * np.sqrt(variance)
+        is_usual = share - usual <= SIGNIFICANT_Z * np.sqrt(variance)
         # That is too strict for a row or two, and where a small reference happened to lack none.
         seen = ordinary.total(rows)
         chance = (usual * seen + 0.5) / (seen + 1)
         is_usual |= 1 - binomial_up_to(share * rows - 1, rows, chance) > _TAIL_OF_LUCK
         return np.where(is_usual, 0, np.nan_to_num((share - usual) / share / (1 - usual), nan=1))
 
-    is_open = of.has_gaps and not isinstance(of.metric, Psi)
-    beyond = [excess(share) if is_open else 0 * share for share in of.shares]
+    is_open = of.has_missing_rows and not isinstance(of.metric, Psi)
+    beyond = [excess(share) if is_open else 0 * share for share in of.missing_share]
 
-    def at_worst(doubted: Doubted) -> tuple[Array, Array]:
-        return of.bounds(value, Doubted(*np.multiply(doubted, beyond)))
+    def at_worst(doubted: NonRandomShare) -> tuple[Array, Array]:
+        return of.worst_case_bounds(value, NonRandomShare(*np.multiply(doubted, beyond)))
 
-    def stays_steady(doubted: Doubted) -> Array:
+    def stays_steady(doubted: NonRandomShare) -> Array:
         low, high = at_worst(doubted)
         holds_below = (low >= np.minimum(outlook.expected_low, value)) | (direction < 0)
         return np.asarray(
             holds_below & ((high <= np.maximum(outlook.expected_high, value)) | (direction > 0))
         )
 
-    def stays_better(doubted: Doubted) -> Array:
+    def stays_better(doubted: NonRandomShare) -> Array:
         return np.asarray((at_worst(doubted)[direction < 0] - outlook.expected) * direction > 0)
 
     # The fewer rows are scored, the wider the expected range, until any value would be steady.
-    is_thinned = of.lacks_answers & (beyond[1] * of.shares.unscored > SCARCE)
-    if_steady = np.where(is_thinned, Doubt.UNSCORED, of.doubts(stays_steady))
-    return if_steady, of.doubts(stays_better)
+    is_thinned = of.has_too_few_answers & (
+        beyond[1] * of.missing_share.unscored > MAX_MISSING_SHARE
+    )
+    if_steady = np.where(is_thinned, WithholdReason.UNSCORED, of.withhold_reasons(stays_steady))
+    return if_steady, of.withhold_reasons(stays_better)

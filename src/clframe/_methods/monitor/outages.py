@@ -7,7 +7,7 @@ import numpy as np
 from clframe._methods.monitor import drift
 from clframe._methods.monitor.scales import DEFAULT_SCATTER, binomial_up_to
 from clframe._methods.monitor.windows import MonitoredWindows
-from clframe._scan.traffic import HOUR, LONG_WEEKEND
+from clframe._scan.traffic import HOUR_US, LONG_WEEKEND_US
 from clframe._spec.types import Array
 from clframe._stats.baseline import Baseline
 
@@ -15,7 +15,7 @@ _HABIT = 0.2
 """Where two or more like windows are empty, and over this share, another is no outage."""
 _STRAY_ROWS = 2
 """So many rows without a score, in a slice that has no reference, are no outage."""
-_NIGHT, _WEEK = 18 * HOUR, 169 * HOUR
+_NIGHT, _WEEK = 18 * HOUR_US, 169 * HOUR_US
 _UNKNOWN_MIX = 0.5
 """The relative variance of a slice's share of the rows, between a test set and production."""
 
@@ -48,7 +48,7 @@ def of_windows(windows: MonitoredWindows, alpha: float) -> Outages:
 
 def _against_windows(windows: MonitoredWindows, baseline: Baseline) -> Array:
     scored, exposure = windows["scored_rows"], windows.exposure()
-    habit = _share_empty(baseline.in_season(), scored)
+    habit = _share_empty(baseline.at_finest_season(), scored)
     baseline = baseline.where((scored > 0) | (habit > 0))
     usual = drift.of_total(scored, 1.0, exposure, baseline, 0.5)
     spread = np.fmax(4 * usual.scatter * exposure.length / usual.expected, DEFAULT_SCATTER**2)
@@ -56,7 +56,7 @@ def _against_windows(windows: MonitoredWindows, baseline: Baseline) -> Array:
     # That takes the scatter as known, which matters little when there are no rows at all.
     p_value = np.maximum(p_value, np.where(scored > 0, usual.p_value / 2, habit))
     # In an unfinished window, it may be too early for the first row.
-    wait = baseline.in_season().max(windows["first_scored"] - windows["covered_from"])
+    wait = baseline.at_finest_season().max(windows["first_scored"] - windows["covered_from"])
     is_early = exposure.is_partial & (exposure.length <= 1.1 * wait)
     p_value = np.where((scored < usual.expected / 2) & ~is_early, p_value, 1)
     return np.asarray(np.fmin(p_value, _of_silence(windows, baseline.where(~usual.is_outlier))))
@@ -70,7 +70,9 @@ def _against_share(windows: MonitoredWindows, baseline: Baseline) -> Array:
     own = Baseline(windows.series, windows["is_due"], windows.seasons)
     place = np.arange(len(scored))
     own = own.where(place <= own.where(scored > 0).max(place))
-    p_value = np.where(scored > 0, 1, np.maximum(p_value, _share_empty(own.in_season(), scored)))
+    p_value = np.where(
+        scored > 0, 1, np.maximum(p_value, _share_empty(own.at_finest_season(), scored))
+    )
     # The windows before the last with rows stand in for the reference's.
     earlier = own.where(place < own.max(place))
     is_last = place >= own.max(place)
@@ -106,7 +108,7 @@ def _of_silence(windows: MonitoredWindows, baseline: Baseline) -> Array:
     mean = np.fmax(baseline.mean(gaps) + baseline.max(-gaps), between_rows)
     excess = np.maximum(silence - baseline.max(gaps), 0)
     # The reference shows its silences only where windows meet, so a night or a weekend may hide.
-    unseen = np.where(windows.length > _WEEK, LONG_WEEKEND, np.fmin(_NIGHT, windows.length))
+    unseen = np.where(windows.length > _WEEK, LONG_WEEKEND_US, np.fmin(_NIGHT, windows.length))
     is_long = silence >= np.where(exposure.is_partial, unseen, np.fmin(unseen, windows.length) / 4)
-    count = baseline.windows
+    count = baseline.n_windows
     return np.where(is_long, (1 + excess / (count * mean)) ** -count, 1)

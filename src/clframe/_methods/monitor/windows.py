@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from clframe._spec.slices import DAY, longest
+from clframe._spec.slices import NANOSECONDS_PER_DAY, max_nanoseconds
 from clframe._spec.types import Array
 from clframe._stats.slice_keys import SliceKeys
 
@@ -63,7 +63,7 @@ class MonitoredWindows:
     def exposure(self, *, of_labels: bool = False) -> Exposure:
         length = self["covered_to"] - self["covered_from"]
         if of_labels:
-            length = length * (1 - np.nan_to_num(self["unripe_rows"] / self["rows"]))
+            length = length * (1 - np.nan_to_num(self["pending_rows"] / self["rows"]))
         length = np.where(length > 0, length, np.nan)
         return Exposure(length, length / self.length)
 
@@ -81,7 +81,7 @@ class MonitoredWindows:
     def seasons(self) -> tuple[Array, ...]:
         """For windows of a day or less: the first of the slice at that time of week, and of day."""
         windows = self.keys.slicing.windows
-        if windows is None or (step := longest(windows.step)) > DAY:
+        if windows is None or (step := max_nanoseconds(windows.step)) > NANOSECONDS_PER_DAY:
             return ()
         start = (
             pl.col("window_start").cast(pl.Datetime("us"))
@@ -92,6 +92,6 @@ class MonitoredWindows:
         table = self.keys.table.select(
             series=pl.Series(self.series), day=start.dt.weekday(), hour=start.dt.hour()
         ).with_row_index()
-        kinds = [["day"]] if step == DAY else [["day", "hour"], ["hour"]]
+        kinds = [["day"]] if step == NANOSECONDS_PER_DAY else [["day", "hour"], ["hour"]]
         first = pl.col("index").min()
         return tuple(table.select(first.over("series", *k)).to_series().to_numpy() for k in kinds)

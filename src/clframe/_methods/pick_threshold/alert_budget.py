@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from clframe._spec.types import Array
-from clframe._stats.ordering import group_of_each
+from clframe._stats.ordering import group_ids_from_sizes
 
 
 def share_alerts(candidates: pl.DataFrame, starts: Array, budget: float) -> Array:
@@ -19,7 +19,7 @@ def share_alerts(candidates: pl.DataFrame, starts: Array, budget: float) -> Arra
     """
     if len(starts) == 0:
         return starts
-    slices = pl.Series(group_of_each(np.diff(starts, append=len(candidates))))
+    slices = pl.Series(group_ids_from_sizes(np.diff(starts, append=len(candidates))))
     falling = candidates.with_columns(slice=slices).with_row_index("position").reverse()
     gain = pl.col("gain")
     beats_higher_thresholds = (gain > gain.cum_max().shift(1).over("slice")).fill_null(True)

@@ -11,7 +11,7 @@ rest (accuracy, Jaccard) it is split among all thresholds.
 import numpy as np
 import polars as pl
 
-from clframe._call.requirements import Bound
+from clframe._call.requirements import Requirement
 from clframe._inference import intervals
 from clframe._metrics.uncertainty.counts import Proportion
 from clframe._spec.schema import CELLS
@@ -20,21 +20,25 @@ from clframe._stats.counts import Counts
 
 
 @np.errstate(all="ignore")
-def certified(counts: Counts, bound: Bound, limit: Array, value: Array, alpha: float) -> Array:
+def certified(
+    counts: Counts, bound: Requirement, limit: Array, value: Array, alpha: float
+) -> Array:
     """For each entry of a sweep, with `alpha` as the chance of any wrong yes in its slice."""
-    metric, at = bound.asked.metric, counts.slice.to_numpy()
+    metric, at = bound.requested.metric, counts.slice.to_numpy()
     proportion = metric.proportion
     assert proportion is not None
 
     def holds(rows: Array, alphas: Array | float) -> Array:
-        low, high = intervals.of_counts(counts.take(rows), metric, value[rows], alphas, "exact")
+        low, high = intervals.interval_from_counts(
+            counts.take(rows), metric, value[rows], alphas, "exact"
+        )
         sure = np.zeros(len(counts), bool)
         sure[rows] = bound.is_met(low if bound.is_floor else high, limit[rows])
         return sure
 
     hopeful = bound.is_met(value, limit)
     if proportion.within_class or (
-        len(proportion.whole) == 4 and set(proportion.part) != {"tp", "tn"}
+        len(proportion.denominator) == 4 and set(proportion.numerator) != {"tp", "tn"}
     ):
         # Most thresholds differ from the one below only in the other class, which matters only
         # under weights.
@@ -43,7 +47,7 @@ def certified(counts: Counts, bound: Bound, limit: Array, value: Array, alpha: f
         changes = np.r_[True, differs][: len(value)]
         sure = holds(np.flatnonzero(changes & hopeful), alpha)
         return np.asarray(sure[changes][np.cumsum(changes) - 1])
-    if len(proportion.whole) > 2:
+    if len(proportion.denominator) > 2:
         rows = np.flatnonzero(hopeful)
         return holds(rows, alpha / np.bincount(at)[at[rows]])
 
@@ -52,15 +56,15 @@ def certified(counts: Counts, bound: Bound, limit: Array, value: Array, alpha: f
     walk = pl.DataFrame(
         {"slice": at, "restart": restart, "sure": holds(rows, alpha / restarts[rows])}
     )
-    unbroken = pl.col("sure").cast(pl.UInt8).cum_min(reverse="tp" in proportion.whole) > 0
+    unbroken = pl.col("sure").cast(pl.UInt8).cum_min(reverse="tp" in proportion.denominator) > 0
     return walk.select(unbroken.over("slice", "restart")).to_series().to_numpy()
 
 
 def _restarts(
-    counts: Counts, proportion: Proportion, bound: Bound, limit: Array, alpha: float
+    counts: Counts, proportion: Proportion, bound: Requirement, limit: Array, alpha: float
 ) -> tuple[Array, Array]:
     """Each threshold's stretch of the walk (negative before the first), and its slice's number."""
-    (part,), (rest,) = proportion.part, set(proportion.whole) - set(proportion.part)
+    (part,), (rest,) = proportion.numerator, set(proportion.denominator) - set(proportion.numerator)
     good, bad = (part, rest) if bound.is_floor else (rest, part)
     target = np.clip(limit if bound.is_floor else 1 - limit, 1e-9, 1 - 1e-9)
 

@@ -7,7 +7,7 @@ from typing import Any, Self, cast
 import numpy as np
 import polars as pl
 
-from clframe._call.requirements import Bound
+from clframe._call.requirements import Requirement
 from clframe._inference import intervals, worst_case
 from clframe._spec.schema import CELLS, ROW_COUNTS
 from clframe._spec.types import Array
@@ -30,7 +30,7 @@ class Selection(Summary):
         return cls(of.request, of.slices, *records, candidates=of, entries=entries, **more)
 
     def _compute(self, statistic: Statistic[object]) -> object:
-        found = self.candidates.of(statistic)
+        found = self.candidates.get(statistic)
         if isinstance(found, Summary):
             return Selection.of_entries(found, self.entries)
         if not isinstance(found, Counts):
@@ -49,17 +49,20 @@ class CrossFitted(Selection):
     def _compute(self, statistic: Statistic[object]) -> object:
         found = super()._compute(statistic)
         if isinstance(found, Selection):
-            held_out = self.held_out.of(statistic)
+            held_out = self.held_out.get(statistic)
             return self.of_entries(
                 found.candidates, self.entries, held_out=held_out, folds=self.folds
             )
         if not isinstance(found, Counts):
             return found
         sums = pl.col(*CELLS, "^spent_.*$").sum()
-        sums = sums / self.folds.repeats if self.held_out.plan.slicing.folds > 1 else sums
-        table = cast(Counts, self.held_out.of(statistic)).table
+        sums = sums / self.folds.n_repeats if self.held_out.plan.slicing.n_fold_keys > 1 else sums
+        table = cast(Counts, self.held_out.get(statistic)).table
         added = (
-            table.group_by(owner=pl.Series(self.folds.owner)).agg(sums).sort("owner").drop("owner")
+            table.group_by(owner=pl.Series(self.folds.result_slice))
+            .agg(sums)
+            .sort("owner")
+            .drop("owner")
         )
         added = added.select(pl.when(self.entries.is_not_null()).then(pl.all()))
         return replace(found, table=found.table.with_columns(*added))
@@ -70,18 +73,18 @@ _BEYOND_LUCK = 0.005
 
 def pooled(summary: Summary, folds: Folds, keep: Array | bool = True) -> Summary:
     """Each slice with the rows of these of its folds together."""
-    firsts, slicing = np.unique(folds.owner, return_index=True)[1], summary.plan.slicing
+    firsts, slicing = np.unique(folds.result_slice, return_index=True)[1], summary.plan.slicing
     counts = {
-        name: np.rint(folds.sum(summary.slices[name].to_numpy())).astype(np.int64)
+        name: np.rint(folds.sum_per_repeat(summary.slices[name].to_numpy())).astype(np.int64)
         for name in ROW_COUNTS
     }
     weights = {
-        n: folds.total(summary.slices[n].to_numpy())
+        n: folds.sum_over_folds(summary.slices[n].to_numpy())
         for n in ("labelled_weight", "unlabelled_weight")
     }
     slices = summary.slices.with_columns(**counts, **weights, design=summary.design)[firsts]
-    plain = replace(slicing, keys=slicing.keys[: -slicing.folds], folds=0)
-    found = summary.regrouped(np.where(keep, folds.owner, -1), slices)
+    plain = replace(slicing, keys=slicing.keys[: -slicing.n_fold_keys], n_fold_keys=0)
+    found = summary.regroup(np.where(keep, folds.result_slice, -1), slices)
     request = summary.request.with_plan(replace(summary.plan, slicing=plain))
     return replace(found, request=request).with_class_totals()
 
@@ -97,9 +100,11 @@ def selection(
             summary, folds, (folds.repeat == folds.repeat[is_held_out][0]) & ~is_held_out
         )
         chosen = choose(others)
-        thresholds = np.where(chosen < 0, np.inf, others.of(CONFUSION).threshold.to_numpy()[chosen])
-        wanted[is_held_out] = thresholds[folds.owner[is_held_out]]
-    counts = summary.of(CONFUSION)
+        thresholds = np.where(
+            chosen < 0, np.inf, others.get(CONFUSION).threshold.to_numpy()[chosen]
+        )
+        wanted[is_held_out] = thresholds[folds.result_slice[is_held_out]]
+    counts = summary.get(CONFUSION)
     at = counts.slice.to_numpy()
     below = np.bincount(at, counts.threshold.to_numpy() < wanted[at], len(summary))
     entries = np.searchsorted(at, np.arange(len(summary))) + below.astype(np.int64)
@@ -112,16 +117,16 @@ def selection(
 
 
 @np.errstate(all="ignore")
-def clearly_misses(summary: Summary, bound: Bound) -> Array:
+def clearly_misses(summary: Summary, bound: Requirement) -> Array:
     """Whether the held-out counts break a bound by more than luck. The rows are taken as plain."""
-    metric = bound.asked.metric
-    counts = worst_case.counts_of(metric.sample(summary), metric)
+    metric = bound.requested.metric
+    counts = worst_case.counts_if_sufficient(metric.population_summary(summary), metric)
     if counts is None:
         return np.zeros(len(summary), bool)
-    rows = metric.sample(summary).row_counts["n"].to_numpy()
-    value, low, high = intervals.on_plain_rows(counts, metric, rows, _BEYOND_LUCK)
+    rows = metric.population_summary(summary).row_counts["n"].to_numpy()
+    value, low, high = intervals.estimate_at_sample_size(counts, metric, rows, _BEYOND_LUCK)
     best = high if bound.is_floor else low
-    limit = bound.limits(summary)
+    limit = bound.slice_targets(summary)
     return np.asarray(
         ~bound.is_met(np.where(np.isnan(best), value, best), limit) & ~np.isnan(limit)
     )

@@ -20,21 +20,21 @@ from clframe._call.argument_types import (
     Rate,
     Thresholds,
 )
-from clframe._call.assembly import first_that_holds
+from clframe._call.assembly import first_matching_status
 from clframe._call.call import Call
 from clframe._call.metric_spec import MetricSpec
 from clframe._call.report_table import report_rows
 from clframe._call.requirements import (
     RELATIVE_TOLERANCE,
-    Bound,
-    distinct,
+    Requirement,
+    distinct_metrics,
     one_sided_alpha,
     read_requirements,
 )
 from clframe._call.start import FrameT, FrameWithRoles
 from clframe._inference import chance, evidence
 from clframe._inference.allowances import Allowances
-from clframe._inference.evidence import Doubt, Evidence
+from clframe._inference.evidence import Evidence, WithholdReason
 from clframe._methods.pick_threshold import cross_fitting
 from clframe._methods.pick_threshold.alert_budget import share_alerts
 from clframe._methods.pick_threshold.certify import certified
@@ -42,13 +42,13 @@ from clframe._methods.pick_threshold.cross_fitting import Selection
 from clframe._metrics import registry, values
 from clframe._metrics.definitions.counts import ALERTS
 from clframe._metrics.metric import Metric
-from clframe._metrics.registry import Asked
+from clframe._metrics.registry import RequestedMetric
 from clframe._spec import options
 from clframe._spec.plan import EveryScore, Slicing
 from clframe._spec.roles import Roles
 from clframe._spec.types import Array
 from clframe._stats.confusion import CONFUSION
-from clframe._stats.missing_rows import Doubted
+from clframe._stats.missing_rows import NonRandomShare
 from clframe._stats.summary import Summary
 from clframe.errors import SchemaError, listing
 
@@ -164,14 +164,14 @@ def pick_threshold(
     │ 0.6       ┆ 0.8 ┆ ok     │
     └───────────┴─────┴────────┘
     """
-    allowed = Allowances.checked(allow_unlabelled, allow_unscored)
+    allowed = Allowances.from_arguments(allow_unlabelled, allow_unscored)
     call = self._start_call(
         "pick_threshold",
         roles,
         average=average,
         classes=classes,
         assume_prevalence=assume_prevalence,
-        allowed=allowed,
+        allowances=allowed,
     )
     slicing = call.slicing(by, every, period, totals)
     bounds = read_requirements(at_least, at_most, by_class=call.is_by_class)
@@ -184,36 +184,43 @@ def pick_threshold(
     _require_searchable(objective, bounds, alpha)
     spec = call.metric_spec(metrics)
     bounded = [
-        b.asked for b in bounds if call.columns.has_labels or not b.asked.metric.of_every_row
+        b.requested
+        for b in bounds
+        if call.columns.has_labels or not b.requested.metric.including_unlabelled
     ]
-    spec = replace(spec, asked=distinct([*spec.asked, objective, *bounded]))
-    budgeted = [ALERTS, *(bound.asked.metric for bound in bounds)]
-    bounds = [bound.held_to(call.as_budget(bound.asked.metric)) for bound in bounds]
-    alerts = call.as_budget(ALERTS)
-    held_to = [bound.asked.metric for bound in bounds] + ([] if budget is None else [alerts])
+    spec = replace(spec, requested=distinct_metrics([*spec.requested, objective, *bounded]))
+    budgeted = [ALERTS, *(bound.requested.metric for bound in bounds)]
+    bounds = [bound.with_metric(call.budget_metric(bound.requested.metric)) for bound in bounds]
+    alerts = call.budget_metric(ALERTS)
+    held_to = [bound.requested.metric for bound in bounds] + ([] if budget is None else [alerts])
     models = call.candidate_models(thresholds)
     wishes = [
         (objective.metric, direction),
-        *((b.asked.metric, 1 if b.is_floor else -1) for b in bounds),
+        *((b.requested.metric, 1 if b.is_floor else -1) for b in bounds),
     ]
     has_folds = "fold" in call.roles
     if has_folds:
         _require_cross_fittable(call, bounds, alpha, budget)
-    elif alpha is None and all(metric.likes_fewer_false_alerts(way) for metric, way in wishes):
+    elif alpha is None and all(metric.favours_fewer_false_alerts(way) for metric, way in wishes):
         # Raising a threshold to the next positive's score then loses nothing, and ties go up.
-        fewer = EveryScore(and_infinity=True, of_positives=True)
+        fewer = EveryScore(and_infinity=True, only_positive_class_scores=True)
         models = [replace(m, rule=fewer) if isinstance(m.rule, EveryScore) else m for m in models]
     populations = [metric.population for metric in held_to if metric.population]
     request = call.request(
-        slicing, models, spec, also=populations, budgeted=budgeted, with_variance=alpha is not None
+        slicing,
+        models,
+        spec,
+        extra_statistics=populations,
+        budgeted=budgeted,
+        with_variance=alpha is not None,
     )
 
     def candidates(summary: Summary) -> _Candidates:
-        at = summary.of(CONFUSION).slice.to_numpy()
+        at = summary.get(CONFUSION).slice.to_numpy()
         starts = np.searchsorted(at, np.arange(len(summary), dtype=at.dtype))
         merit = values.as_floats(summary, objective.metric)
         is_defined = ~np.isnan(np.fmax.reduceat(merit, starts))
-        has_evidence = objective.metric.sample(summary).has_rows & is_defined
+        has_evidence = objective.metric.population_summary(summary).has_rows & is_defined
         return _Candidates(summary, starts, merit if direction > 0 else -merit, has_evidence)
 
     def choose(offer: _Candidates) -> tuple[Array, Array]:
@@ -231,28 +238,32 @@ def pick_threshold(
         return _policy(offer, *choose(offer), judged, spec, select, bounds if folds else [])
 
     return cast(
-        FrameT, call.run(request if budget is None else replace(request, together="all"), table)
+        FrameT, call.run(request if budget is None else replace(request, batch_scope="all"), table)
     )
 
 
-def _read_objective(maximize: object, minimize: object) -> Asked:
+def _read_objective(maximize: object, minimize: object) -> RequestedMetric:
     if maximize is not None and minimize is not None:
         raise SchemaError(
             "Pass maximize= or minimize=, not both. Drop one, as in `minimize=None`, and put "
             "it in at_least= or at_most=."
         )
     given = maximize if minimize is None else minimize
-    return registry.find("mcc" if given is None else given)
+    return registry.resolve_metric("mcc" if given is None else given)
 
 
 def _read_budget(
-    shared_alerts: object, objective: Metric, direction: int, bounds: list[Bound], slicing: Slicing
+    shared_alerts: object,
+    objective: Metric,
+    direction: int,
+    bounds: list[Requirement],
+    slicing: Slicing,
 ) -> float | None:
     if shared_alerts is None:
         return None
     budget = options.number(shared_alerts, "shared_alerts", finite=True)
     suits = objective.pooled_gain is not None and objective.direction == direction
-    if budget < 0 or bounds or not suits or slicing.overlaps:
+    if budget < 0 or bounds or not suits or slicing.has_overlapping_slices:
         raise SchemaError(
             "shared_alerts= is a count, zero or more. It goes with maximize='recall' "
             "or minimize='cost', and without at_least=, at_most=, totals= and period=."
@@ -260,32 +271,34 @@ def _read_budget(
     return budget
 
 
-def _require_searchable(objective: Asked, bounds: list[Bound], alpha: float | None) -> None:
-    for each in (objective, *(bound.asked for bound in bounds)):
+def _require_searchable(
+    objective: RequestedMetric, bounds: list[Requirement], alpha: float | None
+) -> None:
+    for each in (objective, *(bound.requested for bound in bounds)):
         if not each.metric.at_threshold:
             raise SchemaError(
                 f"{each.column} is the same at every threshold, so it cannot choose one. Use a "
                 "count metric such as recall or mcc. To show it, put it in metrics=."
             )
     if alpha is not None and not (
-        bounds and all(bound.asked.metric.proportion for bound in bounds)
+        bounds and all(bound.requested.metric.proportion for bound in bounds)
     ):
         raise SchemaError(
             "confidence= makes sure of bounds, which must all be on proportions, as in "
             "`at_least={'precision': 0.8}, at_most=None`. Those are: "
-            f"{listing((m.name for m in registry.METRICS if m.proportion), most=20)}."
+            f"{listing((m.name for m in registry.METRICS if m.proportion), limit=20)}."
         )
 
 
 def _require_cross_fittable(
-    call: Call, bounds: list[Bound], alpha: float | None, budget: float | None
+    call: Call, bounds: list[Requirement], alpha: float | None, budget: float | None
 ) -> None:
-    if budget is not None or any(bound.asked.metric.is_total for bound in bounds):
+    if budget is not None or any(bound.requested.metric.is_total for bound in bounds):
         raise SchemaError(
             "With fold=, thresholds are also picked on part of the rows, where a limit on a count "
             "means another thing. Bound a rate, such as alert_rate, or pass `fold=None`."
         )
-    if alpha is not None and len(call.columns.keys("fold")) > 1:
+    if alpha is not None and len(call.columns.key_fields("fold")) > 1:
         raise SchemaError(
             "With repeats each case has several rows, which would make confidence= too sure. "
             "Keep the rows of one repeat."
@@ -293,46 +306,57 @@ def _require_cross_fittable(
 
 
 def _best_that_survives(
-    offer: _Candidates, bounds: list[Bound], alpha: float | None, allowed: Allowances
+    offer: _Candidates, bounds: list[Requirement], alpha: float | None, allowed: Allowances
 ) -> tuple[Array, Array]:
     """Each slice's choice, and where it has none, what stands against those that would do."""
-    summary, at = offer.summary, offer.summary.of(CONFUSION).slice.to_numpy()
+    summary, at = offer.summary, offer.summary.get(CONFUSION).slice.to_numpy()
     is_met, doubts = np.ones(len(at), bool), np.zeros(len(at), np.int8)
     for bound in bounds:
-        of, limit = Evidence(summary, bound.asked.metric, allowed), bound.limits(summary)[at]
+        of, limit = (
+            Evidence(summary, bound.requested.metric, allowed),
+            bound.slice_targets(summary)[at],
+        )
         value, is_free = values.as_floats(summary, of.metric), np.isnan(limit)
         meets = partial(_meets, of, bound, limit, value, alpha and alpha / len(bounds))
         is_met &= meets(None) | is_free
-        doubts = np.maximum(doubts, of.doubts(meets, by_chance=False) * ~is_free)
-    chosen = _best(offer, is_met & (doubts == Doubt.NONE))
+        doubts = np.maximum(
+            doubts, of.withhold_reasons(meets, require_better_than_chance=False) * ~is_free
+        )
+    chosen = _best(offer, is_met & (doubts == WithholdReason.NONE))
     if not doubts.any():
         return chosen, np.zeros(len(chosen), int)
     unless_doubted = _best(offer, is_met)
     return chosen, np.where(
-        (chosen < 0) & (unless_doubted >= 0), doubts[unless_doubted], Doubt.NONE
+        (chosen < 0) & (unless_doubted >= 0), doubts[unless_doubted], WithholdReason.NONE
     )
 
 
 def _meets(
     of: Evidence,
-    bound: Bound,
+    bound: Requirement,
     limit: Array,
     value: Array,
     alpha: float | None,
-    doubted: Doubted | None,
+    doubted: NonRandomShare | None,
 ) -> Array:
     """As the rows are, or whatever these missing rows hold."""
-    worst = value if doubted is None else of.bounds(value, doubted)[bound.side > 0]
+    worst = (
+        value
+        if doubted is None
+        else of.worst_case_bounds(value, doubted)[bound.failing_direction > 0]
+    )
     if alpha is None:
         return bound.is_met(worst, limit)
-    counts = of.counts if doubted is None else of.counts_at_worst(doubted, bound.side)
+    counts = (
+        of.counts if doubted is None else of.worst_case_counts(doubted, bound.failing_direction)
+    )
     assert counts is not None
     return certified(counts, bound, limit, worst, alpha)
 
 
 def _best(offer: _Candidates, is_allowed: Array) -> Array:
     """The position of each slice's best candidate, or -1."""
-    counts = offer.summary.of(CONFUSION)
+    counts = offer.summary.get(CONFUSION)
     merit = offer.merit if is_allowed.all() else np.where(is_allowed, offer.merit, np.nan)
     best = np.fmax.reduceat(merit, offer.starts)
     good_enough = best - np.abs(best) * RELATIVE_TOLERANCE
@@ -344,9 +368,11 @@ def _best(offer: _Candidates, is_allowed: Array) -> Array:
 
 def _share(offer: _Candidates, budget: float, objective: Metric, alerts: Metric) -> Array:
     """Spend one budget over all slices."""
-    table = values.offered(objective.sample(offer.summary), objective.statistic).select(
+    table = values.formula_inputs(
+        objective.population_summary(offer.summary), objective.statistic
+    ).select(
         "threshold",
-        alerts=values.columns_of(offer.summary, [alerts])[0],
+        alerts=values.as_columns(offer.summary, [alerts])[0],
         gain=objective.pooled_gain,
     )
     return share_alerts(table.cast(pl.Float64).fill_nan(0).fill_null(0), offer.starts, budget)
@@ -359,29 +385,37 @@ def _policy(
     judged: list[Evidence],
     spec: MetricSpec,
     select: _Select,
-    held_out_to: list[Bound],
+    held_out_to: list[Requirement],
 ) -> pl.DataFrame:
     """`judged` is the objective, and then each metric that is bounded."""
     objective = judged[0]
-    if any(each.judges_the_model for each in judged):
-        doubts = np.where(chance.is_reversed_over_sweep(offer.summary), Doubt.REVERSED, doubts)
-    if any(each.lacks_a_class for each in judged):
-        doubts = np.where(doubts == Doubt.UNLABELLED, doubts, Doubt.ONE_CLASS)
-    status = first_that_holds(
-        evidence.statuses(doubts, np.where(chosen < 0, "infeasible", "ok").astype(object)),
-        unlabelled=objective.is_unripe,
+    if any(each.measures_model_quality for each in judged):
+        doubts = np.where(
+            chance.is_reversed_over_sweep(offer.summary), WithholdReason.WORSE_THAN_CHANCE, doubts
+        )
+    if any(each.needs_absent_class for each in judged):
+        doubts = np.where(doubts == WithholdReason.UNLABELLED, doubts, WithholdReason.ONE_CLASS)
+    status = first_matching_status(
+        evidence.status_unless_withheld(
+            doubts, np.where(chosen < 0, "infeasible", "ok").astype(object)
+        ),
+        unlabelled=objective.has_only_pending_labels,
         no_evidence=~offer.has_evidence,
     )
     without_answer = np.flatnonzero(status != "ok")
-    is_short = (status == "ok") & objective.is_short[chosen]
-    status[is_short], doubts = "unlabelled", np.where(is_short, Doubt.UNLABELLED, doubts)
-    lacks = (status == "ok") & np.any([each.lacks_answers[chosen] for each in judged], axis=0)
-    status[lacks], doubts = "inconclusive", np.where(lacks, Doubt.UNSCORED, doubts)
+    is_short = (status == "ok") & objective.has_too_few_labels[chosen]
+    status[is_short], doubts = "unlabelled", np.where(is_short, WithholdReason.UNLABELLED, doubts)
+    lacks = (status == "ok") & np.any([each.has_too_few_answers[chosen] for each in judged], axis=0)
+    status[lacks], doubts = "inconclusive", np.where(lacks, WithholdReason.UNSCORED, doubts)
     summary = select(offer.summary, pl.Series(chosen).scatter(without_answer, None))
     for bound in held_out_to:
         status[(status == "ok") & cross_fitting.clearly_misses(summary, bound)] = "inconclusive"
     answered = pl.int_range(len(chosen), eager=True).scatter(without_answer, None)
     measured = metric_columns.measure(summary, spec).select(pl.all().gather(answered))
     return report_rows(
-        summary, measured, spec, pl.Series(status, dtype=pl.String), evidence.as_notes(doubts)
+        summary,
+        measured,
+        spec,
+        pl.Series(status, dtype=pl.String),
+        evidence.reasons_as_note_bits(doubts),
     )

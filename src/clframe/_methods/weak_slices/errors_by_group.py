@@ -11,10 +11,10 @@ from clframe._spec.plan import Plan
 from clframe._spec.schema import CELLS
 from clframe._spec.types import AnyExpr, Array
 from clframe._stats.clusters import Clusters
-from clframe._stats.curve import for_every_slice
+from clframe._stats.curve import one_row_per_slice
 from clframe._stats.probabilities import Losses
 from clframe._stats.records import Records
-from clframe._stats.request import Needs
+from clframe._stats.request import ScanRequirements
 from clframe._stats.summary import Statistic, Summary
 
 SUMS = ("right", "wrong", "right_squares", "wrong_squares")
@@ -34,7 +34,7 @@ class ErrorsByGroup(Statistic[pl.DataFrame]):
     worst: float = 1
     """What a row that is wholly wrong adds to the metric."""
 
-    def builds_on(self, plan: Plan) -> Iterable[Needs]:
+    def dependencies(self, plan: Plan) -> Iterable[ScanRequirements]:
         return [Clusters()] if plan.cluster else []
 
     def of_each_row(self, summary: Summary) -> tuple[Array, Array]:
@@ -42,7 +42,7 @@ class ErrorsByGroup(Statistic[pl.DataFrame]):
         return _is_in(summary.rows, self.wrong) * 1.0, _is_in(summary.rows, self.right) * 1.0
 
     def compute(self, summary: Summary) -> pl.DataFrame:
-        records, sums = summary.decided, {}
+        records, sums = summary.records_with_decisions, {}
         for side, cells in (("right", self.right), ("wrong", self.wrong)):
             among = np.flatnonzero(_is_in(records, cells))
             squares = records.squared_weight if summary.plan.weight else records.weight
@@ -65,7 +65,7 @@ class LossByGroup(ErrorsByGroup):
         }
 
     def of_each_row(self, summary: Summary) -> tuple[Array, Array]:
-        wrong = self.losses.of_each_row(summary) / self.worst
+        wrong = self.losses.row_losses(summary) / self.worst
         return wrong, 1 - wrong
 
     @np.errstate(all="ignore")
@@ -73,7 +73,9 @@ class LossByGroup(ErrorsByGroup):
         sums = summary.sums
         wrong, squares = (
             np.where(
-                sums.positive, sums.total(f"{name}_if_positive"), sums.total(f"{name}_if_negative")
+                sums.positive,
+                sums.weighted_total(f"{name}_if_positive"),
+                sums.weighted_total(f"{name}_if_negative"),
             )
             / self.worst**power
             for name, power in ((self.losses.name, 1), ("squared", 2))
@@ -101,7 +103,7 @@ class DesignEffects:
     """
 
     def __init__(self, summary: Summary, errors: ErrorsByGroup) -> None:
-        rows, self._finest = summary.rows, summary.of(errors)
+        rows, self._finest = summary.rows, summary.get(errors)
         wrong, right = errors.of_each_row(summary)
         self._totals = (
             rows.frame.select(
@@ -133,7 +135,7 @@ class DesignEffects:
             .with_columns(all_a=pl.sum("a").over("cluster"), all_b=pl.sum("b").over("cluster"))
         )
         summed = totals.select(slice="group", **terms).group_by("slice").agg(pl.col(*terms).sum())
-        found = for_every_slice(summed.collect(), count).fill_null(0)
+        found = one_row_per_slice(summed.collect(), count).fill_null(0)
         found = found.with_columns(pl.col(xy) + pl.sum(f"all_{xy}") for xy in ("cc", "cd", "dd"))
         moments = np.array([[found["".join(sorted(x + y))] for y in sides] for x in sides])
         sums = np.array([np.bincount(group, self._finest[name], count) for name in SUMS])

@@ -7,7 +7,7 @@ import polars as pl
 
 from clframe._call.assembly import assemble
 from clframe._inference import notes
-from clframe._inference.notes import are_scarce
+from clframe._inference.notes import are_labels_scarce
 from clframe._inference.significance import fisher_more_errors, q_values
 from clframe._methods.weak_slices import errors_by_group
 from clframe._methods.weak_slices.errors_by_group import SUMS, DesignEffects, ErrorsByGroup
@@ -24,7 +24,7 @@ _SIZE = pl.col("right") + pl.col("wrong")
 SCHEMA = Schema(
     "weak_slices",
     ("n", "value", "rest", "p_value", "q_value", "excess_errors", "slice", "notes"),
-    known_by=("n", "slice", "value", "rest"),
+    identifying_columns=("n", "slice", "value", "rest"),
 )
 
 
@@ -46,11 +46,13 @@ class Search:
         self._slicing, self._higher_is_better = summary.plan.slicing, higher_is_better
         self._keys = [f"column_{i}" for i in range(len(self._slicing.keys) - len(ranged))]
         names = [*self._keys, *(f"column_{i}_high" for i in ranged)]
-        self._slices = pl.DataFrame(dict(zip(names, summary.keys.of_groups(), strict=True)))
+        self._slices = pl.DataFrame(dict(zip(names, summary.keys.group_keys(), strict=True)))
         self._class = [
-            key for key in summary.keys.shown()[:1] if summary.plan.labelling.average == "per_class"
+            key
+            for key in summary.keys.result_columns()[:1]
+            if summary.plan.labelling.average == "per_class"
         ]
-        finest, self._worst = summary.of(errors), errors.worst
+        finest, self._worst = summary.get(errors), errors.worst
         codes = self._slices.with_row_index().select(
             pl.col("index").min().over(key).alias(key) for key in self._keys
         )
@@ -92,8 +94,8 @@ class Search:
         n, unlabelled, unscored = (findings[name].to_numpy() for name in _ROWS)
         figures = findings.select(
             n=n,
-            notes=notes.spelt(
-                notes.as_bits(unlabelled=are_scarce(unlabelled, n), unscored=unscored > 0)
+            notes=notes.bits_to_text(
+                notes.bits_where(unlabelled=are_labels_scarce(unlabelled, n), unscored=unscored > 0)
             ),
             value=pl.col(side) / _SIZE * self._worst,
             rest=pl.col(f"other_{side}") / other_size * self._worst,
@@ -218,7 +220,7 @@ class Search:
             statistic = proportions.critical_value(p_values)
             units = groups["clusters"].to_numpy() - 1
             p_values = np.nan_to_num(
-                np.maximum(p_values, proportions.tail_beyond(statistic, units)), nan=1
+                np.maximum(p_values, proportions.tail_probability(statistic, units)), nan=1
             )
         return pl.Series(p_values)
 

@@ -26,9 +26,9 @@ from clframe._spec.ranges import may_have_ranges
 from clframe._spec.roles import Roles
 from clframe._spec.schema import CELLS
 from clframe._spec.slices import find_keys
-from clframe._stats.classes import Averaged
+from clframe._stats.classes import AveragedSummary
 from clframe._stats.confusion import CONFUSION
-from clframe._stats.missing_rows import GAPS, Doubted, has_gaps
+from clframe._stats.missing_rows import MISSING_ROWS, NonRandomShare, has_missing_rows
 from clframe._stats.probabilities import Losses
 from clframe._stats.request import Request
 from clframe._stats.summary import Summary
@@ -118,23 +118,28 @@ def weak_slices(
     │ shop=a ┆ 0.0   ┆ 1.0  ┆ 20.0          │
     └────────┴───────┴──────┴───────────────┘
     """
-    allowed = Allowances.checked(allow_unlabelled, allow_unscored)
-    call = self._start_call("weak_slices", roles, average=average, classes=classes, allowed=allowed)
+    allowed = Allowances.from_arguments(allow_unlabelled, allow_unscored)
+    call = self._start_call(
+        "weak_slices", roles, average=average, classes=classes, allowances=allowed
+    )
     thresholding = self._thresholding(roles, threshold, default_threshold, at)
     call = call.with_implied_average(metric)
     keys = find_keys(call.backend, columns, "columns")
     source = call.backend
     ranges = {
-        i: source.ranges(k) for i, k in enumerate(keys) if may_have_ranges(k, source.examples)
+        i: source.quantile_ranges(k)
+        for i, k in enumerate(keys)
+        if may_have_ranges(k, source.values_in_memory)
     }
     lower_edges = [ranges[i][0] if i in ranges else key for i, key in enumerate(keys)]
     slicing = Slicing(
-        (*lower_edges, *(upper for _, upper in ranges.values())), groups=len(keys) + len(ranges)
+        (*lower_edges, *(upper for _, upper in ranges.values())),
+        n_group_keys=len(keys) + len(ranges),
     )
-    asked, rate = registry.find(metric), options.fraction(q, "q", 0.05)
+    asked, rate = registry.resolve_metric(metric), options.fraction(q, "q", 0.05)
     if not slicing.keys:
         raise SchemaError("weak_slices needs columns to search, as in ['country', 'channel'].")
-    if not options.is_count(depth) or depth not in (1, 2):
+    if not options.is_integer(depth) or depth not in (1, 2):
         raise SchemaError(
             f"depth={depth!r} must be 1 for single values, or `depth=2` for pairs too."
         )
@@ -150,7 +155,7 @@ def weak_slices(
         request = replace(request, statistics=(CONFUSION, losses))
     else:
         assert asked.metric.proportion is not None
-        part, whole = asked.metric.proportion.part, asked.metric.proportion.whole
+        part, whole = asked.metric.proportion.numerator, asked.metric.proportion.denominator
         sides = (part, tuple(cell for cell in whole if cell not in part))
         right, wrong = sides[:: asked.metric.direction]
         errors = ErrorsByGroup(right, wrong)
@@ -161,10 +166,10 @@ def weak_slices(
         return search.table(search.findings(depth, rate))
 
     def build(summary: Summary) -> pl.DataFrame:
-        sample = asked.metric.sample(summary)
-        whole = evidence.require_rows(summary, asked.metric, allowed, "In this frame")
-        gaps = _gaps(sample, errors, whole.doubted)
-        if isinstance(sample, Averaged):
+        sample = asked.metric.population_summary(summary)
+        whole = evidence.require_labels_and_answers(summary, asked.metric, allowed, "In this frame")
+        gaps = _gaps(sample, errors, whole.non_random_share)
+        if isinstance(sample, AveragedSummary):
             return searched_table(averages.as_one_proportion(sample, asked.metric), gaps)
         if not sample.plan.labelling.multiclass:
             return searched_table(sample, gaps)
@@ -177,21 +182,25 @@ def weak_slices(
     return cast(FrameT, call.run(request, build))
 
 
-def _gaps(sample: Summary, errors: ErrorsByGroup, of_frame: Doubted) -> pl.DataFrame:
+def _gaps(sample: Summary, errors: ErrorsByGroup, of_frame: NonRandomShare) -> pl.DataFrame:
     """For each finest group, the weight of the missing rows that could be right, or wrong."""
-    per_class = sample.per_class if isinstance(sample, Averaged) else sample
+    per_class = sample.per_class if isinstance(sample, AveragedSummary) else sample
     found = {f"could_be_{side}": np.zeros(len(sample)) for side in ("right", "wrong")}
-    if not has_gaps(per_class):
+    if not has_missing_rows(per_class):
         return pl.DataFrame(found)
     numbers = per_class.keys.class_of_each_slice()[0]
-    missing = per_class.of(GAPS).missing(Doubted(*(each[numbers] for each in of_frame)))
+    missing = per_class.get(MISSING_ROWS).not_at_random(
+        NonRandomShare(*(each[numbers] for each in of_frame))
+    )
     for name, cells in zip(found, (errors.right, errors.wrong), strict=True):
         places = set(map(CELLS.index, cells))
-        found[name] = np.sum([w for w, own in missing.pools if places & set(own)], axis=0)
-        if isinstance(sample, Averaged):
+        found[name] = np.sum(
+            [w for w, own in missing.weights_and_cells if places & set(own)], axis=0
+        )
+        if isinstance(sample, AveragedSummary):
             # A row with one label and one prediction is right or wrong once.
             merge = np.maximum if sample.plan.predicts_one_class else np.add
             own = np.zeros(len(sample))
-            merge.at(own, sample.owner, found[name] * sample.is_chosen)
+            merge.at(own, sample.parent_slice, found[name] * sample.is_chosen)
             found[name] = own
     return pl.DataFrame(found)

@@ -22,7 +22,7 @@ def _total(
         better,
         (0, inf),
         population=AMOUNTS,
-        saved_as=(name,),
+        saved_columns=(name,),
         pooled_gain=gain,
         is_sum=True,
     )
@@ -36,13 +36,13 @@ METRICS = (
         proportion("amount_recall", "tp", "tp + fn", "higher", ""),
         definition="amount_caught / (amount_caught + amount_missed)",
         population=AMOUNTS,
-        saved_as=("amount_caught", "amount_missed"),
+        saved_columns=("amount_caught", "amount_missed"),
         pooled_gain=tp,
     ),
     replace(
         proportion("amount_precision", "tp", "tp + fp", "higher", ""),
         definition="amount_caught / amount_alerted",
         population=AMOUNTS,
-        saved_as=("amount_caught", "amount_alerted"),
+        saved_columns=("amount_caught", "amount_alerted"),
     ),
 )

@@ -23,8 +23,8 @@ from clframe._spec.plan import Constraint
 from clframe._spec.schema import CELLS
 from clframe._spec.types import Array
 from clframe._stats.confusion import CONFUSION, ConfusionAndThreshold, Costs, cost_of_each_row
-from clframe._stats.counts import spent, spent_if_all
-from clframe._stats.missing_rows import Missing, range_of_missing_costs
+from clframe._stats.counts import cell_cost, cost_if_whole_class
+from clframe._stats.missing_rows import MissingWeights, range_of_missing_costs
 from clframe._stats.populations import ALL_ROWS
 from clframe._stats.summary import Summary
 
@@ -54,7 +54,7 @@ def _of_margins(formula: pl.Expr) -> OverClasses:
         products = dict.fromkeys(list(_MARGINS)[3:], (0 * more, (rows + more) ** 2 - rows**2))
         return {"right": (0 * more, more), "rows": (more,), "predictions": (more,), **products}
 
-    return OverClasses(formula, _MARGINS, growth=growth)
+    return OverClasses(formula, _MARGINS, growth_bounds=growth)
 
 
 def proportion(
@@ -69,7 +69,7 @@ def proportion(
     """`part` and `whole` are sums of cells, written as in "tp + fn"."""
     cells = Proportion(tuple(part.split(" + ")), tuple(whole.split(" + ")))
     above, below = (
-        sum(map(pl.col, each[1:]), pl.col(each[0])) for each in (cells.part, cells.whole)
+        sum(map(pl.col, each[1:]), pl.col(each[0])) for each in (cells.numerator, cells.denominator)
     )
     written = " / ".join(f"({each})" if "+" in each else each for each in (part, whole))
     return Metric(
@@ -78,7 +78,7 @@ def proportion(
         above / below,
         better,
         aliases=tuple(aliases.split()),
-        form=cells,
+        interval_form=cells,
         constraint=constraint,
     )
 
@@ -98,9 +98,9 @@ def _probit(rate: pl.Expr) -> pl.Expr:
     return rate.map_batches(inverse_normal, pl.Float64, is_elementwise=True)
 
 
-def _cost_bounds(summary: Summary, value: Array, missing: Missing) -> Interval:
+def _cost_bounds(summary: Summary, value: Array, missing: MissingWeights) -> Interval:
     """With costs from columns: each missing row costs no more than the dearest of its slice."""
-    least, most = range_of_missing_costs(summary)[:, summary.of(CONFUSION).slice]
+    least, most = range_of_missing_costs(summary)[:, summary.get(CONFUSION).slice]
     return value + least * missing.total, value + most * missing.total
 
 
@@ -118,11 +118,11 @@ def _f_score(beta: str) -> Metric:
 
 _HITS, _FALSE_ALARMS = Proportion(("tp",), ("tp", "fn")), Proportion(("fp",), ("fp", "tn"))
 _ALL = "tp + fp + fn + tn"
-_cost = spent("tp") + spent("fp") + spent("fn") + spent("tn")
+_cost = cell_cost("tp") + cell_cost("fp") + cell_cost("fn") + cell_cost("tn")
 
 ACCURACY = replace(
     proportion("accuracy", "tp + tn", _ALL, "higher", "Rows called right", "accuracy_score"),
-    of_classes=_of_margins(_right / _rows),
+    multiclass_form=_of_margins(_right / _rows),
 )
 PREVALENCE = proportion("prevalence", "tp + fn", _ALL, None, "Rows that are positive")
 RECALL = replace(
@@ -143,9 +143,9 @@ ALERTS = Metric(
     alerts,
     None,
     (0, inf),
-    form=RowCount(Proportion(("tp", "fp"), CELLS)),
+    interval_form=RowCount(Proportion(("tp", "fp"), CELLS)),
     is_count=True,
-    of_every_row=TOTAL_ALERTS,
+    including_unlabelled=TOTAL_ALERTS,
 )
 
 METRICS = (
@@ -157,8 +157,8 @@ METRICS = (
         None,
         (0.5, 1),
         # As uncertain as the prevalence, which it equals or mirrors.
-        form=LargerShare(Proportion(("tp", "fn"), CELLS)),
-        of_classes=OverClasses(
+        interval_form=LargerShare(Proportion(("tp", "fn"), CELLS)),
+        multiclass_form=OverClasses(
             pl.col("largest") / _rows,
             {"rows": positives, "largest": (positives.max() / pl.len()).over("slice")},
         ),
@@ -170,12 +170,12 @@ METRICS = (
         "higher",
         aliases=("balanced_accuracy_score",),
         is_monotone=True,
-        of_classes=OverClasses(
+        multiclass_form=OverClasses(
             pl.when(pl.col("classes") > 1.5).then(pl.col("recalls") / pl.col("classes")),
             {"recalls": recall.fill_nan(0), "classes": (positives > 0) * 1.0},
         ),
-        chance=0.5,
-        chance_follows_classes=True,
+        chance_level=0.5,
+        chance_depends_on_classes=True,
         as_percentage=True,
     ),
     proportion(
@@ -209,12 +209,12 @@ METRICS = (
         (-1, 1),
         aliases=("matthews_corrcoef",),
         is_monotone=True,
-        of_classes=_of_margins(
+        multiclass_form=_of_margins(
             _correlation(
                 _beyond_chance, _rows**2 - _actual_squares, _predictions**2 - _predicted_squares
             )
         ),
-        chance=0,
+        chance_level=0,
         title="MCC",
     ),
     proportion(
@@ -240,7 +240,7 @@ METRICS = (
     ALERTS,
     replace(
         proportion("alert_rate", "tp + fp", _ALL, None, "Labelled rows that alert"),
-        of_every_row=TOTAL_ALERT_RATE,
+        including_unlabelled=TOTAL_ALERT_RATE,
     ),
     Metric(
         "lift",
@@ -248,7 +248,7 @@ METRICS = (
         tp * total / (alerts * positives),
         "higher",
         (0, inf),
-        chance=1,
+        chance_level=1,
     ),
     Metric(
         "youden_j",
@@ -256,7 +256,7 @@ METRICS = (
         covariance / (positives * negatives),
         "higher",
         (-1, 1),
-        chance=0,
+        chance_level=0,
         is_monotone=True,
         title="Youden's J",
     ),
@@ -266,7 +266,7 @@ METRICS = (
         covariance / (alerts * silent),
         "higher",
         (-1, 1),
-        chance=0,
+        chance_level=0,
     ),
     Metric(
         "kappa",
@@ -275,8 +275,8 @@ METRICS = (
         "higher",
         (-1, 1),
         aliases=("cohen_kappa_score",),
-        of_classes=_of_margins(_beyond_chance / (_rows * _predictions - _by_chance)),
-        chance=0,
+        multiclass_form=_of_margins(_beyond_chance / (_rows * _predictions - _by_chance)),
+        chance_level=0,
     ),
     proportion(
         "jaccard",
@@ -299,8 +299,8 @@ METRICS = (
         "higher",
         (0, inf),
         aliases=("positive_likelihood_ratio",),
-        chance=1,
-        form=RateRatio(_HITS, _FALSE_ALARMS),
+        chance_level=1,
+        interval_form=RateRatio(_HITS, _FALSE_ALARMS),
         title="LR+",
     ),
     Metric(
@@ -310,8 +310,10 @@ METRICS = (
         "lower",
         (0, inf),
         aliases=("negative_likelihood_ratio",),
-        chance=1,
-        form=RateRatio(Proportion(("fn",), _HITS.whole), Proportion(("tn",), _FALSE_ALARMS.whole)),
+        chance_level=1,
+        interval_form=RateRatio(
+            Proportion(("fn",), _HITS.denominator), Proportion(("tn",), _FALSE_ALARMS.denominator)
+        ),
         title="LR-",
     ),
     Metric(
@@ -320,8 +322,8 @@ METRICS = (
         tp * tn / (fp * fn),
         "higher",
         (0, inf),
-        form=RateRatio(_HITS, _FALSE_ALARMS, of_odds=True),
-        chance=1,
+        interval_form=RateRatio(_HITS, _FALSE_ALARMS, of_odds=True),
+        chance_level=1,
     ),
     Metric(
         "d_prime",
@@ -329,7 +331,7 @@ METRICS = (
         _probit(recall) - _probit(fp / negatives),
         "higher",
         (-inf, inf),
-        chance=0,
+        chance_level=0,
     ),
     Metric(
         "cost",
@@ -339,21 +341,24 @@ METRICS = (
         (-inf, inf),
         is_sum=True,
         statistic=Costs(),
-        inference=Inference(cost_of_each_row, bounds=_cost_bounds),
+        inference=Inference(cost_of_each_row, worst_case_bounds=_cost_bounds),
         pooled_gain=-_cost,
     ),
     Metric(
         "baseline_cost",
         "Cost of never alerting or of always alerting, whichever is less",
         pl.min_horizontal(
-            spent_if_all("fn") + spent_if_all("tn"), spent_if_all("tp") + spent_if_all("fp")
+            cost_if_whole_class("fn") + cost_if_whole_class("tn"),
+            cost_if_whole_class("tp") + cost_if_whole_class("fp"),
         ),
         None,
         (-inf, inf),
         is_sum=True,
         statistic=Costs(),
         # No decision moves it.
-        inference=Inference(lambda summary: np.zeros(len(summary.rows)), bounds=_cost_bounds),
+        inference=Inference(
+            lambda summary: np.zeros(len(summary.rows)), worst_case_bounds=_cost_bounds
+        ),
     ),
     Metric(
         "net_benefit",
@@ -374,7 +379,7 @@ COVERAGE = Metric(
     RECALL.formula,
     "higher",
     population=ALL_ROWS,
-    form=RECALL.form,
-    saved_as=("total_scored",),
-    of_classes=AsBinary(lambda classes: classes.first_class().of(ALL_ROWS), RECALL),
+    interval_form=RECALL.interval_form,
+    saved_columns=("total_scored",),
+    multiclass_form=AsBinary(lambda classes: classes.first_class().get(ALL_ROWS), RECALL),
 )

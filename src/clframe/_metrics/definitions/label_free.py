@@ -20,7 +20,7 @@ from clframe._spec.plan import Constraint
 from clframe._spec.schema import ALERT_CELLS, CELLS
 from clframe._spec.types import Array
 from clframe._stats.influence import INFLUENCE
-from clframe._stats.populations import SCORED, ScoreTotals, Totals
+from clframe._stats.populations import SCORED_ROWS, ScoreTotals, Totals
 from clframe._stats.score_shares import ScoreShares
 from clframe._stats.summary import Statistic, Summary
 
@@ -28,13 +28,15 @@ _ALERTS = Proportion(ALERT_CELLS, CELLS)
 
 
 def _score_gradient(summary: Summary) -> Array:
-    return summary.of(INFLUENCE).of_mean(summary.plan.model.on_own_scale(summary.rows.score))
+    return summary.get(INFLUENCE).mean_gradient(
+        summary.plan.model.negate_if_low_alerts(summary.rows.score)
+    )
 
 
 def _mean_interval(of: Estimate) -> Interval:
     """As for a mean loss, with the distance from the nearer end of the scores as the loss."""
     rows, (lowest, highest) = of.summary.rows, np.full((2, len(of.value)), np.nan)
-    score = of.summary.plan.model.on_own_scale(rows.score)
+    score = of.summary.plan.model.negate_if_low_alerts(rows.score)
     np.fmin.at(lowest, rows.slice, score)
     np.fmax.at(highest, rows.slice, score)
     skew = highest + lowest - 2 * of.value
@@ -50,10 +52,10 @@ TOTAL_ALERTS = Metric(
     pl.col("tp") + pl.col("fp"),
     None,
     (0, inf),
-    population=SCORED,
-    form=RowCount(_ALERTS),
+    population=SCORED_ROWS,
+    interval_form=RowCount(_ALERTS),
     constraint=Constraint("scored", is_count=True),
-    saved_as=("total_alerts",),
+    saved_columns=("total_alerts",),
     is_count=True,
 )
 TOTAL_ALERT_RATE = Metric(
@@ -61,10 +63,10 @@ TOTAL_ALERT_RATE = Metric(
     "total_alerts / total_scored",
     (pl.col("tp") + pl.col("fp")) / pl.sum_horizontal(CELLS, ignore_nulls=False),
     None,
-    population=SCORED,
-    form=_ALERTS,
+    population=SCORED_ROWS,
+    interval_form=_ALERTS,
     constraint=Constraint("scored"),
-    saved_as=("total_alerts", "total_scored"),
+    saved_columns=("total_alerts", "total_scored"),
 )
 
 
@@ -79,7 +81,7 @@ PSI = Psi(
     None,
     (0, inf),
     statistic=cast(Statistic[pl.DataFrame], ScoreShares()),
-    population=SCORED,
+    population=SCORED_ROWS,
     title="PSI",
 )
 METRICS = (
@@ -90,10 +92,10 @@ METRICS = (
         None,
         (0, inf),
         statistic=Totals(),
-        population=SCORED,
+        population=SCORED_ROWS,
         is_count=True,
-        saved_as=("total_scored",),
-        of_classes=OverClasses(
+        saved_columns=("total_scored",),
+        multiclass_form=OverClasses(
             pl.col("weight") / pl.col("classes"),
             {"weight": pl.col("weight"), "classes": pl.lit(1.0)},
         ),
@@ -107,8 +109,8 @@ METRICS = (
         None,
         (-inf, inf),
         statistic=ScoreTotals(),
-        population=SCORED,
-        saved_as=("total_scored", "mean_score"),
+        population=SCORED_ROWS,
+        saved_columns=("total_scored", "mean_score"),
         inference=Inference(_score_gradient, _mean_interval),
     ),
 )

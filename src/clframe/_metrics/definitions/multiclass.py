@@ -10,8 +10,14 @@ from clframe._metrics.definitions.counts import RECALL, proportion
 from clframe._metrics.metric import AsBinary, Metric, OverClasses
 from clframe._spec.thresholds import bin_edges
 from clframe._spec.types import Array
-from clframe._stats.between_classes import ClassPairs, Disagreement, TopRanks, WholeRows, grades
-from clframe._stats.classes import Averaged
+from clframe._stats.between_classes import (
+    ClassPairs,
+    Disagreement,
+    TopRanks,
+    WholeRows,
+    class_positions,
+)
+from clframe._stats.classes import AveragedSummary
 from clframe._stats.probabilities import ScoreBins
 from clframe.errors import SchemaError
 
@@ -25,7 +31,9 @@ def _top_accuracy(ranks: str) -> Metric:
         pl.lit(None),
         "higher",
         statistic=TopRanks(int(ranks)),
-        of_classes=AsBinary(lambda classes: classes.in_the_top(int(ranks)), RECALL, "one label"),
+        multiclass_form=AsBinary(
+            lambda classes: classes.right_within_top(int(ranks)), RECALL, "one label"
+        ),
         family=("top_{}_accuracy", _top_accuracy),
         as_percentage=True,
     )
@@ -34,14 +42,14 @@ def _top_accuracy(ranks: str) -> Metric:
 def _weighted_kappa(name: str, power: int, distance: str) -> Metric:
     statistic = Disagreement(power)
 
-    def gradient(classes: Averaged, actual: Array, predicted: Array) -> Array:
-        found, at = classes.per_class.of(statistic), classes.owner[actual]
+    def gradient(classes: AveragedSummary, actual: Array, predicted: Array) -> Array:
+        found, at = classes.per_class.get(statistic), classes.parent_slice[actual]
         seen, by_chance = (
-            np.bincount(classes.owner, found[n], len(classes))[at]
+            np.bincount(classes.parent_slice, found[n], len(classes))[at]
             for n in ("disagreement", "by_chance")
         )
         moved = found["to_predicted"].to_numpy()[actual] + found["to_actual"].to_numpy()[predicted]
-        grade = np.resize(grades(classes.per_class), len(classes.per_class))
+        grade = np.resize(class_positions(classes.per_class), len(classes.per_class))
         distance = np.abs(grade[actual] - grade[predicted]) ** power
         return np.asarray((seen / by_chance * moved - distance) / by_chance)
 
@@ -53,13 +61,13 @@ def _weighted_kappa(name: str, power: int, distance: str) -> Metric:
         "higher",
         (-1, 1),
         statistic=statistic,
-        of_classes=OverClasses(
+        multiclass_form=OverClasses(
             1 - terms["disagreement"] / terms["by_chance"],
             terms,
             gradient,
             only_for="one prediction",
         ),
-        chance=0,
+        chance_level=0,
     )
 
 
@@ -73,8 +81,10 @@ METRICS = (
         pl.lit(None),
         "higher",
         statistic=ClassPairs(),
-        of_classes=OverClasses(_PAIRS["auc_sum"] / _PAIRS["pairs"], _PAIRS, only_for="one label"),
-        chance=0.5,
+        multiclass_form=OverClasses(
+            _PAIRS["auc_sum"] / _PAIRS["pairs"], _PAIRS, only_for="one label"
+        ),
+        chance_level=0.5,
         title="ROC AUC, one against one",
     ),
     _top_accuracy("5"),
@@ -85,8 +95,8 @@ METRICS = (
         "ECE of the predicted class's probability, against whether that class is right",
         pl.lit(None),
         "lower",
-        statistic=ScoreBins(bin_edges(10), of_distribution=True),
-        of_classes=AsBinary(Averaged.top_labels, _ECE, "one prediction"),
+        statistic=ScoreBins(bin_edges(10), is_of_distribution=True),
+        multiclass_form=AsBinary(AveragedSummary.top_labels, _ECE, "one prediction"),
         title="Top-label ECE",
     ),
     Metric(
@@ -96,15 +106,15 @@ METRICS = (
         "higher",
         aliases=("subset_accuracy",),
         statistic=WholeRows(),
-        of_classes=AsBinary(lambda classes: classes.each_row_once()[0], RECALL, "labels"),
+        multiclass_form=AsBinary(lambda classes: classes.each_row_once()[0], RECALL, "labels"),
         as_percentage=True,
     ),
     replace(
         proportion("hamming_loss", "fp + fn", "tp + fp + fn + tn", "lower", "Labels called wrong"),
-        of_classes=OverClasses(
+        multiclass_form=OverClasses(
             pl.col("wrong") / pl.col("rows"),
             {"wrong": pl.col("fn"), "rows": pl.col("tp") + pl.col("fn")},
-            growth=lambda _, more: {"wrong": (0 * more, more), "rows": (more,)},
+            growth_bounds=lambda _, more: {"wrong": (0 * more, more), "rows": (more,)},
         ),
     ),
 )

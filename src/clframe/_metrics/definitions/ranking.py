@@ -9,9 +9,9 @@ import polars as pl
 from clframe._metrics.metric import Estimate, Inference, Interval, Metric
 from clframe._metrics.uncertainty import proportions, scores
 from clframe._spec.types import Array
-from clframe._stats.curve import CURVE, CurveSums, Stages, Step, placements, ratio
+from clframe._stats.curve import CURVE, CurveSums, Stages, Step, placement_values, ratio_or_null
 from clframe._stats.influence import INFLUENCE
-from clframe._stats.missing_rows import Missing
+from clframe._stats.missing_rows import MissingWeights
 from clframe._stats.summary import Summary
 from clframe.errors import SchemaError
 
@@ -33,7 +33,9 @@ def _pairs() -> dict[str, pl.Expr]:
 
 def _by_class(summary: Summary, stages: Stages, **given: Array) -> Array:
     """The gradient, from what a positive and a negative in each step add to their class's mean."""
-    return summary.of(INFLUENCE).of_class_mean(summary.of(CURVE).of_each_row(stages, **given))
+    return summary.get(INFLUENCE).class_mean_gradient(
+        summary.get(CURVE).row_values(stages, **given)
+    )
 
 
 def _total(term: pl.Expr) -> pl.Expr:
@@ -43,50 +45,50 @@ def _total(term: pl.Expr) -> pl.Expr:
 def _shares() -> dict[str, pl.Expr]:
     """Each step's width and height on the ROC curve, and where it ends."""
     return {
-        "across": ratio(Step.negatives_here, Step.negatives),
-        "up": ratio(Step.positives_here, Step.positives),
-        "fpr": ratio(Step.fp, Step.negatives),
-        "recall": ratio(Step.tp, Step.positives),
+        "across": ratio_or_null(Step.negatives_here, Step.negatives),
+        "up": ratio_or_null(Step.positives_here, Step.positives),
+        "fpr": ratio_or_null(Step.fp, Step.negatives),
+        "recall": ratio_or_null(Step.tp, Step.positives),
     }
 
 
-def _unknown_shares(summary: Summary, missing: Missing) -> Array:
+def _unknown_shares(summary: Summary, missing: MissingWeights) -> Array:
     """At most, the share of all negatives that is missing, and then of all positives."""
-    unlabelled = missing.alerts + missing.silent + missing.anywhere
+    unlabelled = missing.alerts + missing.non_alerts + missing.anywhere
     most = np.array([missing.negatives, missing.positives]) + unlabelled
     return np.asarray(most / (most + summary.class_totals))
 
 
-def _auc_bounds(summary: Summary, value: Array, missing: Missing) -> Interval:
+def _auc_bounds(summary: Summary, value: Array, missing: MissingWeights) -> Interval:
     """Every pair with a missing row in it may be out of order, or in order."""
     negatives, positives = summary.class_totals + np.array([missing.negatives, missing.positives])
-    unlabelled = missing.alerts + missing.silent + missing.anywhere
+    unlabelled = missing.alerts + missing.non_alerts + missing.anywhere
     more = np.clip((negatives + unlabelled - positives) / 2, 0, unlabelled)
     known = summary.class_totals.prod(0) / (positives + more) / (negatives + unlabelled - more)
     return value * known, 1 - (1 - value) * known
 
 
-def _curve_bounds(width: float = 1) -> Callable[[Summary, Array, Missing], Interval]:
+def _curve_bounds(width: float = 1) -> Callable[[Summary, Array, MissingWeights], Interval]:
     """No point of the ROC curve moves further, up or across, than a class's missing share."""
 
-    def bounds(summary: Summary, value: Array, missing: Missing) -> Interval:
+    def bounds(summary: Summary, value: Array, missing: MissingWeights) -> Interval:
         across, up = _unknown_shares(summary, missing)
         return value - up - across / width, value + up + across / width
 
     return bounds
 
 
-def _precision_bounds(summary: Summary, value: Array, missing: Missing) -> Interval:
+def _precision_bounds(summary: Summary, value: Array, missing: MissingWeights) -> Interval:
     """Each known positive may have all missing rows above it, and the others any precision."""
 
     def precisions() -> dict[str, pl.Expr]:
         share, alerts = Step.positives_here / Step.positives, Step.tp + Step.fp + pl.col("more")
         return {
-            "least": ratio(share * Step.tp, alerts),
-            "most": ratio(share * (Step.tp + pl.col("more")), alerts),
+            "least": ratio_or_null(share * Step.tp, alerts),
+            "most": ratio_or_null(share * (Step.tp + pl.col("more")), alerts),
         }
 
-    found = summary.of(CURVE).totals([(precisions, "sum")], more=missing.total)
+    found = summary.get(CURVE).totals([(precisions, "sum")], more=missing.total)
     unknown = _unknown_shares(summary, missing)[1]
     least, most = (found[name].to_numpy() * (1 - unknown) for name in ("least", "most"))
     return least, most + unknown
@@ -105,14 +107,14 @@ ROC_AUC = Metric(
     aliases=("auc", "auroc", "roc_auc_score"),
     statistic=CurveSums.from_terms(_pairs),
     inference=Inference(
-        lambda summary: _by_class(summary, placements),
+        lambda summary: _by_class(summary, placement_values),
         _auc_interval,
         within_class=True,
-        of_missed_positive=0.5,
-        is_normal=True,
-        bounds=_auc_bounds,
+        missed_positive_value=0.5,
+        uses_normal_test=True,
+        worst_case_bounds=_auc_bounds,
     ),
-    chance=0.5,
+    chance_level=0.5,
     title="ROC AUC",
 )
 
@@ -127,7 +129,7 @@ def _precisions() -> dict[str, pl.Expr]:
 
 def _precision_gradient() -> Iterator[dict[str, pl.Expr]]:
     here, tp, fp = Step.positives_here, Step.tp, Step.fp * Step.negative_scale
-    precision, shared = ratio(tp, tp + fp), ratio(here, (tp + fp) * (tp + fp))
+    precision, shared = ratio_or_null(tp, tp + fp), ratio_or_null(here, (tp + fp) * (tp + fp))
     yield {"precision": precision, "by_tp": shared * tp, "by_fp": shared * fp}
     precision = pl.col("precision")
     yield {
@@ -135,9 +137,9 @@ def _precision_gradient() -> Iterator[dict[str, pl.Expr]]:
         **{n: pl.col(n).cum_sum().over("slice") for n in ("by_tp", "by_fp")},
     }
     # `_by_class` divides by a row's own class, and this is a mean over the positives alone.
-    negatives_per_positive = ratio(Step.negatives, Step.positives)
+    negatives_per_positive = ratio_or_null(Step.negatives, Step.positives)
     yield {
-        "of_positive": precision - ratio(pl.col("sum"), Step.positives) + pl.col("by_fp"),
+        "of_positive": precision - ratio_or_null(pl.col("sum"), Step.positives) + pl.col("by_fp"),
         "of_negative": pl.col("by_tp") * Step.negative_scale * negatives_per_positive * -1,
     }
 
@@ -147,13 +149,13 @@ def _precision_lost_to_unseen(summary: Summary, negatives: float) -> Array:
 
     def lost() -> dict[str, pl.Expr]:
         now, then = (
-            ratio(Step.tp, Step.tp + fp * Step.negative_scale)
+            ratio_or_null(Step.tp, Step.tp + fp * Step.negative_scale)
             for fp in (Step.fp, Step.fp + pl.col("unseen"))
         )
-        return {"lost": ratio(Step.positives_here * (now - then), Step.positives)}
+        return {"lost": ratio_or_null(Step.positives_here * (now - then), Step.positives)}
 
-    unseen = negatives * np.nan_to_num(summary.of(INFLUENCE).row_weight[0])
-    return summary.of(CURVE).totals([(lost, "sum")], unseen=unseen)["lost"].to_numpy()
+    unseen = negatives * np.nan_to_num(summary.get(INFLUENCE).typical_weight[0])
+    return summary.get(CURVE).totals([(lost, "sum")], unseen=unseen)["lost"].to_numpy()
 
 
 def _precision_interval(of: Estimate) -> Interval:
@@ -163,7 +165,7 @@ def _precision_interval(of: Estimate) -> Interval:
 
 def _one_heavy_negative(first: Summary, second: Summary) -> Array:
     """Near the top, one moves average precision by far more than its gradient says."""
-    negative, positive = first.of(INFLUENCE).row_weight
+    negative, positive = first.get(INFLUENCE).typical_weight
     lost = (_precision_lost_to_unseen(first, 1) + _precision_lost_to_unseen(second, 1)) / 2
     return np.asarray(np.fmax(1 - positive / negative, 0) * lost**2 * _HEAVY_NEGATIVE_SHARE)
 
@@ -207,7 +209,7 @@ def _partial_auc(limit: str) -> Metric:
         yield _shares()
         yield {"room": (across - pl.col("fpr") + top).clip(0, 1)}
         whole = (room > 0).cast(pl.Float64)
-        yield {"within": ratio(room, across).clip(0, 1).fill_null(whole)}
+        yield {"within": ratio_or_null(room, across).clip(0, 1).fill_null(whole)}
         yield {"recall_at_limit": _total(up * within)}
         recall = pl.col("recall") - up * (1 - within / 2)
         yield {
@@ -219,10 +221,12 @@ def _partial_auc(limit: str) -> Metric:
         # Wilson's at the size that gives this variance, but no surer than the positives are.
         size = np.fmin(
             of.value * (1 - of.value) / of.variance,
-            _MOST_SIZE_PER_POSITIVE * (of.sample.class_rows / of.sample.run_length)[1],
+            _MOST_SIZE_PER_POSITIVE * (of.sample.effective_rows / of.sample.run_length)[1],
         )
-        size = np.where(size > 0, size, np.fmin(*(of.sample.class_units * [[top], [1]])))
-        return proportions.wilson_on_clusters(of.value, size, of.sample.clusters, of.alpha)
+        size = np.where(size > 0, size, np.fmin(*(of.sample.effective_units * [[top], [1]])))
+        return proportions.wilson_on_clusters(
+            of.value, size, of.sample.effective_clusters, of.alpha
+        )
 
     mean_recall = Metric(
         "",
@@ -234,10 +238,10 @@ def _partial_auc(limit: str) -> Metric:
             lambda summary: _by_class(summary, gradient),
             interval,
             within_class=True,
-            of_missed_positive=0,
-            bounds=_curve_bounds(top),
+            missed_positive_value=0,
+            worst_case_bounds=_curve_bounds(top),
         ),
-        chance=top / 2,
+        chance_level=top / 2,
     )
     scaled = mean_recall.rescaled(
         f"partial_auc_{limit}",
@@ -265,7 +269,7 @@ def _crossing_gradient(summary: Summary) -> Array:
         gap = 1 - pl.col("recall") + up - pl.col("fpr") + across
 
         def alerting(past_crossing: pl.Expr | int) -> pl.Expr:
-            return ratio(gap + past_crossing, across + up).clip(0, 1)
+            return ratio_or_null(gap + past_crossing, across + up).clip(0, 1)
 
         yield _shares()
         yield {"alerting": alerting(0)}
@@ -274,26 +278,26 @@ def _crossing_gradient(summary: Summary) -> Array:
         bandwidth = 0.5 - (value - 0.5).abs() + pl.col("one_row")
         yield {"near": alerting(bandwidth) - alerting(bandwidth * -1)}
         yield {"rise": _total(up * near), "length": _total((up + across) * near)}
-        of_negatives = ratio(pl.col("rise"), pl.col("length"))
+        of_negatives = ratio_or_null(pl.col("rise"), pl.col("length"))
         yield {
             "of_positive": (of_negatives - 1) * pl.col("alerting"),
             "of_negative": of_negatives * pl.col("alerting"),
         }
 
-    return _by_class(summary, stages, one_row=1 / np.fmin(*summary.of(INFLUENCE).class_rows))
+    return _by_class(summary, stages, one_row=1 / np.fmin(*summary.get(INFLUENCE).effective_rows))
 
 
 def _crossing_interval(of: Estimate) -> Interval:
-    units = of.sample.class_rows / of.sample.run_length
+    units = of.sample.effective_rows / of.sample.run_length
     # No surer than the mean of two proportions would be.
     size = np.fmin(of.value * (1 - of.value) / of.variance, 4 / (1 / units).sum(0))
     return proportions.wilson_on_clusters(
-        of.value, np.where(size > 0, size, np.fmin(*units)), of.sample.clusters, of.alpha
+        of.value, np.where(size > 0, size, np.fmin(*units)), of.sample.effective_clusters, of.alpha
     )
 
 
-def one_row_of_each_class(first: Summary, second: Summary) -> Array:
-    return np.asarray((first.of(INFLUENCE).class_rows ** -2.0).sum(axis=0))
+def variance_of_one_row_per_class(first: Summary, second: Summary) -> Array:
+    return np.asarray((first.get(INFLUENCE).effective_rows ** -2.0).sum(axis=0))
 
 
 METRICS = (
@@ -308,9 +312,9 @@ METRICS = (
         inference=Inference(
             lambda summary: _by_class(summary, _precision_gradient),
             _precision_interval,
-            of_missed_positive=0,
+            missed_positive_value=0,
             hidden_variance=_one_heavy_negative,
-            bounds=_precision_bounds,
+            worst_case_bounds=_precision_bounds,
         ),
     ),
     Metric(
@@ -323,8 +327,8 @@ METRICS = (
         inference=Inference(
             lambda summary: _by_class(summary, _gap_gradient),
             within_class=True,
-            hidden_variance=one_row_of_each_class,
-            bounds=_curve_bounds(),
+            hidden_variance=variance_of_one_row_per_class,
+            worst_case_bounds=_curve_bounds(),
         ),
         title="KS",
     ),
@@ -340,12 +344,12 @@ METRICS = (
         inference=Inference(
             _crossing_gradient,
             _crossing_interval,
-            of_missed_positive=0.5,
+            missed_positive_value=0.5,
             within_class=True,
-            hidden_variance=one_row_of_each_class,
-            bounds=_curve_bounds(),
+            hidden_variance=variance_of_one_row_per_class,
+            worst_case_bounds=_curve_bounds(),
         ),
-        chance=0.5,
+        chance_level=0.5,
         title="Equal error rate",
         as_percentage=True,
     ),

@@ -25,7 +25,7 @@ def critical_value(alpha: Array | float, units: Array | None = None) -> Array:
     return np.asarray(-stdtrit(_freedom(units), alpha))
 
 
-def tail_beyond(statistic: Array, units: Array | None = None) -> Array:
+def tail_probability(statistic: Array, units: Array | None = None) -> Array:
     """The inverse of `critical_value`."""
     from scipy.special import ndtr, stdtr
 

@@ -17,7 +17,7 @@ _HALVINGS = 50
 
 
 def delong(auc: Array, variance: Array, sample: RowSample, alpha: float) -> tuple[Array, Array]:
-    margin = proportions.critical_value(alpha, sample.clusters) * np.sqrt(variance)
+    margin = proportions.critical_value(alpha, sample.effective_clusters) * np.sqrt(variance)
     return auc - margin, auc + margin
 
 
@@ -29,13 +29,16 @@ def newcombe(auc: Array, variance: Array, sample: RowSample, alpha: float) -> tu
         return np.asarray(theta * (1 - theta) * (1 + (sizes.mean(0) - 1) * shape) / sizes.prod(0))
 
     # With no pair out of order, the rows cannot show how alike a cluster's are.
-    sizes = np.where((auc == 0) | (auc == 1), sample.class_units, sample.class_rows)
+    sizes = np.where((auc == 0) | (auc == 1), sample.effective_units, sample.effective_rows)
     ratio = variance / assumed(auc, sizes)
     # A variance under the assumed one is believed as far as many rows show it.
-    units = np.fmin(*sample.class_units)
+    units = np.fmin(*sample.effective_units)
     believed = (ratio * units + _PRIOR_UNITS) / (units + _PRIOR_UNITS)
     ratio = np.where(np.isfinite(ratio), np.maximum(ratio, believed), 1)
-    spare, z = (1 - ratio) * assumed(auc, sizes), proportions.critical_value(alpha, sample.clusters)
+    spare, z = (
+        (1 - ratio) * assumed(auc, sizes),
+        proportions.critical_value(alpha, sample.effective_clusters),
+    )
 
     def at(theta: Array) -> Array:
         """Rows that the sample lacks add to the variance as assumed, whatever the others do."""
@@ -63,13 +66,13 @@ def average_precision(
 
     The lower limit also allows for negatives at the top that a down-sampled set does not show.
     """
-    size = np.where(value < 1, value * (1 - value) / variance, sample.class_units[1])
-    size = np.fmin(size, sample.class_rows[1] / value)
-    low, high = proportions.wilson_on_clusters(value, size, np.fmin(*sample.class_units), alpha)
+    size = np.where(value < 1, value * (1 - value) / variance, sample.effective_units[1])
+    size = np.fmin(size, sample.effective_rows[1] / value)
+    low, high = proportions.wilson_on_clusters(value, size, np.fmin(*sample.effective_units), alpha)
     return value - np.hypot(value - low, lost_to_unseen), high
 
 
-def with_missed_positives(
+def widen_for_missed_positives(
     limits: tuple[Array, Array],
     value: Array,
     variance: Array,
@@ -79,10 +82,12 @@ def with_missed_positives(
 ) -> tuple[Array, Array]:
     """Make room in a mean over the positives for heavy ones, low-scored, that were not sampled."""
     positives, gap = sample.class_totals[1], of_missed - value
-    z = proportions.critical_value(alpha, sample.clusters)
-    missed = proportions.score_margin(variance * (positives / gap) ** 2, sample.unseen_positive, z)
+    z = proportions.critical_value(alpha, sample.effective_clusters)
+    missed = proportions.score_margin(
+        variance * (positives / gap) ** 2, sample.unseen_positive_excess, z
+    )
     limit = np.where(
-        sample.unseen_positive > 0, value + gap * missed / (positives + missed), np.nan
+        sample.unseen_positive_excess > 0, value + gap * missed / (positives + missed), np.nan
     )
     low, high = limits
     return np.where(limit < low, limit, low), np.where(limit > high, limit, high)
@@ -95,12 +100,13 @@ def mean_loss(
 
     `bad_miss` is the loss of one confident miss, seen or not.
     """
-    z = proportions.critical_value(alpha, sample.clusters)
+    z = proportions.critical_value(alpha, sample.effective_clusters)
     typical = np.where(value > 0, variance / value, variance)
-    cluster_size = np.fmax(*(sample.class_rows / sample.class_units))
+    cluster_size = np.fmax(*(sample.effective_rows / sample.effective_units))
     up = np.fmax(
-        typical, bad_miss * sample.row_part * np.fmax(proportions.unseen_burst(cluster_size), 1)
+        typical,
+        bad_miss * sample.share_per_row * np.fmax(proportions.unseen_burst(cluster_size), 1),
     )
-    up = np.fmax(up, bad_miss * sample.unseen_positive * sample.positive_part)
+    up = np.fmax(up, bad_miss * sample.unseen_positive_excess * sample.share_per_positive)
     down, up = (proportions.score_margin(variance, jump, z) for jump in (-typical, up))
     return value - down, value + up
