@@ -1,4 +1,9 @@
-"""Labels as people and models write them: which spellings are one class, and which are none."""
+"""Decides which variants of a label are one class, and which values are no label at all.
+
+People and language models write one class in several ways, such as 'Fraud', ' fraud' and
+'**Fraud**'. Texts that differ only in case and surrounding whitespace are *variants* of each other.
+A class is *named* if an argument such as `labels` or `pos_label` gives it.
+"""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -10,117 +15,159 @@ from clframe._spec.types import AnyExpr, Label
 from clframe.errors import DataError, listing
 
 WORDS_FOR_MISSING = ("", "na", "n/a", "#n/a", "nan", "null")
+"""The texts, once normalised, that files have in place of a missing value."""
+
 NUMERIC_LABELS = {"0": 0, "1": 1, "-1": -1, "0.0": 0, "1.0": 1, "-1.0": -1, "false": 0, "true": 1}
+"""The texts, once normalised, that stand for the usual codes of two classes."""
 
-
-_AROUND = r"*_\x60\x22'" + "\u2018\u2019\u201c\u201d"
-MARKUP_PATTERN = f"^[{_AROUND}]+|[{_AROUND}.!]+$"
-"""What a language model puts around a class, as in **Unsafe**."""
+# These are Markdown's marks for emphasis and code, then straight and curly quotes.
+_MARKUP_CHARACTERS = r"*_\x60\x22'" + "\u2018\u2019\u201c\u201d"
+MARKUP_PATTERN = f"^[{_MARKUP_CHARACTERS}]+|[{_MARKUP_CHARACTERS}.!]+$"
+"""Matches what a language model puts around a class, as in **Unsafe**."""
 
 
 def normalise_label(label: Label) -> Label:
+    """Return text in lower case and without surrounding whitespace, and other values unchanged."""
     return label.strip().lower() if isinstance(label, str) else label
 
 
 def normalise_text(text: AnyExpr) -> AnyExpr:
-    """The same for a column."""
+    """Return a polars or narwhals column of text in lower case, without surrounding whitespace."""
     if isinstance(text, pl.Expr | pl.Series):
         return text.str.strip_chars().str.to_lowercase()
-    # Engines strip only blanks, and Ibis cannot be told otherwise.
+    # SQL engines strip only spaces, and Ibis cannot be told to strip other whitespace.
     return text.str.replace_all("^[\\s\xa0]+|[\\s\xa0]+$", "").str.to_lowercase()
 
 
 def label_as_number(label: Label) -> Label:
-    return NUMERIC_LABELS.get(normalise_label(label), label) if isinstance(label, str) else label
+    """Return 0, 1 or -1 for text such as '1.0' or 'True', and any other label unchanged."""
+    if not isinstance(label, str):
+        return label
+    return NUMERIC_LABELS.get(normalise_label(label), label)
 
 
-def one_spelling(
+def canonical_variants(
     values: Iterable[Label], named: Sequence[Label] = (), categories: Sequence[str] = ()
 ) -> dict[Label, Label]:
-    """Each text as it is named, or else trimmed and in lower case where its spellings differ."""
-    seen, given, allowed = (_by_fold(each) for each in (values, named, categories))
+    """Return a dict from each text among the values to the variant that stands for its class.
 
-    def spelt(text: str, fold: str) -> str:
-        if fold in given:
-            return given[fold][0] if len(given[fold]) == 1 else text
-        # Each word for missing keeps its spelling, which a message may have to name.
-        own = text if len(seen[fold]) == 1 or fold in WORDS_FOR_MISSING else fold
-        return own if own in allowed.get(fold, [own]) else allowed[fold][0]
+    A class that is in `named` is written as it is there. Any other keeps its text if it has only
+    one variant, and is otherwise normalised. `categories` are those of the label column's Enum
+    type: where one of them is a variant of the class, the result is such a category.
+    """
+    named_variants = _group_variants(named)
+    category_variants = _group_variants(categories)
+    canonical: dict[Label, Label] = {}
+    for normalised, variants in _group_variants(values).items():
+        for text in variants:
+            if normalised in named_variants:
+                names = named_variants[normalised]
+                # A user who names both 'a' and 'A' means two classes.
+                canonical[text] = names[0] if len(names) == 1 else text
+                continue
+            # Each word for missing keeps its own text, which a message may have to name.
+            keeps_text = len(variants) == 1 or normalised in WORDS_FOR_MISSING
+            choice = text if keeps_text else normalised
+            allowed = category_variants.get(normalised, [choice])
+            canonical[text] = choice if choice in allowed else allowed[0]
+    return canonical
 
-    return {text: spelt(text, fold) for fold, texts in seen.items() for text in texts}
 
-
-def _by_fold(values: Iterable[Label]) -> dict[str, list[str]]:
-    found: dict[str, list[str]] = {}
+def _group_variants(values: Iterable[Label]) -> dict[str, list[str]]:
+    """Return the distinct texts among the values, grouped by their normalised form."""
+    variants: dict[str, list[str]] = {}
     for value in dict.fromkeys(values):
         if isinstance(value, str):
-            found.setdefault(normalise_label(value), []).append(value)
-    return found
+            variants.setdefault(normalise_label(value), []).append(value)
+    return variants
 
 
 class LabelEncoding:
-    """What each value in the columns of labels stands for. None is no label, or no answer."""
+    """Maps each value in the columns of true and predicted labels to the class that it stands for.
+
+    It is built from the distinct values of those columns, `actual` and `predicted`.
+    """
 
     def __init__(self, labelling: Labelling, actual: list[Label], predicted: list[Label]) -> None:
-        self._labelling, dtype = labelling, labelling.actual.dtype
-        named = labelling.declared_classes or (
-            *labelling.positives,
-            *(labelling.chosen_classes or ()),
-        )
-        self._categories = dtype.categories.to_list() if isinstance(dtype, pl.Enum) else []
-        self._spelt = one_spelling([*actual, *predicted], named, self._categories)
+        self._labelling = labelling
+        chosen = labelling.chosen_classes or ()
+        named = labelling.declared_classes or (*labelling.positives, *chosen)
+        dtype = labelling.actual.dtype
+        categories = dtype.categories.to_list() if isinstance(dtype, pl.Enum) else []
+        self._class_by_text = canonical_variants([*actual, *predicted], named, categories)
         if not labelling.multiclass:
-            self._read_two_classes(actual, named)
-        self.known_classes = {
-            *(labelling.declared_classes or map(self.actual_class, [*actual, *self._categories]))
-        }
-        """The classes, as far as anything but a prediction tells them."""
-        self.known_classes = (self.known_classes | set(labelling.positives)) - {None}
-        if not (labelling.multiclass or labelling.positives or labelling.declared_classes):
-            self.known_classes |= (
-                {1, -1 if -1 in self.known_classes else 0}
-                if self.known_classes <= {-1, 0, 1}
-                else set()
-            )
+            self._apply_binary_conventions(actual, named)
+        self.known_classes = self._find_known_classes([*actual, *categories])
+        """The classes, as far as the arguments and the true labels tell them."""
 
     def actual_class(self, value: Label) -> Label:
-        return self._spelt.get(value, value)
+        """Return the class that a true label stands for, or None if it means a missing label."""
+        return self._class_by_text.get(value, value)
 
     def predicted_class(self, value: Label) -> Label:
-        label, abstain = self.actual_class(value), self._labelling.abstain
+        """Return the class that a prediction stands for, or None if it means "no answer".
+
+        The role `abstain` either lists the predictions that are no answer, or is True. Then every
+        prediction is one unless it is a known class, with or without markup around it.
+        """
+        label = self.actual_class(value)
+        abstain = self._labelling.abstain
         if isinstance(abstain, tuple):
-            is_listed = any(normalise_label(value) == normalise_label(each) for each in abstain)
-            return None if is_listed else label
+            normalised = normalise_label(value)
+            abstains = any(normalised == normalise_label(listed) for listed in abstain)
+            return None if abstains else label
+
         if label is None or label in self.known_classes:
             return label
         if isinstance(value, str):
-            bare = re.sub(MARKUP_PATTERN, "", normalise_label(value))
-            spellings = (bare,) if self._labelling.multiclass else (bare, label_as_number(bare))
-            if (
-                len(
-                    meant := [
-                        each for each in self.known_classes if normalise_label(each) in spellings
-                    ]
-                )
-                == 1
-            ):
-                return meant[0]
+            matches = self._classes_inside_markup(value)
+            if len(matches) == 1:
+                return matches[0]
         if len(self.known_classes) < 2:
             raise DataError(
                 f"abstain=True takes every prediction that is no class for no answer, and only "
                 f"{listing(self.known_classes) or 'nothing'} is known to be a class, so {value!r} "
-                "could be "
-                "either. List the classes in labels=, or what means no answer in abstain=."
+                "could be either. List the classes in labels=, or what means no answer in abstain=."
             )
         return None
 
-    def _read_two_classes(self, actual: list[Label], named: Sequence[Label]) -> None:
-        blank = {v for v, own in self._spelt.items() if own not in named}
-        blank = {v for v in blank if normalise_label(v) in WORDS_FOR_MISSING}
-        classes = {self.actual_class(value) for value in actual if value not in blank}
-        if all(not isinstance(each, str) for each in (*named, *map(label_as_number, classes))):
-            self._spelt = {value: label_as_number(own) for value, own in self._spelt.items()}
-            classes = set(map(label_as_number, classes))
-        # Among more classes, 'NA' may be North America.
+    def _classes_inside_markup(self, text: str) -> list[Label]:
+        """Return the known classes that the text matches once its markup is removed."""
+        bare = re.sub(MARKUP_PATTERN, "", normalise_label(text))
+        forms = (bare,) if self._labelling.multiclass else (bare, label_as_number(bare))
+        return [label for label in self.known_classes if normalise_label(label) in forms]
+
+    def _apply_binary_conventions(self, actual: list[Label], named: Sequence[Label]) -> None:
+        """Map texts such as 'true' to numbers, and those such as 'NA' to None, where that is safe.
+
+        Texts become numbers only if no class would be left as text.
+        """
+        missing_words = {
+            text
+            for text, label in self._class_by_text.items()
+            if label not in named and normalise_label(text) in WORDS_FOR_MISSING
+        }
+        classes = {self.actual_class(value) for value in actual if value not in missing_words}
+        numeric_classes = set(map(label_as_number, classes))
+        if not any(isinstance(label, str) for label in (*named, *numeric_classes)):
+            self._class_by_text = {
+                text: label_as_number(label) for text, label in self._class_by_text.items()
+            }
+            classes = numeric_classes
+        # Among more than two classes, 'NA' may be North America.
         if len(classes) <= 2 or self._labelling.declared_classes:
-            self._spelt |= dict.fromkeys(blank)
+            self._class_by_text |= dict.fromkeys(missing_words, None)
+
+    def _find_known_classes(self, true_values: list[Label]) -> set[Label]:
+        """Return the declared classes or else those of the true values, and the positive ones."""
+        labelling = self._labelling
+        classes = set(labelling.declared_classes or map(self.actual_class, true_values))
+        classes = (classes | set(labelling.positives)) - {None}
+        uses_default_coding = not (
+            labelling.multiclass or labelling.positives or labelling.declared_classes
+        )
+        if uses_default_coding and classes <= {-1, 0, 1}:
+            # The coding implies both classes, even if only one of them occurs.
+            negative = -1 if -1 in classes else 0
+            classes |= {1, negative}
+        return classes

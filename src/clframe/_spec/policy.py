@@ -1,4 +1,9 @@
-"""A policy frame passed as `threshold=`."""
+"""Reads a policy: a table of thresholds that is passed as `threshold`.
+
+`pick_threshold` gives such a table, and a user may write one. Its *keys* are the columns in front
+of `threshold`. Each row of the evaluated frame takes the threshold of the policy's row that has the
+same values for the keys.
+"""
 
 from collections.abc import Hashable, Sequence
 
@@ -12,80 +17,95 @@ from clframe._spec.slices import describe_slices
 from clframe._spec.source import Source
 from clframe.errors import DataError, SchemaError, listing
 
+_INTEGER_METRICS = ("alerts", *ADDITIVE_METRICS)
+"""The metrics that need not be floats, and so could be mistaken for keys."""
+
 
 def read_policy(
     source: Source, columns: Columns, slicing: Slicing, default: float | None
 ) -> Policy:
-    if "threshold" not in source.names:
-        raise SchemaError(
-            "A policy needs a column 'threshold' with its keys before it, as pick_threshold gives. "
-            f"This frame has: {listing(source.names)}."
-        )
-    names = source.names[: source.names.index("threshold")]
-    if pooled := [name for name in names if name in (GROUPED_BY, *WINDOW)]:
-        raise SchemaError(
-            f"A policy has one threshold per segment, and this one has {listing(pooled)}. Pick it "
-            "without totals= and every=, or keep one grouping and window and drop those columns."
-        )
-    of_one_model = MODEL in names and MODEL not in columns.source.names
-    names = [name for name in names if name != MODEL or not of_one_model]
-    theirs = [source.field(name, "policy key") for name in names]
+    """Return the policy in the table `source`, for the model and the frame of `columns`.
+
+    Each key is matched with a column of that frame, or with an expression among the keys of
+    `slicing`. `default` is the threshold for rows that the policy does not cover. The policy's
+    columns are checked now, and its rows when it is collected.
+    """
+    key_names = _key_names(source)
+    # `model_column` picks this model's rows, unless the frame has such a column to match it with.
+    is_for_one_model = MODEL in key_names and MODEL not in columns.source.names
+    if is_for_one_model:
+        key_names = [name for name in key_names if name != MODEL]
+    policy_keys = [source.field(name, "policy key") for name in key_names]
     threshold = Columns(source, {}).numeric_field("threshold", "policy")
     _refuse_misplaced_keys(source, columns.source)
-    sides = [
-        _our_side(name, key, columns, slicing) for name, key in zip(names, theirs, strict=True)
+
+    frame_keys = []
+    key_dtypes = []
+    for name, policy_key in zip(key_names, policy_keys, strict=True):
+        frame_key, dtype = _match_key(name, policy_key, columns, slicing)
+        frame_keys.append(frame_key)
+        key_dtypes.append(dtype)
+
+    applies = _is_row_of_model(source, columns) if is_for_one_model else pl.lit(True)
+    # This comes before `lazy()`, which has only the fields that were looked up before it.
+    is_lower = _was_made_for_low_scores(source, columns)
+    cast_keys = [
+        key.values.cast(key_dtypes[position]).alias(str(position))
+        for position, key in enumerate(policy_keys)
     ]
-    ours, dtypes = [side[0] for side in sides], [side[1] for side in sides]
-    is_own = pl.lit(True)
-    if of_one_model:
-        name = (
-            columns.model_name or columns.source.field(columns.roles.get("y_score"), "y_score").name
-        )
-        is_own = source.field(MODEL, "policy key").expr.cast(pl.String) == name
-    direction = _is_lower(source, columns)
     table = (
         source.lazy()
-        .filter(is_own)
+        .filter(applies)
         .select(
-            *(key.values.cast(dtypes[i]).alias(str(i)) for i, key in enumerate(theirs)),
-            threshold=threshold.expr.cast(pl.Float64).fill_nan(None),
-            is_lower=direction,
+            *cast_keys, threshold=threshold.expr.cast(pl.Float64).fill_nan(None), is_lower=is_lower
         )
     )
-    is_lower = columns.low_scores_alert
-
-    def check(rows: pl.DataFrame) -> pl.DataFrame:
-        if (rows["is_lower"] != is_lower).any():
-            raise direction_mismatch_error("policy", is_lower=not is_lower)
-        return _one_row_per_slice(rows.drop("is_lower"), theirs)
-
-    checked = unstable.map_whole_frame(table, check, table.drop("is_lower").collect_schema())
-    return Policy(checked, tuple(ours), tuple(dtypes), default, of_one_model)
+    table = _with_row_checks(table, policy_keys, columns.low_scores_alert)
+    return Policy(table, tuple(frame_keys), tuple(key_dtypes), default, is_for_one_model)
 
 
 def direction_mismatch_error(what: str, *, is_lower: bool) -> DataError:
-    made, asked = ("lower", "higher") if is_lower else ("higher", "lower")
+    """Return the error for thresholds that were made with the other direction than the call's.
+
+    `what` names the table that holds them, and `is_lower` is whether its direction was "lower".
+    """
+    table_direction = "lower" if is_lower else "higher"
+    call_direction = "higher" if is_lower else "lower"
     return DataError(
-        f"The {what} was made with direction={made!r}, and this call has direction={asked!r}, so "
-        "its thresholds would alert on the other side. Use one direction for both."
+        f"The {what} was made with direction={table_direction!r}, and this call has "
+        f"direction={call_direction!r}, so its thresholds would alert on the other side. Use one "
+        "direction for both."
     )
 
 
-def _is_lower(policy: Source, columns: Columns) -> pl.Expr:
-    """A policy that was written by hand does not say, and has the call's direction."""
-    if "design" in policy.names[policy.names.index("threshold") :]:
-        design = policy.field("design", "policy").expr.cast(pl.String)
-        return design.str.contains("lower").fill_null(False)
-    return pl.lit(columns.low_scores_alert and not set(CELLS) <= set(policy.names))
+def _key_names(policy: Source) -> list[Hashable]:
+    """Return the columns before `threshold`, and refuse a table that has totals or windows."""
+    if "threshold" not in policy.names:
+        raise SchemaError(
+            "A policy needs a column 'threshold' with its keys before it, as pick_threshold gives. "
+            f"This frame has: {listing(policy.names)}."
+        )
+    names = policy.names[: policy.names.index("threshold")]
+    unsupported = [name for name in names if name in (GROUPED_BY, *WINDOW)]
+    if unsupported:
+        raise SchemaError(
+            f"A policy has one threshold per segment, and this one has {listing(unsupported)}. "
+            "Pick it without totals= and every=, or keep one grouping and window and drop those "
+            "columns."
+        )
+    return names
 
 
 def _refuse_misplaced_keys(policy: Source, frame: Source) -> None:
-    """Without its key, one segment's threshold would be applied to all."""
+    """Refuse a column of the frame that the policy has after `threshold`, or in its index.
+
+    It was likely meant as a key. Without it, one segment's threshold would be applied to all.
+    """
     dtypes = policy.dtypes()
-    later = dict(list(dtypes.items())[list(dtypes).index("threshold") :])
-    # These are the metrics that are not floats.
-    added = REPORT.key_names(later, lambda name: name in ("alerts", *ADDITIVE_METRICS))
-    for name in (*added, *policy.index_names):
+    names = list(dtypes)
+    later_dtypes = {name: dtypes[name] for name in names[names.index("threshold") :]}
+    possible_keys = REPORT.key_names(later_dtypes, is_metric=lambda name: name in _INTEGER_METRICS)
+    for name in (*possible_keys, *policy.index_names):
         if str(name) in map(str, frame.names) and name != "threshold":
             raise SchemaError(
                 f"A policy's keys are its columns before 'threshold', and {name!r} is not there. "
@@ -93,71 +113,131 @@ def _refuse_misplaced_keys(policy: Source, frame: Source) -> None:
             )
 
 
-def _our_side(
-    name: Hashable, theirs: Field, columns: Columns, slicing: Slicing
+def _match_key(
+    name: Hashable, policy_key: Field, columns: Columns, slicing: Slicing
 ) -> tuple[Field, pl.DataType]:
-    """What the key is in the evaluated frame, a column or an expression in `by`, and its type."""
+    """Return the evaluated frame's field for a key of the policy, and the type to match them in.
+
+    That field is the column or the expression in `by` of the same name, whichever has a type that
+    fits. With several classes, the key `class_label` is the class that is being evaluated.
+    """
     if name == CLASS and columns.average != "binary":
         return OWN_CLASS, pl.String()
-    if name == CLASS and name not in columns.source.names and not columns.takes_classes:
-        raise SchemaError(
-            "These thresholds are by class, and this method is for one class against the rest. "
-            "Pass that class's score as y_score=, the class as pos_label=, and its threshold."
-        )
     if name == CLASS and name not in columns.source.names:
-        raise SchemaError(
-            "These thresholds are by class, as those of a dict are, and so need an average=. For "
-            "one in each segment, pass "
-            "a frame with the segment's column and then threshold, such as "
-            "pl.DataFrame({'country': ['US'], 'threshold': [0.2]})."
-        )
-    options = [k for k in slicing.keys if k.name == name and not k.expr.meta.is_column_selection()]
-    if name in columns.source.names or not options:
-        options.append(columns.scalar_field(name, "policy key"))
-    fitting = [(ours, dtype) for ours in options if (dtype := _shared_dtype(ours, theirs))]
-    if len(fitting) > 1:
+        raise _thresholds_by_class_error(columns.takes_classes)
+
+    candidates = [key for key in slicing.keys if key.name == name and not key.is_plain_column]
+    if name in columns.source.names or not candidates:
+        candidates.append(columns.scalar_field(name, "policy key"))
+    matches = []
+    for candidate in candidates:
+        dtype = _common_dtype(candidate.dtype, policy_key.dtype)
+        if dtype is not None:
+            matches.append((candidate, dtype))
+
+    if len(matches) > 1:
         raise SchemaError(
             f"The policy's key {name!r} could be the column or the expression of that name in by=. "
             "Give the expression a name of its own with .alias('...'), and if it is the key, pick "
             "the policy under that name too."
         )
-    if not fitting:
+    if not matches:
         raise SchemaError(
-            f"Key {name!r} is {theirs.dtype} in the policy and {options[0].dtype} in the frame, so "
-            "no row would match. Load the policy with the frame's type for it: parquet keeps "
-            "types, and CSV loses them along with leading zeros."
+            f"Key {name!r} is {policy_key.dtype} in the policy and {candidates[0].dtype} in the "
+            "frame, so no row would match. Load the policy with the frame's type for it: parquet "
+            "keeps types, and CSV loses them along with leading zeros."
         )
-    return fitting[0]
+    return matches[0]
 
 
-def _shared_dtype(ours: Field, theirs: Field) -> pl.DataType | None:
-    """Saving and loading may change a key's type, but not what kind of thing it holds."""
-    mine, other = ours.dtype, theirs.dtype
-    if is_text(mine) and is_text(other):
+def _thresholds_by_class_error(method_takes_classes: bool) -> SchemaError:
+    """Return the error for a policy with a threshold for each class, in a binary evaluation."""
+    if not method_takes_classes:
+        return SchemaError(
+            "These thresholds are by class, and this method is for one class against the rest. "
+            "Pass that class's score as y_score=, the class as pos_label=, and its threshold."
+        )
+    return SchemaError(
+        "These thresholds are by class, as those of a dict are, and so need an average=. For "
+        "one in each segment, pass a frame with the segment's column and then threshold, such as "
+        "pl.DataFrame({'country': ['US'], 'threshold': [0.2]})."
+    )
+
+
+def _common_dtype(in_frame: pl.DataType, in_policy: pl.DataType) -> pl.DataType | None:
+    """Return the type in which a key's two sides can be matched, or None if there is none.
+
+    Saving and loading may change a key's type, but not whether it holds text, numbers or times.
+    """
+    if is_text(in_frame) and is_text(in_policy):
         return pl.String()
-    if mine == other or pl.Null in (mine, other):
-        return other if mine == pl.Null else mine
-    if mine.is_integer() and other.is_integer():
+    if in_frame == pl.Null:
+        return in_policy
+    if in_frame == in_policy or in_policy == pl.Null:
+        return in_frame
+    if in_frame.is_integer() and in_policy.is_integer():
         return unstable.WIDEST_INTEGER
-    if mine.is_numeric() and other.is_numeric():
-        return pl.Float32() if pl.Float32 in (mine, other) else pl.Float64()
-    if mine == pl.Date and other == pl.Datetime:
-        return other
-    if mine == pl.Datetime and other in (pl.Date, pl.Datetime):
-        return mine
+    if in_frame.is_numeric() and in_policy.is_numeric():
+        return pl.Float32() if pl.Float32 in (in_frame, in_policy) else pl.Float64()
+    if in_frame == pl.Date and in_policy == pl.Datetime:
+        return in_policy
+    if in_frame == pl.Datetime and in_policy in (pl.Date, pl.Datetime):
+        return in_frame
     return None
 
 
-def _one_row_per_slice(policy: pl.DataFrame, keys: Sequence[Field]) -> pl.DataFrame:
-    if not keys and len(policy) > 1:
-        raise DataError(
-            f"The policy has {len(policy)} rows and no key before 'threshold'. Keep one row, or "
-            "move its keys in front of 'threshold'."
-        )
-    slices = policy.drop("threshold")
-    if keys and len(repeated := slices.filter(slices.is_duplicated()).unique(maintain_order=True)):
+def _is_row_of_model(policy: Source, columns: Columns) -> pl.Expr:
+    """Return an expression that is true where the policy's `model_column` names this model."""
+    name = columns.model_name or columns.source.field(columns.roles.get("y_score"), "y_score").name
+    return policy.field(MODEL, "policy key").expr.cast(pl.String) == name
+
+
+def _was_made_for_low_scores(policy: Source, columns: Columns) -> pl.Expr:
+    """Return an expression for whether a row of the policy was made with direction "lower".
+
+    A table of clframe's says so in its column `design`. One that has the four confusion counts and
+    no `design` was therefore made with "higher". A policy that was written by hand does not say,
+    and has the call's direction.
+    """
+    later_names = policy.names[policy.names.index("threshold") :]
+    if "design" in later_names:
+        design = policy.field("design", "policy").expr.cast(pl.String)
+        return design.str.contains("lower").fill_null(False)
+    is_handwritten = not set(CELLS) <= set(policy.names)
+    return pl.lit(columns.low_scores_alert and is_handwritten)
+
+
+def _with_row_checks(
+    table: pl.LazyFrame, keys: Sequence[Field], low_scores_alert: bool
+) -> pl.LazyFrame:
+    """Return the table without its column `is_lower`, and with checks that run when it does.
+
+    They refuse a row of the other direction than the call's, and several thresholds for a segment.
+    """
+
+    def check(rows: pl.DataFrame) -> pl.DataFrame:
+        if (rows["is_lower"] != low_scores_alert).any():
+            raise direction_mismatch_error("policy", is_lower=not low_scores_alert)
+        rows = rows.drop("is_lower")
+        _refuse_repeated_keys(rows, keys)
+        return rows
+
+    return unstable.map_whole_frame(table, check, table.drop("is_lower").collect_schema())
+
+
+def _refuse_repeated_keys(policy: pl.DataFrame, keys: Sequence[Field]) -> None:
+    """Refuse two rows with the same keys. A policy without keys may have only one row."""
+    if not keys:
+        if len(policy) > 1:
+            raise DataError(
+                f"The policy has {len(policy)} rows and no key before 'threshold'. Keep one row, "
+                "or move its keys in front of 'threshold'."
+            )
+        return
+    segments = policy.drop("threshold")
+    repeated = segments.filter(segments.is_duplicated()).unique(maintain_order=True)
+    if len(repeated):
         raise DataError(
             f"The policy repeats {describe_slices(repeated, keys)}. Keep one threshold per slice, "
             "as pick_threshold gives."
         )
-    return policy

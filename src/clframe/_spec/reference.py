@@ -1,4 +1,9 @@
-"""The argument `reference`, unless it is a frame."""
+"""Reads the arguments `reference` and `until`.
+
+The reference is the set of rows that the others are compared with, as in `monitor`. A frame that is
+passed as the reference has by now been stacked under the call's own frame, and arrives here as the
+Boolean column that flags its rows.
+"""
 
 import re
 from dataclasses import replace
@@ -8,55 +13,85 @@ from typing import cast
 import polars as pl
 
 from clframe._spec.columns import Columns
-from clframe._spec.plan import Instant, Reference, Slicing
-from clframe._spec.time_formats import ISO
-from clframe._spec.times import microseconds
+from clframe._spec.plan import Calendar, Instant, Reference, Slicing
+from clframe._spec.source import Source
+from clframe._spec.time_formats import ISO_PATTERN
+from clframe._spec.times import to_microseconds
 from clframe.errors import SchemaError
 
 
-def read_reference(columns: Columns, given: object) -> Reference:
-    if given is None:
+def read_reference(columns: Columns, reference: object) -> Reference:
+    """Return the reference that a Boolean column, or a pair of a start and an end, describes.
+
+    One of the pair may be None, which leaves the span open on that side.
+    """
+    if reference is None:
         raise SchemaError(
             "reference= is needed: a pair of dates, a Boolean column or another frame."
         )
-    is_text_date = (
-        isinstance(given, str) and re.match(ISO, given) and given not in columns.source.names
-    )
-    if (pair := columns.source.as_column_list(given)) is None and not (
-        isinstance(given, date) or is_text_date
-    ):
-        flag = columns.source.field(given, "reference")
-        if flag.dtype != pl.Boolean:
-            raise SchemaError(
-                f"reference column {flag.name!r} must be Boolean, and is {flag.dtype}. Pass an "
-                "expression that is true on the reference rows."
-            )
-        return Reference(flag)
-    if pair is None or len(pair) != 2 or pair[0] is pair[1] is None:
+    pair = columns.source.as_column_list(reference)
+    if pair is None and not _is_single_date(reference, columns.source):
+        return _flagged_reference(columns.source, reference)
+    if pair is None or len(pair) != 2 or all(edge is None for edge in pair):
         raise SchemaError(
-            f"reference={given!r} must be a start and an end, of which one may be None, as in "
+            f"reference={reference!r} must be a start and an end, of which one may be None, as in "
             "`reference=(None, '2025-10-25')`."
         )
+
     calendar = columns.calendar("A reference of dates")
-    start, end = (
-        None if each is None else Instant(calendar.time, microseconds(each, "reference=", calendar))
-        for each in pair
-    )
-    if start and end and cast(int, start.microseconds) >= cast(int, end.microseconds):
+    start = _read_edge(pair[0], calendar)
+    end = _read_edge(pair[1], calendar)
+    if start and end and not _is_before(start, end):
         raise SchemaError(
-            f"reference={given!r} is empty: its end, which is left out, must come after its start."
+            f"reference={reference!r} is empty: its end, which is left out, must come after its "
+            "start."
         )
-    return Reference(None, start, end)
+    return Reference(start=start, end=end)
 
 
-def with_until(slicing: Slicing, given: object) -> Slicing:
-    if given is None:
+def with_until(slicing: Slicing, until: object) -> Slicing:
+    """Return the slicing with its windows going on up to the time `until`, if that is not None.
+
+    The slicing must have a reference already.
+    """
+    if until is None:
         return slicing
-    if (windows := slicing.windows) is None:
+    windows = slicing.windows
+    if windows is None:
         raise SchemaError("until= says where the windows end. Name their length: `every='1d'`.")
-    assert slicing.reference is not None
-    until = Instant(windows.time, microseconds(given, "until=", windows))
-    end = slicing.reference.end
-    if end and cast(int, until.microseconds) <= cast(int, end.microseconds):
-        raise SchemaError(f"until={given!r} must come after the end of the reference.")
-    return replace(slicing, reference=replace(slicing.reference, until=until))
+    reference = slicing.reference
+    assert reference is not None
+    instant = Instant(windows.time, to_microseconds(until, "until=", windows))
+    if reference.end and not _is_before(reference.end, instant):
+        raise SchemaError(f"until={until!r} must come after the end of the reference.")
+    return replace(slicing, reference=replace(reference, until=instant))
+
+
+def _is_single_date(reference: object, source: Source) -> bool:
+    """Return whether the argument is a date, or ISO 8601 text that is not the name of a column."""
+    if isinstance(reference, str):
+        return re.match(ISO_PATTERN, reference) is not None and reference not in source.names
+    return isinstance(reference, date)
+
+
+def _flagged_reference(source: Source, column: object) -> Reference:
+    """Return the reference of the rows on which a Boolean column is true."""
+    flag = source.field(column, "reference")
+    if flag.dtype != pl.Boolean:
+        raise SchemaError(
+            f"reference column {flag.name!r} must be Boolean, and is {flag.dtype}. Pass an "
+            "expression that is true on the reference rows."
+        )
+    return Reference(flag)
+
+
+def _read_edge(moment: object, calendar: Calendar) -> Instant | None:
+    """Return the start or the end of the reference, or None if it is open on that side."""
+    if moment is None:
+        return None
+    return Instant(calendar.time, to_microseconds(moment, "reference=", calendar))
+
+
+def _is_before(first: Instant, second: Instant) -> bool:
+    # Every instant in this module is a fixed time, and never an expression.
+    return cast(int, first.microseconds) < cast(int, second.microseconds)

@@ -1,4 +1,8 @@
-"""Roles: the arguments that say which column means what."""
+"""The roles: the keyword arguments that say which column means what, and how to read it.
+
+Every method takes them. Roles that are set on an evaluation, as with `df.clf(y_true="fraud")`,
+*stand* for all calls of its methods. The docstring of `Evaluation` describes each one.
+"""
 
 from collections.abc import Hashable, Mapping, Sequence
 from datetime import date, timedelta, tzinfo
@@ -10,7 +14,7 @@ Direction: TypeAlias = Literal["higher", "lower"]
 
 
 class Roles(TypedDict, total=False):
-    """What the columns mean. A column is a name or a polars expression."""
+    """The roles that a method takes as `**roles`. A column is a name or a polars expression."""
 
     y_true: Column | Mapping[Label, Column]
     y_score: Column | Sequence[Column] | Mapping[Label, Column]
@@ -33,7 +37,7 @@ class Roles(TypedDict, total=False):
 
 
 class StandingRoles(Roles, total=False):
-    """With those that a method takes as arguments of its own."""
+    """The roles that can be set on an evaluation: also two that methods take as named arguments."""
 
     threshold: float | Column | Table | Mapping[Label, float]
     default_threshold: float | None

@@ -1,4 +1,7 @@
-"""All that we use of what polars marks as unstable, or does differently by default from 1 to 2."""
+"""Wraps every polars feature that is marked as unstable, or whose default differs from 1 to 2.
+
+No other module uses these features, so a change in polars needs a change in this file alone.
+"""
 
 import pickle
 from collections.abc import Callable, Iterator, Sequence
@@ -11,24 +14,38 @@ from clframe.errors import ClframeError
 
 WIDEST_INTEGER = pl.Int128()
 WIDE_INTEGERS = (pl.Int64, pl.UInt64, pl.Int128, pl.UInt128)
-"""Those that Float64 cannot always hold."""
+"""The integer types whose values Float64 cannot always hold exactly."""
+
 _NO_PUSHDOWN: dict[str, Any] = dict.fromkeys(
     ("predicate_pushdown", "projection_pushdown", "slice_pushdown"), False
 )
+_MIN_ROWS_TO_STREAM = 100_000
 
 
 def private_categorical() -> pl.Categorical:
-    """With codes of its own, so that they stay small and the user's categories are left alone."""
+    """Return a Categorical type that shares its categories with no other.
+
+    Its codes then stay small, and the user's categories are left alone.
+    """
     return pl.Categorical(pl.Categories.random())
 
 
 def concat_to_array(columns: Sequence[str]) -> pl.Expr:
+    """Return an expression that holds each row's values of these columns as one Array."""
     return pl.concat_arr(columns)
 
 
 def frame_with_height(rows: int, columns: dict[str, pl.Series] | None = None) -> pl.DataFrame:
-    """A frame that has its rows even without a column."""
+    """Return a frame of these columns, which has this many rows even if it has no column."""
     return pl.DataFrame(columns or None, height=rows)
+
+
+def collect_by_size(query: pl.LazyFrame, rows: int) -> pl.DataFrame:
+    """Return the query's result, from the polars engine that is faster for about this many rows.
+
+    Streaming keeps a long table's intermediate columns in the CPU's cache, but takes time to start.
+    """
+    return query.collect(engine="in-memory" if rows < _MIN_ROWS_TO_STREAM else "streaming")
 
 
 def map_whole_frame(
@@ -36,44 +53,52 @@ def map_whole_frame(
     finish: Callable[[pl.DataFrame], pl.DataFrame],
     schema: pl.Schema | None = None,
 ) -> pl.LazyFrame:
-    """Nothing is pushed down past `finish`, so its checks run whatever the user does next."""
+    """Return a query that applies `finish` to the whole result of this one.
+
+    No filter or selection is pushed down past `finish`, so its checks see every row, whatever the
+    user does next. `schema` is that of its result, if that differs from the query's.
+    """
     return query.map_batches(finish, schema=schema, **_NO_PUSHDOWN)
 
 
 def map_whole_frame_in_parts(
     query: pl.LazyFrame, parts: Callable[[pl.DataFrame], Iterator[pl.DataFrame]]
 ) -> pl.LazyFrame:
-    """The same for a table that a sink can write one part at a time."""
-    empty = pl.concat(parts(pl.DataFrame(schema=query.collect_schema())))
-    # polars 1 gives an error from a source a type of its own, so ours travels in a column.
-    error = max(empty.columns, key=len) + "_error"
+    """Return a query for the frames that `parts` yields from the whole result of this one.
 
-    def with_error(part: pl.DataFrame, pickled: bytes | None = None) -> pl.DataFrame:
-        return part.with_columns(pl.lit(pickled, pl.Binary).alias(error))
+    A sink can then write a long table one part at a time. `parts` is first called on an empty
+    frame, to learn the table's schema.
+    """
+    empty_table = pl.concat(parts(pl.DataFrame(schema=query.collect_schema())))
+    # polars 1 gives an error from a source a type of its own, so ours travels in a column. The
+    # name of that column is longer than any other, so that it cannot clash.
+    error_column = max(empty_table.columns, key=len) + "_error"
 
-    def source(*_: object) -> Iterator[pl.DataFrame]:
+    def with_error_column(part: pl.DataFrame, pickled: bytes | None = None) -> pl.DataFrame:
+        return part.with_columns(pl.lit(pickled, pl.Binary).alias(error_column))
+
+    def generate_parts(*_: object) -> Iterator[pl.DataFrame]:
         try:
-            yield from map(with_error, parts(query.collect(engine="streaming")))
-        except ClframeError as raised:
-            yield with_error(empty.clear(1), pickle.dumps(raised))
+            yield from map(with_error_column, parts(query.collect(engine="streaming")))
+        except ClframeError as error:
+            yield with_error_column(empty_table.clear(1), pickle.dumps(error))
 
-    scan = register_io_source(source, schema=with_error(empty).schema, is_pure=True)
-    return raising(scan, [error])
-
-
-def raising(query: pl.LazyFrame, errors: list[str]) -> pl.LazyFrame:
-    """Without these columns, once any error that is pickled in them has been raised."""
-
-    def checked(part: pl.DataFrame) -> pl.DataFrame:
-        for name in errors:
-            if len(raised := part[name].drop_nulls()):
-                raise pickle.loads(raised[0])
-        return part.drop(errors)
-
-    schema = pl.Schema({n: dtype for n, dtype in query.collect_schema().items() if n not in errors})
-    return query.map_batches(checked, schema=schema, streamable=True, **_NO_PUSHDOWN)
+    schema = with_error_column(empty_table).schema
+    scan = register_io_source(generate_parts, schema=schema, is_pure=True)
+    return raise_pickled_errors(scan, [error_column])
 
 
-def collect_by_size(query: pl.LazyFrame, rows: int) -> pl.DataFrame:
-    """Streaming keeps a long table's intermediate columns in the cache, but takes time to start."""
-    return query.collect(engine="in-memory" if rows < 100_000 else "streaming")
+def raise_pickled_errors(query: pl.LazyFrame, error_columns: list[str]) -> pl.LazyFrame:
+    """Return the query without these columns. It raises any error that is pickled in them."""
+
+    def check(part: pl.DataFrame) -> pl.DataFrame:
+        for name in error_columns:
+            errors = part[name].drop_nulls()
+            if len(errors):
+                raise pickle.loads(errors[0])
+        return part.drop(error_columns)
+
+    schema = pl.Schema(
+        {name: dtype for name, dtype in query.collect_schema().items() if name not in error_columns}
+    )
+    return query.map_batches(check, schema=schema, streamable=True, **_NO_PUSHDOWN)
