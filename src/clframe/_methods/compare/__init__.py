@@ -1,1 +1,8 @@
-"""The methods `compare` and `leaderboard`, which test models on the same rows."""
+"""The methods `compare` and `leaderboard`, which test models against each other on the same rows.
+
+- `compare.py` is the method that tests a challenger against a champion.
+- `challenger.py` reads its arguments about the challenger.
+- `leaderboard.py` is the method that ranks several models.
+- `paired.py` estimates the difference between two models, with its interval and p-value.
+- `verdicts.py` turns that difference into a verdict that allows for missing rows.
+"""

@@ -1,4 +1,9 @@
-"""The arguments of `compare` that say what the second model is, and how it decides."""
+"""Read the arguments of `compare` that say what the challenger is, and how it decides.
+
+The champion is the model that the call's roles describe. The challenger is another column of the
+same kind: a prediction if the champion's decisions are predictions, and otherwise a score. A
+challenger's score meets the champion's threshold unless the call gives it another rule.
+"""
 
 from dataclasses import replace
 
@@ -15,106 +20,142 @@ from clframe.errors import SchemaError
 
 def challenger_models(
     challenger: object,
-    threshold: object,
+    challenger_threshold: object,
     match: object,
     champion: Model,
     call: Call,
     slicing: Slicing,
-    shared: Thresholding,
+    thresholding: Thresholding,
 ) -> list[Model]:
+    """Return a model for each challenger, with the rule by which it decides.
+
+    The first three arguments are those of `compare`. `thresholding` holds the call's `threshold`,
+    `default_threshold` and `at`. The models have names only if the challengers came in a list.
+    """
+    _check_threshold_arguments(challenger_threshold, match, champion, thresholding)
+    role = "y_pred" if _decides_by_prediction(champion) else "y_score"
+    listed_columns = call.backend.as_column_list(challenger)
+    names = (
+        [None] if listed_columns is None else call.columns.model_names(listed_columns, "challenger")
+    )
+    # Beside a champion of floats, a challenger of only 0 and 1 was probably passed by mistake.
+    must_be_score = champion.score is not None and champion.score.dtype.is_float()
+
+    models = []
+    for name, column in zip(names, listed_columns or [challenger], strict=True):
+        columns = Columns(call.backend, {**call.roles, role: column}, name, call.average)
+        if _decides_by_prediction(champion):
+            model = _predicting_challenger(champion, columns, slicing)
+        else:
+            model = _scoring_challenger(
+                challenger_threshold, match, champion, columns, slicing, thresholding
+            )
+        models.append(replace(model, name=name, must_be_score=must_be_score))
+    return models
+
+
+def _decides_by_prediction(model: Model) -> bool:
+    """Return whether the model's decisions come from `y_pred`, and not from its scores."""
+    return model.prediction not in (None, HIGHEST_SCORE)
+
+
+def _check_threshold_arguments(
+    challenger_threshold: object, match: object, champion: Model, thresholding: Thresholding
+) -> None:
+    """Refuse `challenger_threshold` and `match` together, beside `at`, or without a threshold."""
     if match is not None:
         options.choice(match, "match", ("alerts",))
-    sets_threshold = [given for given in (threshold, match) if given is not None]
-    if len(sets_threshold) > 1:
+    if challenger_threshold is None and match is None:
+        return
+    if challenger_threshold is not None and match is not None:
         raise SchemaError(
             "match= finds the challenger's threshold. Drop the other: `challenger_threshold=None`."
         )
-    if sets_threshold and shared.at:
+    if thresholding.at:
         raise SchemaError(
             "at= finds each model's threshold. Pass `challenger_threshold=None, match=None`."
         )
-    if sets_threshold and champion.rule is None:
+    if champion.rule is None:
         raise SchemaError(
             "challenger_threshold= and match= need a champion whose score meets a threshold. "
             "Pass y_score= and threshold=, and ask for a count metric."
         )
-    role = "y_pred" if champion.prediction not in (None, HIGHEST_SCORE) else "y_score"
-    listed = call.backend.as_column_list(challenger)
-    names = [None] if listed is None else call.columns.model_names(listed, "challenger")
-    return [
-        replace(
-            _model(
-                threshold,
-                match,
-                champion,
-                Columns(call.backend, {**call.roles, role: column}, name, call.average),
-                slicing,
-                shared,
-            ),
-            name=name,
-            must_be_score=champion.score is not None and champion.score.dtype.is_float(),
+
+
+def _predicting_challenger(champion: Model, columns: Columns, slicing: Slicing) -> Model:
+    """Return a challenger that is a predicted label, or refuse if some metric needs its scores."""
+    if champion.score is not None:
+        if columns.average == "binary":
+            fix = "To compare the two as scores, pass a threshold, as in `threshold=0.5`."
+        else:
+            fix = "Drop y_pred=."
+        raise SchemaError(
+            "y_pred decides, so the challenger is a prediction and has no scores to rank. " + fix
         )
-        for name, column in zip(names, listed or [challenger], strict=True)
-    ]
+    if not columns.is_multilabel:
+        # The column is looked up here first, so that an error names `challenger`, not `y_pred`.
+        columns.scalar_field(columns.roles["y_pred"], "challenger")
+    return deciding_model(columns, slicing, Thresholding())
 
 
-def _model(
-    threshold: object,
+def _scoring_challenger(
+    challenger_threshold: object,
     match: object,
     champion: Model,
-    own: Columns,
+    columns: Columns,
     slicing: Slicing,
-    shared: Thresholding,
+    thresholding: Thresholding,
 ) -> Model:
-    if champion.prediction not in (None, HIGHEST_SCORE):
-        if champion.score is not None:
-            raise SchemaError(
-                "y_pred decides, so the challenger is a prediction and has no scores to rank. "
-                + (
-                    "To compare the two as scores, pass a threshold, as in `threshold=0.5`."
-                    if own.average == "binary"
-                    else "Drop y_pred=."
-                )
-            )
-        if not own.is_multilabel:
-            own.scalar_field(own.roles["y_pred"], "challenger")
-        return deciding_model(own, slicing, Thresholding())
-    scores = replace(_scores(champion, own), low_scores_alert=own.low_scores_alert)
+    """Return a challenger that is a score, with the rule that turns it into alerts."""
+    model = _read_scores(champion, columns)
+    model = replace(model, low_scores_alert=columns.low_scores_alert)
     if match is not None:
-        # The target is the champion's alerts in each slice, which are not known yet.
-        among = Constraint("labelled" if own.weight() else "scored", is_count=True)
-        return replace(scores, rule=OperatingPoint(among, (0,)))
-    if threshold is not None:
-        default = None if options.is_number(threshold) else shared.default
-        rule = Thresholding(threshold, default).rule(own, slicing, "challenger_threshold")
-        return replace(scores, rule=rule, has_own_rule=True)
-    alike = replace(
+        # The target is the champion's alerts in each slice. Those are not known until the rows
+        # have been scanned, so zero stands in for them.
+        constraint = Constraint("labelled" if columns.weight() else "scored", is_count=True)
+        return replace(model, rule=OperatingPoint(constraint, (0,)))
+    if challenger_threshold is not None:
+        default = None if options.is_number(challenger_threshold) else thresholding.default
+        challenger_thresholding = Thresholding(challenger_threshold, default)
+        rule = challenger_thresholding.rule(columns, slicing, "challenger_threshold")
+        return replace(model, rule=rule, has_own_rule=True)
+
+    like_champion = replace(
         champion,
-        score=champion.score and scores.score,
-        class_scores=scores.class_scores,
-        low_scores_alert=scores.low_scores_alert,
+        # The champion has no single score if its highest class score decides and none is ranked.
+        score=champion.score and model.score,
+        class_scores=model.class_scores,
+        low_scores_alert=model.low_scores_alert,
     )
     if champion.has_own_rule:
-        return replace(alike, rule=shared.rule(own, slicing))
-    why = champion.non_probability_message and (
+        # The policy has thresholds for each model by name, so the challenger's are looked up.
+        return replace(like_champion, rule=thresholding.rule(columns, slicing))
+    if not champion.non_probability_message:
+        return like_champion
+    # The scan fills in `{middle}` if it finds scores outside 0..1.
+    message = (
         f"The default threshold of {DEFAULT_THRESHOLD} is for probabilities. Give the "
         "challenger its own, as in `challenger_threshold={middle}`, or pass `match='alerts'`."
     )
-    return replace(alike, non_probability_message=why)
+    return replace(like_champion, non_probability_message=message)
 
 
-def _scores(champion: Model, own: Columns) -> Model:
-    if own.average != "binary" or own.has_class_scores:
-        return scoring_model(own, "A challenger to scores")
+def _read_scores(champion: Model, columns: Columns) -> Model:
+    """Return the challenger's score, or its score for each class, as a model without a rule."""
+    if columns.average != "binary" or columns.has_class_scores:
+        return scoring_model(columns, "A challenger to scores")
     assert champion.score is not None
-    if champion.rule is None and (
-        grades := own.source.ordinal_codes(own.roles["y_score"], "challenger")
-    ):
-        return Model(grades)
-    given = own.scalar_field(own.roles["y_score"], "challenger")
-    if (given.dtype == pl.Boolean or is_text(given.dtype)) and given.dtype != champion.score.dtype:
+    column = columns.roles["y_score"]
+    if champion.rule is None:
+        # Ordered categories can be ranked, though they cannot meet a threshold.
+        ordinal_codes = columns.source.ordinal_codes(column, "challenger")
+        if ordinal_codes:
+            return Model(ordinal_codes)
+    field = columns.scalar_field(column, "challenger")
+    looks_like_labels = field.dtype == pl.Boolean or is_text(field.dtype)
+    if looks_like_labels and field.dtype != champion.score.dtype:
         raise SchemaError(
-            f"The champion is a score, so the challenger must be one, and {given.name!r} is "
-            f"{given.dtype}. Pass its score as numbers, or the champion's labels as y_pred=."
+            f"The champion is a score, so the challenger must be one, and {field.name!r} is "
+            f"{field.dtype}. Pass its score as numbers, or the champion's labels as y_pred=."
         )
-    return Model(own.numeric_field(own.roles["y_score"], "challenger"))
+    return Model(columns.numeric_field(column, "challenger"))

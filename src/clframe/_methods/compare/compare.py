@@ -1,4 +1,11 @@
-"""`compare`: is the challenger better than the champion, in each slice?"""
+"""The method `compare`: is the challenger better than the champion, in each slice?
+
+`compare` is attached to `Evaluation` as a method, so its `self` is the evaluation.
+
+A slice is the group of rows behind one row of the result. The slices are tested a batch at a time,
+but whether a test is significant depends on the p-values of all batches, through Benjamini and
+Hochberg's correction. So each batch gives its verdicts for both cases, and a last step chooses.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -28,10 +35,11 @@ from clframe._inference.evidence import Evidence
 from clframe._inference.significance import q_values
 from clframe._methods.compare import paired
 from clframe._methods.compare.challenger import challenger_models
-from clframe._methods.compare.verdicts import Pair
+from clframe._methods.compare.verdicts import ModelPair, Verdicts
 from clframe._metrics import registry, values
 from clframe._metrics.definitions.counts import ALERTS
 from clframe._metrics.definitions.label_free import TOTAL_ALERTS
+from clframe._metrics.registry import RequestedMetric
 from clframe._spec import options
 from clframe._spec.roles import Roles
 from clframe._spec.schema import GROUPED_BY, Schema
@@ -45,9 +53,21 @@ from clframe.errors import SchemaError
 SCHEMA = Schema(
     "compare",
     (
-        *("metric", "n", "n_unpaired", "threshold", "challenger_threshold", "champion"),
-        *("challenger", "difference", "difference_low", "difference_high", "p_value", "q_value"),
-        *("verdict", "margin", "notes"),
+        "metric",
+        "n",
+        "n_unpaired",
+        "threshold",
+        "challenger_threshold",
+        "champion",
+        "challenger",
+        "difference",
+        "difference_low",
+        "difference_high",
+        "p_value",
+        "q_value",
+        "verdict",
+        "margin",
+        "notes",
     ),
     identifying_columns=("metric", "champion", "challenger"),
 )
@@ -75,7 +95,7 @@ def compare(
     classes: Classes = None,
     **roles: Unpack[Roles],
 ) -> FrameT:
-    """Is the challenger better? A paired test, on the rows that both models scored.
+    """Is the challenger better? This is a paired test, on the rows that both models scored.
 
     Parameters
     ----------
@@ -159,24 +179,22 @@ def compare(
     │ 0.5      ┆ 1.0        ┆ better  │
     └──────────┴────────────┴─────────┘
     """
-    allowed = Allowances.from_arguments(allow_unlabelled, allow_unscored)
-    call = self._start_call("compare", roles, average=average, classes=classes, allowances=allowed)
+    allowances = Allowances.from_arguments(allow_unlabelled, allow_unscored)
+    call = self._start_call(
+        "compare", roles, average=average, classes=classes, allowances=allowances
+    )
     thresholding = self._thresholding(roles, threshold, default_threshold, at)
     margins = _read_margins(margin)
-    with_margins = registry.resolve_metrics([*cast(Mapping[object, float], margin or {})])
-    listed = with_margins if metrics is None and margins else metrics
-    call = call.with_implied_average(listed)
-    slicing, spec = call.slicing(by, every, period, totals), call.metric_spec(listed)
-    unlisted = [each for each in with_margins if each.column not in spec.columns]
-    spec, level = replace(spec, requested=[*spec.requested, *unlisted]), options.fraction(ci, "ci")
-    for each in spec.requested:
-        if each.metric.is_custom and not each.metric.direction:
-            raise SchemaError(
-                f"compare must know which way {each.column} is better. Declare it, as in "
-                f"clframe.metric({each.column!r}, formula, better='lower')."
-            )
+    margin_metrics = registry.resolve_metrics([*cast(Mapping[object, float], margin or {})])
+    named_metrics = margin_metrics if metrics is None and margins else metrics
+    call = call.with_implied_average(named_metrics)
+    slicing = call.slicing(by, every, period, totals)
+    spec = _with_metrics(call.metric_spec(named_metrics), margin_metrics)
+    level = options.fraction(ci, "ci")
+    _refuse_metrics_without_direction(spec)
+
     (champion,) = call.deciding_models(spec, slicing, thresholding)
-    models = challenger_models(
+    challengers = challenger_models(
         challenger,
         open_threshold(challenger_threshold),
         match,
@@ -185,93 +203,155 @@ def compare(
         slicing,
         thresholding,
     )
-    also = [statistic for each in spec.requested for statistic in paired.statistics(each.metric)]
+    influences = [paired.influence_statistic(requested.metric) for requested in spec.requested]
     request = call.request(
-        slicing, models, spec, paired_with=[champion], extra_statistics=also, with_variance=True
+        slicing,
+        challengers,
+        spec,
+        paired_with=[champion],
+        extra_statistics=influences,
+        with_variance=True,
     )
 
-    tests = partial(_table, spec=spec, alpha=(1 - level) / 2, margins=margins, allowed=allowed)
-    finalize = partial(_with_verdicts, level=level, has_totals=slicing.totals)
-    return cast(
-        FrameT, call.run_and_finalize(request, tests, finalize, prepare=lambda summary: summary)
-    )
+    alpha = (1 - level) / 2
+    tabulate = partial(_tabulate, spec=spec, alpha=alpha, margins=margins, allowances=allowances)
+    finalize = partial(_settle_verdicts, level=level, has_totals=slicing.totals)
+    # The summary holds two models, which `_tabulate` separates before it prepares either.
+    table = call.run_and_finalize(request, tabulate, finalize, prepare=lambda summary: summary)
+    return cast(FrameT, table)
 
 
-def _read_margins(given: object) -> dict[str, float]:
-    if given is None:
+def _read_margins(margin: object) -> dict[str, float]:
+    """Return the argument `margin` as a dict from a metric's column name to the bearable loss."""
+    if margin is None:
         return {}
-    if not isinstance(given, Mapping) or not given:
+    if not isinstance(margin, Mapping) or not margin:
         raise SchemaError(
-            f"margin={given!r} must be a dict from metric to the loss that can be borne, as in "
+            f"margin={margin!r} must be a dict from metric to the loss that can be borne, as in "
             "`margin={'recall': 0.02}`."
         )
     margins = {}
-    for key, value in given.items():
-        asked = registry.resolve_metric(key)
-        name, metric = asked.column, asked.metric
-        margins[name] = options.number(value, f"margin[{name!r}]", finite=True)
-        if not metric.direction:
+    for key, value in margin.items():
+        requested = registry.resolve_metric(key)
+        name = requested.column
+        loss = options.number(value, f"margin[{name!r}]", finite=True)
+        if not requested.metric.direction:
             raise SchemaError(f"margin= has {name}, which is neither better high nor low. Drop it.")
-        if not 0 <= margins[name] < np.ptp(metric.range):
+        if not 0 <= loss < np.ptp(requested.metric.range):
             raise SchemaError(
                 f"margin[{name!r}] is {value:g}, and must be a loss on the metric's own scale, "
                 "zero or more and less than its range. Two points of recall are 0.02."
             )
+        margins[name] = loss
     return margins
 
 
-@np.errstate(all="ignore")
-def _table(
-    both: Summary, spec: MetricSpec, alpha: float, margins: Mapping[str, float], allowed: Allowances
-) -> Provisional:
-    """Return the rows as if each test were significant, and the verdict and notes if it is not."""
-    champion = select_or_average_classes(at_operating_point(both.champion))
-    challenger = select_or_average_classes(at_operating_point(both, _matching_alerts(both)))
-    remarks, found = (
-        notes.bits_per_slice_and_threshold(champion)
-        | notes.bits_per_slice_and_threshold(challenger),
-        [],
-    )
-    if_not_significant = []
-    for each in spec.requested:
-        seen = paired.difference(champion, challenger, each.metric, alpha)
-        old, new = (Evidence(one, each.metric, allowed) for one in (champion, challenger))
-        pair = Pair(old, new, seen)
-        margin = margins.get(each.column, np.nan)
-        (decided, doubts), (undecided, other_doubts) = pair.verdicts(margin, alpha)
-        found.append(
-            vars(seen)
-            | ({"margin": np.full(len(champion), margin)} if margins else {})
-            | {
-                "n": each.metric.population_summary(champion).row_counts["n"].to_numpy(),
-                "verdict": decided,
-                "notes": remarks | evidence.reasons_as_note_bits(doubts),
-            }
-        )
-        if_not_significant.append(
-            {"verdict": undecided, "notes": remarks | evidence.reasons_as_note_bits(other_doubts)}
-        )
-    at, columns = stack_metrics(len(champion), spec.requested, found)
-    if spec.needs_decision:
-        for name, model in (("threshold", champion), ("challenger_threshold", challenger)):
-            columns[name] = model.plan.model.negate_if_low_alerts(
-                model.get(CONFUSION).threshold.gather(at)
+def _with_metrics(spec: MetricSpec, metrics: list[RequestedMetric]) -> MetricSpec:
+    """Return the spec with those of these metrics that it does not have yet, at its end."""
+    additions = [requested for requested in metrics if requested.column not in spec.columns]
+    return replace(spec, requested=[*spec.requested, *additions])
+
+
+def _refuse_metrics_without_direction(spec: MetricSpec) -> None:
+    """Refuse a user's own metric that does not say whether higher or lower is better."""
+    for requested in spec.requested:
+        if requested.metric.is_custom and not requested.metric.direction:
+            raise SchemaError(
+                f"compare must know which way {requested.column} is better. Declare it, as in "
+                f"clframe.metric({requested.column!r}, formula, better='lower')."
             )
-    columns |= {"q_value": columns["p_value"], "n_unpaired": champion.row_counts["n_unscored"][at]}
-    table = assemble(SCHEMA, champion.keys.result_columns(), at, (), **columns)
-    left_out = [
-        paired.folds_left_out([champion, challenger], each.metric) for each in spec.requested
-    ]
-    pending = pl.DataFrame(stack_metrics(len(champion), spec.requested, if_not_significant)[1])
+
+
+@np.errstate(all="ignore")
+def _tabulate(
+    joint: Summary,
+    spec: MetricSpec,
+    alpha: float,
+    margins: Mapping[str, float],
+    allowances: Allowances,
+) -> Provisional:
+    """Return a batch's rows as if each test were significant, and the alternative if it is not.
+
+    `joint` is the challenger's summary, which also holds the champion's outputs on the same rows.
+    The table has a row for each slice and metric. The alternative has `verdict` and `notes`.
+    """
+    champion = select_or_average_classes(at_operating_point(joint.champion))
+    challenger = select_or_average_classes(at_operating_point(joint, _alerts_to_match(joint)))
+    n_slices = len(champion)
+    champion_notes = notes.bits_per_slice_and_threshold(champion)
+    slice_notes = champion_notes | notes.bits_per_slice_and_threshold(challenger)
+
+    def verdict_columns(verdicts: Verdicts) -> dict[str, Array]:
+        verdict_notes = evidence.reasons_as_note_bits(verdicts.withhold_reasons)
+        return {"verdict": verdicts.statuses, "notes": slice_notes | verdict_notes}
+
+    columns_by_metric = []
+    alternatives_by_metric = []
+    for requested in spec.requested:
+        metric = requested.metric
+        difference = paired.difference(champion, challenger, metric, alpha)
+        champion_evidence = Evidence(champion, metric, allowances)
+        challenger_evidence = Evidence(challenger, metric, allowances)
+        pair = ModelPair(champion_evidence, challenger_evidence, difference)
+        margin = margins.get(requested.column, np.nan)
+        if_significant, if_not_significant = pair.verdicts(margin, alpha)
+
+        # The fields of a `Difference` are named as their columns.
+        columns = vars(difference) | verdict_columns(if_significant)
+        columns["n"] = metric.population_summary(champion).row_counts["n"].to_numpy()
+        if margins:
+            columns["margin"] = np.full(n_slices, margin)
+        columns_by_metric.append(columns)
+        alternatives_by_metric.append(verdict_columns(if_not_significant))
+
+    table = _assemble_table(champion, challenger, spec, columns_by_metric)
+    _, alternatives = stack_metrics(n_slices, spec.requested, alternatives_by_metric)
+    folds_left_out = interleave(
+        [
+            paired.count_folds_left_out([champion, challenger], requested.metric)
+            for requested in spec.requested
+        ]
+    )
     return Provisional(
-        over_folds.merge_folds(table, champion, interleave(left_out)),
-        over_folds.merge_folds(pending, champion, interleave(left_out)),
+        over_folds.merge_folds(table, champion, folds_left_out),
+        over_folds.merge_folds(pl.DataFrame(alternatives), champion, folds_left_out),
     )
 
 
-def _with_verdicts(rows: Provisional, level: float, has_totals: bool) -> pl.DataFrame:
+def _alerts_to_match(joint: Summary) -> Array | None:
+    """Return the champion's alerts, with shape `(n_slices, 1)`, under `match="alerts"`; else None.
+
+    That is the only case in which the challenger has an operating point and the champion has none.
+    """
+    operating_point = joint.plan.model.operating_point
+    if operating_point is None or joint.champion.plan.model.operating_point:
+        return None
+    alerts = ALERTS if operating_point.constraint.needs_labels else TOTAL_ALERTS
+    return values.as_floats(joint.champion, alerts)[:, None]
+
+
+def _assemble_table(
+    champion: Summary,
+    challenger: Summary,
+    spec: MetricSpec,
+    columns_by_metric: list[dict[str, Array]],
+) -> pl.DataFrame:
+    """Return a row for each slice and metric, with the slice's keys and both models' thresholds."""
+    row_slices, columns = stack_metrics(len(champion), spec.requested, columns_by_metric)
+    if spec.needs_decision:
+        for name, summary in (("threshold", champion), ("challenger_threshold", challenger)):
+            thresholds = summary.get(CONFUSION).threshold.gather(row_slices)
+            columns[name] = summary.plan.model.negate_if_low_alerts(thresholds)
+    # The p-values hold the place of the q-values, which need the tests of all batches.
+    columns["q_value"] = columns["p_value"]
+    columns["n_unpaired"] = champion.row_counts["n_unscored"][row_slices]
+    return assemble(SCHEMA, champion.keys.result_columns(), row_slices, (), **columns)
+
+
+def _settle_verdicts(rows: Provisional, level: float, has_totals: bool) -> pl.DataFrame:
     """Return the table with its q-values, and each verdict as its q-value decides."""
-    # Each grouping is a family of its own, so that segments cannot move the total's verdict.
+    # Each grouping is a family of tests of its own, so that segments cannot move the verdict on
+    # the total.
     family = ["metric", GROUPED_BY] if has_totals else ["metric"]
     table = rows.table.with_columns(q_value=q_values(pl.col("p_value")).over(family))
     is_significant = (pl.col("q_value") <= 1 - level).fill_null(False)
@@ -279,11 +359,3 @@ def _with_verdicts(rows: Provisional, level: float, has_totals: bool) -> pl.Data
         pl.when(is_significant).then(name).otherwise(rows.pending[name]).alias(name)
         for name in ("verdict", "notes")
     )
-
-
-def _matching_alerts(both: Summary) -> Array | None:
-    point = both.plan.model.operating_point
-    if point is None or both.champion.plan.model.operating_point:
-        return None
-    alerts = ALERTS if point.constraint.needs_labels else TOTAL_ALERTS
-    return values.as_floats(both.champion, alerts)[:, None]

@@ -1,7 +1,15 @@
-"""`leaderboard`: which model is best in each slice, and which could be as good?"""
+"""The method `leaderboard`: which model is best in each slice, and which could be as good?
+
+`leaderboard` is attached to `Evaluation` as a method, so its `self` is the evaluation.
+
+A slice is a group of rows in which the models are ranked. Its *leader* is the model with the best
+value. Every other model gets a one-sided paired test against the leader, and is "worse" if that is
+significant and "tied" if it is not.
+"""
 
 from dataclasses import replace
-from typing import Unpack, cast
+from functools import partial
+from typing import NamedTuple, Unpack, cast
 
 import numpy as np
 import polars as pl
@@ -23,25 +31,41 @@ from clframe._inference import evidence, notes
 from clframe._inference.allowances import Allowances
 from clframe._inference.evidence import Evidence, WithholdReason
 from clframe._methods.compare import paired
-from clframe._methods.compare.verdicts import Pair
+from clframe._methods.compare.verdicts import ModelPair
 from clframe._metrics import averages, registry
+from clframe._metrics.metric import Metric
 from clframe._metrics.registry import RequestedMetric
 from clframe._spec import options
 from clframe._spec.roles import Roles
 from clframe._spec.schema import MODEL, Schema
 from clframe._spec.types import Array
 from clframe._stats.classes import select_or_average_classes
+from clframe._stats.folds import Folds
 from clframe._stats.operating_points import at_operating_point
 from clframe._stats.records import paired_models_by_prefix
 from clframe._stats.summary import Summary
 from clframe.errors import SchemaError
 
-_BEHIND = ("behind", "behind_low", "behind_high")
 SCHEMA = Schema(
     "leaderboard",
-    ("metric", "n", "rank", "value", *_BEHIND, "status", "notes"),
+    ("metric", "n", "rank", "value", "behind", "behind_low", "behind_high", "status", "notes"),
     identifying_columns=("metric", "rank", "behind"),
 )
+
+_TIE_TOLERANCE = 1e-12
+"""Values that differ by less than this share differ only by rounding, and have the same rank."""
+
+
+class _GapToLeader(NamedTuple):
+    """How one model stands against the leader. Each array has shape `(n_slices,)`."""
+
+    low: Array
+    high: Array
+    """These two bound how far it is behind. They are NaN where it leads, or has no interval."""
+    is_worse: Array
+    """Whether it is significantly behind."""
+    withhold_reasons: Array
+    """Where it is worse, any reason not to say so, such as missing rows that could undo it."""
 
 
 def leaderboard(
@@ -126,108 +150,203 @@ def leaderboard(
     >>> models.leaderboard(metric="roc_auc").select("model_column", "status").rows()
     [('challenger', 'best'), ('y_score', 'worse')]
     """
-    allowed = Allowances.from_arguments(allow_unlabelled, allow_unscored)
+    allowances = Allowances.from_arguments(allow_unlabelled, allow_unscored)
     call = self._start_call(
-        "leaderboard", roles, average=average, classes=classes, allowances=allowed
+        "leaderboard", roles, average=average, classes=classes, allowances=allowances
     )
     thresholding = self._thresholding(roles, threshold, default_threshold, at)
     call = call.with_implied_average([metric])
-    slicing, asked = call.slicing(by, every, period, totals), registry.resolve_metric(metric)
-    spec, alpha = MetricSpec([asked]), 1 - options.fraction(ci, "ci")
+    slicing = call.slicing(by, every, period, totals)
+    requested = registry.resolve_metric(metric)
+    spec = MetricSpec([requested])
+    level = options.fraction(ci, "ci")
     models = call.deciding_models(spec, slicing, thresholding)
     if len(models) < 2:
         raise SchemaError(
             "A leaderboard needs two models or more. List their columns, as in "
             "y_score=['logit', 'forest']. For one, call report."
         )
-    names, (first, *others) = [m.name for m in models], (replace(m, name=None) for m in models)
-    also = paired.statistics(asked.metric)
+
+    # All models are scanned together, as the first with the others paired to it. Their names are
+    # taken off, because `_tabulate` writes `model_column` itself.
+    names = [model.name for model in models]
+    first, *others = [replace(model, name=None) for model in models]
     request = call.request(
-        slicing, [first], spec, paired_with=others, extra_statistics=also, with_variance=True
+        slicing,
+        [first],
+        spec,
+        paired_with=others,
+        extra_statistics=[paired.influence_statistic(requested.metric)],
+        with_variance=True,
     )
-    # The truly best is called worse only if one of the others beats it by luck (Bonferroni).
-    alpha /= len(others)
-    return cast(
-        FrameT,
-        call.run(
-            request,
-            lambda each: _table(each, names, asked, alpha, allowed),
-            prepare=lambda each: each,
-        ),
+    # The truly best model is called worse only if one of the others beats it by chance, so the
+    # error rate is split among those (Bonferroni).
+    alpha = (1 - level) / len(others)
+    tabulate = partial(
+        _tabulate, names=names, requested=requested, alpha=alpha, allowances=allowances
     )
+    # The summary holds all the models, which `_tabulate` separates before it prepares each.
+    return cast(FrameT, call.run(request, tabulate, prepare=lambda summary: summary))
 
 
 @np.errstate(all="ignore")
-def _table(
+def _tabulate(
     joint: Summary,
     names: list[str | None],
-    asked: RequestedMetric,
+    requested: RequestedMetric,
     alpha: float,
-    allowed: Allowances,
+    allowances: Allowances,
 ) -> pl.DataFrame:
-    each_model = [joint, *map(joint.select_paired_model, paired_models_by_prefix(joint.plan))]
-    models, metric = (
-        [select_or_average_classes(at_operating_point(each)) for each in each_model],
-        asked.metric,
-    )
-    values = np.array([averages.as_floats(each, metric) for each in models])
-    if folds := models[0].keys.folds:
-        # A fold counts for all the models that have any value, or for none.
-        has_any = np.array([folds.sum_over_folds(~np.isnan(own)) > 0 for own in values])
-        values[:, (np.isnan(values) & has_any).any(0)] = np.nan
-        left_out = [folds.count_left_out(own) for own in values]
-        values = np.array(
-            [folds.mean_sd_and_count(own, is_total=metric.is_total)[0] for own in values]
-        )
+    """Return a row for each slice and model, with each slice's models in order of rank.
+
+    `joint` is the first model's summary, which also holds the others' outputs on the same rows.
+    `alpha` is the one-sided error rate of each test against the leader.
+    """
+    metric = requested.metric
+    summaries = _separate_models(joint)
+    values = np.array([averages.as_floats(summary, metric) for summary in summaries])
+    folds_left_out = None
+    if folds := summaries[0].keys.folds:
+        values, folds_left_out = _average_over_folds(values, folds, metric)
+
+    # A higher merit is better, and a model without a value comes last.
     merit = np.nan_to_num(values * metric.direction, nan=-np.inf)
-    ranks = (merit[None] > merit[:, None] + 1e-12 * abs(merit[:, None]).clip(0, 1e300)).sum(1) + 1
-    best, judged, found = merit.argmax(0), [Evidence(each, metric, allowed) for each in models], []
-    for place, own in enumerate(judged):
-        behind = np.full((3, len(best)), np.nan)
-        is_worse, doubts = np.zeros(len(best), bool), np.zeros(len(best), int)
-        for leader in set(np.unique(best).tolist()) - {place}:
-            seen = paired.difference(own.summary, models[leader], metric, alpha)
-            leads = best == leader
-            ends = np.array([seen.difference_low, seen.difference_high])[:: metric.direction]
-            behind[1:, leads] = (ends * metric.direction)[:, leads]
-            is_worse |= leads & (behind[1] > 0) & (seen.p_value <= 2 * alpha)
-            if (leads & is_worse).any():
-                doubts = np.where(
-                    leads & is_worse, Pair(own, judged[leader], seen).against_lead(), doubts
-                )
-        behind[0] = merit.max(0) - values[place] * metric.direction
-        doubts = np.where(is_worse, doubts, _against_its_place(own))
-        word = first_matching_status("tied", worse=is_worse, best=ranks[place] == 1)
-        word[np.isnan(behind[1]) & (ranks[place] > 1)] = "inconclusive"
-        status = first_matching_status(
-            evidence.status_unless_withheld(doubts, word),
-            unlabelled=own.has_only_pending_labels & np.isnan(values[place]),
-            no_evidence=np.isnan(values[place]),
-        )
-        columns = {
-            "value": values[place],
-            "status": status,
-            "rank": np.where(np.isnan(values[place]), np.nan, ranks[place]),
-        }
-        columns["n"] = metric.population_summary(own.summary).row_counts["n"].to_numpy()
-        columns["notes"] = notes.bits_per_slice_and_threshold(
-            own.summary
-        ) | evidence.reasons_as_note_bits(doubts)
-        found.append(columns | dict(zip(_BEHIND, behind, strict=True)))
+    ranks = _rank(merit)
+    leaders = merit.argmax(axis=0)
+    best_merit = merit.max(axis=0)
+    evidence_by_model = [Evidence(summary, metric, allowances) for summary in summaries]
 
-    at, stacked = stack_metrics(len(best), [asked] * len(names), found)
-    stacked["rank"] = stacked["rank"].cast(pl.Int64)
-    keys = [key.gather(at).alias(key.name) for key in models[0].keys.result_columns()]
-    keys.append(pl.Series(MODEL, names * len(best), pl.String))
-    table = assemble(SCHEMA, keys, np.arange(len(at)), (), **stacked)
-    table = over_folds.merge_folds(table, models[0], interleave(left_out)) if folds else table
-    slices = pl.int_range(len(table), eager=True) // len(names)
-    return table.sort(slices, table["rank"], nulls_last=True, maintain_order=True)
+    columns_by_model = []
+    for position, model_evidence in enumerate(evidence_by_model):
+        gap = _gap_to_leader(position, evidence_by_model, leaders, alpha)
+        columns = _model_columns(model_evidence, values[position], ranks[position], gap)
+        columns["behind"] = best_merit - values[position] * metric.direction
+        columns_by_model.append(columns)
+
+    table = _assemble_table(summaries[0], names, requested, columns_by_model)
+    if folds_left_out is not None:
+        table = over_folds.merge_folds(table, summaries[0], folds_left_out)
+    row_slices = pl.int_range(len(table), eager=True) // len(names)
+    return table.sort(row_slices, table["rank"], nulls_last=True, maintain_order=True)
 
 
-def _against_its_place(own: Evidence) -> Array:
-    """To be best or tied is favourable too, though neither claims a lead."""
-    doubts = own.withhold_reasons(lambda _: np.ones(len(own.has_too_few_labels), bool))
-    lacks = own.has_too_few_answers
-    lacks = folds.sum_over_folds(lacks) > 0 if (folds := own.summary.keys.folds) else lacks
-    return np.where(lacks & (doubts == WithholdReason.NONE), WithholdReason.UNSCORED, doubts)
+def _separate_models(joint: Summary) -> list[Summary]:
+    """Return a summary for each model, at any operating point and with its classes averaged."""
+    others = [joint.select_paired_model(prefix) for prefix in paired_models_by_prefix(joint.plan)]
+    return [select_or_average_classes(at_operating_point(summary)) for summary in (joint, *others)]
+
+
+def _average_over_folds(values: Array, folds: Folds, metric: Metric) -> tuple[Array, Array]:
+    """Return each model's mean over the folds, and for each table row how many were left out.
+
+    `values` and the means have shape `(n_models, n_slices)`. Here each fold counts as a slice, and
+    gets the mean of all folds that it belongs with.
+    """
+    # A fold counts for all the models that have a value in some fold, or for none of them.
+    has_some_value = np.array([folds.sum_over_folds(~np.isnan(row)) > 0 for row in values])
+    is_left_out = (np.isnan(values) & has_some_value).any(axis=0)
+    values = np.where(is_left_out, np.nan, values)
+    n_left_out = interleave([folds.count_left_out(row) for row in values])
+    means = np.array([folds.mean_sd_and_count(row, is_total=metric.is_total)[0] for row in values])
+    return means, n_left_out
+
+
+def _rank(merit: Array) -> Array:
+    """Return one more than the number of better models. Both have shape `(n_models, n_slices)`."""
+    # The cap keeps the tolerance finite for an infinite merit.
+    tolerance = _TIE_TOLERANCE * abs(merit).clip(0, 1e300)
+    is_beaten_by = merit[None] > (merit + tolerance)[:, None]
+    return np.asarray(is_beaten_by.sum(axis=1) + 1)
+
+
+def _gap_to_leader(
+    position: int, evidence_by_model: list[Evidence], leaders: Array, alpha: float
+) -> _GapToLeader:
+    """Return the test of the model at this position against the leader of each slice.
+
+    `leaders` holds the position of each slice's leader.
+    """
+    model_evidence = evidence_by_model[position]
+    metric = model_evidence.metric
+    n_slices = len(leaders)
+    low = np.full(n_slices, np.nan)
+    high = np.full(n_slices, np.nan)
+    is_worse = np.zeros(n_slices, bool)
+    reasons = np.zeros(n_slices, int)
+    for leader in set(np.unique(leaders).tolist()) - {position}:
+        leader_evidence = evidence_by_model[leader]
+        is_led = leaders == leader
+        lead = paired.difference(model_evidence.summary, leader_evidence.summary, metric, alpha)
+        if metric.direction > 0:
+            low[is_led] = lead.difference_low[is_led]
+            high[is_led] = lead.difference_high[is_led]
+        else:
+            low[is_led] = -lead.difference_high[is_led]
+            high[is_led] = -lead.difference_low[is_led]
+        # The p-value is two-sided, and `alpha` is for one side.
+        is_beaten = is_led & (low > 0) & (lead.p_value <= 2 * alpha)
+        is_worse |= is_beaten
+        if is_beaten.any():
+            # The leader takes the part of the challenger.
+            pair = ModelPair(model_evidence, leader_evidence, lead)
+            reasons = np.where(is_beaten, pair.reasons_against_lead(challenger_leads=True), reasons)
+    return _GapToLeader(low, high, is_worse, reasons)
+
+
+def _model_columns(
+    model_evidence: Evidence, value: Array, rank: Array, gap: _GapToLeader
+) -> dict[str, Array]:
+    """Return one model's columns of the result, but for `behind`, with a value for each slice."""
+    summary = model_evidence.summary
+    reasons = np.where(
+        gap.is_worse, gap.withhold_reasons, _reasons_against_best_or_tied(model_evidence)
+    )
+    verdict = first_matching_status("tied", worse=gap.is_worse, best=rank == 1)
+    # Without an interval, there is no telling whether a model that is behind could be as good.
+    verdict[np.isnan(gap.low) & (rank > 1)] = "inconclusive"
+    is_undefined = np.isnan(value)
+    status = first_matching_status(
+        evidence.status_unless_withheld(reasons, verdict),
+        unlabelled=model_evidence.has_only_pending_labels & is_undefined,
+        no_evidence=is_undefined,
+    )
+    slice_notes = notes.bits_per_slice_and_threshold(summary)
+    return {
+        "n": model_evidence.metric.population_summary(summary).row_counts["n"].to_numpy(),
+        "rank": np.where(is_undefined, np.nan, rank),
+        "value": value,
+        "behind_low": gap.low,
+        "behind_high": gap.high,
+        "status": status,
+        "notes": slice_notes | evidence.reasons_as_note_bits(reasons),
+    }
+
+
+def _reasons_against_best_or_tied(model_evidence: Evidence) -> Array:
+    """Return for each slice any reason to withhold the status "best" or "tied" from a model.
+
+    Those are favourable too. But neither claims a lead, so there is no worst case to survive.
+    """
+    n_slices = len(model_evidence.has_too_few_labels)
+    reasons = model_evidence.withhold_reasons(lambda _: np.ones(n_slices, bool))
+    has_too_few_answers = model_evidence.has_too_few_answers
+    if folds := model_evidence.summary.keys.folds:
+        has_too_few_answers = folds.sum_over_folds(has_too_few_answers) > 0
+    has_no_other_reason = reasons == WithholdReason.NONE
+    return np.where(has_too_few_answers & has_no_other_reason, WithholdReason.UNSCORED, reasons)
+
+
+def _assemble_table(
+    summary: Summary,
+    names: list[str | None],
+    requested: RequestedMetric,
+    columns_by_model: list[dict[str, Array]],
+) -> pl.DataFrame:
+    """Return a row for each slice of the summary and each model, in the order of `names`."""
+    n_slices = len(summary)
+    # The models are stacked as other tables stack their metrics.
+    row_slices, columns = stack_metrics(n_slices, [requested] * len(names), columns_by_model)
+    columns["rank"] = columns["rank"].cast(pl.Int64)
+    keys = [key.gather(row_slices).alias(key.name) for key in summary.keys.result_columns()]
+    keys.append(pl.Series(MODEL, names * n_slices, pl.String))
+    return assemble(SCHEMA, keys, np.arange(len(row_slices)), (), **columns)
