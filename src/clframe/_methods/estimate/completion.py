@@ -1,9 +1,11 @@
-"""A count metric once the unlabelled rows are given labels.
+"""A count metric once the unlabelled rows are given labels, and tests that assumptions share.
 
-Arrays of rows have the silent ones and then the alerts along their first axis.
+The model's decision on an unlabelled row is known. So all that is open is how many of those rows
+are positive on each *side* of the threshold. An array by side has shape `(2, n_slices)`, with the
+predicted negatives first and the alerts second.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
 
@@ -12,63 +14,92 @@ import numpy as np
 from clframe._metrics.uncertainty.counts import Formula
 from clframe._spec.types import Array
 
-REFUTED = 0.003
+REFUTING_P_VALUE = 0.003
 """The p-value under which the data refute an assumption."""
-SLACK = 0.05
-"""An assumption may be off by this share of a count, as a deviation, and still be of use."""
+TOLERATED_ERROR = 0.05
+"""An assumption may be off by this share of a count, as a standard deviation, and still serve."""
+_GRID_POINTS = 9
 
 
 @dataclass(frozen=True)
 class Completion:
-    cells: Array
-    """Of the labelled rows."""
-    rows: Array
-    """The weight of the others."""
+    """A metric as a function of the number of positives among the unlabelled rows."""
+
+    labelled_cells: Array
+    """The counts tp, fp, fn and tn of the labelled rows, with shape `(4, n_slices)`."""
+    unlabelled: Array
+    """The weight of the unlabelled rows, by side."""
     formula: Formula
+    """It maps several arrays of four counts to the metric's value for each."""
 
-    def at(self, positives: Iterable[Array]) -> Iterator[Array]:
-        """The metric if so many of the unlabelled rows are positive."""
+    def evaluate(self, scenarios: Iterable[Array]) -> Iterator[Array]:
+        """Yield the metric for each scenario: a weight of unlabelled positives, by side."""
+        return self.formula(map(self._completed_cells, scenarios))
 
-        def completed(found: Array) -> Array:
-            hits = np.clip(found, 0, self.rows)
-            others = self.rows - hits
-            return np.asarray(self.cells + np.array([hits[1], others[1], hits[0], others[0]]))
+    def _completed_cells(self, positives: Array) -> Array:
+        """Return the four counts if so many unlabelled rows are positive, and the rest negative."""
+        positives = np.clip(positives, 0, self.unlabelled)
+        fn, tp = positives
+        tn, fp = self.unlabelled - positives
+        return np.asarray(self.labelled_cells + np.array([tp, fp, fn, tn]))
 
-        return self.formula(map(completed, positives))
+    def value_and_interval(self, positives: Array, error_ends: list[tuple[Array, Array]]) -> Array:
+        """Return the value, lower bound and upper bound, with shape `(3, n_slices)`.
 
-    def with_limits(self, positives: Array, limits: list[tuple[Array, Array]]) -> Array:
-        """The value and its limits, from those of independent sources of error (MOVER)."""
-        value, *moved = self.at([positives, *(end for pair in limits for end in pair)])
-        changes = np.reshape(moved, (len(limits), 2, len(value))) - value
-        falls = np.fmin(np.fmin.reduce(changes, 1), 0)
-        rises = np.fmax(np.fmax.reduce(changes, 1), 0)
+        `error_ends` has, for each independent source of error, the positives at the two ends of
+        its own interval. Their effects on the metric are added in quadrature (MOVER, the method of
+        variance estimates recovery).
+        """
+        ends = [end for pair in error_ends for end in pair]
+        value, *values_at_ends = self.evaluate([positives, *ends])
+        changes = np.reshape(values_at_ends, (len(error_ends), 2, len(value))) - value
+        falls = np.fmin(np.fmin.reduce(changes, axis=1), 0)
+        rises = np.fmax(np.fmax.reduce(changes, axis=1), 0)
         return np.array([value, value - np.hypot.reduce(falls), value + np.hypot.reduce(rises)])
 
-    def extremes(self, lightest: float) -> Array:
-        """For a metric that each label moves one way. It may be undefined at the very end."""
-        step = np.minimum(self.rows, lightest or 1e-9 * self.rows)
-        return self._span((0 * step, step, self.rows - step, self.rows))
+    def range_at_ends(self, *, is_weighted: bool) -> Array:
+        """Return the lowest and highest value of a metric that each label moves one way.
 
-    def on_a_grid(self) -> Array:
-        return self._span([self.rows * share for share in np.linspace(0, 1, 9)])
+        Those lie where none or all of a side's rows are positive. The metric may be undefined
+        right there, so it is also tried one row further in, or a tiny step if rows have weights.
+        """
+        step = np.minimum(self.unlabelled, 1e-9 * self.unlabelled if is_weighted else 1)
+        return self._range_over([0 * step, step, self.unlabelled - step, self.unlabelled])
 
-    def _span(self, places: Iterable[Array]) -> Array:
-        pairs = (np.array([silent[0], alerts[1]]) for silent, alerts in product(places, repeat=2))
-        found = list(self.at(pairs))
-        return np.array([np.fmin.reduce(found), np.fmax.reduce(found)])
+    def range_on_grid(self) -> Array:
+        """Return the lowest and highest value on an even grid of shares of positives."""
+        shares = np.linspace(0, 1, _GRID_POINTS)
+        return self._range_over([self.unlabelled * share for share in shares])
+
+    def _range_over(self, candidates: Sequence[Array]) -> Array:
+        """Return the lowest and highest value, as `(2, n_slices)`, if each side takes any one."""
+        scenarios = (
+            np.array([for_non_alerts[0], for_alerts[1]])
+            for for_non_alerts, for_alerts in product(candidates, repeat=2)
+        )
+        values = list(self.evaluate(scenarios))
+        return np.array([np.fmin.reduce(values), np.fmax.reduce(values)])
 
 
-def sides(cells: Array) -> Array:
-    return np.array([cells[2] + cells[3], cells[0] + cells[1]])
+def weight_by_side(cells: Array) -> Array:
+    """Return the predicted negatives and the alerts among the counts tp, fp, fn and tn."""
+    tp, fp, fn, tn = cells
+    return np.array([fn + tn, tp + fp])
 
 
-def refutes(chi_square: Array, freedom: Array | int) -> Array:
+def chi_square_refutes(chi_square: Array, degrees_of_freedom: Array | int) -> Array:
+    """Return whether a chi-square is too large for an assumption to hold. NaN refutes nothing."""
     from scipy.special import chdtrc
 
-    return np.asarray((np.asarray(freedom) > 0) & (chdtrc(freedom, chi_square) < REFUTED))
+    is_testable = np.asarray(degrees_of_freedom) > 0
+    return np.asarray(is_testable & (chdtrc(degrees_of_freedom, chi_square) < REFUTING_P_VALUE))
 
 
-def is_out_of_reach(positives: Array, variance: Array, rows: Array) -> Array:
-    """Whether the labels in hand leave no room for so many more positives, or so few."""
-    beyond = np.maximum(-positives, positives - rows).clip(0)
-    return refutes(np.fmax.reduce(beyond**2 / variance), 1)
+def is_out_of_reach(positives: Array, variance: Array, unlabelled: Array) -> Array:
+    """Return for each slice whether an estimate of the unlabelled positives is impossible.
+
+    It is if, on either side, it lies significantly below zero or above the unlabelled rows. All
+    three arguments are by side.
+    """
+    overshoot = np.maximum(-positives, positives - unlabelled).clip(0)
+    return chi_square_refutes(np.fmax.reduce(overshoot**2 / variance), 1)

@@ -1,5 +1,13 @@
-"""`estimate`: what can be known of a count metric before all labels have come."""
+"""The method `estimate`: what can be known of a count metric before all labels have come.
 
+`estimate` is attached to `Evaluation` as a method, so its `self` is the evaluation.
+
+For each slice, which is one group of rows in one time window, it gives up to three things. The
+*observed* value is that of the labelled rows. The *bounds* hold whatever the missing labels turn
+out to be. The *estimate*, with its interval, rests on an assumption about those labels.
+"""
+
+from functools import partial
 from typing import Literal, Unpack, cast
 
 import numpy as np
@@ -19,11 +27,9 @@ from clframe._call.assembly import assemble, stack_metrics
 from clframe._call.metric_spec import MetricSpec
 from clframe._call.start import FrameT, FrameWithRoles
 from clframe._inference import notes, worst_case
-from clframe._methods.estimate.calibration import Calibration
-from clframe._methods.estimate.completion import Completion, sides
-from clframe._methods.estimate.error_rates import ErrorRates
-from clframe._methods.estimate.expected_labels import BinnedLabels, cluster_size
-from clframe._methods.estimate.random_labels import RandomLabels
+from clframe._methods.estimate.assumptions import ASSUMPTIONS, Assumptions
+from clframe._methods.estimate.completion import Completion, weight_by_side
+from clframe._methods.estimate.expected_labels import BinnedLabels
 from clframe._methods.estimate.score_moments import ScoreMoments
 from clframe._metrics import values
 from clframe._metrics.metric import Metric
@@ -39,14 +45,20 @@ from clframe._stats.populations import SCORED_ROWS
 from clframe._stats.summary import Statistic, Summary
 from clframe.errors import SchemaError
 
-ASSUMPTIONS = ("calibration", "error_rates", "random_labels")
-_FEWEST_LABELS = 30
-"""Fewer do not stand as a random sample unless the user says so: they would allow any value."""
-_ESTIMATE = ("estimate", "estimate_low", "estimate_high")
-
 SCHEMA = Schema(
     "estimate",
-    ("metric", "n", "n_unlabelled", "observed", "lowest", "highest", *_ESTIMATE, "notes"),
+    (
+        "metric",
+        "n",
+        "n_unlabelled",
+        "observed",
+        "lowest",
+        "highest",
+        "estimate",
+        "estimate_low",
+        "estimate_high",
+        "notes",
+    ),
     identifying_columns=("metric", "observed", "lowest"),
 )
 
@@ -96,7 +108,7 @@ def estimate(
         "recall", "fnr", "total_alerts" and "total_alert_rate", with its value, as in `{"fpr":
         0.01}`.
     metrics : str or list of str, optional
-        Metrics of the four counts.
+        The metrics, which must follow from the four counts `tp`, `fp`, `fn` and `tn`.
     ci : float
         The confidence level of the estimate's interval.
     average : {"binary", "per_class", "macro", "weighted", "micro"}
@@ -131,130 +143,128 @@ def estimate(
     call = self._start_call("estimate", roles, average=average, classes=classes)
     thresholding = self._thresholding(roles, threshold, default_threshold, at)
     assumed = None if assume is None else options.choice(assume, "assume", ASSUMPTIONS)
-    if reference is None and assumed in ASSUMPTIONS[:2]:
+    if reference is None and assumed in ("calibration", "error_rates"):
         raise SchemaError(
             f"assume={assumed!r} needs a reference to learn from. If some of these rows were drawn "
             "at random and labelled, pass `assume='random_labels'`."
         )
-    call, slicing = (
-        (call, call.slicing(by, every))
-        if reference is None
-        else call.with_reference(reference, by, every)
-    )
+    if reference is None:
+        slicing = call.slicing(by, every)
+    else:
+        call, slicing = call.with_reference(reference, by, every)
     alpha = (1 - options.fraction(ci, "ci")) / 2
     spec = call.metric_spec(metrics)
-    estimates = bool(slicing.reference or assumed)
-    also: list[Statistic[object]] = [SCORED_ROWS, *[ScoreMoments()] * estimates]
-    also += [BinnedLabels()] if slicing.reference else []
-    # A score tells more than the prediction made from it.
-    score_for = "estimate" if estimates and call.has_scores else None
-    models = call.models(lambda own: deciding_model(own, slicing, thresholding, score_for))
+
+    gives_estimate = bool(slicing.reference or assumed)
+    statistics: list[Statistic[object]] = [SCORED_ROWS]
+    if gives_estimate:
+        statistics.append(ScoreMoments())
+    if slicing.reference:
+        statistics.append(BinnedLabels())
+    # A score tells more than the prediction made from it, so it is read even if `y_pred` decides.
+    score_for = "estimate" if gives_estimate and call.has_scores else None
+    models = call.models(lambda columns: deciding_model(columns, slicing, thresholding, score_for))
     request = call.request(
         slicing,
         models,
         spec,
-        extra_statistics=also,
-        with_variance=estimates,
-        labels_optional=not estimates,
+        extra_statistics=statistics,
+        with_variance=gives_estimate,
+        labels_optional=not gives_estimate,
     )
-    return cast(FrameT, call.run(request, lambda summary: _table(summary, spec, alpha, assumed)))
+    tabulate = partial(_tabulate, spec=spec, alpha=alpha, assumed=assumed)
+    return cast(FrameT, call.run(request, tabulate))
 
 
 @np.errstate(all="ignore")
-def _table(whole: Summary, spec: MetricSpec, alpha: float, assumed: str | None) -> pl.DataFrame:
-    has_reference = whole.plan.slicing.reference is not None
-    summary = whole.select_rows(in_reference=False) if has_reference else whole
-    cells, scored = summary.get(CONFUSION).cells, summary.get(SCORED_ROWS).get(CONFUSION).cells
-    unlabelled = np.maximum(sides(scored) - sides(cells), 0)
-    assumptions = _Assumptions(whole, summary, assumed) if has_reference or assumed else None
-    # Nothing bounds what rows would add whose weight is not known.
-    lacking, found = summary.unlabelled_sums, []
-    without_weight = (
-        lacking["missing_weight"] if summary.plan.weight and len(lacking) else 0 * lacking["n"]
-    )
-    is_unweighed = np.bincount(lacking.slice, without_weight, len(summary)) > 0
-    for each in spec.requested:
-        formula = values.as_formula(cast(Counts, summary.get(each.metric.statistic)), each.metric)
-        of = Completion(cells, unlabelled, formula)
-        observed = values.as_floats(summary, each.metric)
-        lowest, highest = _bounds(summary, each.metric, of, observed)
-        columns = {"observed": observed, "lowest": lowest, "highest": highest}
-        columns["notes"] = notes.bits_per_slice(summary) | notes.bits_where(unlabelled=is_unweighed)
+def _tabulate(
+    with_reference: Summary, spec: MetricSpec, alpha: float, assumed: str | None
+) -> pl.DataFrame:
+    """Return a row for each metric and each slice that has rows outside the reference.
+
+    `with_reference` holds the sums of all rows, those of any reference included. `alpha` is the
+    probability beyond each end of the estimate's interval.
+    """
+    has_reference = with_reference.plan.slicing.reference is not None
+    summary = with_reference.select_rows(in_reference=False) if has_reference else with_reference
+    labelled_cells = summary.get(CONFUSION).cells
+    scored_cells = summary.get(SCORED_ROWS).get(CONFUSION).cells
+    # This has shape (2, n_slices): the unlabelled predicted negatives, and the unlabelled alerts.
+    unlabelled = np.maximum(weight_by_side(scored_cells) - weight_by_side(labelled_cells), 0)
+
+    has_unknown_weights = _has_unknown_weights(summary)
+    note_bits = notes.bits_per_slice(summary) | notes.bits_where(unlabelled=has_unknown_weights)
+    assumptions = None
+    if has_reference or assumed:
+        assumptions = Assumptions(with_reference, summary, assumed)
+        # An assumption matters only where some label is missing.
+        note_bits |= np.where(unlabelled.sum(axis=0) > 0, assumptions.note_bits, 0)
+    slice_columns = {
+        "n": summary.row_counts["n"].to_numpy(),
+        "n_unlabelled": summary.row_counts["n_unlabelled"].to_numpy(),
+        "notes": note_bits,
+    }
+
+    columns_by_metric = []
+    for requested in spec.requested:
+        metric = requested.metric
+        formula = values.as_formula(cast(Counts, summary.get(metric.statistic)), metric)
+        completion = Completion(labelled_cells, unlabelled, formula)
+        observed = values.as_floats(summary, metric)
+        lowest, highest = _worst_case_bounds(summary, metric, completion, observed)
+        figures = {"lowest": lowest, "highest": highest}
         if assumptions:
-            value, low, high = assumptions.estimate(of, alpha)
-            value = np.where(lowest == highest, lowest, value)
-            limits = np.where(np.isnan(value), [value, lowest, highest], [value, low, high])
-            limits = np.where(np.isnan(lowest), limits, np.clip(limits, lowest, highest))
-            columns |= dict(zip(_ESTIMATE, limits, strict=True))
-            columns["notes"] |= assumptions.notes * (unlabelled.sum(0) > 0)
-        for name in columns.keys() - {"observed", "notes"}:
-            columns[name] = np.where(is_unweighed, np.nan, columns[name])
-        found.append(
-            columns | {name: summary.row_counts[name].to_numpy() for name in ("n", "n_unlabelled")}
-        )
-    at, stacked = stack_metrics(len(summary), spec.requested, found)
-    table = assemble(SCHEMA, summary.keys.result_columns(), at, (), **stacked)
-    return table.filter(summary.n_all_rows[at] > 0) if has_reference else table
+            figures |= _estimate_columns(assumptions.estimate(completion, alpha), lowest, highest)
+        # Nothing bounds what rows would add whose weight is not known.
+        columns = {
+            name: np.where(has_unknown_weights, np.nan, figure) for name, figure in figures.items()
+        }
+        columns_by_metric.append(columns | {"observed": observed} | slice_columns)
+
+    row_slices, stacked = stack_metrics(len(summary), spec.requested, columns_by_metric)
+    table = assemble(SCHEMA, summary.keys.result_columns(), row_slices, (), **stacked)
+    return table.filter(summary.n_all_rows[row_slices] > 0) if has_reference else table
 
 
-def _bounds(summary: Summary, metric: Metric, of: Completion, observed: Array) -> Array:
-    lowest, highest = of.extremes(lightest=0 if summary.plan.weight else 1)
+def _has_unknown_weights(summary: Summary) -> Array:
+    """Return for each slice whether some unlabelled row lacks its sample weight."""
+    unlabelled = summary.unlabelled_sums
+    if not (summary.plan.weight and len(unlabelled)):
+        return np.zeros(len(summary), bool)
+    return np.bincount(unlabelled.slice, unlabelled["missing_weight"], len(summary)) > 0
+
+
+def _worst_case_bounds(
+    summary: Summary, metric: Metric, completion: Completion, observed: Array
+) -> Array:
+    """Return the lowest and highest value that the missing labels allow, as `(2, n_slices)`.
+
+    NaN means that no bounds are known.
+    """
+    lowest, highest = completion.range_at_ends(is_weighted=bool(summary.plan.weight))
     if metric.is_custom:
         # A user's own formula has bounds only if it, too, is most extreme at the ends.
-        low, high = of.on_a_grid()
-        slack = 1e-9 * np.abs(highest - lowest) + 1e-12
-        return np.where(
-            (low < lowest - slack) | (high > highest + slack), np.nan, [lowest, highest]
-        )
-    # The baselines turn in between.
-    missing = MissingWeights(of.rows[1], of.rows[0], *np.zeros((3, len(summary))))
+        grid_low, grid_high = completion.range_on_grid()
+        tolerance = 1e-9 * np.abs(highest - lowest) + 1e-12
+        turns_between = (grid_low < lowest - tolerance) | (grid_high > highest + tolerance)
+        return np.where(turns_between, np.nan, [lowest, highest])
+    # A baseline, such as the share of the larger class, turns between the ends. The general worst
+    # case allows for that.
+    non_alerts, alerts = completion.unlabelled
+    nothing = np.zeros(len(summary))
+    missing = MissingWeights(
+        alerts=alerts, non_alerts=non_alerts, positives=nothing, negatives=nothing, anywhere=nothing
+    )
     low, high = worst_case.bounds(summary, metric, observed, missing)
     return np.array([np.fmin(lowest, low), np.fmax(highest, high)])
 
 
-class _Assumptions:
-    """Those that are in question, and in each slice which of them the data refute."""
-
-    def __init__(self, whole: Summary, summary: Summary, assumed: str | None) -> None:
-        effect = cluster_size(summary, np.arange(len(summary)))
-        random = RandomLabels(summary.get(ScoreMoments()), effect)
-        self._methods: dict[str, Calibration | ErrorRates | RandomLabels] = {}
-        self.notes = np.zeros(len(summary), np.uint32)
-        self._could_be_random = ~random.is_refuted & (random.labels >= _FEWEST_LABELS)
-        # Labels for positives alone are reports, such as chargebacks, and no sample.
-        self._could_be_random &= random.has_negatives
-        self._is_spanned = self._could_be_random.copy()
-        if whole.plan.slicing.reference and assumed != "random_labels":
-            binned, series = whole.get(BinnedLabels()), whole.keys.first_of_each_series()
-            self._methods = {
-                "calibration": Calibration(
-                    binned, series, notes.slices_with_too_few_labels(summary)
-                ),
-                "error_rates": ErrorRates(binned, could_be_random=self._could_be_random),
-            }
-            self.notes |= notes.bits_where(unlabelled_reference=np.logical_or(*binned.lacks_labels))
-        self._methods["random_labels"] = random
-        self._refuted = {name: each.is_refuted for name, each in self._methods.items()}
-        if isinstance(calibration := self._methods.get("calibration"), Calibration):
-            # Labels in hand outrank a forecast.
-            outranked = calibration.is_surprised & self._could_be_random
-            self._refuted["calibration"] = calibration.is_refuted | outranked
-            # So do all the alerts and a share of the rest, as far as the interval goes.
-            self._is_spanned |= calibration.is_surprised & random.could_be_by_side
-            self.notes |= notes.bits_where(surprising_labels=calibration.is_surprised)
-        self._assumed = assumed
-        named = ASSUMPTIONS if assumed is None else [assumed]
-        self.notes |= notes.bits_where(**{f"refuted_{name}": self._refuted[name] for name in named})
-
-    def estimate(self, of: Completion, alpha: float) -> Array:
-        if self._assumed:
-            return self._methods[self._assumed].estimate(of, alpha)
-        found = np.array([each.estimate(of, alpha) for each in self._methods.values()])
-        values = np.where(list(self._refuted.values()), np.nan, found[:, 0])
-        values[-1, ~self._could_be_random] = np.nan
-        value = np.take_along_axis(values, np.isnan(values).argmin(0)[None], 0)[0]
-        # One that is only outranked may still hold, if one class gets its labels first.
-        is_out = [*(each.is_refuted for each in self._methods.values())][:-1]
-        is_out.append(~self._is_spanned)
-        low, high = (np.where(is_out, np.nan, found[:, end]) for end in (1, 2))
-        return np.array([value, np.fmin.reduce(low), np.fmax.reduce(high)])
+def _estimate_columns(value_and_interval: Array, lowest: Array, highest: Array) -> dict[str, Array]:
+    """Return the three columns of an estimate and its interval, held within the bounds."""
+    value, low, high = value_and_interval
+    # Where the bounds meet, the value is known without any assumption.
+    value = np.where(lowest == highest, lowest, value)
+    # Without an estimate, the bounds are all the interval that there is.
+    figures = np.where(np.isnan(value), [value, lowest, highest], [value, low, high])
+    value, low, high = np.where(np.isnan(lowest), figures, np.clip(figures, lowest, highest))
+    return {"estimate": value, "estimate_low": low, "estimate_high": high}

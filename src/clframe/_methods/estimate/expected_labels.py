@@ -1,7 +1,10 @@
-"""How many of the unlabelled rows are positive, if scores mean what they meant in the reference.
+"""Sums of rows by score bin, and the labels to expect if scores mean what they did before.
 
-Each slice is calibrated on its own labelled reference rows, by isotonic regression over score bins.
-Arrays have the silent rows and then the alerts along their first axis.
+The *reference* is the set of labelled rows to learn from. A slice is one group of rows in one time
+window, and a *series* is all the windows of that group. Each series is calibrated on its own
+reference rows, by isotonic regression over the score bins.
+
+A *side* of the threshold is 0 for the predicted negatives and 1 for the alerts.
 """
 
 from dataclasses import dataclass
@@ -20,142 +23,210 @@ from clframe._stats.summary import Statistic, Summary
 # Shares of the positives count as much as shares of the negatives, so that rare ones get fine bins.
 _BINS = ReferenceBins(40, by_label=True)
 
+# These index the first axis of the arrays in `BinnedSums`.
+WEIGHT = 0
+SQUARED_WEIGHT = 1
+POSITIVES = 2
+
+
+@dataclass(frozen=True)
+class BinnedSums:
+    """Sums of rows, with shape `(n_sums, 2, n_slices, n_bins)`, in which the 2 is the side.
+
+    The sums are `WEIGHT`, `SQUARED_WEIGHT` and, for labelled rows, `POSITIVES`. A model without
+    scores has a single bin.
+    """
+
+    reference: Array
+    """The labelled reference rows of the slice itself."""
+    series_reference: Array
+    """The labelled reference rows of all windows in the slice's series."""
+    labelled: Array
+    """The labelled rows outside the reference."""
+    unlabelled: Array
+    """The unlabelled rows outside the reference."""
+    design_effect: Array
+    """For each slice, the factor by which clusters inflate a variance."""
+    is_reference_unusable: Array
+    """For each side and slice, whether all its reference was left out for having too few labels."""
+    reference_lacks_labels: Array
+    """The same, or whether the labels that its reference lacks could double its positives."""
+
 
 @dataclass(frozen=True)
 class Forecast:
-    rows: Array
+    """The positives to expect among some rows. Each array has shape `(2, n_slices)`, by side."""
+
+    weight: Array
     """The weight of the rows whose labels are forecast."""
     positives: Array
     variance: Array
-    """From those rows' own luck, and from that of the rows that calibrated them."""
+    """The sampling variance of those rows' labels, plus that of the rows that calibrated them."""
 
 
 @dataclass(frozen=True)
 class Forecasts:
+    """The forecasts for three kinds of row."""
+
     unlabelled: Forecast
     """For the unlabelled rows outside the reference."""
     labelled: Forecast
     """For the labelled rows outside it, to see whether they are a fair sample."""
     held_out: Forecast
-    """For the labelled reference rows, each window calibrated on the others."""
+    """For the labelled reference rows, with each window calibrated on the other windows."""
 
 
 @dataclass(frozen=True)
-class Binned:
-    """Weights by side of the threshold, slice and score bin. Each first axis is listed."""
+class BinnedLabels(Statistic[BinnedSums]):
+    """The statistic that sums the rows inside and outside the reference by score bin."""
 
-    reference: Array
-    """Of the slice's own labelled reference rows: weight, squared weight and positives."""
-    whole_reference: Array
-    """The same for all windows of the slice."""
-    labelled: Array
-    """The same for the other rows."""
-    unlabelled: Array
-    """Weight and squared weight."""
-    design_effect: Array
-    is_short: Array
-    """For each side and slice: whether its reference was left out for a lack of labels."""
-    lacks_labels: Array
-    """That, or whether the labels that it lacks could double its positives."""
-
-
-@dataclass(frozen=True)
-class BinnedLabels(Statistic[Binned]):
     memory_per_slice = 10
 
     @property
     def reference_bins(self) -> ReferenceBins:
+        """The score bins that the scan must put each row in."""
         return _BINS
 
     @np.errstate(all="ignore")
-    def compute(self, summary: Summary) -> Binned:
-        inside, outside = (
-            summary.select_rows(in_reference=True),
-            summary.select_rows(in_reference=False),
-        )
+    def compute(self, summary: Summary) -> BinnedSums:
+        """Return the sums, without those parts of the reference that have too few labels."""
+        inside = summary.select_rows(in_reference=True)
+        outside = summary.select_rows(in_reference=False)
         series = summary.keys.first_of_each_series()
 
-        def binned(records: Records, *values: Array) -> Array:
-            bins = records["reference_bin"] // 2 if summary.plan.model.score else 0
-            shape = (2, len(summary), _BINS.count if summary.plan.model.score else 1)
-            places = ((records["decision"] > 0) * shape[1] + records.slice) * shape[2] + bins
-            summed = (np.bincount(places, np.nan_to_num(each), prod(shape)) for each in values)
-            return np.array([each.reshape(shape) for each in summed], float)
+        reference = _sum_labelled_rows(inside)
+        labelled = _sum_labelled_rows(outside)
+        records = outside.unlabelled_with_decisions
+        unlabelled = _sum_by_bin(outside, records, [records.weight, records.squared_weight])
+        records = inside.unlabelled_with_decisions
+        missing = _sum_by_bin(inside, records, [missing_weight(records)])
 
-        def of_series(own: Array) -> Array:
-            whole = np.zeros_like(own)
-            np.add.at(np.moveaxis(whole, 2, 0), series, np.moveaxis(own, 2, 0))
-            return whole[:, :, series]
-
-        own, labelled = (
-            binned(rows, rows.weight, rows.squared_weight, rows.weight * rows.positive)
-            for rows in (inside.records_with_decisions, outside.records_with_decisions)
-        )
         # Which rows get a label may depend on the label, so a side that lacks many is not used.
-        lacking = binned(
-            inside.unlabelled_with_decisions, missing_weight(inside.unlabelled_with_decisions)
+        has_too_few_labels = are_labels_scarce(
+            missing.sum(axis=-1, keepdims=True), reference[WEIGHT].sum(axis=-1, keepdims=True)
         )
-        is_short = are_labels_scarce(lacking.sum(-1, keepdims=True), own[:1].sum(-1, keepdims=True))
-        whole, rows = of_series(own := own * ~is_short), outside.unlabelled_with_decisions
-        is_left_out = (of_series(is_short * 1.0)[0, ..., 0] > 0) & (whole[0].sum(-1) == 0)
-        return Binned(
-            own,
-            whole,
-            labelled,
-            binned(rows, rows.weight, rows.squared_weight),
-            cluster_size(inside, series),
-            is_left_out,
-            is_left_out | (of_series(lacking * ~is_short)[0].sum(-1) > whole[2].sum(-1)),
+        reference = reference * ~has_too_few_labels
+        missing = missing * ~has_too_few_labels
+        series_reference = _sum_over_series(reference, series)
+
+        # From here on, the arrays have shape (2, n_slices).
+        n_windows_left_out = _sum_over_series(has_too_few_labels.astype(float), series)[0, ..., 0]
+        is_unusable = (n_windows_left_out > 0) & (series_reference[WEIGHT].sum(axis=-1) == 0)
+        series_missing = _sum_over_series(missing, series)[WEIGHT].sum(axis=-1)
+        could_double_positives = series_missing > series_reference[POSITIVES].sum(axis=-1)
+        return BinnedSums(
+            reference=reference,
+            series_reference=series_reference,
+            labelled=labelled,
+            unlabelled=unlabelled,
+            design_effect=positives_per_cluster(inside, series),
+            is_reference_unusable=is_unusable,
+            reference_lacks_labels=is_unusable | could_double_positives,
         )
+
+
+def _sum_labelled_rows(summary: Summary) -> Array:
+    """Return `WEIGHT`, `SQUARED_WEIGHT` and `POSITIVES` of a summary's labelled rows, by bin."""
+    records = summary.records_with_decisions
+    terms = [records.weight, records.squared_weight, records.weight * records.positive]
+    return _sum_by_bin(summary, records, terms)
+
+
+def _sum_by_bin(summary: Summary, records: Records, terms: list[Array]) -> Array:
+    """Return the sums of each term over these records, as `(n_terms, 2, n_slices, n_bins)`."""
+    has_scores = bool(summary.plan.model.score)
+    n_slices = len(summary)
+    n_bins = _BINS.count if has_scores else 1
+    # The scan numbers the bins in steps of two, to leave room for scores that equal an edge.
+    bins = records["reference_bin"] // 2 if has_scores else 0
+    is_alert = records["decision"] > 0
+    positions = (is_alert * n_slices + records.slice) * n_bins + bins
+    shape = (2, n_slices, n_bins)
+    sums = [np.bincount(positions, np.nan_to_num(term), prod(shape)) for term in terms]
+    return np.array(sums, float).reshape(len(terms), *shape)
+
+
+def _sum_over_series(sums: Array, series: Array) -> Array:
+    """Return, in place of each slice's sums, those of its whole series. Slices are on axis 2.
+
+    `series` has for each slice the position of the first slice in its series.
+    """
+    totals = np.zeros_like(sums)
+    np.add.at(np.moveaxis(totals, 2, 0), series, np.moveaxis(sums, 2, 0))
+    return totals[:, :, series]
 
 
 @np.errstate(all="ignore")
-def by_calibration(binned: Binned) -> Forecasts:
-    own, whole, effect = binned.reference, binned.whole_reference, binned.design_effect
-    others = np.where(whole - own > 1e-9 * whole, whole - own, 0)
+def forecast_by_calibration(binned: BinnedSums) -> Forecasts:
+    """Return the positives to expect if each score bin keeps its rate from the reference."""
+    series_reference = binned.series_reference
+    other_windows = series_reference - binned.reference
+    # Where a window is all of its series' reference, only rounding error remains.
+    other_windows = np.where(other_windows > 1e-9 * series_reference, other_windows, 0)
     return Forecasts(
-        _forecast(binned.unlabelled, whole, effect),
-        _forecast(binned.labelled[:2], whole, effect),
-        _forecast(own[:2], others, effect),
+        unlabelled=_forecast(binned.unlabelled, series_reference, binned.design_effect),
+        labelled=_forecast(binned.labelled, series_reference, binned.design_effect),
+        held_out=_forecast(binned.reference, other_windows, binned.design_effect),
     )
 
 
-def _forecast(wanted: Array, known: Array, design_effect: Array) -> Forecast:
-    (rows, squares), (weight, squared_weight, positives) = wanted, known
-    rate = _isotonic(positives, weight)
+def _forecast(target: Array, training: Array, design_effect: Array) -> Forecast:
+    """Return the forecast for the `target` rows, calibrated on the labelled `training` rows.
+
+    Both are arrays of `BinnedSums`. The forecast is NaN on a side with rows but no training rows.
+    """
+    weight = target[WEIGHT]
+    training_weight, training_squares, training_positives = training
+    rate = _isotonic_rates(training_positives, training_weight)
     # One more positive and one more negative on each side keep a flawless record from being sure.
-    doubt = (
-        rate * (1 - rate)
-        + squared_weight.sum(-1, keepdims=True) / weight.sum(-1, keepdims=True) ** 2
-    )
-    # A bin without labelled rows knows no more than one row would.
-    size = np.fmax(weight**2 / squared_weight, 1)
-    expected, variance = (
-        np.where(rows > 0, each, 0).sum(-1)
-        for each in (rows * rate, doubt * (squares + rows**2 / size))
-    )
-    return Forecast(rows.sum(-1), expected, variance * design_effect)
+    side_weight = training_weight.sum(axis=-1, keepdims=True)
+    one_row_share = training_squares.sum(axis=-1, keepdims=True) / side_weight**2
+    label_variance = rate * (1 - rate) + one_row_share
+    # A bin without training rows knows no more than one row would.
+    n_training_rows = np.fmax(training_weight**2 / training_squares, 1)
+    bin_variance = label_variance * (target[SQUARED_WEIGHT] + weight**2 / n_training_rows)
+
+    has_rows = weight > 0
+    positives = np.where(has_rows, weight * rate, 0).sum(axis=-1)
+    variance = np.where(has_rows, bin_variance, 0).sum(axis=-1)
+    return Forecast(weight.sum(axis=-1), positives, variance * design_effect)
 
 
-def _isotonic(positives: Array, weight: Array) -> Array:
-    """Rates that rise along the last axis. An empty bin takes a neighbour's, if any."""
+def _isotonic_rates(positives: Array, weight: Array) -> Array:
+    """Return rates of positives that never fall along the last axis, by isotonic regression.
+
+    An empty bin takes the rate of the nearest bin below it that has rows, or else of the nearest
+    above. If all bins are empty, the rates are NaN.
+    """
     from scipy.optimize import isotonic_regression
 
-    holds, rate = weight > 0, np.full(weight.shape, np.nan)
-    # Offsets keep the slices apart in one call.
-    offset = 2.0 * np.nonzero(holds.reshape(-1, holds.shape[-1]))[0]
-    if holds.any():
-        share = (weight / weight.sum(-1, keepdims=True))[holds]
-        fit = isotonic_regression(offset + positives[holds] / weight[holds], weights=share)
-        rate[holds] = np.clip(fit.x - offset, 0, 1)
+    has_rows = weight > 0
+    rate = np.full(weight.shape, np.nan)
+    # All sides and slices are fitted in one call. Rates lie in 0..1, so adding 2 more to each
+    # run of bins keeps it from being pooled with the run before.
+    run_numbers, _ = np.nonzero(has_rows.reshape(-1, has_rows.shape[-1]))
+    offset = 2.0 * run_numbers
+    if has_rows.any():
+        share = (weight / weight.sum(axis=-1, keepdims=True))[has_rows]
+        fit = isotonic_regression(offset + positives[has_rows] / weight[has_rows], weights=share)
+        rate[has_rows] = np.clip(fit.x - offset, 0, 1)
     from_below = np.fmax.accumulate(rate, axis=-1)
-    return np.where(np.isnan(from_below), np.fmin.reduce(rate, axis=-1, keepdims=True), from_below)
+    lowest_rate = np.fmin.reduce(rate, axis=-1, keepdims=True)
+    return np.where(np.isnan(from_below), lowest_rate, from_below)
 
 
-def cluster_size(reference: Summary, series: Array) -> Array:
-    """How many positives a typical positive's cluster holds, within a window of the slice."""
-    counts = reference.get(CONFUSION)
-    if (products := counts.cluster_products) is None:
+def positives_per_cluster(summary: Summary, series: Array) -> Array:
+    """Return for each slice how many positives a typical positive's cluster has in one window.
+
+    That is at least 1, and serves as the design effect. It is pooled over the slices that have the
+    same number in `series`.
+    """
+    counts = summary.get(CONFUSION)
+    products = counts.cluster_products
+    if products is None:
         return np.ones(len(series))
-    together, apart = products[::2, ::2].sum((0, 1)), counts.squared_weights[::2].sum(0)
-    return np.fmax(np.bincount(series, together) / np.bincount(series, apart), 1)[series]
+    # The cells are tp, fp, fn and tn, so every second one holds positives.
+    cluster_squares = products[::2, ::2].sum(axis=(0, 1))
+    row_squares = counts.squared_weights[::2].sum(axis=0)
+    ratio = np.bincount(series, cluster_squares) / np.bincount(series, row_squares)
+    return np.fmax(ratio, 1)[series]
