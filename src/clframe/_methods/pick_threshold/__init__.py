@@ -1,1 +1,8 @@
-"""The method `pick_threshold`, and the code that only it uses."""
+"""The method `pick_threshold`, which finds each slice's best threshold and returns it as a policy.
+
+- `pick_threshold.py` is the method: it reads the arguments, and builds the table with its statuses.
+- `search.py` chooses the best threshold among those that meet the user's requirements.
+- `certify.py` says which thresholds meet a requirement with the `confidence` that was asked for.
+- `alert_budget.py` spreads one budget of alerts over all slices, for `shared_alerts`.
+- `cross_fitting.py` gives the counts at the chosen thresholds, from any held-out folds.
+"""

@@ -1,4 +1,13 @@
-"""A policy's counts without the flattery of having picked its threshold on the same rows."""
+"""The counts at each slice's chosen threshold, without the optimism of having chosen it there.
+
+A sweep's summary has an *entry* for each slice and candidate threshold. A `Selection` is a view of
+it with one entry for each slice.
+
+A threshold looks better on the rows that picked it than on new ones. With cross-validation folds,
+each fold is therefore counted at a threshold picked on the other folds, and those counts are added
+up. That is cross-fitting. The threshold in the result is still the one picked on all folds. In a
+summary with folds, each fold of a slice is a slice of its own until the folds are pooled.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -16,117 +25,141 @@ from clframe._stats.counts import Counts
 from clframe._stats.folds import Folds
 from clframe._stats.summary import Statistic, Summary
 
+_MISS_ALPHA = 0.005
+"""The one-sided error rate at which held-out counts are found to miss a requirement."""
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Selection(Summary):
-    candidates: Summary
+    """A sweep's summary, whose counts are cut down to one threshold for each slice."""
+
+    sweep: Summary
     entries: pl.Series
-    """For each slice, a position among the entries of `candidates`, or null for none."""
+    """For each slice, a position among the entries of `sweep`, or null if it has no threshold."""
 
     @classmethod
-    def of_entries(cls, candidates: Summary, entries: pl.Series, **more: Any) -> Self:
-        of = candidates
-        records = (of.sums, of.unlabelled_sums, of.kept_rows, of.unlabelled_rows)
-        return cls(of.request, of.slices, *records, candidates=of, entries=entries, **more)
+    def from_sweep(cls, sweep: Summary, entries: pl.Series, **fields: Any) -> Self:
+        """Return the selection of these entries. `fields` are those that a subclass adds."""
+        return cls(
+            sweep.request,
+            sweep.slices,
+            sweep.sums,
+            sweep.unlabelled_sums,
+            sweep.kept_rows,
+            sweep.unlabelled_rows,
+            sweep=sweep,
+            entries=entries,
+            **fields,
+        )
 
     def _compute(self, statistic: Statistic[object]) -> object:
-        found = self.candidates.get(statistic)
-        if isinstance(found, Summary):
-            return Selection.of_entries(found, self.entries)
-        if not isinstance(found, Counts):
-            return found
-        chosen = found.take(self.entries)
-        return replace(chosen, table=chosen.table.drop("slice").with_row_index("slice"))
+        """Return the sweep's statistic, at the selected entries if it depends on the threshold."""
+        result = self.sweep.get(statistic)
+        if isinstance(result, Summary):
+            # This is another population of the same slices, such as all scored rows.
+            return Selection.from_sweep(result, self.entries)
+        if not isinstance(result, Counts):
+            return result
+        selected = result.take(self.entries)
+        # A null entry has a null slice too, so the slices are numbered afresh.
+        return replace(selected, table=selected.table.drop("slice").with_row_index("slice"))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class CrossFitted(Selection):
-    """Its counts are those of the folds, each at a threshold of its own."""
+    """A selection from the pooled folds, with the summed held-out counts in place of its own."""
 
     held_out: Summary
+    """Each fold of each slice, at the threshold that the other folds picked."""
     folds: Folds
 
     def _compute(self, statistic: Statistic[object]) -> object:
-        found = super()._compute(statistic)
-        if isinstance(found, Selection):
+        """Return the selection's statistic, with any counts and costs summed from the folds."""
+        result = super()._compute(statistic)
+        if isinstance(result, Selection):
             held_out = self.held_out.get(statistic)
-            return self.of_entries(
-                found.candidates, self.entries, held_out=held_out, folds=self.folds
-            )
-        if not isinstance(found, Counts):
-            return found
+            return self.from_sweep(result.sweep, self.entries, held_out=held_out, folds=self.folds)
+        if not isinstance(result, Counts):
+            return result
+
+        # The columns `spent_*` hold costs.
         sums = pl.col(*CELLS, "^spent_.*$").sum()
-        sums = sums / self.folds.n_repeats if self.held_out.plan.slicing.n_fold_keys > 1 else sums
-        table = cast(Counts, self.held_out.get(statistic)).table
-        added = (
-            table.group_by(owner=pl.Series(self.folds.result_slice))
-            .agg(sums)
-            .sort("owner")
-            .drop("owner")
-        )
-        added = added.select(pl.when(self.entries.is_not_null()).then(pl.all()))
-        return replace(found, table=found.table.with_columns(*added))
+        has_repeats = self.held_out.plan.slicing.n_fold_keys > 1
+        if has_repeats:
+            sums = sums / self.folds.n_repeats
+        by_fold = cast(Counts, self.held_out.get(statistic)).table
+        by_slice = by_fold.group_by(result_slice=pl.Series(self.folds.result_slice)).agg(sums)
+        by_slice = by_slice.sort("result_slice").drop("result_slice")
+        # A slice without a threshold has no counts either.
+        by_slice = by_slice.select(pl.when(self.entries.is_not_null()).then(pl.all()))
+        return replace(result, table=result.table.with_columns(*by_slice))
 
 
-_BEYOND_LUCK = 0.005
+def pool_folds(summary: Summary, folds: Folds, is_included: Array | bool = True) -> Summary:
+    """Return a summary without folds, in which each slice has the records of its included folds.
 
-
-def pooled(summary: Summary, folds: Folds, keep: Array | bool = True) -> Summary:
-    """Each slice with the rows of these of its folds together."""
-    firsts, slicing = np.unique(folds.result_slice, return_index=True)[1], summary.plan.slicing
-    counts = {
+    `is_included` has a flag for each fold of each slice. It selects the records and so the class
+    totals, while the row counts remain those of all folds.
+    """
+    _, first_folds = np.unique(folds.result_slice, return_index=True)
+    row_counts = {
         name: np.rint(folds.sum_per_repeat(summary.slices[name].to_numpy())).astype(np.int64)
         for name in ROW_COUNTS
     }
     weights = {
-        n: folds.sum_over_folds(summary.slices[n].to_numpy())
-        for n in ("labelled_weight", "unlabelled_weight")
+        name: folds.sum_over_folds(summary.slices[name].to_numpy())
+        for name in ("labelled_weight", "unlabelled_weight")
     }
-    slices = summary.slices.with_columns(**counts, **weights, design=summary.design)[firsts]
-    plain = replace(slicing, keys=slicing.keys[: -slicing.n_fold_keys], n_fold_keys=0)
-    found = summary.regroup(np.where(keep, folds.result_slice, -1), slices)
-    request = summary.request.with_plan(replace(summary.plan, slicing=plain))
-    return replace(found, request=request).with_class_totals()
+    slices = summary.slices.with_columns(**row_counts, **weights, design=summary.design)
+    # The records that are sent to slice -1 are dropped.
+    pooled = summary.regroup(np.where(is_included, folds.result_slice, -1), slices[first_folds])
+
+    slicing = summary.plan.slicing
+    without_folds = replace(slicing, keys=slicing.keys[: -slicing.n_fold_keys], n_fold_keys=0)
+    request = summary.request.with_plan(replace(summary.plan, slicing=without_folds))
+    return replace(pooled, request=request).with_class_totals()
 
 
-def selection(
-    summary: Summary, folds: Folds, choose: Callable[[Summary], Array]
-) -> Callable[[Summary, pl.Series], Selection]:
-    """`choose` gives each slice's entry, or -1. A fold for which it finds none gets no alerts."""
-    wanted = np.full(len(summary), np.inf)
+def select_held_out(sweep: Summary, folds: Folds, choose: Callable[[Summary], Array]) -> Selection:
+    """Return each fold of each slice at the threshold that the other folds of its repeat pick.
+
+    `choose` gives the chosen entry for each slice of a sweep, or -1 if there is none. A fold for
+    which none is found gets an infinite threshold, and so no alerts.
+    """
+    fold_thresholds = np.full(len(sweep), np.inf)
     for fold in np.unique(folds.fold):
         is_held_out = folds.fold == fold
-        others = pooled(
-            summary, folds, (folds.repeat == folds.repeat[is_held_out][0]) & ~is_held_out
-        )
-        chosen = choose(others)
-        thresholds = np.where(
-            chosen < 0, np.inf, others.get(CONFUSION).threshold.to_numpy()[chosen]
-        )
-        wanted[is_held_out] = thresholds[folds.result_slice[is_held_out]]
-    counts = summary.get(CONFUSION)
-    at = counts.slice.to_numpy()
-    below = np.bincount(at, counts.threshold.to_numpy() < wanted[at], len(summary))
-    entries = np.searchsorted(at, np.arange(len(summary))) + below.astype(np.int64)
-    held_out = Selection.of_entries(summary, pl.Series(entries))
+        is_same_repeat = folds.repeat == folds.repeat[is_held_out][0]
+        training = pool_folds(sweep, folds, is_same_repeat & ~is_held_out)
+        chosen = choose(training)
+        chosen_thresholds = training.get(CONFUSION).threshold.to_numpy()[chosen]
+        chosen_thresholds = np.where(chosen < 0, np.inf, chosen_thresholds)
+        fold_thresholds[is_held_out] = chosen_thresholds[folds.result_slice[is_held_out]]
 
-    def cross_fitted(whole: Summary, picked: pl.Series) -> Selection:
-        return CrossFitted.of_entries(whole, picked, held_out=held_out, folds=folds)
-
-    return cross_fitted
+    # A fold may not have that very threshold among its candidates. Its first candidate at or above
+    # it raises the same alerts.
+    counts = sweep.get(CONFUSION)
+    slices = counts.slice.to_numpy()
+    n_below = np.bincount(slices, counts.threshold.to_numpy() < fold_thresholds[slices], len(sweep))
+    first_entries = np.searchsorted(slices, np.arange(len(sweep)))
+    return Selection.from_sweep(sweep, pl.Series(first_entries + n_below.astype(np.int64)))
 
 
 @np.errstate(all="ignore")
-def clearly_misses(summary: Summary, bound: Requirement) -> Array:
-    """Whether the held-out counts break a bound by more than luck. The rows are taken as plain."""
-    metric = bound.requested.metric
-    counts = worst_case.counts_if_sufficient(metric.population_summary(summary), metric)
+def significantly_misses(selection: Summary, requirement: Requirement) -> Array:
+    """Return for each slice whether its held-out counts miss a requirement by more than chance.
+
+    The rows are taken to be independent and unweighted.
+    """
+    metric = requirement.requested.metric
+    population = metric.population_summary(selection)
+    counts = worst_case.counts_if_sufficient(population, metric)
     if counts is None:
-        return np.zeros(len(summary), bool)
-    rows = metric.population_summary(summary).row_counts["n"].to_numpy()
-    value, low, high = intervals.estimate_at_sample_size(counts, metric, rows, _BEYOND_LUCK)
-    best = high if bound.is_floor else low
-    limit = bound.slice_targets(summary)
-    return np.asarray(
-        ~bound.is_met(np.where(np.isnan(best), value, best), limit) & ~np.isnan(limit)
-    )
+        return np.zeros(len(selection), bool)
+    n_rows = population.row_counts["n"].to_numpy()
+    value, low, high = intervals.estimate_at_sample_size(counts, metric, n_rows, _MISS_ALPHA)
+    best_case = high if requirement.is_floor else low
+    best_case = np.where(np.isnan(best_case), value, best_case)
+    # A class that the requirement does not name has NaN as its target.
+    targets = requirement.slice_targets(selection)
+    return np.asarray(~requirement.is_met(best_case, targets) & ~np.isnan(targets))

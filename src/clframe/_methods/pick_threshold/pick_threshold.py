@@ -1,9 +1,15 @@
-"""`pick_threshold`: each slice's best threshold, as a policy."""
+"""The method `pick_threshold`: each slice's best threshold, as a policy.
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+`pick_threshold` is attached to `Evaluation` as a method, so its `self` is the evaluation.
+
+A slice is a group of rows that gets a threshold of its own. The rows are scanned into a *sweep*,
+with an *entry* of counts for each slice and candidate threshold. The search picks one entry for
+each slice. The result is a report at those thresholds, with a status that says whether to trust it.
+"""
+
+from dataclasses import replace
 from functools import partial
-from typing import TypeAlias, Unpack, cast
+from typing import Unpack, cast
 
 import numpy as np
 import polars as pl
@@ -25,7 +31,6 @@ from clframe._call.call import Call
 from clframe._call.metric_spec import MetricSpec
 from clframe._call.report_table import report_rows
 from clframe._call.requirements import (
-    RELATIVE_TOLERANCE,
     Requirement,
     distinct_metrics,
     one_sided_alpha,
@@ -36,34 +41,18 @@ from clframe._inference import chance, evidence
 from clframe._inference.allowances import Allowances
 from clframe._inference.evidence import Evidence, WithholdReason
 from clframe._methods.pick_threshold import cross_fitting
-from clframe._methods.pick_threshold.alert_budget import share_alerts
-from clframe._methods.pick_threshold.certify import certified
-from clframe._methods.pick_threshold.cross_fitting import Selection
-from clframe._metrics import registry, values
+from clframe._methods.pick_threshold.cross_fitting import CrossFitted, Selection
+from clframe._methods.pick_threshold.search import Choice, Goal, choose_thresholds
+from clframe._metrics import registry
 from clframe._metrics.definitions.counts import ALERTS
 from clframe._metrics.metric import Metric
 from clframe._metrics.registry import RequestedMetric
 from clframe._spec import options
-from clframe._spec.plan import EveryScore, Slicing
+from clframe._spec.plan import EveryScore, Model, Slicing
 from clframe._spec.roles import Roles
 from clframe._spec.types import Array
-from clframe._stats.confusion import CONFUSION
-from clframe._stats.missing_rows import NonRandomShare
 from clframe._stats.summary import Summary
 from clframe.errors import SchemaError, listing
-
-_Select: TypeAlias = Callable[[Summary, pl.Series], Selection]
-
-
-@dataclass(frozen=True)
-class _Candidates:
-    """Every threshold on offer in a batch, ascending within each slice."""
-
-    summary: Summary
-    starts: Array
-    merit: Array
-    """The objective, negated if it is to be minimised. NaN where it is undefined."""
-    has_evidence: Array
 
 
 def pick_threshold(
@@ -88,7 +77,7 @@ def pick_threshold(
     classes: Classes = None,
     **roles: Unpack[Roles],
 ) -> FrameT:
-    """Which threshold is best in each slice, among those within bounds?
+    """Which threshold is best in each slice, among those that meet the requirements?
 
     The result is a policy: pass it as `threshold=`. Of thresholds that tie, the highest wins.
     The frame may also be a saved report or sweep.
@@ -109,7 +98,7 @@ def pick_threshold(
     at_most : dict, optional
         The greatest value that each of some metrics may have.
     confidence : float, optional
-        How sure to be that the bounds hold in the population, and not just in these rows.
+        How sure to be that the requirements hold in the population, and not just in these rows.
     maximize : str or expression, optional
         The count metric to make as high as can be. By default, MCC.
     minimize : str or expression, optional
@@ -164,48 +153,38 @@ def pick_threshold(
     │ 0.6       ┆ 0.8 ┆ ok     │
     └───────────┴─────┴────────┘
     """
-    allowed = Allowances.from_arguments(allow_unlabelled, allow_unscored)
+    allowances = Allowances.from_arguments(allow_unlabelled, allow_unscored)
     call = self._start_call(
         "pick_threshold",
         roles,
         average=average,
         classes=classes,
         assume_prevalence=assume_prevalence,
-        allowances=allowed,
+        allowances=allowances,
     )
     slicing = call.slicing(by, every, period, totals)
-    bounds = read_requirements(at_least, at_most, by_class=call.is_by_class)
-    objective = _read_objective(maximize, minimize)
-    direction = 1 if minimize is None else -1
-    budget, alpha = (
-        _read_budget(shared_alerts, objective.metric, direction, bounds, slicing),
-        one_sided_alpha(confidence),
-    )
-    _require_searchable(objective, bounds, alpha)
-    spec = call.metric_spec(metrics)
-    bounded = [
-        b.requested
-        for b in bounds
-        if call.columns.has_labels or not b.requested.metric.including_unlabelled
+    requirements = read_requirements(at_least, at_most, by_class=call.is_by_class)
+    objective, direction = _read_objective(maximize, minimize)
+    budget = _read_budget(shared_alerts, objective.metric, direction, requirements, slicing)
+    alpha = one_sided_alpha(confidence)
+    _require_searchable(objective, requirements, alpha)
+    spec = _result_metrics(call, metrics, objective, requirements)
+
+    # A requirement on alerts also counts those without a label, unless weights stand for them.
+    budgeted = [ALERTS, *(requirement.requested.metric for requirement in requirements)]
+    requirements = [
+        requirement.with_metric(call.budget_metric(requirement.requested.metric))
+        for requirement in requirements
     ]
-    spec = replace(spec, requested=distinct_metrics([*spec.requested, objective, *bounded]))
-    budgeted = [ALERTS, *(bound.requested.metric for bound in bounds)]
-    bounds = [bound.with_metric(call.budget_metric(bound.requested.metric)) for bound in bounds]
-    alerts = call.budget_metric(ALERTS)
-    held_to = [bound.requested.metric for bound in bounds] + ([] if budget is None else [alerts])
+    alert_metric = call.budget_metric(ALERTS)
+    goal = Goal(objective.metric, direction, requirements, alpha, budget, alert_metric, allowances)
+
     models = call.candidate_models(thresholds)
-    wishes = [
-        (objective.metric, direction),
-        *((b.requested.metric, 1 if b.is_floor else -1) for b in bounds),
-    ]
-    has_folds = "fold" in call.roles
-    if has_folds:
-        _require_cross_fittable(call, bounds, alpha, budget)
-    elif alpha is None and all(metric.favours_fewer_false_alerts(way) for metric, way in wishes):
-        # Raising a threshold to the next positive's score then loses nothing, and ties go up.
-        fewer = EveryScore(and_infinity=True, only_positive_class_scores=True)
-        models = [replace(m, rule=fewer) if isinstance(m.rule, EveryScore) else m for m in models]
-    populations = [metric.population for metric in held_to if metric.population]
+    if "fold" in call.roles:
+        _require_cross_fittable(call, goal)
+    elif _only_positives_matter(goal):
+        models = [_at_positives_only(model) for model in models]
+    populations = [metric.population for metric in goal.constrained_metrics if metric.population]
     request = call.request(
         slicing,
         models,
@@ -214,56 +193,41 @@ def pick_threshold(
         budgeted=budgeted,
         with_variance=alpha is not None,
     )
-
-    def candidates(summary: Summary) -> _Candidates:
-        at = summary.get(CONFUSION).slice.to_numpy()
-        starts = np.searchsorted(at, np.arange(len(summary), dtype=at.dtype))
-        merit = values.as_floats(summary, objective.metric)
-        is_defined = ~np.isnan(np.fmax.reduceat(merit, starts))
-        has_evidence = objective.metric.population_summary(summary).has_rows & is_defined
-        return _Candidates(summary, starts, merit if direction > 0 else -merit, has_evidence)
-
-    def choose(offer: _Candidates) -> tuple[Array, Array]:
-        if budget is None:
-            return _best_that_survives(offer, bounds, alpha, allowed)
-        return _share(offer, budget, objective.metric, alerts), np.zeros(len(offer.starts), int)
-
-    def table(summary: Summary) -> pl.DataFrame:
-        select: _Select = Selection.of_entries
-        if folds := summary.keys.folds:
-            select = cross_fitting.selection(summary, folds, lambda own: choose(candidates(own))[0])
-            summary = cross_fitting.pooled(summary, folds)
-        offer = candidates(summary)
-        judged = [Evidence(summary, each, allowed) for each in (objective.metric, *held_to)]
-        return _policy(offer, *choose(offer), judged, spec, select, bounds if folds else [])
-
-    return cast(
-        FrameT, call.run(request if budget is None else replace(request, batch_scope="all"), table)
-    )
+    if budget is not None:
+        # The slices compete for one budget, so they must all be in one batch.
+        request = replace(request, batch_scope="all")
+    return cast(FrameT, call.run(request, partial(_tabulate, goal=goal, spec=spec)))
 
 
-def _read_objective(maximize: object, minimize: object) -> RequestedMetric:
+# Reading the arguments
+
+
+def _read_objective(maximize: object, minimize: object) -> tuple[RequestedMetric, int]:
+    """Return the metric to optimise, with 1 if it is to be maximised and -1 if minimised."""
     if maximize is not None and minimize is not None:
         raise SchemaError(
             "Pass maximize= or minimize=, not both. Drop one, as in `minimize=None`, and put "
             "it in at_least= or at_most=."
         )
-    given = maximize if minimize is None else minimize
-    return registry.resolve_metric("mcc" if given is None else given)
+    if minimize is not None:
+        return registry.resolve_metric(minimize), -1
+    return registry.resolve_metric("mcc" if maximize is None else maximize), 1
 
 
 def _read_budget(
     shared_alerts: object,
     objective: Metric,
     direction: int,
-    bounds: list[Requirement],
+    requirements: list[Requirement],
     slicing: Slicing,
 ) -> float | None:
+    """Return `shared_alerts` as a number or None, and refuse it beside what it cannot go with."""
     if shared_alerts is None:
         return None
     budget = options.number(shared_alerts, "shared_alerts", finite=True)
-    suits = objective.pooled_gain is not None and objective.direction == direction
-    if budget < 0 or bounds or not suits or slicing.has_overlapping_slices:
+    # Only an objective whose gains add up over the slices can be traded between them.
+    is_additive = objective.pooled_gain is not None and objective.direction == direction
+    if budget < 0 or requirements or not is_additive or slicing.has_overlapping_slices:
         raise SchemaError(
             "shared_alerts= is a count, zero or more. It goes with maximize='recall' "
             "or minimize='cost', and without at_least=, at_most=, totals= and period=."
@@ -272,150 +236,161 @@ def _read_budget(
 
 
 def _require_searchable(
-    objective: RequestedMetric, bounds: list[Requirement], alpha: float | None
+    objective: RequestedMetric, requirements: list[Requirement], alpha: float | None
 ) -> None:
-    for each in (objective, *(bound.requested for bound in bounds)):
-        if not each.metric.at_threshold:
+    """Refuse a metric that no threshold moves, and `confidence` on anything but proportions."""
+    required_metrics = [requirement.requested for requirement in requirements]
+    for requested in (objective, *required_metrics):
+        if not requested.metric.at_threshold:
             raise SchemaError(
-                f"{each.column} is the same at every threshold, so it cannot choose one. Use a "
-                "count metric such as recall or mcc. To show it, put it in metrics=."
+                f"{requested.column} is the same at every threshold, so it cannot choose one. "
+                "Use a count metric such as recall or mcc. To show it, put it in metrics=."
             )
-    if alpha is not None and not (
-        bounds and all(bound.requested.metric.proportion for bound in bounds)
-    ):
+    if alpha is None:
+        return
+    if not requirements or not all(requested.metric.proportion for requested in required_metrics):
+        proportions = [metric.name for metric in registry.METRICS if metric.proportion]
         raise SchemaError(
             "confidence= makes sure of bounds, which must all be on proportions, as in "
             "`at_least={'precision': 0.8}, at_most=None`. Those are: "
-            f"{listing((m.name for m in registry.METRICS if m.proportion), limit=20)}."
+            f"{listing(proportions, limit=20)}."
         )
 
 
-def _require_cross_fittable(
-    call: Call, bounds: list[Requirement], alpha: float | None, budget: float | None
-) -> None:
-    if budget is not None or any(bound.requested.metric.is_total for bound in bounds):
+def _require_cross_fittable(call: Call, goal: Goal) -> None:
+    """Refuse what does not go with `fold`: a limit on a count, and `confidence` with repeats."""
+    limits_a_total = any(requirement.requested.metric.is_total for requirement in goal.requirements)
+    if goal.budget is not None or limits_a_total:
         raise SchemaError(
             "With fold=, thresholds are also picked on part of the rows, where a limit on a count "
             "means another thing. Bound a rate, such as alert_rate, or pass `fold=None`."
         )
-    if alpha is not None and len(call.columns.key_fields("fold")) > 1:
+    if goal.alpha is not None and len(call.columns.key_fields("fold")) > 1:
         raise SchemaError(
             "With repeats each case has several rows, which would make confidence= too sure. "
             "Keep the rows of one repeat."
         )
 
 
-def _best_that_survives(
-    offer: _Candidates, bounds: list[Requirement], alpha: float | None, allowed: Allowances
+def _result_metrics(
+    call: Call, metrics: object, objective: RequestedMetric, requirements: list[Requirement]
+) -> MetricSpec:
+    """Return the metrics to show: those asked for, the objective, and those with a requirement."""
+    spec = call.metric_spec(metrics)
+    shown = [*spec.requested, objective]
+    for requirement in requirements:
+        # A metric such as `alerts` counts labelled rows. A frame without labels cannot show it,
+        # though its requirement can be held to all rows.
+        if call.columns.has_labels or not requirement.requested.metric.including_unlabelled:
+            shown.append(requirement.requested)
+    return replace(spec, requested=distinct_metrics(shown))
+
+
+def _only_positives_matter(goal: Goal) -> bool:
+    """Return whether the best threshold is sure to be the score of a positive, or infinite.
+
+    That holds if fewer false alerts can harm neither the objective nor any requirement. Raising a
+    threshold to the next positive's score then loses nothing, and ties go to the higher threshold.
+    """
+    if goal.alpha is not None or not goal.objective.favours_fewer_false_alerts(goal.direction):
+        return False
+    return all(
+        requirement.requested.metric.favours_fewer_false_alerts(1 if requirement.is_floor else -1)
+        for requirement in goal.requirements
+    )
+
+
+def _at_positives_only(model: Model) -> Model:
+    """Return the model with only the positives' scores as candidates, if it had every score."""
+    if not isinstance(model.rule, EveryScore):
+        return model
+    return replace(model, rule=EveryScore(and_infinity=True, only_positive_class_scores=True))
+
+
+# Building the table
+
+
+def _tabulate(sweep: Summary, goal: Goal, spec: MetricSpec) -> pl.DataFrame:
+    """Return a row of the policy for each slice in a batch: threshold, metrics and status."""
+    folds = sweep.keys.folds
+    held_out = None
+    if folds:
+        held_out = cross_fitting.select_held_out(
+            sweep, folds, lambda training: choose_thresholds(training, goal).entries
+        )
+        sweep = cross_fitting.pool_folds(sweep, folds)
+
+    choice = choose_thresholds(sweep, goal)
+    objective_evidence = Evidence(sweep, goal.objective, goal.allowances)
+    all_evidence = [objective_evidence]
+    all_evidence += [
+        Evidence(sweep, metric, goal.allowances) for metric in goal.constrained_metrics
+    ]
+    status, reasons = _search_status(sweep, choice, objective_evidence, all_evidence)
+
+    # Only the slices that are "ok" by now get a threshold. They keep it whatever is found below.
+    without_threshold = np.flatnonzero(status != "ok")
+    status, reasons = _flag_missing_rows(status, reasons, choice, objective_evidence, all_evidence)
+    entries = pl.Series(choice.entries).scatter(without_threshold, None)
+    if held_out is None:
+        selection = Selection.from_sweep(sweep, entries)
+    else:
+        selection = CrossFitted.from_sweep(sweep, entries, held_out=held_out, folds=folds)
+        for requirement in goal.requirements:
+            is_missed = cross_fitting.significantly_misses(selection, requirement)
+            status[(status == "ok") & is_missed] = "inconclusive"
+
+    # Gathering at a null position blanks a slice's metrics, also those that need no threshold.
+    positions = pl.int_range(len(entries), eager=True).scatter(without_threshold, None)
+    measured = metric_columns.measure(selection, spec).select(pl.all().gather(positions))
+    status_column = pl.Series(status, dtype=pl.String)
+    note_bits = evidence.reasons_as_note_bits(reasons)
+    return report_rows(selection, measured, spec, status_column, note_bits)
+
+
+def _search_status(
+    sweep: Summary, choice: Choice, objective_evidence: Evidence, all_evidence: list[Evidence]
 ) -> tuple[Array, Array]:
-    """Each slice's choice, and where it has none, what stands against those that would do."""
-    summary, at = offer.summary, offer.summary.get(CONFUSION).slice.to_numpy()
-    is_met, doubts = np.ones(len(at), bool), np.zeros(len(at), np.int8)
-    for bound in bounds:
-        of, limit = (
-            Evidence(summary, bound.requested.metric, allowed),
-            bound.slice_targets(summary)[at],
-        )
-        value, is_free = values.as_floats(summary, of.metric), np.isnan(limit)
-        meets = partial(_meets, of, bound, limit, value, alpha and alpha / len(bounds))
-        is_met &= meets(None) | is_free
-        doubts = np.maximum(
-            doubts, of.withhold_reasons(meets, require_better_than_chance=False) * ~is_free
-        )
-    chosen = _best(offer, is_met & (doubts == WithholdReason.NONE))
-    if not doubts.any():
-        return chosen, np.zeros(len(chosen), int)
-    unless_doubted = _best(offer, is_met)
-    return chosen, np.where(
-        (chosen < 0) & (unless_doubted >= 0), doubts[unless_doubted], WithholdReason.NONE
-    )
+    """Return each slice's status after the search, and the `WithholdReason` behind it.
 
-
-def _meets(
-    of: Evidence,
-    bound: Requirement,
-    limit: Array,
-    value: Array,
-    alpha: float | None,
-    doubted: NonRandomShare | None,
-) -> Array:
-    """As the rows are, or whatever these missing rows hold."""
-    worst = (
-        value
-        if doubted is None
-        else of.worst_case_bounds(value, doubted)[bound.failing_direction > 0]
-    )
-    if alpha is None:
-        return bound.is_met(worst, limit)
-    counts = (
-        of.counts if doubted is None else of.worst_case_counts(doubted, bound.failing_direction)
-    )
-    assert counts is not None
-    return certified(counts, bound, limit, worst, alpha)
-
-
-def _best(offer: _Candidates, is_allowed: Array) -> Array:
-    """The position of each slice's best candidate, or -1."""
-    counts = offer.summary.get(CONFUSION)
-    merit = offer.merit if is_allowed.all() else np.where(is_allowed, offer.merit, np.nan)
-    best = np.fmax.reduceat(merit, offer.starts)
-    good_enough = best - np.abs(best) * RELATIVE_TOLERANCE
-    tied = np.flatnonzero(merit >= np.repeat(good_enough, np.diff(offer.starts, append=len(merit))))
-    chosen = np.full(len(offer.starts), -1)
-    np.maximum.at(chosen, counts.slice.to_numpy()[tied], tied)
-    return chosen
-
-
-def _share(offer: _Candidates, budget: float, objective: Metric, alerts: Metric) -> Array:
-    """Spend one budget over all slices."""
-    table = values.formula_inputs(
-        objective.population_summary(offer.summary), objective.statistic
-    ).select(
-        "threshold",
-        alerts=values.as_columns(offer.summary, [alerts])[0],
-        gain=objective.pooled_gain,
-    )
-    return share_alerts(table.cast(pl.Float64).fill_nan(0).fill_null(0), offer.starts, budget)
-
-
-def _policy(
-    offer: _Candidates,
-    chosen: Array,
-    doubts: Array,
-    judged: list[Evidence],
-    spec: MetricSpec,
-    select: _Select,
-    held_out_to: list[Requirement],
-) -> pl.DataFrame:
-    """`judged` is the objective, and then each metric that is bounded."""
-    objective = judged[0]
-    if any(each.measures_model_quality for each in judged):
-        doubts = np.where(
-            chance.is_reversed_over_sweep(offer.summary), WithholdReason.WORSE_THAN_CHANCE, doubts
-        )
-    if any(each.needs_absent_class for each in judged):
-        doubts = np.where(doubts == WithholdReason.UNLABELLED, doubts, WithholdReason.ONE_CLASS)
+    `all_evidence` is that for the objective and for each metric with a requirement or a budget.
+    """
+    reasons = choice.withhold_reasons
+    if any(metric_evidence.measures_model_quality for metric_evidence in all_evidence):
+        is_reversed = chance.is_reversed_over_sweep(sweep)
+        reasons = np.where(is_reversed, WithholdReason.WORSE_THAN_CHANCE, reasons)
+    if any(metric_evidence.needs_absent_class for metric_evidence in all_evidence):
+        # Where labels are missing, that is the likelier reason for a missing class.
+        reasons = np.where(reasons == WithholdReason.UNLABELLED, reasons, WithholdReason.ONE_CLASS)
+    outcome = np.where(choice.entries < 0, "infeasible", "ok").astype(object)
     status = first_matching_status(
-        evidence.status_unless_withheld(
-            doubts, np.where(chosen < 0, "infeasible", "ok").astype(object)
-        ),
-        unlabelled=objective.has_only_pending_labels,
-        no_evidence=~offer.has_evidence,
+        evidence.status_unless_withheld(reasons, outcome),
+        unlabelled=objective_evidence.has_only_pending_labels,
+        no_evidence=~choice.has_evidence,
     )
-    without_answer = np.flatnonzero(status != "ok")
-    is_short = (status == "ok") & objective.has_too_few_labels[chosen]
-    status[is_short], doubts = "unlabelled", np.where(is_short, WithholdReason.UNLABELLED, doubts)
-    lacks = (status == "ok") & np.any([each.has_too_few_answers[chosen] for each in judged], axis=0)
-    status[lacks], doubts = "inconclusive", np.where(lacks, WithholdReason.UNSCORED, doubts)
-    summary = select(offer.summary, pl.Series(chosen).scatter(without_answer, None))
-    for bound in held_out_to:
-        status[(status == "ok") & cross_fitting.clearly_misses(summary, bound)] = "inconclusive"
-    answered = pl.int_range(len(chosen), eager=True).scatter(without_answer, None)
-    measured = metric_columns.measure(summary, spec).select(pl.all().gather(answered))
-    return report_rows(
-        summary,
-        measured,
-        spec,
-        pl.Series(status, dtype=pl.String),
-        evidence.reasons_as_note_bits(doubts),
-    )
+    return status, reasons
+
+
+def _flag_missing_rows(
+    status: Array,
+    reasons: Array,
+    choice: Choice,
+    objective_evidence: Evidence,
+    all_evidence: list[Evidence],
+) -> tuple[Array, Array]:
+    """Return the statuses and reasons, with "ok" withdrawn where too many rows are missing.
+
+    It becomes "unlabelled" if the objective has too few labels at the chosen threshold, and
+    otherwise "inconclusive" if the model left too many rows unscored for any of the metrics.
+    """
+    has_too_few_labels = (status == "ok") & objective_evidence.has_too_few_labels[choice.entries]
+    status = np.where(has_too_few_labels, "unlabelled", status)
+    reasons = np.where(has_too_few_labels, WithholdReason.UNLABELLED, reasons)
+
+    unscored_by_metric = [
+        metric_evidence.has_too_few_answers[choice.entries] for metric_evidence in all_evidence
+    ]
+    has_too_few_answers = (status == "ok") & np.any(unscored_by_metric, axis=0)
+    status = np.where(has_too_few_answers, "inconclusive", status)
+    reasons = np.where(has_too_few_answers, WithholdReason.UNSCORED, reasons)
+    return status, reasons
