@@ -1,8 +1,11 @@
-"""A proportion's right and wrong rows, summed over any grouping of the searched columns."""
+"""The weight of the right and the wrong rows in each finest group of a search.
+
+A *finest group* is one combination of values of all the searched columns, and is a slice of the
+summary. The sums of any coarser group, such as one value of one column, follow by adding.
+"""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import combinations_with_replacement
 
 import numpy as np
 import polars as pl
@@ -11,167 +14,108 @@ from clframe._spec.plan import Plan
 from clframe._spec.schema import CELLS
 from clframe._spec.types import AnyExpr, Array
 from clframe._stats.clusters import Clusters
-from clframe._stats.curve import one_row_per_slice
 from clframe._stats.probabilities import Losses
 from clframe._stats.records import Records
 from clframe._stats.request import ScanRequirements
 from clframe._stats.summary import Statistic, Summary
 
 SUMS = ("right", "wrong", "right_squares", "wrong_squares")
-
-_PRIOR_PEERS = 0.1
-"""Like rows credited to each row of the rest; the clustered `weak_slices` simulation runs it."""
+"""The total weight of the right rows and of the wrong rows, and their sums of squared weights."""
 
 
 @dataclass(frozen=True)
 class ErrorsByGroup(Statistic[pl.DataFrame]):
-    """Offers `SUMS` for each finest group."""
+    """The errors of a proportion such as recall: a frame of `SUMS`, a row for each finest group."""
 
     needs_row_for_each_class = True
 
-    right: tuple[str, ...]
-    wrong: tuple[str, ...]
-    worst: float = 1
-    """What a row that is wholly wrong adds to the metric."""
+    right_cells: tuple[str, ...]
+    """The cells of the confusion matrix whose rows are right. For recall that is tp."""
+    wrong_cells: tuple[str, ...]
+    """The cells whose rows are wrong. For recall that is fn. Rows in other cells do not count."""
+    worst_loss: float = 1
+    """What a wholly wrong row adds to the metric's numerator."""
 
     def dependencies(self, plan: Plan) -> Iterable[ScanRequirements]:
+        """Return the need for each row's cluster, if the rows are clustered."""
         return [Clusters()] if plan.cluster else []
 
-    def of_each_row(self, summary: Summary) -> tuple[Array, Array]:
-        """How far it is wrong, and how far right."""
-        return _is_in(summary.rows, self.wrong) * 1.0, _is_in(summary.rows, self.right) * 1.0
+    def row_errors(self, summary: Summary) -> tuple[Array, Array]:
+        """Return how far each row is wrong, and how far it is right, from 0 to 1."""
+        is_wrong = _is_in_cells(summary.rows, self.wrong_cells)
+        is_right = _is_in_cells(summary.rows, self.right_cells)
+        return is_wrong.astype(float), is_right.astype(float)
 
     def compute(self, summary: Summary) -> pl.DataFrame:
-        records, sums = summary.records_with_decisions, {}
-        for side, cells in (("right", self.right), ("wrong", self.wrong)):
-            among = np.flatnonzero(_is_in(records, cells))
-            squares = records.squared_weight if summary.plan.weight else records.weight
-            for name, values in ((side, records.weight), (f"{side}_squares", squares)):
-                sums[name] = np.bincount(records.slice[among], values[among], len(summary)) * 1.0
+        """Return `SUMS` for each slice of the summary."""
+        records = summary.records_with_decisions
+        # Without sample weights, a record's weight is a count of rows whose squares are all 1.
+        squared_weight = records.squared_weight if summary.plan.weight else records.weight
+        sums = {}
+        for side, cells in (("right", self.right_cells), ("wrong", self.wrong_cells)):
+            positions = np.flatnonzero(_is_in_cells(records, cells))
+            for name, values in ((side, records.weight), (f"{side}_squares", squared_weight)):
+                totals = np.bincount(records.slice[positions], values[positions], len(summary))
+                sums[name] = totals.astype(float)
         return pl.DataFrame(sums).select(SUMS)
 
 
 @dataclass(frozen=True, kw_only=True)
 class LossByGroup(ErrorsByGroup):
-    """A row is wrong by its share of the worst loss, so that a few large losses count as few."""
+    """The same for a mean loss, such as the Brier score.
+
+    A row is wrong by its loss as a share of the worst loss, and right by the remainder. So a few
+    large losses count as a few errors.
+    """
 
     losses: Losses
 
     def score_terms(self, score: AnyExpr) -> dict[str, AnyExpr]:
+        """Return the squared loss under either label, for the scan to sum."""
         if_positive, if_negative = self.losses.loss(score)
         return {
             "squared_if_positive": if_positive * if_positive,
             "squared_if_negative": if_negative * if_negative,
         }
 
-    def of_each_row(self, summary: Summary) -> tuple[Array, Array]:
-        wrong = self.losses.row_losses(summary) / self.worst
+    def row_errors(self, summary: Summary) -> tuple[Array, Array]:
+        """Return how far each row is wrong, and how far it is right, from 0 to 1."""
+        wrong = self.losses.row_losses(summary) / self.worst_loss
         return wrong, 1 - wrong
 
     @np.errstate(all="ignore")
     def compute(self, summary: Summary) -> pl.DataFrame:
-        sums = summary.sums
-        wrong, squares = (
-            np.where(
-                sums.positive,
-                sums.weighted_total(f"{name}_if_positive"),
-                sums.weighted_total(f"{name}_if_negative"),
-            )
-            / self.worst**power
-            for name, power in ((self.losses.name, 1), ("squared", 2))
-        )
-        row = np.nan_to_num(sums.squared_weight / sums.weight)
-        terms = (
-            sums.weight - wrong,
-            wrong,
-            row * (sums.weight - 2 * wrong + squares),
-            row * squares,
-        )
-        found = (np.bincount(sums.slice, each, len(summary)) * 1.0 for each in terms)
-        return pl.DataFrame(dict(zip(SUMS, found, strict=True)))
-
-
-def add_up(finest: pl.DataFrame, by: Sequence[str]) -> pl.DataFrame:
-    return finest.group_by(by).agg(pl.col(SUMS).sum())
-
-
-class DesignEffects:
-    """How many times more the gap between a group and the rest varies by cluster than by row.
-
-    That is the larger of two estimates: from the clusters' residuals, each side about its own
-    rate; and, for a group with too few clusters to show it, from how alike the rest's rows are.
-    """
-
-    def __init__(self, summary: Summary, errors: ErrorsByGroup) -> None:
-        rows, self._finest = summary.rows, summary.get(errors)
-        wrong, right = errors.of_each_row(summary)
-        self._totals = (
-            rows.frame.select(
-                "slice", "cluster", a=rows.weight * wrong, b=rows.weight * (wrong + right)
-            )
-            .filter(pl.col("b") != 0)
-            .group_by("slice", "cluster")
-            .sum()
+        """Return `SUMS` for each slice of the summary, with each row split by its loss."""
+        records = summary.sums
+        wrong = _total_under_true_label(records, self.losses.name) / self.worst_loss
+        wrong_squared = _total_under_true_label(records, "squared") / self.worst_loss**2
+        # This is the weighted total of (1 - wrong) ** 2, multiplied out.
+        right_squared = records.weight - 2 * wrong + wrong_squared
+        # The totals hold each row's weight once. A typical weight stands in for the second factor.
+        typical_weight = np.nan_to_num(records.squared_weight / records.weight)
+        terms = {
+            "right": records.weight - wrong,
+            "wrong": wrong,
+            "right_squares": typical_weight * right_squared,
+            "wrong_squares": typical_weight * wrong_squared,
+        }
+        return pl.DataFrame(
+            {
+                name: np.bincount(records.slice, term, len(summary)).astype(float)
+                for name, term in terms.items()
+            }
         )
 
-    def with_clusters(self, group: Array) -> tuple[Array, Array]:
-        """For each group that the finest ones are numbered into; and its effective clusters."""
-        count = int(group.max()) + 1 if len(group) else 0
-        # A cluster's wrong rows and size in the group are a and b, and in the rest c and d.
-        own = {"a": pl.col("a"), "b": pl.col("b")}
-        whole = {"c": pl.col("all_a"), "d": pl.col("all_b")}
-        inside = dict(zip(whole, own.values(), strict=True))
-        sides = own | {name: whole[name] - inside[name] for name in whole}
-        terms = {x + y: sides[x] * sides[y] for x, y in combinations_with_replacement(sides, 2)}
-        for x, y in combinations_with_replacement(whole, 2):
-            # A cluster outside the group belongs whole to the rest, so all are counted as such.
-            terms[x + y] -= whole[x] * whole[y]
-            terms[f"all_{x}{y}"] = inside[x] * whole[y]
-        totals = (
-            self._totals.with_columns(group=group[self._totals["slice"]])
-            .lazy()
-            .group_by("group", "cluster")
-            .agg(pl.col("a", "b").sum())
-            .with_columns(all_a=pl.sum("a").over("cluster"), all_b=pl.sum("b").over("cluster"))
-        )
-        summed = totals.select(slice="group", **terms).group_by("slice").agg(pl.col(*terms).sum())
-        found = one_row_per_slice(summed.collect(), count).fill_null(0)
-        found = found.with_columns(pl.col(xy) + pl.sum(f"all_{xy}") for xy in ("cc", "cd", "dd"))
-        moments = np.array([[found["".join(sorted(x + y))] for y in sides] for x in sides])
-        sums = np.array([np.bincount(group, self._finest[name], count) for name in SUMS])
-        rest = np.maximum(sums.sum(1, keepdims=True) - sums, 0)
-        effect, clusters = _design_effect(sums, rest, moments.reshape(4, 4, -1))
-        return effect, clusters
 
-
-@np.errstate(all="ignore")
-def _design_effect(own: Array, rest: Array, moments: Array) -> tuple[Array, Array]:
-    """`moments` are of a cluster's wrong rows and size in the group, and the same in the rest."""
-
-    def sum_of_squares(*coefficients: Array) -> Array:
-        return np.asarray(np.einsum("an,abn,bn->n", coefficients, moments, coefficients))
-
-    (n, m), nothing = (side[0] + side[1] for side in (own, rest)), np.zeros(own.shape[1])
-    p, q = own[1] / n, rest[1] / m
-    by_row = [(side[3] * (1 - r) ** 2 + side[2] * r**2) for side, r in ((own, p), (rest, q))]
-    squares = [side[2] + side[3] for side in (own, rest)]
-    clusters = (n + m) ** 2 / sum_of_squares(nothing, 1 + nothing, nothing, 1 + nothing)
-    of_rest = m**2 / moments[3, 3]
-
-    seen = sum_of_squares(1 / n, -p / n, -1 / m, q / m) / (by_row[0] / n**2 + by_row[1] / m**2)
-    in_rest = (
-        sum_of_squares(nothing, nothing, 1 + nothing, -q) / by_row[1] * of_rest / (of_rest - 1)
+def _total_under_true_label(records: Records, term: str) -> Array:
+    """Return each record's weighted total of a term that the scan summed under both labels."""
+    return np.where(
+        records.positive,
+        records.weighted_total(f"{term}_if_positive"),
+        records.weighted_total(f"{term}_if_negative"),
     )
-    # Where the rest's clusters are single rows, those of the group may be as one.
-    peers = moments[3, 3] / squares[1] - (1 - _PRIOR_PEERS)
-    alike = (np.fmax(in_rest - 1, 0) + _PRIOR_PEERS) / peers
-    alike = np.where(np.isfinite(in_rest), np.clip(alike, 0, 1), 1)
-    together = sum_of_squares(nothing, 1 / n, nothing, -1 / m) / (
-        squares[0] / n**2 + squares[1] / m**2
-    )
-    effect = np.fmax(seen * clusters / (clusters - 1), 1 + alike * (together - 1))
-    return np.fmax(effect, 1), clusters
 
 
-def _is_in(records: Records, cells: Sequence[str]) -> Array:
+def _is_in_cells(records: Records, cells: Sequence[str]) -> Array:
+    """Return whether each record lies in one of these cells of the confusion matrix."""
     return np.asarray(np.isin(CELLS, cells)[records.cell])

@@ -1,11 +1,19 @@
-"""`weak_slices`: the values, and pairs of values, where the model really does worse."""
+"""The method `weak_slices`: the values, and pairs of values, where the model really does worse.
 
-from dataclasses import replace
+`weak_slices` is attached to `Evaluation` as a method, so its `self` is the evaluation.
+
+The rows are scanned once, into a summary with a slice for each *finest group*: one combination of
+values of all the searched columns. `SliceSearch` adds those up into coarser groups and tests them.
+"""
+
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Unpack, cast
 
 import numpy as np
 import polars as pl
 
+from clframe._backends.backend import Backend
 from clframe._call.argument_types import (
     At,
     Average,
@@ -18,14 +26,16 @@ from clframe._call.start import FrameT, FrameWithRoles
 from clframe._inference import evidence
 from clframe._inference.allowances import Allowances
 from clframe._methods.weak_slices.errors_by_group import ErrorsByGroup, LossByGroup
-from clframe._methods.weak_slices.slice_search import Search
+from clframe._methods.weak_slices.slice_search import SliceSearch
 from clframe._metrics import averages, registry
+from clframe._metrics.metric import Metric
 from clframe._spec import options
 from clframe._spec.plan import Slicing
 from clframe._spec.ranges import may_have_ranges
 from clframe._spec.roles import Roles
 from clframe._spec.schema import CELLS
 from clframe._spec.slices import find_keys
+from clframe._spec.types import Array
 from clframe._stats.classes import AveragedSummary
 from clframe._stats.confusion import CONFUSION
 from clframe._stats.missing_rows import MISSING_ROWS, NonRandomShare, has_missing_rows
@@ -51,7 +61,7 @@ def weak_slices(
     classes: Classes = None,
     **roles: Unpack[Roles],
 ) -> FrameT:
-    """Where does the model do worse than elsewhere, by more than luck?
+    """Where does the model do worse than elsewhere, by more than chance?
 
     Parameters
     ----------
@@ -71,7 +81,7 @@ def weak_slices(
     metric : str
         A proportion with a direction, such as "recall" or "fpr"; or "log_loss" or "brier".
     depth : {1, 2}
-        Single values, or pairs of values too.
+        Whether to search single values only, or pairs of values too.
     q : float
         The false discovery rate.
     allow_unscored : bool or float
@@ -118,89 +128,157 @@ def weak_slices(
     │ shop=a ┆ 0.0   ┆ 1.0  ┆ 20.0          │
     └────────┴───────┴──────┴───────────────┘
     """
-    allowed = Allowances.from_arguments(allow_unlabelled, allow_unscored)
+    allowances = Allowances.from_arguments(allow_unlabelled, allow_unscored)
     call = self._start_call(
-        "weak_slices", roles, average=average, classes=classes, allowances=allowed
+        "weak_slices", roles, average=average, classes=classes, allowances=allowances
     )
     thresholding = self._thresholding(roles, threshold, default_threshold, at)
     call = call.with_implied_average(metric)
-    keys = find_keys(call.backend, columns, "columns")
-    source = call.backend
-    ranges = {
-        i: source.quantile_ranges(k)
-        for i, k in enumerate(keys)
-        if may_have_ranges(k, source.values_in_memory)
-    }
-    lower_edges = [ranges[i][0] if i in ranges else key for i, key in enumerate(keys)]
-    slicing = Slicing(
-        (*lower_edges, *(upper for _, upper in ranges.values())),
-        n_group_keys=len(keys) + len(ranges),
-    )
-    asked, rate = registry.resolve_metric(metric), options.fraction(q, "q", 0.05)
+    slicing, range_positions = _slice_into_finest_groups(call.backend, columns)
+    requested = registry.resolve_metric(metric)
+    false_discovery_rate = options.fraction(q, "q", 0.05)
     if not slicing.keys:
         raise SchemaError("weak_slices needs columns to search, as in ['country', 'channel'].")
     if not options.is_integer(depth) or depth not in (1, 2):
         raise SchemaError(
             f"depth={depth!r} must be 1 for single values, or `depth=2` for pairs too."
         )
-    spec = MetricSpec([asked])
-    request = call.request(
-        slicing, call.deciding_models(spec, slicing, thresholding), spec, with_variance=True
-    )
-    errors: ErrorsByGroup
-    if isinstance(losses := asked.metric.statistic, Losses):
-        worst = pl.select(losses.loss(pl.lit(0.0))[0]).item()
-        errors = LossByGroup(CELLS, CELLS, worst, losses=losses)
-        # Its own limits would take the rows, and the search has no use for them.
-        request = replace(request, statistics=(CONFUSION, losses))
-    else:
-        assert asked.metric.proportion is not None
-        part, whole = asked.metric.proportion.numerator, asked.metric.proportion.denominator
-        sides = (part, tuple(cell for cell in whole if cell not in part))
-        right, wrong = sides[:: asked.metric.direction]
-        errors = ErrorsByGroup(right, wrong)
+
+    spec = MetricSpec([requested])
+    models = call.deciding_models(spec, slicing, thresholding)
+    request = call.request(slicing, models, spec, with_variance=True)
+    errors = _error_statistic(requested.metric)
+    if isinstance(errors, LossByGroup):
+        # The loss's own confidence interval would keep every row, and the search has no use for it.
+        request = replace(request, statistics=(CONFUSION, errors.losses))
     request = Request.for_statistics(request.plan, [errors, *request.statistics])
 
-    def searched_table(summary: Summary, gaps: pl.DataFrame) -> pl.DataFrame:
-        search = Search(summary, gaps, list(ranges), errors, asked.metric.better == "higher")
-        return search.table(search.findings(depth, rate))
-
-    def build(summary: Summary) -> pl.DataFrame:
-        sample = asked.metric.population_summary(summary)
-        whole = evidence.require_labels_and_answers(summary, asked.metric, allowed, "In this frame")
-        gaps = _gaps(sample, errors, whole.non_random_share)
-        if isinstance(sample, AveragedSummary):
-            return searched_table(averages.as_one_proportion(sample, asked.metric), gaps)
-        if not sample.plan.labelling.multiclass:
-            return searched_table(sample, gaps)
-        # Each class is a search of its own, and one that no row has still gives the columns.
-        numbers, firsts = sample.keys.class_of_each_slice()
-        classes = (numbers == k for k in range(max(len(firsts), 1)))
-        tables = [searched_table(sample.subset(own), gaps.filter(own)) for own in classes]
-        return pl.concat(tables).sort("excess_errors", descending=True, maintain_order=True)
-
-    return cast(FrameT, call.run(request, build))
-
-
-def _gaps(sample: Summary, errors: ErrorsByGroup, of_frame: NonRandomShare) -> pl.DataFrame:
-    """For each finest group, the weight of the missing rows that could be right, or wrong."""
-    per_class = sample.per_class if isinstance(sample, AveragedSummary) else sample
-    found = {f"could_be_{side}": np.zeros(len(sample)) for side in ("right", "wrong")}
-    if not has_missing_rows(per_class):
-        return pl.DataFrame(found)
-    numbers = per_class.keys.class_of_each_slice()[0]
-    missing = per_class.get(MISSING_ROWS).not_at_random(
-        NonRandomShare(*(each[numbers] for each in of_frame))
+    settings = _SearchSettings(
+        requested.metric, errors, range_positions, depth, false_discovery_rate, allowances
     )
-    for name, cells in zip(found, (errors.right, errors.wrong), strict=True):
-        places = set(map(CELLS.index, cells))
-        found[name] = np.sum(
-            [w for w, own in missing.weights_and_cells if places & set(own)], axis=0
-        )
-        if isinstance(sample, AveragedSummary):
-            # A row with one label and one prediction is right or wrong once.
-            merge = np.maximum if sample.plan.predicts_one_class else np.add
-            own = np.zeros(len(sample))
-            merge.at(own, sample.parent_slice, found[name] * sample.is_chosen)
-            found[name] = own
-    return pl.DataFrame(found)
+    return cast(FrameT, call.run(request, partial(_tabulate, settings=settings)))
+
+
+@dataclass(frozen=True)
+class _SearchSettings:
+    """The arguments of `weak_slices` that are needed once the rows have been scanned."""
+
+    metric: Metric
+    errors: ErrorsByGroup
+    range_positions: list[int]
+    """The positions of the searched columns that may have been cut into ranges."""
+    depth: int
+    false_discovery_rate: float
+    allowances: Allowances
+
+
+def _slice_into_finest_groups(backend: Backend, columns: By) -> tuple[Slicing, list[int]]:
+    """Return the slicing by all searched columns, and the positions of those that may have ranges.
+
+    A column of measurements is replaced by the lower edge of each row's range. Its upper edge is
+    one more key, after all the searched columns.
+    """
+    keys = []
+    upper_edges = []
+    range_positions = []
+    for position, key in enumerate(find_keys(backend, columns, "columns")):
+        if may_have_ranges(key, backend.values_in_memory):
+            lower_edge, upper_edge = backend.quantile_ranges(key)
+            keys.append(lower_edge)
+            upper_edges.append(upper_edge)
+            range_positions.append(position)
+        else:
+            keys.append(key)
+    all_keys = (*keys, *upper_edges)
+    return Slicing(all_keys, n_group_keys=len(all_keys)), range_positions
+
+
+def _error_statistic(metric: Metric) -> ErrorsByGroup:
+    """Return the statistic that sums the right and wrong rows, for a loss or a proportion."""
+    if isinstance(metric.statistic, Losses):
+        # The worst loss is that of a positive with a score of zero.
+        loss_if_positive, _ = metric.statistic.loss(pl.lit(0.0))
+        worst_loss = pl.select(loss_if_positive).item()
+        return LossByGroup(CELLS, CELLS, worst_loss, losses=metric.statistic)
+    assert metric.proportion is not None
+    numerator = metric.proportion.numerator
+    rest = tuple(cell for cell in metric.proportion.denominator if cell not in numerator)
+    if metric.direction > 0:
+        return ErrorsByGroup(right_cells=numerator, wrong_cells=rest)
+    return ErrorsByGroup(right_cells=rest, wrong_cells=numerator)
+
+
+def _tabulate(summary: Summary, settings: _SearchSettings) -> pl.DataFrame:
+    """Return the findings of one model, or refuse a frame with too few labels or answers."""
+    metric = settings.metric
+    population = metric.population_summary(summary)
+    frame_evidence = evidence.require_labels_and_answers(
+        summary, metric, settings.allowances, "In this frame"
+    )
+    missing_weights = _missing_weights(population, settings.errors, frame_evidence.non_random_share)
+    if isinstance(population, AveragedSummary):
+        return _search(averages.as_one_proportion(population, metric), missing_weights, settings)
+    if not population.plan.labelling.multiclass:
+        return _search(population, missing_weights, settings)
+
+    # Each class is a search of its own. Without any class, one empty search gives the columns.
+    class_numbers, first_slices = population.keys.class_of_each_slice()
+    tables = []
+    for class_number in range(max(len(first_slices), 1)):
+        is_in_class = class_numbers == class_number
+        class_summary = population.subset(is_in_class)
+        tables.append(_search(class_summary, missing_weights.filter(is_in_class), settings))
+    return pl.concat(tables).sort("excess_errors", descending=True, maintain_order=True)
+
+
+def _search(
+    summary: Summary, missing_weights: pl.DataFrame, settings: _SearchSettings
+) -> pl.DataFrame:
+    """Return the table of findings among the finest groups of a two-class summary."""
+    higher_is_better = settings.metric.better == "higher"
+    search = SliceSearch(
+        summary, missing_weights, settings.range_positions, settings.errors, higher_is_better
+    )
+    findings = search.find_weak_groups(settings.depth, settings.false_discovery_rate)
+    return search.result_table(findings)
+
+
+def _missing_weights(
+    summary: Summary, errors: ErrorsByGroup, non_random_share: NonRandomShare
+) -> pl.DataFrame:
+    """Return for each finest group the weight of rows that `could_be_right` or `could_be_wrong`.
+
+    Those are rows without a label or an answer, as far as they are not taken to be missing at
+    random. `non_random_share` says how far that is in the whole frame, for each class.
+    """
+    cells_by_column = {"could_be_right": errors.right_cells, "could_be_wrong": errors.wrong_cells}
+    per_class = summary.per_class if isinstance(summary, AveragedSummary) else summary
+    if not has_missing_rows(per_class):
+        return pl.DataFrame({name: np.zeros(len(summary)) for name in cells_by_column})
+
+    class_numbers, _ = per_class.keys.class_of_each_slice()
+    share_by_group = NonRandomShare(
+        non_random_share.unlabelled[class_numbers], non_random_share.unscored[class_numbers]
+    )
+    missing = per_class.get(MISSING_ROWS).not_at_random(share_by_group)
+    columns = {}
+    for name, cells in cells_by_column.items():
+        cell_positions = {CELLS.index(cell) for cell in cells}
+        weights = [
+            weight
+            for weight, possible_cells in missing.weights_and_cells
+            if cell_positions.intersection(possible_cells)
+        ]
+        columns[name] = np.sum(weights, axis=0)
+        if isinstance(summary, AveragedSummary):
+            columns[name] = _combine_classes(summary, columns[name])
+    return pl.DataFrame(columns)
+
+
+def _combine_classes(summary: AveragedSummary, weight_by_class: Array) -> Array:
+    """Return one weight of missing rows for each finest group, from one for each of its classes."""
+    # A row with one label and one prediction is right or wrong once, however many classes count it.
+    combine = np.maximum if summary.plan.predicts_one_class else np.add
+    weight = np.zeros(len(summary))
+    combine.at(weight, summary.parent_slice, weight_by_class * summary.is_chosen)
+    return weight
