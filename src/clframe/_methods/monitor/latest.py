@@ -19,7 +19,11 @@ _GREATEST_FAULT = 4
 
 
 def latest_windows(table: pl.DataFrame, latest: str | timedelta) -> tuple[pl.DataFrame, pl.Expr]:
-    """Those that bear on the gate, and what makes one pass."""
+    """Return the rows of a monitor's table that bear on the gate, and the condition for passing.
+
+    For each slice and metric, those are its last judged windows within `latest` of the table's end,
+    and any alarm that still stands. What could not be judged gets a row with status "not_judged".
+    """
     length = checked_duration(latest, "latest")
     if not {"metric", "n", "status", "notes", *_NUMBERS} <= set(table.columns):
         raise SchemaError("latest= takes a whole table from monitor. For any other, leave it out.")
@@ -37,8 +41,8 @@ def latest_windows(table: pl.DataFrame, latest: str | timedelta) -> tuple[pl.Dat
     back = pl.when(_STATUS == "no_evidence", pl.col("n") > 0).then(end).max().over(series)
     table = table.filter(~((_STATUS == "missing") & (end < back)).fill_null(False))
     alpha = 1 - (pl.col("ci") if "ci" in table else pl.lit(0.99))
-    by_luck = pl.col("q_value") * table["metric"].n_unique() > alpha
-    is_alarm = _STATUS.is_in(["worse", "changed"]) & ~by_luck
+    could_be_chance = pl.col("q_value") * table["metric"].n_unique() > alpha
+    is_alarm = _STATUS.is_in(["worse", "changed"]) & ~could_be_chance
     # An alarm does not lapse with age, unless a later reference has taken it for ordinary.
     is_later = (end > pl.when(_STATUS == "reference").then(end).max()).fill_null(True)
     is_judged = ~_STATUS.is_in(["reference", "unlabelled", "no_evidence"])
@@ -51,20 +55,22 @@ def latest_windows(table: pl.DataFrame, latest: str | timedelta) -> tuple[pl.Dat
     judged = judged.filter((end >= since).fill_null(True), is_recent | is_alarm)
     unjudged = _not_judged(table, judged.filter(is_recent), series)
     rows = pl.concat([judged, unjudged], how="diagonal").drop(_RECENT, _STANDS)
-    passes = _STATUS.is_in(["steady", "better"]) | (_STATUS.is_in(["worse", "changed"]) & by_luck)
+    passes = _STATUS.is_in(["steady", "better"]) | (
+        _STATUS.is_in(["worse", "changed"]) & could_be_chance
+    )
     return rows, passes
 
 
 def _not_judged(table: pl.DataFrame, judged: pl.DataFrame, series: pl.Expr) -> pl.DataFrame:
-    """A row for each metric that is judged nowhere, and for each slice that labels keep from it."""
+    """Return a row for each metric judged nowhere, and each slice unjudged for want of labels."""
     figures = [name for name in (MODEL, "metric") if name in table]
     nowhere = table.select(figures).unique(maintain_order=True).join(judged, figures, "anti")
     is_reference, has_expected = _STATUS == "reference", pl.col("expected").is_not_null()
     is_now = pl.col(_RECENT) & ~is_reference
     has_stopped = ((_STATUS == "unlabelled") & has_expected).filter(is_now).all()
     is_short = pl.col("notes").str.contains("unlabelled").fill_null(False)
-    lacks_a_reference = (is_short.filter(is_reference).mean() == 1) & ~has_expected.any()
-    slices = table.filter(is_now, (has_stopped | lacks_a_reference).over(series))
+    has_no_reference = (is_short.filter(is_reference).mean() == 1) & ~has_expected.any()
+    slices = table.filter(is_now, (has_stopped | has_no_reference).over(series))
     slices = slices.filter(series.is_last_distinct()).join(nowhere, figures, "anti")
     return pl.concat([nowhere, slices], how="diagonal").with_columns(status=pl.lit("not_judged"))
 
@@ -72,9 +78,10 @@ def _not_judged(table: pl.DataFrame, judged: pl.DataFrame, series: pl.Expr) -> p
 def _with_standing_alarms(
     judged: pl.DataFrame, is_alarm: pl.Expr, alpha: pl.Expr, series: pl.Expr, end: pl.Expr
 ) -> pl.DataFrame:
-    """An alarm stands until the windows after it favour the expected value over its own.
+    """Return the judged windows, with a column that says whether an alarm still stands at each.
 
-    That is Page's cumulative sum of the log-likelihood ratio, so small windows count for little.
+    An alarm stands until the windows after it favour the expected value over its own. That is
+    Page's cumulative sum of the log-likelihood ratio, so small windows count for little.
     """
     expected, gap = pl.col("expected"), pl.col("value") - pl.col("expected")
     below, above = expected - pl.col("expected_low"), pl.col("expected_high") - expected
@@ -97,7 +104,7 @@ def _with_standing_alarms(
         ratio=pl.when(tells).then(fault * (fault / 2 - in_deviations(gap))),
     )
     total = pl.col("ratio").fill_nan(None).fill_null(0).cum_sum()
-    # Each window is one more at which a recovery could seem to begin by luck.
+    # Each window is one more at which a recovery could seem to begin by chance.
     needed = (_ODDS_OF_RECOVERY * pl.col("ratio").cum_count().clip(1)).log()
     has_recovered = (total - total.cum_min() - needed).cum_max() >= 0
     stands = (pl.col("alarms") > 0) & ~has_recovered.over("series", "alarms", order_by="end")

@@ -1,4 +1,11 @@
-"""`monitor`: which slices, windows and metrics are out of the ordinary?"""
+"""The method `monitor`: which slices, windows and metrics are out of the ordinary?
+
+`monitor` is attached to `Evaluation` as a method, so its `self` is the evaluation.
+
+Each time window of a group of rows is tested against that group's windows in the reference. Whether
+a change is significant depends on the tests of all batches of slices. So each batch gives its
+statuses for both cases, and a last step chooses.
+"""
 
 from dataclasses import replace
 from functools import partial
@@ -53,8 +60,8 @@ from clframe._stats.summary import Summary
 from clframe.errors import SchemaError
 
 _FEW_WINDOWS, _MANY_ROWS = 8, 15
-_TAIL_OF_LUCK = 0.00135
-"""`BEYOND_LUCK` as a chance."""
+_SIGNIFICANT_TAIL = 0.00135
+"""The normal tail probability beyond `SIGNIFICANT_Z`."""
 _LEVELS = ("expected", "expected_low", "expected_high")
 
 SCHEMA = Schema(
@@ -157,49 +164,55 @@ def monitor(
     >>> table["status"].unique(maintain_order=True).to_list()
     ['reference', 'steady']
     """
-    allowed = Allowances.from_arguments(allow_unlabelled, allow_unscored)
-    call = self._start_call("monitor", roles, average=average, classes=classes, allowances=allowed)
+    allowances = Allowances.from_arguments(allow_unlabelled, allow_unscored)
+    call = self._start_call(
+        "monitor", roles, average=average, classes=classes, allowances=allowances
+    )
     thresholding = self._thresholding(roles, threshold, default_threshold, at)
     call, slicing = call.with_implied_average(metrics).with_reference(reference, by, every)
     slicing = replace(with_until(slicing, until), tracks_traffic=True, includes_empty_windows=True)
     level = options.fraction(ci, "ci", 0.99)
     alpha = 1 - level
-    asked = list(call.metric_spec(metrics).requested)
+    requested_metrics = list(call.metric_spec(metrics).requested)
     if (
         metrics is None
         and call.is_averaged
         and (thresholding.is_given or call.columns.per_model()[0].is_multilabel)
     ):
-        # Each class then has answers of its own, and their average has no limits.
-        asked = [each for each in asked if not _is_coverage(each.metric)]
-    spec = MetricSpec(asked, drift.ERROR_FROM)
+        # Each class then has answers of its own, and their average has no interval.
+        requested_metrics = [
+            requested for requested in requested_metrics if not _is_coverage(requested.metric)
+        ]
+    spec = MetricSpec(requested_metrics, drift.ERROR_FROM)
     return cast(
         FrameT,
         call.run_and_finalize(
             _request(call, slicing, spec, thresholding),
-            lambda summary: _table(summary, spec, alpha, allowed),
+            lambda summary: _table(summary, spec, alpha, allowances),
             partial(_with_verdicts, level=level, has_windows=slicing.windows is not None),
         ),
     )
 
 
 def _is_coverage(metric: Metric) -> bool:
-    """By name, as a lazy result that was pickled holds a copy."""
+    """Return whether this is `coverage`, by name, as a pickled lazy result holds a copy."""
     return metric.name == COVERAGE.name
 
 
 def _is_of_a_feature(spec: MetricSpec) -> bool:
-    """Whether only the distribution of a column is asked about, so that it need be no score."""
-    others = [each.metric for each in spec.requested if not _is_coverage(each.metric)]
-    return bool(others) and all(isinstance(each, Psi) for each in others)
+    """Return whether only a column's distribution is asked about, so that it need be no score."""
+    metrics = [requested.metric for requested in spec.requested]
+    others = [metric for metric in metrics if not _is_coverage(metric)]
+    return bool(others) and all(isinstance(metric, Psi) for metric in others)
 
 
 def _request(call: Call, slicing: Slicing, spec: MetricSpec, threshold: Thresholding) -> Request:
-    for each in spec.requested if slicing.windows is None else ():
-        if each.metric.is_total:
+    """Return the request for the scan, or refuse a total where there are no windows."""
+    for requested in spec.requested:
+        if slicing.windows is None and requested.metric.is_total:
             raise SchemaError(
-                f"{each.column} grows with the rows, so it is judged only in windows. Name their "
-                "length, as in `every='1d'`, or ask for a rate."
+                f"{requested.column} grows with the rows, so it is judged only in windows. Name "
+                "their length, as in `every='1d'`, or ask for a rate."
             )
     if _is_of_a_feature(spec) and call.has_rows and call.average == "binary":
         return call.request(slicing, call.models(feature_as_model), spec)
@@ -207,17 +220,21 @@ def _request(call: Call, slicing: Slicing, spec: MetricSpec, threshold: Threshol
 
 
 @np.errstate(all="ignore")
-def _table(summary: Summary, spec: MetricSpec, alpha: float, allowed: Allowances) -> Provisional:
+def _table(summary: Summary, spec: MetricSpec, alpha: float, allowances: Allowances) -> Provisional:
     """Return the rows as if each change were significant, and what else settles their status."""
     windows = MonitoredWindows(summary.keys)
-    absent, is_due = outages.of_windows(windows, alpha), windows["is_due"]
+    absent, is_due = outages.find_outages(windows, alpha), windows["is_due"]
     is_shown = (windows["rows"] > 0) | (is_due & absent.is_regular)
     is_unanswered = is_due & (windows["rows"] > 0) & (windows["scored_rows"] == 0)
-    is_unanswered &= ~absent.could_be_luck & (allowed.unscored < 1)
+    is_unanswered &= ~absent.could_be_chance & (allowances.unscored < 1)
     usual = replace(
-        spec, requested=[each for each in spec.requested if not isinstance(each.metric, Psi)]
+        spec,
+        requested=[
+            requested for requested in spec.requested if not isinstance(requested.metric, Psi)
+        ],
     )
-    measured, found = metric_columns.measure(summary, usual), []
+    measured = metric_columns.measure(summary, usual)
+    columns_by_metric = []
     pending = []
     is_feature = _is_of_a_feature(spec)
     remarks = (
@@ -227,82 +244,92 @@ def _table(summary: Summary, spec: MetricSpec, alpha: float, allowed: Allowances
         if is_feature
         else notes.bits_per_slice_and_threshold(summary)
     )
-    for each in spec.requested:
-        metric, of = each.metric, Evidence(summary, each.metric, allowed)
+    for requested in spec.requested:
+        metric = requested.metric
+        metric_evidence = Evidence(summary, metric, allowances)
         baseline = Baseline(
-            windows.series, windows.in_baseline & ~of.has_too_few_labels, windows.seasons
+            windows.series,
+            windows.in_baseline & ~metric_evidence.has_too_few_labels,
+            windows.seasons,
         )
-        exposure = windows.exposure(of_labels=metric.needs_labels)
+        exposure = windows.exposure(for_labels=metric.needs_labels)
         if isinstance(metric, Psi):
-            outlook = drift.of_psi(
+            prediction = drift.predict_psi(
                 metric.population_summary(summary).get(ScoreShares()), baseline, alpha
             )
-            outlook = replace(
-                outlook, value=np.where(of.rests_on_coarse_grid, np.nan, outlook.value)
+            prediction = replace(
+                prediction,
+                value=np.where(metric_evidence.rests_on_coarse_grid, np.nan, prediction.value),
             )
         else:
-            own = metric_columns.estimate_with_interval(measured, usual.requested.index(each))
-            baseline = baseline.where(~np.isnan(own.value))
-            outlook = drift.of_metric(summary, metric, own, exposure, baseline, alpha)
-        baseline = baseline.where(~np.isnan(outlook.value))
+            observed = metric_columns.estimate_with_interval(
+                measured, usual.requested.index(requested)
+            )
+            baseline = baseline.where(~np.isnan(observed.value))
+            prediction = drift.predict_metric(summary, metric, observed, exposure, baseline, alpha)
+        baseline = baseline.where(~np.isnan(prediction.value))
         has_vanished = (
-            np.isnan(outlook.value)
-            & _lacks_a_margin(of, baseline)
-            & ~(of.has_too_few_labels | of.has_only_pending_labels)
+            np.isnan(prediction.value)
+            & _has_empty_margin(metric_evidence, baseline)
+            & ~(metric_evidence.has_too_few_labels | metric_evidence.has_only_pending_labels)
         )
-        # A few rows share a bin by luck.
-        is_blurred = of.rests_on_coarse_grid & np.isnan(outlook.value)
+        # A few rows share a bin by chance.
+        is_blurred = metric_evidence.rests_on_coarse_grid & np.isnan(prediction.value)
         has_vanished |= is_blurred & (
             summary.class_totals.min(0) >= _MANY_ROWS if metric.needs_labels else True
         )
-        allows_anything = (outlook.expected_low <= metric.range[0]) & (
-            outlook.expected_high >= metric.range[1]
+        allows_anything = (prediction.expected_low <= metric.range[0]) & (
+            prediction.expected_high >= metric.range[1]
         )
         unjudged = {
             "reference": windows["is_reference"],
             "inconclusive": (is_unanswered & (not _is_coverage(metric))) | (has_vanished & is_due),
-            "unlabelled": (of.has_too_few_labels & ~_is_worse_at_best(of, outlook))
-            | of.has_only_pending_labels,
-            "no_evidence": ~(is_due & is_shown) | np.isnan(outlook.p_value) | allows_anything,
+            "unlabelled": (
+                metric_evidence.has_too_few_labels & ~_is_worse_at_best(metric_evidence, prediction)
+            )
+            | metric_evidence.has_only_pending_labels,
+            "no_evidence": ~(is_due & is_shown) | np.isnan(prediction.p_value) | allows_anything,
         }
         is_judged = ~np.any(list(unjudged.values()), axis=0)
-        gain = (outlook.value - outlook.expected) * metric.direction
-        if_steady, if_better = _doubts(of, outlook, baseline.where(windows["rows"] > 0))
+        gain = (prediction.value - prediction.expected) * metric.direction
+        if_steady, if_better = _withhold_reasons(
+            metric_evidence, prediction, baseline.where(windows["rows"] > 0)
+        )
         if_better = np.where(is_judged & (gain > 0), if_better, WithholdReason.NONE)
         otherwise = np.where(
             gain > 0, evidence.status_unless_withheld(if_better, "better"), "changed"
         )
         n = metric.population_summary(summary).row_counts["n"].to_numpy()
-        own_notes = remarks & ~notes.bits_where(no_data=n > 0) | notes.bits_where(
+        metric_notes = remarks & ~notes.bits_where(no_data=n > 0) | notes.bits_where(
             few_reference_windows=baseline.n_windows < _FEW_WINDOWS,
             unscored=is_unanswered,
             partial_window=exposure.is_partial,
-            outlier=outlook.is_outlier,
+            outlier=prediction.is_outlier,
         )
         is_placed = is_due | windows["is_reference"]
-        found.append(
-            {name: np.where(is_placed, getattr(outlook, name), np.nan) for name in _LEVELS}
+        columns_by_metric.append(
+            {name: np.where(is_placed, getattr(prediction, name), np.nan) for name in _LEVELS}
             | {
                 "n": n,
-                "value": outlook.value,
-                "p_value": np.where(is_judged, outlook.p_value, np.nan),
+                "value": prediction.value,
+                "p_value": np.where(is_judged, prediction.p_value, np.nan),
                 "status": first_matching_status(otherwise, **unjudged, worse=gain < 0),
-                "notes": own_notes | evidence.reasons_as_note_bits(if_better),
+                "notes": metric_notes | evidence.reasons_as_note_bits(if_better),
             }
         )
         pending.append(
             {
                 # These two are for a window that turns out to be steady.
                 "status": evidence.status_unless_withheld(if_steady, "steady"),
-                "notes": own_notes | evidence.reasons_as_note_bits(if_steady),
+                "notes": metric_notes | evidence.reasons_as_note_bits(if_steady),
                 "outage_p_value": absent.p_value,
                 "is_shown": is_shown,
             }
         )
 
-    at, stacked = stack_metrics(len(summary), spec.requested, found)
+    row_slices, stacked = stack_metrics(len(summary), spec.requested, columns_by_metric)
     twice = dict.fromkeys(("q_value", "ci"), stacked["p_value"])
-    table = assemble(SCHEMA, summary.keys.result_columns(), at, (), **stacked, **twice)
+    table = assemble(SCHEMA, summary.keys.result_columns(), row_slices, (), **stacked, **twice)
     return Provisional(table, pl.DataFrame(stack_metrics(len(summary), spec.requested, pending)[1]))
 
 
@@ -330,64 +357,88 @@ def _with_verdicts(rows: Provisional, level: float, has_windows: bool) -> pl.Dat
     )
 
 
-def _lacks_a_margin(of: Evidence, baseline: Baseline) -> Array:
-    """Whether a window has no positive, negative or alert, where it should have many."""
-    sample = of.metric.population_summary(of.summary)
+def _has_empty_margin(metric_evidence: Evidence, baseline: Baseline) -> Array:
+    """Return whether a window has no positive, negative or alert, where it should have many."""
+    sample = metric_evidence.metric.population_summary(metric_evidence.summary)
     if isinstance(sample, AveragedSummary):
         return np.zeros(len(sample), bool)
-    margins = list(sample.class_totals) if of.metric.needs_labels else []
+    margins = list(sample.class_totals) if metric_evidence.metric.needs_labels else []
     margins += [sample.get(CONFUSION).cells[:2].sum(0)] if sample.has_counts else []
     rows, whole = sample.row_counts["n"].to_numpy(), baseline.total(sample.class_totals.sum(0))
-    lacking = [(m == 0) & (rows * baseline.total(m) / whole >= _MANY_ROWS) for m in margins]
-    return np.asarray(np.any(lacking, axis=0))
+    is_empty = [(m == 0) & (rows * baseline.total(m) / whole >= _MANY_ROWS) for m in margins]
+    return np.asarray(np.any(is_empty, axis=0))
 
 
-def _is_worse_at_best(of: Evidence, outlook: PredictionInterval) -> Array:
-    """Whether no labels that are still to come could bring it back into its band."""
-    if not (of.has_too_few_labels.any() and (direction := of.metric.direction)):
-        return np.zeros(len(outlook.value), bool)
-    best = of.worst_case_bounds(outlook.value, of.non_random_share)[direction > 0]
-    limit = outlook.expected_low if direction > 0 else outlook.expected_high
+def _is_worse_at_best(metric_evidence: Evidence, prediction: PredictionInterval) -> Array:
+    """Return whether no labels still to come could bring a value back into its expected range."""
+    if not (
+        metric_evidence.has_too_few_labels.any() and (direction := metric_evidence.metric.direction)
+    ):
+        return np.zeros(len(prediction.value), bool)
+    best = metric_evidence.worst_case_bounds(prediction.value, metric_evidence.non_random_share)[
+        direction > 0
+    ]
+    limit = prediction.expected_low if direction > 0 else prediction.expected_high
     return np.asarray((best - limit) * direction < 0)
 
 
-def _doubts(of: Evidence, outlook: PredictionInterval, baseline: Baseline) -> tuple[Array, Array]:
-    """Against "steady" and against "better", from what is missing beyond the reference's share."""
-    rows, direction, value = of.summary.n_all_rows, of.metric.direction, outlook.value
+def _withhold_reasons(
+    metric_evidence: Evidence, prediction: PredictionInterval, baseline: Baseline
+) -> tuple[Array, Array]:
+    """Return for each window the `WithholdReason` against "steady", and that against "better".
+
+    Either must hold whatever the missing rows are, but only as far as more of them are missing
+    than is usual in the reference.
+    """
+    rows, direction, value = (
+        metric_evidence.summary.n_all_rows,
+        metric_evidence.metric.direction,
+        prediction.value,
+    )
 
     def excess(share: Array) -> Array:
+        """Return the part of the missing rows that is beyond the usual share, from 0 to 1."""
         # An incident in the reference must not make another one usual.
-        luck = np.fmax(middle := baseline.median(share), 1 / rows) * (1 - middle) / rows
-        ordinary = baseline.where(~baseline.find_outliers(baseline, share, luck, 0 * luck))
+        median = baseline.median(share)
+        sampling_variance = np.fmax(median, 1 / rows) * (1 - median) / rows
+        no_variance = 0 * sampling_variance
+        is_outlier = baseline.find_outliers(baseline, share, sampling_variance, no_variance)
+        ordinary = baseline.where(~is_outlier)
         usual = np.nan_to_num(ordinary.mean(share, rows))
-        # The luck of a share of the rows, or what the reference windows show, whichever is more.
+        # This is the sampling variance or that of the reference windows, whichever is more.
         variance = np.fmax(usual * (1 - usual) / rows, ordinary.mean((share - usual) ** 2))
         is_usual = share - usual <= SIGNIFICANT_Z * np.sqrt(variance)
         # That is too strict for a row or two, and where a small reference happened to lack none.
-        seen = ordinary.total(rows)
-        chance = (usual * seen + 0.5) / (seen + 1)
-        is_usual |= 1 - binomial_up_to(share * rows - 1, rows, chance) > _TAIL_OF_LUCK
+        reference_rows = ordinary.total(rows)
+        chance = (usual * reference_rows + 0.5) / (reference_rows + 1)
+        is_usual |= 1 - binomial_up_to(share * rows - 1, rows, chance) > _SIGNIFICANT_TAIL
         return np.where(is_usual, 0, np.nan_to_num((share - usual) / share / (1 - usual), nan=1))
 
-    is_open = of.has_missing_rows and not isinstance(of.metric, Psi)
-    beyond = [excess(share) if is_open else 0 * share for share in of.missing_share]
+    is_open = metric_evidence.has_missing_rows and not isinstance(metric_evidence.metric, Psi)
+    beyond = [excess(share) if is_open else 0 * share for share in metric_evidence.missing_share]
 
-    def at_worst(doubted: NonRandomShare) -> tuple[Array, Array]:
-        return of.worst_case_bounds(value, NonRandomShare(*np.multiply(doubted, beyond)))
-
-    def stays_steady(doubted: NonRandomShare) -> Array:
-        low, high = at_worst(doubted)
-        holds_below = (low >= np.minimum(outlook.expected_low, value)) | (direction < 0)
-        return np.asarray(
-            holds_below & ((high <= np.maximum(outlook.expected_high, value)) | (direction > 0))
+    def at_worst(non_random_share: NonRandomShare) -> tuple[Array, Array]:
+        return metric_evidence.worst_case_bounds(
+            value, NonRandomShare(*np.multiply(non_random_share, beyond))
         )
 
-    def stays_better(doubted: NonRandomShare) -> Array:
-        return np.asarray((at_worst(doubted)[direction < 0] - outlook.expected) * direction > 0)
+    def stays_steady(non_random_share: NonRandomShare) -> Array:
+        low, high = at_worst(non_random_share)
+        holds_below = (low >= np.minimum(prediction.expected_low, value)) | (direction < 0)
+        return np.asarray(
+            holds_below & ((high <= np.maximum(prediction.expected_high, value)) | (direction > 0))
+        )
+
+    def stays_better(non_random_share: NonRandomShare) -> Array:
+        return np.asarray(
+            (at_worst(non_random_share)[direction < 0] - prediction.expected) * direction > 0
+        )
 
     # The fewer rows are scored, the wider the expected range, until any value would be steady.
-    is_thinned = of.has_too_few_answers & (
-        beyond[1] * of.missing_share.unscored > MAX_MISSING_SHARE
+    is_thinned = metric_evidence.has_too_few_answers & (
+        beyond[1] * metric_evidence.missing_share.unscored > MAX_MISSING_SHARE
     )
-    if_steady = np.where(is_thinned, WithholdReason.UNSCORED, of.withhold_reasons(stays_steady))
-    return if_steady, of.withhold_reasons(stays_better)
+    if_steady = np.where(
+        is_thinned, WithholdReason.UNSCORED, metric_evidence.withhold_reasons(stays_steady)
+    )
+    return if_steady, metric_evidence.withhold_reasons(stays_better)

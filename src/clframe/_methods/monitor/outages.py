@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from clframe._methods.monitor import drift
-from clframe._methods.monitor.scales import DEFAULT_SCATTER, binomial_up_to
+from clframe._methods.monitor.scales import DEFAULT_DEVIATION, binomial_up_to
 from clframe._methods.monitor.windows import MonitoredWindows
 from clframe._scan.traffic import HOUR_US, LONG_WEEKEND_US
 from clframe._spec.types import Array
@@ -22,77 +22,103 @@ _UNKNOWN_MIX = 0.5
 
 @dataclass(frozen=True)
 class Outages:
+    """The tests for an outage, with a value for each slice and window."""
+
     p_value: Array
     """The least of three tests: of the rows scored, of their share, and of the time since."""
-    could_be_luck: Array
-    """Whether so few of the rows that came have a score by chance."""
+    could_be_chance: Array
+    """Whether chance could explain how few of the rows that came have a score."""
     is_regular: Array
     """Whether at least half of the slice's reference windows have rows."""
 
 
 @np.errstate(all="ignore")
-def of_windows(windows: MonitoredWindows, alpha: float) -> Outages:
+def find_outages(windows: MonitoredWindows, alpha: float) -> Outages:
+    """Return the tests of each window's scored rows against its slice's reference.
+
+    The p-value is NaN for a window that is not due, or whose reference has no scored rows.
+    """
     baseline = Baseline(windows.series, windows.in_baseline, windows.seasons)
     rows, scored = windows["rows"], windows["scored_rows"]
     coverage = baseline.total(scored) / (baseline.total(rows) + 1)
-    of_share = np.where(scored < rows * coverage / 2, binomial_up_to(scored, rows, coverage), 1)
+    share_p_value = np.where(
+        scored < rows * coverage / 2, binomial_up_to(scored, rows, coverage), 1
+    )
     is_timed = baseline.total(~np.isnan(windows.length)) > 0
     with_times, without = _against_windows(windows, baseline), _against_share(windows, baseline)
-    p_value = np.fmin(of_share, np.where(is_timed, with_times, without))
+    p_value = np.fmin(share_p_value, np.where(is_timed, with_times, without))
     return Outages(
         np.where(windows["is_due"] & (coverage > 0), p_value, np.nan),
-        np.where(coverage > 0, of_share > alpha, rows <= _STRAY_ROWS),
+        np.where(coverage > 0, share_p_value > alpha, rows <= _STRAY_ROWS),
         baseline.mean(rows > 0) >= 0.5,
     )
 
 
 def _against_windows(windows: MonitoredWindows, baseline: Baseline) -> Array:
+    """Return the p-value of so few scored rows, or so long a silence, given a reference with times.
+
+    The count is tested only where it is under half of what the reference windows predict.
+    """
     scored, exposure = windows["scored_rows"], windows.exposure()
     habit = _share_empty(baseline.at_finest_season(), scored)
     baseline = baseline.where((scored > 0) | (habit > 0))
-    usual = drift.of_total(scored, 1.0, exposure, baseline, 0.5)
-    spread = np.fmax(4 * usual.scatter * exposure.length / usual.expected, DEFAULT_SCATTER**2)
-    p_value = _count_up_to(scored, usual.expected, spread + exposure.doubt)
-    # That takes the scatter as known, which matters little when there are no rows at all.
+    usual = drift.predict_total(scored, 1.0, exposure, baseline, 0.5)
+    spread = np.fmax(
+        4 * usual.irreducible_variance * exposure.length / usual.expected, DEFAULT_DEVIATION**2
+    )
+    p_value = _count_up_to(scored, usual.expected, spread + exposure.relative_variance)
+    # That takes the variance as known, which matters little when there are no rows at all.
     p_value = np.maximum(p_value, np.where(scored > 0, usual.p_value / 2, habit))
     # In an unfinished window, it may be too early for the first row.
     wait = baseline.at_finest_season().max(windows["first_scored"] - windows["covered_from"])
     is_early = exposure.is_partial & (exposure.length <= 1.1 * wait)
     p_value = np.where((scored < usual.expected / 2) & ~is_early, p_value, 1)
-    return np.asarray(np.fmin(p_value, _of_silence(windows, baseline.where(~usual.is_outlier))))
+    return np.asarray(
+        np.fmin(p_value, _silence_p_value(windows, baseline.where(~usual.is_outlier)))
+    )
 
 
 def _against_share(windows: MonitoredWindows, baseline: Baseline) -> Array:
-    """A reference without times tells only the slice's share, and the frame tells the rest."""
+    """Return the p-value of an empty window, or of a silence, given a reference without times.
+
+    Such a reference tells only the slice's share of the rows, and the frame tells the rest.
+    """
     scored, exposure = windows["scored_rows"], windows.exposure()
     expected = baseline.total(scored) * windows["relative_traffic"]
-    p_value = _count_up_to(scored, expected, _UNKNOWN_MIX + np.nan_to_num(exposure.doubt))
-    own = Baseline(windows.series, windows["is_due"], windows.seasons)
+    p_value = _count_up_to(
+        scored, expected, _UNKNOWN_MIX + np.nan_to_num(exposure.relative_variance)
+    )
+    due_windows = Baseline(windows.series, windows["is_due"], windows.seasons)
     place = np.arange(len(scored))
-    own = own.where(place <= own.where(scored > 0).max(place))
+    due_windows = due_windows.where(place <= due_windows.where(scored > 0).max(place))
     p_value = np.where(
-        scored > 0, 1, np.maximum(p_value, _share_empty(own.at_finest_season(), scored))
+        scored > 0, 1, np.maximum(p_value, _share_empty(due_windows.at_finest_season(), scored))
     )
     # The windows before the last with rows stand in for the reference's.
-    earlier = own.where(place < own.max(place))
-    is_last = place >= own.max(place)
-    return np.asarray(np.fmin(p_value, np.where(is_last, _of_silence(windows, earlier), 1)))
+    earlier = due_windows.where(place < due_windows.max(place))
+    is_last = place >= due_windows.max(place)
+    return np.asarray(np.fmin(p_value, np.where(is_last, _silence_p_value(windows, earlier), 1)))
 
 
 def _share_empty(like: Baseline, scored: Array) -> Array:
+    """Return the share of like windows without a scored row if that is a habit, and else 0."""
     share = like.mean(scored == 0)
     return np.where((like.total(scored == 0) >= 2) & (share > _HABIT), share, 0)
 
 
 def _count_up_to(count: Array, mean: Array, relative_variance: Array) -> Array:
-    """The negative binomial's distribution function."""
+    """Return the negative binomial's distribution function."""
     from scipy.special import betainc
 
     return np.asarray(betainc(1 / relative_variance, count + 1, 1 / (1 + mean * relative_variance)))
 
 
-def _of_silence(windows: MonitoredWindows, baseline: Baseline) -> Array:
-    """What it lasts beyond the reference's longest is taken to be exponential, of unknown mean."""
+def _silence_p_value(windows: MonitoredWindows, baseline: Baseline) -> Array:
+    """Return the p-value of the time from a slice's last scored row to the end of each window.
+
+    What it lasts beyond the reference's longest silence is taken to be exponential, of unknown
+    mean. A silence so short that it could be a night or a weekend gets 1.
+    """
     exposure, opens, closes = windows.exposure(), windows["covered_from"], windows["covered_to"]
     place = np.arange(len(opens))
     latest = np.maximum.accumulate(np.where(np.isnan(windows["last_scored"]), -1, place))

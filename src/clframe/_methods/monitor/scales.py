@@ -6,12 +6,14 @@ import numpy as np
 
 from clframe._spec.types import Array
 
-DEFAULT_SCATTER = 0.125
+DEFAULT_DEVIATION = 0.125
 """The deviation between windows where a reference cannot tell: of a logit, or of a logarithm."""
 
 
 @dataclass(frozen=True)
 class Linear:
+    """The metric's own scale, for one that is neither a proportion nor a total of counts."""
+
     variance: Array
     range: tuple[float, float]
     rows: Array
@@ -21,13 +23,13 @@ class Linear:
 
     back = forward
 
-    def default_scatter(self, centre: Array) -> Array:
-        """As a variance. Without an end to the range, it is in deviations of a single row."""
+    def default_variance(self, centre: Array) -> Array:
+        """Return the default between-window variance. Without a range, one row sets the scale."""
         low, high = self.range
         if low == -np.inf:
-            return np.asarray(DEFAULT_SCATTER**2 * self.variance * self.rows)
+            return np.asarray(DEFAULT_DEVIATION**2 * self.variance * self.rows)
         room = 1 if high == np.inf else (high - centre) / (high - low)
-        return np.asarray((DEFAULT_SCATTER * (centre - low) * room) ** 2)
+        return np.asarray((DEFAULT_DEVIATION * (centre - low) * room) ** 2)
 
     def least_tail(self, value: Array, expected: Array) -> Array:
         return np.zeros(len(value))
@@ -51,20 +53,20 @@ class Arcsine:
             (np.sin(np.clip(angles, 0, np.pi / 2)) ** 2 * (self.size + 3 / 4) - 3 / 8) / self.size
         )
 
-    def default_scatter(self, centre: Array) -> Array:
-        return np.asarray(DEFAULT_SCATTER**2 * centre * (1 - centre) / 4)
+    def default_variance(self, centre: Array) -> Array:
+        return np.asarray(DEFAULT_DEVIATION**2 * centre * (1 - centre) / 4)
 
     def least_tail(self, value: Array, expected: Array) -> Array:
-        """The binomial's mid-p, as the transformation overstates a count of none or nearly."""
+        """Return the binomial's mid-p, as the transformation overstates a count near zero."""
         is_low = value < expected
-        count, chance = (np.where(is_low, each, 1 - each) for each in (value, expected))
+        count, chance = (np.where(is_low, share, 1 - share) for share in (value, expected))
         tails = (binomial_up_to(count * self.size - less, self.size, chance) for less in (0, 1))
         return np.asarray(sum(tails) / 2)
 
 
 @dataclass(frozen=True)
 class Root:
-    """The same for a total, which is given for a unit of time."""
+    """Anscombe's square root, for a total that is given for a unit of time."""
 
     step: Array
     """What one row adds to it."""
@@ -80,8 +82,8 @@ class Root:
     def back(self, roots: Array) -> Array:
         return np.asarray(np.maximum(roots, 0) ** 2 - 3 / 8 * self.step)
 
-    def default_scatter(self, centre: Array) -> Array:
-        return np.asarray(DEFAULT_SCATTER**2 * centre / 4)
+    def default_variance(self, centre: Array) -> Array:
+        return np.asarray(DEFAULT_DEVIATION**2 * centre / 4)
 
     def least_tail(self, value: Array, expected: Array) -> Array:
         from scipy.special import gammaincc
@@ -92,7 +94,7 @@ class Root:
 
 
 def binomial_up_to(count: Array, size: Array, chance: Array) -> Array:
-    """The distribution function, for sizes that need not be whole."""
+    """Return the binomial distribution function, for sizes that need not be whole."""
     from scipy.special import betainc
 
     tail = betainc(size - count, count + 1, 1 - chance)

@@ -1,4 +1,8 @@
-"""What the monitored windows of a summary are like, whatever the metric."""
+"""What the monitored windows of a summary are like, whatever the metric.
+
+Every array has a value for each slice: one group of rows in one time window. A *series* is all the
+windows of one group.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,8 +20,10 @@ _WHOLE = 0.95
 
 @dataclass(frozen=True)
 class Exposure:
+    """The time that the rows of each window cover."""
+
     length: Array
-    """Of the time that a total was gathered in. NaN if that is not known."""
+    """The microseconds in which a total was gathered, or NaN if that is not known."""
     share: Array
     """How much of its window that is."""
 
@@ -27,14 +33,14 @@ class Exposure:
 
     @property
     @np.errstate(all="ignore")
-    def doubt(self) -> Array:
-        """The relative variance of a total, as rows do not come evenly within a window."""
+    def relative_variance(self) -> Array:
+        """What a partial window adds to that of a total, as rows do not come evenly within it."""
         return np.asarray((np.log(self.share) / 2) ** 2)
 
 
 @dataclass(frozen=True)
 class MonitoredWindows:
-    """Its columns are those that `with_traffic` adds."""
+    """The windows of a summary. Indexing by name gives a column that `with_traffic` adds."""
 
     keys: SliceKeys
 
@@ -51,7 +57,7 @@ class MonitoredWindows:
 
     @cached_property
     def length(self) -> Array:
-        """Of the whole window, in microseconds."""
+        """The length of the whole window in microseconds, or NaN without windows."""
         if self.keys.slicing.windows is None:
             return np.full(len(self.series), np.nan)
         start, end = (
@@ -60,9 +66,10 @@ class MonitoredWindows:
         return (end - start).cast(pl.Float64).to_numpy()
 
     @np.errstate(all="ignore")
-    def exposure(self, *, of_labels: bool = False) -> Exposure:
+    def exposure(self, *, for_labels: bool = False) -> Exposure:
+        """Return the time covered, less the share with pending labels if `for_labels`."""
         length = self["covered_to"] - self["covered_from"]
-        if of_labels:
+        if for_labels:
             length = length * (1 - np.nan_to_num(self["pending_rows"] / self["rows"]))
         length = np.where(length > 0, length, np.nan)
         return Exposure(length, length / self.length)
@@ -79,7 +86,11 @@ class MonitoredWindows:
 
     @cached_property
     def seasons(self) -> tuple[Array, ...]:
-        """For windows of a day or less: the first of the slice at that time of week, and of day."""
+        """Return groupings of like windows, the finest first, if windows are a day or less.
+
+        Each has, for every window, the position of the first in its series at the same time of
+        week, or at the same time of day.
+        """
         windows = self.keys.slicing.windows
         if windows is None or (step := max_nanoseconds(windows.step)) > NANOSECONDS_PER_DAY:
             return ()
