@@ -1,4 +1,12 @@
-"""From the sums of the one pass to summaries: checks, then the slices in batches."""
+"""The last step of the scan: from its table of sums to a `Summary` for each model and batch.
+
+A slice is the set of rows behind one line of the result, such as one country in one week. A batch
+is a range of consecutive slices that is small enough to handle at once, and a `Summary` holds what
+the statistics need of it. Its records are rows of sums and, for statistics such as ROC AUC that
+sums cannot give, also the single rows.
+
+`Batches` checks the sums, encodes their labels, lays out the slices and cuts them into batches.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -6,9 +14,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
-from clframe._scan import against_rest, guards, pooling, sums
-from clframe._scan.label_encoding import encode_labels, read_labels
+from clframe._scan import against_rest, guards, pooling
+from clframe._scan.label_encoding import encode_labels, infer_encoding
 from clframe._scan.layout import SliceLayout, fewest_slices
+from clframe._scan.sums import select_model, sum_columns
 from clframe._scan.traffic import with_traffic
 from clframe._spec import unstable
 from clframe._spec.label_variants import LabelEncoding
@@ -18,205 +27,294 @@ from clframe._spec.size_limits import (
     refuse_huge_result,
     refuse_huge_window_overlap,
 )
-from clframe._spec.types import Label
+from clframe._spec.types import Array, Label
 from clframe._stats.clusters import ClusterProducts
 from clframe._stats.records import REFERENCE_SIDE_PREFIXES, Records, SumColumns
 from clframe._stats.request import Request
 from clframe._stats.summary import Summary
 
-# Laying out the slices of more sums than this takes seconds, so their number is bounded first.
+# Laying out the slices of more sums than this takes seconds, so their number is checked first.
 _MANY_SUMS = 1_000_000
-# Up to here, repeating a record for each of its slices is faster than merging.
+# Up to this many copies of each record, repeating it for each of its slices is faster than merging.
 _MOST_REPEATS = 32
+# A record is scored only if the model, and each model that it is paired with, made a decision.
 _IS_SCORED = pl.all_horizontal(pl.col("^.*decision$").is_not_null())
+_TIME_EXTREMES = "^(low|high)est_time$"
 
 
 @dataclass(frozen=True)
-class _Model:
+class _ModelSums:
+    """One model's sums over all slices, with what it takes to summarise a batch of them."""
+
     request: Request
+    """The request, narrowed to this model."""
     sums: pl.DataFrame
-    declared: SumColumns
-    encoded: dict[str, pl.Expr]
-    """How to get `actual` and each decision from labels as they are spelt."""
+    sum_columns: SumColumns
+    """The columns of `sums` that hold sums or extremes, and how each merges."""
+    encoded_columns: dict[str, pl.Expr]
+    """The expressions that give `actual` and each decision from the labels as they were written."""
     classes: tuple[Label, ...]
+    """The classes in order, or () in a binary evaluation."""
     holds_one_class: bool = False
-    slices: pl.DataFrame | None = None
-    """If they say more than the layout's."""
+    """Whether all labels in the whole frame are the same."""
+    slices_with_traffic: pl.DataFrame | None = None
+    """For monitoring, the layout's slices with how many rows came in each, and when."""
 
 
 class Batches:
-    """A scan's sums, checked and laid out. Each range in `spans` is summarised on its own.
+    """A scan's sums, checked and laid out in slices, ready to be summarised one batch at a time.
 
-    It holds no rows and can be pickled, so it can be sent to where they are.
+    It holds no single rows and can be pickled, so it can be sent to wherever those are.
+
+    Parameters
+    ----------
+    request : Request
+        What the scan was asked for.
+    found : DataFrame
+        The table of sums that the scan gave, for all models.
+    rows_held : int, optional
+        About how many single rows to take at a time, if they are not all in memory.
+
+    Attributes
+    ----------
+    layout : SliceLayout
+        The slices, which all models share.
+    models : list
+        Each model's sums.
+    records_per_slice : array of shape (n_slices,)
+        How many single rows each slice takes or, if none are needed, how many rows of sums.
+    slice_ranges : list of range
+        The numbers of the slices in each batch.
     """
 
     def __init__(self, request: Request, found: pl.DataFrame, rows_held: int | None = None) -> None:
-        """`rows_held` is about how many rows to take at a time, if not all are at hand."""
         plan = request.plan
-        if plan.slicing.reference:
-            guards.check_reference(found, request, found["label"].is_not_null())
-            found = found.drop_nulls("reference")
-        reading = read_labels(found, plan)
-        each = [sums.of_model(found, position) for position in range(len(plan.models))]
-        guards.check_one_scale(each, plan)
-        models = [
-            _checked(request.with_plan(plan.for_model(model)), own, reading)
-            for model, own in zip(plan.models, each, strict=True)
-        ]
-        classes = max(len(model.classes) for model in models)
-        if len(each[0]) > _MANY_SUMS:
-            fewest = fewest_slices(each[0], plan.slicing)
-            plan.rows_per_slice(fewest, classes, or_more=plan.slicing.has_overlapping_slices)
-        guards.check_minutes(each[0], plan.slicing.windows)
-        layout = self.layout = SliceLayout(each[0], plan.slicing)
-        rows_per_slice = plan.rows_per_slice(len(layout.slices), classes)
-        self.models = [self._tagged(model) for model in models]
+        models = _split_by_model(found, request)
+        # Every model's sums cover the same slices, so the first model's serve to lay them out.
+        first_sums = models[0].sums
+        n_classes = max(len(model.classes) for model in models)
+        # `rows_per_slice` refuses a result that would be too long.
+        if len(first_sums) > _MANY_SUMS:
+            min_slices = fewest_slices(first_sums, plan.slicing)
+            plan.rows_per_slice(min_slices, n_classes, or_more=plan.slicing.has_overlapping_slices)
+        guards.check_minutes_are_meant(first_sums, plan.slicing.windows)
+        self.layout = SliceLayout(first_sums, plan.slicing)
+        result_rows_per_slice = plan.rows_per_slice(len(self.layout.slices), n_classes)
+        self.models = [self._with_groups_and_codes(model) for model in models]
 
         first = self.models[0]
-        size = first.sums["n"].to_numpy() if request.needs_rows else None
-        records = len(first.sums) if size is None else int(size.sum())
-        self.records_per_slice = layout.count_records_per_slice(first.sums, size)
-        repeats = int(self.records_per_slice.sum()) - records
-        self._merges = size is None and repeats > _MOST_REPEATS * records
-        if self._merges:
-            self.records_per_slice = np.minimum(
-                self.records_per_slice, pooling.kinds(first.sums, first.declared)
-            )
+        rows_per_sum = first.sums["n"].to_numpy() if request.needs_rows else None
+        n_records = len(first.sums) if rows_per_sum is None else int(rows_per_sum.sum())
+        self.records_per_slice = self.layout.count_records_per_slice(first.sums, rows_per_sum)
+        # Trailing windows and totals repeat records. Sums can be merged instead, and rows cannot.
+        n_repeats = int(self.records_per_slice.sum()) - n_records
+        self._merges_sums = not request.needs_rows and n_repeats > _MOST_REPEATS * n_records
+        if self._merges_sums:
+            max_records = pooling.max_records_per_slice(first.sums, first.sum_columns)
+            self.records_per_slice = np.minimum(self.records_per_slice, max_records)
         if plan.slicing.has_overlapping_slices:
-            refuse_huge_window_overlap(
-                int(self.records_per_slice.sum()),
-                records,
-                len(self.records_per_slice) * rows_per_slice,
-            )
-        width = rows_per_slice * max(
-            (each.memory_per_slice for each in request.statistics), default=1
-        )
-        self.slice_ranges = layout.split_into_batches(
+            n_result_rows = len(self.records_per_slice) * result_rows_per_slice
+            refuse_huge_window_overlap(int(self.records_per_slice.sum()), n_records, n_result_rows)
+
+        memory_factor = max((stat.memory_per_slice for stat in request.statistics), default=1)
+        self.slice_ranges = self.layout.split_into_batches(
             self.records_per_slice,
-            rows_held or records,
-            width,
+            rows_held or n_records,
+            result_rows_per_slice * memory_factor,
             request.batch_scope,
-            are_sums=size is None,
+            are_sums=not request.needs_rows,
         )
 
     def summaries(self, kept: pl.DataFrame | None = None) -> Iterator[Summary]:
-        """Each model's in turn. `kept` has all the rows, if the request needs them."""
+        """Yield the summary of every batch for the first model, then for the second, and so on.
+
+        `kept` has all the prepared rows, if the request needs single rows.
+        """
         for position, model in enumerate(self.models):
-            rows = None if kept is None else _counting(self._tagged_rows(position, kept), model)
-            if rows is not None:
+            rows = None
+            if kept is not None:
+                rows = _drop_unused_rows(self._encoded_rows(position, kept), model)
                 self._refuse_too_many_scores(model.request, rows)
-            yield from (self.summarise_batch(position, span, rows) for span in self.slice_ranges)
+            for span in self.slice_ranges:
+                yield self.summarise_batch(position, span, rows)
 
     def rows_if_unchanged(
         self, position: int, span: range, kept: pl.DataFrame
     ) -> pl.DataFrame | None:
-        """One batch's rows for `summary`, if this read gave the groups and labels of the sums."""
-        model, groups = self.models[position], self.layout.group_slice_pairs(span)["group"].unique()
-        rows = self._tagged_rows(position, kept)
-        kinds = pl.struct("group", "actual", is_scored=_IS_SCORED).hash() // 2**32
-        expected = model.sums.filter(pl.col("group").is_in(groups.implode()))
-        # Equal sums of hashes all but prove equal counts, without grouping the rows again.
-        is_same = (
-            rows.select(kinds.sum()).item()
-            == expected.select((kinds * pl.col("n").cast(pl.UInt64)).sum()).item()
-        )
-        return _counting(rows, model) if is_same else None
+        """Return one model's rows of a batch, for `summarise_batch`, or None if the source changed.
 
-    def _tagged_rows(self, position: int, kept: pl.DataFrame) -> pl.DataFrame:
-        model, rows = self.models[position], sums.of_model(kept, position)
-        rows = rows.drop_nulls("reference") if model.request.plan.slicing.reference else rows
-        rows = self.layout.assign_groups(rows)
-        encoded = rows.lazy().with_columns(**model.encoded).select(*model.encoded)
-        return rows.with_columns(unstable.collect_by_size(encoded, len(rows))).drop("label")
+        An engine reads its source once for the sums and again for `kept`, the prepared rows of the
+        slices in `span`. Both reads must agree on how many rows each group has with each label,
+        and on how many of those are scored.
+        """
+        model = self.models[position]
+        groups = self.layout.group_slice_pairs(span)["group"].unique()
+        rows = self._encoded_rows(position, kept)
+        batch_sums = model.sums.filter(pl.col("group").is_in(groups.implode()))
+        # Equal sums of hashes all but prove equal counts, without grouping the rows again. Only 32
+        # bits of each hash are used, so that the sums do not overflow.
+        row_hash = pl.struct("group", "actual", is_scored=_IS_SCORED).hash() // 2**32
+        checksum = rows.select(row_hash.sum()).item()
+        expected = batch_sums.select((row_hash * pl.col("n").cast(pl.UInt64)).sum()).item()
+        return _drop_unused_rows(rows, model) if checksum == expected else None
 
     def summarise_batch(self, position: int, span: range, rows: pl.DataFrame | None) -> Summary:
-        model, layout = self.models[position], self.layout
-        slices = (layout.slices if model.slices is None else model.slices)[span.start : span.stop]
-        products = None
-        if self._merges:
-            frames = [layout.merged(model.sums, model.declared, span)]
+        """Return the summary of the model at `position`, for the slices whose numbers are `span`.
+
+        `rows` are that model's encoded rows, if the request needs single rows. With several
+        classes, each class of each slice becomes a binary slice of its own.
+        """
+        model = self.models[position]
+        slices = self.layout.slices
+        if model.slices_with_traffic is not None:
+            slices = model.slices_with_traffic
+        slices = slices[span.start : span.stop]
+
+        if self._merges_sums:
+            sums = self.layout.merge_into_slices(model.sums, model.sum_columns, span)
+            rows = None
         else:
-            frames = [
-                layout.assign_slices(each, span) for each in (model.sums, rows) if each is not None
-            ]
+            sums = self.layout.assign_slices(model.sums, span)
+            rows = None if rows is None else self.layout.assign_slices(rows, span)
+
+        cluster_products = None
         if model.classes:
-            slices, frames, products = against_rest.as_slices(
-                model.request, model.declared, slices, frames, model.classes
+            slices, sums, rows, cluster_products = against_rest.split_by_class(
+                model.request, model.sum_columns, slices, sums, rows, model.classes
             )
         summary = build_summary(
             model.request,
             slices,
-            *frames,
+            sums,
+            rows,
             classes=model.classes,
             holds_one_class=model.holds_one_class,
         )
         guards.check_clusters_within_folds(summary)
-        return summary if products is None else summary.set_cached(ClusterProducts(), products)
+        if cluster_products is not None:
+            summary.set_cached(ClusterProducts(), cluster_products)
+        return summary
 
-    def _tagged(self, model: _Model) -> _Model:
-        labelled = pl.col("actual").is_not_null()
+    def _with_groups_and_codes(self, model: _ModelSums) -> _ModelSums:
+        """Return the model with its sums ready for statistics, once their values pass the checks.
+
+        The slice keys give way to the number of their `group`. The sums gain the coded labels and
+        decisions, and the flags `scored`, `labelled` and, where both hold, `counts`.
+        """
+        plan = model.request.plan
+        is_labelled = pl.col("actual").is_not_null()
         # Without weights, a sum of weights or of their squares is a count.
-        as_counts = {} if model.request.plan.weight else {"weight": "n", "squared_weight": "n"}
-        tagged = (
+        unit_weights = {} if plan.weight else {"weight": "n", "squared_weight": "n"}
+        sums = (
             self.layout.assign_groups(model.sums)
             .lazy()
-            .with_columns(**model.encoded, **as_counts)
-            .with_columns(scored=_IS_SCORED, labelled=labelled, counts=_IS_SCORED & labelled)
+            .with_columns(**model.encoded_columns, **unit_weights)
+            .with_columns(scored=_IS_SCORED, labelled=is_labelled, counts=_IS_SCORED & is_labelled)
             .collect(engine="in-memory")
         )
-        guards.check_counted(tagged, model.request)
-        if (slicing := model.request.plan.slicing).tracks_traffic:
-            model = replace(
-                model, slices=with_traffic(self.layout.slices, _traffic(tagged), slicing)
-            )
-            tagged = tagged.drop("^(low|high)est_time$")
-        declared = {name: how for name, how in model.declared.items() if name in tagged}
-        seen = tagged.filter(labelled, pl.col("weight") > 0)
-        # Where each row stands once for every class, both answers always occur.
-        is_long = "spelt_label" in seen
-        found = seen.filter("actual")["class"] if is_long else seen["actual"]
-        return replace(model, sums=tagged, declared=declared, holds_one_class=found.n_unique() == 1)
+        guards.check_counted_rows(sums, model.request)
+
+        slices_with_traffic = None
+        if plan.slicing.tracks_traffic:
+            traffic = _traffic_records(sums)
+            slices_with_traffic = with_traffic(self.layout.slices, traffic, plan.slicing)
+            sums = sums.drop(_TIME_EXTREMES)
+        return replace(
+            model,
+            sums=sums,
+            sum_columns={name: how for name, how in model.sum_columns.items() if name in sums},
+            holds_one_class=_holds_one_class(sums),
+            slices_with_traffic=slices_with_traffic,
+        )
+
+    def _encoded_rows(self, position: int, prepared_rows: pl.DataFrame) -> pl.DataFrame:
+        """Return one model's single rows with their `group`, and labels and decisions coded."""
+        model = self.models[position]
+        rows = select_model(prepared_rows, position)
+        if model.request.plan.slicing.reference:
+            rows = rows.drop_nulls("reference")
+        rows = self.layout.assign_groups(rows)
+        # Only the new columns go through the query, so that the others are not copied.
+        codes = rows.lazy().with_columns(**model.encoded_columns).select(*model.encoded_columns)
+        return rows.with_columns(unstable.collect_by_size(codes, len(rows))).drop("label")
 
     def _refuse_too_many_scores(self, request: Request, rows: pl.DataFrame) -> None:
-        """A sweep of every score is as long as the distinct scores of all slices together."""
-        if (
-            request.plan.model.rule != EveryScore()
-            or self.records_per_slice.sum() <= MAX_RESULT_ROWS
-        ):
+        """Refuse a sweep over every score if the slices have too many distinct scores in all."""
+        if request.plan.model.rule != EveryScore():
             return
-        offering = rows if request.counts_unlabelled else rows.drop_nulls("actual")
-        scores, total = offering.select("group", "score").unique(), 0
+        if self.records_per_slice.sum() <= MAX_RESULT_ROWS:
+            return
+        if not request.counts_unlabelled:
+            rows = rows.drop_nulls("actual")
+        distinct_scores = rows.select("group", "score").unique()
+        n_thresholds = 0
         for span in self.slice_ranges:
-            placed = self.layout.assign_slices(scores, span)
-            total += (
-                placed.n_unique() if request.plan.slicing.has_overlapping_slices else len(placed)
-            )
-            refuse_huge_result(or_more_distinct_scores_as_thresholds=total)
+            scores_in_slices = self.layout.assign_slices(distinct_scores, span)
+            if request.plan.slicing.has_overlapping_slices:
+                # Several groups of one slice may have the same score.
+                n_thresholds += scores_in_slices.n_unique()
+            else:
+                n_thresholds += len(scores_in_slices)
+            refuse_huge_result(or_more_distinct_scores_as_thresholds=n_thresholds)
 
 
-def _traffic(tagged: pl.DataFrame) -> pl.DataFrame:
-    rows = pl.col("n") / (pl.col("class").n_unique() if "class" in tagged else 1)
-    return tagged.select(
+def _split_by_model(all_sums: pl.DataFrame, request: Request) -> list[_ModelSums]:
+    """Return each model's part of the sums, once the reference, scores and labels pass checks."""
+    plan = request.plan
+    if plan.slicing.reference:
+        guards.check_reference(all_sums, request, all_sums["label"].is_not_null())
+        # A null marks rows that are neither in the reference nor judged against it.
+        all_sums = all_sums.drop_nulls("reference")
+    encoding = infer_encoding(all_sums, plan)
+    sums_by_model = [select_model(all_sums, position) for position in range(len(plan.models))]
+    guards.check_one_scale(sums_by_model, plan)
+    return [
+        _check_and_encode(sums, request.with_plan(plan.for_model(model)), encoding)
+        for model, sums in zip(plan.models, sums_by_model, strict=True)
+    ]
+
+
+def _check_and_encode(sums: pl.DataFrame, request: Request, encoding: LabelEncoding) -> _ModelSums:
+    """Check one model's scores and labels, and return its sums with the way to encode them."""
+    guards.check_scores(sums, request)
+    encoded_columns, classes = encode_labels(sums, request.plan, encoding)
+    return _ModelSums(request, sums, sum_columns(request), encoded_columns, classes)
+
+
+def _holds_one_class(sums: pl.DataFrame) -> bool:
+    """Return whether all the labelled rows that have any weight are of the same class."""
+    labelled = sums.filter(pl.col("actual").is_not_null(), pl.col("weight") > 0)
+    if "raw_label" in labelled:
+        # Each row has an entry for every class, so `actual` is always both True and False.
+        return labelled.filter("actual")["class"].n_unique() == 1
+    return labelled["actual"].n_unique() == 1
+
+
+def _traffic_records(sums: pl.DataFrame) -> pl.DataFrame:
+    """Return the numbers of rows, and their first and last times, that `with_traffic` takes."""
+    entries_per_row = pl.col("class").n_unique() if "class" in sums else 1
+    n_rows = pl.col("n") / entries_per_row
+    # With unscored="wrong", rows without an answer were given a decision and so count as scored.
+    has_answer = pl.col("answered" if "answered" in sums else "scored")
+    is_pending = pl.col("pending") if "pending" in sums else 0
+    return sums.select(
         "group",
         "reference",
-        "^(low|high)est_time$",
-        rows=rows,
-        scored_rows=rows * pl.col("answered" if "answered" in tagged else "scored"),
-        pending_rows=rows * (pl.col("pending") if "pending" in tagged else 0),
+        _TIME_EXTREMES,
+        rows=n_rows,
+        scored_rows=n_rows * has_answer,
+        pending_rows=n_rows * is_pending,
     )
 
 
-def _checked(request: Request, found: pl.DataFrame, reading: LabelEncoding) -> _Model:
-    guards.check_scores(found, request)
-    return _Model(
-        request, found, sums.declared(request), *encode_labels(found, request.plan, reading)
-    )
-
-
-def _counting(rows: pl.DataFrame, model: _Model) -> pl.DataFrame:
+def _drop_unused_rows(rows: pl.DataFrame, model: _ModelSums) -> pl.DataFrame:
+    """Return the rows without those of zero weight, or unscored ones unless they are needed."""
+    # The sums tell cheaply whether there is any unscored row to filter out.
     if not (model.sums["scored"].all() or model.request.counts_unscored):
         rows = rows.filter(_IS_SCORED)
-    return rows.filter(pl.col("weight") > 0) if model.request.plan.weight else rows
+    if model.request.plan.weight:
+        rows = rows.filter(pl.col("weight") > 0)
+    return rows
 
 
 def build_summary(
@@ -228,58 +326,79 @@ def build_summary(
     classes: tuple[Label, ...] = (),
     holds_one_class: bool = False,
 ) -> Summary:
-    """From sums and rows that are placed in slices, wherever they came from."""
-    slices = slices.hstack(_row_counts(summed, len(slices)))
-    for side, prefix in REFERENCE_SIDE_PREFIXES.items() if request.plan.slicing.reference else ():
-        own = _row_counts(summed.filter(reference=side), len(slices))
-        slices = slices.hstack(own.select(pl.all().name.prefix(prefix)))
-    scored, unscored = summed, summed.slice(0, 0)
-    if not summed["scored"].all():
-        scored, unscored = summed.filter("scored"), summed.filter(~pl.col("scored"))
-    unscored_rows = None
-    if rows is not None and request.counts_unscored:
-        rows, unscored_rows = rows.filter(_IS_SCORED), Records(rows.filter(~_IS_SCORED))
-    kept, unlabelled = (None, None) if rows is None else _by_label(rows)
+    """Return the `Summary` of sums and rows that come from a scan, or from a saved table.
+
+    `summed` and `rows` have the column `slice`, which is a position in `slices`. The slices gain
+    their row counts, and the records are divided by whether they have a score and a label.
+    """
+    n_slices = len(slices)
+    slices = slices.hstack(_count_rows(summed, n_slices))
+    if request.plan.slicing.reference:
+        for in_reference, prefix in REFERENCE_SIDE_PREFIXES.items():
+            side_counts = _count_rows(summed.filter(reference=in_reference), n_slices)
+            slices = slices.hstack(side_counts.select(pl.all().name.prefix(prefix)))
+
+    if summed["scored"].all():
+        scored_sums = summed
+        unscored_sums = summed.slice(0, 0)
+    else:
+        scored_sums = summed.filter("scored")
+        unscored_sums = summed.filter(~pl.col("scored"))
+    labelled_sums, unlabelled_sums = _split_by_label(scored_sums)
+
+    labelled_rows = unlabelled_rows = unscored_rows = None
+    if rows is not None:
+        if request.counts_unscored:
+            unscored_rows = Records(rows.filter(~_IS_SCORED))
+            rows = rows.filter(_IS_SCORED)
+        labelled_rows, unlabelled_rows = _split_by_label(rows)
+
     return Summary(
         request,
         slices,
-        *_by_label(scored),
-        kept,
-        unlabelled,
-        classes,
-        unscored_sums=Records(unscored),
+        sums=labelled_sums,
+        unlabelled_sums=unlabelled_sums,
+        kept_rows=labelled_rows,
+        unlabelled_rows=unlabelled_rows,
+        classes=classes,
+        unscored_sums=Records(unscored_sums),
         unscored_rows=unscored_rows,
         holds_one_class=holds_one_class,
     )
 
 
-def _by_label(frame: pl.DataFrame) -> tuple[Records, Records]:
-    """The records with a label, and those without."""
-    if not frame["actual"].has_nulls():
-        return Records(frame), Records(frame.slice(0, 0))
-    labelled = frame["actual"].is_not_null()
-    return Records(frame.filter(labelled)), Records(frame.filter(~labelled))
+def _split_by_label(records: pl.DataFrame) -> tuple[Records, Records]:
+    """Return the records with a label and those without. If all have one, nothing is copied."""
+    if not records["actual"].has_nulls():
+        return Records(records), Records(records.slice(0, 0))
+    is_labelled = records["actual"].is_not_null()
+    return Records(records.filter(is_labelled)), Records(records.filter(~is_labelled))
 
 
-def _row_counts(summed: pl.DataFrame, slices: int) -> pl.DataFrame:
-    """`n` and its kin, and the weight of each class."""
-    names = ("slice", "n", "weight", "scored", "labelled")
-    at, n, weight, scored, labelled = (summed[name].to_numpy() for name in names)
-    counts = scored & labelled
-    positive = counts & summed["actual"].fill_null(False).to_numpy()
-    rows_where = {
-        "n": counts,
-        "n_positive": positive,
-        "n_unlabelled": ~labelled,
-        "n_unscored": labelled & ~counts,
-    }
-    weight_where = {
-        "positives": positive,
-        "negatives": counts & ~positive,
-        "labelled_weight": labelled,
-        "unlabelled_weight": ~labelled,
-    }
+def _count_rows(sums: pl.DataFrame, n_slices: int) -> pl.DataFrame:
+    """Return one row for each slice, with the number and the weight of each kind of row in it.
+
+    `n`, `n_positive`, `positives` and `negatives` cover only rows with both a label and a score.
+    """
+    slice_of_sum = sums["slice"].to_numpy()
+    n_rows = sums["n"].to_numpy()
+    weight = sums["weight"].to_numpy()
+    is_labelled = sums["labelled"].to_numpy()
+    is_counted = sums["scored"].to_numpy() & is_labelled
+    is_positive = is_counted & sums["actual"].fill_null(False).to_numpy()
+
+    def total_per_slice(values: Array, where: Array) -> Array:
+        return np.bincount(slice_of_sum[where], values[where], n_slices)
+
     return pl.DataFrame(
-        {k: np.bincount(at[v], n[v], slices).astype(np.int64) for k, v in rows_where.items()}
-        | {k: np.bincount(at[v], weight[v], slices).astype(float) for k, v in weight_where.items()}
+        {
+            "n": total_per_slice(n_rows, is_counted).astype(np.int64),
+            "n_positive": total_per_slice(n_rows, is_positive).astype(np.int64),
+            "n_unlabelled": total_per_slice(n_rows, ~is_labelled).astype(np.int64),
+            "n_unscored": total_per_slice(n_rows, is_labelled & ~is_counted).astype(np.int64),
+            "positives": total_per_slice(weight, is_positive).astype(float),
+            "negatives": total_per_slice(weight, is_counted & ~is_positive).astype(float),
+            "labelled_weight": total_per_slice(weight, is_labelled).astype(float),
+            "unlabelled_weight": total_per_slice(weight, ~is_labelled).astype(float),
+        }
     )

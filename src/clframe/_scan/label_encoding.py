@@ -1,162 +1,242 @@
-"""From labels as the user spelt them to positive or negative, or to a class's position."""
+"""Turn labels and predictions, as the user wrote them, into the codes that statistics read.
+
+The scan groups by the raw values, so its table of sums shows every value that occurs. This file
+checks those values, and builds expressions for two kinds of column. `actual` is True for a
+positive, or with several classes the position of the class. Each model's `decision` is coded
+likewise where it comes from a prediction, with 1 and 0 for True and False. Null means that there is
+no label, or no answer.
+
+In the long form, where each row has an entry for every class, both say whether it is that class.
+"""
 
 from collections.abc import Mapping
 from math import inf
+from typing import TypeAlias
 
 import polars as pl
 
 from clframe._spec import labels
 from clframe._spec.label_variants import LabelEncoding
-from clframe._spec.plan import HIGHEST_SCORE, Field, Grid, Model, Plan
+from clframe._spec.plan import HIGHEST_SCORE, Field, Grid, Labelling, Model, Plan
 from clframe._spec.size_limits import MAX_CLASSES
 from clframe._spec.types import Label
 from clframe._stats.records import paired_models_by_prefix
 from clframe.errors import DataError, listing
 
-Encoded = tuple[dict[str, pl.Expr], tuple[Label, ...]]
+Encoded: TypeAlias = tuple[dict[str, pl.Expr], tuple[Label, ...]]
+"""The expressions for the coded columns by name, and the classes in order, or () if binary."""
 
 
-def read_labels(found: pl.DataFrame, plan: Plan) -> LabelEncoding:
-    """From the sums of all models, so that they spell each class alike."""
-    actual, predicted = (
-        [value for each in found.select(rf"^(.*_)?{name}$") for value in _distinct(each)]
-        for name in ("label", "prediction")
-    )
-    return LabelEncoding(plan.labelling, actual, predicted)
+def infer_encoding(sums: pl.DataFrame, plan: Plan) -> LabelEncoding:
+    """Return which class each value among the labels and the predictions stands for.
+
+    `sums` are those of all models, so that every model names each class in the same way.
+    """
+
+    def values_of(name: str) -> list[Label]:
+        columns = sums.select(rf"^(.*_)?{name}$")
+        return [value for column in columns for value in _distinct_values(column)]
+
+    return LabelEncoding(plan.labelling, values_of("label"), values_of("prediction"))
 
 
-def encode_labels(found: pl.DataFrame, plan: Plan, reading: LabelEncoding) -> Encoded:
-    """Check the labels seen, and say how to get `actual` and each decision from them."""
+def encode_labels(sums: pl.DataFrame, plan: Plan, encoding: LabelEncoding) -> Encoded:
+    """Check the values in one model's sums, and return how to code them and which classes exist.
+
+    The expressions give `actual`, and a `decision` for each model whose decision they change. With
+    `unscored="wrong"` they also give `answered`, which tells the real answers from those filled in.
+    """
     models = paired_models_by_prefix(plan) | {"": plan.model}
-    encode = _of_long_form if plan.is_long_form else _of_one_label
-    columns, classes = encode(found, plan, models, reading)
-    if not plan.labelling.unscored_are_wrong:
-        return columns, classes
-    actual, own = columns["actual"], columns.get("decision", pl.col("decision"))
-    for prefix, model in models.items():
-        decision = columns.get(f"{prefix}decision", pl.col(f"{prefix}decision"))
-        wrong: pl.Expr
-        if plan.labelling.multiclass and not plan.labelling.indicators:
-            wrong = pl.when(actual.is_not_null()).then(0 if plan.is_long_form else len(classes))
-        else:
-            wrong = pl.when(actual).then(0).when(~actual).then(_always_alerts(model))
-        columns[f"{prefix}decision"] = pl.coalesce(decision, wrong)
-    # No answer is one more predicted class, which no row has and no table shows.
-    more = (None,) if classes not in ((), (None,)) and not plan.is_long_form else ()
-    return columns | {"answered": own.is_not_null()}, (*classes, *more)
+    if plan.is_long_form:
+        columns, classes = _encode_long_form(sums, plan, models, encoding)
+    else:
+        columns, classes = _encode_plain_rows(sums, plan, models, encoding)
+    if plan.labelling.unscored_are_wrong:
+        return _with_unscored_as_wrong(columns, classes, plan, models)
+    return columns, classes
 
 
-def _always_alerts(model: Model) -> int:
-    if not isinstance(model.rule, Grid):
-        return 1
-    return len(model.grid_edges) + (inf in model.rule.thresholds)
-
-
-def _distinct(column: pl.Series) -> list[Label]:
-    return column.drop_nulls().unique().head(MAX_CLASSES + 1).to_list()
-
-
-def _meanings(found: pl.DataFrame, name: str, reading: LabelEncoding) -> dict[Label, Label]:
-    """Of the values in a column, and in those that keep what a unit's other rows held."""
-    read = reading.actual_class if name.endswith("label") else reading.predicted_class
-    prefix, _, plain = name.rpartition("__")
-    columns = found.select(rf"^{prefix}_*((least|most)_)?{plain}$")
-    return {value: read(value) for column in columns for value in _distinct(column)}
-
-
-def _seen(
-    columns: Mapping[str, Field],
-    meanings: Mapping[str, Mapping[Label, Label]],
-    reading: LabelEncoding,
-) -> labels.ObservedLabels:
-    for name, column in columns.items():
-        if len(meanings[name]) > MAX_CLASSES and not column.dtype.is_float():
-            raise labels.too_many_labels_error(column, meanings[name])
-    return labels.ObservedLabels(
-        [
-            (
-                column,
-                [label for label in dict.fromkeys(meanings[name].values()) if label is not None],
-            )
-            for name, column in columns.items()
-        ],
-        reading.known_classes,
-    )
-
-
-def _of_one_label(
-    found: pl.DataFrame, plan: Plan, models: Mapping[str, Model], reading: LabelEncoding
+def _encode_plain_rows(
+    sums: pl.DataFrame, plan: Plan, models: Mapping[str, Model], encoding: LabelEncoding
 ) -> Encoded:
+    """Return the coded columns and the classes, for rows that are not repeated for each class."""
     labelling = plan.labelling
-    predictions = {f"{p}prediction": m.prediction for p, m in models.items() if m.prediction}
-    spelt = {"label": labelling.actual} | {
-        name: column
-        for name, column in predictions.items()
-        if labelling.is_coded_like_labels(column)
-    }
-    meanings = {name: _meanings(found, name, reading) for name in spelt}
-    seen = _seen(spelt, meanings, reading)
-    labels.refuse_swapped_label_and_score(seen, plan)
+    fields = {"label": labelling.actual}
+    for prefix, model in models.items():
+        if model.prediction and labelling.is_coded_like_labels(model.prediction):
+            fields[f"{prefix}prediction"] = model.prediction
+    meanings = {name: _class_of_each_value(sums, name, encoding) for name in fields}
+    observed = _observed_labels(fields, meanings, encoding)
+    labels.refuse_swapped_label_and_score(observed, plan)
+    classes, code_by_class = _class_codes(labelling, observed)
 
-    # With no label at all, one null class still gives each slice its row.
-    classes = (labels.ordered_classes(labelling, seen) or [None]) if labelling.multiclass else []
-    for label in labelling.chosen_classes if labelling.chosen_classes and classes != [None] else ():
+    code_dtype = pl.Int64 if labelling.multiclass else pl.Boolean
+    coded = {}
+    for name, class_by_value in meanings.items():
+        values = sums[name].drop_nulls().unique()
+        codes = [code_by_class.get(class_by_value[value]) for value in values]
+        coded[name] = _replace_with_codes(values, pl.Series(codes, dtype=code_dtype))
+
+    columns = {"actual": coded["label"]}
+    for prefix, model in models.items():
+        if not model.prediction:
+            continue
+        # A prediction that is not written like the labels is already a code: a Boolean that means
+        # "alert", or the position of the class with the highest score.
+        decision = coded.get(f"{prefix}prediction", pl.col(f"{prefix}prediction"))
+        decision = decision.cast(pl.Int64 if labelling.multiclass else pl.Int8)
+        if model.score:
+            # A row without a score is unscored, even if it has a prediction.
+            decision = pl.when(pl.col(f"{prefix}decision").is_not_null()).then(decision)
+        columns[f"{prefix}decision"] = decision
+    return columns, classes
+
+
+def _class_codes(
+    labelling: Labelling, observed: labels.ObservedLabels
+) -> tuple[tuple[Label, ...], dict[Label, int]]:
+    """Return the classes in order, and the position of each.
+
+    In a binary evaluation there are no classes, and a label's code is whether it is positive.
+    """
+    if not labelling.multiclass:
+        positives = labels.positive_labels(labelling, observed)
+        return (), {label: label in positives for label in observed.values}
+
+    classes = labels.ordered_classes(labelling, observed)
+    if not classes:
+        # With no label at all, one null class still gives each slice its row in the result.
+        return (None,), {}
+    for label in labelling.chosen_classes or ():
         if label not in classes:
             raise DataError(labels.unknown_class_message(label, classes))
-    code_of: dict[Label, int] = {label: i for i, label in enumerate(classes) if label is not None}
-    if not labelling.multiclass:
-        positives = labels.positive_labels(labelling, seen)
-        code_of = {label: label in positives for label in seen.values}
-    codes = {name: pl.col(name) for name in predictions}
-    for name, meaning in meanings.items():
-        values = found[name].drop_nulls().unique()
-        own = [code_of.get(meaning[value]) for value in values]
-        codes[name] = _coded(values, pl.Series(own, dtype=pl.Int64 if classes else pl.Boolean))
-
-    columns = {"actual": codes.pop("label")}
-    for name, code in codes.items():
-        prefix = name.removesuffix("prediction")
-        code = code.cast(pl.Int64 if labelling.multiclass else pl.Int8)
-        # A row that lacks the score is unscored even if it has a prediction.
-        scored = pl.col(f"{prefix}decision").is_not_null()
-        columns[f"{prefix}decision"] = pl.when(scored).then(code) if models[prefix].score else code
-    return columns, tuple(classes)
+    return tuple(classes), {label: i for i, label in enumerate(classes) if label is not None}
 
 
-def _coded(values: pl.Series, codes: pl.Series) -> pl.Expr:
+def _replace_with_codes(values: pl.Series, codes: pl.Series) -> pl.Expr:
+    """Return the column that `values` is named after, with each of them replaced by its code."""
     column = pl.col(values.name)
     if values.is_empty():
         return pl.lit(None, codes.dtype)
     if codes.dtype != pl.Boolean or codes.has_nulls():
         return column.replace_strict(values, codes, return_dtype=codes.dtype)
+    # For plain binary labels, a comparison is faster than a replacement.
     positives = values.filter(codes)
-    return column == pl.lit(positives) if len(positives) == 1 else column.is_in(positives.implode())
+    if len(positives) == 1:
+        return column == pl.lit(positives)
+    return column.is_in(positives.implode())
 
 
-def _of_long_form(
-    found: pl.DataFrame, plan: Plan, models: Mapping[str, Model], reading: LabelEncoding
+def _encode_long_form(
+    sums: pl.DataFrame, plan: Plan, models: Mapping[str, Model], encoding: LabelEncoding
 ) -> Encoded:
+    """Return the coded columns and the declared classes, for rows with an entry for each class.
+
+    The scan has already made `label` and `prediction` 1 or 0, so the work here is mostly checking.
+    """
     labelling = plan.labelling
-    spelt = "" if labelling.indicators else "spelt_"
-    given = {f"{spelt}label": labelling.actual} | {
-        f"{p}{spelt}prediction": m.prediction
-        for p, m in models.items()
-        if m.prediction and m.prediction != HIGHEST_SCORE
-    }
-    if spelt:
-        meanings = {name: _meanings(found, name, reading) for name in given}
-        labels.ordered_classes(labelling, _seen(given, meanings, reading))
-    for name, column in given.items() if labelling.indicators else ():
-        if strays := sorted(set(_distinct(found[name])) - {0, 1}):
-            raise DataError(
-                f"Column {column.name!r} says whether a row has a class, so it must be Boolean or "
-                f"0 and 1, and has {listing(strays, 3)}."
-            )
+    # With one label on a row, the values that the user wrote are kept in columns of their own.
+    raw = "" if labelling.indicators else "raw_"
+    fields = {f"{raw}label": labelling.actual}
+    for prefix, model in models.items():
+        if model.prediction and model.prediction != HIGHEST_SCORE:
+            fields[f"{prefix}{raw}prediction"] = model.prediction
+    if labelling.indicators:
+        _check_indicators(sums, fields)
+    else:
+        meanings = {name: _class_of_each_value(sums, name, encoding) for name in fields}
+        # This is called only for its checks, which refuse a value that is no declared class.
+        labels.ordered_classes(labelling, _observed_labels(fields, meanings, encoding))
+
     columns = {"actual": pl.col("label") == 1}
     for prefix, model in models.items():
         if model.prediction:
             is_scored = pl.col(f"{prefix}decision").is_not_null() if model.score else True
-            columns[f"{prefix}decision"] = pl.when(is_scored).then(
-                pl.col(f"{prefix}prediction").cast(pl.Int8)
-            )
+            prediction = pl.col(f"{prefix}prediction").cast(pl.Int8)
+            columns[f"{prefix}decision"] = pl.when(is_scored).then(prediction)
     return columns, labelling.declared_classes or ()
+
+
+def _check_indicators(sums: pl.DataFrame, fields: Mapping[str, Field]) -> None:
+    """Refuse anything but 0 and 1 in the columns that say whether a row has a class."""
+    for name, field in fields.items():
+        stray_values = sorted(set(_distinct_values(sums[name])) - {0, 1})
+        if stray_values:
+            raise DataError(
+                f"Column {field.name!r} says whether a row has a class, so it must be Boolean or "
+                f"0 and 1, and has {listing(stray_values, 3)}."
+            )
+
+
+def _with_unscored_as_wrong(
+    columns: dict[str, pl.Expr], classes: tuple[Label, ...], plan: Plan, models: Mapping[str, Model]
+) -> Encoded:
+    """Return the columns and classes, with a wrong decision for each labelled row that has none."""
+    actual = columns["actual"]
+    is_answered = columns.get("decision", pl.col("decision")).is_not_null()
+    columns = columns | {"answered": is_answered}
+    for prefix, model in models.items():
+        name = f"{prefix}decision"
+        decision = columns.get(name, pl.col(name))
+        wrong_decision: pl.Expr
+        if plan.labelling.multiclass and not plan.labelling.indicators:
+            # The row predicts none of the classes.
+            no_class = 0 if plan.is_long_form else len(classes)
+            wrong_decision = pl.when(actual.is_not_null()).then(no_class)
+        else:
+            # A positive never alerts, and a negative always does.
+            wrong_decision = pl.when(actual).then(0).when(~actual).then(_highest_decision(model))
+        columns[name] = pl.coalesce(decision, wrong_decision)
+
+    has_classes = classes not in ((), (None,))
+    if has_classes and not plan.is_long_form:
+        # Having no answer is one more predicted class, which no row has and no table shows.
+        classes = (*classes, None)
+    return columns, classes
+
+
+def _highest_decision(model: Model) -> int:
+    """Return the decision that alerts at each of the model's thresholds, even an infinite one."""
+    if not isinstance(model.rule, Grid):
+        return 1
+    n_finite = len(model.grid_edges)
+    return n_finite + 1 if inf in model.rule.thresholds else n_finite
+
+
+def _distinct_values(column: pl.Series) -> list[Label]:
+    """Return the distinct values that are not null, but at most one more than is allowed."""
+    return column.drop_nulls().unique().head(MAX_CLASSES + 1).to_list()
+
+
+def _class_of_each_value(
+    sums: pl.DataFrame, name: str, encoding: LabelEncoding
+) -> dict[Label, Label]:
+    """Return the class, or None, that each value in a column of labels or predictions stands for.
+
+    With `unit`, this includes the values on a case's other rows, which are kept in the columns
+    `least_<name>` and `most_<name>`.
+    """
+    class_of = encoding.actual_class if name.endswith("label") else encoding.predicted_class
+    model_name, _, plain_name = name.rpartition("__")
+    columns = sums.select(rf"^{model_name}_*((least|most)_)?{plain_name}$")
+    return {value: class_of(value) for column in columns for value in _distinct_values(column)}
+
+
+def _observed_labels(
+    fields: Mapping[str, Field],
+    meanings: Mapping[str, Mapping[Label, Label]],
+    encoding: LabelEncoding,
+) -> labels.ObservedLabels:
+    """Return the classes that occur in each of the user's columns, or refuse too many.
+
+    `meanings` maps each column's raw values to their classes.
+    """
+    classes_by_field = []
+    for name, field in fields.items():
+        class_by_value = meanings[name]
+        # Floats are probably scores, for which a later check has a better message.
+        if len(class_by_value) > MAX_CLASSES and not field.dtype.is_float():
+            raise labels.too_many_labels_error(field, class_by_value)
+        classes = [label for label in dict.fromkeys(class_by_value.values()) if label is not None]
+        classes_by_field.append((field, classes))
+    return labels.ObservedLabels(classes_by_field, encoding.known_classes)

@@ -1,8 +1,13 @@
-"""Which slices the result has, in what order, and which sums or rows go into each.
+"""Which slices a result has, in what order, and which records go into each.
 
-There is a finest group for each combination of all keys and a step. A total or a trailing window
-pools several. Slices are numbered in their final order, in which a finest group always
-belongs to one unbroken range of them per grouping.
+A slice is the set of rows behind one line of the result, and a record is a single row or a row of
+sums. A group is the finest division of the rows: one combination of all the `by` keys and a step,
+which is one calendar period of the length `every`. Usually each group is one slice. But a total
+pools the groups that differ in some keys, and a trailing window pools several steps.
+
+A grouping is one choice of the keys that are kept, and a series is the sequence of windows that
+share a grouping and its keys' values. Slices are numbered in their final order, by series and then
+by time. So within each grouping, a group belongs to one unbroken range of slices.
 """
 
 from itertools import pairwise
@@ -20,88 +25,105 @@ from clframe._spec.types import Array
 from clframe._stats.records import SumColumns, finest_group_columns, key_columns
 from clframe._stats.request import BatchScope
 
-# The rows handled at once. Overlapping slices repeat rows, and must not do it all at one time.
+# About this many records are handled at once. Overlapping slices repeat records, and must not
+# repeat all of them at one time.
 _BATCH_ROWS = 4_000_000
-# A row of the result is several times as wide as one of sums.
+# A batch has fewer rows of the result, since each is several times as wide as a row of sums.
 _BATCH_RESULT_ROWS = 250_000
 
 
 class SliceLayout:
-    """`slices` has the key columns, then `grouped_by`, the window and flags if they apply."""
+    """The slices that a table of sums makes, and the way from its groups to those slices.
+
+    Attributes
+    ----------
+    groups : DataFrame
+        One row for each group, in order: its number in `group`, and then its keys and step.
+    slices : DataFrame
+        One row for each slice, in order. It has the key columns, which are null where a total pools
+        them, and `grouped_by` if slices overlap. With windows it has `window_start`, `window_end`,
+        `end`, which is the position of the window's last step, and `partial`, which says that the
+        window starts before the data. `similar` is there if text keys look like variants of one.
+    """
 
     def __init__(self, sums: pl.DataFrame, slicing: Slicing) -> None:
         self._slicing = slicing
-        finest = finest_group_columns(slicing)
-        groups = (
-            _distinct_in_order(sums.select(finest)) if finest else unstable.frame_with_height(1)
-        )
-        if slicing.includes_empty_windows:
-            groups = _with_every_step(groups, slicing)
-        self.groups = groups.with_row_index("group")
+        self.groups = _find_groups(sums, slicing).with_row_index("group")
         self.slices = self.groups
+        # Only if slices overlap, this has the `first` and `last` slice of each `group` in each
+        # grouping. Otherwise a group's number is also that of its slice.
         self._ranges: pl.DataFrame | None = None
+
         if slicing.windows:
-            occupied = self.groups.get_column("step").drop_nulls().unique().sort()
-            self._steps = calendar.steps_around(occupied, slicing.windows)
-            place = self._steps.search_sorted(self.groups.get_column("step")).cast(pl.Int64)
-            self.slices = self.groups.with_columns(
-                end=pl.when(pl.col("step").is_not_null()).then(place)
+            group_steps = self.groups.get_column("step")
+            self._steps = calendar.steps_around(
+                group_steps.drop_nulls().unique().sort(), slicing.windows
             )
+            step_position = self._steps.search_sorted(group_steps).cast(pl.Int64)
+            has_step = pl.col("step").is_not_null()
+            self.slices = self.groups.with_columns(end=pl.when(has_step).then(step_position))
         if slicing.has_overlapping_slices:
-            self._pool()
+            self._lay_out_overlapping_slices()
         if slicing.windows:
-            self._name_windows(slicing.windows.n_steps)
-        keys = zip(key_columns(slicing), slicing.keys, strict=True)
-        if text := [column for column, key in keys if key.dtype == pl.String]:
-            self.slices = self.slices.with_columns(pl.col(text).cast(pl.String))
-        for key in key_columns(slicing):
-            if is_text(self.groups.schema[key]) and len(alike := _spelt_alike(self.groups[key])):
-                earlier = pl.col("similar") if "similar" in self.slices else False
-                is_alike = pl.col(key).cast(pl.String).is_in(alike.implode())
-                self.slices = self.slices.with_columns(similar=is_alike | earlier)
+            self._add_window_bounds(slicing.windows.n_steps)
+        self._restore_text_keys()
+        self._flag_similar_keys()
 
     def assign_groups(self, frame: pl.DataFrame) -> pl.DataFrame:
-        """Replace the keys of sums or rows by the number of their group."""
-        if not (finest := finest_group_columns(self._slicing)):
+        """Return the records with their keys and step replaced by the number of their `group`."""
+        group_columns = finest_group_columns(self._slicing)
+        if not group_columns:
             return frame.with_columns(group=pl.lit(0, pl.UInt32))
-        # The keys alone are looked up, so that no other column is copied.
-        keys = frame.lazy().select(finest)
-        if len(finest) == 1 and isinstance(self.groups.dtypes[1], pl.Categorical | pl.Enum):
-            # Codes can index a table directly, which beats a join.
-            code = (pl.col(finest[0]).to_physical().cast(pl.UInt32) + 1).fill_null(0)
-            codes = self.groups.select(code).to_series().to_numpy()
-            group_of_code = np.zeros(int(codes.max(initial=0)) + 1, np.uint32)
-            group_of_code[codes] = np.arange(len(codes))
-            look_up = pl.Series(group_of_code).gather
-            keys = keys.select(group=code.map_batches(look_up, pl.UInt32, is_elementwise=True))
+        # Only the keys go through the query, so that no other column is copied.
+        keys = frame.lazy().select(group_columns)
+        first_key_dtype = self.groups.schema[group_columns[0]]
+        if len(group_columns) == 1 and isinstance(first_key_dtype, pl.Categorical | pl.Enum):
+            keys = keys.select(group=self._group_of_category(group_columns[0]))
         else:
-            groups = self.groups.lazy()
-            keys = keys.join(groups, finest, "left", nulls_equal=True, maintain_order="left")
+            keys = keys.join(
+                self.groups.lazy(), group_columns, "left", nulls_equal=True, maintain_order="left"
+            )
         group = unstable.collect_by_size(keys.select("group"), len(frame)).to_series()
-        return _in_place_of(frame, finest, group)
+        return _replace_columns(frame, group_columns, group)
+
+    def _group_of_category(self, key: str) -> pl.Expr:
+        """Return each record's group by indexing with its category's code, which beats a join."""
+        # The codes are shifted by one, so that null can have code 0.
+        code = (pl.col(key).to_physical().cast(pl.UInt32) + 1).fill_null(0)
+        code_of_group = self.groups.select(code).to_series().to_numpy()
+        group_of_code = np.zeros(int(code_of_group.max(initial=0)) + 1, np.uint32)
+        group_of_code[code_of_group] = np.arange(len(code_of_group))
+        return code.map_batches(pl.Series(group_of_code).gather, pl.UInt32, is_elementwise=True)
 
     def count_records_per_slice(self, frame: pl.DataFrame, size: Array | None = None) -> Array:
-        """How many records of a tagged frame go into each slice, or how much of their size."""
-        sizes = np.bincount(frame["group"].to_numpy(), size, len(self.groups)).astype(np.int64)
+        """Return how many of the records go into each slice, with shape (n_slices,).
+
+        `frame` has the column `group`. If `size` is given, each record counts as that many.
+        """
+        group_sizes = np.bincount(frame["group"].to_numpy(), size, len(self.groups))
+        group_sizes = group_sizes.astype(np.int64)
         if self._ranges is None:
-            return sizes
-        group, first, last = (self._ranges[name].to_numpy() for name in ("group", "first", "last"))
+            return group_sizes
+        # A group's size is added at its first slice and taken off after its last, so a running
+        # total gives each slice's count.
+        range_sizes = group_sizes[self._ranges["group"].to_numpy()]
         length = len(self.slices) + 1
-        change = np.bincount(first, sizes[group], length) - np.bincount(
-            last + 1, sizes[group], length
-        )
-        return np.cumsum(change[:-1]).astype(np.int64)
+        entering = np.bincount(self._ranges["first"].to_numpy(), range_sizes, length)
+        leaving = np.bincount(self._ranges["last"].to_numpy() + 1, range_sizes, length)
+        return np.cumsum((entering - leaving)[:-1]).astype(np.int64)
 
     def group_slice_pairs(self, span: range) -> pl.DataFrame:
-        """Each pair of `group` and `slice` in a range of slices, which are numbered from 0."""
-        ranges, start, stop = self._ranges, span.start, span.stop
+        """Return a row for each `group` in each `slice` of the span, counting those from 0."""
+        ranges = self._ranges
         if ranges is None:
             ranges = self.groups.select("group", first=pl.col("group"), last=pl.col("group"))
-        first, last = pl.col("first").cast(pl.Int64), pl.col("last").cast(pl.Int64)
-        within = pl.int_ranges(first.clip(start) - start, (last + 1).clip(None, stop) - start)
+        first = pl.col("first").cast(pl.Int64)
+        last = pl.col("last").cast(pl.Int64)
+        start_in_span = first.clip(span.start) - span.start
+        stop_in_span = (last + 1).clip(None, span.stop) - span.start
         return (
-            ranges.filter(first < stop, last >= start)
-            .select("group", slice=within)
+            ranges.filter(first < span.stop, last >= span.start)
+            .select("group", slice=pl.int_ranges(start_in_span, stop_in_span))
             .explode("slice", empty_as_null=False)
             .cast({"slice": pl.UInt32})
         )
@@ -109,164 +131,284 @@ class SliceLayout:
     def split_into_batches(
         self, load: Array, held: int, rows_per_slice: int, together: BatchScope, *, are_sums: bool
     ) -> list[range]:
-        """Ranges of slices whose load is about `held` records, or the usual number if more."""
-        count = len(self.slices)
-        ends = np.cumsum(load + rows_per_slice) - 1
-        if together == "all" or count == 0:
-            return [range(count)]
+        """Return consecutive ranges of slices, each small enough to be handled at once.
+
+        Parameters
+        ----------
+        load : array of shape (n_slices,)
+            How many records go into each slice.
+        held : int
+            How many records the caller holds anyway, or is willing to. A batch takes about this
+            many, or `_BATCH_ROWS` if that is more.
+        rows_per_slice : int
+            The memory that each slice takes beyond its records, in rows of the result.
+        together : {"slice", "series", "all"}
+            What must not be split between batches.
+        are_sums : bool
+            Whether the records are sums. A batch then also has few rows of the result.
+        """
+        n_slices = len(self.slices)
+        if together == "all" or n_slices == 0:
+            return [range(n_slices)]
         # A series is judged against itself, which takes many times the memory of its counts.
-        most = _BATCH_RESULT_ROWS if are_sums and together == "series" else _BATCH_ROWS
-        if self._ranges is None and count * rows_per_slice <= most and load.sum() <= held:
-            return [range(count)]
-        batch = ends // max(held, _BATCH_ROWS)
+        max_result_rows = _BATCH_RESULT_ROWS if are_sums and together == "series" else _BATCH_ROWS
+        is_small = n_slices * rows_per_slice <= max_result_rows and load.sum() <= held
+        if self._ranges is None and is_small:
+            return [range(n_slices)]
+
+        # A new batch starts wherever this number changes.
+        last_row_of_slice = np.cumsum(load + rows_per_slice) - 1
+        batch_number = last_row_of_slice // max(held, _BATCH_ROWS)
         if are_sums:
-            batch += np.arange(count) * rows_per_slice // _BATCH_RESULT_ROWS
+            batch_number += np.arange(n_slices) * rows_per_slice // _BATCH_RESULT_ROWS
         if together == "series":
-            series = pl.struct("^grouped_by$", *key_columns(self._slicing), pl.repeat(0, count))
-            opens = self.slices.select(series.is_first_distinct()).to_series().to_numpy()
-            batch = batch[opens][np.cumsum(opens) - 1]
-        starts = [0, *(np.flatnonzero(np.diff(batch)) + 1).tolist()]
-        return [range(*ends) for ends in pairwise([*starts, count])]
+            batch_number = self._spread_over_series(batch_number)
+        later_starts = (np.flatnonzero(np.diff(batch_number)) + 1).tolist()
+        return [range(start, stop) for start, stop in pairwise([0, *later_starts, n_slices])]
+
+    def _spread_over_series(self, values: Array) -> Array:
+        """Return, for each slice, the value of the first slice in its series."""
+        # The pattern matches nothing if there is no `grouped_by`, and the constant keeps the struct
+        # from being empty.
+        constant = pl.repeat(0, len(self.slices))
+        series = pl.struct("^grouped_by$", *key_columns(self._slicing), constant)
+        starts_series = self.slices.select(series.is_first_distinct()).to_series().to_numpy()
+        series_of_slice = np.cumsum(starts_series) - 1
+        return np.asarray(values[starts_series][series_of_slice])
 
     def assign_slices(self, frame: pl.DataFrame, span: range) -> pl.DataFrame:
-        """The records of a tagged frame, once for each `slice` of the range that they go into."""
-        group = pl.col("group")
+        """Return the records once for each slice of the span that they go into.
+
+        Their column `group` gives way to `slice`, which counts from the start of the span.
+        """
         if self._ranges is None:
             if len(span) < len(self.slices):
-                frame = _groups_within(frame, span)
-            return _in_place_of(frame, ["group"], (frame["group"] - span.start).alias("slice"))
-        members = self.group_slice_pairs(span)
-        near = group.is_between(pl.lit(members["group"]).min(), pl.lit(members["group"]).max())
-        return frame.filter(near).join(members, "group", maintain_order="left_right").drop("group")
+                frame = _select_groups(frame, span)
+            return _replace_columns(frame, ["group"], (frame["group"] - span.start).alias("slice"))
+        pairs = self.group_slice_pairs(span)
+        # A cheap filter first leaves fewer records for the join.
+        groups = pl.lit(pairs["group"])
+        candidates = frame.filter(pl.col("group").is_between(groups.min(), groups.max()))
+        return candidates.join(pairs, "group", maintain_order="left_right").drop("group")
 
-    def merged(self, sums: pl.DataFrame, declared: SumColumns, span: range) -> pl.DataFrame:
-        """The same with like sums merged, which is faster for long trailing windows."""
+    def merge_into_slices(
+        self, sums: pl.DataFrame, sum_columns: SumColumns, span: range
+    ) -> pl.DataFrame:
+        """Return what `assign_slices` does, but with like sums of a slice merged into one row.
+
+        This is faster for long trailing windows. `sum_columns` says how each column merges.
+        """
         assert self._ranges is not None
         ranges = self._ranges.filter(pl.col("first") < span.stop, pl.col("last") >= span.start)
-        placed = sums.join(ranges, on="group")
-        ends = (
-            np.clip(end.to_numpy(), span.start, span.stop) - span.start
-            for end in (placed["first"], placed["last"] + 1)
-        )
-        return pooling.pooled(placed.drop("group", "first", "last"), declared, *ends)
+        sums = sums.join(ranges, on="group")
+        start = np.clip(sums["first"].to_numpy(), span.start, span.stop) - span.start
+        stop = np.clip((sums["last"] + 1).to_numpy(), span.start, span.stop) - span.start
+        sums = sums.drop("group", "first", "last")
+        return pooling.pool_over_ranges(sums, sum_columns, start, stop)
 
-    def _pool(self) -> None:
-        slicing, keys = self._slicing, key_columns(self._slicing)
-        groupings = {name: [keys[i] for i in kept] for name, kept in slicing.groupings.items()}
-        groups = (
-            self.slices if slicing.windows else self.slices.with_columns(end=pl.lit(0, pl.Int64))
-        )
-        members, occupied = [], []
-        for place, in_force in enumerate(groupings.values()):
-            pooled = [pl.when(False).then(key).alias(key) for key in keys if key not in in_force]
-            pooling_these = (
-                groups.filter(grouping=place) if slicing.has_records_per_grouping else groups
-            )
-            members.append(pooling_these.with_columns(*pooled, grouping=pl.lit(place, pl.Int32)))
-            own = members[-1].select("grouping", *keys, "end")
-            occupied.append(_distinct_in_order(own) if pooled else own)
-        series = ["grouping", *keys]
-        entries = self._with_ranges(pl.concat(occupied), series)
-        joined = pl.concat(members).join(entries, on=[*series, "end"], nulls_equal=True)
-        self._ranges = joined.select("group", "first", "last")
-        grouped_by = pl.Series("grouped_by", list(groupings))
+    def _lay_out_overlapping_slices(self) -> None:
+        """Set `slices` to all totals and trailing windows, and `_ranges` to their groups."""
+        slicing = self._slicing
+        keys = key_columns(slicing)
+        series_columns = ["grouping", *keys]
+        members, occupied_steps = self._pool_keys()
+        occupied_steps = self._number_windows(occupied_steps, series_columns)
+        members = members.join(occupied_steps, on=[*series_columns, "end"], nulls_equal=True)
+        self._ranges = members.select("group", "first", "last")
+
+        # Each occupied step becomes the slices of the windows that it opens.
+        grouping_names = pl.Series("grouped_by", list(slicing.groupings))
         self.slices = (
-            entries.with_columns(
-                grouped_by.gather(entries["grouping"]), ahead=pl.int_ranges("opened")
+            occupied_steps.with_columns(
+                grouping_names.gather(occupied_steps["grouping"]),
+                steps_later=pl.int_ranges("n_opened"),
             )
-            .explode("ahead", empty_as_null=False)
-            .select(*keys, "grouped_by", end=pl.col("end") + pl.col("ahead"))
+            .explode("steps_later", empty_as_null=False)
+            .select(*keys, "grouped_by", end=pl.col("end") + pl.col("steps_later"))
         )
-        if self.slices.is_empty() and not (
-            slicing.windows or slicing.n_group_keys or slicing.n_fold_keys
-        ):
+        # A frame without rows still has its grand total, unless that is divided further.
+        is_total_divided = slicing.windows or slicing.n_group_keys or slicing.n_fold_keys
+        if self.slices.is_empty() and not is_total_divided:
             self.slices = self.slices.clear(1).with_columns(grouped_by=pl.lit(ALL_KEYS_POOLED))
 
-    def _with_ranges(self, entries: pl.DataFrame, series: list[str]) -> pl.DataFrame:
-        """Number the windows that each occupied step of a series falls in, `first` to `last`."""
-        windows, end = self._slicing.windows, pl.col("end")
-        steps = windows.n_steps if windows else 1
-        spanned = (end.max() - end + 1).clip(None, steps).fill_null(1)
-        continues = pl.all_horizontal(pl.col(c).eq_missing(pl.col(c).shift(-1)) for c in series)
-        # A step opens the windows that end before the series' next occupied step.
-        opened = pl.min_horizontal(spanned, pl.when(continues).then(end.shift(-1) - end))
-        entries = entries.lazy().with_columns(spanned=spanned, opened=opened).collect()
-        refuse_huge_result(slices_and_windows=int(entries.get_column("opened").sum()))
-        first = pl.col("opened").cum_sum() - pl.col("opened")
-        return entries.with_columns(first=first, last=first + pl.col("spanned") - 1)
+    def _pool_keys(self) -> tuple[pl.DataFrame, pl.DataFrame]:
+        """Return the groups once for each grouping, and the steps of each series that have rows.
 
-    def _name_windows(self, steps: int) -> None:
-        end = self.slices.get_column("end")
-        start = end - (steps - 1)
+        Both have `grouping`, the keys with null for those that are pooled, and the position of the
+        step in `end`. The second is distinct and sorted. Without windows, all is one step.
+        """
+        slicing = self._slicing
+        keys = key_columns(slicing)
+        groups = self.slices
+        if not slicing.windows:
+            groups = groups.with_columns(end=pl.lit(0, pl.Int64))
+
+        all_members = []
+        all_steps = []
+        for grouping, kept_positions in enumerate(slicing.groupings.values()):
+            # A condition that never holds makes a null of the key's own type.
+            null_keys = [
+                pl.when(False).then(key).alias(key)
+                for position, key in enumerate(keys)
+                if position not in kept_positions
+            ]
+            # With units, the scan has made separate groups for each grouping.
+            members = groups
+            if slicing.has_records_per_grouping:
+                members = groups.filter(grouping=grouping)
+            members = members.with_columns(*null_keys, grouping=pl.lit(grouping, pl.Int32))
+            all_members.append(members)
+            # If no key is pooled, the groups are distinct and sorted already.
+            steps = members.select("grouping", *keys, "end")
+            all_steps.append(_distinct_sorted(steps) if null_keys else steps)
+        return pl.concat(all_members), pl.concat(all_steps)
+
+    def _number_windows(self, steps: pl.DataFrame, series_columns: list[str]) -> pl.DataFrame:
+        """Return the occupied steps with the `first` and `last` slice that each falls in.
+
+        `steps` is sorted by series and time. A step falls in the `n_spanned` windows that end on it
+        or soon after. It opens the first `n_opened` of those, which end before the series' next
+        occupied step. Every window with rows is opened once, so counting them numbers the slices.
+        """
+        windows = self._slicing.windows
+        steps_per_window = windows.n_steps if windows else 1
+        end = pl.col("end")
+        # No window ends after the frame's last step, and rows without a time make one slice.
+        n_spanned = (end.max() - end + 1).clip(None, steps_per_window).fill_null(1)
+        series_continues = pl.all_horizontal(
+            pl.col(name).eq_missing(pl.col(name).shift(-1)) for name in series_columns
+        )
+        steps_to_next = pl.when(series_continues).then(end.shift(-1) - end)
+        n_opened = pl.min_horizontal(n_spanned, steps_to_next)
+        steps = steps.lazy().with_columns(n_spanned=n_spanned, n_opened=n_opened).collect()
+        refuse_huge_result(slices_and_windows=int(steps.get_column("n_opened").sum()))
+
+        first = pl.col("n_opened").cum_sum() - pl.col("n_opened")
+        return steps.with_columns(first=first, last=first + pl.col("n_spanned") - 1)
+
+    def _add_window_bounds(self, steps_per_window: int) -> None:
+        """Add `window_start`, `window_end` and `partial` to the slices."""
+        last_step = self.slices.get_column("end")
+        first_step = last_step - (steps_per_window - 1)
         self.slices = self.slices.with_columns(
-            window_start=self._steps.gather(start),
-            window_end=self._steps.gather(end + 1),
-            partial=pl.lit(start) < pl.col("end").min(),
+            window_start=self._steps.gather(first_step),
+            window_end=self._steps.gather(last_step + 1),
+            partial=pl.lit(first_step) < pl.col("end").min(),
         )
 
+    def _restore_text_keys(self) -> None:
+        """Cast keys back to String, in case they were made categorical for speed."""
+        names_and_keys = zip(key_columns(self._slicing), self._slicing.keys, strict=True)
+        text_keys = [name for name, key in names_and_keys if key.dtype == pl.String]
+        if text_keys:
+            self.slices = self.slices.with_columns(pl.col(text_keys).cast(pl.String))
 
-def _in_place_of(frame: pl.DataFrame, names: list[str], new: pl.Series) -> pl.DataFrame:
-    """Not `with_columns`, which copies every column to give all the same chunks."""
-    return pl.DataFrame([*(column for column in frame if column.name not in names), new])
-
-
-def _groups_within(frame: pl.DataFrame, span: range) -> pl.DataFrame:
-    if (groups := frame["group"]).is_sorted():
-        # As a saved table mostly is, which then need not be copied.
-        return frame[
-            groups.search_sorted(span.start, "left") : groups.search_sorted(span.stop, "left")
-        ]
-    within = frame.lazy().filter(pl.col("group").is_between(span.start, span.stop, "left"))
-    return unstable.collect_by_size(within, len(frame))
+    def _flag_similar_keys(self) -> None:
+        """Add `similar` to the slices if any has a text key that is a variant of another one."""
+        for key in key_columns(self._slicing):
+            if not is_text(self.groups.schema[key]):
+                continue
+            variants = _find_variants(self.groups[key])
+            if variants.is_empty():
+                continue
+            is_variant = pl.col(key).cast(pl.String).is_in(variants.implode())
+            is_flagged_already = pl.col("similar") if "similar" in self.slices else False
+            self.slices = self.slices.with_columns(similar=is_variant | is_flagged_already)
 
 
 def fewest_slices(sums: pl.DataFrame, slicing: Slicing) -> int:
-    """A lower bound on the slices of a `Layout`, found without the memory that one takes."""
+    """Return a lower bound on the number of slices, without the memory that a layout takes."""
 
-    def distinct(*columns: str | pl.Expr) -> int:
+    def count_distinct(*columns: str | pl.Expr) -> int:
         return sums.select(columns).hash_rows().n_unique() if columns else 1
 
-    groups = distinct(*finest_group_columns(slicing))
-    keys = key_columns(slicing)
+    n_groups = count_distinct(*finest_group_columns(slicing))
     windows = slicing.windows
     if windows is None or windows.n_steps == 1:
-        return groups
-    # Steps in every other stretch of one window's length share no window. A series loses at most
-    # two stretches: its last, whose windows may be cut short, and that of the missing times.
-    stretch = pl.col("step").to_physical().cast(pl.Int64) // calendar.window_ticks(windows)
-    return max(groups, windows.n_steps * (distinct(*keys, stretch) // 2 - 2 * distinct(*keys)))
+        return n_groups
+
+    # Time is cut into stretches as long as a window. Steps in every other stretch share no window,
+    # so half of the occupied stretches each make `n_steps` windows of their own. A series loses at
+    # most two stretches: its last, whose windows may be cut short, and that of the missing times.
+    keys = key_columns(slicing)
+    stretch = pl.col("step").to_physical().cast(pl.Int64) // calendar.max_window_ticks(windows)
+    n_stretches = count_distinct(*keys, stretch)
+    n_series = count_distinct(*keys)
+    return max(n_groups, windows.n_steps * (n_stretches // 2 - 2 * n_series))
 
 
-def _with_every_step(groups: pl.DataFrame, slicing: Slicing) -> pl.DataFrame:
-    filled = groups.with_columns(is_later=True) if slicing.tracks_traffic else groups
-    if (windows := slicing.windows) is not None:
+def _find_groups(sums: pl.DataFrame, slicing: Slicing) -> pl.DataFrame:
+    """Return the keys and step of each group, in order. Without either, there is one group."""
+    columns = finest_group_columns(slicing)
+    groups = _distinct_sorted(sums.select(columns)) if columns else unstable.frame_with_height(1)
+    return _with_empty_groups(groups, slicing) if slicing.includes_empty_windows else groups
+
+
+def _with_empty_groups(groups: pl.DataFrame, slicing: Slicing) -> pl.DataFrame:
+    """Return the groups, with one for every step of every combination of keys, rows or not.
+
+    The steps run from the frame's first to its last, or on to the reference's `until`.
+    """
+    # A combination of keys that only the reference has is still expected after it.
+    expected = groups.with_columns(is_later=True) if slicing.tracks_traffic else groups
+    windows = slicing.windows
+    if windows is not None:
         steps = groups["step"].drop_nulls()
-        if len(groups) and slicing.reference and (until := slicing.reference.until):
-            steps = pl.concat([steps, calendar.step_before(cast(int, until.microseconds), windows)])
+        until = slicing.reference.until if slicing.reference else None
+        if until and len(groups):
+            final_step = calendar.step_before(cast(int, until.microseconds), windows)
+            steps = pl.concat([steps, final_step])
         if steps.is_empty():
             return groups
-        ends, segments = steps.sort().gather([0, -1]), filled.with_columns(step=0).unique()
-        count = calendar.estimate_step_count(ends, windows)
-        refuse_huge_result(slices=len(segments), windows=count)
-        every = calendar.steps_between(ends, windows).alias("every").to_frame()
-        every = every.filter(pl.col("every") <= pl.lit(ends[1:]).first())
-        filled = segments.join(every, how="cross").with_columns(step="every").drop("every")
-    return _distinct_in_order(pl.concat([groups, filled])) if groups.width else groups
+
+        first_and_last = steps.sort().gather([0, -1])
+        # The step is made constant and not dropped, so that it keeps its place among the columns.
+        segments = expected.with_columns(step=0).unique()
+        n_steps = calendar.estimate_step_count(first_and_last, windows)
+        refuse_huge_result(slices=len(segments), windows=n_steps)
+        all_steps = calendar.steps_between(first_and_last, windows).alias("every").to_frame()
+        all_steps = all_steps.filter(pl.col("every") <= pl.lit(first_and_last[1:]).first())
+        expected = segments.join(all_steps, how="cross").with_columns(step="every").drop("every")
+    if groups.width == 0:
+        return groups
+    return _distinct_sorted(pl.concat([groups, expected]))
 
 
-def _spelt_alike(keys: pl.Series) -> pl.Series:
-    """The values that differ from another only in case, outer spaces or Unicode form."""
-    key = pl.first().unique().cast(pl.String)
-    plain = pl.first().str.normalize("NFKC").str.strip_chars().str.to_lowercase()
-    alike = keys.to_frame().lazy().select(key).filter(plain.is_duplicated())
-    return alike.collect(engine="in-memory").to_series()
-
-
-def _distinct_in_order(frame: pl.DataFrame) -> pl.DataFrame:
+def _distinct_sorted(frame: pl.DataFrame) -> pl.DataFrame:
+    """Return the distinct rows, sorted by all columns with nulls last."""
     distinct = unstable.collect_by_size(frame.lazy().unique(), len(frame))
-    order = [pl.col(name) for name in frame.columns]
-    for i, column in enumerate(distinct):
-        # Beside other columns, text sorts several times more slowly than its place in a list.
+    sort_keys = []
+    for column in distinct:
+        sort_key = pl.col(column.name)
         if frame.width > 1 and isinstance(column.dtype, pl.String | pl.Categorical):
-            order[i] = order[i].cast(pl.Enum(column.unique().drop_nulls().cast(pl.String).sort()))
-    return distinct.sort(order, nulls_last=True)
+            # Beside other columns, text sorts several times more slowly than an Enum of it.
+            categories = column.unique().drop_nulls().cast(pl.String).sort()
+            sort_key = sort_key.cast(pl.Enum(categories))
+        sort_keys.append(sort_key)
+    return distinct.sort(sort_keys, nulls_last=True)
+
+
+def _find_variants(values: pl.Series) -> pl.Series:
+    """Return the values that differ from another only in case, outer spaces or Unicode form."""
+    distinct = values.to_frame().lazy().select(pl.first().unique().cast(pl.String))
+    normalised = pl.first().str.normalize("NFKC").str.strip_chars().str.to_lowercase()
+    return distinct.filter(normalised.is_duplicated()).collect(engine="in-memory").to_series()
+
+
+def _select_groups(frame: pl.DataFrame, span: range) -> pl.DataFrame:
+    """Return the records whose `group` is in the span."""
+    groups = frame["group"]
+    if groups.is_sorted():
+        # A saved table is usually sorted, and then need not be copied.
+        start = groups.search_sorted(span.start, "left")
+        stop = groups.search_sorted(span.stop, "left")
+        return frame[start:stop]
+    in_span = pl.col("group").is_between(span.start, span.stop, closed="left")
+    return unstable.collect_by_size(frame.lazy().filter(in_span), len(frame))
+
+
+def _replace_columns(frame: pl.DataFrame, names: list[str], new_column: pl.Series) -> pl.DataFrame:
+    """Return the frame without the named columns, and with the new one at its end."""
+    # `with_columns` would copy every column, to give all of them the same chunks.
+    kept_columns = [column for column in frame if column.name not in names]
+    return pl.DataFrame([*kept_columns, new_column])

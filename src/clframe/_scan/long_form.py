@@ -1,7 +1,14 @@
-"""Rows with several classes: the highest score, and where it takes that, one row for each class.
+"""Prepare rows that have several classes, in expressions that run in every engine.
 
-In that long form every class is a binary problem, and `class` says which. The entry of a row's own
-class also keeps what the whole row needs: its `spelt_label`, and each model's `predicted_class`.
+The user's frame is wide: it may have a column `score_<k>` for each class k and, where a row can
+have several labels, also `label_<k>` and `prediction_<k>`. From those this file finds the class
+with the highest score and, if the statistics need scores, makes the long form.
+
+In the long form each row becomes one entry for each class, with the class's position in `class`.
+Every class is then a binary problem, in which `label` and `prediction` are 1 or 0. What concerns
+the whole row is kept on one entry alone, so that it is counted once. The entry of the actual class
+has the label as the user wrote it in `raw_label`, and each model's `predicted_class` and `rank`.
+The entry of the predicted class has `raw_prediction`.
 """
 
 from collections import Counter
@@ -12,6 +19,7 @@ from types import ModuleType
 
 import polars as pl
 
+from clframe._scan.dialect import Dialect
 from clframe._spec.label_variants import MARKUP_PATTERN, normalise_label, normalise_text
 from clframe._spec.plan import HIGHEST_SCORE, Field, Model, Plan, is_text
 from clframe._spec.types import AnyExpr, AnyFrame
@@ -19,189 +27,281 @@ from clframe._stats.records import indicator
 from clframe._stats.request import Request
 from clframe.errors import SchemaError, listing
 
-_AT_ONCE = 10
+_MAX_TERMS_PER_CALL = 10
+# Class probabilities may miss a sum of 1 by this much, beyond what rounding each of them explains.
+_SUM_TOLERANCE = 0.005
 
 
 def wide_columns(plan: Plan, models: Mapping[str, Model]) -> dict[str, Field]:
-    """The user's columns of numbers that have a value for each class."""
-    named = {"label": plan.labelling.indicators}
+    """Return the user's columns that exist once for each class, under names like `label_<k>`.
+
+    `models` are given by the prefix of their columns.
+    """
+    fields_by_name = {"label": plan.labelling.indicators}
     for prefix, model in models.items():
-        named |= {
-            f"{prefix}score": model.class_scores,
-            f"{prefix}prediction": model.class_predictions,
-        }
-    return {
-        f"{name}_{k}": field for name, fields in named.items() for k, field in enumerate(fields)
-    }
+        fields_by_name[f"{prefix}score"] = model.class_scores
+        fields_by_name[f"{prefix}prediction"] = model.class_predictions
+    columns = {}
+    for name, fields in fields_by_name.items():
+        for k, field in enumerate(fields):
+            columns[f"{name}_{k}"] = field
+    return columns
 
 
-def prepare(
-    rows: AnyFrame,
-    request: Request,
-    models: Mapping[str, Model],
-    ns: ModuleType,
-    stack: Callable[..., AnyFrame],
+def prepare_classes(
+    rows: AnyFrame, request: Request, models: Mapping[str, Model], dialect: Dialect
 ) -> AnyFrame:
-    plan, classes = request.plan, range(len(request.plan.labelling.declared_classes or ()))
-    wide, one_label = list(wide_columns(plan, models)), not plan.labelling.indicators
-    if plan.is_long_form and one_label:
-        rows = _with_place(rows, "actual_class", "label", plan.labelling.actual, plan, ns)
-    for prefix, model in models.items():
-        if model.class_scores and one_label:
-            rows = _with_whole_row(rows, request, model, prefix, ns)
-    if not plan.is_long_form:
-        return rows.drop(*wide)
+    """Return the rows without their wide columns, and in the long form if the plan calls for it.
 
-    names = dict.fromkeys(name.rsplit("_", 1)[0] for name in wide)
-    rows = stack(
-        rows.drop(*(name for name in names if name in rows.collect_schema())),
-        list(names),
-        len(classes),
-        request.needs_rows,
-    )
-    if not one_label:
-        return rows
-    own = ns.col("actual_class") == ns.col("class")
-
-    def once(column: str, place: str) -> AnyExpr:
-        """On that class's entry, or on the first if it is no class, which is then refused."""
-        return ns.when(ns.col(place).fill_null(0) == ns.col("class")).then(ns.col(column))
-
-    changes = {"spelt_label": once("label", "actual_class"), "label": indicator(own, ns)}
-    for prefix, model in models.items():
-        place = f"{prefix}predicted_class"
-        score = f"{prefix}score"
-        changes[score] = ns.when(ns.col(f"{prefix}is_complete")).then(ns.col(score))
-        if request.top_ranks:
-            changes[f"{prefix}rank"] = ns.when(own).then(ns.col(f"{prefix}rank"))
-        if model.prediction:
-            changes[f"{prefix}spelt_prediction"] = once(f"{prefix}prediction", place)
-            changes[f"{prefix}prediction"] = indicator(ns.col(place) == ns.col("class"), ns)
-            changes[place] = ns.when(own).then(ns.col(place))
-    return rows.with_columns(**changes)
-
-
-def with_places(rows: AnyFrame, request: Request, prefix: str, ns: ModuleType) -> AnyFrame:
-    """Each row as it is, with the positions of its class and of the one that is predicted."""
-    plan, model, place = request.plan, request.plan.model, f"{prefix}predicted_class"
-    rows = _with_place(rows, "actual_class", "label", plan.labelling.actual, plan, ns)
-    if model.class_scores:
-        rows = _with_whole_row(rows, request, model, prefix, ns)
-    if model.prediction == HIGHEST_SCORE:
-        return rows.with_columns(ns.col(f"{prefix}prediction").alias(place))
-    assert model.prediction is not None
-    return _with_place(rows, place, f"{prefix}prediction", model.prediction, plan, ns)
-
-
-def group_keys(
-    request: Request, prefix: str | None = None, model: Model | None = None
-) -> list[str]:
-    """What the long form adds to the keys of the sums: for the rows, or for one model."""
+    Otherwise the rows stay as they are, and class scores only serve to find each one's prediction.
+    """
     plan = request.plan
+    ns = dialect.ns
+    wide_names = list(wide_columns(plan, models))
+    has_one_label = not plan.labelling.indicators
+    if plan.is_long_form and has_one_label:
+        rows = _with_class_position(rows, "actual_class", "label", plan.labelling.actual, plan, ns)
+    for prefix, model in models.items():
+        if model.class_scores and has_one_label:
+            rows = _with_results_of_all_scores(rows, request, model, prefix, ns)
+    if not plan.is_long_form:
+        return rows.drop(*wide_names)
+
+    stacked_names = list(dict.fromkeys(name.rsplit("_", 1)[0] for name in wide_names))
+    # A placeholder, such as the null `label` of rows with several labels, makes way for the stack.
+    rows = rows.drop(*(name for name in stacked_names if name in rows.collect_schema()))
+    n_classes = len(plan.labelling.declared_classes or ())
+    rows = dialect.one_row_per_class(rows, stacked_names, n_classes, request.needs_rows)
+    if not has_one_label:
+        return rows
+    return rows.with_columns(**_one_against_rest_columns(request, models, ns))
+
+
+def _one_against_rest_columns(
+    request: Request, models: Mapping[str, Model], ns: ModuleType
+) -> dict[str, AnyExpr]:
+    """Return the columns that make each entry of the long form a binary problem for its class."""
+    is_actual_class = ns.col("actual_class") == ns.col("class")
+
+    def on_one_entry(column: str, position_column: str) -> AnyExpr:
+        # A value that is no class has no position. It goes on the first entry, to be refused later.
+        is_its_entry = ns.col(position_column).fill_null(0) == ns.col("class")
+        return ns.when(is_its_entry).then(ns.col(column))
+
+    columns = {
+        "raw_label": on_one_entry("label", "actual_class"),
+        "label": indicator(is_actual_class, ns),
+    }
+    for prefix, model in models.items():
+        score = f"{prefix}score"
+        rank = f"{prefix}rank"
+        prediction = f"{prefix}prediction"
+        predicted_class = f"{prefix}predicted_class"
+        columns[score] = ns.when(ns.col(f"{prefix}has_all_scores")).then(ns.col(score))
+        if request.top_ranks:
+            columns[rank] = ns.when(is_actual_class).then(ns.col(rank))
+        if model.prediction:
+            columns[f"{prefix}raw_prediction"] = on_one_entry(prediction, predicted_class)
+            columns[prediction] = indicator(ns.col(predicted_class) == ns.col("class"), ns)
+            columns[predicted_class] = ns.when(is_actual_class).then(ns.col(predicted_class))
+    return columns
+
+
+def with_class_positions(rows: AnyFrame, request: Request, prefix: str, ns: ModuleType) -> AnyFrame:
+    """Return the wide rows with `actual_class` and `<prefix>predicted_class`, for one model.
+
+    Both are positions among the declared classes.
+    """
+    plan = request.plan
+    model = plan.model
+    prediction = f"{prefix}prediction"
+    predicted_class = f"{prefix}predicted_class"
+    rows = _with_class_position(rows, "actual_class", "label", plan.labelling.actual, plan, ns)
+    if model.class_scores:
+        rows = _with_results_of_all_scores(rows, request, model, prefix, ns)
+    if model.prediction == HIGHEST_SCORE:
+        return rows.with_columns(ns.col(prediction).alias(predicted_class))
+    assert model.prediction is not None
+    return _with_class_position(rows, predicted_class, prediction, model.prediction, plan, ns)
+
+
+def row_group_keys(plan: Plan) -> list[str]:
+    """Return the columns of the long form that the sums are grouped by, whatever the model."""
     if plan.labelling.indicators:
-        return ["class"] if model is None else []
-    if model is None:
-        return ["class", "spelt_label", *(["actual_class"] if plan.class_rates else [])]
-    names = ["spelt_prediction", "predicted_class"] if model.prediction else []
-    return [f"{prefix}{name}" for name in (*names, *(["rank"] if request.top_ranks else []))]
+        return ["class"]
+    keys = ["class", "raw_label"]
+    if plan.class_rates:
+        # Reweighting needs every entry's actual class, and not just whether it is the entry's own.
+        keys.append("actual_class")
+    return keys
 
 
-def _with_place(
-    rows: AnyFrame, name: str, labels: str, column: Field, plan: Plan, ns: ModuleType
-) -> AnyFrame:
-    """Add the position of each label among the declared classes, or null."""
-    declared, own = plan.labelling.declared_classes or (), ns.col(labels)
-    if column.dtype == pl.Null:
-        return rows.with_columns(ns.lit(None, ns.Int16).alias(name))
-    if any(isinstance(label, str) != is_text(column.dtype) for label in declared):
-        raise SchemaError(
-            f"The classes {listing(declared)} do not fit {column.name!r}, which is {column.dtype}. "
-            "Spell them as that column does."
-        )
-    if is_text(column.dtype):
-        rows = rows.with_columns(normalise_text(own.cast(ns.String)).alias(name))
-        folds = Counter(map(normalise_label, declared))
-        matches = [
-            ns.col(name) == normalise_label(c)
-            if folds[normalise_label(c)] == 1
-            else own.cast(ns.String) == c
-            for c in declared
-        ]
-        if plan.labelling.abstain is True and labels != "label":
-            bare = ns.col(name).str.replace_all(MARKUP_PATTERN, "")
-            marked = [
-                (bare == normalise_label(c)) & (folds[normalise_label(c)] == 1) for c in declared
-            ]
-            place = ns.coalesce(_first(matches, ns), _first(marked, ns))
-            return rows.with_columns(place.alias(name))
-    elif column.dtype == pl.Boolean:
-        matches = [indicator(own, ns) == int(label) for label in declared]
-    else:
-        matches = [own == label for label in declared]
-    return rows.with_columns(_first(matches, ns).alias(name))
-
-
-def _first(conditions: Sequence[AnyExpr], ns: ModuleType) -> AnyExpr:
-    places = (ns.when(holds).then(ns.lit(k, ns.Int16)) for k, holds in enumerate(conditions))
-    return across(ns.coalesce, places)
+def model_group_keys(request: Request, prefix: str, model: Model) -> list[str]:
+    """Return one model's columns of the long form that the sums are grouped by."""
+    if request.plan.labelling.indicators:
+        return []
+    keys = []
+    if model.prediction:
+        keys += [f"{prefix}raw_prediction", f"{prefix}predicted_class"]
+    if request.top_ranks:
+        keys.append(f"{prefix}rank")
+    return keys
 
 
 def any_of(conditions: Iterable[AnyExpr]) -> AnyExpr:
-    return across(lambda *some: reduce(or_, some), conditions)
+    """Return whether any of the conditions holds, however many there are."""
+    return combine_as_tree(lambda *terms: reduce(or_, terms), conditions)
 
 
-def across(combine: Callable[..., AnyExpr], terms: Iterable[AnyExpr]) -> AnyExpr:
-    """As a shallow tree, since engines limit an expression's depth and a function's arguments."""
-    each = list(terms)
-    while len(each) > 1:
-        each = [combine(*each[i : i + _AT_ONCE]) for i in range(0, len(each), _AT_ONCE)]
-    return each[0]
+def combine_as_tree(combine: Callable[..., AnyExpr], terms: Iterable[AnyExpr]) -> AnyExpr:
+    """Return `combine(*terms)` for an associative function, built as a shallow tree of calls.
+
+    Engines limit both the depth of an expression and the number of a function's arguments, and
+    there can be a term for each of hundreds of classes.
+    """
+    level = list(terms)
+    while len(level) > 1:
+        starts = range(0, len(level), _MAX_TERMS_PER_CALL)
+        level = [combine(*level[start : start + _MAX_TERMS_PER_CALL]) for start in starts]
+    return level[0]
 
 
-def _with_whole_row(
+def _position_of_first(conditions: Sequence[AnyExpr], ns: ModuleType) -> AnyExpr:
+    """Return the position of the first condition that holds, or null if none does."""
+    positions = (ns.when(holds).then(ns.lit(k, ns.Int16)) for k, holds in enumerate(conditions))
+    return combine_as_tree(ns.coalesce, positions)
+
+
+def _with_class_position(
+    rows: AnyFrame, name: str, source: str, field: Field, plan: Plan, ns: ModuleType
+) -> AnyFrame:
+    """Return the rows with the column `name`: the position of `source` among the declared classes.
+
+    It is null for a value that is no class. `field` is the user's column behind `source`.
+    """
+    if field.dtype == pl.Null:
+        return rows.with_columns(ns.lit(None, ns.Int16).alias(name))
+    classes = plan.labelling.declared_classes or ()
+    if any(isinstance(label, str) != is_text(field.dtype) for label in classes):
+        raise SchemaError(
+            f"The classes {listing(classes)} do not fit {field.name!r}, which is {field.dtype}. "
+            "Spell them as that column does."
+        )
+    if is_text(field.dtype):
+        return _with_text_class_position(rows, name, source, plan, ns)
+    if field.dtype == pl.Boolean:
+        matches = [indicator(ns.col(source), ns) == int(label) for label in classes]
+    else:
+        matches = [ns.col(source) == label for label in classes]
+    return rows.with_columns(_position_of_first(matches, ns).alias(name))
+
+
+def _with_text_class_position(
+    rows: AnyFrame, name: str, source: str, plan: Plan, ns: ModuleType
+) -> AnyFrame:
+    """Return the rows with the column `name`: the position of the text `source` among the classes.
+
+    Case and outer spaces are ignored, except for classes that differ in nothing else.
+    """
+    classes = plan.labelling.declared_classes or ()
+    normalised_classes = [normalise_label(label) for label in classes]
+    n_variants = Counter(normalised_classes)
+    text = ns.col(source).cast(ns.String)
+    # The column holds the normalised text at first, so that this is not repeated for each class.
+    rows = rows.with_columns(normalise_text(text).alias(name))
+    normalised_text = ns.col(name)
+
+    matches = []
+    for label, normalised in zip(classes, normalised_classes, strict=True):
+        is_unambiguous = n_variants[normalised] == 1
+        matches.append(normalised_text == normalised if is_unambiguous else text == label)
+    position = _position_of_first(matches, ns)
+
+    is_prediction = source != "label"
+    if plan.labelling.abstain is True and is_prediction:
+        # Before an answer is taken as no class, it is tried without markup such as **Unsafe**.
+        bare_text = normalised_text.str.replace_all(MARKUP_PATTERN, "")
+        bare_matches = [
+            (bare_text == normalised) & (n_variants[normalised] == 1)
+            for normalised in normalised_classes
+        ]
+        position = ns.coalesce(position, _position_of_first(bare_matches, ns))
+    return rows.with_columns(position.alias(name))
+
+
+def _with_results_of_all_scores(
     rows: AnyFrame, request: Request, model: Model, prefix: str, ns: ModuleType
 ) -> AnyFrame:
-    """What takes all of a row's scores at once. A row that lacks one is unscored."""
+    """Return the wide rows with the columns that take all of a row's class scores at once.
+
+    Under the model's prefix, these are `has_all_scores`, without which the row is unscored, and as
+    far as they are needed `prediction`, `predicted_class`, `rank` and `is_off_one`.
+    """
     plan = request.plan
     scores = [ns.col(f"{prefix}score_{k}") for k in range(len(model.class_scores))]
-    complete = f"{prefix}is_complete"
+    has_all_scores = f"{prefix}has_all_scores"
     prediction = f"{prefix}prediction"
-    helper = f"{prefix}one_score"
-    missing = across(ns.sum_horizontal, (s.is_null().cast(ns.Int32) for s in scores))
-    rows = rows.with_columns((missing == 0).alias(complete))
+    predicted_class = f"{prefix}predicted_class"
+    # A score that all the others are compared with gets a column, so that it is computed once.
+    scratch = f"{prefix}one_score"
+
+    are_missing = (score.is_null().cast(ns.Int32) for score in scores)
+    n_missing = combine_as_tree(ns.sum_horizontal, are_missing)
+    rows = rows.with_columns((n_missing == 0).alias(has_all_scores))
+
     if model.prediction == HIGHEST_SCORE:
-        # Of classes that tie, the first.
-        rows = rows.with_columns(across(ns.max_horizontal, scores).alias(helper))
-        highest = _first([score == ns.col(helper) for score in scores], ns)
-        rows = rows.with_columns(ns.when(ns.col(complete)).then(highest).alias(prediction))
-    place = f"{prefix}predicted_class"
-    if plan.is_long_form and model.prediction == HIGHEST_SCORE:
-        rows = rows.with_columns(ns.col(prediction).alias(place))
-    elif plan.is_long_form and model.prediction:
-        rows = _with_place(rows, place, prediction, model.prediction, plan, ns)
+        rows = rows.with_columns(combine_as_tree(ns.max_horizontal, scores).alias(scratch))
+        # Of classes that tie, the first is predicted.
+        top_class = _position_of_first([score == ns.col(scratch) for score in scores], ns)
+        rows = rows.with_columns(ns.when(ns.col(has_all_scores)).then(top_class).alias(prediction))
+        if plan.is_long_form:
+            rows = rows.with_columns(ns.col(prediction).alias(predicted_class))
+    elif model.prediction and plan.is_long_form:
+        rows = _with_class_position(rows, predicted_class, prediction, model.prediction, plan, ns)
+
     if request.top_ranks:
-        # Of classes that tie, scikit-learn ranks the last first.
-        actual, own = ns.col("actual_class"), ns.col(helper)
-        if_actual = (ns.when(actual == k).then(s) for k, s in enumerate(scores))
-        rows = rows.with_columns(across(ns.coalesce, if_actual).alias(helper))
-        ahead = (
-            ((s > own) | ((s == own) & (actual < k))).cast(ns.Int32) for k, s in enumerate(scores)
-        )
-        rank = across(ns.sum_horizontal, ahead).clip(0, request.top_ranks)
+        rows = rows.with_columns(_score_of_actual_class(scores, ns).alias(scratch))
+        rank = _count_classes_ahead(scores, ns.col(scratch), ns).clip(0, request.top_ranks)
         rows = rows.with_columns(rank.cast(ns.Int32).alias(f"{prefix}rank"))
     if request.sums_to_one:
-        rows = rows.with_columns(_is_off_one(scores, ns).alias(f"{prefix}is_off_one"))
-    return rows.drop(helper, strict=False)
+        rows = rows.with_columns(_is_sum_off_one(scores, ns).alias(f"{prefix}is_off_one"))
+    return rows.drop(scratch, strict=False)
 
 
-def _is_off_one(scores: Sequence[AnyExpr], ns: ModuleType) -> AnyExpr:
-    """Whether a row's sum is further from 1 than the rounding of its probabilities explains."""
+def _score_of_actual_class(scores: Sequence[AnyExpr], ns: ModuleType) -> AnyExpr:
+    actual_class = ns.col("actual_class")
+    candidates = (ns.when(actual_class == k).then(score) for k, score in enumerate(scores))
+    return combine_as_tree(ns.coalesce, candidates)
 
-    def has_decimals(count: int) -> AnyExpr:
-        scaled = [score * 10.0**count for score in scores]
-        return across(ns.max_horizontal, ((s - (s + 0.5).floor()).abs() for s in scaled)) < 1e-3
 
-    rounding = (
-        ns.when(has_decimals(2)).then(0.005).when(has_decimals(3)).then(0.0005).otherwise(0.00005)
+def _count_classes_ahead(
+    scores: Sequence[AnyExpr], actual_score: AnyExpr, ns: ModuleType
+) -> AnyExpr:
+    """Return how many classes rank ahead of the row's actual class, which has `actual_score`."""
+    actual_class = ns.col("actual_class")
+    are_ahead = []
+    for k, score in enumerate(scores):
+        # Of classes that tie, scikit-learn ranks the last one first.
+        wins_tie = (score == actual_score) & (actual_class < k)
+        are_ahead.append(((score > actual_score) | wins_tie).cast(ns.Int32))
+    return combine_as_tree(ns.sum_horizontal, are_ahead)
+
+
+def _is_sum_off_one(scores: Sequence[AnyExpr], ns: ModuleType) -> AnyExpr:
+    """Return whether the sum of a row's probabilities is further from 1 than rounding explains."""
+
+    def are_rounded_to(decimals: int) -> AnyExpr:
+        scaled_scores = [score * 10.0**decimals for score in scores]
+        distances_to_whole = ((scaled - (scaled + 0.5).floor()).abs() for scaled in scaled_scores)
+        return combine_as_tree(ns.max_horizontal, distances_to_whole) < 1e-3
+
+    # Each score can be off by half of its last decimal. At most four decimals are assumed.
+    error_per_score = (
+        ns.when(are_rounded_to(2))
+        .then(0.005)
+        .when(are_rounded_to(3))
+        .then(0.0005)
+        .otherwise(0.00005)
     )
-    return (across(ns.sum_horizontal, scores) - 1).abs() > 0.005 + rounding * len(scores)
+    total = combine_as_tree(ns.sum_horizontal, scores)
+    return (total - 1).abs() > _SUM_TOLERANCE + error_per_score * len(scores)

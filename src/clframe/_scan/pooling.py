@@ -1,7 +1,12 @@
-"""Sums that each count in a range of slices, added up without repeating each for every slice.
+"""Add up sums that each count in a range of slices, without repeating each one for every slice.
 
-A range is cut into aligned blocks of 1, 2, 4... slices, as in a segment tree. Nothing is ever
-subtracted, so no rounding dust stands where a window is empty.
+With trailing windows, one row of sums belongs to many consecutive slices. Its range is cut into
+aligned blocks of 1, 2, 4... slices, as in a segment tree, so the work grows with the logarithm of
+the range's length. Differences of running totals would be simpler, but would leave rounding error
+where a window is empty. Here nothing is ever subtracted.
+
+Throughout, `sum_columns` names the columns that hold sums or extremes, and says how each merges.
+The other columns, such as the label and the decision, say which rows were summed.
 """
 
 import numpy as np
@@ -11,29 +16,49 @@ from clframe._spec.types import Array
 from clframe._stats.records import SumColumns
 
 
-def kinds(sums: pl.DataFrame, declared: SumColumns) -> int:
-    """The most records that a slice can be left with."""
-    return sums.drop("group", *declared).n_unique()
+def max_records_per_slice(sums: pl.DataFrame, sum_columns: SumColumns) -> int:
+    """Return the most rows of sums that one slice can have once like rows are merged."""
+    return sums.drop("group", *sum_columns).n_unique()
 
 
-def pooled(sums: pl.DataFrame, declared: SumColumns, start: Array, stop: Array) -> pl.DataFrame:
-    """Each record counts from the slice `start` up to `stop`. The result has `slice`."""
-    blocks = []
-    for _ in range(int((stop - start).max(initial=1)).bit_length()):
-        first = np.flatnonzero((start < stop) & (start % 2 == 1))
-        start = start + start % 2
-        last = np.flatnonzero((start < stop) & (stop % 2 == 1))
-        slices = np.r_[start[first] - 1, stop[last] - 1].astype(np.uint32)
-        blocks.append(sums[np.r_[first, last]].with_columns(slice=slices))
-        start, stop = start // 2, stop // 2
-    found = sums.clear().with_columns(slice=pl.lit(0, pl.UInt32))
-    for own in reversed(blocks):
-        halves = (found.with_columns(pl.col("slice") * 2 + half) for half in (0, 1))
-        found = (
-            pl.concat([*halves, own], how="diagonal")
+def pool_over_ranges(
+    sums: pl.DataFrame, sum_columns: SumColumns, start: Array, stop: Array
+) -> pl.DataFrame:
+    """Return the merged sums of every slice, with the slice's number in the column `slice`.
+
+    Row i of `sums` counts in the slices from `start[i]` up to, but not including, `stop[i]`.
+    """
+    pooled = sums.clear().with_columns(slice=pl.lit(0, pl.UInt32))
+    # From the longest blocks down, each block hands its sums to both of its halves, where they are
+    # merged with the blocks of that length. In the end the blocks are single slices.
+    for blocks in reversed(_split_into_blocks(sums, start, stop)):
+        halves = (pooled.with_columns(pl.col("slice") * 2 + half) for half in (0, 1))
+        pooled = (
+            pl.concat([*halves, blocks], how="diagonal")
             .lazy()
-            .group_by(pl.exclude(*declared))
-            .agg(how.merge_expression(name) for name, how in declared.items())
+            .group_by(pl.exclude(*sum_columns))
+            .agg(column.merge_expression(name) for name, column in sum_columns.items())
             .collect()
         )
-    return found
+    return pooled
+
+
+def _split_into_blocks(sums: pl.DataFrame, start: Array, stop: Array) -> list[pl.DataFrame]:
+    """Return, for each level k, the rows of `sums` whose range includes a block of 2**k slices.
+
+    The column `slice` has the number of that block among those of its level. A range takes at most
+    two blocks from each level, one at each end.
+    """
+    n_levels = int((stop - start).max(initial=1)).bit_length()
+    levels = []
+    for _ in range(n_levels):
+        # An odd end leaves a block whose sibling is outside the range. It is split off here, and
+        # the rest of the range is made of whole blocks of the next level.
+        has_odd_start = np.flatnonzero((start < stop) & (start % 2 == 1))
+        start = start + start % 2
+        has_odd_stop = np.flatnonzero((start < stop) & (stop % 2 == 1))
+        block_numbers = np.r_[start[has_odd_start] - 1, stop[has_odd_stop] - 1].astype(np.uint32)
+        levels.append(sums[np.r_[has_odd_start, has_odd_stop]].with_columns(slice=block_numbers))
+        start = start // 2
+        stop = stop // 2
+    return levels
