@@ -1,4 +1,8 @@
-"""`assert_passed`: from a table of verdicts to a release that goes on or stops."""
+"""`assert_passed`, the gate that stops a test or a release unless a table of verdicts passes.
+
+It works on the result tables of `check`, `disparity`, `monitor` and `compare`, which may have been
+read back from a file, so it tells them apart by their columns alone.
+"""
 
 from datetime import timedelta
 
@@ -11,8 +15,9 @@ from clframe._spec.slices import with_times_as_text
 from clframe._spec.types import Table
 from clframe.errors import CheckFailed, SchemaError, listing
 
-_ROWS_SHOWN = 20
-# For a status and a note: what is missing, and what to do.
+_MAX_ROWS_SHOWN = 20
+# Each text says what evidence is missing and what to do. It is shown if a row that did not pass has
+# this status and this note. The empty note matches every row.
 _ADVICE = {
     ("missing", ""): (
         "Scored rows are missing that the reference says there should be. If a segment has been "
@@ -45,7 +50,7 @@ _ADVICE = {
         "All labels in the frame are of one class, as after an inner join with the positives."
     ),
 }
-_STANDING_ALARM = (
+_STANDING_ALARM_ADVICE = (
     "An alarm stands until later windows show a return to the expected value. If the new level is "
     "ordinary, move the reference past it."
 )
@@ -57,10 +62,10 @@ def assert_passed(table: Table, *, latest: str | timedelta | None = None) -> Non
     Parameters
     ----------
     table : frame
-        From `check` or `disparity`. One from `monitor` passes if any row could be judged, and
-        none is "worse", "changed", "missing" or "inconclusive". One from `compare` with a `margin`
-        passes if each metric that has one is "better" or "no_worse", and no other is "worse", or
-        would be but for missing rows.
+        A table from `check`, `disparity`, `monitor` or `compare`. One from `monitor` passes if
+        any row could be judged, and none is "worse", "changed", "missing" or "inconclusive". One
+        from `compare` with a `margin` passes if each metric that has one is "better" or
+        "no_worse", and no other is "worse", or would be but for missing rows.
     latest : str or timedelta, optional
         For a table from `monitor`, a stretch at its end, such as "60d". Within it, each slice and
         metric is held only to the latest window that it could judge, and to any outage since.
@@ -70,14 +75,15 @@ def assert_passed(table: Table, *, latest: str | timedelta | None = None) -> Non
     Returns
     -------
     None
-        If it passes.
+        Nothing is returned if the table passes.
 
     Raises
     ------
     CheckFailed
-        If not. It lists the rows at fault, and says what evidence they lack.
+        If the table does not pass. The message lists the rows at fault, and says what evidence is
+        missing for them.
     SchemaError
-        For any other table.
+        If the table does not come from one of those methods.
 
     Examples
     --------
@@ -89,12 +95,13 @@ def assert_passed(table: Table, *, latest: str | timedelta | None = None) -> Non
     clframe.errors.CheckFailed: 1 of 1 checks did not pass:
       metric=recall, bound=0.9, value=0.5, status=fail, n=3, notes=few_positives, few_negatives
     """
+    # This makes pytest report the failure at the line of the caller.
     __tracebackhide__ = True
     rows = table_to_polars(table)
     is_comparison = "margin" in rows and "verdict" in rows
     status = pl.col("verdict" if is_comparison else "status").cast(pl.String)
     if latest is None:
-        rows, passes = _to_judge(rows, status)
+        rows, passes = _rows_to_judge(rows, status)
     else:
         rows, passes = latest_windows(rows, latest)
     if rows.is_empty():
@@ -102,58 +109,97 @@ def assert_passed(table: Table, *, latest: str | timedelta | None = None) -> Non
             "The table has no rows to judge, so nothing was checked. Was the frame empty, or "
             "without labels or reference windows?"
         )
-    if (faults := rows.filter(~passes.fill_null(False))).is_empty():
+    failures = rows.filter(~passes.fill_null(False))
+    if failures.is_empty():
         return
-    keys = [*faults.columns[: faults.columns.index("metric")], "value"]
-    faults = faults.drop("ci", strict=False)
-    lines = [
-        ", ".join(
-            f"{k}={v}"
-            for k, v in row.items()
-            if v is not None or (k in keys and row.get("status") != "not_judged")
-        )
-        for row in with_times_as_text(faults.head(_ROWS_SHOWN)).to_dicts()
-    ]
-    lines += [f"and {len(faults) - _ROWS_SHOWN:,} more"] if len(faults) > _ROWS_SHOWN else []
-    notes = pl.col("notes").cast(pl.String).fill_null("") if "notes" in faults else pl.lit("")
-    advice = [
-        text
-        for (word, note), text in _ADVICE.items()
-        if len(faults.filter(status == word, notes.str.contains(note)))
-    ]
-    if latest is not None and len(faults.filter(status.is_in(["worse", "changed"]))):
-        advice.append(_STANDING_ALARM)
-    listed = "\n  ".join([f"{len(faults):,} of {len(rows):,} checks did not pass:", *lines])
-    raise CheckFailed("\n".join([listed, *advice]))
+
+    heading = f"{len(failures):,} of {len(rows):,} checks did not pass:"
+    listed_failures = "\n  ".join([heading, *_describe_failures(failures)])
+    advice = _advice_for(failures, status, has_latest=latest is not None)
+    raise CheckFailed("\n".join([listed_failures, *advice]))
 
 
-def _to_judge(rows: pl.DataFrame, status: pl.Expr) -> tuple[pl.DataFrame, pl.Expr]:
-    """The rows that bear on the gate, and what makes one pass."""
-    if {"metric", "verdict", "margin"} <= set(rows.columns):
+def _rows_to_judge(rows: pl.DataFrame, status: pl.Expr) -> tuple[pl.DataFrame, pl.Expr]:
+    """Return the rows that bear on the gate, and an expression for whether such a row passes.
+
+    `status` reads the table's verdict as text. A table of an unknown kind is refused.
+    """
+    is_from_compare = {"metric", "verdict", "margin"} <= set(rows.columns)
+    if is_from_compare:
         has_margin = pl.col("margin").is_not_null()
-        passes = pl.when(has_margin).then(status.is_in(["better", "no_worse"]))
+        passes = (
+            pl.when(has_margin)
+            .then(status.is_in(["better", "no_worse"]))
+            .otherwise(~_looks_worse(rows, status))
+        )
         # Without any row that has a margin, nothing shows that the challenger is good enough.
-        return rows.filter(has_margin.any()), passes.otherwise(~_looks_worse(rows, status))
-    if absent := [name for name in ("metric", "value", "status") if name not in rows]:
+        return rows.filter(has_margin.any()), passes
+
+    absent_columns = [name for name in ("metric", "value", "status") if name not in rows]
+    if absent_columns:
         raise SchemaError(
             "assert_passed takes a table from check, disparity or monitor, or from compare with "
-            f"margin=; this one lacks {listing(absent)}."
+            f"margin=; this one lacks {listing(absent_columns)}."
         )
+    # Reference rows are what the other rows are judged against.
     rows = rows.filter(status.ne_missing("reference"))
-    if "expected" in rows and "bound" not in rows and "ratio" not in rows:
+    is_from_monitor = "expected" in rows and "bound" not in rows and "ratio" not in rows
+    if is_from_monitor:
         is_judged = ~status.is_in(["unlabelled", "no_evidence"]).fill_null(False)
         return rows.filter(is_judged), status.is_in(["steady", "better"])
     return rows, status == "pass"
 
 
 def _looks_worse(rows: pl.DataFrame, status: pl.Expr) -> pl.Expr:
-    """Missing rows withhold "worse" too, and that must not open the gate."""
+    """Return whether each row of a comparison is "worse", or would be if that were not withheld.
+
+    Missing labels or scores withhold the verdict "worse" too, and that must not open the gate. So
+    such a row counts as worse if the whole interval of its difference is on the bad side of zero.
+    """
     if not {"difference_low", "difference_high", "notes"} <= set(rows.columns):
         return status == "worse"
     metrics = {name: registry.lookup(str(name)) for name in rows["metric"].unique()}
+    # A direction is 1 if higher is better, -1 if lower is, and 0 if neither is known to be.
     directions = {name: metric.direction if metric else 0 for name, metric in metrics.items()}
     direction = pl.col("metric").replace_strict(directions, return_dtype=pl.Int8)
-    best = pl.max_horizontal(pl.col("difference_low", "difference_high") * direction)
-    is_doubted = pl.col("notes").cast(pl.String).str.contains("unscored|worse_than|one_class")
-    is_withheld = (best < 0) & ((status == "unlabelled") | is_doubted)
-    return (status == "worse") | is_withheld.fill_null(False)
+    best_gain = pl.max_horizontal(pl.col("difference_low", "difference_high") * direction)
+    notes = pl.col("notes").cast(pl.String)
+    has_withholding_note = notes.str.contains("unscored|worse_than|one_class")
+    is_worse_but_withheld = (best_gain < 0) & ((status == "unlabelled") | has_withholding_note)
+    return (status == "worse") | is_worse_but_withheld.fill_null(False)
+
+
+def _describe_failures(failures: pl.DataFrame) -> list[str]:
+    """Return a line of `column=value` pairs for each of the first rows, and a count of the rest.
+
+    Nulls are left out, except in a key or in `value`, where a null says something. A row with the
+    status "not_judged" shows no nulls at all.
+    """
+    key_names = failures.columns[: failures.columns.index("metric")]
+    shown_if_null = [*key_names, "value"]
+    first_rows = failures.drop("ci", strict=False).head(_MAX_ROWS_SHOWN)
+    lines = []
+    for row in with_times_as_text(first_rows).to_dicts():
+        is_judged = row.get("status") != "not_judged"
+        pairs = [
+            f"{name}={value}"
+            for name, value in row.items()
+            if value is not None or (is_judged and name in shown_if_null)
+        ]
+        lines.append(", ".join(pairs))
+    if len(failures) > _MAX_ROWS_SHOWN:
+        lines.append(f"and {len(failures) - _MAX_ROWS_SHOWN:,} more")
+    return lines
+
+
+def _advice_for(failures: pl.DataFrame, status: pl.Expr, *, has_latest: bool) -> list[str]:
+    """Return each piece of advice that applies to any of the rows that did not pass."""
+    notes = pl.col("notes").cast(pl.String).fill_null("") if "notes" in failures else pl.lit("")
+    advice = []
+    for (status_word, note), text in _ADVICE.items():
+        matching_rows = failures.filter(status == status_word, notes.str.contains(note))
+        if not matching_rows.is_empty():
+            advice.append(text)
+    if has_latest and not failures.filter(status.is_in(["worse", "changed"])).is_empty():
+        advice.append(_STANDING_ALARM_ADVICE)
+    return advice

@@ -1,6 +1,7 @@
-"""The exceptions, and the phrases that their messages share.
+"""The exceptions that clframe raises, and helpers for the phrases that their messages share.
 
-Whatever a message puts in backticks can be pasted, and makes the call succeed: a test runs each.
+Whatever a message puts in backticks can be pasted into the call, and makes it succeed. A test runs
+each of these suggestions.
 """
 
 from collections.abc import Iterable
@@ -9,37 +10,52 @@ from itertools import islice
 
 
 class ClframeError(ValueError):
-    """Input that clframe cannot evaluate."""
+    """The base class of errors about input that clframe cannot evaluate."""
 
 
 class SchemaError(ClframeError):
-    """A wrong argument, column or type. Raised at the call."""
+    """An argument, a column or a type is wrong. This is raised at the call."""
 
 
 class DataError(ClframeError):
-    """A wrong value. Raised when the query is evaluated."""
+    """A value in the data is wrong. This is raised when the query is evaluated."""
 
 
 class CheckFailed(AssertionError):
-    """From `assert_passed`: the table is empty, or has a row that did not pass."""
+    """The table given to `assert_passed` is empty, or has a row that did not pass."""
 
 
 def listing(values: Iterable[object], limit: int = 10) -> str:
-    """Spell out the first few values, with text in quotes so that stray spaces show."""
-    first = [repr(v) if isinstance(v, str) else str(v) for v in islice(values, limit + 1)]
-    return ", ".join(first[:limit]) + (", ..." if len(first) > limit else "")
+    """Return the first `limit` values joined by commas, followed by "..." if there are more.
+
+    Text is put in quotes, so that stray spaces show.
+    """
+    # One value beyond the limit is read, to find out whether any are left out.
+    first_values = islice(values, limit + 1)
+    texts = [repr(value) if isinstance(value, str) else str(value) for value in first_values]
+    ending = ", ..." if len(texts) > limit else ""
+    return ", ".join(texts[:limit]) + ending
 
 
 def closest_match(name: object, known: Iterable[object], min_similarity: float = 0.6) -> object:
-    """The known name that is spelt most like this one, or None if none is near."""
-    by_spelling = {str(option).strip().casefold(): option for option in known}
-    found = get_close_matches(str(name).strip().casefold(), by_spelling, n=1, cutoff=min_similarity)
-    return by_spelling[found[0]] if found else None
+    """Return the known name that is most like `name`, or None if none is similar enough.
+
+    Case and outer spaces are ignored. Similarity is difflib's ratio, which runs from 0 to 1.
+    """
+    option_by_text = {str(option).strip().casefold(): option for option in known}
+    text = str(name).strip().casefold()
+    matches = get_close_matches(text, option_by_text, n=1, cutoff=min_similarity)
+    return option_by_text[matches[0]] if matches else None
 
 
 def did_you_mean(name: object, known: Iterable[object], argument: str = "") -> str:
-    """A sentence that suggests the nearest known name, as the value of an argument if given."""
-    if (found := closest_match(name, known)) is None:
+    """Return a sentence that suggests the closest known name, or "" if none is close.
+
+    The sentence begins with a space, so that it can be appended to a message. If `argument` is the
+    name of a keyword, a second sentence shows how to pass the suggestion.
+    """
+    suggestion = closest_match(name, known)
+    if suggestion is None:
         return ""
-    line = f" Pass `{argument}={found!r}`." if argument.isidentifier() else ""
-    return f" Did you mean {found!r}?{line}"
+    how_to_pass = f" Pass `{argument}={suggestion!r}`." if argument.isidentifier() else ""
+    return f" Did you mean {suggestion!r}?{how_to_pass}"

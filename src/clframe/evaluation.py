@@ -1,6 +1,8 @@
-"""`Evaluation`: a frame and what its columns mean. Each method answers one question.
+"""`Evaluation`, the public class that holds a frame and the roles of its columns.
 
-A method's signature, docstring and body stand together, in the file of its name under `_methods`.
+A role says what a column means, as `y_true` or `sample_weight` does. This file documents the roles
+and attaches the methods. A method's signature, docstring and body stand together in the file of
+its name, under `_methods` or, for `to_html`, under `_display`.
 """
 
 from textwrap import shorten
@@ -32,11 +34,12 @@ from clframe._spec.roles import StandingRoles
 
 
 class Evaluation(FrameWithRoles[FrameT]):
-    """A frame and the roles of its columns: what `df.clf` and `clframe.evaluate` give.
+    """A frame and the roles of its columns, as `df.clf` and `clframe.evaluate` return them.
 
-    Each method answers one question, as the kind of frame that went in. A column is a name (for
-    pandas, any column label) or a polars expression; in another engine, its own expression or a
-    narwhals one. Every method takes any role for that call alone.
+    Each method answers one question, and returns the kind of frame that went in. A column is given
+    by its name (for pandas, any column label) or as a polars expression. In another engine, it can
+    be that engine's own expression or a narwhals one. Every method also takes any role as a
+    keyword, which then applies to that call alone.
 
     Parameters
     ----------
@@ -50,7 +53,7 @@ class Evaluation(FrameWithRoles[FrameT]):
         several classes, a dict from class to column, or a column of arrays. By default the
         column "y_score".
     y_pred : column, list or dict
-        The predicted label, spelt like `y_true`, or Boolean. By default the column "y_pred".
+        The predicted label, written like `y_true`, or Boolean. By default the column "y_pred".
     pos_label : label or list
         The positive label, or several that stand against the rest. By default True or 1.
     labels : list
@@ -91,7 +94,7 @@ class Evaluation(FrameWithRoles[FrameT]):
     threshold : float, column, frame or dict
         For every method that takes one, unless the call has its own or `at`.
     default_threshold : float
-        Likewise.
+        Also for every method that takes one, unless the call has its own.
 
     Examples
     --------
@@ -100,6 +103,7 @@ class Evaluation(FrameWithRoles[FrameT]):
     Evaluation(DataFrame, y_true='fraud', y_score='p')
     """
 
+    # Each of these is a function that takes the evaluation as its first argument.
     report = report
     sweep = sweep
     rollup = rollup
@@ -127,7 +131,8 @@ class Evaluation(FrameWithRoles[FrameT]):
     def __repr__(self) -> str:
         parts = [type(self._frame).__name__]
         for role, value in self._roles.items():
-            parts.append(shorten(f"{role}={_format_role(value)}", 60, placeholder=" ..."))
+            argument = f"{role}={_format_role(value)}"
+            parts.append(shorten(argument, width=60, placeholder=" ..."))
         return f"Evaluation({', '.join(parts)})"
 
 
