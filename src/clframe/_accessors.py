@@ -1,4 +1,7 @@
-"""The two ways in: `.clf` on a frame, and `evaluate`."""
+"""The two ways to get an `Evaluation`: the `.clf` property of a frame, and `evaluate`.
+
+Importing this module adds `.clf` to polars and pandas frames.
+"""
 
 from collections.abc import Callable, Mapping
 from os import PathLike
@@ -15,25 +18,27 @@ from clframe._spec.roles import StandingRoles
 from clframe.errors import SchemaError
 from clframe.evaluation import Evaluation
 
-# Not the libraries' own registration, which keeps the accessor on the frame. That makes a cycle,
-# and a deleted frame's memory would wait for the garbage collector.
-for _kind in (pl.DataFrame, pl.LazyFrame, pd.DataFrame):
-    setattr(_kind, "clf", property(Evaluation, doc=Evaluation.__doc__))  # noqa: B010
+# This is a plain property because the libraries' own registration caches the accessor on the frame.
+# That makes a reference cycle, so a deleted frame's memory would wait for the garbage collector.
+for _frame_class in (pl.DataFrame, pl.LazyFrame, pd.DataFrame):
+    setattr(_frame_class, "clf", property(Evaluation, doc=Evaluation.__doc__))  # noqa: B010
 
 
 class EngineFrame(Protocol):
-    """A frame of Spark, DuckDB or Ibis, without needing any of them to be installed."""
+    """The type of a Spark, DuckDB or Ibis frame, which needs none of them to be installed."""
 
     def distinct(self) -> object: ...
 
 
-class InEngine(Evaluation[pl.DataFrame]):
-    """For type checkers: there, `decide` gives the engine's own frame."""
+class EngineEvaluation(Evaluation[pl.DataFrame]):
+    """Tells type checkers that `decide` on an `EngineFrame` returns the engine's own frame."""
 
     decide: Callable[..., Any]
 
 
 class ArrowStream(Protocol):
+    """The type of any table that exports itself through Arrow's C stream interface."""
+
     def __arrow_c_stream__(self, requested_schema: Any = None) -> object: ...
 
 
@@ -44,7 +49,7 @@ def evaluate(frame: pl.LazyFrame, **roles: Unpack[StandingRoles]) -> Evaluation[
 @overload
 def evaluate(frame: pd.DataFrame, **roles: Unpack[StandingRoles]) -> Evaluation[pd.DataFrame]: ...
 @overload
-def evaluate(frame: EngineFrame, **roles: Unpack[StandingRoles]) -> InEngine: ...
+def evaluate(frame: EngineFrame, **roles: Unpack[StandingRoles]) -> EngineEvaluation: ...
 @overload
 def evaluate(frame: str | PathLike[str], **roles: Unpack[StandingRoles]) -> Evaluation[Any]: ...
 @overload
@@ -58,17 +63,18 @@ def evaluate(
 def evaluate(
     frame: object, scores: object = None, **roles: Unpack[StandingRoles]
 ) -> Evaluation[Any]:
-    """The same as `frame.clf(**roles)`, in a form that editors and type checkers can see.
+    """Return the same as `frame.clf(**roles)`, in a form that editors and type checkers can see.
 
     Parameters
     ----------
     frame : frame, dict or path
-        A polars or pandas frame, which gives results of its own kind. Or a dict of arrays, an
-        Arrow table, a Spark DataFrame, a DuckDB relation or an Ibis table, which give polars
-        DataFrames. Or the labels, as an array. Or a file or a glob: parquet gives LazyFrames, and
-        CSV, TSV, JSON lines or xlsx DataFrames.
+        A polars or pandas frame gives results of its own kind. A dict of arrays, an Arrow table, a
+        Spark DataFrame, a DuckDB relation or an Ibis table gives polars DataFrames. It may also be
+        an array of labels, or a file or a glob. Parquet files give LazyFrames, and CSV, TSV, JSON
+        lines or xlsx files give DataFrames.
     scores : array, optional
-        After an array of labels, as in `evaluate(y, model.predict_proba(x))`.
+        The scores, if `frame` is an array of labels, as in
+        `evaluate(y, model.predict_proba(x))`.
     **roles
         What the columns mean: `y_true`, `y_score`, `time` and the others that `Evaluation`
         describes.
@@ -94,14 +100,22 @@ def evaluate(
     if scores is not None:
         frame = {"y_true": frame, "y_score": scores}
     if isinstance(frame, Mapping):
-        frame, told = arrays_to_columns(frame, roles)
-        roles = cast(StandingRoles, told | {k: v for k, v in roles.items() if v is not None})
+        # Arrays can imply roles: the column names of a table of scores are the classes.
+        frame, implied_roles = arrays_to_columns(frame, roles)
+        passed_roles = {name: value for name, value in roles.items() if value is not None}
+        roles = cast(StandingRoles, implied_roles | passed_roles)
     if not is_frame(frame) and (isinstance(frame, Mapping) or hasattr(frame, "__arrow_c_stream__")):
-        try:
-            frame = pl.DataFrame(cast(Any, frame))
-        except (pl.exceptions.PolarsError, TypeError, ValueError) as error:
-            raise SchemaError(
-                f"These columns do not make a table: {str(error).splitlines()[0]}"
-            ) from error
+        frame = _to_polars(frame)
+    # This refuses an unsupported frame now, and not at the first call of a method.
     open_backend(frame)
     return Evaluation(frame, **roles)
+
+
+def _to_polars(columns: Any) -> pl.DataFrame:
+    """Return a dict of arrays or an Arrow stream as a polars frame."""
+    try:
+        return pl.DataFrame(columns)
+    except (pl.exceptions.PolarsError, TypeError, ValueError) as error:
+        raise SchemaError(
+            f"These columns do not make a table: {str(error).splitlines()[0]}"
+        ) from error
