@@ -1,8 +1,9 @@
 """Altair charts of clframe's tables. They need the `plot` extra.
 
-Each takes a polars, lazy or pandas table, and finds the segments, windows and intervals in its
-columns. Up to 8 slices share a chart, and up to 24 get a panel each. A metric of the four counts
-can be drawn even if the table lacks its column, though then without an interval.
+Each function takes a polars, lazy or pandas table, and finds the slices, windows and intervals in
+its columns. Up to 8 slices share a chart, and up to 24 get a panel each. A metric that follows from
+the counts tp, fp, fn and tn can be drawn even if the table has no column for it, though then
+without an interval.
 """
 
 from collections.abc import Sequence
@@ -34,19 +35,19 @@ __all__ = [
 
 
 def trend(table: Table, metric: str | None = None) -> "Chart":
-    """A metric over time.
+    """Draw a metric over time.
 
     Parameters
     ----------
     table : frame
-        From `report(every=...)`.
+        A result of `report(every=...)`.
     metric : str, optional
         The metric to draw. By default recall, or else the table's first.
 
     Returns
     -------
     altair chart
-        Its own methods change or save it.
+        Use its methods to change or save it.
 
     Raises
     ------
@@ -68,19 +69,19 @@ def trend(table: Table, metric: str | None = None) -> "Chart":
 
 
 def slices(table: Table, metric: str | None = None) -> "Chart":
-    """A metric for each of up to 200 slices, lowest first.
+    """Draw a metric for each of up to 200 slices, lowest first.
 
     Parameters
     ----------
     table : frame
-        From `report`.
+        A result of `report`.
     metric : str, optional
         The metric to draw. By default recall, or else the table's first.
 
     Returns
     -------
     altair chart
-        Its own methods change or save it.
+        Use its methods to change or save it.
 
     Raises
     ------
@@ -102,19 +103,19 @@ def slices(table: Table, metric: str | None = None) -> "Chart":
 
 
 def sweep(table: Table, metric: str | Sequence[str] | None = None) -> "Chart":
-    """Metrics against the threshold.
+    """Draw metrics against the threshold.
 
     Parameters
     ----------
     table : frame
-        From `sweep`.
+        A result of `sweep`.
     metric : str or list of str, optional
-        One or several. By default recall, precision and MCC.
+        The metric or metrics to draw. By default recall, precision and MCC.
 
     Returns
     -------
     altair chart
-        Its own methods change or save it.
+        Use its methods to change or save it.
 
     Raises
     ------
@@ -136,17 +137,17 @@ def sweep(table: Table, metric: str | Sequence[str] | None = None) -> "Chart":
 
 
 def roc(table: Table) -> "Chart":
-    """Recall against the false positive rate.
+    """Draw the ROC curve: recall against the false positive rate.
 
     Parameters
     ----------
     table : frame
-        From `sweep`.
+        A result of `sweep`.
 
     Returns
     -------
     altair chart
-        Its own methods change or save it.
+        Use its methods to change or save it.
 
     Raises
     ------
@@ -168,17 +169,17 @@ def roc(table: Table) -> "Chart":
 
 
 def pr(table: Table) -> "Chart":
-    """Precision against recall, with the base rate as the chance line.
+    """Draw precision against recall, with the base rate as the chance line.
 
     Parameters
     ----------
     table : frame
-        From `sweep`.
+        A result of `sweep`.
 
     Returns
     -------
     altair chart
-        Its own methods change or save it.
+        Use its methods to change or save it.
 
     Raises
     ------
@@ -200,17 +201,17 @@ def pr(table: Table) -> "Chart":
 
 
 def scores(table: Table) -> "Chart":
-    """How the scores of the two classes are spread.
+    """Draw a histogram of the scores for each of the two classes.
 
     Parameters
     ----------
     table : frame
-        From `sweep`.
+        A result of `sweep`.
 
     Returns
     -------
     altair chart
-        Its own methods change or save it.
+        Use its methods to change or save it.
 
     Raises
     ------
@@ -232,17 +233,17 @@ def scores(table: Table) -> "Chart":
 
 
 def calibration(table: Table) -> "Chart":
-    """Observed against predicted.
+    """Draw the observed share of positives against the predicted probability.
 
     Parameters
     ----------
     table : frame
-        From `calibration`.
+        A result of `calibration`.
 
     Returns
     -------
     altair chart
-        Its own methods change or save it.
+        Use its methods to change or save it.
 
     Raises
     ------
@@ -264,17 +265,17 @@ def calibration(table: Table) -> "Chart":
 
 
 def confusion(table: Table) -> "Chart":
-    """Up to 40 classes, shaded by the share of each actual class.
+    """Draw a confusion matrix of up to 40 classes, shaded by the share of each actual class.
 
     Parameters
     ----------
     table : frame
-        From `confusion_matrix`.
+        A result of `confusion_matrix`.
 
     Returns
     -------
     altair chart
-        Its own methods change or save it.
+        Use its methods to change or save it.
 
     Raises
     ------
@@ -296,21 +297,21 @@ def confusion(table: Table) -> "Chart":
 
 
 def disparity(table: Table, metric: str | None = None, *, tolerance: float = 0.8) -> "Chart":
-    """Each group's ratio to the reference group.
+    """Draw each group's ratio to the reference group.
 
     Parameters
     ----------
     table : frame
-        From `disparity`.
+        A result of `disparity`.
     metric : str, optional
         The metric to draw. By default, all.
     tolerance : float
-        The band to shade, from this to its inverse.
+        The ratios from this to its inverse are shaded.
 
     Returns
     -------
     altair chart
-        Its own methods change or save it.
+        Use its methods to change or save it.
 
     Raises
     ------
@@ -332,19 +333,19 @@ def disparity(table: Table, metric: str | None = None, *, tolerance: float = 0.8
 
 
 def compare(table: Table, metric: str | None = None) -> "Chart":
-    """The challenger's gain in each slice.
+    """Draw the challenger's difference from the champion in each slice.
 
     Parameters
     ----------
     table : frame
-        From `compare`.
+        A result of `compare`.
     metric : str, optional
         The metric to draw. By default, all.
 
     Returns
     -------
     altair chart
-        Its own methods change or save it.
+        Use its methods to change or save it.
 
     Raises
     ------
@@ -366,19 +367,19 @@ def compare(table: Table, metric: str | None = None) -> "Chart":
 
 
 def monitor(table: Table, metric: str | None = None) -> "Chart":
-    """A metric with its expected band and its alarms.
+    """Draw a metric over time, with its expected band and its alarms.
 
     Parameters
     ----------
     table : frame
-        From `monitor`.
+        A result of `monitor`.
     metric : str, optional
         The metric to draw. By default recall, or else the table's first.
 
     Returns
     -------
     altair chart
-        Its own methods change or save it.
+        Use its methods to change or save it.
 
     Raises
     ------
@@ -400,17 +401,17 @@ def monitor(table: Table, metric: str | None = None) -> "Chart":
 
 
 def change(table: Table) -> "Chart":
-    """A waterfall from before to after.
+    """Draw a waterfall of the causes that lead from the value before to the value after.
 
     Parameters
     ----------
     table : frame
-        From `explain_change`.
+        A result of `explain_change`.
 
     Returns
     -------
     altair chart
-        Its own methods change or save it.
+        Use its methods to change or save it.
 
     Raises
     ------
@@ -432,17 +433,17 @@ def change(table: Table) -> "Chart":
 
 
 def gains(table: Table) -> "Chart":
-    """Recall against the share of rows that alert.
+    """Draw the cumulative gains curve: recall against the share of rows that alert.
 
     Parameters
     ----------
     table : frame
-        From `sweep`.
+        A result of `sweep`.
 
     Returns
     -------
     altair chart
-        Its own methods change or save it.
+        Use its methods to change or save it.
 
     Raises
     ------
@@ -464,17 +465,17 @@ def gains(table: Table) -> "Chart":
 
 
 def leaderboard(table: Table) -> "Chart":
-    """How far each model is behind the best, with its interval.
+    """Draw how far each model is behind the best, with its interval.
 
     Parameters
     ----------
     table : frame
-        From `leaderboard`.
+        A result of `leaderboard`.
 
     Returns
     -------
     altair chart
-        Its own methods change or save it.
+        Use its methods to change or save it.
 
     Raises
     ------
@@ -497,17 +498,17 @@ def leaderboard(table: Table) -> "Chart":
 
 
 def bands(table: Table) -> "Chart":
-    """The prevalence in each band of the score.
+    """Draw the prevalence in each band of the score.
 
     Parameters
     ----------
     table : frame
-        From `bands`.
+        A result of `bands`.
 
     Returns
     -------
     altair chart
-        Its own methods change or save it.
+        Use its methods to change or save it.
 
     Raises
     ------

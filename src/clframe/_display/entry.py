@@ -1,4 +1,7 @@
-"""The ways in. The libraries of the `plot` extra load on first use, not with clframe."""
+"""The public `style`, and the guard around imports that need the `plot` extra.
+
+The extra's libraries are optional, so they load on first use and not with clframe.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,16 +12,16 @@ from clframe._spec.types import Table
 if TYPE_CHECKING:
     from great_tables import GT
 
-_EXTRA = ("altair", "great_tables", "vl_convert", "jinja2", "markupsafe")
+_EXTRA_LIBRARIES = ("altair", "great_tables", "vl_convert", "jinja2", "markupsafe")
 
 
 @contextmanager
 def plot_extra() -> Iterator[None]:
-    """Turn a failed import of one of the extra's libraries into what to install."""
+    """Turn a failed import of one of the extra's libraries into an error that says what to do."""
     try:
         yield
     except ModuleNotFoundError as error:
-        if error.name not in _EXTRA:
+        if error.name not in _EXTRA_LIBRARIES:
             raise
         raise ModuleNotFoundError(
             f"Plots, styled tables and to_html need {error.name}, which comes with the extra "
@@ -28,7 +31,7 @@ def plot_extra() -> Iterator[None]:
 
 
 def style(table: Table) -> "GT":
-    """Any result as a table for people to read. It needs the `plot` extra.
+    """Return any result as a table for people to read. It needs the `plot` extra.
 
     Proportions are percentages, intervals stand beside their values, an undefined value says so,
     and rows with notes or a bad status are shaded.
@@ -41,7 +44,7 @@ def style(table: Table) -> "GT":
     Returns
     -------
     great_tables.GT
-        Its own methods add a heading or save it.
+        Use its methods to add a heading or to save it.
 
     Raises
     ------
@@ -58,5 +61,5 @@ def style(table: Table) -> "GT":
     True
     """
     with plot_extra():
-        from clframe._display.styled import styled
-    return styled(table)
+        from clframe._display.styled import styled_table
+    return styled_table(table)

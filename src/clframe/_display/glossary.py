@@ -1,4 +1,7 @@
-"""What the metrics and notes mean, for a reader who has not met them."""
+"""What the metrics and notes mean, for a reader who has not met them.
+
+A note is a warning in a result's `notes` column, such as "few_positives".
+"""
 
 from collections.abc import Iterable
 
@@ -7,7 +10,7 @@ import polars as pl
 from clframe._display import words
 from clframe._metrics.registry import lookup
 
-_METRICS = {
+_METRIC_MEANINGS = {
     "recall": "the share of positives that are caught",
     "precision": "the share of alerts that are right",
     "fpr": "the share of negatives that get a false alarm",
@@ -32,15 +35,15 @@ _METRICS = {
     "fp": "false alarms",
     "fn": "positives missed",
 }
-PLAIN = {
+PLAIN_NAMES = {
     "total_alert_rate": "the share of rows that alert",
     "prevalence": "the share of positives",
     "coverage": "the share of rows answered",
     "psi": "the distribution of scores",
     "total_scored": "the number of scored rows",
 }
-"""In a sentence these need no term."""
-NOTES = {
+"""Metrics that a sentence calls by an everyday phrase, which then needs no explanation."""
+NOTE_MEANINGS = {
     "no_data": "no row has both a label and the model's output",
     "no_positives": "there was nothing to catch",
     "no_negatives": "every row is positive",
@@ -63,20 +66,28 @@ NOTES = {
 }
 
 
-def meaning(name: str) -> str | None:
+def metric_meaning(name: str) -> str | None:
+    """Return a phrase that explains a metric or a count, or None if the name is unknown.
+
+    A metric without a phrase of its own here is explained by its definition in the registry.
+    """
     metric = lookup(name)
-    if metric is None or metric.name in _METRICS:
-        return _METRICS.get(metric.name if metric else name)
+    if metric is None:
+        return _METRIC_MEANINGS.get(name)
+    if metric.name in _METRIC_MEANINGS:
+        return _METRIC_MEANINGS[metric.name]
     return metric.definition[:1].lower() + metric.definition[1:]
 
 
-def notes_in(notes: pl.Series) -> list[str]:
-    found = notes.cast(pl.String).str.split(", ").explode(empty_as_null=False).drop_nulls()
-    return found.unique(maintain_order=True).to_list()
+def distinct_notes(notes: pl.Series) -> list[str]:
+    """Return each note once, in order of appearance, from a column of comma-separated notes."""
+    single_notes = notes.cast(pl.String).str.split(", ").explode(empty_as_null=False)
+    return single_notes.drop_nulls().unique(maintain_order=True).to_list()
 
 
 def legend(metrics: Iterable[str], notes: pl.Series) -> list[str]:
-    """A sentence for each of these that has a meaning."""
-    terms = {words.heading(name): meaning(name) for name in metrics}
-    terms |= {note.replace("_", " ").capitalize(): NOTES.get(note) for note in notes_in(notes)}
-    return [f"{term}: {text}." for term, text in terms.items() if text]
+    """Return a line such as "Term: meaning." for each of these metrics and notes that is known."""
+    meanings = {words.heading(name): metric_meaning(name) for name in metrics}
+    for note in distinct_notes(notes):
+        meanings[note.replace("_", " ").capitalize()] = NOTE_MEANINGS.get(note)
+    return [f"{term}: {meaning}." for term, meaning in meanings.items() if meaning]

@@ -1,4 +1,4 @@
-"""Readers of a file see the old one or the new one, whatever goes wrong in between."""
+"""Atomic writes: readers of a file see the old one or the new one, whatever goes wrong between."""
 
 import os
 from collections.abc import Iterator
@@ -9,7 +9,10 @@ from uuid import uuid4
 
 @contextmanager
 def atomic_write(target: Path) -> Iterator[Path]:
-    """Gives the file to write."""
+    """Yield a temporary path to write to, and move it over `target` if the block succeeds.
+
+    An existing target keeps its permissions. The temporary file is never left behind.
+    """
     draft = target.with_name(f".clframe-{uuid4().hex}.tmp")
     try:
         yield draft

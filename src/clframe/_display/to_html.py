@@ -54,10 +54,11 @@ def to_html(
 ) -> None:
     """Write a review as one page that works offline. It needs the `plot` extra.
 
-    Its first screen says what matters most in the sections below: the segments of `by`, the
-    trend over `every` and, given scores, the curves and an explorer of thresholds. A list of
-    models adds a leaderboard, and the rest is about the first. A lazy frame is read now. If
-    anything fails, a page already at `path` stays as it was.
+    The first screen sums up what matters most in the sections below it. Those show the segments of
+    `by`, the trend over `every` and, if there are scores, the curves and an explorer of
+    thresholds. A list of models adds a leaderboard, and the rest of the page is then about the
+    first model. A lazy frame is read at once. If anything fails, a page that is already at `path`
+    stays as it was.
 
     Parameters
     ----------
@@ -80,7 +81,8 @@ def to_html(
     title : str, optional
         The page's heading.
     metrics : str, expression or list of them, optional
-        Those of the tables. The first says which segment is worst, and ranks a list of models.
+        The metrics that the tables show. The first decides which segment is worst, and ranks a
+        list of models.
     at_least : dict, optional
         The least value that each of some metrics may have, as in `{"precision": 0.8}`. With a row
         for each class, a value may be a dict from class to number.
@@ -97,12 +99,12 @@ def to_html(
     margin : dict, optional
         As in `compare`.
     search : column or list of columns, optional
-        Adds one from `weak_slices` of these columns.
+        Adds a section from `weak_slices`, which searches these columns.
     reference : pair of dates, column or frame, optional
-        Adds one from `explain_change` and, with `every`, `monitor`. Without it, eight or more
-        windows are held to their first half.
+        Adds a section from `explain_change` and, with `every`, from `monitor`. Without it, if there
+        are eight or more windows, the first half of them is the reference.
     groups : column or list of columns, optional
-        Adds one from `disparity`.
+        Adds a section from `disparity`.
     allow_unscored : bool or float
         Take rows that the model gave no answer for as missing at random: all, or up to this share.
         Otherwise a favourable verdict must hold whatever those answers are.
@@ -138,8 +140,10 @@ def to_html(
     ...     "meets" in path.read_text("utf-8")
     True
     """
-    allowed = Allowances.from_arguments(allow_unlabelled, allow_unscored)
-    call = self._start_call("to_html", roles, average=average, classes=classes, allowances=allowed)
+    allowances = Allowances.from_arguments(allow_unlabelled, allow_unscored)
+    call = self._start_call(
+        "to_html", roles, average=average, classes=classes, allowances=allowances
+    )
     thresholding = self._thresholding(roles, threshold, default_threshold, at)
     page_options = PageOptions(
         by=by,

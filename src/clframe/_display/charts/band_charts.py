@@ -1,4 +1,4 @@
-"""The chart of a table of bands."""
+"""The chart of a result of `bands`, in which each row is a range of scores."""
 
 import altair as alt
 import polars as pl
@@ -6,40 +6,47 @@ import polars as pl
 from clframe._display import words
 from clframe._display.charts import drawing
 from clframe._display.charts.drawing import Chart
-from clframe._display.result import read_kind
+from clframe._display.result import read_result_for_plot
 
-_MOST_BANDS = 50
+_MAX_BANDS = 50
 
 
 def bands(table: object) -> Chart:
-    result = read_kind(table, "bands", "bands", "bands()")
-    points = result.measure("prevalence").with_columns(
+    """Return a bar for the share of positives in each band, with a panel for each slice."""
+    result = read_result_for_plot(table, "bands", kind="bands", example_call="bands()")
+    points = result.values_with_interval("prevalence").with_columns(
         segment=words.key_text(result["band"]).fill_null("(the rest)"),
-        panel=result.segments(),
+        panel=result.slice_names(),
         scores=pl.format(
-            "{} to {}", *(result[f"score_{end}"].round_sig_figs(4) for end in ("low", "high"))
+            "{} to {}",
+            result["score_low"].round_sig_figs(4),
+            result["score_high"].round_sig_figs(4),
         ),
         reached=result["cumulative_recall"],
     )
-    names = points["segment"].unique(maintain_order=True).to_list()
-    drawing.refuse_crowd("bands", len(names), _MOST_BANDS, "bands")
-    drawing.refuse_crowd("bands", points["panel"].n_unique(), drawing.MOST_PANELS)
+    band_names = points["segment"].unique(maintain_order=True).to_list()
+    drawing.refuse_too_many("bands", len(band_names), _MAX_BANDS, "bands")
+    drawing.refuse_too_many("bands", points["panel"].n_unique(), drawing.MAX_PANELS)
+
     base = alt.Chart().encode(
-        y=drawing.names_axis(names),
+        y=drawing.segment_rows(band_names),
         tooltip=[
             alt.Tooltip("segment:N", title="Band"),
             alt.Tooltip("scores:N", title="Scores"),
-            *drawing.value_tips(points, "prevalence"),
-            drawing.tip("reached", "recall", "Recall down to here"),
+            *drawing.value_tooltips(points, "prevalence"),
+            drawing.number_tooltip("reached", "recall", "Recall down to here"),
         ],
     )
-    title = "Share of the band that is positive"
-    layers = [
-        base.mark_bar(color=drawing.BLUE).encode(
-            x=alt.X("value:Q", title=title, axis=drawing.axis("prevalence"))
-        ),
-        base.mark_rule(strokeWidth=2).encode(x=alt.X("low:Q", title=title), x2="high:Q"),
-        drawing.undefined_marks(base),
-    ]
-    remarks, size = ["The most alerting band is first."], (300, 22 * max(len(names), 2))
-    return drawing.finish(layers, points, "Prevalence by band", remarks, size, shrink=False)
+    x_title = "Share of the band that is positive"
+    bars = base.mark_bar(color=drawing.BLUE).encode(
+        x=alt.X("value:Q", title=x_title, axis=drawing.metric_axis("prevalence"))
+    )
+    intervals = base.mark_rule(strokeWidth=2).encode(x=alt.X("low:Q", title=x_title), x2="high:Q")
+    return drawing.assemble_chart(
+        [bars, intervals, drawing.undefined_labels(base)],
+        points,
+        title="Prevalence by band",
+        remarks=["The most alerting band is first."],
+        size=(300, drawing.height_of_rows(len(band_names))),
+        shrink_panels=False,
+    )

@@ -1,4 +1,8 @@
-"""Charts of groups against a reference group, and of a challenger against the champion."""
+"""Forest plots of comparisons, which show a point and its confidence interval for each row.
+
+They compare groups with a reference group, a challenger with the champion, and models with the
+best of them.
+"""
 
 from dataclasses import replace
 
@@ -8,111 +12,132 @@ import polars as pl
 from clframe._display import words
 from clframe._display.charts import drawing
 from clframe._display.charts.drawing import Chart
-from clframe._display.result import ResultTable, read_kind
+from clframe._display.result import ResultTable, read_result_for_plot
 from clframe._spec import options
 from clframe._spec.schema import MODEL
 
-_MOST_ROWS = 200
-_ROW_HEIGHT = 22
-_LOOKS = {
+_MAX_ROWS = 200
+# The colour and the shape for each status or verdict.
+_OUTCOME_STYLES = {
     **dict.fromkeys(("pass", "better", "best", "tied"), (drawing.BLUE, "circle")),
     **dict.fromkeys(("fail", "worse"), (drawing.VERMILION, "triangle-down")),
     "inconclusive": (drawing.GREY, "diamond"),
-    "unlabelled": (drawing.COLOURS[4], "cross"),
-    "reference": ("#000000", "square"),
+    "unlabelled": (drawing.ORANGE, "cross"),
+    "reference": (drawing.BLACK, "square"),
 }
 
 
 def disparity(table: object, metric: str | None, tolerance: float) -> Chart:
-    result = read_kind(table, "disparity", "disparity", "disparity('...')").of_metric(metric)
+    """Return each group's ratio to the reference group, over a band of the tolerated ratios."""
+    result = read_result_for_plot(
+        table, "disparity", kind="disparity", example_call="disparity('...')"
+    )
+    result = result.filter_metric(metric)
     tolerance = options.fraction(tolerance, "tolerance", 0.8)
-    band = (
-        alt.Chart()
-        .transform_aggregate(rows="count()")
+    tolerated_band = (
+        drawing.once_per_panel()
         .mark_rect(color=drawing.BLUE, opacity=0.08, aria=False)
         .encode(x=alt.datum(tolerance), x2=alt.datum(1 / tolerance))
     )
-    remark = f"Shaded: {tolerance:g} to {1 / tolerance:.3g} times the reference."
-    return _forest(
-        result, "disparity", "ratio", "status", [band, drawing.guide(x=alt.datum(1))], remark
+    return _forest_plot(
+        result,
+        plot="disparity",
+        value_column="ratio",
+        outcome_column="status",
+        compared_with="reference group",
+        background=[tolerated_band, drawing.dashed_line(x=alt.datum(1))],
+        remark=f"Shaded: {tolerance:g} to {1 / tolerance:.3g} times the reference.",
     )
 
 
 def compare(table: object, metric: str | None) -> Chart:
-    result = read_kind(table, "compare", "compare", "compare('...')").of_metric(metric)
-    return _forest(
-        result,
-        "compare",
-        "difference",
-        "verdict",
-        [drawing.guide(x=alt.datum(0))],
-        "Challenger less champion.",
+    """Return the challenger's difference from the champion in each slice."""
+    result = read_result_for_plot(table, "compare", kind="compare", example_call="compare('...')")
+    return _forest_plot(
+        result.filter_metric(metric),
+        plot="compare",
+        value_column="difference",
+        outcome_column="verdict",
+        compared_with="champion",
+        background=[drawing.dashed_line(x=alt.datum(0))],
+        remark="Challenger less champion.",
     )
 
 
 def leaderboard(table: object) -> Chart:
-    result = read_kind(table, "leaderboard", "leaderboard", "leaderboard()")
-    # The models name the rows, so they need no colours.
-    named = replace(
+    """Return how far each model is behind the best."""
+    result = read_result_for_plot(
+        table, "leaderboard", kind="leaderboard", example_call="leaderboard()"
+    )
+    # The models name the rows, so they need no colours. Renaming their key makes it a plain one.
+    if MODEL in result.keys and "model" not in result.keys:
+        keys = ["model" if key == MODEL else key for key in result.keys]
+        result = replace(result, keys=keys, table=result.table.rename({MODEL: "model"}))
+    return _forest_plot(
         result,
-        keys=[
-            "model" if key == MODEL and "model" not in result.keys else key for key in result.keys
-        ],
-    )
-    named = (
-        named
-        if named.keys == result.keys
-        else replace(named, table=result.table.rename({MODEL: "model"}))
-    )
-    remark = "A model is tied with the best if its interval reaches 0."
-    return _forest(
-        named, "leaderboard", "behind", "status", [drawing.guide(x=alt.datum(0))], remark
+        plot="leaderboard",
+        value_column="behind",
+        outcome_column="status",
+        compared_with="best model",
+        background=[drawing.dashed_line(x=alt.datum(0))],
+        remark="A model is tied with the best if its interval reaches 0.",
     )
 
 
-def _forest(
-    result: ResultTable, plot: str, measure: str, outcome: str, behind: list[alt.Chart], remark: str
+def _forest_plot(
+    result: ResultTable,
+    *,
+    plot: str,
+    value_column: str,
+    outcome_column: str,
+    compared_with: str,
+    background: list[alt.Chart],
+    remark: str,
 ) -> Chart:
-    """A point and its interval for each row, in a panel for each metric."""
-    drawing.refuse_crowd(plot, len(result.table), _MOST_ROWS, "rows")
+    """Return a chart with a point and its interval for each row, and a panel for each metric.
+
+    `outcome_column` holds the status or verdict that sets a point's colour and shape. `plot` names
+    the public function in errors, and `compared_with` ends the title.
+    """
+    drawing.refuse_too_many(plot, len(result.table), _MAX_ROWS, "rows")
     metrics = result["metric"].cast(pl.String)
-    points = result.measure(measure).with_columns(
-        segment=result.segments(),
+    points = result.values_with_interval(value_column).with_columns(
+        segment=result.slice_names(),
         panel=metrics.replace({name: words.heading(name) for name in metrics.unique()}),
-        outcome=result[outcome].cast(pl.String),
+        outcome=result[outcome_column].cast(pl.String),
     )
-    names = points["segment"].unique(maintain_order=True).to_list()
-    colour, shape = drawing.looks("outcome", _LOOKS, points["outcome"])
-    if result.models is not None:
-        # The shape still tells the outcome.
-        points = points.with_columns(line=result.models)
-        colour = drawing.colour(points, "Model")
-    title = words.heading(measure)
+    colour, shape = drawing.status_colour_and_shape("outcome", _OUTCOME_STYLES, points["outcome"])
+    if result.model_names is not None:
+        # The colour then tells the model, and the shape still tells the outcome.
+        points = points.with_columns(line=result.model_names)
+        colour = drawing.line_colour(points, "Model")
+    # An interval without an upper bound runs to the edge of the chart.
+    right_edge = pl.max_horizontal("value", "low", "high").max() * 1.1
+    points = points.with_columns(end=pl.col("high").fill_null(right_edge))
+
+    slice_names = points["segment"].unique(maintain_order=True).to_list()
     base = alt.Chart().encode(
-        y=drawing.names_axis(names),
+        y=drawing.segment_rows(slice_names),
         tooltip=[
-            *drawing.segment_tips(result.segment_title()),
-            *drawing.value_tips(points, measure),
-            alt.Tooltip("outcome:N", title=words.heading(outcome)),
+            *drawing.segment_tooltips(result.slice_title()),
+            *drawing.value_tooltips(points, value_column),
+            alt.Tooltip("outcome:N", title=words.heading(outcome_column)),
         ],
     )
+    x_title = words.heading(value_column)
     coloured = base.encode(color=colour)
-    # An interval without an upper limit runs to the edge.
-    edge = pl.max_horizontal("value", "low", "high").max() * 1.1
-    points = points.with_columns(end=pl.col("high").fill_null(edge))
-    layers = [
-        *behind,
-        coloured.mark_rule(strokeWidth=2, opacity=0.6).encode(
-            x=alt.X("low:Q", title=title), x2="end:Q"
-        ),
-        coloured.mark_point(size=70, filled=True, opacity=1).encode(
-            x=alt.X("value:Q", title=title, axis=alt.Axis(tickCount=5)), shape=shape
-        ),
-        drawing.undefined_marks(base),
-    ]
+    intervals = coloured.mark_rule(strokeWidth=2, opacity=0.6).encode(
+        x=alt.X("low:Q", title=x_title), x2="end:Q"
+    )
+    estimates = coloured.mark_point(size=70, filled=True, opacity=1).encode(
+        x=alt.X("value:Q", title=x_title, axis=alt.Axis(tickCount=5)), shape=shape
+    )
     subject = points["panel"][0] if points["panel"].n_unique() == 1 else "Each metric"
-    others = {"disparity": "reference group", "compare": "champion", "leaderboard": "best model"}
-    heading = f"{subject} against the {others[plot]}"
-    return drawing.finish(
-        layers, points, heading, [remark], (300, _ROW_HEIGHT * max(len(names), 2)), shrink=False
+    return drawing.assemble_chart(
+        [*background, intervals, estimates, drawing.undefined_labels(base)],
+        points,
+        title=f"{subject} against the {compared_with}",
+        remarks=[remark],
+        size=(300, drawing.height_of_rows(len(slice_names))),
+        shrink_panels=False,
     )

@@ -1,7 +1,13 @@
-"""Charts of a sweep: metrics against the threshold, the two curves, and the scores."""
+"""Charts of a sweep: metrics against the threshold, the ROC, gains and PR curves, and the scores.
+
+A sweep has a row for each slice (a combination of the keys of `by=`) and threshold, with the counts
+tp, fp, fn and tn at that threshold. For a model whose low scores alert, the curves and the
+histogram work on negated thresholds, so that a higher threshold always means fewer alerts. The
+column `sign` is then -1, and multiplying by it gives back the user's threshold.
+"""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import altair as alt
 import numpy as np
@@ -10,128 +16,245 @@ import polars as pl
 from clframe._display import words
 from clframe._display.charts import drawing
 from clframe._display.charts.drawing import Chart
-from clframe._display.result import POOLED, ResultTable, read_kind, wrong_table
+from clframe._display.result import POOLED, ResultTable, read_result_for_plot, wrong_table_error
 from clframe._spec.options import is_list
 from clframe._spec.schema import CELLS
 from clframe.errors import SchemaError
 
-_UNIT = alt.Scale(domain=[0, 1])
+_ZERO_TO_ONE = alt.Scale(domain=[0, 1])
 # An infinite score offers the largest float as its threshold, and no axis can hold that either.
-_ON_AN_AXIS = pl.col("threshold").abs() < np.finfo(float).max
+_THRESHOLD_FITS_AXIS = pl.col("threshold").abs() < np.finfo(float).max
+_N_HISTOGRAM_BARS = 50
 
 
 def sweep(table: object, metric: str | Sequence[str] | None) -> Chart:
-    result = _read_sweep(table, "sweep", counts=False)
+    """Return one or several metrics against the threshold."""
+    result = _read_sweep(table, "sweep", needs_counts=False)
+    metrics = _choose_metrics(result, metric)
+    has_several = len(metrics) > 1
+    # Several models take the colours, and then each metric gets panels of its own.
+    is_coloured_by_metric = has_several and result.model_names is None
+
+    layout = drawing.assign_lines_and_panels("sweep", result, is_colour_taken=is_coloured_by_metric)
+    points = pl.concat(_metric_points(result, name, layout, has_several) for name in metrics)
+    points = drawing.sort_within_curves(points.filter(_THRESHOLD_FITS_AXIS), "threshold")
+    points = drawing.prepare_curves(points.rename({"threshold": "x"}))
+
+    # The metrics share an axis, which is in percent only if all of them are.
+    format_like = metrics[0]
+    if has_several and not all(map(words.is_percentage, metrics)):
+        format_like = "value"
+    x = alt.X("x:Q", title="Threshold", scale=alt.Scale(zero=False), axis=alt.Axis(tickCount=6))
+    y_title = "Value" if has_several else drawing.safe_title(words.heading(metrics[0]))
+    y = alt.Y("value:Q", title=y_title, axis=drawing.metric_axis(format_like))
+
+    tooltips = drawing.segment_tooltips(result.slice_title())
+    tooltips.append(alt.Tooltip("x:Q", title="Threshold", format=".7~g"))
+    if is_coloured_by_metric:
+        tooltips.append(alt.Tooltip("line:N", title="Metric"))
+    value_tooltips = drawing.value_tooltips(points, format_like)
+    if has_several:
+        value_tooltips[0] = drawing.number_tooltip("value", format_like, "Value")
+
+    colour = drawing.line_colour(points, None if is_coloured_by_metric else result.slice_title())
+    return drawing.assemble_chart(
+        drawing.curve_layers(points, x, y, colour, tooltips + value_tooltips),
+        points,
+        title=f"{', '.join(map(words.heading, metrics))} by threshold",
+        remarks=[],
+        size=drawing.WIDE,
+    )
+
+
+def _choose_metrics(result: ResultTable, metric: str | Sequence[str] | None) -> list[str]:
+    """Return the names of the metrics that `sweep` is to draw, and refuse more than it can."""
     if metric is None:
         usual = [name for name in ("recall", "precision", "mcc") if name in result.metrics]
         metric = usual or result.default_metric()
     names = list(map(str, metric)) if is_list(metric) else [str(metric)]
-    if not 0 < len(names) <= len(drawing.COLOURS):
+    if not 0 < len(names) <= len(drawing.PALETTE):
         raise SchemaError(
-            f"plot.sweep draws 1 to {len(drawing.COLOURS)} metrics, not {len(names)}. Name them, "
+            f"plot.sweep draws 1 to {len(drawing.PALETTE)} metrics, not {len(names)}. Name them, "
             "as in plot.sweep(table, ['recall', 'precision'])."
         )
-    several = len(names) > 1
-    places = drawing.lay_out("sweep", result, colour_taken=several and result.models is None)
+    return names
 
-    def of_metric(name: str) -> pl.DataFrame:
-        rows = result.measure(name).with_columns(**places, threshold=result["threshold"])
-        if several and result.models is not None:
-            segment = pl.when(pl.col("panel") != POOLED).then("panel")
-            return rows.with_columns(
-                panel=pl.concat_str(
-                    pl.lit(words.heading(name)), segment, separator=", ", ignore_nulls=True
-                )
-            )
-        return rows.with_columns(line=pl.lit(words.heading(name))) if several else rows
 
-    stacked = pl.concat(map(of_metric, names)).filter(_ON_AN_AXIS)
-    points = drawing.drawable(drawing.in_order(stacked, "threshold").rename({"threshold": "x"}))
-    spelt_as = names[0] if not several or all(map(words.is_percentage, names)) else "value"
-    x = alt.X("x:Q", title="Threshold", scale=alt.Scale(zero=False), axis=alt.Axis(tickCount=6))
-    label = "Value" if several else drawing.plain(words.heading(names[0]))
-    y = alt.Y("value:Q", title=label, axis=drawing.axis(spelt_as))
-    value, *limits = drawing.value_tips(points, spelt_as)
-    tips = [
-        *drawing.segment_tips(result.segment_title()),
-        alt.Tooltip("x:Q", title="Threshold", format=".7~g"),
-        *([alt.Tooltip("line:N", title="Metric")] if several and result.models is None else []),
-        drawing.tip("value", spelt_as, "Value") if several else value,
-        *limits,
-    ]
-    color = drawing.colour(
-        points, None if several and result.models is None else result.segment_title()
+def _metric_points(
+    result: ResultTable, metric: str, layout: Mapping[str, pl.Series], is_one_of_several: bool
+) -> pl.DataFrame:
+    """Return a metric at each `threshold`, with the `line`, `panel` and `segment` of `layout`.
+
+    One of several metrics names its line, or its panel if the lines are models.
+    """
+    points = result.values_with_interval(metric).with_columns(
+        **layout, threshold=result["threshold"]
     )
-    title = f"{', '.join(map(words.heading, names))} by threshold"
-    return drawing.finish(
-        drawing.curves(points, x, y, color, tips), points, title, [], drawing.WIDE
-    )
+    if not is_one_of_several:
+        return points
+    metric_heading = pl.lit(words.heading(metric))
+    if result.model_names is None:
+        return points.with_columns(line=metric_heading)
+    slice_name = pl.when(pl.col("panel") != POOLED).then("panel")
+    panel = pl.concat_str(metric_heading, slice_name, separator=", ", ignore_nulls=True)
+    return points.with_columns(panel=panel)
 
 
 def roc(table: object) -> Chart:
-    return _from_corner_to_corner(
-        _read_sweep(table, "roc"), "roc", "fpr", "ROC curve", "both classes"
-    )
+    """Return recall against the false positive rate."""
+    result = _read_sweep(table, "roc")
+    return _recall_curve(result, "roc", "fpr", title="ROC curve", slice_needs="both classes")
 
 
 def gains(table: object) -> Chart:
+    """Return recall against the share of rows that alert."""
     result = _read_sweep(table, "gains")
-    across = "total_alert_rate" if "total_alert_rate" in result.metrics else "alert_rate"
-    return _from_corner_to_corner(result, "gains", across, "Cumulative gains", "a positive")
-
-
-def _from_corner_to_corner(
-    result: ResultTable, plot: str, across: str, title: str, needs: str
-) -> Chart:
-    rows = _curve(result, plot, across, "recall")
-    # Alerting on nothing and on everything are on every curve, whatever the grid.
-    drawn = (
-        rows.drop_nulls("value")
-        .select("panel", "line", "segment", "sign")
-        .unique(maintain_order=True)
+    x_metric = "total_alert_rate" if "total_alert_rate" in result.metrics else "alert_rate"
+    return _recall_curve(
+        result, "gains", x_metric, title="Cumulative gains", slice_needs="a positive"
     )
-    corners = [
-        drawn.with_columns(x=pl.lit(place), value=pl.lit(place), threshold=pl.lit(threshold))
-        for place, threshold in ((0.0, np.inf), (1.0, -np.inf))
+
+
+def _recall_curve(
+    result: ResultTable, plot: str, x_metric: str, *, title: str, slice_needs: str
+) -> Chart:
+    """Return recall against `x_metric`, as a curve from (0, 0) to (1, 1) for each slice.
+
+    `slice_needs` says what a slice must have to get a curve, for a remark if one has none.
+    """
+    points = _curve_points(result, plot, x_metric, "recall")
+    # Alerting on nothing and on everything are on every curve, whatever the thresholds.
+    curves = points.drop_nulls("value").select("panel", "line", "segment", "sign")
+    curves = curves.unique(maintain_order=True)
+    no_alerts = curves.with_columns(x=0.0, value=0.0, threshold=np.inf)
+    all_alerts = curves.with_columns(x=1.0, value=1.0, threshold=-np.inf)
+    points = _prepare_curve_points(pl.concat([points, no_alerts, all_alerts], how="diagonal"))
+
+    layers = [
+        drawing.dashed_diagonal(),
+        *_curve_layers(result, points, x_metric, "recall", "linear"),
     ]
-    points = _drawable_curve(pl.concat([rows, *corners], how="diagonal"))
-    layers = _curve_layers(result, points, across, "recall", "linear")
-    remarks = ["The dashed line is chance.", _undefined_remark(points, needs)]
-    return drawing.finish([drawing.diagonal(), *layers], points, title, remarks, drawing.SQUARE)
+    remarks = ["The dashed line is chance.", _missing_curve_remark(points, slice_needs)]
+    return drawing.assemble_chart(layers, points, title, remarks, drawing.SQUARE)
 
 
 def pr(table: object) -> Chart:
+    """Return precision against recall, with each slice's base rate as a dashed line."""
     result = _read_sweep(table, "pr")
-    rows = _curve(result, "pr", "recall", "precision")
-    rows = rows.with_columns(chance=result.measure("prevalence")["value"])
+    points = _curve_points(result, "pr", "recall", "precision")
+    points = points.with_columns(chance=result.values_with_interval("prevalence")["value"])
+
     # The first step runs from a recall of 0, at the precision of the first alerts.
-    first = pl.col("threshold") == pl.col("threshold").filter(
-        pl.col("value").is_not_null()
-    ).max().over("segment")
-    starts = rows.filter(first, pl.col("x") > 0).with_columns(x=0.0)
-    points = _drawable_curve(pl.concat([starts, rows]))
-    chance = (
+    threshold = pl.col("threshold")
+    highest_with_alerts = threshold.filter(pl.col("value").is_not_null()).max().over("segment")
+    starts = points.filter(threshold == highest_with_alerts, pl.col("x") > 0).with_columns(x=0.0)
+    points = _prepare_curve_points(pl.concat([starts, points]))
+
+    colour = drawing.line_colour(points, result.slice_title())
+    chance_lines = (
         alt.Chart()
         .transform_aggregate(chance="mean(chance)", groupby=["line"])
         .mark_rule(strokeDash=[4, 4], aria=False)
-        .encode(y=alt.Y("chance:Q", title="Precision"), color=_by_segment(result, points))
+        .encode(y=alt.Y("chance:Q", title="Precision"), color=colour)
     )
-    # Steps, as in average precision: a straight line between two points would flatter.
-    layers = [chance, *_curve_layers(result, points, "recall", "precision", "step-before")]
+    # It is drawn in steps, as average precision is summed. Straight lines would flatter the model.
+    layers = [chance_lines, *_curve_layers(result, points, "recall", "precision", "step-before")]
     remarks = [
         "The dashed line is chance: the base rate.",
-        _undefined_remark(points, "a positive and an alert"),
+        _missing_curve_remark(points, "a positive and an alert"),
     ]
-    return drawing.finish(layers, points, "Precision-recall curve", remarks, drawing.SQUARE)
+    return drawing.assemble_chart(layers, points, "Precision-recall curve", remarks, drawing.SQUARE)
+
+
+def _read_sweep(table: object, plot: str, *, needs_counts: bool = True) -> ResultTable:
+    """Return the table if it has several thresholds for a slice, and refuse it otherwise."""
+    result = read_result_for_plot(table, plot, kind="report", example_call="sweep()")
+    needed = ("threshold", *CELLS) if needs_counts else ("threshold",)
+    if not result.has(*needed):
+        raise wrong_table_error(plot, "sweep()", f"lacks some of {', '.join(needed)}")
+    rows = pl.DataFrame({"slice": result.slice_names(), "threshold": result["threshold"]})
+    if rows["threshold"].is_not_null().any() and rows["slice"].is_unique().all():
+        raise wrong_table_error(plot, "sweep()", "has only one threshold per slice")
+    # In a sweep over operating points, two targets may well lead to the same threshold.
+    if rows.is_duplicated().any() and not result.has("target"):
+        raise wrong_table_error(
+            plot, "sweep()", "repeats a threshold without a key to tell which is which"
+        )
+    return result
+
+
+def _curve_points(result: ResultTable, plot: str, x_metric: str, y_metric: str) -> pl.DataFrame:
+    """Return a point for each row, with `x_metric` as `x` and `y_metric` as `value`.
+
+    `threshold` is the user's times `sign`. Where `x` is undefined, `value` is made null too.
+    """
+    points = result.values_with_interval(y_metric).with_columns(
+        **drawing.assign_lines_and_panels(plot, result),
+        x=result.values_with_interval(x_metric)["value"],
+        threshold=result["threshold"].cast(pl.Float64) * result.score_sign,
+        sign=result.score_sign,
+    )
+    has_x = pl.col("x").is_not_null()
+    return points.with_columns(pl.when(has_x).then(pl.col("value", "low", "high")))
+
+
+def _prepare_curve_points(points: pl.DataFrame) -> pl.DataFrame:
+    """Return the points from the fewest alerts to the most, thinned, with the user's thresholds."""
+    points = drawing.sort_within_curves(points, "threshold", descending=True)
+    points = drawing.prepare_curves(points)
+    # The threshold becomes text, because JSON has no infinity.
+    threshold_text = _on_user_scale(pl.col("threshold")).round_sig_figs(7).cast(pl.String)
+    return points.with_columns(threshold_text).drop("sign")
+
+
+def _on_user_scale(threshold: pl.Expr) -> pl.Expr:
+    """Return a threshold multiplied by the column `sign`. Adding zero turns -0.0 into 0.0."""
+    return threshold * pl.col("sign") + 0.0
+
+
+def _curve_layers(
+    result: ResultTable,
+    points: pl.DataFrame,
+    x_metric: str,
+    y_metric: str,
+    interpolate: drawing.Interpolation,
+) -> list[alt.Chart]:
+    """Return the layers for curves of one metric against another, with both axes from 0 to 1."""
+    x_title = words.heading(x_metric)
+    y_title = words.heading(y_metric)
+    x = alt.X("x:Q", title=x_title, scale=_ZERO_TO_ONE, axis=drawing.metric_axis(x_metric))
+    y = alt.Y("value:Q", title=y_title, scale=_ZERO_TO_ONE, axis=drawing.metric_axis(y_metric))
+    tooltips = [
+        *drawing.segment_tooltips(result.slice_title()),
+        alt.Tooltip("threshold:N", title="Threshold"),
+        drawing.number_tooltip("x", x_metric),
+        *drawing.value_tooltips(points, y_metric),
+    ]
+    colour = drawing.line_colour(points, result.slice_title())
+    return drawing.curve_layers(points, x, y, colour, tooltips, interpolate)
+
+
+def _missing_curve_remark(points: pl.DataFrame, slice_needs: str) -> str | None:
+    """Return a remark on why a slice has no curve, or None if every slice has one."""
+    slices = points.group_by("segment").agg(has_no_curve=pl.col("value").is_null().all())
+    if slices["has_no_curve"].any():
+        return f"A slice needs {slice_needs} to have a curve."
+    return None
 
 
 def scores(table: object) -> Chart:
+    """Return overlaid histograms of the scores of both classes, with a panel for each slice."""
     result = _read_sweep(table, "scores")
-    places = drawing.lay_out("scores", result, colour_taken=True)
-    rows = result.table.select("threshold", *CELLS).with_columns(**places, sign=result.sign)
-    rows = rows.filter(_ON_AN_AXIS).with_columns(pl.col("threshold") * pl.col("sign"))
-    bars = histogram(drawing.in_order(rows, "threshold"))
-    classes = alt.Scale(domain=["negative", "positive"], range=[drawing.BLUE, drawing.VERMILION])
+    layout = drawing.assign_lines_and_panels("scores", result, is_colour_taken=True)
+    counts = (
+        result.table.select("threshold", *CELLS)
+        .with_columns(**layout, sign=result.score_sign)
+        .filter(_THRESHOLD_FITS_AXIS)
+        .with_columns(pl.col("threshold") * pl.col("sign"))
+    )
+    bars = _histogram_bars(drawing.sort_within_curves(counts, "threshold"))
+
+    colours = alt.Scale(domain=["negative", "positive"], range=[drawing.BLUE, drawing.VERMILION])
     layer = (
         alt.Chart()
         .mark_rect(opacity=0.55)
@@ -146,130 +269,108 @@ def scores(table: object) -> Chart:
                 axis=alt.Axis(format="%", values=[0, 0.01, 0.05, 0.1, 0.2, 0.4, 0.6, 0.8, 1]),
             ),
             y2=alt.datum(0),
-            color=alt.Color("actual:N", title="Actual", scale=classes),
+            color=alt.Color("actual:N", title="Actual", scale=colours),
             tooltip=[
-                *drawing.segment_tips(result.segment_title()),
+                *drawing.segment_tooltips(result.slice_title()),
                 alt.Tooltip("actual:N", title="Actual"),
                 alt.Tooltip("scores:N", title="Scores"),
-                drawing.tip("count", "count"),
-                drawing.tip("share", "recall", "Share of the class"),
+                drawing.number_tooltip("count", "count"),
+                drawing.number_tooltip("share", "recall", "Share of the class"),
             ],
         )
     )
     remarks = ["Each class adds up to 100%. Heights are on a square-root scale."]
-    return drawing.finish([layer], bars, "Scores of the two classes", remarks, drawing.WIDE)
+    return drawing.assemble_chart([layer], bars, "Scores of the two classes", remarks, drawing.WIDE)
 
 
-def _read_sweep(table: object, plot: str, *, counts: bool = True) -> ResultTable:
-    result = read_kind(table, plot, "report", "sweep()")
-    needed = ("threshold", *(CELLS if counts else ()))
-    if not result.has(*needed):
-        raise wrong_table(plot, "sweep()", f"lacks some of {', '.join(needed)}")
-    places = pl.DataFrame({"segment": result.segments(), "threshold": result["threshold"]})
-    if places["threshold"].is_not_null().any() and places["segment"].is_unique().all():
-        raise wrong_table(plot, "sweep()", "has only one threshold per slice")
-    if places.is_duplicated().any() and not result.has("target"):
-        raise wrong_table(
-            plot, "sweep()", "repeats a threshold without a key to tell which is which"
-        )
-    return result
+def _histogram_bars(counts: pl.DataFrame) -> pl.DataFrame:
+    """Return bars for the rows between thresholds, and for those beyond the first and the last.
 
-
-def _curve(result: ResultTable, plot: str, across: str, up: str) -> pl.DataFrame:
-    """With thresholds that rise as the alerts fall."""
-    rows = result.measure(up).with_columns(
-        **drawing.lay_out(plot, result),
-        x=result.measure(across)["value"],
-        threshold=result["threshold"].cast(pl.Float64) * result.sign,
-        sign=result.sign,
-    )
-    return rows.with_columns(
-        pl.when(pl.col("x").is_not_null()).then(pl.col("value", "low", "high"))
-    )
-
-
-def _drawable_curve(rows: pl.DataFrame) -> pl.DataFrame:
-    thinned = drawing.drawable(drawing.in_order(rows, "threshold", descending=True))
-    shown = pl.col("threshold") * pl.col("sign") + 0.0
-    # As text, because JSON has no infinity.
-    return thinned.with_columns(shown.round_sig_figs(7).cast(pl.String)).drop("sign")
-
-
-def _curve_layers(
-    result: ResultTable,
-    points: pl.DataFrame,
-    across: str,
-    up: str,
-    interpolate: drawing.Interpolation,
-) -> list[alt.Chart]:
-    label = "False positive rate" if across == "fpr" else words.heading(across)
-    x = alt.X("x:Q", title=label, scale=_UNIT, axis=drawing.axis(across))
-    y = alt.Y("value:Q", title=words.heading(up), scale=_UNIT, axis=drawing.axis(up))
-    tips = [
-        *drawing.segment_tips(result.segment_title()),
-        alt.Tooltip("threshold:N", title="Threshold"),
-        drawing.tip("x", across, label),
-        *drawing.value_tips(points, up),
-    ]
-    return drawing.curves(points, x, y, _by_segment(result, points), tips, interpolate)
-
-
-def _by_segment(result: ResultTable, points: pl.DataFrame) -> alt.Color:
-    return drawing.colour(points, result.segment_title())
-
-
-def _undefined_remark(points: pl.DataFrame, needs: str) -> str | None:
-    blank = points.group_by("segment").agg(pl.col("value").is_null().all())["value"].any()
-    return f"A slice needs {needs} to have a curve." if blank else None
-
-
-_BARS = 50
-
-
-def histogram(rows: pl.DataFrame) -> pl.DataFrame:
-    """Bars from `x` to `x2` for what lies between thresholds, and beyond the first and the last.
-
-    `rows` has each `panel`'s counts at finite, ascending thresholds, which are the user's times
-    `sign`.
+    `counts` has each `panel`'s tp, fp, fn and tn at finite, ascending thresholds. The result has a
+    row for each panel, `actual` class and bar that is not empty. A bar runs from `x` to `x2` on the
+    user's scale, and has a `count`, its `share` of the class, and its range as the text `scores`.
     """
-    rows = rows.cast({"threshold": pl.Float64}).with_row_index("row")
-    rows = rows.with_columns(order=pl.col("row").min().over("panel"))
-    threshold, start, stop = pl.col("threshold"), pl.col("start"), pl.col("stop")
-    lowest, span = rows.select(threshold.min(), span=threshold.max() - threshold.min()).row(0)
-    lowest, span, distinct = lowest or 0.0, span or 1.0, rows["threshold"].n_unique()
-    # The nudge keeps a threshold that is a last digit short of a bar's edge in that bar.
-    bar = ((threshold - lowest) / span * _BARS + 1e-9).floor()
-    extent = {"start": threshold, "stop": threshold.shift(-1).over("panel").fill_null(math.inf)}
-    if distinct > _BARS and rows.select((_step("tp") + _step("fp") > 0).all()).item():
-        # Every threshold is a score, so the rows lie at it and not on the way to the next.
-        bar = bar.clip(upper_bound=_BARS - 1)
-        extent = {"start": lowest + bar * span / _BARS, "stop": lowest + (bar + 1) * span / _BARS}
+    counts = counts.cast({"threshold": pl.Float64}).with_row_index("row")
+    counts = counts.with_columns(panel_order=pl.col("row").min().over("panel"))
+    threshold = pl.col("threshold")
+    lowest, span = counts.select(threshold.min(), span=threshold.max() - threshold.min()).row(0)
+    lowest = lowest or 0.0
+    span = span or 1.0
+    n_thresholds = counts["threshold"].n_unique()
 
-    def of_class(actual: str, above: str, below: str) -> pl.DataFrame:
-        whose = rows.with_columns(actual=pl.lit(actual), total=pl.col(above) + pl.col(below))
-        under = whose.filter(pl.col("panel").is_first_distinct()).with_columns(
-            bar=-1.0, start=-math.inf, stop=threshold, count=below
-        )
-        return pl.concat([under, whose.with_columns(bar=bar, **extent, count=_step(above))])
+    bar_columns = _bar_columns(counts, lowest, span, n_thresholds)
+    negatives = _class_counts(counts, "negative", "fp", "tn", bar_columns)
+    positives = _class_counts(counts, "positive", "tp", "fn", bar_columns)
 
-    ends = [end * pl.col("sign") + 0.0 for end in (start, stop)]
-    open_width = span / min(max(distinct - 1, 1), _BARS)
+    start = pl.col("start")
+    stop = pl.col("stop")
+    # Going back to the user's scale may swap the two edges of a bar.
+    user_edges = [_on_user_scale(start), _on_user_scale(stop)]
+    # A bar that reaches to infinity is drawn about as wide as the others.
+    open_bar_width = span / min(max(n_thresholds - 1, 1), _N_HISTOGRAM_BARS)
     return (
-        pl.concat([of_class("negative", "fp", "tn"), of_class("positive", "tp", "fn")])
-        .group_by("order", "panel", "segment", "actual", "bar", "sign")
+        pl.concat([negatives, positives])
+        .group_by("panel_order", "panel", "segment", "actual", "bar", "sign")
         .agg(start.min(), stop.max(), pl.col("count").sum(), pl.col("total").first())
         .filter(pl.col("count") > 0)
-        .sort("order", "actual", "bar")
-        .with_columns(start=pl.min_horizontal(*ends), stop=pl.max_horizontal(*ends))
+        .sort("panel_order", "actual", "bar")
+        .with_columns(start=pl.min_horizontal(user_edges), stop=pl.max_horizontal(user_edges))
         .select(
-            *("panel", "segment", "actual", "count"),
+            "panel",
+            "segment",
+            "actual",
+            "count",
             share=pl.col("count") / pl.col("total"),
-            x=pl.when(start.is_finite()).then(start).otherwise(stop - open_width),
-            x2=pl.when(stop.is_finite()).then(stop).otherwise(start + open_width),
+            x=pl.when(start.is_finite()).then(start).otherwise(stop - open_bar_width),
+            x2=pl.when(stop.is_finite()).then(stop).otherwise(start + open_bar_width),
             scores=pl.format("{} up to {}", start.round_sig_figs(7), stop.round_sig_figs(7)),
         )
     )
 
 
-def _step(alerts: str) -> pl.Expr:
-    return pl.col(alerts) - pl.col(alerts).shift(-1, fill_value=0).over("panel")
+def _bar_columns(
+    counts: pl.DataFrame, lowest: float, span: float, n_thresholds: int
+) -> dict[str, pl.Expr]:
+    """Return expressions for the `bar` that each threshold is in, and the range that it covers.
+
+    The thresholds run from `lowest` to `lowest + span`. The range is from `start` to `stop`.
+    """
+    threshold = pl.col("threshold")
+    # The nudge keeps a threshold that is a rounding error short of a bar's edge in that bar.
+    bar = ((threshold - lowest) / span * _N_HISTOGRAM_BARS + 1e-9).floor()
+
+    has_rows = _rows_until_next_threshold("tp") + _rows_until_next_threshold("fp") > 0
+    if n_thresholds > _N_HISTOGRAM_BARS and counts.select(has_rows.all()).item():
+        # Every threshold is a score, so the rows lie at it and not on the way to the next.
+        bar = bar.clip(upper_bound=_N_HISTOGRAM_BARS - 1)
+        return {
+            "bar": bar,
+            "start": lowest + bar * span / _N_HISTOGRAM_BARS,
+            "stop": lowest + (bar + 1) * span / _N_HISTOGRAM_BARS,
+        }
+    next_threshold = threshold.shift(-1).over("panel").fill_null(math.inf)
+    return {"bar": bar, "start": threshold, "stop": next_threshold}
+
+
+def _class_counts(
+    counts: pl.DataFrame,
+    actual: str,
+    alerted: str,
+    not_alerted: str,
+    bar_columns: Mapping[str, pl.Expr],
+) -> pl.DataFrame:
+    """Return the `count` of one class below the first threshold, and from each one to the next.
+
+    `alerted` and `not_alerted` name the class's two columns, such as "tp" and "fn".
+    """
+    counts = counts.with_columns(actual=pl.lit(actual), total=pl.col(alerted) + pl.col(not_alerted))
+    below_first = counts.filter(pl.col("panel").is_first_distinct()).with_columns(
+        bar=-1.0, start=-math.inf, stop=pl.col("threshold"), count=pl.col(not_alerted)
+    )
+    from_first = counts.with_columns(**bar_columns, count=_rows_until_next_threshold(alerted))
+    return pl.concat([below_first, from_first])
+
+
+def _rows_until_next_threshold(alerted: str) -> pl.Expr:
+    """Return how many of the rows in "tp" or "fp" no longer alert at the panel's next threshold."""
+    return pl.col(alerted) - pl.col(alerted).shift(-1, fill_value=0).over("panel")

@@ -1,4 +1,7 @@
-"""The page's section on what has changed since the reference, and why."""
+"""The page's section on what has changed since a reference period, and why.
+
+The alarms come from `monitor`, and the causes of a change in precision from `explain_change`.
+"""
 
 from dataclasses import dataclass
 from typing import Any
@@ -8,74 +11,88 @@ from markupsafe import Markup
 
 from clframe._call.call import Call
 from clframe._display.charts import change_charts
-from clframe._display.page.alarms import Watch, can_choose_reference, watch
+from clframe._display.page.alarms import Monitoring, can_choose_reference, run_monitoring
 from clframe._display.page.options import PageOptions
 from clframe._display.page.overview import Overview
 from clframe._display.page.public_tables import run_method
-from clframe._display.page.svg import svg
-from clframe._display.page.tables import PageTable, bad_first, page_table
+from clframe._display.page.svg import render_svg
+from clframe._display.page.tables import PageTable, page_table, sort_by_urgency
 from clframe._inference.evidence import TooManyMissingRows
 from clframe._methods.explain_change.explain_change import explain_change
 from clframe._spec.thresholds import Thresholding
 from clframe.errors import ClframeError
 
-_ALARMS = ("missing", "worse", "changed", "inconclusive", "better")
+_ALARM_STATUSES = ("missing", "worse", "changed", "inconclusive", "better")
 
 
 @dataclass
-class Changes:
-    is_given: bool
-    """Whether the user named the reference."""
-    why_not: str | None = None
-    watch: Watch | None = None
-    pooled: Watch | None = None
-    """Of all later rows together."""
-    causes: Markup | None = None
-    total: dict[str, Any] | None = None
-    """The last row of `explain_change`."""
-    lacks_rows: bool = False
+class ChangesSection:
+    """What the template shows under "Changes". A part that could not be made is None."""
+
+    is_reference_given: bool
+    """Whether the user named the reference. If not, it is the first half of the windows."""
+    why_no_reference: str | None = None
+    """A clause that says why no reference could be chosen."""
+    monitoring: Monitoring | None = None
+    """Each window against the reference. Without windows, it is `pooled_monitoring`."""
+    pooled_monitoring: Monitoring | None = None
+    """All later rows together against the reference."""
+    causes_chart: Markup | None = None
+    total_change: dict[str, Any] | None = None
+    """The last row of `explain_change`, which is about all segments together."""
+    has_too_many_missing_rows: bool = False
+    """Whether missing labels or scores kept the change from being explained."""
 
     @property
-    def alarms(self) -> list[PageTable]:
-        """Of all rows and of the segments: the gravest first, and then the latest."""
-        found = []
-        for table in self.watch.tables if self.watch else ():
-            order = "status" if self.watch is self.pooled else "window_start"
-            table = table.filter(pl.col("status").is_in(_ALARMS))
-            table = table.sort(order, descending=True, maintain_order=True)
-            names = ["metric", "status", "value", "expected"]
-            found.append(page_table(bad_first(table, "status"), names))
-        return found
+    def alarm_tables(self) -> list[PageTable]:
+        """Return the alarms on all rows, and those in segments: the gravest, then latest, first."""
+        if self.monitoring is None:
+            return []
+        has_windows = self.monitoring is not self.pooled_monitoring
+        sort_column = "window_start" if has_windows else "status"
+        alarm_tables = []
+        for table in self.monitoring.tables:
+            alarms = table.filter(pl.col("status").is_in(_ALARM_STATUSES))
+            alarms = alarms.sort(sort_column, descending=True, maintain_order=True)
+            alarms = sort_by_urgency(alarms, "status")
+            alarm_tables.append(page_table(alarms, ["metric", "status", "value", "expected"]))
+        return alarm_tables
 
 
-def changes(
-    call: Call,
-    rule: Thresholding,
-    every: object,
-    found: Overview,
-    wanted: PageOptions,
-    classes: int,
-) -> Changes:
-    given = wanted.reference
-    section = Changes(given is not None)
-    if given is None and not can_choose_reference(found, classes):
-        return Changes(False, "there are too few or too many windows to choose one")
+def changes_section(
+    call: Call, thresholding: Thresholding, overview: Overview, options: PageOptions, n_classes: int
+) -> ChangesSection:
+    """Return the alarms since the reference and, for a binary model, why its precision changed.
+
+    If the user gave no reference, the first half of the windows is tried. The section then reports
+    a failure instead of raising it, and explains no change. `n_classes` is 1 for a binary model.
+    """
+    reference = options.reference
+    section = ChangesSection(is_reference_given=reference is not None)
+    if reference is None and not can_choose_reference(overview, n_classes):
+        section.why_no_reference = "there are too few or too many windows to choose one"
+        return section
+
     try:
-        section.pooled = watch(call, given, None, None, rule, found)
-        section.watch = section.pooled
-        if every:
-            section.watch = watch(call, given, every, wanted.until, rule, found)
+        section.pooled_monitoring = run_monitoring(call, thresholding, overview, reference)
+        section.monitoring = section.pooled_monitoring
+        if options.every:
+            section.monitoring = run_monitoring(
+                call, thresholding, overview, reference, options.every, options.until
+            )
     except ClframeError as error:
-        if given is not None:
+        if reference is not None:
             raise
-        section.why_not = f"the first half of the windows cannot serve as one ({error})"
-    if call.average == "binary" and given is not None:
+        section.why_no_reference = f"the first half of the windows cannot serve as one ({error})"
+
+    if call.average == "binary" and reference is not None:
         try:
-            table = run_method(explain_change, call, rule, reference=given, by=found.by)
-            section.causes, section.total = (
-                svg(change_charts.change(table)),
-                table.row(-1, named=True),
+            causes = run_method(
+                explain_change, call, thresholding, reference=reference, by=overview.by
             )
         except TooManyMissingRows:
-            section.lacks_rows = True
+            section.has_too_many_missing_rows = True
+        else:
+            section.causes_chart = render_svg(change_charts.change(causes))
+            section.total_change = causes.row(-1, named=True)
     return section

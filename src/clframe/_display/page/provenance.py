@@ -15,53 +15,70 @@ from clframe._spec.options import is_expression
 _DEFAULT_COLUMNS = ("y_true", "y_score", "y_pred")
 
 
-def columns_named(frame: Backend, given: Mapping[str, object]) -> list[Hashable]:
-    """Those that the arguments could mean. An expression with a pattern could mean any."""
-
-    def names(value: object) -> Iterator[Hashable]:
-        if isinstance(value, pl.Expr):
-            yield from frame.names if value.meta.has_multiple_outputs() else value.meta.root_names()
-        elif is_frame(value):
-            yield from open_backend(value).names
-        elif (
-            parts := [*value.values()]
-            if isinstance(value, Mapping)
-            else frame.as_column_list(value)
-        ):
-            yield from (name for part in parts for name in names(part))
-        elif isinstance(value, Hashable) and not is_expression(value):
-            yield value
-
-    # A reference has all the columns, whichever are read.
-    own = [value for name, value in given.items() if not (name == "reference" and is_frame(value))]
-    found = {*_DEFAULT_COLUMNS, *names(own)}
-    return [name for name in frame.names if name in found]
+def columns_in_use(backend: Backend, arguments: Mapping[str, object]) -> list[Hashable]:
+    """Return the frame's columns that the arguments or the default roles could refer to."""
+    # A reference frame has all the columns, whichever of them are read, so it tells nothing.
+    values = [
+        value for name, value in arguments.items() if not (name == "reference" and is_frame(value))
+    ]
+    candidates = {*_DEFAULT_COLUMNS, *_possible_column_names(values, backend)}
+    return [name for name in backend.names if name in candidates]
 
 
-def provenance(
-    frame: Backend, columns: list[Hashable], given: Mapping[str, object]
+def _possible_column_names(value: object, backend: Backend) -> Iterator[Hashable]:
+    """Yield everything in an argument's value that may be the name of a column."""
+    if isinstance(value, pl.Expr):
+        # An expression with a pattern could mean any column.
+        yield from backend.names if value.meta.has_multiple_outputs() else value.meta.root_names()
+        return
+    if is_frame(value):
+        yield from open_backend(value).names
+        return
+    items = list(value.values()) if isinstance(value, Mapping) else backend.as_column_list(value)
+    if items:
+        for item in items:
+            yield from _possible_column_names(item, backend)
+    elif isinstance(value, Hashable) and not is_expression(value):
+        yield value
+
+
+def describe_provenance(
+    backend: Backend, columns: list[Hashable], arguments: Mapping[str, object]
 ) -> dict[str, str]:
-    fingerprint = frame.fingerprint(columns)
+    """Return the page's section "For the record", as a text for each heading.
+
+    The fingerprint is a hash of the rows of `columns` that does not depend on their order.
+    """
+    fingerprint = backend.fingerprint(columns)
+    keywords = [f"{name}={_format_argument(value, columns)}" for name, value in arguments.items()]
     return {
         "Made": f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC",
         "Versions": f"clframe {version('clframe')}, polars {version('polars')}",
-        "Arguments": ", ".join(f"{name}={_spelt(value, columns)}" for name, value in given.items())
-        or "none",
+        "Arguments": ", ".join(keywords) or "none",
         "Columns": ", ".join(map(str, columns)),
-        "Fingerprint of the rows": fingerprint or f"none, as they stay in {frame.library_name}",
+        "Fingerprint of the rows": fingerprint or f"none, as they stay in {backend.library_name}",
     }
 
 
-def _spelt(value: object, columns: list[Hashable]) -> str:
-    """Never a table's rows."""
+def _format_argument(value: object, columns: list[Hashable]) -> str:
+    """Return an argument's value as text.
+
+    A table's rows are never shown. It is identified by a fingerprint of its thresholds and of
+    those of `columns` that it has.
+    """
     if isinstance(value, Mapping):
-        return "{" + ", ".join(f"{_spelt(k, [])}: {_spelt(v, [])}" for k, v in value.items()) + "}"
+        items = [
+            f"{_format_argument(key, [])}: {_format_argument(item, [])}"
+            for key, item in value.items()
+        ]
+        return "{" + ", ".join(items) + "}"
     if isinstance(value, list | tuple):
-        return "[" + ", ".join(_spelt(each, []) for each in value) + "]"
+        return "[" + ", ".join(_format_argument(item, []) for item in value) + "]"
     if is_frame(value):
         table = open_backend(value)
-        mark = table.fingerprint([name for name in table.names if name in (*columns, "threshold")])
-        return f"a table with the fingerprint {mark}" if mark else "a table"
+        hashed_columns = [name for name in table.names if name in (*columns, "threshold")]
+        fingerprint = table.fingerprint(hashed_columns)
+        return f"a table with the fingerprint {fingerprint}" if fingerprint else "a table"
     if isinstance(value, RequestedMetric):
         return value.column
     return words.visible_text(repr(value) if isinstance(value, str) else str(value))

@@ -13,12 +13,15 @@ from clframe._spec.thresholds import Thresholding
 
 
 def run_method(
-    method: Callable[..., object], call: Call, rule: Thresholding | None = None, **arguments: object
+    method: Callable[..., object],
+    call: Call,
+    thresholding: Thresholding | None = None,
+    **arguments: object,
 ) -> pl.DataFrame:
     """Return the table that a public method gives on the page's frame, as polars.
 
-    The method gets the roles of `call`, the threshold of `rule`, and as far as it takes them the
-    call's average, classes and allowances for missing rows.
+    The method gets the roles of `call` and the threshold of `thresholding`. As far as it takes
+    them, it also gets the call's average, classes and allowances for missing rows.
     """
     shared: dict[str, object] = {
         "average": call.average,
@@ -28,7 +31,7 @@ def run_method(
     }
     parameters = inspect.signature(method).parameters
     shared = {name: value for name, value in shared.items() if name in parameters}
-    if rule is not None:
-        shared |= {"threshold": rule.threshold, "default_threshold": rule.default}
+    if thresholding is not None:
+        shared |= {"threshold": thresholding.threshold, "default_threshold": thresholding.default}
     roles = {name: value for name, value in call.roles.items() if name in Roles.__annotations__}
     return table_to_polars(method(FrameWithRoles(call.backend), **roles, **shared, **arguments))

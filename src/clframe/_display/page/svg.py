@@ -1,4 +1,4 @@
-"""A chart as an image inside the page."""
+"""Rendering of a chart as an SVG image inside the page."""
 
 import re
 
@@ -7,15 +7,20 @@ from markupsafe import Markup
 
 from clframe._display.charts.drawing import Chart
 
-_WIDTH = 320
-"""Two fit side by side on a desk, and one fits a phone without its text shrinking much."""
+_DEFAULT_WIDTH = 320
+"""Two fit side by side on a desktop, and one fits a phone without its text shrinking much."""
+_GROUP_ROLE = re.compile(r' role="graphics-\w+" aria-roledescription="[^"]*"(?=[^<>]*>)')
 
 
-def svg(chart: Chart, **size: int) -> Markup:
-    """Named by its title. The tables hold its figures."""
-    sized = chart.properties(**{"width": _WIDTH} | size)
-    spec = sized.configure(aria=False, background="transparent").to_dict()
-    drawn = vl_convert.vegalite_to_svg(spec, allowed_base_urls=[]).removeprefix("<svg")
-    # Vega gives its groups roles even so, which would make each an image without a name.
-    drawn = re.sub(r' role="graphics-\w+" aria-roledescription="[^"]*"(?=[^<>]*>)', "", drawn)
-    return Markup('<svg role="img" aria-label="{}"').format(spec["title"]["text"]) + Markup(drawn)
+def render_svg(chart: Chart, **size: int) -> Markup:
+    """Return a chart as an `<svg>` element. `size` may set its `width` and `height` in pixels.
+
+    To a screen reader it is one image, named by its title. The page's tables hold its figures.
+    """
+    size = {"width": _DEFAULT_WIDTH} | size
+    spec = chart.properties(**size).configure(aria=False, background="transparent").to_dict()
+    svg = vl_convert.vegalite_to_svg(spec, allowed_base_urls=[])
+    # Vega gives its groups roles despite `aria=False`, which would make each an unnamed image.
+    svg = _GROUP_ROLE.sub("", svg)
+    labelled_start = Markup('<svg role="img" aria-label="{}"').format(spec["title"]["text"])
+    return labelled_start + Markup(svg.removeprefix("<svg"))

@@ -18,9 +18,9 @@ let state = START;
 const ratio = (part, whole) => (whole > 0 ? part / whole : null);
 
 function countsAt({ segment, stop }) {
-  const own = data.segments[segment];
-  if (stop === null) return own.in_force;
-  return Object.fromEntries(Object.keys(own.in_force).map((name) => [name, own[name][stop]]));
+  const figures = data.segments[segment];
+  if (stop === null) return figures.in_force;
+  return Object.fromEntries(Object.keys(figures.in_force).map((name) => [name, figures[name][stop]]));
 }
 
 function observedRate() {
@@ -35,7 +35,8 @@ function rates() {
   return [...below, null, ...ROUND_RATES.slice(below.length)];
 }
 
-function restated(counts, rate) {
+// The counts reweighted to another base rate, or null if either class is absent.
+function reweighted(counts, rate) {
   if (rate === null) return counts;
   const { tp, fp, fn, tn } = counts;
   const [positives, negatives] = [tp + fn, fp + tn];
@@ -85,10 +86,11 @@ function amount(value) {
 
 const score = (value) => String(Number(value.toPrecision(7))).replace("Infinity", "∞");
 
-function show(name, value, spell, otherwise = "undefined") {
+// Writes a value into its readout, and returns the text.
+function show(name, value, format, otherwise = "undefined") {
   const readout = byId(`explorer-${name}`);
   readout.dataset.value = value ?? "";
-  readout.textContent = (value ?? null) === null ? otherwise : spell(value);
+  readout.textContent = (value ?? null) === null ? otherwise : format(value);
   return readout.textContent;
 }
 
@@ -136,7 +138,7 @@ function render() {
   byId("base-rate").value = rates().indexOf(state.assumed);
   byId("base-rate").setAttribute("aria-valuetext", rate);
 
-  const counts = restated(countsAt(state), state.assumed);
+  const counts = reweighted(countsAt(state), state.assumed);
   const metrics = counts ? measure(counts) : {};
   for (const cell of CELLS) show(cell, counts?.[cell], amount);
   for (const name of ["accuracy", "never-alert", "recall", "precision"]) {
@@ -144,8 +146,8 @@ function render() {
   }
   show("mcc", metrics.mcc, (value) => fixed(value, 3));
   if (byId("explorer-cost")) show("cost", cost(counts), (value) => fixed(value, Math.abs(value) >= 1000 ? 0 : Math.abs(value) >= 100 ? 1 : 3));
-  const said = remark(counts, metrics);
-  Object.assign(byId("explorer-remark"), { textContent: said, hidden: !said });
+  const remarkText = remark(counts, metrics);
+  Object.assign(byId("explorer-remark"), { textContent: remarkText, hidden: !remarkText });
 }
 
 function change(changes) {

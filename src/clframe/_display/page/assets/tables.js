@@ -15,7 +15,7 @@ for (const box of document.querySelectorAll(".table")) {
     heading.replaceChildren(button, plain);
     button.onclick = () => {
       const sign = heading.ariaSort === "ascending" ? -1 : 1;
-      headings.forEach((each) => each.removeAttribute("aria-sort"));
+      headings.forEach((other) => other.removeAttribute("aria-sort"));
       heading.ariaSort = sign > 0 ? "ascending" : "descending";
       const compare = (a, b) => {
         if (!heading.matches(".number")) {
@@ -33,16 +33,16 @@ for (const box of document.querySelectorAll(".table")) {
   if (search) {
     search.hidden = false;
     search.oninput = ({ target }) => {
-      const wanted = target.value.toLowerCase();
-      const holds = (cell) => !cell.matches(".number") && cell.textContent.toLowerCase().includes(wanted);
-      rows.forEach((row) => (row.hidden = ![...row.cells].some(holds)));
+      const query = target.value.toLowerCase();
+      const matchesQuery = (cell) => !cell.matches(".number") && cell.textContent.toLowerCase().includes(query);
+      rows.forEach((row) => (row.hidden = ![...row.cells].some(matchesQuery)));
       const shown = rows.filter((row) => !row.hidden).length;
-      const said = `Showing ${shown} of ${rows.length} rows: those with “${target.value}”.`;
-      box.querySelector(".filter").textContent = wanted ? said : "";
+      const summary = `Showing ${shown} of ${rows.length} rows: those with “${target.value}”.`;
+      box.querySelector(".filter").textContent = query ? summary : "";
     };
   }
 
   const scrolls = box.querySelector(".scrolls");
-  const say = () => (box.querySelector(".wider").hidden = scrolls.scrollWidth <= scrolls.clientWidth + 1);
-  new ResizeObserver(say).observe(scrolls);
+  const updateScrollHint = () => (box.querySelector(".wider").hidden = scrolls.scrollWidth <= scrolls.clientWidth + 1);
+  new ResizeObserver(updateScrollHint).observe(scrolls);
 }
