@@ -1,4 +1,9 @@
-"""`allow_unlabelled` and `allow_unscored`."""
+"""How many missing rows the user allows: the arguments `allow_unlabelled` and `allow_unscored`.
+
+By default, a favourable verdict must hold whatever the rows without a label or without an answer
+from the model would have shown. An allowance declares that such rows are missing at random, so
+that they can be ignored as long as their share of the rows stays within it.
+"""
 
 from dataclasses import dataclass
 from typing import cast
@@ -11,7 +16,7 @@ from clframe.errors import SchemaError
 
 @dataclass(frozen=True)
 class Allowances:
-    """The share of each kind of row up to which they are taken to be missing at random."""
+    """The shares of unlabelled and of unscored rows up to which they count as missing at random."""
 
     unlabelled: float = 0
     unscored: float = 0
@@ -20,13 +25,19 @@ class Allowances:
     def from_arguments(
         cls, allow_unlabelled: object = False, allow_unscored: object = False
     ) -> "Allowances":
-        both = {"allow_unlabelled": allow_unlabelled, "allow_unscored": allow_unscored}
-        for name, given in both.items():
-            if not (
-                isinstance(given, bool | np.bool_) or (options.is_number(given) and 0 <= given <= 1)
-            ):
-                raise SchemaError(
-                    f"{name}={given!r} must be True, False or a share of the rows, as in "
-                    f"`{name}=0.1`."
-                )
-        return cls(*(float(cast(float, given)) for given in both.values()))
+        """Return the allowances that the user's two arguments ask for."""
+        return cls(
+            unlabelled=_read_share(allow_unlabelled, "allow_unlabelled"),
+            unscored=_read_share(allow_unscored, "allow_unscored"),
+        )
+
+
+def _read_share(value: object, name: str) -> float:
+    """Return the argument called `name` as a share from 0 to 1, where True is 1 and False is 0."""
+    is_flag = isinstance(value, bool | np.bool_)
+    is_share = options.is_number(value) and 0 <= value <= 1
+    if not (is_flag or is_share):
+        raise SchemaError(
+            f"{name}={value!r} must be True, False or a share of the rows, as in `{name}=0.1`."
+        )
+    return float(cast(float, value))

@@ -1,10 +1,24 @@
-"""Confidence intervals: which method each metric gets, and the rules that all of them keep."""
+"""Confidence intervals: which method each metric gets, and the rules that every interval keeps.
+
+There are three families, whose coverage is measured in docs/evidence/methods.md:
+
+- A metric of the confusion counts gets Wilson's interval if it is a proportion, the log method if
+  it is a ratio of rates, and otherwise the method of variance estimates recovery (MOVER).
+- A metric of the scores, such as ROC AUC, gets its variance from the influence of each row, and
+  declares how that variance becomes an interval.
+- An average over classes gets the delta method.
+
+An interval is a pair of arrays, the lower and the upper bounds, in which NaN means that there is
+none. `alpha` is the probability allowed beyond each bound, so it is 0.025 for a 95% interval.
+`method` is the user's `ci_method`. A summary holds one model's statistics for some slices (groups
+of rows).
+"""
 
 import numpy as np
 
 from clframe._inference import rare_classes
 from clframe._inference.average_influences import influences_on_average
-from clframe._inference.moving_threshold import Movement
+from clframe._inference.moving_threshold import ThresholdIntervalStatistic
 from clframe._inference.ratios import EstimateWithInterval
 from clframe._metrics import averages, values
 from clframe._metrics.definitions.ranking import ROC_AUC
@@ -18,149 +32,216 @@ from clframe._spec.types import Array
 from clframe._stats.classes import AveragedSummary
 from clframe._stats.confusion import CONFUSION, Confusion
 from clframe._stats.counts import Counts
-from clframe._stats.influence import INFLUENCE
+from clframe._stats.influence import INFLUENCE, RowSample
 from clframe._stats.summary import Summary
+
+_ROUNDING_ERROR = 1e-13
+"""A width or a standard error under this share of the value is only rounding error."""
+
+
+def has_interval(metric: Metric, plan: Plan) -> bool:
+    """Return whether the metric can be given a confidence interval in a call with this plan."""
+    if plan.slicing.n_fold_keys:
+        # Under cross-validation, every metric gets one from its spread over the folds.
+        return True
+    if plan.labelling.averaged:
+        return averages.has_interval(metric, plan)
+    return metric.has_interval(plan)
+
+
+def supports_ci_method(metric: Metric, plan: Plan, method: str) -> bool:
+    """Return whether `ci_method="exact"` or `"delong"` applies to this metric."""
+    if plan.labelling.averaged:
+        return method == "exact" and averages.is_one_proportion(metric, plan)
+    if method == "delong":
+        return metric.statistic == ROC_AUC.statistic
+    form = metric.interval_form
+    proportion = form.share if isinstance(form, RowCount) else metric.proportion
+    if proportion is None:
+        return False
+    # After reweighting to another prevalence, only a proportion within one class is binomial.
+    return plan.prevalence is None or proportion.within_class
 
 
 @np.errstate(all="ignore")
 def confidence_interval(
     summary: Summary, metric: Metric, value: Array, alpha: float, method: str
 ) -> Interval:
-    """`alpha` is the chance that is allowed beyond each limit, and `method` is `ci_method`."""
+    """Return the confidence interval around each of the metric's values in this summary.
+
+    `value` has one number for each slice, or for each slice and threshold if the metric needs one.
+    """
     if not has_interval(metric, summary.plan):
-        return none(len(value))
+        return np.full(len(value), np.nan), np.full(len(value), np.nan)
     if isinstance(summary, AveragedSummary):
-        return _of_average(summary, metric, value, alpha, method)
+        return _interval_of_average(summary, metric, value, alpha, method)
     if isinstance(metric.statistic, Confusion):
-        counts = metric.population_summary(summary).get(metric.statistic)
-        limits = interval_from_counts(counts, metric, value, alpha, method)
-        if (
-            metric.population_summary(summary).thresholds is None
-            or summary.plan.slicing.has_linked_slices
-        ):
-            return limits
-        low, high = summary.get(Movement(alpha)).widen(counts, metric, value, limits)
-        return _tidy(low, high, value, metric)
-    summary = metric.population_summary(summary)
-    inference = metric.inference
-    assert inference is not None
-    assert inference.interval is not None
-    gradient = inference.gradient(summary)
-    variance = summary.get(INFLUENCE).variance(gradient, within_class=inference.within_class)
-    unscaled = (value - inference.shift) / inference.scale
-    limits = inference.interval(Estimate(unscaled, variance, summary, alpha, method))
-    if inference.missed_positive_value is not None and method != "delong":
-        limits = scores.widen_for_missed_positives(
-            limits,
-            unscaled,
-            variance,
-            summary.get(INFLUENCE),
-            inference.missed_positive_value,
-            alpha,
-        )
-    low, high = (limit * inference.scale + inference.shift for limit in limits)
-    return _tidy(low, high, value, metric)
+        return _interval_of_count_metric(summary, metric, value, alpha, method)
+    return _interval_of_score_metric(summary, metric, value, alpha, method)
+
+
+def _interval_of_count_metric(
+    summary: Summary, metric: Metric, value: Array, alpha: float, method: str
+) -> Interval:
+    """Return the interval for a metric of the counts, allowing for a threshold found by `at`."""
+    assert isinstance(metric.statistic, Confusion)
+    population = metric.population_summary(summary)
+    counts = population.get(metric.statistic)
+    interval = interval_from_counts(counts, metric, value, alpha, method)
+
+    # A threshold that many slices share is taken as given, like one that the user has passed.
+    is_threshold_given = population.thresholds is None or summary.plan.slicing.has_linked_slices
+    if is_threshold_given:
+        return interval
+    threshold_interval = summary.get(ThresholdIntervalStatistic(alpha))
+    low, high = threshold_interval.adjust_interval(counts, metric, value, interval)
+    return _clip_or_drop(low, high, value, metric)
 
 
 @np.errstate(all="ignore")
 def interval_from_counts(
     counts: Counts, metric: Metric, value: Array, alpha: Array | float, method: str
 ) -> Interval:
-    sample, form = CountSample.from_counts(counts.reweighted), metric.interval_form
-    share = form.share if isinstance(form, RowCount | LargerShare) else form
-    if isinstance(share, Proportion) and (not counts.is_reweighted or share.within_class):
-        low, high = count_intervals.proportion_interval(sample, share, alpha, method == "exact")
-        if isinstance(form, RowCount):
-            low, high = low * sample.cells.sum(0), high * sample.cells.sum(0)
-        if isinstance(form, LargerShare):
-            positives, negatives = (
-                (sample.cells * mask).sum(0) for mask in share.numerator_and_rest_masks
-            )
-            low, high = np.where(positives < negatives, (1 - high, 1 - low), (low, high))
-        return _tidy(low, high, value, metric)
+    """Return the interval for a metric of these confusion counts, at a threshold that is given."""
+    sample = CountSample.from_counts(counts.reweighted)
+    form = metric.interval_form
+
+    proportion = form.share if isinstance(form, RowCount | LargerShare) else form
+    # After reweighting to another prevalence, only a proportion within one class is binomial.
+    if isinstance(proportion, Proportion) and (proportion.within_class or not counts.is_reweighted):
+        low, high = _interval_from_proportion(sample, metric, proportion, alpha, method)
+        return _clip_or_drop(low, high, value, metric)
+
     if isinstance(form, RateRatio):
         low, high = rate_ratios.ratio_interval(sample, form, alpha)
-        return np.where(low < high, low, np.nan), np.where(
-            (low < high) & (high < np.inf), high, np.nan
-        )
+        # A ratio can have a lower bound and no upper one.
+        has_low = low < high
+        has_high = has_low & (high < np.inf)
+        return np.where(has_low, low, np.nan), np.where(has_high, high, np.nan)
+
     # Cost and net benefit add up over all rows; the other formulas set rates side by side.
-    formula, of_all_rows = values.as_formula(counts, metric), metric.statistic != CONFUSION
+    adds_up_all_rows = metric.statistic != CONFUSION
+    formula = values.as_formula(counts, metric)
     low, high = count_intervals.mover_interval(
-        sample, formula, alpha, of_all_rows, metric.has_fixed_total
+        sample, formula, alpha, adds_up_all_rows, metric.has_fixed_total
     )
-    return _tidy(low, high, value, metric)
+    return _clip_or_drop(low, high, value, metric)
+
+
+def _interval_from_proportion(
+    sample: CountSample, metric: Metric, proportion: Proportion, alpha: Array | float, method: str
+) -> Interval:
+    """Return the interval for a metric that is this proportion, or follows directly from it."""
+    low, high = count_intervals.proportion_interval(sample, proportion, alpha, method == "exact")
+    if isinstance(metric.interval_form, RowCount):
+        total = sample.cells.sum(0)
+        return low * total, high * total
+    if isinstance(metric.interval_form, LargerShare):
+        # The metric is the larger of the proportion and its complement.
+        numerator_mask, rest_mask = proportion.numerator_and_rest_masks
+        numerator = (sample.cells * numerator_mask).sum(0)
+        rest = (sample.cells * rest_mask).sum(0)
+        low, high = np.where(numerator < rest, (1 - high, 1 - low), (low, high))
+    return low, high
 
 
 def estimate_at_sample_size(
     counts: Counts, metric: Metric, rows: Array, alpha: float
 ) -> EstimateWithInterval:
-    """Had so many independent rows of weight 1 the same shares in the four counts."""
-    plain = counts.as_plain_rows(rows)
-    value = values.evaluate(plain.table, [metric])[0].to_numpy()
-    return EstimateWithInterval(value, *interval_from_counts(plain, metric, value, alpha, "auto"))
+    """Return the value and the interval that the metric would have on a sample of another size.
+
+    That sample has `rows` independent rows of weight 1, with the same shares in the four counts.
+    """
+    scaled_counts = counts.as_plain_rows(rows)
+    value = values.evaluate(scaled_counts.table, [metric])[0].to_numpy()
+    low, high = interval_from_counts(scaled_counts, metric, value, alpha, "auto")
+    return EstimateWithInterval(value, low, high)
 
 
-def has_interval(metric: Metric, plan: Plan) -> bool:
-    if plan.slicing.n_fold_keys:
-        return True
-    return (
-        averages.has_interval(metric, plan)
-        if plan.labelling.averaged
-        else metric.has_interval(plan)
-    )
+def _interval_of_score_metric(
+    summary: Summary, metric: Metric, value: Array, alpha: float, method: str
+) -> Interval:
+    """Return the interval for a metric of the scores, from the variance of its rows' influences."""
+    population = metric.population_summary(summary)
+    inference = metric.inference
+    assert inference is not None
+    assert inference.interval is not None
+
+    gradient = inference.gradient(population)
+    sample = population.get(INFLUENCE)
+    variance = sample.variance(gradient, within_class=inference.within_class)
+    # A metric such as Gini is another one rescaled, and the interval is found for that other one.
+    unscaled = (value - inference.shift) / inference.scale
+    interval = inference.interval(Estimate(unscaled, variance, population, alpha, method))
+    if inference.missed_positive_value is not None and method != "delong":
+        interval = scores.widen_for_missed_positives(
+            interval, unscaled, variance, sample, inference.missed_positive_value, alpha
+        )
+    low, high = (bound * inference.scale + inference.shift for bound in interval)
+    return _clip_or_drop(low, high, value, metric)
 
 
-def supports_ci_method(metric: Metric, plan: Plan, method: str) -> bool:
-    """Whether the metric has the limits that this `ci_method` names."""
-    if plan.labelling.averaged:
-        return method == "exact" and averages.is_one_proportion(metric, plan)
-    if method == "delong":
-        return metric.statistic == ROC_AUC.statistic
-    share = (
-        metric.interval_form.share
-        if isinstance(metric.interval_form, RowCount)
-        else metric.proportion
-    )
-    return share is not None and (plan.prevalence is None or share.within_class)
-
-
-def _of_average(
+def _interval_of_average(
     summary: AveragedSummary, metric: Metric, value: Array, alpha: float, method: str
 ) -> Interval:
-    """The delta method (Takahashi et al., 2022), made a score interval where the range has ends."""
-    if simpler := averages.binary_equivalent(summary, metric):
-        return confidence_interval(*simpler, value, alpha, method)
-    found, (lowest, highest) = influences_on_average(summary, metric), metric.range
-    sample, span = found.sample, highest - lowest
-    variance = np.max(found.variances(), axis=0)
-    # Where nothing can vary, rounding leaves zero in one run and dust in the next.
-    variance = np.where(variance < (1e-13 * value) ** 2, 0, variance)
-    if span == np.inf:
+    """Return the interval for a metric of all classes, by the delta method.
+
+    See Takahashi et al. (2022). The interval is symmetric if the metric's range is infinite, and
+    is otherwise a score interval.
+    """
+    equivalent = averages.binary_equivalent(summary, metric)
+    if equivalent:
+        binary_summary, binary_metric = equivalent
+        return confidence_interval(binary_summary, binary_metric, value, alpha, method)
+
+    influences = influences_on_average(summary, metric)
+    sample = influences.sample
+    # With clusters, this is the larger of the variances by row and by cluster.
+    variance = np.max(influences.variances(), axis=0)
+    # Where nothing can vary, the variance is zero in one run and rounding error in the next.
+    variance = np.where(variance < (_ROUNDING_ERROR * value) ** 2, 0, variance)
+
+    lowest, highest = metric.range
+    if highest - lowest == np.inf:
         margin = proportions.critical_value(alpha, sample.effective_clusters) * np.sqrt(variance)
-        return _tidy(value - margin, value + margin, value, metric)
+        return _clip_or_drop(value - margin, value + margin, value, metric)
+
+    low, high = _score_interval_in_range(metric, value, variance, sample, alpha)
+    is_micro = summary.plan.labelling.average == "micro"
+    is_mean_of_classes = not (is_micro or averages.applicable_multiclass_form(metric, summary.plan))
+    if is_mean_of_classes and metric.statistic == CONFUSION:
+        low, high = rare_classes.widen_interval(summary, metric, value, (low, high))
+    return _clip_or_drop(low, high, value, metric)
+
+
+def _score_interval_in_range(
+    metric: Metric, value: Array, variance: Array, sample: RowSample, alpha: float
+) -> Interval:
+    """Return Wilson's interval for the value, taken as a proportion of the metric's finite range.
+
+    The sample size is the one at which a binomial proportion would have this variance.
+    """
+    lowest, highest = metric.range
+    span = highest - lowest
     share = (value - lowest) / span
-    size = np.where(
-        share * (1 - share) > 0,
-        share * (1 - share) * span**2 / variance,
-        np.fmin(sample.effective_units[1], span / np.sqrt(4 * variance)),
-    )
+    variance_of_one_row = share * (1 - share)
+    size_inside_range = variance_of_one_row * span**2 / variance
+    # At an end of the range that size would be zero, so the sample's own is used, unless the
+    # variance calls for less. The sample holds every row as a positive, hence the index.
+    size_at_end = np.fmin(sample.effective_units[1], span / np.sqrt(4 * variance))
+    size = np.where(variance_of_one_row > 0, size_inside_range, size_at_end)
     low, high = proportions.wilson_on_clusters(share, size, sample.effective_clusters, alpha)
-    limits = lowest + low * span, lowest + high * span
-    plan = summary.plan
-    is_mean = plan.labelling.average != "micro" and not averages.applicable_multiclass_form(
-        metric, plan
-    )
-    if is_mean and metric.statistic == CONFUSION:
-        limits = rare_classes.widened(summary, metric, value, limits)
-    return _tidy(*limits, value, metric)
+    return lowest + low * span, lowest + high * span
 
 
-def none(length: int) -> Interval:
-    return np.full(length, np.nan), np.full(length, np.nan)
+def _clip_or_drop(low: Array, high: Array, value: Array, metric: Metric) -> Interval:
+    """Return the interval clipped so that it holds the value and lies in the metric's range.
 
-
-def _tidy(low: Array, high: Array, value: Array, metric: Metric) -> Interval:
-    """Keep within the range and around the value, and give no interval that is a point."""
-    low, high = np.clip(low, metric.range[0], value), np.clip(high, value, metric.range[1])
-    usable = np.isfinite(high - low) & (high - low > 1e-13 * np.abs(value))
-    return np.where(usable, low, np.nan), np.where(usable, high, np.nan)
+    An interval that is infinite or a single point is dropped, which leaves NaN for both bounds.
+    """
+    lowest, highest = metric.range
+    low = np.clip(low, lowest, value)
+    high = np.clip(high, value, highest)
+    width = high - low
+    is_usable = np.isfinite(width) & (width > _ROUNDING_ERROR * np.abs(value))
+    return np.where(is_usable, low, np.nan), np.where(is_usable, high, np.nan)

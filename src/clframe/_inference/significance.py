@@ -1,4 +1,7 @@
-"""Tests, and the control of false discoveries among many."""
+"""Exact tests on counts, and the control of false discoveries among many tests.
+
+scipy is imported inside the functions, because it is slow to load and most calls make no test.
+"""
 
 import numpy as np
 import polars as pl
@@ -7,35 +10,51 @@ from clframe._spec.types import Array
 
 
 def q_values(p_value: pl.Expr) -> pl.Expr:
-    """Benjamini and Hochberg's adjustment. A null p-value is not a test."""
-    rank = p_value.rank("max")
-    descending = p_value.arg_sort(descending=True, nulls_last=True)
-    smallest_from_here = (p_value * p_value.count() / rank).gather(descending).cum_min()
-    return smallest_from_here.gather(descending.arg_sort()).clip(upper_bound=1)
+    """Return the p-values adjusted for the false discovery rate, after Benjamini and Hochberg.
+
+    A null p-value does not count as a test.
+    """
+    scaled = p_value * p_value.count() / p_value.rank("max")
+    # A q-value is the smallest scaled value among the tests whose p-value is at least as large.
+    descending_order = p_value.arg_sort(descending=True, nulls_last=True)
+    running_minimum = scaled.gather(descending_order).cum_min()
+    in_original_order = running_minimum.gather(descending_order.arg_sort())
+    return in_original_order.clip(upper_bound=1)
 
 
 def mid_p_mcnemar(won: Array, lost: Array) -> Array:
-    """Two-sided, from the rows that only one or only the other model got."""
+    """Return the two-sided p-value of McNemar's mid-p test that two models are equally good.
+
+    `won` counts the rows that only one model got right, and `lost` those that only the other did.
+    """
     from scipy.stats import binom
 
-    fewer, discordant = np.minimum(won, lost), won + lost
-    middle = binom.pmf(fewer, discordant, 0.5)
-    p_value = 2 * binom.cdf(fewer, discordant, 0.5) - middle
-    # At a tie the two tails share their middle term.
-    tied = 1 - middle / 2 * (discordant > 0)
-    return np.where(won == lost, tied, p_value)
+    n_fewer = np.minimum(won, lost)
+    n_discordant = won + lost
+    point_probability = binom.pmf(n_fewer, n_discordant, 0.5)
+    p_value = 2 * binom.cdf(n_fewer, n_discordant, 0.5) - point_probability
+    # At a tie the two tails share their middle term. Without discordant rows, the p-value is 1.
+    p_value_at_tie = 1 - point_probability / 2 * (n_discordant > 0)
+    return np.where(won == lost, p_value_at_tie, p_value)
 
 
 def fisher_more_errors(rate: Array, size: Array, other_rate: Array, other_size: Array) -> Array:
-    """Fisher's exact one-sided p-value that the first group errs more, at effective sizes.
+    """Return the one-sided p-value of Fisher's exact test that a group errs more than another.
 
-    A group that errs no more than the other, or has nothing to be set against, gets 1.
+    Each group has an error rate and an effective number of rows, and the two are rounded to whole
+    counts. A group that errs no more than the other, or has no rows to be compared with, gets 1.
     """
     from scipy.stats import hypergeom
 
+    # A size of under a half would be rounded to no rows.
+    is_tested = (rate > other_rate) & (size >= 0.5) & (other_size >= 0.5)
+    n_rows = np.rint(size[is_tested])
+    n_other_rows = np.rint(other_size[is_tested])
+    n_errors = np.rint(rate[is_tested] * n_rows)
+    n_other_errors = np.rint(other_rate[is_tested] * n_other_rows)
+
     p_values = np.ones(len(rate))
-    worse = (rate > other_rate) & (size >= 0.5) & (other_size >= 0.5)
-    rows, other_rows = np.rint(size[worse]), np.rint(other_size[worse])
-    errors, other_errors = np.rint(rate[worse] * rows), np.rint(other_rate[worse] * other_rows)
-    p_values[worse] = hypergeom.sf(errors - 1, rows + other_rows, errors + other_errors, rows)
+    p_values[is_tested] = hypergeom.sf(
+        n_errors - 1, n_rows + n_other_rows, n_errors + n_other_errors, n_rows
+    )
     return p_values
