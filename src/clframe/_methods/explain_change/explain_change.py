@@ -1,4 +1,12 @@
-"""`explain_change`: why a metric differs between the reference and the other rows."""
+"""The method `explain_change`, which says why a metric differs between two periods.
+
+The reference rows are the period *before*, and all others the period *after*. A *segment* is a
+slice of the rows, as `by` defines it. The result has a row for each segment, and then a *total* row
+for all segments together; with `average="per_class"` there is a total for each class. The
+arithmetic that splits the change among segments and causes is in decomposition.py.
+
+The public function's `self` is the evaluation: evaluation.py attaches it to that class as a method.
+"""
 
 from dataclasses import replace
 from functools import partial
@@ -34,12 +42,21 @@ from clframe._stats.confusion import CONFUSION
 from clframe._stats.summary import Summary
 from clframe.errors import DataError
 
-_PARTS = tuple(f"from_{cause}" for cause in decomposition.CAUSES)
-_LIMITS = ("contribution_low", "contribution_high")
+_CAUSE_COLUMNS = tuple(f"from_{cause}" for cause in decomposition.CAUSES)
 
 SCHEMA = Schema(
     "explain_change",
-    ("n_before", "n_after", "before", "after", *_PARTS, "contribution", "notes", *_LIMITS),
+    (
+        "n_before",
+        "n_after",
+        "before",
+        "after",
+        *_CAUSE_COLUMNS,
+        "contribution",
+        "notes",
+        "contribution_low",
+        "contribution_high",
+    ),
     identifying_columns=("before", "after", "from_mix"),
 )
 
@@ -60,10 +77,11 @@ def explain_change(
     classes: Classes = None,
     **roles: Unpack[Roles],
 ) -> FrameT:
-    """Why did a metric change since the reference? Four causes in each segment, which add up.
+    """Why did a metric change since the reference?
 
-    It uses the labelled rows alone, so pass `labelled_until` while labels are still coming. The
-    frame may also be a saved report or sweep.
+    The change is split among four causes in each segment, and the parts add up to it. Only the
+    labelled rows are used, so pass `labelled_until` while labels are still coming. The frame may
+    also be a saved report or sweep.
 
     Parameters
     ----------
@@ -85,7 +103,7 @@ def explain_change(
     metric : str or expression
         A ratio of the four counts.
     ci : float
-        The confidence level of the limits of `contribution`.
+        The confidence level of the interval of `contribution`.
     allow_unscored : bool or float
         Take rows that the model gave no answer for as missing at random: all, or up to this share.
         Otherwise a favourable verdict must hold whatever those answers are.
@@ -126,89 +144,150 @@ def explain_change(
     >>> table.select(pl.col("from_recall", "contribution").round(3)).row(-1)
     (-0.167, -0.167)
     """
-    allowed = Allowances.from_arguments(allow_unlabelled, allow_unscored)
+    allowances = Allowances.from_arguments(allow_unlabelled, allow_unscored)
     call = self._start_call(
-        "explain_change", roles, average=average, classes=classes, allowances=allowed
+        "explain_change", roles, average=average, classes=classes, allowances=allowances
     )
     thresholding = self._thresholding(roles, threshold, default_threshold, at)
     call, slicing = call.with_reference(reference, by)
-    asked = registry.resolve_metric(metric)
+    requested = registry.resolve_metric(metric)
+    # `grouped_by` tells a total from a segment by this name, so no key may have it.
     if any(key.name == ALL_KEYS_POOLED for key in slicing.keys):
         raise reserved_key_name_error(ALL_KEYS_POOLED)
-    spec = MetricSpec([asked])
-    alpha, models = (
-        (1 - options.fraction(ci, "ci")) / 2,
-        call.deciding_models(spec, slicing, thresholding),
-    )
+    spec = MetricSpec([requested])
+    alpha = (1 - options.fraction(ci, "ci")) / 2
+
+    models = call.deciding_models(spec, slicing, thresholding)
+    # A saved table has no sums of squared weights, and `_covariance` does without them.
     request = call.request(slicing, models, spec, with_variance=call.has_rows)
-    table = partial(_table, metric=asked.metric, allowed=allowed, alpha=alpha)
-    return cast(FrameT, call.run(replace(request, batch_scope="all"), table))
+    # A segment's contribution depends on all the others, so they must be in one summary.
+    request = replace(request, batch_scope="all")
+    tabulate = partial(_tabulate, metric=requested.metric, allowances=allowances, alpha=alpha)
+    return cast(FrameT, call.run(request, tabulate))
 
 
-def _table(summary: Summary, metric: Metric, allowed: Allowances, alpha: float) -> pl.DataFrame:
-    sides = [summary.select_rows(in_reference=side) for side in (True, False)]
-    before, after = (side.get(CONFUSION).cells for side in sides)
-    if np.isnan(before).any() and summary.n_all_rows.any():
+def _tabulate(
+    summary: Summary, metric: Metric, allowances: Allowances, alpha: float
+) -> pl.DataFrame:
+    """Return the whole result, from the summary that holds the counts of every segment.
+
+    `alpha` is the probability allowed beyond each confidence bound of a contribution.
+    """
+    before, after = _split_periods(summary, metric, allowances)
+    cells_before = before.get(CONFUSION).cells
+    cells_after = after.get(CONFUSION).cells
+    total_of_segment, first_segments = summary.keys.class_of_each_slice()
+    # Without `by`, the only segment is the same as the total, and is not shown.
+    n_segments_shown = len(summary) if summary.plan.slicing.keys else 0
+
+    def per_result_row(per_segment: Array) -> Array:
+        """Return figures of shape (k, n_segments) for the segments shown, and then their totals."""
+        totals = decomposition.sum_per_total(per_segment, total_of_segment)
+        return np.hstack([per_segment[:, :n_segments_shown], totals])
+
+    formula = partial(values.evaluate_at_cells, metric=metric)
+    parts = decomposition.split_change(cells_before, cells_after, total_of_segment, formula)
+    parts = per_result_row(parts)
+    contribution = parts.sum(0)
+
+    cells = np.array([cells_before, cells_after])
+    covariance = np.array([_covariance(before), _covariance(after)])
+    variance = decomposition.contribution_variances(cells, covariance, total_of_segment, formula)
+    variance = np.concatenate([variance[:n_segments_shown], variance[len(summary) :]])
+    margin = proportions.critical_value(alpha) * np.sqrt(variance)
+
+    row_counts = np.array([before.row_counts["n"], after.row_counts["n"]])
+    n_before, n_after = per_result_row(np.nan_to_num(row_counts))
+    note_bits = _note_bits(before, total_of_segment, n_segments_shown)
+    note_bits |= _note_bits(after, total_of_segment, n_segments_shown)
+
+    columns = {
+        "n_before": pl.Series(n_before).cast(pl.Int64),
+        "n_after": pl.Series(n_after).cast(pl.Int64),
+        "before": nullable_floats(formula(per_result_row(np.nan_to_num(cells_before)))),
+        "after": nullable_floats(formula(per_result_row(np.nan_to_num(cells_after)))),
+        "contribution": nullable_floats(contribution),
+        "contribution_low": nullable_floats(contribution - margin),
+        "contribution_high": nullable_floats(contribution + margin),
+        "notes": notes.bits_to_text(note_bits),
+    }
+    for name, part in zip(_CAUSE_COLUMNS, parts, strict=True):
+        columns[name] = nullable_floats(part)
+    keys = _key_columns(summary, n_segments_shown, first_segments)
+    return assemble(SCHEMA, keys, np.arange(len(contribution)), (), **columns)
+
+
+def _split_periods(
+    summary: Summary, metric: Metric, allowances: Allowances
+) -> tuple[Summary, Summary]:
+    """Return the summaries of the reference rows and of the others, if both can be explained.
+
+    They are refused if a segment has no threshold, or a period has too few labels or answers.
+    """
+    before = summary.select_rows(in_reference=True)
+    after = summary.select_rows(in_reference=False)
+    # The counts are NaN in a segment that could not find a threshold.
+    if np.isnan(before.get(CONFUSION).cells).any() and summary.n_all_rows.any():
         raise DataError(
             "at= is met on each slice's reference rows, and some slices have none to meet it on. "
             "Pass a policy from report(at=...) with default_threshold=, or one threshold."
         )
-    for side, where in zip(sides, ("In the reference", "Outside the reference"), strict=True):
-        evidence.require_labels_and_answers(side, metric, allowed, where)
-    whole, first = summary.keys.class_of_each_slice()
-    formula = partial(values.evaluate_at_cells, metric=metric)
-    parts = decomposition.parts(before, after, whole, formula)
-    covariance = np.array([_covariance(side) for side in sides])
-    variance = decomposition.variances(np.array([before, after]), covariance, whole, formula)
-    figures = np.nan_to_num(np.vstack([[side.row_counts["n"] for side in sides], before, after]))
-    figures = np.vstack([figures, parts])
-    totals = decomposition.pooled(figures, whole)
-    segments = len(summary) if summary.plan.slicing.keys else 0
-    n, before, after, parts = np.split(np.hstack([figures[:, :segments], totals]), [2, 6, 10])
-
-    margin = proportions.critical_value(alpha) * np.sqrt(
-        np.r_[variance[:segments], variance[len(summary) :]]
-    )
-
-    names = [key.name for key in summary.plan.slicing.keys]
-    at, is_total = np.r_[np.arange(segments), first], np.arange(n.shape[1]) >= segments
-    keys = [pl.Series(GROUPED_BY, [", ".join(names), ALL_KEYS_POOLED]).gather(is_total.astype(int))]
-    pooled = pl.Series(at).scatter(np.flatnonzero(is_total), None)
-    keys += [
-        key.alias("key").gather(pooled if key.name in names else at).alias(key.name)
-        for key in summary.keys.result_columns()
-    ]
-    remarks = [
-        notes.bits_per_slice(side)
-        | notes.bits_where(worse_than_chance=chance.is_worse_than_chance(side))
-        for period in sides
-        for side in (period, period.merge_slices(whole))
-    ]
-    remarks = [(remarks[0] | remarks[2])[:segments], remarks[1] | remarks[3]]
-    return assemble(
-        SCHEMA,
-        keys,
-        np.arange(len(at)),
-        (),
-        n_before=pl.Series(n[0]).cast(pl.Int64),
-        n_after=pl.Series(n[1]).cast(pl.Int64),
-        before=nullable_floats(values.evaluate_at_cells(before, metric)),
-        after=nullable_floats(values.evaluate_at_cells(after, metric)),
-        notes=notes.bits_to_text(np.concatenate(remarks)),
-        contribution=nullable_floats(parts.sum(0)),
-        contribution_low=nullable_floats(parts.sum(0) - margin),
-        contribution_high=nullable_floats(parts.sum(0) + margin),
-        **dict(zip(_PARTS, map(nullable_floats, parts), strict=True)),
-    )
+    evidence.require_labels_and_answers(before, metric, allowances, "In the reference")
+    evidence.require_labels_and_answers(after, metric, allowances, "Outside the reference")
+    return before, after
 
 
-def _covariance(summary: Summary) -> Array:
-    """Of the four counts. Saved counts tell it only if their rows were plain."""
-    counts, design = summary.get(CONFUSION), summary.design
-    if (products := counts.cluster_products) is not None:
-        return products
-    squares = counts.squared_weights if summary.plan.with_variance else counts.cells
-    if not summary.plan.with_variance and design is not None:
-        is_sampled = design.str.contains("weighted|clustered|restated").fill_null(False)
-        squares = np.where(is_sampled, np.nan, squares)
-    return np.asarray(np.eye(4)[:, :, None] * squares)
+def _covariance(period: Summary) -> Array:
+    """Return the covariance of tp, fp, fn and tn in each segment, with shape (4, 4, n_segments).
+
+    It is NaN where a saved table's rows were weighted, clustered or reweighted, since its counts
+    do not tell the covariance then.
+    """
+    counts = period.get(CONFUSION)
+    cluster_products = counts.cluster_products
+    if cluster_products is not None:
+        return cluster_products
+
+    if period.plan.with_variance:
+        variances = counts.squared_weights
+    else:
+        # With weights of 1, the sum of the squared weights is the count itself.
+        variances = counts.cells
+        design = period.design
+        if design is not None:
+            is_unknown = design.str.contains("weighted|clustered|restated").fill_null(False)
+            variances = np.where(is_unknown, np.nan, variances)
+    return np.asarray(np.eye(4)[:, :, None] * variances)
+
+
+def _note_bits(period: Summary, total_of_segment: Array, n_segments_shown: int) -> Array:
+    """Return one period's bits for `notes`, for the segments shown and then for the totals."""
+
+    def bits_per_slice(summary: Summary) -> Array:
+        is_worse = chance.is_worse_than_chance(summary)
+        bits = notes.bits_per_slice(summary) | notes.bits_where(worse_than_chance=is_worse)
+        return np.asarray(bits)
+
+    segment_bits = bits_per_slice(period)[:n_segments_shown]
+    total_bits = bits_per_slice(period.merge_slices(total_of_segment))
+    return np.concatenate([segment_bits, total_bits])
+
+
+def _key_columns(summary: Summary, n_segments_shown: int, first_segments: Array) -> list[pl.Series]:
+    """Return the columns that name each row of the result, starting with `grouped_by`.
+
+    A total has null for the user's keys. It takes any other column, such as its class, from its
+    first segment, whose position is in `first_segments`.
+    """
+    key_names = [key.name for key in summary.plan.slicing.keys]
+    segment_of_row = np.concatenate([np.arange(n_segments_shown), first_segments])
+    is_total = np.arange(len(segment_of_row)) >= n_segments_shown
+    segment_or_null = pl.Series(segment_of_row).scatter(np.flatnonzero(is_total), None)
+
+    groupings = pl.Series(GROUPED_BY, [", ".join(key_names), ALL_KEYS_POOLED])
+    columns = [groupings.gather(np.where(is_total, 1, 0))]
+    for column in summary.keys.result_columns():
+        positions = segment_or_null if column.name in key_names else segment_of_row
+        # polars would read a name such as "*" as a pattern, so the column is renamed meanwhile.
+        columns.append(column.alias("key").gather(positions).alias(column.name))
+    return columns
