@@ -1,9 +1,20 @@
-"""`bands`: the decile table. A band is what lies between two thresholds of a sweep."""
+"""The method `bands`, which gives the decile table: how the positives spread over the score.
 
-from collections.abc import Callable, Iterable, Mapping
+A band is what lies between two neighbouring thresholds, so the rows are scanned as for a sweep.
+That gives *records*: sums of the rows that share a slice (group of rows), a label and a `decision`,
+which is the number of thresholds at which they alert. The decision therefore tells the band.
+
+Bands are numbered from the one that alerts at every threshold. Unless a docstring says otherwise,
+an array here has the shape (n_slices, n_bands), and is flattened to give a column of the result.
+
+The public function's `self` is the evaluation: evaluation.py attaches it to that class as a method.
+"""
+
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
-from typing import Unpack, cast
+from typing import NamedTuple, TypeAlias, Unpack, cast
 
 import numpy as np
 import polars as pl
@@ -12,11 +23,10 @@ from clframe._call.argument_types import Average, By, Classes, Length
 from clframe._call.assembly import assemble, expand_slices, nullable_floats
 from clframe._call.start import FrameT, FrameWithRoles
 from clframe._inference import chance, intervals, notes
-from clframe._inference.notes import are_labels_scarce
 from clframe._metrics.definitions.counts import PREVALENCE
 from clframe._metrics.metric import Interval
 from clframe._spec import options, unstable
-from clframe._spec.plan import Constraint, Grid, OperatingPoint
+from clframe._spec.plan import Constraint, Grid, Model, OperatingPoint
 from clframe._spec.roles import Roles
 from clframe._spec.schema import Schema
 from clframe._spec.types import Array
@@ -27,22 +37,53 @@ from clframe._stats.request import ScanRequirements
 from clframe._stats.summary import Summary
 from clframe.errors import SchemaError
 
-_MOST_BANDS = 1000
+_MAX_BANDS = 1000
 
 SCHEMA = Schema(
     "bands",
     (
-        *("band", "score_low", "score_high", "n", "n_positive", "n_unlabelled", "share"),
-        *("prevalence", "prevalence_low", "prevalence_high", "lift", "cumulative_share"),
-        *("cumulative_recall", "cumulative_precision", "cumulative_amount_recall", "ks", "notes"),
+        "band",
+        "score_low",
+        "score_high",
+        "n",
+        "n_positive",
+        "n_unlabelled",
+        "share",
+        "prevalence",
+        "prevalence_low",
+        "prevalence_high",
+        "lift",
+        "cumulative_share",
+        "cumulative_recall",
+        "cumulative_precision",
+        "cumulative_amount_recall",
+        "ks",
+        "notes",
     ),
     identifying_columns=("band", "share", "cumulative_recall"),
 )
 
+_BandNames: TypeAlias = dict[float | None, str]
+"""The name of the band that each threshold opens. The key None is for the rows beyond the last."""
+
 
 @dataclass(frozen=True)
 class _ScoreRange(ScanRequirements):
-    needs_score = needs_score_range = True
+    """Asks the scan to keep the lowest and the highest score in each record."""
+
+    needs_score = True
+    needs_score_range = True
+
+
+class _BandTotals(NamedTuple):
+    """The numbers of rows in each band, and their weights. `n` counts the labelled rows."""
+
+    n: Array
+    n_positive: Array
+    n_unlabelled: Array
+    labelled_weight: Array
+    positive_weight: Array
+    total_weight: Array
 
 
 def bands(
@@ -63,8 +104,9 @@ def bands(
     Parameters
     ----------
     bands : int, list of floats or dict
-        How many equal shares of the scored rows, without splitting ties; rising edges; or a dict
-        from each band's name to the threshold that opens it, with None for the rest.
+        A number cuts the scored rows into that many equal shares, without splitting ties. A list
+        gives the edges, in rising order. A dict gives each band's name and the threshold that opens
+        it, with None for the rest.
     by : column or list of columns, optional
         The keys to slice by. Each combination that occurs is a slice.
     every : str or timedelta, optional
@@ -87,10 +129,11 @@ def bands(
     -------
     frame
         The slice's `grouped_by`, `model_column`, keys, `window_start`, `window_end` and
-        `class_label`, as far as they apply. Then, from the most alerting band on: `band`, the
-        scores seen from `score_low` to `score_high`, `n`, `n_positive`, `n_unlabelled`, `share`,
-        `prevalence`, `lift`, `cumulative_share`, `cumulative_recall`, `cumulative_precision`, with
-        `amount` `cumulative_amount_recall`, `ks` and `notes`.
+        `class_label`, as far as they apply. Each band has a row, starting with the one that alerts
+        first. It has `band`, the range of its scores from `score_low` to `score_high`, `n`,
+        `n_positive`, `n_unlabelled`, `share`, `prevalence`, `lift`, `cumulative_share`,
+        `cumulative_recall`, `cumulative_precision`, `cumulative_amount_recall` if there is an
+        `amount`, `ks` and `notes`.
 
     Raises
     ------
@@ -106,151 +149,258 @@ def bands(
     [('stop', 2.0), ('review', 1.0), ('pass', 0.0)]
     """
     call = self._start_call("bands", roles, average=average, classes=classes)
-    slicing, spec = call.slicing(by, every, period, totals), call.metric_spec([], ci)
-    edges, named = _read(bands)
+    slicing = call.slicing(by, every, period, totals)
+    # The user chooses no metrics here, so the spec holds only the confidence level.
+    spec = call.metric_spec([], ci)
 
     rule: Grid | OperatingPoint
-    if isinstance(edges, int):
-        # Which row of a case counts depends on its label, so cases are shared out by those.
-        among = Constraint("labelled" if "unit" in call.roles else "scored")
-        rule = OperatingPoint(among, tuple(k / edges for k in range(edges - 1, 0, -1)), True)
+    if options.is_integer(bands) and 2 <= bands <= _MAX_BANDS:
+        rule = _equal_shares(int(bands), has_units="unit" in call.roles)
+        names = None
     else:
+        edges, names = _read_edges(bands)
         rule = Grid(edges)
-    also = [_ScoreRange(), *[AMOUNTS] * ("amount" in call.roles)]
-    request = call.request(slicing, call.scoring_models(rule, "bands"), spec, extra_statistics=also)
-    return cast(FrameT, call.run(request, lambda summary: _table(summary, named, spec.alpha)))
+    models = call.scoring_models(rule, "bands")
+
+    extra_statistics: list[ScanRequirements] = [_ScoreRange()]
+    if "amount" in call.roles:
+        extra_statistics.append(AMOUNTS)
+    request = call.request(slicing, models, spec, extra_statistics=extra_statistics)
+    tabulate = partial(_tabulate, names=names, alpha=spec.alpha)
+    return cast(FrameT, call.run(request, tabulate))
 
 
-def _read(given: object) -> tuple[int | tuple[float, ...], dict[float | None, str] | None]:
-    """A count or rising edges; and any name of the band that each edge opens."""
-    if options.is_integer(given) and 2 <= given <= _MOST_BANDS:
-        return int(given), None
-    named, listed = None, list(given) if options.is_list(given) else []
-    if isinstance(given, Mapping):
-        named = {
-            None if t is None else options.number(t, "Each of bands=", finite=True): str(name)
-            for name, t in given.items()
+def _equal_shares(n_bands: int, *, has_units: bool) -> OperatingPoint:
+    """Return the rule by which each slice finds the thresholds that cut it into equal bands."""
+    # Which row of a unit counts depends on its label, so units are shared out by the labelled ones.
+    constraint = Constraint("labelled" if has_units else "scored")
+    # Thresholds rise as the alert rate falls.
+    alert_rates = tuple(k / n_bands for k in range(n_bands - 1, 0, -1))
+    return OperatingPoint(constraint, alert_rates, is_swept=True)
+
+
+def _read_edges(bands: object) -> tuple[tuple[float, ...], _BandNames | None]:
+    """Return the rising edges in a list or a dict of bands, and the names if it is a dict.
+
+    Anything else is refused, as is a dict in which two bands have the same threshold.
+    """
+    names = None
+    edges: list[float] = []
+    if isinstance(bands, Mapping):
+        names = {
+            None if threshold is None else _read_edge(threshold): str(name)
+            for name, threshold in bands.items()
         }
-        listed = [*sorted(t for t in named if t is not None)] if len(named) == len(given) else []
-    edges = [options.number(edge, "Each of bands=", finite=True) for edge in listed]
-    if not 0 < len(edges) < _MOST_BANDS or any(a >= b for a, b in pairwise(edges)):
+        if len(names) == len(bands):
+            edges = sorted(threshold for threshold in names if threshold is not None)
+    elif options.is_list(bands):
+        edges = [_read_edge(edge) for edge in bands]
+
+    are_rising = all(lower < upper for lower, upper in pairwise(edges))
+    if not (0 < len(edges) < _MAX_BANDS and are_rising):
         raise SchemaError(
-            f"bands={given!r} must be a count from 2 to {_MOST_BANDS:,}, as in `bands=10`; rising "
+            f"bands={bands!r} must be a count from 2 to {_MAX_BANDS:,}, as in `bands=10`; rising "
             "edges, as in [0.05, 0.15]; or a dict from name to a threshold of its own, as in "
             "{'decline': 0.15, 'review': 0.05, 'approve': None}."
         )
-    return tuple(edges), named
+    return tuple(edges), names
+
+
+def _read_edge(edge: object) -> float:
+    return options.number(edge, "Each of bands=", finite=True)
 
 
 @np.errstate(all="ignore")
-def _table(
-    summary: Summary, named: dict[float | None, str] | None, alpha: float | None
-) -> pl.DataFrame:
-    model = summary.plan.model
-    count = model.n_thresholds + 1
-    labelled, others = map(
-        _as_sums, (summary.records_with_decisions, summary.unlabelled_with_decisions)
-    )
-    at, place = expand_slices(len(summary), count)
+def _tabulate(summary: Summary, names: _BandNames | None, alpha: float | None) -> pl.DataFrame:
+    """Return the result for the slices of one summary, with a row for each band that is shown.
 
-    def band(records: Records) -> Array:
-        return np.asarray(records.slice * count + count - 1 - records["decision"].astype(np.int64))
+    `alpha` is the probability allowed beyond each confidence bound, or None for no interval.
+    """
+    slice_of_row, band_of_row = expand_slices(len(summary), _n_bands(summary))
+    labelled = _as_sums(summary.records_with_decisions)
+    unlabelled = _as_sums(summary.unlabelled_with_decisions)
+    totals = _band_totals(summary, labelled, unlabelled)
 
-    def summed(records: Records, values: Array) -> Array:
-        return np.bincount(band(records), values, len(at)).reshape(len(summary), count)
-
-    n, n_positive, unlabelled = (
-        summed(records, records["n"] * where).astype(np.int64)
-        for records, where in ((labelled, True), (labelled, labelled.positive), (others, True))
-    )
-    weight = summed(labelled, labelled.weight)
-    positives = summed(labelled, labelled.weight * labelled.positive)
-    everyone = weight + summed(others, np.nan_to_num(others.weight))
-
-    def cumulative(values: Array) -> Array:
-        return np.asarray(values.cumsum(1) / values.sum(1, keepdims=True))
-
-    columns = {
-        "share": everyone / everyone.sum(1, keepdims=True),
-        "prevalence": positives / weight,
-        "lift": positives / weight * (weight.sum(1) / positives.sum(1))[:, None],
-        "cumulative_share": cumulative(everyone),
-        "cumulative_recall": cumulative(positives),
-        "cumulative_precision": positives.cumsum(1) / weight.cumsum(1),
-        "ks": np.abs(cumulative(positives) - cumulative(weight - positives)),
-    }
+    figures = _rates(totals)
+    figures["score_low"], figures["score_high"] = _score_range(summary, labelled, unlabelled)
     if AMOUNTS in summary.request.statistics:
-        money = summed(labelled, np.where(labelled.positive, labelled.weighted_total("amount"), 0))
-        columns["cumulative_amount_recall"] = cumulative(money)
-    ends = np.full((2, len(at)), np.nan)
-    for records in filter(len, (labelled, others)):
-        for found, merge, end in zip(ends, (np.fmin, np.fmax), ("lowest", "highest"), strict=True):
-            merge.at(found, band(records), records[f"{end}_score"])
-    ends = model.negate_if_low_alerts(ends)[:: -1 if model.low_scores_alert else 1]
-    columns |= {"score_low": ends[0], "score_high": ends[1]}
+        positive_amount = np.where(labelled.positive, labelled.weighted_total("amount"), 0)
+        amount_per_band = _sum_per_band(summary, labelled, positive_amount)
+        figures["cumulative_amount_recall"] = _cumulative_share(amount_per_band)
     if alpha is not None:
-        limits = _limits(summary, band, at, columns["prevalence"].ravel(), alpha)
-        columns |= dict(zip(("prevalence_low", "prevalence_high"), limits, strict=True))
+        low, high = _prevalence_interval(
+            summary, slice_of_row, figures["prevalence"].ravel(), alpha
+        )
+        figures["prevalence_low"] = low
+        figures["prevalence_high"] = high
 
-    # Ties leave some equal shares empty, and edges at the ends of a scale leave none beyond them.
-    has_rows, is_inner = (n + unlabelled > 0).ravel(), (place > 0) & (place < count - 1)
-    is_shown = has_rows | (is_inner & (model.operating_point is None))
-    names = pl.Series(
-        is_shown.reshape(n.shape).cumsum(1).ravel() if model.operating_point else place + 1
-    )
-    if named is not None:
-        assert isinstance(model.rule, Grid)
-        opening = [*map(model.negate_if_low_alerts, model.rule.thresholds[::-1]), None]
-        names = pl.Series([named.get(each) for each in opening], dtype=pl.String).gather(place)
-        is_shown = has_rows | names.is_not_null().to_numpy()
-    of_slices = notes.bits_where(worse_than_chance=chance.is_reversed_over_sweep(summary))
-    remarks = (notes.bits_per_slice(summary) | of_slices)[at] | notes.bits_where(
-        unlabelled=are_labels_scarce(everyone - weight, weight).ravel()
-    )
-    counts = {"n": n, "n_positive": n_positive, "n_unlabelled": unlabelled}
-    own = {name: nullable_floats(each.ravel()) for name, each in columns.items()}
-    own |= {name: pl.Series(each.ravel()) for name, each in counts.items()}
+    has_rows = totals.n + totals.n_unlabelled > 0
+    band, is_shown = _label_bands(summary.plan.model, names, has_rows, band_of_row)
     table = assemble(
         SCHEMA,
         summary.keys.result_columns(),
-        at,
+        slice_of_row,
         (),
-        band=names,
-        notes=notes.bits_to_text(remarks),
-        **own,
+        band=band,
+        n=pl.Series(totals.n.ravel()),
+        n_positive=pl.Series(totals.n_positive.ravel()),
+        n_unlabelled=pl.Series(totals.n_unlabelled.ravel()),
+        notes=_notes(summary, totals, slice_of_row),
+        **{name: nullable_floats(figure.ravel()) for name, figure in figures.items()},
     )
-    # A slice without scores keeps one row, for its note.
-    return table.filter(is_shown | ((place == 0) & (np.bincount(at, is_shown)[at] == 0)))
+    # A slice without scores keeps its first band, so that it has a row for its note.
+    is_slice_empty = np.bincount(slice_of_row, is_shown)[slice_of_row] == 0
+    return table.filter(is_shown | (is_slice_empty & (band_of_row == 0)))
 
 
 def _as_sums(records: Records) -> Records:
+    """Return the records as sums by slice, decision and label, with the range of their scores.
+
+    Where each slice finds its own thresholds, the records are still single rows.
+    """
     if not records.are_rows:
         return records
+    n_rows = pl.len().cast(pl.Int64)
     weight = pl.col("weight") if records.is_weighted else pl.lit(1.0)
     sums = {
-        "n": pl.len().cast(pl.Int64),
+        "n": n_rows,
         "lowest_score": pl.min("score"),
         "highest_score": pl.max("score"),
+        "weight": weight.sum() if records.is_weighted else n_rows,
     }
-    sums["weight"] = weight.sum() if records.is_weighted else sums["n"]
     if "amount" in records.frame:
         sums["total_amount"] = (pl.col("amount") * weight).sum()
     query = records.frame.lazy().group_by("slice", "decision", "actual").agg(**sums)
     return Records(unstable.collect_by_size(query, len(records)))
 
 
-def _limits(
-    summary: Summary, band: Callable[[Records], Array], at: Array, value: Array, alpha: float
-) -> Interval:
-    """Of the prevalence of each band, taken as a slice in which no row alerts."""
+def _n_bands(summary: Summary) -> int:
+    return summary.plan.model.n_thresholds + 1
 
-    def moved(records: Records) -> Records:
-        return records.with_columns(
-            slice=pl.Series(band(records), dtype=pl.UInt32), decision=pl.lit(0)
-        )
 
-    rows = None if summary.kept_rows is None else moved(summary.rows)
-    bands = summary.with_decided_records(
-        summary.slices[at], moved(summary.records_with_decisions).as_sums(), rows
+def _result_row(summary: Summary, records: Records) -> Array:
+    """Return the position of each record's band among the bands of all slices."""
+    n_bands = _n_bands(summary)
+    band = n_bands - 1 - records["decision"].astype(np.int64)
+    return np.asarray(records.slice * n_bands + band)
+
+
+def _sum_per_band(summary: Summary, records: Records, values: Array) -> Array:
+    """Return the sum of `values`, which has one for each record, in each slice and band."""
+    n_bands = _n_bands(summary)
+    sums = np.bincount(_result_row(summary, records), values, len(summary) * n_bands)
+    return sums.reshape(len(summary), n_bands)
+
+
+def _band_totals(summary: Summary, labelled: Records, unlabelled: Records) -> _BandTotals:
+    """Return the rows and the weights of these records, added up in each slice and band."""
+    n = _sum_per_band(summary, labelled, labelled["n"])
+    n_positive = _sum_per_band(summary, labelled, labelled["n"] * labelled.positive)
+    n_unlabelled = _sum_per_band(summary, unlabelled, unlabelled["n"])
+    labelled_weight = _sum_per_band(summary, labelled, labelled.weight)
+    unlabelled_weight = _sum_per_band(summary, unlabelled, np.nan_to_num(unlabelled.weight))
+    return _BandTotals(
+        n=n.astype(np.int64),
+        n_positive=n_positive.astype(np.int64),
+        n_unlabelled=n_unlabelled.astype(np.int64),
+        labelled_weight=labelled_weight,
+        positive_weight=_sum_per_band(summary, labelled, labelled.weight * labelled.positive),
+        total_weight=labelled_weight + unlabelled_weight,
     )
-    return intervals.interval_from_counts(bands.get(CONFUSION), PREVALENCE, value, alpha, "auto")
+
+
+def _rates(totals: _BandTotals) -> dict[str, Array]:
+    """Return the shares and rates of each band, by column name. NaN is undefined.
+
+    The two shares are of all scored rows. The others need labels, and are of the labelled rows.
+    """
+    labelled, positives = totals.labelled_weight, totals.positive_weight
+    prevalence = positives / labelled
+    inverse_slice_prevalence = labelled.sum(1) / positives.sum(1)
+    cumulative_recall = _cumulative_share(positives)
+    cumulative_fpr = _cumulative_share(labelled - positives)
+    return {
+        "share": totals.total_weight / totals.total_weight.sum(1, keepdims=True),
+        "prevalence": prevalence,
+        "lift": prevalence * inverse_slice_prevalence[:, None],
+        "cumulative_share": _cumulative_share(totals.total_weight),
+        "cumulative_recall": cumulative_recall,
+        "cumulative_precision": positives.cumsum(1) / labelled.cumsum(1),
+        # This is the Kolmogorov-Smirnov distance between the classes at the band's far edge.
+        "ks": np.abs(cumulative_recall - cumulative_fpr),
+    }
+
+
+def _cumulative_share(values: Array) -> Array:
+    """Return the share of each slice's total that lies in each band and those before it."""
+    return np.asarray(values.cumsum(1) / values.sum(1, keepdims=True))
+
+
+def _score_range(summary: Summary, labelled: Records, unlabelled: Records) -> tuple[Array, Array]:
+    """Return the lowest and the highest score in each band as flat arrays, NaN if it is empty."""
+    lowest, highest = np.full((2, len(summary) * _n_bands(summary)), np.nan)
+    for records in (labelled, unlabelled):
+        if len(records):
+            rows = _result_row(summary, records)
+            np.fmin.at(lowest, rows, records["lowest_score"])
+            np.fmax.at(highest, rows, records["highest_score"])
+
+    model = summary.plan.model
+    if model.low_scores_alert:
+        # The scan has negated such scores, so their order reverses when they are negated back.
+        return model.negate_if_low_alerts(highest), model.negate_if_low_alerts(lowest)
+    return lowest, highest
+
+
+def _prevalence_interval(
+    summary: Summary, slice_of_row: Array, prevalence: Array, alpha: float
+) -> Interval:
+    """Return the confidence interval of each band's prevalence, as flat arrays.
+
+    Each band is treated as a slice of its own in which no row alerts. So it gets the interval of
+    any other prevalence, which allows for weights and clusters.
+    """
+
+    def with_band_as_slice(records: Records) -> Records:
+        band = pl.Series(_result_row(summary, records), dtype=pl.UInt32)
+        return records.with_columns(slice=band, decision=pl.lit(0))
+
+    rows = None if summary.kept_rows is None else with_band_as_slice(summary.rows)
+    sums = with_band_as_slice(summary.records_with_decisions).as_sums()
+    bands_as_slices = summary.with_decided_records(summary.slices[slice_of_row], sums, rows)
+    counts = bands_as_slices.get(CONFUSION)
+    return intervals.interval_from_counts(counts, PREVALENCE, prevalence, alpha, "auto")
+
+
+def _label_bands(
+    model: Model, names: _BandNames | None, has_rows: Array, band_of_row: Array
+) -> tuple[pl.Series, Array]:
+    """Return the `band` column, and a flat array that says whether each band is shown.
+
+    A band with rows is always shown. Whether an empty one is depends on how bands were asked for.
+    """
+    if names is not None:
+        # A band that the user has named is shown even if it is empty.
+        assert isinstance(model.rule, Grid)
+        openers = [model.negate_if_low_alerts(edge) for edge in reversed(model.rule.thresholds)]
+        band_names = [names.get(opener) for opener in (*openers, None)]
+        column = pl.Series(band_names, dtype=pl.String).gather(band_of_row)
+        return column, has_rows.ravel() | column.is_not_null().to_numpy()
+
+    if model.operating_point:
+        # Ties leave some equal shares empty. Those are dropped, and the rest are numbered from 1.
+        return pl.Series(has_rows.cumsum(1).ravel()), has_rows.ravel()
+
+    # An edge at the end of a scale has no scores beyond it, so an empty outer band is dropped.
+    is_inner = (band_of_row > 0) & (band_of_row < model.n_thresholds)
+    return pl.Series(band_of_row + 1), has_rows.ravel() | is_inner
+
+
+def _notes(summary: Summary, totals: _BandTotals, slice_of_row: Array) -> pl.Series:
+    """Return the `notes` column: those of each band's slice, and whether it has too few labels."""
+    is_reversed = chance.is_reversed_over_sweep(summary)
+    slice_bits = notes.bits_per_slice(summary) | notes.bits_where(worse_than_chance=is_reversed)
+    unlabelled_weight = totals.total_weight - totals.labelled_weight
+    has_too_few_labels = notes.are_labels_scarce(unlabelled_weight, totals.labelled_weight)
+    band_bits = notes.bits_where(unlabelled=has_too_few_labels.ravel())
+    return notes.bits_to_text(slice_bits[slice_of_row] | band_bits)

@@ -1,17 +1,19 @@
-"""`calibration`: of the rows given about this probability, how many were positive?"""
+"""The method `calibration`, which sets predicted probabilities against the observed rates.
+
+The rows of each slice (group of rows) are put in bins by their score. The observed rate of a bin is
+its prevalence, so each bin is treated as a slice of its own and gets that metric and its interval.
+
+The public function's `self` is the evaluation: evaluation.py attaches it to that class as a method.
+"""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Literal, Unpack, cast
 
 import numpy as np
 import polars as pl
 
-from clframe._call.argument_types import (
-    Average,
-    By,
-    Classes,
-    Length,
-)
+from clframe._call.argument_types import Average, By, Classes, Length
 from clframe._call.assembly import assemble, nullable_floats
 from clframe._call.call import as_probabilities
 from clframe._call.start import FrameT, FrameWithRoles
@@ -19,7 +21,9 @@ from clframe._inference import intervals, notes
 from clframe._metrics import values
 from clframe._metrics.definitions.counts import PREVALENCE
 from clframe._spec import options
+from clframe._spec.columns import Columns
 from clframe._spec.models import scoring_model
+from clframe._spec.plan import Model
 from clframe._spec.roles import Roles
 from clframe._spec.schema import Schema
 from clframe._spec.thresholds import bin_edges
@@ -33,8 +37,15 @@ from clframe.errors import SchemaError
 SCHEMA = Schema(
     "calibration",
     (
-        *("bin_low", "bin_high", "n", "n_positive", "predicted"),
-        *("observed", "observed_low", "observed_high", "notes"),
+        "bin_low",
+        "bin_high",
+        "n",
+        "n_positive",
+        "predicted",
+        "observed",
+        "observed_low",
+        "observed_high",
+        "notes",
     ),
     identifying_columns=("bin_low", "predicted", "observed"),
 )
@@ -67,9 +78,10 @@ def calibration(
     totals : bool
         Add pooled rows for each key alone and for the whole, named in `grouped_by`.
     bins : int, list of floats or "logit"
-        How many bins, their edges, or half-decades of the odds, which suit rare events.
+        The number of bins, or their edges. "logit" gives bins that each span half a decade of the
+        odds, which suits rare events.
     strategy : {"uniform", "quantile"}
-        Bins of equal width, or of equal size in each slice.
+        Whether the bins have equal widths, or hold equal shares of each slice.
     ci : float, optional
         A confidence level, such as 0.95. It adds `observed_low` and `observed_high`.
     average : {"binary", "per_class", "macro", "weighted", "micro"}
@@ -109,43 +121,76 @@ def calibration(
     └─────────┴──────────┴─────┴────────────┴───────────┴──────────┘
     """
     call = self._start_call("calibration", roles, average=average, classes=classes)
-    slicing, spec = call.slicing(by, every, period, totals), call.metric_spec([], ci)
-    models = call.models(
-        lambda own: as_probabilities(scoring_model(own, "calibration"), "calibration")
-    )
-    score_bins: ScoreBins | QuantileBins = ScoreBins(edges := bin_edges(bins))
-    if options.choice(strategy, "strategy", ("uniform", "quantile")) == "quantile":
-        if not options.is_integer(bins):
-            raise SchemaError("strategy='quantile' finds the edges. Pass a count, as in `bins=10`.")
-        score_bins = QuantileBins(len(edges) - 1)
+    slicing = call.slicing(by, every, period, totals)
+    # The user chooses no metrics here, so the spec holds only the confidence level.
+    spec = call.metric_spec([], ci)
+    models = call.models(_probability_model)
+    score_bins = _read_bins(bins, strategy)
+
     request = call.request(slicing, models, spec, extra_statistics=[score_bins])
-    return cast(FrameT, call.run(request, lambda summary: _table(summary, score_bins, spec.alpha)))
+    tabulate = partial(_tabulate, score_bins=score_bins, alpha=spec.alpha)
+    return cast(FrameT, call.run(request, tabulate))
+
+
+def _probability_model(columns: Columns) -> Model:
+    """Return the model of these columns, whose score must be a probability."""
+    return as_probabilities(scoring_model(columns, "calibration"), "calibration")
+
+
+def _read_bins(bins: object, strategy: object) -> ScoreBins | QuantileBins:
+    """Return the statistic that puts the rows in the bins that the user asks for."""
+    edges = bin_edges(bins)
+    if options.choice(strategy, "strategy", ("uniform", "quantile")) == "uniform":
+        return ScoreBins(edges)
+    if not options.is_integer(bins):
+        raise SchemaError("strategy='quantile' finds the edges. Pass a count, as in `bins=10`.")
+    return QuantileBins(len(edges) - 1)
 
 
 @np.errstate(all="ignore")
-def _table(
+def _tabulate(
     summary: Summary, score_bins: ScoreBins | QuantileBins, alpha: float | None
 ) -> pl.DataFrame:
-    # The proportion observed in a bin is the prevalence of that bin, taken as a slice.
-    bins, at, as_slices = score_bins.as_slices(summary)
-    observed = values.as_floats(as_slices, PREVALENCE)
-    columns = bins.to_dict() | {"observed": nullable_floats(observed)}
+    """Return the result for the slices of one summary, with a row for each bin that holds rows.
+
+    `alpha` is the probability allowed beyond each confidence bound, or None for no interval.
+    """
+    # `bin_table` has the edges, the row counts and the mean score of each bin.
+    bin_table, slice_of_bin, bins_as_slices = score_bins.as_slices(summary)
+    observed = values.as_floats(bins_as_slices, PREVALENCE)
+    columns = bin_table.to_dict()
+    columns["observed"] = nullable_floats(observed)
+
     if alpha is not None:
-        counts = as_slices.get(CONFUSION)
+        bin_counts = bins_as_slices.get(CONFUSION)
         if summary.plan.weight:
-            counts = _knowing_the_slice(counts, summary.get(CONFUSION).take(at))
-        low, high = intervals.interval_from_counts(counts, PREVALENCE, observed, alpha, "auto")
-        columns |= {"observed_low": nullable_floats(low), "observed_high": nullable_floats(high)}
-    columns["notes"] = notes.bits_to_text(notes.bits_per_slice(summary)[at])
-    return assemble(SCHEMA, summary.keys.result_columns(), at, (), **columns)
+            slice_counts = summary.get(CONFUSION).take(slice_of_bin)
+            bin_counts = _with_row_weights_of_slice(bin_counts, slice_counts)
+        low, high = intervals.interval_from_counts(bin_counts, PREVALENCE, observed, alpha, "auto")
+        columns["observed_low"] = nullable_floats(low)
+        columns["observed_high"] = nullable_floats(high)
+
+    columns["notes"] = notes.bits_to_text(notes.bits_per_slice(summary)[slice_of_bin])
+    return assemble(SCHEMA, summary.keys.result_columns(), slice_of_bin, (), **columns)
 
 
-def _knowing_the_slice(bins: Counts, slices: Counts) -> Counts:
-    """If sampling went by class, the whole slice shows what a bin's absent class would weigh."""
-    by_class = unseen_rows.weights_are_disjoint(
-        slices.row_weights("lightest")[2:], slices.row_weights("heaviest")[2:]
+def _with_row_weights_of_slice(bin_counts: Counts, slice_counts: Counts) -> Counts:
+    """Return the bins' counts with a better guess at the weight of a row that the sample lacks.
+
+    An interval on weighted rows allows for one more row of each class. If the rows were sampled by
+    class, the whole slice shows what that row would weigh, even in a bin that lacks the class.
+    `slice_counts` has the counts of each bin's slice.
+    """
+    # The arrays of weights have a row for each of tp, fp, fn and tn. No row of the data alerts
+    # here, so the positives are all in fn and the negatives in tn.
+    is_occupied_cell = np.array([False, False, True, True])
+    lightest = slice_counts.row_weights("lightest")[is_occupied_cell]
+    heaviest = slice_counts.row_weights("heaviest")[is_occupied_cell]
+    is_sampled_by_class = unseen_rows.weights_are_disjoint(lightest, heaviest)
+
+    next_row_weight = np.where(
+        is_sampled_by_class, slice_counts.row_weights("next"), bin_counts.row_weights("next")
     )
-    # No row alerts here, so only the silent cells can hold any.
-    is_silent = np.arange(4)[:, None] >= 2
-    one_more = np.where(by_class, slices.row_weights("next"), bins.row_weights("next")) * is_silent
-    return bins.with_unseen_weights(one_more, 0 * one_more)
+    next_row_weight = next_row_weight * is_occupied_cell[:, None]
+    # No further allowance is made for the first row of an empty cell.
+    return bin_counts.with_unseen_weights(next_row_weight, 0 * next_row_weight)

@@ -1,6 +1,14 @@
-"""`check`: acceptance criteria that cannot pass for lack of evidence."""
+"""The method `check`, which tests acceptance criteria that cannot pass for lack of evidence.
+
+A *requirement* is a floor or a ceiling on one metric. Each slice (group of rows) gets a status for
+each requirement. It passes only if its value meets the target, under `confidence` with its whole
+one-sided interval, and `Evidence` finds no reason to withhold that verdict, such as missing labels.
+
+The public function's `self` is the evaluation: evaluation.py attaches it to that class as a method.
+"""
 
 from dataclasses import replace
+from functools import partial
 from typing import Unpack, cast
 
 import numpy as np
@@ -25,9 +33,14 @@ from clframe._call.requirements import (
     read_requirements,
 )
 from clframe._call.start import FrameT, FrameWithRoles
-from clframe._inference import evidence, notes
+from clframe._inference import notes
 from clframe._inference.allowances import Allowances
-from clframe._inference.evidence import Evidence, WithholdReason
+from clframe._inference.evidence import (
+    Evidence,
+    WithholdReason,
+    reasons_as_note_bits,
+    status_unless_withheld,
+)
 from clframe._inference.ratios import EstimateWithInterval
 from clframe._metrics.definitions.counts import COVERAGE
 from clframe._spec.roles import Roles
@@ -63,7 +76,7 @@ def check(
     classes: Classes = None,
     **roles: Unpack[Roles],
 ) -> FrameT:
-    """Does each slice meet each bound?
+    """Does each slice meet each requirement?
 
     Hand the table to `clframe.assert_passed` to stop a test or a pipeline. The frame may also
     be a saved report or sweep.
@@ -94,7 +107,7 @@ def check(
     at_most : dict, optional
         The greatest value that each of some metrics may have.
     confidence : float, optional
-        How sure to be that the bounds hold in the population, and not just in these rows.
+        How sure to be that the requirements hold in the population, and not just in these rows.
     allow_unscored : bool or float
         Take rows that the model gave no answer for as missing at random: all, or up to this share.
         Otherwise a favourable verdict must hold whatever those answers are.
@@ -115,7 +128,7 @@ def check(
         The slice's `grouped_by`, `model_column`, keys, `window_start`, `window_end` and
         `class_label`, as far as they apply. Then `metric`, `bound`, `value` and `status`: "pass",
         "fail", "inconclusive", "unlabelled" or "no_evidence". Then `n`; under `confidence` the
-        one-sided limits `value_low` and `value_high`; and `notes`.
+        one-sided confidence bounds `value_low` and `value_high`; and `notes`.
 
     Raises
     ------
@@ -138,91 +151,148 @@ def check(
     │ precision ┆ 0.6   ┆ 1.0   ┆ pass   │
     └───────────┴───────┴───────┴────────┘
     """
-    allowed = Allowances.from_arguments(allow_unlabelled, allow_unscored)
-    call = self._start_call("check", roles, average=average, classes=classes, allowances=allowed)
+    allowances = Allowances.from_arguments(allow_unlabelled, allow_unscored)
+    call = self._start_call("check", roles, average=average, classes=classes, allowances=allowances)
     thresholding = self._thresholding(roles, threshold, default_threshold, at)
-    bounds = read_requirements(at_least, at_most, by_class=call.is_by_class)
-    call = call.with_implied_average(distinct_metrics([bound.requested for bound in bounds]))
+    requirements = read_requirements(at_least, at_most, by_class=call.is_by_class)
+    named_metrics = [requirement.requested for requirement in requirements]
+    call = call.with_implied_average(distinct_metrics(named_metrics))
     slicing = call.slicing(by, every, period, totals)
-    if not bounds:
+    if not requirements:
         raise SchemaError("check needs a criterion. Add one, as in `at_least={'recall': 0.6}`.")
-    budgeted = [bound.requested.metric for bound in bounds]
-    bounds = [bound.with_metric(call.budget_metric(bound.requested.metric)) for bound in bounds]
-    slicing = replace(slicing, includes_empty_windows=any(map(_is_floor_on_a_count, bounds)))
-    spec = MetricSpec([bound.requested for bound in bounds], one_sided_alpha(confidence), "exact")
+
+    # A requirement on alerts is a budget, which the alerts without a label use up too.
+    requirements = [
+        requirement.with_metric(call.budget_metric(requirement.requested.metric))
+        for requirement in requirements
+    ]
+    # A window without rows breaks a floor on a count, so it must then have a row in the result.
+    has_floor_on_a_count = any(_is_floor_on_a_count(requirement) for requirement in requirements)
+    slicing = replace(slicing, includes_empty_windows=has_floor_on_a_count)
+    checked_metrics = [requirement.requested for requirement in requirements]
+    spec = MetricSpec(checked_metrics, one_sided_alpha(confidence), "exact")
     if call.roles.get("abstain", False) is not False:
-        # A floor on coverage answers for the abstentions, up to the share that it leaves.
-        floors = [b.target for b in bounds if b.is_floor and b.requested.metric is COVERAGE]
-        shares = [1 - floor for floor in floors if isinstance(floor, float)]
-        allowed = replace(allowed, unscored=max([allowed.unscored, *shares]))
-    request = call.request(
-        slicing, call.deciding_models(spec, slicing, thresholding), spec, budgeted=budgeted
-    )
-    return cast(FrameT, call.run(request, lambda summary: _table(summary, bounds, spec, allowed)))
+        allowances = _allow_for_coverage_floors(allowances, requirements)
+
+    models = call.deciding_models(spec, slicing, thresholding)
+    budgeted = [requested.metric for requested in named_metrics]
+    request = call.request(slicing, models, spec, budgeted=budgeted)
+    tabulate = partial(_tabulate, requirements=requirements, spec=spec, allowances=allowances)
+    return cast(FrameT, call.run(request, tabulate))
 
 
-def _is_floor_on_a_count(bound: Requirement) -> bool:
-    return bound.is_floor and bound.requested.metric.is_count
+def _is_floor_on_a_count(requirement: Requirement) -> bool:
+    return requirement.is_floor and requirement.requested.metric.is_count
 
 
-def _table(
-    summary: Summary, bounds: list[Requirement], spec: MetricSpec, allowed: Allowances
+def _allow_for_coverage_floors(
+    allowances: Allowances, requirements: list[Requirement]
+) -> Allowances:
+    """Return the allowances for a model that may abstain.
+
+    A floor on coverage says how many abstentions the user accepts, so the other requirements take
+    that share of unscored rows as allowed. A floor that differs by class is not used.
+    """
+    unscored = allowances.unscored
+    for requirement in requirements:
+        is_coverage_floor = requirement.is_floor and requirement.requested.metric is COVERAGE
+        if is_coverage_floor and isinstance(requirement.target, float):
+            unscored = max(unscored, 1 - requirement.target)
+    return replace(allowances, unscored=unscored)
+
+
+def _tabulate(
+    summary: Summary, requirements: list[Requirement], spec: MetricSpec, allowances: Allowances
 ) -> pl.DataFrame:
-    measured, remarks = (
-        metric_columns.measure(summary, spec),
-        notes.bits_per_slice_and_threshold(summary),
-    )
-    found, is_asked = [], []
-    for i, bound in enumerate(bounds):
-        seen = metric_columns.estimate_with_interval(measured, i)
-        found.append(_judged(Evidence(summary, bound.requested.metric, allowed), bound, seen, spec))
-        found[-1]["notes"] |= remarks
-        # A window without rows is there for the floors on counts alone.
-        is_there = (summary.n_all_rows > 0) | (not summary.plan.slicing.includes_empty_windows)
-        is_asked.append((is_there | _is_floor_on_a_count(bound)) & ~np.isnan(found[-1]["bound"]))
-    at, stacked = stack_metrics(len(summary), spec.requested, found)
-    table = assemble(SCHEMA, summary.keys.result_columns(), at, (), **stacked)
+    """Return the result for the slices of one summary, with a row for each slice and requirement.
+
+    `spec` has one metric for each requirement, in the same order.
+    """
+    measured = metric_columns.measure(summary, spec)
+    slice_notes = notes.bits_per_slice_and_threshold(summary)
+
+    columns_per_requirement = []
+    is_shown_per_requirement = []
+    for position, requirement in enumerate(requirements):
+        observed = metric_columns.estimate_with_interval(measured, position)
+        evidence = Evidence(summary, requirement.requested.metric, allowances)
+        columns = _judge(requirement, observed, evidence, spec)
+        columns["notes"] |= slice_notes
+        columns_per_requirement.append(columns)
+
+        # A requirement that is given by class has no target for the classes that it leaves out.
+        is_shown = ~np.isnan(columns["bound"])
+        if summary.plan.slicing.includes_empty_windows and not _is_floor_on_a_count(requirement):
+            # A window without rows is there only for the floors on counts.
+            is_shown &= summary.n_all_rows > 0
+        is_shown_per_requirement.append(is_shown)
+
+    slice_of_row, stacked = stack_metrics(len(summary), spec.requested, columns_per_requirement)
+    table = assemble(SCHEMA, summary.keys.result_columns(), slice_of_row, (), **stacked)
     if summary.keys.folds:
-        left_out = interleave([*metric_columns.folds_left_out(measured, len(summary))])
-        return over_folds.merge_folds(table, summary, left_out).drop_nulls("bound")
-    return table.filter(interleave(is_asked))
+        n_folds_left_out = interleave(list(metric_columns.folds_left_out(measured, len(summary))))
+        return over_folds.merge_folds(table, summary, n_folds_left_out).drop_nulls("bound")
+    return table.filter(interleave(is_shown_per_requirement))
 
 
-def _judged(
-    of: Evidence, bound: Requirement, seen: EstimateWithInterval, spec: MetricSpec
+def _judge(
+    requirement: Requirement, observed: EstimateWithInterval, evidence: Evidence, spec: MetricSpec
 ) -> dict[str, Array]:
-    sample, limit = of.metric.population_summary(of.summary), bound.slice_targets(of.summary)
-    # No alerts among no rows is not a low count of alerts, but it is under any floor.
-    without_rows = 0 if _is_floor_on_a_count(bound) else np.nan
-    has_rows, is_unripe = sample.has_rows, of.has_only_pending_labels
-    if folds := of.summary.keys.folds:
-        has_rows, is_unripe = (
-            folds.sum_over_folds(has_rows) > 0,
-            folds.sum_over_folds(~is_unripe) == 0,
-        )
-    seen = EstimateWithInterval(*(np.where(has_rows, each, without_rows) for each in seen))
-    worst, best = (seen.low, seen.high)[:: -bound.failing_direction]
+    """Return the result's columns for one requirement, each with a value for every slice.
 
-    def survives(doubted: NonRandomShare) -> Array:
-        found = of.worst_case_estimate(
-            seen, doubted, bound.failing_direction, spec.alpha, spec.ci_method
-        )
-        return bound.is_met(found.low if bound.is_floor else found.high, limit)
+    The notes are bits, and say only why a pass was withheld. Without `confidence`, both bounds of
+    `observed` equal its value.
+    """
+    population = evidence.metric.population_summary(evidence.summary)
+    target = requirement.slice_targets(evidence.summary)
+    has_rows = population.has_rows
+    is_pending = evidence.has_only_pending_labels
+    folds = evidence.summary.keys.folds
+    if folds:
+        # A cross-validated slice has rows if any fold does, and is pending only if all folds are.
+        has_rows = folds.sum_over_folds(has_rows) > 0
+        is_pending = folds.sum_over_folds(~is_pending) == 0
 
-    is_met = bound.is_met(worst, limit)
-    doubts = np.where(is_met, of.withhold_reasons(survives), WithholdReason.NONE)
+    # Having no alerts among no rows does not meet a ceiling on alerts, but it does break a floor.
+    value_without_rows = 0 if _is_floor_on_a_count(requirement) else np.nan
+    observed = EstimateWithInterval(
+        *(np.where(has_rows, figure, value_without_rows) for figure in observed)
+    )
+    worst_bound, best_bound = _worst_and_best_bound(requirement, observed)
+    is_met = requirement.is_met(worst_bound, target)
+
+    def is_met_in_worst_case(non_random_share: NonRandomShare) -> Array:
+        worst_case = evidence.worst_case_estimate(
+            observed, non_random_share, requirement.failing_direction, spec.alpha, spec.ci_method
+        )
+        bound, _ = _worst_and_best_bound(requirement, worst_case)
+        return requirement.is_met(bound, target)
+
+    reasons = np.where(is_met, evidence.withhold_reasons(is_met_in_worst_case), WithholdReason.NONE)
     status = first_matching_status(
-        evidence.status_unless_withheld(doubts, "pass"),
-        unlabelled=is_unripe,
-        no_evidence=np.isnan(seen.value),
-        fail=~bound.is_met(best, limit) & ~np.isnan(best),
+        status_unless_withheld(reasons, "pass"),
+        unlabelled=is_pending,
+        no_evidence=np.isnan(observed.value),
+        fail=~requirement.is_met(best_bound, target) & ~np.isnan(best_bound),
         inconclusive=~is_met,
     )
-    columns = {"bound": limit, "value": seen.value, "status": status}
-    columns |= {
-        "n": sample.row_counts["n"].to_numpy(),
-        "notes": evidence.reasons_as_note_bits(doubts),
+    columns = {
+        "bound": target,
+        "value": observed.value,
+        "status": status,
+        "n": population.row_counts["n"].to_numpy(),
+        "notes": reasons_as_note_bits(reasons),
     }
-    return columns | (
-        {} if spec.alpha is None else {"value_low": seen.low, "value_high": seen.high}
-    )
+    if spec.alpha is not None:
+        columns["value_low"] = observed.low
+        columns["value_high"] = observed.high
+    return columns
+
+
+def _worst_and_best_bound(
+    requirement: Requirement, estimate: EstimateWithInterval
+) -> tuple[Array, Array]:
+    """Return the confidence bound on the requirement's failing side, and then the other one."""
+    if requirement.is_floor:
+        return estimate.low, estimate.high
+    return estimate.high, estimate.low

@@ -1,18 +1,21 @@
-"""`decide`: the rows themselves, with the decision on each."""
+"""The method `decide`, which returns the frame's own rows with the model's decision on each.
+
+Unlike most methods it adds nothing up. It builds the usual request, so that thresholds mean what
+they do in `report`, and has the backend (the adapter for the frame's library) add the columns.
+
+The public function's `self` is the evaluation: evaluation.py attaches it to that class as a method.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Unpack, cast
 
-from clframe._call.argument_types import (
-    At,
-    By,
-    Decision,
-    Length,
-)
+from clframe._call.argument_types import At, By, Decision, Length
+from clframe._call.call import Call
 from clframe._call.metric_spec import MetricSpec
 from clframe._call.start import FrameT, FrameWithRoles
 from clframe._metrics import registry
+from clframe._metrics.registry import RequestedMetric
 from clframe._spec.models import deciding_model
 from clframe._spec.plan import OWN_CLASS, Grid, Model, Policy, Slicing
 from clframe._spec.roles import Roles
@@ -39,7 +42,7 @@ def decide(
     by : column or list of columns, optional
         The slices within which `at` is met.
     every : str or timedelta, optional
-        The windows within which it is met.
+        The windows within which `at` is met.
     threshold : float, column, frame or dict, optional
         A row alerts when its score is at or above this. A frame is a policy, as `pick_threshold`
         gives, and a dict has one for each class. Without it `y_pred` decides, or else a threshold
@@ -51,7 +54,7 @@ def decide(
         "recall", "fnr", "total_alerts" and "total_alert_rate", with its value, as in `{"fpr":
         0.01}`.
     metrics : {"log_loss", "brier"} or list, optional
-        Adds each row's own loss.
+        The losses to add as columns, with each row's own value.
     **roles
         What the columns mean, for this call alone: `y_true`, `y_score`, `time` and the others that
         `Evaluation` describes.
@@ -89,52 +92,75 @@ def decide(
     thresholding = self._thresholding(roles, threshold, default_threshold, at)
     losses = registry.resolve_metrics(metrics, ())
     if not thresholding.at:
-        # A row's own decision does not depend on its unit.
+        # At a given threshold, a row's decision does not depend on the other rows of its unit.
         call = call.without_roles("unit")
-    has_classes = call.columns.is_multilabel or (
+    predicts_classes = call.columns.is_multilabel or (
         call.columns.declares_multiclass and "pos_label" not in call.roles
     )
-    if has_classes:
+    if predicts_classes:
         call = replace(call, average="per_class")
     slicing = call.slicing(by, every)
-    score_for = losses[0].column if losses else None
-    models = call.models(lambda own: deciding_model(own, slicing, thresholding, score_for))
-    if has_classes:
-        _require_rule_for_classes(models[0], call.columns.is_multilabel)
-    added = [*(CLASS_DECISIONS if has_classes else DECISIONS)][
-        : None if call.columns.has_labels else -1
-    ]
-    added += [each.metric.name for each in losses]
-    # Most engines take "Alert" for "alert".
-    if taken := [name for name in map(str, call.backend.names) if name.casefold() in added]:
-        names = {name: f"{name}_before" for name in taken}
-        raise SchemaError(
-            f"decide adds the columns {listing(added)}, and the frame has {listing(taken)} "
-            f"already. Drop or rename what it has, in polars with `df = df.rename({names})`."
-        )
-    slicing, also = (
-        slicing if thresholding.at else Slicing(),
-        [] if call.columns.has_labels else [SCORED_ROWS],
+
+    # A loss needs the score, and is named in the error if the model has none.
+    score_needed_for = losses[0].column if losses else None
+    models = call.models(
+        lambda columns: deciding_model(columns, slicing, thresholding, score_needed_for)
     )
+    if predicts_classes:
+        _refuse_unsuited_rule(models[0], is_multilabel=call.columns.is_multilabel)
+    new_columns = _new_columns(call, losses, predicts_classes=predicts_classes)
+    _refuse_existing_columns(call, new_columns)
+
+    if not thresholding.at:
+        # Slices matter only where each finds its own threshold.
+        slicing = Slicing()
+    has_labels = call.columns.has_labels
     request = call.request(
-        slicing, models, MetricSpec(losses), extra_statistics=also, labels_optional=not losses
+        slicing,
+        models,
+        MetricSpec(losses),
+        extra_statistics=[] if has_labels else [SCORED_ROWS],
+        labels_optional=not losses,
     )
-    return cast(
-        FrameT,
-        call.backend.rows_with_decisions(
-            replace(request, needs_labels=call.columns.has_labels), added
-        ),
-    )
+    request = replace(request, needs_labels=has_labels)
+    return cast(FrameT, call.backend.rows_with_decisions(request, new_columns))
 
 
-def _require_rule_for_classes(model: Model, has_tags: bool) -> None:
-    if model.rule and not has_tags:
+def _refuse_unsuited_rule(model: Model, *, is_multilabel: bool) -> None:
+    """Refuse a decision rule that `decide` cannot apply to a model of several classes."""
+    rule = model.rule
+    if not rule:
+        return
+    if not is_multilabel:
         raise SchemaError(
             "With one class on each row, decide gives the predicted class and takes no threshold. "
             "To set one class against the rest, pass its column as y_score=, with pos_label=."
         )
-    is_by_class = isinstance(model.rule, Policy) and model.rule.keys == (OWN_CLASS,)
-    if model.rule and not (isinstance(model.rule, Grid) or is_by_class):
+    has_threshold_per_class = isinstance(rule, Policy) and rule.keys == (OWN_CLASS,)
+    if not (isinstance(rule, Grid) or has_threshold_per_class):
         raise SchemaError(
             "For tags, decide takes one threshold, or a dict with one for each class."
+        )
+
+
+def _new_columns(
+    call: Call, losses: Sequence[RequestedMetric], *, predicts_classes: bool
+) -> list[str]:
+    """Return the names of the columns that are added to the rows."""
+    names = list(CLASS_DECISIONS if predicts_classes else DECISIONS)
+    if not call.columns.has_labels:
+        # The last one, `correct` or `outcome`, sets the decision against the label.
+        names.pop()
+    return names + [loss.metric.name for loss in losses]
+
+
+def _refuse_existing_columns(call: Call, new_columns: list[str]) -> None:
+    """Refuse a frame that already has a column with one of the new names."""
+    # Most engines take "Alert" and "alert" for the same column.
+    clashes = [name for name in map(str, call.backend.names) if name.casefold() in new_columns]
+    if clashes:
+        renames = {name: f"{name}_before" for name in clashes}
+        raise SchemaError(
+            f"decide adds the columns {listing(new_columns)}, and the frame has {listing(clashes)} "
+            f"already. Drop or rename what it has, in polars with `df = df.rename({renames})`."
         )

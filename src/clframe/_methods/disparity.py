@@ -1,6 +1,16 @@
-"""`disparity`: each group against one reference group, within each slice."""
+"""The method `disparity`, which sets each group's rates against those of a reference group.
 
-from dataclasses import replace
+The user's `by` and `every` divide the rows into slices, and `groups` divides each slice further.
+The scan treats the groups as more keys, so each position in a summary (one model's statistics) is
+one group of one slice, and the arrays here have a value for each such position.
+
+A group passes if the whole confidence interval of its ratio to the reference lies within the
+tolerance, and fails if the whole interval lies outside it.
+
+The public function's `self` is the evaluation: evaluation.py attaches it to that class as a method.
+"""
+
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Unpack, cast
 
@@ -12,12 +22,17 @@ from clframe._call.argument_types import At, Average, By, Classes, Decision, Len
 from clframe._call.assembly import assemble, first_matching_status, stack_metrics
 from clframe._call.metric_spec import MetricSpec
 from clframe._call.start import FrameT, FrameWithRoles
-from clframe._inference import evidence, intervals, notes, ratios
+from clframe._inference import intervals, notes, ratios
 from clframe._inference.allowances import Allowances
-from clframe._inference.evidence import Evidence, WithholdReason
+from clframe._inference.evidence import (
+    Evidence,
+    WithholdReason,
+    reasons_as_note_bits,
+    status_unless_withheld,
+)
 from clframe._inference.ratios import EstimateWithInterval
 from clframe._spec import options
-from clframe._spec.plan import Field
+from clframe._spec.plan import Field, Slicing
 from clframe._spec.roles import Roles
 from clframe._spec.schema import Schema
 from clframe._spec.slices import describe_slices, find_keys
@@ -29,8 +44,18 @@ from clframe.errors import DataError, SchemaError, listing
 SCHEMA = Schema(
     "disparity",
     (
-        *("metric", "n", "value", "reference_value", "ratio", "ratio_low", "ratio_high"),
-        *("difference", "difference_low", "difference_high", "status", "notes"),
+        "metric",
+        "n",
+        "value",
+        "reference_value",
+        "ratio",
+        "ratio_low",
+        "ratio_high",
+        "difference",
+        "difference_low",
+        "difference_high",
+        "status",
+        "notes",
     ),
     identifying_columns=("metric", "reference_value", "ratio"),
 )
@@ -57,7 +82,7 @@ def disparity(
     classes: Classes = None,
     **roles: Unpack[Roles],
 ) -> FrameT:
-    """Who bears the errors? Each group's rates over those of a reference group.
+    """Who bears the errors? Each group's rates are divided by those of a reference group.
 
     One decision rule serves all the groups of a slice. The frame may also be a saved report or
     sweep.
@@ -65,7 +90,7 @@ def disparity(
     Parameters
     ----------
     groups : column or list of columns
-        What divides the rows into groups. A list gives intersections.
+        The columns that divide the rows into groups. A list gives their intersections.
     by : column or list of columns, optional
         The keys to slice by. Each combination that occurs is a slice.
     every : str or timedelta, optional
@@ -139,9 +164,9 @@ def disparity(
     │ m   ┆ 1.0   ┆ 1.0   ┆ reference │
     └─────┴───────┴───────┴───────────┘
     """
-    allowed = Allowances.from_arguments(allow_unlabelled, allow_unscored)
+    allowances = Allowances.from_arguments(allow_unlabelled, allow_unscored)
     call = self._start_call(
-        "disparity", roles, average=average, classes=classes, allowances=allowed
+        "disparity", roles, average=average, classes=classes, allowances=allowances
     )
     thresholding = self._thresholding(roles, threshold, default_threshold, at)
     call = call.with_implied_average(metrics)
@@ -149,133 +174,227 @@ def disparity(
     group_keys = find_keys(call.backend, groups, "groups")
     spec = call.metric_spec(metrics, ci)
     tolerance = options.fraction(tolerance, "tolerance", 0.8)
+    # The spec accepts `ci=None`, but a status needs an interval.
     options.fraction(ci, "ci")
+    slicing = _with_groups(slicing, group_keys)
+    reference_group = _read_reference_group(against, group_keys)
+
+    models = call.deciding_models(spec, slicing, thresholding)
+    request = call.request(slicing, models, spec)
+    tabulate = partial(
+        _tabulate,
+        spec=spec,
+        reference_group=reference_group,
+        tolerance=tolerance,
+        allowances=allowances,
+    )
+    return cast(FrameT, call.run(request, tabulate))
+
+
+def _with_groups(slicing: Slicing, group_keys: tuple[Field, ...]) -> Slicing:
+    """Return the slicing with the groups as its last keys, which it must not have already."""
     if not group_keys:
         raise SchemaError("disparity needs a column of groups, such as an age band.")
-    if both := [key.name for key in group_keys if key.name in [k.name for k in slicing.keys]]:
+    slice_key_names = [key.name for key in slicing.keys]
+    repeated = [key.name for key in group_keys if key.name in slice_key_names]
+    if repeated:
         raise SchemaError(
-            f"{listing(both)} is both in groups= and in by=. Keep it in one of the two."
+            f"{listing(repeated)} is both in groups= and in by=. Keep it in one of the two."
         )
-    reference_group = _as_values(against, group_keys)
-    slicing = replace(slicing, keys=(*slicing.keys, *group_keys), n_group_keys=len(group_keys))
-    request = call.request(slicing, call.deciding_models(spec, slicing, thresholding), spec)
-    return cast(
-        FrameT,
-        call.run(
-            request,
-            lambda each: _table(each, spec, _references(each, reference_group), tolerance, allowed),
-        ),
-    )
+    return replace(slicing, keys=(*slicing.keys, *group_keys), n_group_keys=len(group_keys))
 
 
-def _as_values(against: object, groups: tuple[Field, ...]) -> list[object] | None:
+def _read_reference_group(
+    against: object, group_keys: tuple[Field, ...]
+) -> tuple[object, ...] | None:
+    """Return the user's reference group as one value for each group key, or None if not given."""
     if against is None:
         return None
-    listed = list(against) if options.is_list(against) else [against]
-    if len(listed) != len(groups):
+    key_values = list(against) if options.is_list(against) else [against]
+    if len(key_values) != len(group_keys):
         raise SchemaError(
             f"against={against!r} must have one value for each of "
-            f"{listing(key.name for key in groups)}, as a tuple if there are several."
+            f"{listing(key.name for key in group_keys)}, as a tuple if there are several."
         )
-    return list(map(options.to_python_scalar, listed))
+    return tuple(options.to_python_scalar(value) for value in key_values)
 
 
-def _references(summary: Summary, against: list[object] | None) -> Array:
-    """For each group of each slice, the position of that slice's reference group, or -1."""
-    slicing, outer = summary.plan.slicing, summary.keys.threshold_groups()
-    assert outer is not None
+def _reference_positions(summary: Summary, reference_group: tuple[object, ...] | None) -> Array:
+    """Return, for each group, the position of its slice's reference group, or -1 if it has none."""
+    # The groups of one slice share a threshold, and the first of them stands for the slice.
+    slice_of_group = summary.keys.threshold_groups()
+    assert slice_of_group is not None
     keys = summary.keys.group_keys()
+    reference_keys = _choose_reference_keys(summary, keys, reference_group)
+
+    matches = keys.with_row_index().join(reference_keys, on=keys.columns, nulls_equal=True)
+    positions = matches["index"].to_numpy()
+    reference_of_slice = np.full(len(summary), -1)
+    reference_of_slice[slice_of_group[positions]] = positions
+    return np.asarray(reference_of_slice[slice_of_group])
+
+
+def _choose_reference_keys(
+    summary: Summary, keys: pl.DataFrame, reference_group: tuple[object, ...] | None
+) -> pl.DataFrame:
+    """Return the keys of the reference group as a frame of one row, which all slices share.
+
+    It is the group that the user names, or else the one with the most rows in all slices together.
+    """
     sizes = keys.with_columns(rows=summary.n_all_rows).group_by(keys.columns).sum()
-    sizes = sizes.sort(
-        "rows", *keys.columns, descending=[True] + [False] * keys.width, nulls_last=True
-    ).drop("rows")
-    # A missing value is a group of its own, but no group to hold the others to.
-    chosen = pl.concat([sizes.drop_nulls(), sizes]).head(1)
-    if against is not None and len(sizes):
-        known = sizes.rows()
-        if tuple(against) not in known:
-            raise DataError(
-                "against= names no group that occurs. The largest are: "
-                f"{describe_slices(sizes, slicing.keys[-slicing.n_group_keys :])}."
+    # The keys break ties, so that the choice does not depend on the order of the rows.
+    descending = [True] + [False] * keys.width
+    largest_first = sizes.sort("rows", *keys.columns, descending=descending, nulls_last=True)
+    largest_first = largest_first.drop("rows")
+
+    if reference_group is None or largest_first.is_empty():
+        # A missing value is a group of its own, but is the reference only if there is no other.
+        return pl.concat([largest_first.drop_nulls(), largest_first]).head(1)
+
+    groups = largest_first.rows()
+    if reference_group not in groups:
+        slicing = summary.plan.slicing
+        group_keys = slicing.keys[-slicing.n_group_keys :]
+        raise DataError(
+            "against= names no group that occurs. The largest are: "
+            f"{describe_slices(largest_first, group_keys)}."
+        )
+    return largest_first[groups.index(reference_group)]
+
+
+@dataclass(frozen=True)
+class _RatioTest:
+    """The test of each group's ratio to its reference against the tolerance."""
+
+    reference: Array
+    """For each group, the position of its reference group, or -1 if its slice has none."""
+    tolerance: float
+    """A ratio is tolerated between this and its inverse."""
+    alpha: float
+    """The probability that is allowed beyond each confidence bound."""
+    n_comparisons: int
+    """How many pairs of a group and a metric are set against the reference in a slice."""
+
+    @property
+    def is_reference(self) -> Array:
+        """Whether each group is itself the reference of its slice."""
+        return np.asarray(self.reference == np.arange(len(self.reference)))
+
+    def reference_estimate(self, estimate: EstimateWithInterval) -> EstimateWithInterval:
+        """Return, for each group, the estimate of its reference group, or NaN if it has none."""
+        has_no_reference = self.reference < 0
+        return EstimateWithInterval(
+            *(np.where(has_no_reference, np.nan, figure[self.reference]) for figure in estimate)
+        )
+
+    def is_within(self, lowest: EstimateWithInterval, highest: EstimateWithInterval) -> Array:
+        """Return whether each ratio's interval is tolerated for all values between these two."""
+        low = ratios.ratio(lowest, self.reference_estimate(highest)).low
+        high = ratios.ratio(highest, self.reference_estimate(lowest)).high
+        return np.asarray((low >= self.tolerance) & (high <= 1 / self.tolerance))
+
+    def is_outside(self, estimate: EstimateWithInterval) -> Array:
+        """Return whether the whole interval of each ratio lies beyond the tolerance."""
+        ratio = ratios.ratio(estimate, self.reference_estimate(estimate))
+        return np.asarray((ratio.high < self.tolerance) | (ratio.low > 1 / self.tolerance))
+
+    def fails(self, observed: EstimateWithInterval, evidence: Evidence) -> Array:
+        """Return whether each ratio is beyond the tolerance, allowing for multiple comparisons.
+
+        Each comparison is one more opportunity to fail by chance. So a failure must also hold with
+        exact intervals at a level that is shared among them all (Bonferroni).
+        """
+        fails = self.is_outside(observed)
+        if fails.any() and self.n_comparisons > 1:
+            shared_alpha = self.alpha / self.n_comparisons
+            low, high = intervals.confidence_interval(
+                evidence.summary, evidence.metric, observed.value, shared_alpha, "exact"
             )
-        chosen = sizes[known.index(tuple(against))]
-    places = (
-        keys.with_row_index().join(chosen, on=keys.columns, nulls_equal=True)["index"].to_numpy()
-    )
-    of_slice = np.full(len(summary), -1)
-    of_slice[outer[places]] = places
-    return np.asarray(of_slice[outer])
+            fails &= self.is_outside(EstimateWithInterval(observed.value, low, high))
+        return fails
+
+    def withhold_reasons(self, observed: EstimateWithInterval, evidence: Evidence) -> Array:
+        """Return, for each group, the `WithholdReason` that would stand against its passing."""
+
+        def is_within_in_worst_case(share: NonRandomShare) -> Array:
+            lowest = evidence.worst_case_estimate(observed, share, -1, self.alpha, "auto")
+            highest = evidence.worst_case_estimate(observed, share, 1, self.alpha, "auto")
+            return self.is_within(lowest, highest)
+
+        def always_survives(share: NonRandomShare) -> Array:
+            return np.ones(len(self.reference), bool)
+
+        against_ratio = evidence.withhold_reasons(is_within_in_worst_case)
+        # What stands against the reference's own value stands against every group's ratio.
+        against_value = evidence.withhold_reasons(always_survives)
+        return np.asarray(np.maximum(against_ratio, against_value[self.reference]))
 
 
 @np.errstate(all="ignore")
-def _table(
-    summary: Summary, spec: MetricSpec, reference: Array, tolerance: float, allowed: Allowances
+def _tabulate(
+    summary: Summary,
+    spec: MetricSpec,
+    reference_group: tuple[object, ...] | None,
+    tolerance: float,
+    allowances: Allowances,
 ) -> pl.DataFrame:
+    """Return the result for one summary, with a row for each slice, group and metric."""
     assert spec.alpha is not None
-    is_reference = reference == np.arange(len(summary))
+    reference = _reference_positions(summary, reference_group)
+    n_other_groups = max(summary.keys.group_keys().n_unique() - 1, 1)
+    n_comparisons = n_other_groups * len(spec.requested)
+    test = _RatioTest(reference, tolerance, spec.alpha, n_comparisons)
 
-    def of_reference(own: EstimateWithInterval) -> EstimateWithInterval:
-        return EstimateWithInterval(
-            *(np.where(reference < 0, np.nan, part[reference]) for part in own)
-        )
+    measured = metric_columns.measure(summary, spec)
+    group_notes = notes.bits_per_slice_and_threshold(summary)
+    columns_per_metric = []
+    for position, requested in enumerate(spec.requested):
+        observed = metric_columns.estimate_with_interval(measured, position)
+        evidence = Evidence(summary, requested.metric, allowances)
+        columns = _judge(test, observed, evidence)
+        columns["notes"] |= group_notes
+        columns_per_metric.append(columns)
 
-    def is_outside(own: EstimateWithInterval) -> Array:
-        ratio = ratios.ratio(own, of_reference(own))
-        return np.asarray((ratio.high < tolerance) | (ratio.low > 1 / tolerance))
+    order = summary.keys.groups_in_slice_order()
+    group_of_row, stacked = stack_metrics(len(summary), spec.requested, columns_per_metric, order)
+    return assemble(SCHEMA, summary.keys.result_columns(), group_of_row, (), **stacked)
 
-    def is_within(lowest: EstimateWithInterval, highest: EstimateWithInterval) -> Array:
-        low = ratios.ratio(lowest, of_reference(highest)).low
-        high = ratios.ratio(highest, of_reference(lowest)).high
-        return np.asarray((low >= tolerance) & (high <= 1 / tolerance))
 
-    def survives(of: Evidence, own: EstimateWithInterval, doubted: NonRandomShare) -> Array:
-        return is_within(
-            *(of.worst_case_estimate(own, doubted, side, spec.alpha, "auto") for side in (-1, 1))
-        )
+def _judge(
+    test: _RatioTest, observed: EstimateWithInterval, evidence: Evidence
+) -> dict[str, Array]:
+    """Return the result's columns for one metric, each with a value for every group.
 
-    measured, remarks, found = (
-        metric_columns.measure(summary, spec),
-        notes.bits_per_slice_and_threshold(summary),
-        [],
+    The notes are bits, and say only why a pass was withheld.
+    """
+    is_reference = test.is_reference
+    reference = test.reference_estimate(observed)
+    ratio = ratios.ratio(observed, reference)
+    difference = ratios.difference(observed, reference)
+
+    fails = test.fails(observed, evidence)
+    is_tolerated = test.is_within(observed, observed) & ~is_reference
+    reasons = np.where(is_tolerated, test.withhold_reasons(observed, evidence), WithholdReason.NONE)
+    status = first_matching_status(
+        status_unless_withheld(reasons, "pass"),
+        reference=is_reference,
+        unlabelled=evidence.has_only_pending_labels,
+        no_evidence=np.isnan(difference.value),
+        fail=fails,
+        inconclusive=~is_tolerated,
     )
-    # Each group and metric is one more chance to fail by luck (Bonferroni).
-    looks = max(summary.keys.group_keys().n_unique() - 1, 1) * len(spec.requested)
-    for i, each in enumerate(spec.requested):
-        own, of = (
-            metric_columns.estimate_with_interval(measured, i),
-            Evidence(summary, each.metric, allowed),
-        )
-        other, fails = of_reference(own), is_outside(own)
-        ratio, difference = ratios.ratio(own, other), ratios.difference(own, other)
-        if fails.any() and looks > 1:
-            limits = intervals.confidence_interval(
-                summary, each.metric, own.value, spec.alpha / looks, "exact"
-            )
-            fails &= is_outside(EstimateWithInterval(own.value, *limits))
-        is_met = is_within(own, own) & ~is_reference
-        doubts = of.withhold_reasons(partial(survives, of, own))
-        # What stands against the reference's own value stands against every group's ratio.
-        of_value = of.withhold_reasons(lambda _: np.ones(len(summary), bool))
-        doubts = np.where(is_met, np.maximum(doubts, of_value[reference]), WithholdReason.NONE)
-        status = first_matching_status(
-            evidence.status_unless_withheld(doubts, "pass"),
-            reference=is_reference,
-            unlabelled=of.has_only_pending_labels,
-            no_evidence=np.isnan(difference.value),
-            fail=fails,
-            inconclusive=~is_met,
-        )
-        columns = {
-            "n": each.metric.population_summary(summary).row_counts["n"].to_numpy(),
-            "status": status,
-        }
-        columns |= {"value": own.value, "reference_value": other.value}
-        for name, (value, *ends) in (("ratio", ratio), ("difference", difference)):
-            low, high = np.where(is_reference, np.nan, ends)
-            columns |= {name: value, f"{name}_low": low, f"{name}_high": high}
-        found.append(columns | {"notes": remarks | evidence.reasons_as_note_bits(doubts)})
 
-    at, stacked = stack_metrics(
-        len(summary), spec.requested, found, summary.keys.groups_in_slice_order()
-    )
-    return assemble(SCHEMA, summary.keys.result_columns(), at, (), **stacked)
+    population = evidence.metric.population_summary(evidence.summary)
+    columns = {
+        "n": population.row_counts["n"].to_numpy(),
+        "value": observed.value,
+        "reference_value": reference.value,
+        "status": status,
+        "notes": reasons_as_note_bits(reasons),
+    }
+    for name, estimate in (("ratio", ratio), ("difference", difference)):
+        columns[name] = estimate.value
+        # The reference equals itself exactly, so it has no interval.
+        columns[f"{name}_low"] = np.where(is_reference, np.nan, estimate.low)
+        columns[f"{name}_high"] = np.where(is_reference, np.nan, estimate.high)
+    return columns

@@ -1,4 +1,18 @@
-"""`report`: how does the model do in each slice?"""
+"""The method `report`, which gives the counts and the metrics of each slice (group of rows).
+
+The public function's `self` is the evaluation: evaluation.py attaches it to that class as a method.
+
+This is the simplest method, and the one to copy for a new one. Each has the same three stages:
+
+1. Read the arguments. A `Call` checks them against the frame's columns, so that a mistake raises
+   `SchemaError` at once, before any row is read.
+2. Make a `Request`, which names all that one scan of the rows must add up.
+3. Run it. The scan gives a `Summary`, which holds those sums for a batch of slices, and a function
+   of the method's own turns each summary into rows of the result. Here `run_report` supplies that
+   function. For a method that has its own, see `_tabulate` in calibration.py.
+
+A new method also needs an entry in `METHODS`, in _call/capabilities.py, which says what it accepts.
+"""
 
 from typing import Unpack, cast
 
@@ -82,11 +96,17 @@ def report(
     Returns
     -------
     frame
-        The slice's `grouped_by`, `model_column`, keys, `window_start`, `window_end` and
-        `class_label`, as far as they apply. Then `threshold`, if one number decides; the rows that
-        count, `n` and `n_positive`, and those that do not, `n_unlabelled` and `n_unscored`; `tp`,
-        `fp`, `fn` and `tn`; `design`, unless the rows are plain; `notes` on what to distrust; and
-        the metrics, null where undefined.
+        One row for each slice, with these columns in this order:
+
+        - `grouped_by`, `model_column`, the keys, `window_start`, `window_end` and `class_label`
+          name the slice, as far as they apply.
+        - `threshold` is there if one number decides.
+        - `n` and `n_positive` count the rows that are evaluated, and `n_unlabelled` and
+          `n_unscored` those that are left out.
+        - `tp`, `fp`, `fn` and `tn` are the confusion counts.
+        - `design` says whether the rows are weighted, clustered and so on. Plain rows have none.
+        - `notes` says what to distrust.
+        - The metrics come last, and are null where they are undefined.
 
     Raises
     ------
@@ -113,14 +133,20 @@ def report(
     │ 1   ┆ 0   ┆ 1   ┆ 2   ┆ 0.5    │
     └─────┴─────┴─────┴─────┴────────┘
     """
+    # Read the arguments. The call finds the columns that play each role, such as the label.
     call = self._start_call(
         "report", roles, average=average, classes=classes, assume_prevalence=assume_prevalence
     )
     thresholding = self._thresholding(roles, threshold, default_threshold, at)
+    # With several classes, a metric such as accuracy works without the user naming an average.
     call = call.with_implied_average(metrics)
-    slicing, spec = (
-        call.slicing(by, every, period, totals),
-        call.metric_spec(metrics, ci, ci_method, zero_division),
-    )
-    request = call.request(slicing, call.deciding_models(spec, slicing, thresholding), spec)
-    return cast(FrameT, run_report(call, request, spec))
+    slicing = call.slicing(by, every, period, totals)
+    spec = call.metric_spec(metrics, ci, ci_method, zero_division)
+
+    # Say what the scan must add up. A model is a score or prediction column with its decision rule.
+    models = call.deciding_models(spec, slicing, thresholding)
+    request = call.request(slicing, models, spec)
+
+    # Run the request. The table is of the same kind as the frame, so a lazy one is not read yet.
+    table = run_report(call, request, spec)
+    return cast(FrameT, table)

@@ -1,4 +1,9 @@
-"""`rollup`: coarser slices from saved counts, as the raw rows would have given them."""
+"""The method `rollup`, which adds up a saved table's counts into coarser slices (groups of rows).
+
+Counts add up where metrics do not, so the result is what `report` would have given on the raw rows.
+
+The public function's `self` is the evaluation: evaluation.py attaches it to that class as a method.
+"""
 
 from typing import Unpack, cast
 
@@ -88,7 +93,10 @@ def rollup(
     call = self._start_call(
         "rollup", roles, average=average, classes=classes, assume_prevalence=assume_prevalence
     )
+    # This method's capabilities say that its frame is always read as a saved table.
     assert isinstance(call, SavedCall)
     spec = call.metric_spec(metrics, ci, ci_method, zero_division)
-    request = call.request(call.slicing(by, every, period, totals), [call.model_as_saved()], spec)
+    slicing = call.slicing(by, every, period, totals)
+
+    request = call.request(slicing, [call.model_as_saved()], spec)
     return cast(FrameT, run_report(call, request, spec))

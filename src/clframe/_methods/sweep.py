@@ -1,4 +1,7 @@
-"""`sweep`: a report at many thresholds."""
+"""The method `sweep`, which gives the table of `report` at many thresholds, from one scan.
+
+The public function's `self` is the evaluation: evaluation.py attaches it to that class as a method.
+"""
 
 from collections.abc import Iterable, Mapping
 from typing import Unpack, cast
@@ -22,6 +25,7 @@ from clframe._spec.thresholds import Thresholding
 from clframe.errors import SchemaError
 
 DEFAULT_GRID = 101
+"""The default number of thresholds, which gives 0, 0.01 and so on up to 1."""
 
 
 def sweep(
@@ -42,13 +46,14 @@ def sweep(
     classes: Classes = None,
     **roles: Unpack[Roles],
 ) -> FrameT:
-    """How would it do at other thresholds?
+    """How would the model do at other thresholds?
 
     Parameters
     ----------
     thresholds : int, list of floats, "logit" or "all"
-        How many to spread evenly over 0..1; the thresholds themselves; "logit" for 983 that are
-        dense near 0 and 1, from which a saved sweep can rank; or "all" for each distinct score.
+        A number of thresholds to spread evenly from 0 to 1, or the thresholds themselves. "logit"
+        gives 983 that are dense near 0 and 1, so that the saved sweep can give ranking metrics.
+        "all" gives one for each distinct score.
     by : column or list of columns, optional
         The keys to slice by. Each combination that occurs is a slice.
     every : str or timedelta, optional
@@ -83,7 +88,8 @@ def sweep(
     Returns
     -------
     frame
-        The columns of `report`, with a row for each slice and threshold. Under `at`, also `target`.
+        The columns of `report`, with a row for each slice and threshold. With `at`, the column
+        `target` is added.
 
     Raises
     ------
@@ -109,17 +115,18 @@ def sweep(
     call = self._start_call(
         "sweep", roles, average=average, classes=classes, assume_prevalence=assume_prevalence
     )
-    point = None if at is None else read_operating_point(at, swept=True)
-    if point and not (options.is_integer(thresholds) and thresholds == DEFAULT_GRID):
-        raise SchemaError("at= finds the thresholds, so it cannot be given them too. Drop one.")
-    if point:
+    operating_point = None if at is None else read_operating_point(at, swept=True)
+    if operating_point:
+        has_default_thresholds = options.is_integer(thresholds) and thresholds == DEFAULT_GRID
+        if not has_default_thresholds:
+            raise SchemaError("at= finds the thresholds, so it cannot be given them too. Drop one.")
         call = call.with_implied_average(metrics)
-    slicing, spec = (
-        call.slicing(by, every, period, totals),
-        call.metric_spec(metrics, ci, ci_method, zero_division),
-    )
-    if point:
-        models = call.deciding_models(spec, slicing, Thresholding(at=point))
+    slicing = call.slicing(by, every, period, totals)
+    spec = call.metric_spec(metrics, ci, ci_method, zero_division)
+
+    if operating_point:
+        # Each slice finds one threshold for each of the targets.
+        models = call.deciding_models(spec, slicing, Thresholding(at=operating_point))
     else:
         models = call.swept_models(thresholds)
     request = call.request(slicing, models, spec)
