@@ -70,7 +70,7 @@ class MetricSpec:
                 *averages.extra_statistics([each.metric for each in self.requested], plan),
             ]
         for each in self.requested:
-            each.metric.require(plan, each.column)
+            each.metric.check_plan(plan, each.column)
             for statistic in each.metric.statistics(plan):
                 statistic.check_plan(plan, each.column)
         counts: list[Statistic[object]] = (

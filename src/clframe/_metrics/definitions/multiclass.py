@@ -1,12 +1,22 @@
-"""Metrics that exist only for several classes. A new one is one more entry in `METRICS`."""
+"""The metrics that are meant for several classes, or for several labels on a row.
 
-from dataclasses import replace
+To add a metric, add an entry to `METRICS` with a `multiclass_form` of one of two kinds:
+
+- `AsBinary`, if it is a binary metric of a problem that the classes make. Top-5 accuracy is the
+  recall of "the row's class is among its five highest scores".
+- `OverClasses`, if it is a function of sums over the classes, as weighted kappa is.
+
+The form's `only_for` says what each row must have, and makes two-class calls refuse the metric.
+Its own `formula` is then only a placeholder. Its `statistic` tells the scan what to gather.
+"""
+
+from functools import partial
 
 import numpy as np
 import polars as pl
 
-from clframe._metrics.definitions import probabilities
-from clframe._metrics.definitions.counts import RECALL, proportion
+from clframe._metrics.definitions.counts import RECALL, fn, positives, proportion
+from clframe._metrics.definitions.probabilities import ECE
 from clframe._metrics.metric import AsBinary, Metric, OverClasses
 from clframe._spec.thresholds import bin_edges
 from clframe._spec.types import Array
@@ -19,102 +29,147 @@ from clframe._stats.between_classes import (
 )
 from clframe._stats.classes import AveragedSummary
 from clframe._stats.probabilities import ScoreBins
+from clframe._stats.summary import Summary
 from clframe.errors import SchemaError
 
+_NO_BINARY_FORMULA = pl.lit(None)
 
-def _top_accuracy(ranks: str) -> Metric:
-    if not ranks.isdigit():
-        raise SchemaError(f"top_{ranks}_accuracy needs a whole number, as in top_5_accuracy.")
+
+def _top_k_accuracy(k_text: str) -> Metric:
+    """Return top-k accuracy for the k that is written in its name, as "5" in "top_5_accuracy"."""
+    if not k_text.isdigit():
+        raise SchemaError(f"top_{k_text}_accuracy needs a whole number, as in top_5_accuracy.")
+    k = int(k_text)
     return Metric(
-        f"top_{ranks}_accuracy",
-        "Rows whose class is among so many highest scores. Any number works",
-        pl.lit(None),
-        "higher",
-        statistic=TopRanks(int(ranks)),
+        name=f"top_{k_text}_accuracy",
+        definition="Rows whose class is among so many highest scores. Any number works",
+        formula=_NO_BINARY_FORMULA,
+        better="higher",
+        statistic=TopRanks(k),
         multiclass_form=AsBinary(
-            lambda classes: classes.right_within_top(int(ranks)), RECALL, "one label"
+            problem=lambda classes: classes.right_within_top(k), metric=RECALL, only_for="one label"
         ),
-        family=("top_{}_accuracy", _top_accuracy),
+        family=("top_{}_accuracy", _top_k_accuracy),
         as_percentage=True,
     )
 
 
-def _weighted_kappa(name: str, power: int, distance: str) -> Metric:
+def _weighted_kappa(name: str, power: int, weighted_by: str) -> Metric:
+    """Return Cohen's weighted kappa, in which an error costs its distance in classes to a power.
+
+    It is 1 less the ratio of the observed disagreement to that of shuffled predictions.
+    """
     statistic = Disagreement(power)
-
-    def gradient(classes: AveragedSummary, actual: Array, predicted: Array) -> Array:
-        found, at = classes.per_class.get(statistic), classes.parent_slice[actual]
-        seen, by_chance = (
-            np.bincount(classes.parent_slice, found[n], len(classes))[at]
-            for n in ("disagreement", "by_chance")
-        )
-        moved = found["to_predicted"].to_numpy()[actual] + found["to_actual"].to_numpy()[predicted]
-        grade = np.resize(class_positions(classes.per_class), len(classes.per_class))
-        distance = np.abs(grade[actual] - grade[predicted]) ** power
-        return np.asarray((seen / by_chance * moved - distance) / by_chance)
-
-    terms = {term: pl.col(term) for term in ("disagreement", "by_chance")}
     return Metric(
-        name,
-        f"Cohen's kappa with each error weighted by {distance} in the order of the classes",
-        pl.lit(None),
-        "higher",
-        (-1, 1),
+        name=name,
+        definition=(
+            f"Cohen's kappa with each error weighted by {weighted_by} in the order of the classes"
+        ),
+        formula=_NO_BINARY_FORMULA,
+        better="higher",
+        range=(-1, 1),
         statistic=statistic,
         multiclass_form=OverClasses(
-            1 - terms["disagreement"] / terms["by_chance"],
-            terms,
-            gradient,
+            formula=1 - pl.col("disagreement") / pl.col("by_chance"),
+            terms={"disagreement": pl.col("disagreement"), "by_chance": pl.col("by_chance")},
+            gradient=partial(_weighted_kappa_gradient, statistic),
             only_for="one prediction",
         ),
         chance_level=0,
     )
 
 
-_ECE = next(metric for metric in probabilities.METRICS if metric.name == "ece")
-_PAIRS = {term: pl.col(term).cast(pl.Float64) for term in ("auc_sum", "pairs")}
+def _weighted_kappa_gradient(
+    statistic: Disagreement, classes: AveragedSummary, actual: Array, predicted: Array
+) -> Array:
+    """Return the derivative of weighted kappa in each row's weight, by the quotient rule.
+
+    `classes.per_class` has an entry for each class of each slice (group of rows). For every row,
+    `actual` and `predicted` are the positions there of its two classes.
+    """
+    per_class = classes.per_class.get(statistic)
+    row_slices = classes.parent_slice[actual]
+
+    def total_in_slice(column: str) -> Array:
+        return np.bincount(classes.parent_slice, per_class[column], len(classes))[row_slices]
+
+    observed = total_in_slice("disagreement")
+    by_chance = total_in_slice("by_chance")
+
+    # A row adds its own distance to the observed disagreement. To that of shuffled predictions it
+    # adds its label's mean distance to all predictions, and its prediction's to all labels.
+    positions = np.resize(class_positions(classes.per_class), len(classes.per_class))
+    observed_change = np.abs(positions[actual] - positions[predicted]) ** statistic.power
+    chance_change = (
+        per_class["to_predicted"].to_numpy()[actual] + per_class["to_actual"].to_numpy()[predicted]
+    )
+    return np.asarray((observed / by_chance * chance_change - observed_change) / by_chance)
+
+
+def _all_labels_right(classes: AveragedSummary) -> Summary:
+    """Return a binary problem in which every row is a positive, caught if it has no wrong label."""
+    problem, _ = classes.each_row_once()
+    return problem
+
+
+def _hamming_growth_bounds(rows: Array, added: Array) -> dict[str, tuple[Array, ...]]:
+    """Return what the sums of the Hamming loss gain from added rows: none or all may be wrong."""
+    return {"wrong": (0 * added, added), "rows": (added,)}
+
+
+_auc_sum = pl.col("auc_sum").cast(pl.Float64)
+_n_pairs = pl.col("pairs").cast(pl.Float64)
 
 METRICS = (
     Metric(
-        "roc_auc_ovo",
-        "Hand and Till's mean ROC AUC over pairs of classes",
-        pl.lit(None),
-        "higher",
+        name="roc_auc_ovo",
+        definition="Hand and Till's mean ROC AUC over pairs of classes",
+        formula=_NO_BINARY_FORMULA,
+        better="higher",
         statistic=ClassPairs(),
         multiclass_form=OverClasses(
-            _PAIRS["auc_sum"] / _PAIRS["pairs"], _PAIRS, only_for="one label"
+            formula=_auc_sum / _n_pairs,
+            terms={"auc_sum": _auc_sum, "pairs": _n_pairs},
+            only_for="one label",
         ),
         chance_level=0.5,
         title="ROC AUC, one against one",
     ),
-    _top_accuracy("5"),
-    _weighted_kappa("kappa_linear", 1, "its distance"),
-    _weighted_kappa("kappa_quadratic", 2, "its squared distance"),
+    _top_k_accuracy("5"),
+    _weighted_kappa("kappa_linear", power=1, weighted_by="its distance"),
+    _weighted_kappa("kappa_quadratic", power=2, weighted_by="its squared distance"),
     Metric(
-        "top_label_ece",
-        "ECE of the predicted class's probability, against whether that class is right",
-        pl.lit(None),
-        "lower",
+        name="top_label_ece",
+        definition="ECE of the predicted class's probability, against whether that class is right",
+        formula=_NO_BINARY_FORMULA,
+        better="lower",
         statistic=ScoreBins(bin_edges(10), is_of_distribution=True),
-        multiclass_form=AsBinary(AveragedSummary.top_labels, _ECE, "one prediction"),
+        multiclass_form=AsBinary(
+            problem=AveragedSummary.top_labels, metric=ECE, only_for="one prediction"
+        ),
         title="Top-label ECE",
     ),
     Metric(
-        "exact_match",
-        "Rows with several labels whose every class is called right",
-        pl.lit(None),
-        "higher",
+        name="exact_match",
+        definition="Rows with several labels whose every class is called right",
+        formula=_NO_BINARY_FORMULA,
+        better="higher",
         aliases=("subset_accuracy",),
         statistic=WholeRows(),
-        multiclass_form=AsBinary(lambda classes: classes.each_row_once()[0], RECALL, "labels"),
+        multiclass_form=AsBinary(problem=_all_labels_right, metric=RECALL, only_for="labels"),
         as_percentage=True,
     ),
-    replace(
-        proportion("hamming_loss", "fp + fn", "tp + fp + fn + tn", "lower", "Labels called wrong"),
+    proportion(
+        name="hamming_loss",
+        meaning="Labels called wrong",
+        numerator="fp + fn",
+        denominator="tp + fp + fn + tn",
+        better="lower",
+        # With one label and one prediction on each row, it is the share of rows that are wrong.
         multiclass_form=OverClasses(
-            pl.col("wrong") / pl.col("rows"),
-            {"wrong": pl.col("fn"), "rows": pl.col("tp") + pl.col("fn")},
-            growth_bounds=lambda _, more: {"wrong": (0 * more, more), "rows": (more,)},
+            formula=pl.col("wrong") / pl.col("rows"),
+            terms={"wrong": fn, "rows": positives},
+            growth_bounds=_hamming_growth_bounds,
         ),
     ),
 )

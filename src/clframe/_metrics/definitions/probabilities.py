@@ -1,5 +1,21 @@
-"""Metrics that read scores as probabilities. A new one is one more entry in `METRICS`."""
+"""The metrics that read scores as probabilities: mean losses, and measures of calibration.
 
+To add a mean loss, write a function from the score to the loss of a positive and of a negative, as
+`_squared_errors` does. Wrap it in `Losses`, and add an entry like that of "brier" to `METRICS` at
+the end of this file. Any other metric needs a statistic for its formula to read, and an
+`Inference` with up to three functions:
+
+- a *gradient*: for each row, the derivative of its slice's value in the row's weight. A slice is a
+  group of rows that is evaluated by itself. The variance follows from the gradient.
+- an *interval*: the lower and upper confidence bounds, from the value and that variance.
+- a *worst case*: the least and the most that the value could be if the missing rows were counted,
+  which are those without a label or without a score.
+
+Values and bounds have shape `(n_slices,)`. Arrays of shape `(2, n_slices)`, such as
+`summary.class_totals`, hold the negatives and then the positives.
+"""
+
+from functools import partial
 from math import inf
 
 import numpy as np
@@ -16,173 +32,252 @@ from clframe._stats.probabilities import Losses, ScoreBins
 from clframe._stats.summary import Summary
 
 _UNSEEN_JUMP_SHARE = 1 / 2
-"""Of an unseen heavy positive's pull on the intercept. Simulated weighted designs guard it."""
+"""The share of an unsampled heavy positive's pull on the intercept that its interval allows for.
+
+The weighted designs of the simulation guard it.
+"""
+_BAD_MISS_LOG_LOSS = 4.6
+"""The log loss of a confident miss, which gives the actual class a probability of 1 in 100."""
+
+
+# Mean losses
 
 
 def _squared_errors(score: AnyExpr) -> tuple[AnyExpr, AnyExpr]:
+    """Return a row's Brier loss if it is positive, and if it is negative."""
     return (1 - score) * (1 - score), score * score
 
 
 def _log_losses(score: AnyExpr) -> tuple[AnyExpr, AnyExpr]:
-    surest = (PROBABILITY_EPSILON, 1 - PROBABILITY_EPSILON)
-    return score.clip(*surest).log() * -1, (1 - score).clip(*surest).log() * -1
+    """Return a row's log loss if it is positive, and if it is negative. Both are kept finite."""
+    lowest = PROBABILITY_EPSILON
+    highest = 1 - PROBABILITY_EPSILON
+    if_positive = score.clip(lowest, highest).log() * -1
+    if_negative = (1 - score).clip(lowest, highest).log() * -1
+    return if_positive, if_negative
 
 
-def _of_mean_loss(losses: Losses, bad_miss: float, worst_miss: float) -> Inference:
-    """What a confident miss costs, and the most that any can."""
-
-    def gradient(summary: Summary) -> Array:
-        return summary.get(INFLUENCE).mean_gradient(losses.row_losses(summary))
-
-    def interval(of: Estimate) -> Interval:
-        return scores.mean_loss(of.value, of.variance, of.sample, bad_miss, of.alpha)
-
-    def bounds(summary: Summary, value: Array, missing: MissingWeights) -> Interval:
-        # An unlabelled row's loss is one of two, and so at most their sum.
-        rows, with_scores = summary.unlabelled_sums, missing.alerts + missing.non_alerts
-        either = sum(
-            rows.weighted_total(f"{losses.name}_if_{case}") for case in ("positive", "negative")
-        )
-        either = np.bincount(rows.slice, np.where(missing_weight(rows) > 0, either, 0), len(value))
-        added = (
-            np.fmin(either, with_scores * worst_miss) + (missing.total - with_scores) * worst_miss
-        )
-        known = summary.class_totals.sum(0)
-        whole = known + missing.total
-        return value * known / whole, (value * known + added) / whole
-
-    return Inference(gradient, interval, worst_case_bounds=bounds)
+_BRIER_LOSSES = Losses("brier", _squared_errors)
+_LOG_LOSSES = Losses("log_loss", _log_losses, is_of_distribution=True)
+_mean_loss = pl.col("loss") / pl.col("weight")
 
 
-def _gap_bounds(summary: Summary, value: Array, missing: MissingWeights) -> Interval:
-    """A row changes the gap of its bin by at most its weight."""
-    share = missing.total / (missing.total + summary.class_totals.sum(0))
-    return value * (1 - share) - share, value * (1 - share) + share
-
-
-def _ratio_bounds(summary: Summary, value: Array, missing: MissingWeights) -> Interval:
-    positives = summary.class_totals[1]
-    expected = _expected(summary) * summary.class_totals.sum(0)
-    return positives / (expected + missing.total), (positives + missing.total) / expected
-
-
-def _bin_gap_gradient(summary: Summary) -> Array:
-    side, score = np.sign(_TEN_BINS.gap_of_each_row(summary)), summary.rows.score
-    return summary.get(INFLUENCE).mean_gradient(side * (summary.rows.positive - score))
-
-
-def _fitted(name: str, definition: str, fit: CalibrationFit) -> Metric:
-    def interval(of: Estimate) -> Interval:
-        """Wald's, with the sandwich variance or the fitted model's own, whichever is larger."""
-        found, sample = of.summary.get(fit), of.sample
-        modelled = sample.variance_if_calibrated(found.predicted, found.leverage)
-        variance = np.maximum(of.variance, modelled)
-        is_plain = not (of.summary.plan.weight or sample.is_clustered)
-        z = proportions.critical_value(
-            of.alpha, None if is_plain else np.fmin(*sample.effective_units)
-        )
-        margin = z * np.sqrt(variance)
-        if fit.fits_slope:
-            return of.value - margin, of.value + margin
-        # Heavy positives that the sample lacks would raise the intercept.
-        jump = sample.unseen_positive_excess * of.summary.class_scales[1]
-        jump /= found.information
-        return of.value - margin, of.value + proportions.score_margin(
-            variance, jump * _UNSEEN_JUMP_SHARE, z
-        )
-
-    inference = Inference(lambda summary: summary.get(fit).gradient, interval)
-    return Metric(
-        name,
-        definition,
-        pl.col("estimate"),
-        None,
-        (-inf, inf),
-        statistic=CalibrationEstimate(fit),
-        inference=inference,
+def _mean_loss_inference(losses: Losses, *, bad_miss_loss: float, max_loss: float) -> Inference:
+    """Return the inference for a mean loss, given a confident miss's loss and the largest."""
+    return Inference(
+        gradient=partial(_mean_loss_gradient, losses),
+        interval=partial(_mean_loss_interval, bad_miss_loss),
+        worst_case_bounds=partial(_mean_loss_worst_case, losses, max_loss),
     )
 
 
-def _expected(summary: Summary) -> Array:
-    return summary.get(_SCORES).select(pl.col("loss") / pl.col("weight")).to_series().to_numpy()
+def _mean_loss_gradient(losses: Losses, summary: Summary) -> Array:
+    return summary.get(INFLUENCE).mean_gradient(losses.row_losses(summary))
+
+
+def _mean_loss_interval(bad_miss_loss: float, estimate: Estimate) -> Interval:
+    return scores.mean_loss_interval(
+        estimate.value, estimate.variance, estimate.sample, bad_miss_loss, estimate.alpha
+    )
+
+
+def _mean_loss_worst_case(
+    losses: Losses, max_loss: float, summary: Summary, value: Array, missing: MissingWeights
+) -> Interval:
+    """Return the mean loss if the missing rows lost nothing, and if they lost all that they can."""
+    # An unlabelled row has a score, so its loss is one of two and at most their sum.
+    unlabelled = summary.unlabelled_sums
+    loss_if_positive = unlabelled.weighted_total(f"{losses.name}_if_positive")
+    loss_if_negative = unlabelled.weighted_total(f"{losses.name}_if_negative")
+    both_losses = np.where(missing_weight(unlabelled) > 0, loss_if_positive + loss_if_negative, 0)
+    both_losses = np.bincount(unlabelled.slice, both_losses, len(value))
+    unlabelled_weight = missing.alerts + missing.non_alerts
+    unlabelled_loss = np.fmin(both_losses, unlabelled_weight * max_loss)
+    # Any other missing row could have any loss.
+    other_loss = (missing.total - unlabelled_weight) * max_loss
+    added_loss = unlabelled_loss + other_loss
+
+    known_weight = summary.class_totals.sum(0)
+    total_weight = known_weight + missing.total
+    known_loss = value * known_weight
+    return known_loss / total_weight, (known_loss + added_loss) / total_weight
+
+
+# Expected calibration error
+
+_TEN_BINS = ScoreBins(bin_edges(10))
+
+
+def _ece_gradient(summary: Summary) -> Array:
+    """Return the gradient of ECE: each row's label less its score, signed as its bin's gap is."""
+    rows = summary.rows
+    gap_sign = np.sign(_TEN_BINS.gap_of_each_row(summary))
+    return summary.get(INFLUENCE).mean_gradient(gap_sign * (rows.positive - rows.score))
+
+
+def _ece_worst_case(summary: Summary, value: Array, missing: MissingWeights) -> Interval:
+    """Return the extremes of ECE, given that a row changes its bin's gap by at most its weight."""
+    missing_share = missing.total / (missing.total + summary.class_totals.sum(0))
+    known_part = value * (1 - missing_share)
+    return known_part - missing_share, known_part + missing_share
+
+
+# Calibration slope and intercept
+
+
+def _calibration_coefficient(*, name: str, definition: str, fit: CalibrationFit) -> Metric:
+    """Return a coefficient of the logistic regression of the label on the logit of the score."""
+    return Metric(
+        name=name,
+        definition=definition,
+        formula=pl.col("estimate"),
+        better=None,
+        range=(-inf, inf),
+        statistic=CalibrationEstimate(fit),
+        inference=Inference(
+            gradient=lambda summary: summary.get(fit).gradient,
+            interval=partial(_coefficient_interval, fit),
+        ),
+    )
+
+
+def _coefficient_interval(fit: CalibrationFit, estimate: Estimate) -> Interval:
+    """Return Wald's interval, with the sandwich variance or the fitted model's own if that is more.
+
+    The upper bound of the intercept also allows for heavy positives that the sample may miss.
+    """
+    summary = estimate.summary
+    fitted = summary.get(fit)
+    sample = estimate.sample
+    model_variance = sample.variance_if_calibrated(fitted.predicted, fitted.leverage)
+    variance = np.maximum(estimate.variance, model_variance)
+    uses_t_distribution = summary.plan.weight or sample.is_clustered
+    n_units = np.fmin(*sample.effective_units) if uses_t_distribution else None
+    z = proportions.critical_value(estimate.alpha, n_units)
+    margin = z * np.sqrt(variance)
+    if fit.fits_slope:
+        return estimate.value - margin, estimate.value + margin
+
+    # This is how far one such positive would raise the intercept.
+    jump = sample.unseen_positive_excess * summary.class_scales[1] / fitted.information
+    upper_margin = proportions.score_margin(variance, jump * _UNSEEN_JUMP_SHARE, z)
+    return estimate.value - margin, estimate.value + upper_margin
+
+
+# The ratio of observed to expected positives
+
+# With the score itself as the loss, the sum `loss` is the expected weight of positives.
+_SCORE_SUMS = Losses("expected", lambda score: (score, score))
+_observed_to_expected = pl.col("positives") / pl.col("loss")
+
+
+def _mean_score(summary: Summary) -> Array:
+    """Return the mean score of each slice's labelled rows, which is its expected prevalence."""
+    return summary.get(_SCORE_SUMS).select(_mean_loss).to_series().to_numpy()
 
 
 def _ratio_gradient(summary: Summary) -> Array:
-    rows, ratio = summary.rows, summary.get(_SCORES).select(_RATIO).to_series().to_numpy()
-    excess = rows.positive - ratio[rows.slice] * summary.rows.score
-    return summary.get(INFLUENCE).mean_gradient(excess / _expected(summary)[rows.slice])
+    """Return the gradient of the ratio of observed to expected positives, by the quotient rule."""
+    rows = summary.rows
+    ratio = summary.get(_SCORE_SUMS).select(_observed_to_expected).to_series().to_numpy()
+    residual = rows.positive - ratio[rows.slice] * rows.score
+    return summary.get(INFLUENCE).mean_gradient(residual / _mean_score(summary)[rows.slice])
 
 
-def _ratio_interval(of: Estimate) -> Interval:
-    """The ratio varies as a count of positives does, so it gets the score interval of one."""
-    sample, rows = of.sample, of.summary.rows
-    per_weight = sample.share_per_positive / _expected(of.summary)
-    predicted = np.minimum(of.value[rows.slice] * of.summary.rows.score, 1)
-    per_total = 1 / of.summary.class_totals.sum(0) / _expected(of.summary)
-    variance = np.maximum(of.variance, sample.variance_if_calibrated(predicted, 1) * per_total**2)
-    z = proportions.critical_value(of.alpha, sample.effective_clusters)
-    jump = np.where(of.value > 0, variance / of.value, np.fmax(*sample.typical_weight) * per_weight)
-    high = of.value + proportions.score_margin(variance, jump, z)
-    unseen = proportions.score_margin(
-        variance, jump + sample.unseen_positive_excess * per_weight, z
-    )
-    return of.value**2 / high, of.value + unseen
+def _ratio_interval(estimate: Estimate) -> Interval:
+    """Return the interval of observed over expected positives.
+
+    The ratio varies as the count of positives does, so it gets the score interval of a count.
+    """
+    summary = estimate.summary
+    sample = estimate.sample
+    rows = summary.rows
+    ratio = estimate.value
+    mean_score = _mean_score(summary)
+
+    # The variance is at least what it would be if the scores times the ratio were calibrated.
+    rescaled_scores = np.minimum(ratio[rows.slice] * rows.score, 1)
+    inverse_expected = 1 / summary.class_totals.sum(0) / mean_score
+    model_variance = sample.variance_if_calibrated(rescaled_scores, 1) * inverse_expected**2
+    variance = np.maximum(estimate.variance, model_variance)
+    z = proportions.critical_value(estimate.alpha, sample.effective_clusters)
+
+    # A jump is what one more positive adds to the ratio.
+    jump_per_weight = sample.share_per_positive / mean_score
+    jump_of_first_positive = np.fmax(*sample.typical_weight) * jump_per_weight
+    jump = np.where(ratio > 0, variance / ratio, jump_of_first_positive)
+    # The two score bounds of a count multiply to its square.
+    low = ratio**2 / (ratio + proportions.score_margin(variance, jump, z))
+    jump_of_unseen_positive = jump + sample.unseen_positive_excess * jump_per_weight
+    high = ratio + proportions.score_margin(variance, jump_of_unseen_positive, z)
+    return low, high
 
 
-_SCORES = Losses("expected", lambda score: (score, score))
-_RATIO = pl.col("positives") / pl.col("loss")
-_BRIER = Losses("brier", _squared_errors)
-_LOG_LOSS = Losses("log_loss", _log_losses, is_of_distribution=True)
-_TEN_BINS = ScoreBins(bin_edges(10))
+def _ratio_worst_case(summary: Summary, value: Array, missing: MissingWeights) -> Interval:
+    """Return the ratio if all missing rows were negatives scored 1, and positives scored 0."""
+    observed = summary.class_totals[1]
+    expected = _mean_score(summary) * summary.class_totals.sum(0)
+    return observed / (expected + missing.total), (observed + missing.total) / expected
+
+
+# The metrics
+
+ECE = Metric(
+    name="ece",
+    definition="Mean gap between observed and predicted over ten equal-width bins, by bin weight",
+    formula=pl.col("gap") / pl.col("weight"),
+    better="lower",
+    aliases=("expected_calibration_error",),
+    statistic=_TEN_BINS,
+    inference=Inference(gradient=_ece_gradient, worst_case_bounds=_ece_worst_case),
+    title="ECE",
+)
 
 METRICS = (
     Metric(
-        "brier",
-        "Mean squared gap between probability and outcome",
-        pl.col("loss") / pl.col("weight"),
-        "lower",
+        name="brier",
+        definition="Mean squared gap between probability and outcome",
+        formula=_mean_loss,
+        better="lower",
         aliases=("brier_score", "brier_score_loss"),
-        statistic=_BRIER,
-        inference=_of_mean_loss(_BRIER, 1.0, 1.0),
+        statistic=_BRIER_LOSSES,
+        inference=_mean_loss_inference(_BRIER_LOSSES, bad_miss_loss=1.0, max_loss=1.0),
     ),
     Metric(
-        "log_loss",
-        "Mean of minus the log of the probability given to the actual class",
-        pl.col("loss") / pl.col("weight"),
-        "lower",
-        (0, inf),
-        statistic=_LOG_LOSS,
-        # A confident miss gives the actual class 1 in 100.
-        inference=_of_mean_loss(_LOG_LOSS, 4.6, -np.log(PROBABILITY_EPSILON)),
-        multiclass_form=AsBinary(lambda classes: classes.right_or_wrong),
+        name="log_loss",
+        definition="Mean of minus the log of the probability given to the actual class",
+        formula=_mean_loss,
+        better="lower",
+        range=(0, inf),
+        statistic=_LOG_LOSSES,
+        inference=_mean_loss_inference(
+            _LOG_LOSSES, bad_miss_loss=_BAD_MISS_LOG_LOSS, max_loss=-np.log(PROBABILITY_EPSILON)
+        ),
+        # In that problem, every row is a positive that has the score of its actual class.
+        multiclass_form=AsBinary(problem=lambda classes: classes.right_or_wrong),
+    ),
+    ECE,
+    _calibration_coefficient(
+        name="calibration_slope",
+        definition=(
+            "Of the label on the score's logit, by maximum likelihood; under 1 is overconfident"
+        ),
+        fit=CalibrationFit(fits_slope=True),
+    ),
+    _calibration_coefficient(
+        name="calibration_intercept",
+        definition="The same with the slope held at 1; under 0, the scores are too high",
+        fit=CalibrationFit(fits_slope=False),
     ),
     Metric(
-        "ece",
-        "Mean gap between observed and predicted over ten equal-width bins, by bin weight",
-        pl.col("gap") / pl.col("weight"),
-        "lower",
-        aliases=("expected_calibration_error",),
-        statistic=_TEN_BINS,
-        inference=Inference(_bin_gap_gradient, worst_case_bounds=_gap_bounds),
-        title="ECE",
-    ),
-    _fitted(
-        "calibration_slope",
-        "Of the label on the score's logit, by maximum likelihood; under 1 is overconfident",
-        CalibrationFit(fits_slope=True),
-    ),
-    _fitted(
-        "calibration_intercept",
-        "The same with the slope held at 1; under 0, the scores are too high",
-        CalibrationFit(fits_slope=False),
-    ),
-    Metric(
-        "observed_to_expected",
-        "Positives over the sum of the scores",
-        _RATIO,
-        None,
-        (0, inf),
-        statistic=_SCORES,
-        inference=Inference(_ratio_gradient, _ratio_interval, worst_case_bounds=_ratio_bounds),
+        name="observed_to_expected",
+        definition="Positives over the sum of the scores",
+        formula=_observed_to_expected,
+        better=None,
+        range=(0, inf),
+        statistic=_SCORE_SUMS,
+        inference=Inference(
+            gradient=_ratio_gradient, interval=_ratio_interval, worst_case_bounds=_ratio_worst_case
+        ),
     ),
 )

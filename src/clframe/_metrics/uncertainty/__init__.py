@@ -1,1 +1,1 @@
-"""Interval and test formulas, on arrays with one entry per row of a table."""
+"""Formulas for confidence intervals and tests, on arrays with one value per row of a result."""
