@@ -1,4 +1,11 @@
-"""The steps that every method shares: from its arguments to a request, and on to a table."""
+"""The steps that every method shares: from its arguments to a request, and on to a table.
+
+A *role* says which column holds what, such as `y_true` or `sample_weight`. A *slice* is a group of
+rows that is evaluated by itself, such as one country in one week. A `Plan` has the roles, slices
+and models of a call, and a `Request` adds the statistics to gather. The backend scans the rows
+once, and hands back a `Summary` of those statistics for each *batch* of slices. The method turns
+each summary into rows of its result.
+"""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -12,7 +19,7 @@ from clframe._backends.frames import is_frame, open_backend
 from clframe._call.at import refuse_ambiguous_alert_count
 from clframe._call.capabilities import Method
 from clframe._call.metric_spec import MetricSpec
-from clframe._call.unfit_roles import refuse_beside_units, refuse_beside_wrong
+from clframe._call.unfit_roles import refuse_unfit_for_units, refuse_unfit_for_unscored_wrong
 from clframe._inference.allowances import Allowances
 from clframe._metrics import registry
 from clframe._metrics.definitions.label_free import PSI
@@ -77,6 +84,7 @@ class Call:
     """The roles, as columns of the frame."""
 
     def __post_init__(self) -> None:
+        """Find the roles' columns, and refuse an average or models that the method cannot take."""
         options.choice(self.average, "average", AVERAGES)
         self.columns = self._find_columns(self.roles)
         if self.classes is not None and self.average == "binary":
@@ -90,13 +98,13 @@ class Call:
                 "`average='per_class'`."
             )
         if self.method.fix_for_many_models:
-            self.columns = self._find_columns(
-                self._roles_of_only_model(self.method.fix_for_many_models)
-            )
+            roles = self._roles_of_only_model(self.method.fix_for_many_models)
+            self.columns = self._find_columns(roles)
         # These now include the columns that are found by their default names.
         self.roles = self.columns.roles
 
     def _find_columns(self, roles: Mapping[str, object]) -> Columns:
+        """Return the roles as columns of the frame."""
         takes_classes = not self.method.gives_rows
         return Columns(self.backend, roles, average=self.average, takes_classes=takes_classes)
 
@@ -145,10 +153,10 @@ class Call:
         if self.average != "binary" or metrics is None or "pos_label" in self.roles:
             return self
         first_model = self.columns.per_model()[0]
-        asked = registry.resolve_metrics(metrics, extra_metrics=[PSI])
-        if first_model.is_multilabel or not (
-            asked and all(each.metric.multiclass_form for each in asked)
-        ):
+        requested_metrics = registry.resolve_metrics(metrics, extra_metrics=[PSI])
+        if first_model.is_multilabel or not requested_metrics:
+            return self
+        if not all(requested.metric.multiclass_form for requested in requested_metrics):
             return self
         if first_model.declares_multiclass and self.classes is None:
             return replace(self, average="macro")
@@ -205,25 +213,27 @@ class Call:
             fill = cast(float | None, zero_division)
         else:
             fill = options.number(zero_division, "zero_division")
-        asked = self._choose_metrics(metrics)
+        requested_metrics = self._choose_metrics(metrics)
         alpha = None if ci is None else (1 - options.fraction(ci, "ci")) / 2
         method = options.choice(ci_method, "ci_method", ("auto", "exact", "delong"))
-        return MetricSpec(asked, alpha, method, fill)
+        return MetricSpec(requested_metrics, alpha, ci_method=method, zero_division=fill)
 
     def _choose_metrics(self, metrics: object) -> list[RequestedMetric]:
         """Return the metrics that are named, or else those of the method's defaults that apply."""
         defaults = self.method.default_metrics
-        asked = registry.resolve_metrics(
-            metrics, defaults, extra_metrics=[PSI] if PSI.name in defaults else []
-        )
+        extra_metrics = [PSI] if PSI.name in defaults else []
+        chosen = registry.resolve_metrics(metrics, defaults, extra_metrics)
         if metrics is None and self.method.defaults_are_optional:
-            asked = [each for each in asked if self.can_compute(each.metric)]
-            # Over all classes, only a model's errors can move.
-            asked = [each for each in asked if each.metric.better or not self.is_averaged]
-        if not asked and defaults not in ((), registry.DEFAULTS):
+            chosen = [default for default in chosen if self.can_compute(default.metric)]
+            if self.is_averaged:
+                # Over all classes, only a model's errors can move.
+                chosen = [default for default in chosen if default.metric.better]
+        # A report is of use with its counts alone, and so is a method that has no defaults.
+        needs_a_metric = defaults not in ((), registry.DEFAULTS)
+        if needs_a_metric and not chosen:
             example = "recall" if self.columns.has_labels else "total_alert_rate"
             raise SchemaError(f"{self.method.name} needs a metric, as in `metrics=[{example!r}]`.")
-        return asked
+        return chosen
 
     def can_compute(self, metric: Metric) -> bool:
         """Return whether the frame and its roles have all that this metric needs."""
@@ -232,6 +242,8 @@ class Call:
             return False
         if metric.needs_labels:
             return self.columns.has_labels
+        # Coverage is always possible. Other label-free metrics count the model's answers, which
+        # mean something else once unscored rows are errors or labelled rows are merged into cases.
         has_labelled_units = "unit" in self.roles and self.columns.has_labels
         return metric.population == ALL_ROWS or not (unscored_are_wrong or has_labelled_units)
 
@@ -287,9 +299,20 @@ class Call:
     ) -> Request:
         """Return all that one scan of the rows must find out, or refuse what cannot work.
 
-        `paired_with` are models to compare with, row by row. `also` are statistics beyond those of
-        the metrics. `budgeted` are the metrics that the method has passed to `as_budget`, which
-        matters to a saved table alone. `with_variance` keeps sums of squares for a test.
+        Parameters
+        ----------
+        slicing, models, spec
+            The slices, the models and the metrics, from this call's other methods.
+        paired_with : sequence of Model
+            Models to compare with, row by row. The first is the champion.
+        extra_statistics : iterable
+            Statistics that the method needs beyond those of the metrics.
+        budgeted : iterable of Metric
+            The metrics that the method has passed to `budget_metric`. Only a saved table uses them.
+        with_variance : bool
+            Whether to keep sums of squares for a test, even if no interval is asked for.
+        labels_optional : bool
+            Whether to accept a frame without labels, although the metrics need them.
         """
         points = [
             model.operating_point for model in (*models, *paired_with) if model.operating_point
@@ -317,9 +340,9 @@ class Call:
 
         request = spec.request(plan, extra_statistics)
         if plan.labelling.unscored_are_wrong:
-            refuse_beside_wrong(request, self.method, [each.metric for each in spec.requested])
+            refuse_unfit_for_unscored_wrong(request, self.method, spec.metrics)
         if plan.unit:
-            refuse_beside_units(request, self.method)
+            refuse_unfit_for_units(request, self.method)
         return request
 
     def _plan(
@@ -352,13 +375,15 @@ class Call:
         )
 
     def _refuse_unsuited_metrics(self, spec: MetricSpec, plan: Plan) -> None:
-        demand = self.method.metric_requirement
-        for each in spec.requested:
-            if demand and not demand.is_met(each.metric, plan):
+        """Refuse a metric that does not meet this method's requirement, if it has one."""
+        requirement = self.method.metric_requirement
+        if requirement is None:
+            return
+        for requested in spec.requested:
+            if not requirement.is_met(requested.metric, plan):
                 raise SchemaError(
-                    f"{self.method.name} takes {demand.description}, and here {each.column} is "
-                    "not one. "
-                    f"{demand.fix}"
+                    f"{self.method.name} takes {requirement.description}, and here "
+                    f"{requested.column} is not one. {requirement.fix}"
                 )
 
     # Running it
@@ -401,14 +426,19 @@ class Call:
     def _execute(
         self, request: Request, tabulate: Tabulate[BatchResult], combine: Combine[BatchResult]
     ) -> Table:
+        """Return what `combine` makes of the results of `tabulate` for all batches."""
         return self.backend.run(request, tabulate, combine)
 
 
 def _as_scanned(model: Model, spec: MetricSpec) -> Model:
-    """Return the model with high scores alerting, and held to 0..1 if a metric needs that."""
-    for each in spec.requested:
-        if each.metric.statistic.needs_probabilities:
-            return as_probabilities(model, each.column).with_grid_on_internal_scale()
+    """Return the model as the scan needs it, checked for scores in 0..1 if a metric needs that.
+
+    The scan negates scores where low ones alert, so the thresholds are put on that scale too.
+    """
+    for requested in spec.requested:
+        if requested.metric.statistic.needs_probabilities:
+            model = as_probabilities(model, requested.column)
+            break
     return model.with_grid_on_internal_scale()
 
 
@@ -428,6 +458,7 @@ def _with_model_column(table: pl.DataFrame, name: str | None) -> pl.DataFrame:
         return table
     if MODEL in table:
         raise reserved_key_name_error(MODEL)
+    # A column that says which grouping or slice a row belongs to stays in front.
     position = 1 if table.columns[0] in (GROUPED_BY, "slice") else 0
     names = pl.repeat(name, len(table), eager=True).alias(MODEL)
     return table.clone().insert_column(position, names)

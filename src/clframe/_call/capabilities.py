@@ -1,4 +1,9 @@
-"""What each method takes. Refusals, default metrics and the manual's page all come from here."""
+"""The table of what each public method takes: which metrics, roles and kinds of frame.
+
+`Call` reads a method's entry to choose its default metrics and to refuse what it cannot do.
+`docs/tools/make_reference.py` writes the manual's page "What works with what" from the same table.
+A new method needs an entry in `METHODS`.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,34 +20,38 @@ from clframe.errors import listing
 
 @dataclass(frozen=True)
 class MetricRequirement:
-    """What a method asks of each of its metrics."""
+    """A condition that every metric of a method must meet, with the words for refusing one."""
 
     is_met: Callable[[Metric, Plan], bool]
     description: str
-    """Completes "It takes ...", in a message and in the manual."""
+    """Completes "It takes ...", in the error message and in the manual."""
     fix: str
+    """The sentence that ends the error message."""
 
 
 @dataclass(frozen=True)
 class Method:
+    """What one public method takes."""
+
     name: str
     default_metrics: tuple[str, ...] = ()
-    """The defaults."""
     defaults_are_optional: bool = False
-    """Whether those that the frame or the average cannot give are left out, and not refused."""
+    """Whether a default that the frame or the average cannot give is left out, and not refused."""
     metric_requirement: MetricRequirement | None = None
     gives_verdicts: bool = False
-    """Whether it gives verdicts."""
+    """Whether its result judges the model, as a status of pass or fail does."""
     gives_rows: bool = False
     """Whether it returns the frame's own rows."""
     takes_saved: bool = False
+    """Whether its frame may be a saved report or sweep, whose counts stand in for the rows."""
     needs_saved: bool = False
-    """Whether its frame is always read as a saved table."""
+    """Whether its frame is always read as such a saved table."""
     takes_averages: bool = True
+    """Whether it can give one figure for several classes, such as a macro average."""
     takes_folds: bool = False
-    """Whether it treats them apart. Otherwise their rows are pooled, and repeats are refused."""
+    """Whether it keeps cross-validation folds apart. Else it pools them, and refuses repeats."""
     fix_for_many_models: str | None = None
-    """If it takes only one model, the fix. It is a template for `role`, `first` and `others`."""
+    """If it takes only one model, the fix: a template with `role`, `first` and `others`."""
     why_no_units: str | None = None
     """If it does not take `unit`, the reason."""
     why_no_unscored_wrong: str | None = None
@@ -55,33 +64,69 @@ class Method:
     """What to advise if models that share a threshold turn out to score on different scales."""
 
 
-def _is_of_counts(metric: Metric, plan: Plan) -> bool:
-    return metric.at_threshold and not metric.population and metric.has_interval(plan)
+# The conditions that methods set on their metrics
 
 
-def _is_loss(metric: Metric) -> bool:
+def _has_interval_if_needed(metric: Metric, plan: Plan) -> bool:
+    return not plan.with_variance or intervals.has_interval(metric, plan)
+
+
+def _can_rank_models(metric: Metric, plan: Plan) -> bool:
+    """Return whether the metric says which of two models is better, and how surely."""
+    return bool(metric.direction) and metric.needs_labels and intervals.has_interval(metric, plan)
+
+
+def _is_mean_loss(metric: Metric, plan: Plan) -> bool:
+    """Return whether each row has a loss of its own, of which the metric is the mean."""
     return isinstance(metric.statistic, Losses) and metric.better == "lower"
 
 
-def _is_ratio(metric: Metric, plan: Plan) -> bool:
-    return (
-        metric.statistic == CONFUSION
-        and not metric.population
-        and values.is_scale_invariant(metric)
-    )
+def _is_error_rate(metric: Metric) -> bool:
+    """Return whether the metric is a proportion of labelled rows that are right, or wrong."""
+    return bool(metric.proportion and metric.better and metric.needs_labels)
 
 
-_AS_CHALLENGERS = "The others are challengers: `{role}={first}, challenger={others}`."
-_ERROR_RATES = [m.name for m in registry.METRICS if m.proportion and m.better and m.needs_labels]
+def _is_error_rate_or_loss(metric: Metric, plan: Plan) -> bool:
+    return _is_error_rate(metric) or (_is_mean_loss(metric, plan) and not plan.labelling.averaged)
+
+
+def _is_rate_with_interval(metric: Metric, plan: Plan) -> bool:
+    return metric.is_rate and intervals.has_interval(metric, plan)
+
+
+def _can_be_monitored(metric: Metric, plan: Plan) -> bool:
+    """Return whether there is a way to tell a change in the metric from sampling variance."""
+    if isinstance(metric, Psi):
+        return not plan.labelling.averaged
+    return metric.is_count or intervals.has_interval(metric, plan)
+
+
+def _is_function_of_counts(metric: Metric, plan: Plan) -> bool:
+    """Return whether the four counts of the labelled rows give the metric and its interval."""
+    return metric.at_threshold and not metric.population and metric.has_interval(plan)
+
+
+def _is_ratio_of_counts(metric: Metric, plan: Plan) -> bool:
+    """Return whether the metric depends only on the shares of the four counts, not on their sum."""
+    reads_only_counts = metric.statistic == CONFUSION and not metric.population
+    return reads_only_counts and values.is_scale_invariant(metric)
+
+
+def _narrows_with_more_labels(metric: Metric, plan: Plan) -> bool:
+    """Return whether the metric has an interval that more labelled rows would narrow."""
+    return metric.needs_labels and not metric.is_total and intervals.has_interval(metric, plan)
+
+
+_ERROR_RATE_NAMES = [metric.name for metric in registry.METRICS if _is_error_rate(metric)]
 
 METHODS = {
     method.name: method
     for method in (
-        Method("report", registry.DEFAULTS, takes_saved=True, takes_folds=True),
-        Method("sweep", registry.DEFAULTS, takes_saved=True, takes_folds=True),
+        Method("report", default_metrics=registry.DEFAULTS, takes_saved=True, takes_folds=True),
+        Method("sweep", default_metrics=registry.DEFAULTS, takes_saved=True, takes_folds=True),
         Method(
             "rollup",
-            registry.DEFAULTS,
+            default_metrics=registry.DEFAULTS,
             takes_saved=True,
             needs_saved=True,
             why_no_units="counts of cases do not add up",
@@ -91,7 +136,7 @@ METHODS = {
         Method("bands", takes_saved=True, takes_averages=False, intervals_use_threshold=False),
         Method(
             "pick_threshold",
-            registry.DEFAULTS,
+            default_metrics=registry.DEFAULTS,
             defaults_are_optional=True,
             takes_saved=True,
             takes_averages=False,
@@ -101,9 +146,9 @@ METHODS = {
         Method(
             "check",
             metric_requirement=MetricRequirement(
-                lambda metric, plan: not plan.with_variance or intervals.has_interval(metric, plan),
-                "only metrics that have confidence limits, if it is to be sure",
-                "Check it in a call of its own, with `confidence=None`.",
+                is_met=_has_interval_if_needed,
+                description="only metrics that have confidence limits, if it is to be sure",
+                fix="Check it in a call of its own, with `confidence=None`.",
             ),
             takes_saved=True,
             takes_folds=True,
@@ -111,8 +156,10 @@ METHODS = {
         ),
         Method(
             "compare",
-            ("recall", "precision", "mcc"),
-            fix_for_many_models=_AS_CHALLENGERS,
+            default_metrics=("recall", "precision", "mcc"),
+            fix_for_many_models=(
+                "The others are challengers: `{role}={first}, challenger={others}`."
+            ),
             fix_for_scales=(
                 "Pass challenger_threshold= on the challenger's own scale, or `match='alerts'`."
             ),
@@ -121,14 +168,11 @@ METHODS = {
         ),
         Method(
             "leaderboard",
-            ("mcc",),
+            default_metrics=("mcc",),
             metric_requirement=MetricRequirement(
-                lambda metric, plan: (
-                    bool(metric.direction and metric.needs_labels)
-                    and intervals.has_interval(metric, plan)
-                ),
-                "a metric that needs labels, has limits, and is better high or low",
-                "Use one such as `metric='roc_auc'`, or declare yours with clframe.metric.",
+                is_met=_can_rank_models,
+                description="a metric that needs labels, has limits, and is better high or low",
+                fix="Use one such as `metric='roc_auc'`, or declare yours with clframe.metric.",
             ),
             fix_for_scales="Rank them by a metric without a threshold, or at one point, as in at=.",
             takes_folds=True,
@@ -136,54 +180,58 @@ METHODS = {
         ),
         Method(
             "weak_slices",
-            ("recall",),
+            default_metrics=("recall",),
             metric_requirement=MetricRequirement(
-                lambda metric, plan: (
-                    bool(metric.proportion and metric.better and metric.needs_labels)
-                    or (_is_loss(metric) and not plan.labelling.averaged)
+                is_met=_is_error_rate_or_loss,
+                description=(
+                    "a proportion of rows that are right or wrong, or log_loss or brier for two "
+                    "classes or per class"
                 ),
-                "a proportion of rows that are right or wrong, or log_loss or brier for two "
-                "classes or per class",
-                f"Use one of: {listing(_ERROR_RATES)}.",
+                fix=f"Use one of: {listing(_ERROR_RATE_NAMES)}.",
             ),
             why_no_units="a case may lie both in a slice and in the rest that it is set against",
             gives_verdicts=True,
         ),
         Method(
             "disparity",
-            ("total_alert_rate", "fpr", "fnr", "precision"),
+            default_metrics=("total_alert_rate", "fpr", "fnr", "precision"),
             defaults_are_optional=True,
             metric_requirement=MetricRequirement(
-                lambda metric, plan: metric.is_rate and intervals.has_interval(metric, plan),
-                "rates that have limits and are never negative",
-                "Use such metrics as 'fpr', 'precision' or 'roc_auc'.",
+                is_met=_is_rate_with_interval,
+                description="rates that have limits and are never negative",
+                fix="Use such metrics as 'fpr', 'precision' or 'roc_auc'.",
             ),
             takes_saved=True,
             gives_verdicts=True,
         ),
         Method(
             "monitor",
-            ("total_alert_rate", "psi", "prevalence", "recall", "precision", "coverage"),
+            default_metrics=(
+                "total_alert_rate",
+                "psi",
+                "prevalence",
+                "recall",
+                "precision",
+                "coverage",
+            ),
             defaults_are_optional=True,
             metric_requirement=MetricRequirement(
-                lambda metric, plan: (
-                    not plan.labelling.averaged
-                    if isinstance(metric, Psi)
-                    else metric.is_count or intervals.has_interval(metric, plan)
+                is_met=_can_be_monitored,
+                description=(
+                    "counts, metrics that have an interval, and psi for one class at a time"
                 ),
-                "counts, metrics that have an interval, and psi for one class at a time",
-                "Follow it with report(every=...).",
+                fix="Follow it with report(every=...).",
             ),
             takes_saved=True,
             gives_verdicts=True,
         ),
         Method(
             "estimate",
-            ("prevalence", "recall", "precision"),
+            default_metrics=("prevalence", "recall", "precision"),
             metric_requirement=MetricRequirement(
-                _is_of_counts,
-                "metrics that follow from the four counts alone",
-                "Pass such as `metrics=['recall', 'precision']`.",
+                is_met=_is_function_of_counts,
+                description="metrics that follow from the four counts alone",
+                fix="Pass such as `metrics=['recall', 'precision']`.",
             ),
             takes_averages=False,
             why_no_units="which row of a case counts depends on the label that it lacks",
@@ -194,26 +242,22 @@ METHODS = {
         ),
         Method(
             "explain_change",
-            ("precision",),
+            default_metrics=("precision",),
             metric_requirement=MetricRequirement(
-                _is_ratio,
-                "a ratio of the four counts",
-                "Use one such as `metric='precision'`, recall, alert_rate, f1 or mcc.",
+                is_met=_is_ratio_of_counts,
+                description="a ratio of the four counts",
+                fix="Use one such as `metric='precision'`, recall, alert_rate, f1 or mcc.",
             ),
             takes_saved=True,
             takes_averages=False,
         ),
         Method(
             "labels_needed",
-            ("recall", "precision"),
+            default_metrics=("recall", "precision"),
             metric_requirement=MetricRequirement(
-                lambda metric, plan: (
-                    metric.needs_labels
-                    and not metric.is_total
-                    and intervals.has_interval(metric, plan)
-                ),
-                "metrics that need labels, have limits and do not grow with the rows",
-                "Pass such as `metrics=['recall', 'precision']`.",
+                is_met=_narrows_with_more_labels,
+                description="metrics that need labels, have limits and do not grow with the rows",
+                fix="Pass such as `metrics=['recall', 'precision']`.",
             ),
             takes_saved=True,
         ),
@@ -227,9 +271,9 @@ METHODS = {
         Method(
             "decide",
             metric_requirement=MetricRequirement(
-                lambda metric, _: _is_loss(metric),
-                "log_loss and brier, which each row has one of",
-                "Pass `metrics='log_loss'`.",
+                is_met=_is_mean_loss,
+                description="log_loss and brier, which each row has one of",
+                fix="Pass `metrics='log_loss'`.",
             ),
             gives_rows=True,
             takes_averages=False,

@@ -1,6 +1,18 @@
-"""The metrics of a table as columns, each followed by its limits if they are wanted."""
+"""Compute the requested metrics with their confidence intervals, and read them back as columns.
 
-from collections.abc import Callable, Sequence
+`measure` returns a working table, called `measured` here, with a row for each slice (a group of
+rows that is evaluated by itself) and threshold. Its columns are named by the metric's position in
+the request, so that no name of the user's can clash with another. For the first metric they are:
+
+- "0": the value, which is null where it is undefined.
+- "0_low" and "0_high": the confidence bounds, if they were asked for.
+- "0_sd" and "0_left_out": with cross-validation folds, the standard deviation over the folds, and
+  how many folds are not in the mean.
+
+Other files read that table only through the functions here.
+"""
+
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -16,109 +28,150 @@ from clframe._metrics.uncertainty import proportions
 from clframe._spec.types import Array
 from clframe._stats.classes import AveragedSummary
 from clframe._stats.confusion import CONFUSION
+from clframe._stats.folds import Folds
 from clframe._stats.summary import Summary
+
+_ROUNDING_ERROR = 1e-12
+"""A standard error under this share of the mean shows that all folds have the same value."""
 
 
 def measure(summary: Summary, spec: MetricSpec) -> pl.DataFrame:
-    """A row for each slice and threshold, to be read with `of_metric` or `shown`."""
-    metrics = {str(i): each.metric for i, each in enumerate(spec.requested)}
+    """Return the working table of the requested metrics, with a row for each slice and threshold.
 
+    With folds, each fold is still a slice of its own, and its row holds the mean over all folds.
+    """
     folds = summary.keys.folds
-
-    def columns(at_threshold: bool) -> pl.DataFrame:
-        own = {name: m for name, m in metrics.items() if m.at_threshold == at_threshold}
-        if isinstance(summary, AveragedSummary):
-            found = [
-                averages.average_column(summary, each, spec.zero_division) for each in own.values()
-            ]
-        else:
-            found = values.as_columns(summary, list(own.values()))
-        return _with_limits(summary, own, found, replace(spec, alpha=None) if folds else spec)
-
-    return _over_folds(summary, _measured(summary, metrics, columns), spec)
+    if folds is None:
+        return _measure_slices(summary, spec)
+    # The interval of the mean comes from the spread between folds, so a single fold needs none.
+    per_fold = _measure_slices(summary, replace(spec, alpha=None))
+    return _mean_over_folds(summary, folds, per_fold, spec)
 
 
-def _measured(
-    summary: Summary, metrics: dict[str, Metric], columns: Callable[[bool], pl.DataFrame]
-) -> pl.DataFrame:
-    table = columns(True)
-    if all(metric.at_threshold for metric in metrics.values()):
+def _measure_slices(summary: Summary, spec: MetricSpec) -> pl.DataFrame:
+    """Return the working table, in which a metric without a threshold repeats at each threshold."""
+    with_threshold: dict[str, Metric] = {}
+    without_threshold: dict[str, Metric] = {}
+    for position, requested in enumerate(spec.requested):
+        group = with_threshold if requested.metric.at_threshold else without_threshold
+        group[str(position)] = requested.metric
+
+    table = _values_and_intervals(summary, with_threshold, spec)
+    if not without_threshold:
         return table
-    per_slice = columns(False)
-    at = slice_of_each_row(summary)
+    per_slice = _values_and_intervals(summary, without_threshold, spec)
+    row_slices = slice_of_each_row(summary)
     if summary.thresholds is not None:
-        at = at.clone().scatter(np.flatnonzero(np.isnan(summary.thresholds)), None)
-    return pl.DataFrame([*table, *per_slice.select(pl.all().gather(at))])
+        # Where no threshold was found for an operating point, these metrics are null as well.
+        has_no_threshold = np.isnan(summary.thresholds)
+        row_slices = row_slices.clone().scatter(np.flatnonzero(has_no_threshold), None)
+    repeated = per_slice.select(pl.all().gather(row_slices))
+    return pl.DataFrame([*table, *repeated])
+
+
+def _values_and_intervals(
+    summary: Summary, metrics: Mapping[str, Metric], spec: MetricSpec
+) -> pl.DataFrame:
+    """Return a column for each metric under its key, and two more for its interval if wanted."""
+    if isinstance(summary, AveragedSummary):
+        value_columns = [
+            averages.average_column(summary, metric, spec.zero_division)
+            for metric in metrics.values()
+        ]
+    else:
+        value_columns = values.as_columns(summary, list(metrics.values()))
+    columns = dict(zip(metrics, value_columns, strict=True))
+    if spec.alpha is None:
+        return pl.DataFrame(columns)
+
+    for name, metric in metrics.items():
+        value = _to_floats(columns[name])
+        low, high = intervals.confidence_interval(
+            summary, metric, value, spec.alpha, spec.ci_method
+        )
+        columns[f"{name}_low"] = nullable_floats(low)
+        columns[f"{name}_high"] = nullable_floats(high)
+    return pl.DataFrame(columns)
 
 
 @np.errstate(all="ignore")
-def _over_folds(summary: Summary, measured: pl.DataFrame, spec: MetricSpec) -> pl.DataFrame:
-    if (folds := summary.keys.folds) is None:
-        return measured
+def _mean_over_folds(
+    summary: Summary, folds: Folds, per_fold: pl.DataFrame, spec: MetricSpec
+) -> pl.DataFrame:
+    """Return the working table with each fold's value replaced by the mean over its slice's folds.
+
+    A total, such as a cost, is summed instead. The interval is Student's t on the folds, with
+    Nadeau and Bengio's correction for training sets that overlap.
+    """
     columns: dict[str, Array] = {}
-    for i, each in enumerate(spec.requested):
-        own, metric = measured[str(i)].cast(pl.Float64).to_numpy(), each.metric
+    for position, requested in enumerate(spec.requested):
+        metric = requested.metric
+        fold_values = _to_floats(per_fold[str(position)])
         if spec.zero_division is not None:
-            own = np.where(np.isnan(own), spec.zero_division, own)
-        own = averages.fill_undefined_folds(summary, metric, own)
-        mean, deviation, count = folds.mean_sd_and_count(own, is_total=metric.is_total)
-        columns |= {str(i): mean, f"{i}_sd": deviation, f"{i}_left_out": folds.count_left_out(own)}
-        if spec.alpha is not None:
-            error = np.sqrt(folds.variance_of_mean(deviation, count))
-            margin = proportions.critical_value(spec.alpha, count) * np.where(
-                error > 1e-12 * abs(mean), error, np.nan
-            )
-            low, high = np.clip([mean - margin, mean + margin], *metric.range)
-            columns |= {f"{i}_low": low, f"{i}_high": high}
-    return pl.DataFrame({name: nullable_floats(each) for name, each in columns.items()})
+            fold_values = np.where(np.isnan(fold_values), spec.zero_division, fold_values)
+        fold_values = averages.fill_undefined_folds(summary, metric, fold_values)
+        mean, sd, n_folds = folds.mean_sd_and_count(fold_values, is_total=metric.is_total)
+        columns[str(position)] = mean
+        columns[f"{position}_sd"] = sd
+        columns[f"{position}_left_out"] = folds.count_left_out(fold_values)
+        if spec.alpha is None:
+            continue
 
-
-def folds_left_out(measured: pl.DataFrame, rows: int) -> Array:
-    """For each metric and row, the folds that are not in its mean."""
-    found = [each.to_numpy() for each in measured if each.name.endswith("_left_out")]
-    return np.array(found or [np.zeros(rows)])
-
-
-def of_metric(measured: pl.DataFrame, position: int) -> list[pl.Series]:
-    """A metric's values, and then its lower and upper limits if there are any."""
-    names = (f"{position}{end}" for end in ("", "_low", "_high"))
-    return [measured[name] for name in names if name in measured]
-
-
-def estimate_with_interval(measured: pl.DataFrame, position: int) -> EstimateWithInterval:
-    """The same as floats. Without limits, the value stands for both."""
-    value, *limits = (each.cast(pl.Float64).to_numpy() for each in of_metric(measured, position))
-    return EstimateWithInterval(value, *(limits or [value, value]))
-
-
-def result_columns(measured: pl.DataFrame, spec: MetricSpec) -> list[pl.Series]:
-    """In order, and under the names that they were asked for by."""
-    columns = []
-    for i, each in enumerate(spec.requested):
-        value, *limits = of_metric(measured, i)
-        if spec.zero_division is not None and not each.metric.is_count:
-            value = value.fill_null(spec.zero_division).fill_nan(None)
-        names = (f"{each.column}_low", f"{each.column}_high")
-        spread = [measured[f"{i}_sd"].alias(f"{each.column}_sd")] if f"{i}_sd" in measured else []
-        columns += [value.alias(each.column), *spread, *map(pl.Series.alias, limits, names)]
-    return columns
+        standard_error = np.sqrt(folds.variance_of_mean(sd, n_folds))
+        # Folds that all agree give no interval, rather than one that is a single point.
+        folds_differ = standard_error > _ROUNDING_ERROR * abs(mean)
+        standard_error = np.where(folds_differ, standard_error, np.nan)
+        margin = proportions.critical_value(spec.alpha, n_folds) * standard_error
+        low, high = np.clip([mean - margin, mean + margin], *metric.range)
+        columns[f"{position}_low"] = low
+        columns[f"{position}_high"] = high
+    return pl.DataFrame({name: nullable_floats(column) for name, column in columns.items()})
 
 
 def slice_of_each_row(summary: Summary) -> pl.Series:
+    """Return the position of the slice that each row of the working table belongs to."""
     if summary.has_counts:
         return summary.get(CONFUSION).slice
     return pl.int_range(len(summary), eager=True)
 
 
-def _with_limits(
-    summary: Summary, metrics: dict[str, Metric], found: Sequence[pl.Series], spec: MetricSpec
-) -> pl.DataFrame:
-    columns = dict(zip(metrics, found, strict=True))
-    for name, metric in metrics.items() if spec.alpha is not None else ():
-        assert spec.alpha is not None
-        value = columns[name].cast(pl.Float64).to_numpy()
-        low, high = intervals.confidence_interval(
-            summary, metric, value, spec.alpha, spec.ci_method
-        )
-        columns |= {f"{name}_low": nullable_floats(low), f"{name}_high": nullable_floats(high)}
-    return pl.DataFrame(columns)
+def folds_left_out(measured: pl.DataFrame, rows: int) -> Array:
+    """Return how many folds are not in each mean, with shape `(n_metrics, rows)`.
+
+    Without folds or without metrics, it is one row of zeros.
+    """
+    counts = [column.to_numpy() for column in measured if column.name.endswith("_left_out")]
+    return np.array(counts or [np.zeros(rows)])
+
+
+def estimate_with_interval(measured: pl.DataFrame, position: int) -> EstimateWithInterval:
+    """Return a metric's values and bounds as floats. With no interval, both equal the value."""
+    value = _to_floats(measured[str(position)])
+    if f"{position}_low" not in measured:
+        return EstimateWithInterval(value, value, value)
+    low = _to_floats(measured[f"{position}_low"])
+    high = _to_floats(measured[f"{position}_high"])
+    return EstimateWithInterval(value, low, high)
+
+
+def result_columns(measured: pl.DataFrame, spec: MetricSpec) -> list[pl.Series]:
+    """Return the columns that the user sees, under the names that the metrics were asked for by.
+
+    Each metric is followed by its `_sd`, `_low` and `_high`, if it has them.
+    """
+    columns = []
+    for position, requested in enumerate(spec.requested):
+        value = measured[str(position)]
+        if spec.zero_division is not None and not requested.metric.is_count:
+            # `zero_division` may itself be NaN, which a result shows as null.
+            value = value.fill_null(spec.zero_division).fill_nan(None)
+        columns.append(value.alias(requested.column))
+        for suffix in ("_sd", "_low", "_high"):
+            if f"{position}{suffix}" in measured:
+                columns.append(measured[f"{position}{suffix}"].alias(requested.column + suffix))
+    return columns
+
+
+def _to_floats(column: pl.Series) -> Array:
+    """Return a column as an array of floats, with NaN in place of null."""
+    return column.cast(pl.Float64).to_numpy()

@@ -1,10 +1,11 @@
-"""What a call wants measured, and the statistics that this takes."""
+"""The metrics that a call asks for, and what they need of the model and of the scan of the rows."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from clframe._metrics import averages
 from clframe._metrics.definitions.ranking import ROC_AUC
+from clframe._metrics.metric import Metric
 from clframe._metrics.registry import RequestedMetric
 from clframe._spec import models
 from clframe._spec.columns import Columns
@@ -15,79 +16,110 @@ from clframe._stats.confusion import CONFUSION
 from clframe._stats.curve import CurveSums
 from clframe._stats.populations import SCORED_ROWS
 from clframe._stats.request import Request, ScanRequirements
-from clframe._stats.summary import Statistic
 
 
 @dataclass(frozen=True)
 class MetricSpec:
+    """The requested metrics, with the arguments that say how to compute them.
+
+    With no metrics, it asks for the four counts alone.
+    """
+
     requested: Sequence[RequestedMetric] = ()
     alpha: float | None = None
-    """The chance beyond each confidence limit, if limits are wanted."""
+    """The probability beyond each confidence bound, or None if no intervals are wanted."""
     ci_method: str = "auto"
     zero_division: float | None = None
+    """What an undefined value is replaced by, if anything."""
+
+    @property
+    def metrics(self) -> list[Metric]:
+        return [requested.metric for requested in self.requested]
 
     @property
     def columns(self) -> list[str]:
-        return [each.column for each in self.requested]
+        """Return the names that the metrics were asked for by."""
+        return [requested.column for requested in self.requested]
 
     @property
     def metric_needing_score(self) -> str | None:
-        """The first metric that predicted labels cannot give."""
-        return next((a.column for a in self.requested if a.metric.statistic.needs_score), None)
+        """Return the name of the first metric that predicted labels cannot give, or None."""
+        for requested in self.requested:
+            if requested.metric.statistic.needs_score:
+                return requested.column
+        return None
 
     @property
     def needs_decision(self) -> bool:
-        return not self.requested or any(each.metric.at_threshold for each in self.requested)
+        """Whether each row needs a predicted class, from a threshold or from `y_pred`."""
+        return not self.requested or any(metric.at_threshold for metric in self.metrics)
 
     @property
     def needs_labels(self) -> bool:
-        return not self.requested or any(each.metric.needs_labels for each in self.requested)
+        return not self.requested or any(metric.needs_labels for metric in self.metrics)
 
-    def model(self, columns: Columns, slicing: Slicing, threshold: Thresholding) -> Model:
-        """The model as these metrics need it: with no threshold if none is passed or wanted."""
-        has_one_class = columns.average != "binary" and not columns.is_multilabel
+    def model(self, columns: Columns, slicing: Slicing, thresholding: Thresholding) -> Model:
+        """Return the model as these metrics need it: with a decision rule, or as a score alone.
+
+        It has no threshold if the user passed none and no metric needs one.
+        """
+        predicts_one_of_many = columns.average != "binary" and not columns.is_multilabel
+        predictions_suffice = not self.metric_needing_score and "y_pred" in columns.roles
         if (
             self.needs_decision
-            or threshold.is_given
-            or has_one_class
-            or (not self.metric_needing_score and "y_pred" in columns.roles)
+            or thresholding.is_given
+            or predicts_one_of_many
+            or predictions_suffice
         ):
-            return models.deciding_model(columns, slicing, threshold, self.metric_needing_score)
+            return models.deciding_model(columns, slicing, thresholding, self.metric_needing_score)
+
+        # An error about the score names this metric as what needs it.
         needed_for = self.metric_needing_score or self.requested[0].column
-        if columns.average == "binary" and all(
-            isinstance(a.metric.statistic, CurveSums) for a in self.requested
-        ):
-            return Model(
-                columns.score(needed_for, ranks_only=True),
-                low_scores_alert=columns.low_scores_alert,
-            )
+        if columns.average == "binary" and all(map(_is_ranking_metric, self.metrics)):
+            score = columns.score(needed_for, ranks_only=True)
+            return Model(score, low_scores_alert=columns.low_scores_alert)
         return models.scoring_model(columns, needed_for)
 
-    def request(self, plan: Plan, also: Iterable[ScanRequirements] = ()) -> Request:
+    def request(self, plan: Plan, extra_statistics: Iterable[ScanRequirements] = ()) -> Request:
+        """Return a request for all that the metrics need, or refuse a metric that the plan bars.
+
+        `extra_statistics` are what the calling method needs for itself.
+        """
+        statistics = list(extra_statistics)
         if plan.labelling.averaged:
-            also = [
-                *also,
-                *averages.extra_statistics([each.metric for each in self.requested], plan),
-            ]
-        for each in self.requested:
-            each.metric.check_plan(plan, each.column)
-            for statistic in each.metric.statistics(plan):
-                statistic.check_plan(plan, each.column)
-        counts: list[Statistic[object]] = (
-            [CONFUSION] if self.needs_decision or plan.models[0].rule else []
-        )
-        if (point := plan.models[0].operating_point) and not point.constraint.needs_labels:
+            statistics += averages.extra_statistics(self.metrics, plan)
+        self._check_plan(plan)
+        statistics += self._supporting_statistics(plan)
+        for metric in self.metrics:
+            statistics += metric.statistics(plan)
+        request = Request.for_statistics(plan, statistics)
+        return replace(request, needs_labels=self.needs_labels)
+
+    def _check_plan(self, plan: Plan) -> None:
+        """Refuse a metric that cannot be computed under this plan, or whose statistics cannot."""
+        for requested in self.requested:
+            requested.metric.check_plan(plan, requested.column)
+            for statistic in requested.metric.statistics(plan):
+                statistic.check_plan(plan, requested.column)
+
+    def _supporting_statistics(self, plan: Plan) -> list[ScanRequirements]:
+        """Return the statistics that the counts, `at` and the checks of the data need."""
+        statistics: list[ScanRequirements] = []
+        model = plan.models[0]
+        if self.needs_decision or model.rule:
+            statistics.append(CONFUSION)
+        point = model.operating_point
+        if point and not point.constraint.needs_labels:
             SCORED_ROWS.check_plan(plan, "That metric in at=")
-            counts.append(SCORED_ROWS)
-        # The rows are ranked anyway, and only their ROC AUC shows a model that is reversed.
-        ranks = any(isinstance(each.metric.statistic, CurveSums) for each in self.requested)
-        counts += [ROC_AUC.statistic] if ranks else []
-        # Only the rows show a cluster that lies in several folds.
-        counts += [Clusters()] if plan.cluster and plan.slicing.n_fold_keys else []
-        of_metrics = (
-            statistic for each in self.requested for statistic in each.metric.statistics(plan)
-        )
-        return replace(
-            Request.for_statistics(plan, [*also, *counts, *of_metrics]),
-            needs_labels=self.needs_labels,
-        )
+            statistics.append(SCORED_ROWS)
+        if any(map(_is_ranking_metric, self.metrics)):
+            # The rows are ranked anyway, and only their ROC AUC shows a model that is reversed.
+            statistics.append(ROC_AUC.statistic)
+        if plan.cluster and plan.slicing.n_fold_keys:
+            # Only the rows show a cluster that lies in several folds.
+            statistics.append(Clusters())
+        return statistics
+
+
+def _is_ranking_metric(metric: Metric) -> bool:
+    return isinstance(metric.statistic, CurveSums)

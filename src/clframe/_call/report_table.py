@@ -1,4 +1,8 @@
-"""The table that `report`, `sweep`, `rollup` and `pick_threshold` all return."""
+"""Build the table that `report`, `sweep`, `rollup` and `pick_threshold` all return.
+
+It has a row for each slice (a group of rows that is evaluated by itself) and threshold, with the
+slice's keys, its numbers of rows, the four counts, the metrics and any notes.
+"""
 
 import numpy as np
 import polars as pl
@@ -8,7 +12,7 @@ from clframe._call.assembly import assemble, nullable_floats
 from clframe._call.call import Call
 from clframe._call.metric_spec import MetricSpec
 from clframe._inference import intervals, notes
-from clframe._spec.plan import EveryScore
+from clframe._spec.plan import EveryScore, Plan
 from clframe._spec.schema import CELLS, REPORT
 from clframe._spec.types import Array, Table
 from clframe._stats.confusion import CONFUSION
@@ -18,24 +22,40 @@ from clframe.errors import SchemaError
 
 
 def run_report(call: Call, request: Request, spec: MetricSpec) -> Table:
-    method = spec.ci_method
-    if request.plan.slicing.n_fold_keys and method != "auto":
+    """Run the request, and return its report. Arguments that do not go together are refused."""
+    _refuse_unfit_for_folds(request.plan, spec)
+    _refuse_unused_ci_method(request.plan, spec)
+
+    def tabulate(summary: Summary) -> pl.DataFrame:
+        return report_rows(summary, metric_columns.measure(summary, spec), spec)
+
+    return call.run(request, tabulate)
+
+
+def _refuse_unfit_for_folds(plan: Plan, spec: MetricSpec) -> None:
+    """Refuse what a mean over cross-validation folds cannot give."""
+    if not plan.slicing.n_fold_keys:
+        return
+    if spec.ci_method != "auto":
         raise SchemaError("With fold=, limits come from the folds. Pass `ci_method='auto'`.")
-    if request.plan.slicing.n_fold_keys and isinstance(request.plan.models[0].rule, EveryScore):
+    if isinstance(plan.models[0].rule, EveryScore):
         raise SchemaError(
             "Each fold has its own distinct scores, so a mean over folds needs a grid, as in "
             "`thresholds=101`. To pool the rows, pass `fold=None`."
         )
-    if method != "auto" and not any(
-        intervals.supports_ci_method(a.metric, request.plan, method) for a in spec.requested
-    ):
-        suits = "proportions such as recall" if method == "exact" else "roc_auc and gini"
-        raise SchemaError(
-            f"ci_method={method!r} is for {suits}, and would change none of these metrics' limits. "
-            "Pass `ci_method='auto'`."
-        )
-    return call.run(
-        request, lambda each: report_rows(each, metric_columns.measure(each, spec), spec)
+
+
+def _refuse_unused_ci_method(plan: Plan, spec: MetricSpec) -> None:
+    """Refuse a `ci_method` that applies to none of the metrics."""
+    ci_method = spec.ci_method
+    if ci_method == "auto":
+        return
+    if any(intervals.supports_ci_method(metric, plan, ci_method) for metric in spec.metrics):
+        return
+    suited = "proportions such as recall" if ci_method == "exact" else "roc_auc and gini"
+    raise SchemaError(
+        f"ci_method={ci_method!r} is for {suited}, and would change none of these metrics' limits. "
+        "Pass `ci_method='auto'`."
     )
 
 
@@ -46,21 +66,42 @@ def report_rows(
     status: pl.Series | None = None,
     more_notes: Array | int = 0,
 ) -> pl.DataFrame:
-    at, design = metric_columns.slice_of_each_row(summary), summary.design
-    columns = (summary.row_counts if len(at) == len(summary) else summary.row_counts[at]).to_dict()
-    if summary.has_counts:
-        counts = summary.get(CONFUSION)
-        columns |= {cell: counts.reweighted.table.get_column(cell) for cell in CELLS}
-        if (model := summary.plan.model).has_uniform_threshold:
-            columns["threshold"] = model.negate_if_low_alerts(counts.threshold)
-    if (point := summary.plan.model.operating_point) and point.is_swept:
+    """Return the report's rows for the slices of one summary, with any folds merged.
+
+    `measured` is the table of metrics from `metric_columns.measure`. `status` is a verdict for each
+    of its rows, and `more_notes` has the bit flags of further notes for them.
+    """
+    row_slices = metric_columns.slice_of_each_row(summary)
+    columns = _count_columns(summary, row_slices)
+    point = summary.plan.model.operating_point
+    if point and point.is_swept:
         columns["target"] = nullable_floats(np.tile(point.targets, len(summary)))
-    columns |= {} if design is None else {"design": design.gather(at)}
+    design = summary.design
+    if design is not None:
+        columns["design"] = design.gather(row_slices)
     columns["notes"] = notes.bits_to_text(notes.bits_per_slice_and_threshold(summary) | more_notes)
+
     metrics = metric_columns.result_columns(measured, spec)
-    table = assemble(REPORT, summary.keys.result_columns(), at, metrics, **columns, status=status)
+    keys = summary.keys.result_columns()
+    table = assemble(REPORT, keys, row_slices, metrics, **columns, status=status)
     if not summary.keys.folds:
         return table
-    return over_folds.merge_folds(
-        table, summary, metric_columns.folds_left_out(measured, len(at)).max(0)
-    )
+    most_left_out = metric_columns.folds_left_out(measured, len(row_slices)).max(0)
+    return over_folds.merge_folds(table, summary, most_left_out)
+
+
+def _count_columns(summary: Summary, row_slices: pl.Series) -> dict[str, pl.Series]:
+    """Return the numbers of rows and, if the model makes decisions, the counts and threshold."""
+    row_counts = summary.row_counts
+    if len(row_slices) != len(summary):
+        row_counts = row_counts[row_slices]
+    columns = row_counts.to_dict()
+    if not summary.has_counts:
+        return columns
+    counts = summary.get(CONFUSION)
+    for cell in CELLS:
+        columns[cell] = counts.reweighted.table.get_column(cell)
+    model = summary.plan.model
+    if model.has_uniform_threshold:
+        columns["threshold"] = model.negate_if_low_alerts(counts.threshold)
+    return columns

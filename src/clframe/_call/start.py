@@ -1,4 +1,8 @@
-"""Where every method begins: from an evaluation and the method's arguments to a `Call`."""
+"""Where every public method begins: from an evaluation and the method's arguments to a `Call`.
+
+A *role* says which column holds what, such as `y_true` or `sample_weight`. The *standing* roles are
+those that the evaluation was made with. They apply to every call that does not replace them.
+"""
 
 import inspect
 from collections.abc import Mapping, Sequence
@@ -21,7 +25,7 @@ from clframe.errors import SchemaError, closest_match, listing
 
 FrameT = TypeVar("FrameT")
 
-# What other libraries call our arguments.
+# For each of our arguments, what other libraries call it.
 _SYNONYMS = {
     "sample_weight": ("weight", "weights"),
     "by": ("group_by", "groupby", "group", "segment"),
@@ -29,7 +33,7 @@ _SYNONYMS = {
     "y_true": ("label", "target", "y"),
     "every": ("freq", "window"),
     "threshold": ("cutoff",),
-    # And what our other methods call their nearest kin.
+    # These are what our own other methods call the most similar argument.
     "confidence": ("ci",),
     "ci": ("confidence",),
     "against": ("reference",),
@@ -66,8 +70,8 @@ class FrameWithRoles(Generic[FrameT]):
             _refuse_unknown(roles, [*arguments, *Roles.__annotations__])
         roles = _without_none({**self._roles, **roles})
         is_saved = method.needs_saved or _is_saved_table(backend, roles)
-        kind = SavedCall if is_saved else Call
-        return kind(
+        call_class = SavedCall if is_saved else Call
+        return call_class(
             method, backend, roles, average, classes, assume_prevalence, allowances or Allowances()
         )
 
@@ -84,14 +88,13 @@ class FrameWithRoles(Generic[FrameT]):
         has_only_predictions = "y_pred" in self._roles and not has_score
         if threshold is None and at is None and not (names_predictions or has_only_predictions):
             threshold = self._roles.get("threshold")
-        may_have_gaps = threshold is not None and not options.is_number(threshold)
-        if default_threshold is None and may_have_gaps:
+        # A table or a column of thresholds may have none for some rows, which then get the default.
+        may_miss_rows = threshold is not None and not options.is_number(threshold)
+        if default_threshold is None and may_miss_rows:
             default_threshold = self._roles.get("default_threshold")
-        return Thresholding(
-            open_threshold(threshold),
-            default_threshold,
-            None if at is None else read_operating_point(at),
-        )
+        threshold = open_threshold(threshold)
+        operating_point = None if at is None else read_operating_point(at)
+        return Thresholding(threshold, default_threshold, operating_point)
 
 
 def open_threshold(threshold: object) -> object:
@@ -112,7 +115,8 @@ def open_threshold(threshold: object) -> object:
 def _is_saved_table(backend: Backend, roles: Mapping[str, object]) -> bool:
     """Return whether the frame has the four counts, and no output of a model."""
     has_counts = set(CELLS) <= set(backend.names)
-    return has_counts and not {*roles, *backend.names} & {"y_score", "y_pred"}
+    has_model_output = any(name in roles or name in backend.names for name in ("y_score", "y_pred"))
+    return has_counts and not has_model_output
 
 
 def _without_none(roles: Mapping[str, object]) -> dict[str, object]:
@@ -122,16 +126,27 @@ def _without_none(roles: Mapping[str, object]) -> dict[str, object]:
 
 def _refuse_unknown(keywords: Mapping[str, object], known: Sequence[str]) -> None:
     """Refuse a keyword that is not among the known ones, and suggest the one that may be meant."""
-    for name in keywords.keys() - known:
-        meanings = {synonym: ours for ours in known for synonym in (ours, *_SYNONYMS.get(ours, ()))}
-        closest = closest_match(name, meanings, min_similarity=0.7)
-        fix = ""
-        if closest is not None:
-            meant = meanings[str(closest)]
-            fix = f" Did you mean {meant!r}?"
-            if isinstance(keywords[name], str | float | int) and meant != f"{name}s":
-                fix += f" In its place, pass `{meant}={keywords[name]!r}`."
+    unknown = keywords.keys() - known
+    if unknown:
+        name = next(iter(unknown))
+        fix = _suggest_keyword(name, keywords[name], known)
         raise SchemaError(
             f"{name}= is neither an argument of this method nor a role.{fix} It takes: "
             f"{listing(known, limit=40)}."
         )
+
+
+def _suggest_keyword(name: str, value: object, known: Sequence[str]) -> str:
+    """Return sentences that name the known keyword closest to `name`, or "" if none is close."""
+    keyword_by_synonym = {
+        synonym: keyword for keyword in known for synonym in (keyword, *_SYNONYMS.get(keyword, ()))
+    }
+    closest = closest_match(name, keyword_by_synonym, min_similarity=0.7)
+    if closest is None:
+        return ""
+    keyword = keyword_by_synonym[str(closest)]
+    suggestion = f" Did you mean {keyword!r}?"
+    # A plural, such as `thresholds` for `threshold`, may not take the same value.
+    if isinstance(value, str | float | int) and keyword != f"{name}s":
+        suggestion += f" In its place, pass `{keyword}={value!r}`."
+    return suggestion
