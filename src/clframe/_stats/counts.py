@@ -1,4 +1,9 @@
-"""The four counts for each slice and threshold, with what their uncertainty depends on."""
+"""The four confusion counts for each slice and threshold, with what their uncertainty depends on.
+
+A slice is a group of rows that the result reports on, and an entry is one slice at one threshold.
+A cell is one of tp, fp, fn and tn, and its count is the summed weight of its rows. An array of
+shape `(4, n_entries)` has the cells in that order.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -13,30 +18,46 @@ from clframe._spec.schema import CELLS, POSITIVE_CELLS
 from clframe._spec.types import Array
 
 CELL_PRODUCTS = {f"{a}_by_{b}": (a, b) for a, b in combinations_with_replacement(CELLS, 2)}
+"""The ten pairs of cells, by the name of the column that sums their product over clusters."""
 
 
 def cell_cost(cell: str) -> pl.Expr:
-    """For a metric's formula: what the rows in this cell cost."""
+    """Return, for use in a metric's formula, the total cost of the rows in this cell."""
     return pl.col(f"spent_{cell}")
 
 
 def cost_if_whole_class(cell: str) -> pl.Expr:
-    """What they would cost had the cell's whole class gone there."""
+    """Return, for a metric's formula, the cost if all rows of this cell's class were in it."""
     return pl.col(f"spent_if_all_{cell}")
 
 
 @dataclass(frozen=True, eq=False)
 class Counts:
-    table: pl.DataFrame
-    """An entry per row: `slice`, `threshold` and the four counts, which formulas read by name.
+    """A table with a row for each entry, whose columns the metrics' formulas read by name.
 
-    It may also have `squares_<cell>`, `<cell>_by_<cell>`, the weights of single rows, costs and
-    `assumed_prevalence`.
+    It has `slice`, `threshold`, `tp`, `fp`, `fn` and `tn`. Depending on the call, it also has:
+
+    | column | holds |
+    | --- | --- |
+    | `squares_<cell>` | the sum of the squared weights of the cell's rows |
+    | `<cell>_by_<cell>` | the sum over clusters of the product of their two counts |
+    | `lightest_<cell>`, `heaviest_<cell>` | the extreme weights of the cell's rows |
+    | `next_<cell>` | the weight to allow for in one more row, which the sample missed |
+    | `first_<cell>` | the weight to allow for in the cell's first row, were it empty |
+    | `spent_<cell>` | the cost of the cell's rows |
+    | `spent_if_all_<cell>` | the cost if all rows of the cell's class were in it |
+    | `assumed_prevalence` | the base rate that `reweighted` scales the classes to |
     """
+
+    table: pl.DataFrame
     fixed_costs: Mapping[str, float] = field(default_factory=dict)
+    """By cell, the costs that are the same for every row."""
 
     def __len__(self) -> int:
         return len(self.table)
+
+    def __getitem__(self, name: str) -> Array:
+        return self.table.get_column(name).to_numpy()
 
     @property
     def slice(self) -> pl.Series:
@@ -46,46 +67,58 @@ class Counts:
     def threshold(self) -> pl.Series:
         return self.table.get_column("threshold")
 
-    def __getitem__(self, cell: str) -> Array:
-        return self.table.get_column(cell).to_numpy()
-
     @cached_property
     def cells(self) -> Array:
-        """tp, fp, fn and tn along the first axis, as floats."""
-        return self._floats(CELLS)
+        """The four counts as floats, of shape `(4, n_entries)`. A null count is NaN."""
+        return self._stack_as_floats(CELLS)
 
     @cached_property
     def squared_weights(self) -> Array:
-        return self._floats([f"squares_{cell}" for cell in CELLS])
+        """The sum of the squared weights of each cell's rows, of shape `(4, n_entries)`."""
+        return self._stack_as_floats([f"squares_{cell}" for cell in CELLS])
 
     @np.errstate(all="ignore")
     def row_weights(self, which: Literal["lightest", "heaviest", "next", "first"]) -> Array:
-        """In each cell: of its rows, or of one that `unseen_rows` allows for."""
+        """Return the weight of one row in each cell, of shape `(4, n_entries)`.
+
+        If the table has no such columns, it is the cell's typical weight, or 1 in an empty cell.
+        """
         if f"{which}_tp" not in self.table:
             return np.nan_to_num(self.squared_weights / self.cells, nan=1)
-        return self._floats([f"{which}_{cell}" for cell in CELLS])
+        return self._stack_as_floats([f"{which}_{cell}" for cell in CELLS])
 
     def with_unseen_weights(self, one_more: Array, first: Array) -> "Counts":
-        names = [f"{kind}_{cell}" for kind in ("next", "first") for cell in CELLS]
-        return replace(
-            self, table=self.table.with_columns(map(pl.Series, names, [*one_more, *first]))
-        )
+        """Return the counts with these `(4, n_entries)` weights as `next_*` and `first_*`."""
+        columns = [
+            pl.Series(f"{kind}_{cell}", cell_weights)
+            for kind, weights in (("next", one_more), ("first", first))
+            for cell, cell_weights in zip(CELLS, weights, strict=True)
+        ]
+        return replace(self, table=self.table.with_columns(columns))
 
     @property
     def cluster_products(self) -> Array | None:
-        """For each pair of cells, the sum over clusters of the product of their counts."""
+        """For each pair of cells, the sum over clusters of the product of their two counts.
+
+        The shape is `(4, 4, n_entries)`. It is None without clusters.
+        """
         if "tp_by_tp" not in self.table:
             return None
-        pairs = ["_by_".join(sorted((a, b), key=CELLS.index)) for a in CELLS for b in CELLS]
-        return self._floats(pairs).reshape(4, 4, len(self))
+        # The matrix is symmetric, and the table has each pair only in the order of CELLS.
+        names = ["_by_".join(sorted((a, b), key=CELLS.index)) for a in CELLS for b in CELLS]
+        return self._stack_as_floats(names).reshape(4, 4, len(self))
 
     @property
     def is_reweighted(self) -> bool:
+        """Whether a prevalence is assumed, so that metrics must read `reweighted`."""
         return "assumed_prevalence" in self.table
 
     @property
     def reweighted(self) -> "Counts":
-        """Each class scaled to the assumed prevalence, keeping the total. Null if one is absent."""
+        """The counts with each class scaled to the assumed prevalence, if there is one.
+
+        An entry keeps its total weight. Its counts are null if either class is absent.
+        """
         # To cache `self` would make a cycle, and each batch's counts would wait for the collector.
         return self._at_assumed_prevalence if self.is_reweighted else self
 
@@ -93,58 +126,90 @@ class Counts:
     def _at_assumed_prevalence(self) -> "Counts":
         table = self.table
         if "squares_tp" in table and "next_tp" not in table:
-            table = self.with_unseen_weights(*np.ones((2, 4, len(self)))).table
-        positives, negatives = pl.col("tp") + pl.col("fn"), pl.col("fp") + pl.col("tn")
-        total = pl.when(positives > 0, negatives > 0).then(positives + negatives)
-        prevalence = pl.col("assumed_prevalence")
-
-        def rescaled(name: str) -> pl.Expr:
-            column = pl.col(name)
-            # A sum of squares or products scales once for each of its two factors.
-            for cell in name.split("_") * (2 if name.startswith("squares") else 1):
-                if cell in POSITIVE_CELLS:
-                    column = column / positives * (total * prevalence)
-                elif cell in CELLS:
-                    column = column / negatives * (total * (1 - prevalence))
-            return column
-
-        return replace(self, table=table.with_columns(map(rescaled, table.columns)))
+            # An unseen row of an unweighted sample weighs 1, and must be scaled with its class.
+            ones = np.ones((4, len(self)))
+            table = self.with_unseen_weights(ones, ones).table
+        return replace(self, table=table.with_columns(map(_reweighted_column, table.columns)))
 
     def take(self, entries: pl.Series | Array) -> "Counts":
-        """Some entries, and nulls for a null position."""
+        """Return the entries at these positions. A null position gives a row of nulls."""
         return replace(self, table=self.table.select(pl.all().gather(pl.Series(entries))))
 
     def with_cells(self, variants: Sequence[Array]) -> "Counts":
-        """Each entry at other counts, once for each variant, all else being as it is."""
-        kept = [name for name in ("threshold", "assumed_prevalence") if name in self.table]
-        others = {name: pl.concat([self.table[name]] * len(variants)) for name in kept}
-        table = pl.DataFrame(dict(zip(CELLS, np.hstack(variants), strict=True)) | others)
-        return Counts(table).with_fixed_costs(self.fixed_costs).reweighted
+        """Return all entries once for each variant of their counts, one variant after another.
+
+        A variant has the shape `(4, n_entries)`. Only the threshold, the fixed costs and the
+        assumed prevalence carry over, and the result is reweighted to that prevalence.
+        """
+        columns: dict[str, Array | pl.Series] = dict(zip(CELLS, np.hstack(variants), strict=True))
+        for name in ("threshold", "assumed_prevalence"):
+            if name in self.table:
+                columns[name] = pl.concat([self.table[name]] * len(variants))
+        return Counts(pl.DataFrame(columns)).with_fixed_costs(self.fixed_costs).reweighted
 
     def as_plain_rows(self, rows: Array) -> "Counts":
-        """So many independent rows of weight 1, with the same shares in the four counts."""
-        scaled = self.with_cells([self.cells / self.cells.sum(0) * rows])
-        return replace(
-            scaled, table=scaled.table.with_columns(pl.col(CELLS).name.prefix("squares_"))
-        )
+        """Return the counts of `rows` independent rows of weight 1, with the same cell shares."""
+        shares = self.cells / self.cells.sum(axis=0)
+        scaled = self.with_cells([shares * rows])
+        # Where each weight is 1, the sum of their squares is the count.
+        squares = pl.col(CELLS).name.prefix("squares_")
+        return replace(scaled, table=scaled.table.with_columns(squares))
 
     def with_added_rows(self, added: Array) -> "Counts":
-        """With this weight of independent rows added to each count."""
-        weight = np.nan_to_num(self.row_weights("next"), nan=1)
+        """Return the counts with the weight `added`, of shape `(4, n_entries)`, put in the cells.
+
+        The new rows are taken to be independent, and each as heavy as its cell's `next` row.
+        """
+        row_weight = np.nan_to_num(self.row_weights("next"), nan=1)
+        added_squares = added * row_weight
         columns: dict[str, Array] = {}
-        for cell, more, squares in zip(CELLS, added, added * weight, strict=True):
-            own = {cell: more, f"squares_{cell}": squares, f"{cell}_by_{cell}": squares}
-            columns |= {name: self[name] + each for name, each in own.items() if name in self.table}
+        for cell, weight, squares in zip(CELLS, added, added_squares, strict=True):
+            # An independent row is a cluster of its own, and adds only to its own cell's product.
+            increases = {cell: weight, f"squares_{cell}": squares, f"{cell}_by_{cell}": squares}
+            for name, increase in increases.items():
+                if name in self.table:
+                    columns[name] = self[name] + increase
         return Counts(self.table.with_columns(**columns)).with_fixed_costs(self.fixed_costs)
 
     def with_fixed_costs(self, costs: Mapping[str, float]) -> "Counts":
-        """With the costs that are the same for every row, and so follow from the counts."""
+        """Return the counts with the `spent_*` columns, given the cost of one row in some cells."""
+        if not costs:
+            return self
         columns = {}
         for cell, cost in costs.items():
-            own_class = [c for c in CELLS if (c in POSITIVE_CELLS) == (cell in POSITIVE_CELLS)]
+            if cell in POSITIVE_CELLS:
+                whole_class = pl.col("tp") + pl.col("fn")
+            else:
+                whole_class = pl.col("fp") + pl.col("tn")
             columns[f"spent_{cell}"] = pl.col(cell) * cost
-            columns[f"spent_if_all_{cell}"] = (pl.col(own_class[0]) + pl.col(own_class[1])) * cost
-        return Counts(self.table.with_columns(**columns), costs) if costs else self
+            columns[f"spent_if_all_{cell}"] = whole_class * cost
+        return Counts(self.table.with_columns(**columns), costs)
 
-    def _floats(self, names: Sequence[str]) -> Array:
-        return np.array([self.table.get_column(n).cast(pl.Float64).to_numpy() for n in names])
+    def _stack_as_floats(self, names: Sequence[str]) -> Array:
+        """Return these columns in an array of shape `(len(names), n_entries)`."""
+        return np.array([self.table.get_column(name).cast(pl.Float64).to_numpy() for name in names])
+
+
+def _reweighted_column(name: str) -> pl.Expr:
+    """Return a column of `Counts.table` with each class scaled to the assumed prevalence.
+
+    The column is scaled once for each cell in its name: `spent_fp` once, `tp_by_fn` twice, and
+    `threshold` not at all. A sum of squares scales twice, though it names its cell once.
+    """
+    cells = [word for word in name.split("_") if word in CELLS]
+    if name.startswith("squares"):
+        cells = [*cells, *cells]
+    column = pl.col(name)
+    if not cells:
+        return column
+
+    positives = pl.col("tp") + pl.col("fn")
+    negatives = pl.col("fp") + pl.col("tn")
+    total = pl.when(positives > 0, negatives > 0).then(positives + negatives)
+    prevalence = pl.col("assumed_prevalence")
+    for cell in cells:
+        if cell in POSITIVE_CELLS:
+            column = column / positives * (total * prevalence)
+        else:
+            column = column / negatives * (total * (1 - prevalence))
+    return column

@@ -1,4 +1,13 @@
-"""The score curve, from one sort of the rows, and the sums that ranking metrics take on it."""
+"""The score curve, from one sort of the rows, and the sums that ranking metrics take along it.
+
+The curve of a slice (a group of rows that the result reports on) is its rows in the order of their
+scores, cut into steps. A step is either a tie, the rows of one score, with a positive among them,
+or a whole stretch of rows with no positive. Such a stretch is a straight piece of the ROC curve, so
+joining it loses nothing, and with rare positives there are far fewer steps than rows.
+
+A ranking metric is written as polars expressions of the columns in `Step`. `Curve` then sums them
+over each slice, or gives each row the value of its step.
+"""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -16,103 +25,187 @@ from clframe._stats.ordering import (
     sum_runs,
     sums_onward,
 )
+from clframe._stats.records import Records
 from clframe._stats.request import ScanRequirements
 from clframe._stats.summary import Statistic, Summary
 
-_STEP_COLUMNS = ("positives_here", "negatives_here", "tp", "fp", "positives", "negatives")
-
 
 class Step:
-    """A step of a slice's curve: a group of tied scores, or a stretch with no positive in it.
+    """The columns that describe each step of a curve, as expressions of type Float64."""
 
-    It has the weight of each class `here`, in it and above it (`tp`, `fp`), and in the slice.
-    """
-
-    positives_here, negatives_here, tp, fp, positives, negatives = (
-        pl.col(name).cast(pl.Float64) for name in _STEP_COLUMNS
-    )
+    positives_here = pl.col("positives_here").cast(pl.Float64)
+    """The weight of the positives in the step."""
+    negatives_here = pl.col("negatives_here").cast(pl.Float64)
+    """The weight of the negatives in the step."""
+    tp = pl.col("tp").cast(pl.Float64)
+    """The weight of the positives in the step and in those with higher scores."""
+    fp = pl.col("fp").cast(pl.Float64)
+    """The weight of the negatives in the step and in those with higher scores."""
+    positives = pl.col("positives").cast(pl.Float64)
+    """The weight of all positives of the slice."""
+    negatives = pl.col("negatives").cast(pl.Float64)
+    """The weight of all negatives of the slice."""
     negative_scale = pl.col("negative_scale")
     """What an assumed prevalence multiplies negatives by, if positives stay as they are."""
 
 
 Terms: TypeAlias = Callable[[], dict[str, pl.Expr]]
-"""Named values for each step."""
-Parts: TypeAlias = Sequence[tuple[Terms, Literal["sum", "max"]]]
+"""A function that returns named expressions, each with a value for every step."""
+Aggregations: TypeAlias = Sequence[tuple[Terms, Literal["sum", "max"]]]
+"""Sets of terms, each with how to aggregate them over the steps of a slice."""
 Stages: TypeAlias = Callable[[], Iterable[dict[str, pl.Expr]]]
-"""Several of those, of which each may read the earlier ones, and `place`, which rises with the
-score. The last has `of_positive` and `of_negative`."""
+"""A function that yields sets of named expressions, which are added to the steps in turn.
+
+Each stage may read the earlier ones, and the column `place`, which rises with the score. The last
+has `of_positive` and `of_negative`: the value for a row of each class in the step.
+"""
 
 
-def ratio_or_null(above: pl.Expr, below: pl.Expr) -> pl.Expr:
-    """Null over a zero, so that a sum passes over it."""
-    return above / pl.when(below != 0).then(below)
+def ratio_or_null(numerator: pl.Expr, denominator: pl.Expr) -> pl.Expr:
+    """Return the ratio, or null where the denominator is zero, so that a sum skips it."""
+    return numerator / pl.when(denominator != 0).then(denominator)
 
 
 def placement_values() -> Iterator[dict[str, pl.Expr]]:
-    """The proportion of negatives that rank below a positive, and of positives above a negative."""
+    """Yield the one stage that gives DeLong's placement values. Ties count as half.
+
+    A positive's is the proportion of negatives that rank below it, and a negative's is the
+    proportion of positives that rank above it. The mean of either is the ROC AUC.
+    """
+    negatives_above = Step.fp - Step.negatives_here / 2
+    positives_above = Step.tp - Step.positives_here / 2
     yield {
-        "of_positive": 1 - ratio_or_null(Step.fp - Step.negatives_here / 2, Step.negatives),
-        "of_negative": ratio_or_null(Step.tp - Step.positives_here / 2, Step.positives),
+        "of_positive": 1 - ratio_or_null(negatives_above, Step.negatives),
+        "of_negative": ratio_or_null(positives_above, Step.positives),
     }
 
 
 class Curve:
-    """The steps of all slices. `given` adds columns to them, from a value for each slice."""
+    """The steps of all slices of a summary's labelled rows, by slice and then by rising score.
+
+    Keyword arguments of its methods have a value for each slice. They become columns of the steps,
+    which the expressions can read by those names.
+    """
 
     @np.errstate(all="ignore")
     def __init__(self, summary: Summary) -> None:
-        rows = self._rows = summary.rows
-        order = self._order = sort_by_score(rows["slice"], len(summary), rows.score, rows.positive)
-        positive = order.tags.view(bool)
-        starts = self._starts = _step_starts(order, positive)
-        if rows.is_weighted:
-            weights = order.in_this_order(rows.weight)
-            here = [sum_runs(weights * in_class, starts) for in_class in (positive, ~positive)]
-        else:
-            here = [sum_runs(positive, starts)]
-            here.append(np.diff(starts, append=len(positive)) - here[0])
-        bounds = np.searchsorted(starts, order.group_starts)
-        sizes = self._sizes = np.diff(bounds)
-        above = [sums_onward(in_step, sizes) for in_step in here]
-        whole = [np.repeat(sums[bounds[:-1][sizes > 0]], sizes[sizes > 0]) for sums in above]
-        columns = dict(zip(_STEP_COLUMNS, here + above + whole, strict=True))
-        self._table = pl.DataFrame({"slice": group_ids_from_sizes(sizes), **columns})
-        self._negative_scale = pl.lit(1.0)
-        if summary.plan.prevalence is not None:
-            scales = np.divide(*summary.class_scales).repeat(sizes)
-            self._negative_scale = pl.lit(pl.Series(scales, nan_to_null=True))
+        """Sort the rows, and build the table of steps with the columns that `Step` names."""
+        rows = summary.rows
+        self._order = sort_by_score(rows["slice"], len(summary), rows.score, rows.positive)
+        self._step_starts = _find_step_starts(self._order)
+        positives_here, negatives_here = _class_weights(rows, self._order, self._step_starts)
 
-    def totals(self, parts: Parts, **given: Array) -> pl.DataFrame:
-        """For each slice, the sum or the maximum of each term over its steps."""
-        named = {name: (term, how) for terms, how in parts for name, term in terms().items()}
-        steps = self._steps(given).select("slice", **{n: term for n, (term, _) in named.items()})
-        found = steps.group_by("slice").agg(getattr(pl, how)(n) for n, (_, how) in named.items())
-        return one_row_per_slice(
-            unstable.collect_by_size(found, len(self._table)), len(self._sizes)
+        # The number of each slice's first step, and last the number of steps.
+        first_steps = np.searchsorted(self._step_starts, self._order.group_starts)
+        steps_per_slice = np.diff(first_steps)
+        self._steps_per_slice = steps_per_slice
+        tp = sums_onward(positives_here, steps_per_slice)
+        fp = sums_onward(negatives_here, steps_per_slice)
+        # At a slice's lowest step every row alerts, so tp and fp are the totals of the classes.
+        has_steps = steps_per_slice > 0
+        lowest_steps = first_steps[:-1][has_steps]
+        self._table = pl.DataFrame(
+            {
+                "slice": group_ids_from_sizes(steps_per_slice),
+                "positives_here": positives_here,
+                "negatives_here": negatives_here,
+                "tp": tp,
+                "fp": fp,
+                "positives": np.repeat(tp[lowest_steps], steps_per_slice[has_steps]),
+                "negatives": np.repeat(fp[lowest_steps], steps_per_slice[has_steps]),
+            }
         )
 
-    def row_values(self, stages: Stages, **given: Array) -> Array:
-        """What the last stage gives a row of its class in its step."""
-        steps = self._steps(given).with_row_index("place")
+        self._negative_scale = pl.lit(1.0)
+        if summary.plan.prevalence is not None:
+            negative_scale, positive_scale = summary.class_scales
+            relative_scale = (negative_scale / positive_scale).repeat(steps_per_slice)
+            self._negative_scale = pl.lit(pl.Series(relative_scale, nan_to_null=True))
+
+    def totals(self, aggregations: Aggregations, **slice_values: Array) -> pl.DataFrame:
+        """Return a row for each slice, with the sum or the maximum of each term over its steps.
+
+        A slice without rows has nulls.
+        """
+        terms: dict[str, pl.Expr] = {}
+        aggregates: dict[str, pl.Expr] = {}
+        for make_terms, how in aggregations:
+            for name, term in make_terms().items():
+                terms[name] = term
+                aggregates[name] = pl.sum(name) if how == "sum" else pl.max(name)
+        steps = self._lazy_steps(slice_values).select("slice", **terms)
+        query = steps.group_by("slice").agg(aggregates.values())
+        totals = unstable.collect_by_size(query, len(self._table))
+        return one_row_per_slice(totals, len(self._steps_per_slice))
+
+    def row_values(self, stages: Stages, **slice_values: Array) -> Array:
+        """Return, for each row, the value that the last stage gives its class in its step.
+
+        The result is in the order of the summary's rows, and has NaN where that value is null.
+        """
+        steps = self._lazy_steps(slice_values).with_row_index("place")
         for stage in stages():
             steps = steps.with_columns(**stage)
-        both = steps.select("of_negative", "of_positive").collect(engine="in-memory")
-        sizes = np.diff(self._starts, append=len(self._order.rows))
-        # Spread in the sorted order, where memory is read in sequence, and unsorted once.
-        values = both["of_negative"].to_numpy().repeat(sizes)
-        positives = np.flatnonzero(self._order.tags)
-        own_steps = group_ids_from_sizes(sizes).take(positives)
-        values[positives] = both["of_positive"].to_numpy().take(own_steps)
+        step_values = steps.select("of_negative", "of_positive").collect(engine="in-memory")
+
+        # The values are spread over the rows in sorted order, where memory is read in sequence,
+        # and are unsorted once. Every row first gets a negative's value, as most rows are that.
+        rows_per_step = np.diff(self._step_starts, append=len(self._order.rows))
+        values = step_values["of_negative"].to_numpy().repeat(rows_per_step)
+        positive_rows = np.flatnonzero(self._order.tags)
+        steps_of_positives = group_ids_from_sizes(rows_per_step).take(positive_rows)
+        values[positive_rows] = step_values["of_positive"].to_numpy().take(steps_of_positives)
         return self._order.in_row_order(values)
 
-    def _steps(self, given: dict[str, Array]) -> pl.LazyFrame:
-        repeated = {name: values.repeat(self._sizes) for name, values in given.items()}
-        return self._table.with_columns(negative_scale=self._negative_scale, **repeated).lazy()
+    def _lazy_steps(self, slice_values: dict[str, Array]) -> pl.LazyFrame:
+        """Return the table of steps, with each slice's values repeated on all of its steps."""
+        columns = {
+            name: values.repeat(self._steps_per_slice) for name, values in slice_values.items()
+        }
+        return self._table.with_columns(negative_scale=self._negative_scale, **columns).lazy()
+
+
+def _find_step_starts(order: Order) -> Array:
+    """Return the position at which each step starts, among rows sorted with their labels as tags.
+
+    A step starts with each tie that holds a positive, with the tie after that, and with each slice.
+    """
+    positive = order.tags.view(bool)
+    if order.is_new.all():
+        # No two scores are equal, so each tie is a single row.
+        starts_step = positive.copy()
+        starts_step[1:] |= positive[:-1]
+    else:
+        tie_starts = np.flatnonzero(order.is_new)
+        tie_starts_step = np.logical_or.reduceat(positive, tie_starts)
+        tie_starts_step[1:] |= tie_starts_step[:-1]
+        starts_step = np.zeros(len(positive), bool)
+        starts_step[tie_starts[tie_starts_step]] = True
+    # Empty slices at the end start after the last row.
+    slice_starts = order.group_starts[order.group_starts < len(starts_step)]
+    starts_step[slice_starts] = True
+    return np.flatnonzero(starts_step)
+
+
+def _class_weights(rows: Records, order: Order, step_starts: Array) -> tuple[Array, Array]:
+    """Return the weight of the positives in each step, and that of the negatives."""
+    positive = order.tags.view(bool)
+    if rows.is_weighted:
+        weights = order.in_this_order(rows.weight)
+        positives = sum_runs(weights * positive, step_starts)
+        negatives = sum_runs(weights * ~positive, step_starts)
+        return positives, negatives
+    positives = sum_runs(positive, step_starts)
+    negatives = np.diff(step_starts, append=len(positive)) - positives
+    return positives, negatives
 
 
 @dataclass(frozen=True)
 class ScoreCurve(Statistic[Curve]):
-    needs_rows = needs_score = True
+    """The curve, which all ranking metrics of a summary share, so that its rows are sorted once."""
+
+    needs_rows = True
+    needs_score = True
 
     def compute(self, summary: Summary) -> Curve:
         return Curve(summary)
@@ -123,43 +216,43 @@ CURVE = ScoreCurve()
 
 @dataclass(frozen=True)
 class CurveSums(Statistic[pl.DataFrame]):
-    """Offers the sum, or the maximum, of each term over a slice's steps."""
+    """The sum, or the maximum, of some terms over the steps of each slice."""
 
-    needs_rows = needs_score = True
-    parts: Parts
+    needs_rows = True
+    needs_score = True
+
+    aggregations: Aggregations
 
     @classmethod
     def from_terms(cls, terms: Terms, how: Literal["sum", "max"] = "sum") -> "CurveSums":
-        return cls(((terms, how),))
+        """Return the statistic of a single set of terms."""
+        aggregation = (terms, how)
+        return cls((aggregation,))
 
     def shared_with(self, others: Iterable[ScanRequirements]) -> "CurveSums":
-        alike = (each for each in (*others, self) if isinstance(each, CurveSums))
-        return CurveSums(tuple(dict.fromkeys(part for each in alike for part in each.parts)))
+        """Return one statistic with the terms of all `CurveSums`, so that they take one query."""
+        aggregations = [
+            aggregation
+            for statistic in (*others, self)
+            if isinstance(statistic, CurveSums)
+            for aggregation in statistic.aggregations
+        ]
+        return CurveSums(tuple(dict.fromkeys(aggregations)))
 
     def compute(self, summary: Summary) -> pl.DataFrame:
-        found = summary.get(CURVE).totals(self.parts)
+        """Return a row for each slice, and a column for each term."""
+        totals = summary.get(CURVE).totals(self.aggregations)
         if "coarse" not in summary.slices:
-            return found
-        return found.select(pl.when(~summary.slices["coarse"]).then(pl.all()))
+            return totals
+        # A slice of a saved sweep gets nulls if its thresholds are too far apart to rank by.
+        return totals.select(pl.when(~summary.slices["coarse"]).then(pl.all()))
 
 
-def one_row_per_slice(found: pl.DataFrame, slices: int) -> pl.DataFrame:
-    """One row for each slice, in order, from a table that names some of them in `slice`."""
-    every = pl.DataFrame({"slice": np.arange(slices, dtype=np.uint32)})
-    return every.join(
-        found.cast({"slice": pl.UInt32}), on="slice", how="left", maintain_order="left"
-    ).drop("slice")
+def one_row_per_slice(table: pl.DataFrame, n_slices: int) -> pl.DataFrame:
+    """Return a row for each slice, in order, from a table whose column `slice` names some of them.
 
-
-def _step_starts(order: Order, positive: Array) -> Array:
-    if order.is_new.all():
-        opens = positive.copy()
-        opens[1:] |= positive[:-1]
-    else:
-        ties = np.flatnonzero(order.is_new)
-        holds_positive = np.logical_or.reduceat(positive, ties)
-        holds_positive[1:] |= holds_positive[:-1]
-        opens = np.zeros(len(positive), bool)
-        opens[ties[holds_positive]] = True
-    opens[order.group_starts[order.group_starts < len(opens)]] = True
-    return np.flatnonzero(opens)
+    The other slices get nulls, and the column `slice` is dropped.
+    """
+    all_slices = pl.DataFrame({"slice": np.arange(n_slices, dtype=np.uint32)})
+    table = table.cast({"slice": pl.UInt32})
+    return all_slices.join(table, on="slice", how="left", maintain_order="left").drop("slice")

@@ -1,7 +1,12 @@
-"""Other things to count than the labelled rows. Each is a summary of the same slices.
+"""Populations: other things to count than the labelled rows, such as all rows or their amounts.
 
-A metric names its population, and its value, interval and tests then come from that summary as any
-other metric's do.
+A summary holds the records (single rows, or sums of like rows) of some slices, which are the groups
+that the result reports on. A population is a statistic whose result is another summary of the same
+slices, with the records relabelled or reweighted. A metric names its population, and its value,
+interval and tests then come from that summary as any other metric's do. The share of the money that
+is caught, for example, is the recall of `AMOUNTS`.
+
+The file ends with two plain totals, which such metrics read.
 """
 
 from abc import abstractmethod
@@ -14,83 +19,102 @@ import polars as pl
 
 from clframe._spec.plan import EveryScore, Plan
 from clframe._spec.types import AnyExpr, Array
-from clframe._stats import unseen_rows
 from clframe._stats.confusion import CONFUSION
 from clframe._stats.counts import Counts
 from clframe._stats.cumulative import DistinctScores
 from clframe._stats.records import Records
 from clframe._stats.summary import Statistic, Summary
+from clframe._stats.unseen_rows import SAME_CLASS, SAME_DECISION
 from clframe.errors import SchemaError
 
-_HUGE = 1e200
+_HUGE_SCORE = 1e200
+"""A score beyond this counts as infinite. It is low enough that a sum cannot overflow."""
 
 
 class Population(Statistic[Summary]):
+    """A statistic whose result is a summary of the same slices, with other records."""
+
     has_fixed_total: ClassVar[bool] = True
-    """Whether a slice's whole weight is given, as the size of a sample is."""
+    """Whether a slice's total weight is fixed, as the size of a sample is, and not random."""
 
     def compute(self, summary: Summary) -> Summary:
-        found: Summary = self._of(summary)
+        population = self._derive(summary)
         if isinstance(summary.plan.model.rule, EveryScore):
-            # So that the two have the same thresholds, entry for entry.
-            found.set_cached(DistinctScores(), summary.get(DistinctScores()))
-        return found
+            # With one index of the scores, both have the same thresholds in the same order.
+            population.set_cached(DistinctScores(), summary.get(DistinctScores()))
+        return population
 
     @abstractmethod
-    def _of(self, summary: Summary) -> Summary: ...
+    def _derive(self, summary: Summary) -> Summary:
+        """Return the summary of this population, from the one that the scan gave."""
 
 
 @dataclass(frozen=True)
 class ScoredRows(Population):
-    """Every row that has a score. Only `tp + fp` and `fn + tn` mean anything."""
+    """Every row that has a score, with a label or not.
+
+    An unlabelled row counts as a negative, so only `tp + fp` and `fn + tn` mean anything.
+    """
 
     counts_unlabelled = True
 
     def check_plan(self, plan: Plan, metric: str) -> None:
+        """Refuse an assumed prevalence, since a row of unknown class cannot be reweighted."""
         if plan.prevalence is not None or plan.class_rates:
             raise SchemaError(
                 f"{metric} counts rows whose class is not known, so it cannot be restated for a "
                 "base rate. Ask for it in a call of its own, with `assume_prevalence=None`."
             )
 
-    def _of(self, summary: Summary) -> Summary:
+    def _derive(self, summary: Summary) -> Summary:
+        """Return the summary with its unlabelled records moved in among the labelled ones."""
+        sums = _with_unlabelled_as_negative(summary.sums.concat(summary.unlabelled_sums))
+        rows = None
+        if summary.kept_rows is not None:
+            rows = _with_unlabelled_as_negative(summary.scored_rows)
+        unscored_sums = summary.unscored_sums
+        if unscored_sums:
+            # No label is needed here, so an unscored row is missing only its answer.
+            unscored_sums = unscored_sums.with_columns(
+                actual=pl.lit(True), labelled=pl.lit(True), pending=pl.lit(False)
+            )
 
-        def with_a_class(records: Records) -> Records:
-            # Known classes are kept, as sampling and clusters often go by class.
-            return records.with_columns(actual=pl.col("actual").fill_null(False))
-
-        sums = with_a_class(summary.sums.concat(summary.unlabelled_sums))
-        rows = None if summary.kept_rows is None else with_a_class(summary.scored_rows)
-        counts = (sums.weight > 0) | (summary.plan.weight is None)
-        n = np.bincount(sums.slice, sums["n"] * counts, len(summary))
-        slices = summary.slices.with_columns(n=pl.Series(n).cast(pl.Int64))
-        # If no metric asks for these rows, they are only counted, to tell how many lack a label.
+        # Rows without weight are outside a weighted sample.
+        is_counted = (sums.weight > 0) | (summary.plan.weight is None)
+        n_rows = np.bincount(sums.slice, sums["n"] * is_counted, len(summary))
+        # If no metric asks for these rows, they are only counted, to tell how many have no label.
         with_variance = summary.plan.with_variance and summary.request.counts_unlabelled
         plan = replace(summary.plan, prevalence=None, with_variance=with_variance)
-        request = summary.request.with_plan(plan)
-        no_sums = Records(sums.frame.clear())
-        no_rows = None if rows is None else Records(rows.frame.clear())
-        any_label = {"actual": pl.lit(True), "labelled": pl.lit(True), "pending": pl.lit(False)}
-        found = replace(
+        population = replace(
             summary,
-            request=request,
-            slices=slices,
+            request=summary.request.with_plan(plan),
+            slices=summary.slices.with_columns(n=pl.Series(n_rows).cast(pl.Int64)),
             sums=sums,
-            unlabelled_sums=no_sums,
+            unlabelled_sums=sums.cleared(),
             kept_rows=rows,
-            unlabelled_rows=no_rows,
-            unscored_sums=summary.unscored_sums and summary.unscored_sums.with_columns(**any_label),
+            unlabelled_rows=None if rows is None else rows.cleared(),
+            unscored_sums=unscored_sums,
         )
-        return found.with_class_totals()
+        return population.with_class_totals()
+
+
+def _with_unlabelled_as_negative(records: Records) -> Records:
+    """Return the records with False in place of each missing label."""
+    # Known classes are kept, as sampling and clusters often go by class.
+    return records.with_columns(actual=pl.col("actual").fill_null(False))
 
 
 @dataclass(frozen=True)
 class AllRows(ScoredRows):
-    """Every row as a positive, which is caught if the model gave an answer for it."""
+    """Every row as a positive, which alerts if the model gave an answer for it.
+
+    Its recall is the model's coverage.
+    """
 
     counts_unscored = True
 
     def check_plan(self, plan: Plan, metric: str) -> None:
+        """Refuse an assumed prevalence, and a comparison of models."""
         super().check_plan(plan, metric)
         if plan.champion:
             raise SchemaError(
@@ -99,34 +123,46 @@ class AllRows(ScoredRows):
             )
 
     def compute(self, summary: Summary) -> Summary:
-        found, at = self._of(summary), summary.get(CONFUSION).slice
-        if len(at) == len(summary):
-            return found
-        # The same at every threshold.
-        swept = replace(found, request=summary.request)
-        return swept.set_cached(CONFUSION, found.get(CONFUSION).take(at))
+        """Return the population, with counts for the same slices and thresholds as `summary`."""
+        population = self._derive(summary)
+        slice_at_each_threshold = summary.get(CONFUSION).slice
+        if len(slice_at_each_threshold) == len(summary):
+            return population
+        # No threshold changes whether a row is answered, so a sweep repeats each slice's counts.
+        repeated_counts = population.get(CONFUSION).take(slice_at_each_threshold)
+        swept = replace(population, request=summary.request)
+        return swept.set_cached(CONFUSION, repeated_counts)
 
-    def _of(self, summary: Summary) -> Summary:
-        def together(*kinds: Records | None) -> Records:
-            *scored, unscored = (each.frame if each is not None else None for each in kinds)
-            assert scored[0] is not None
-            is_answered = pl.col("answered") if "answered" in scored[0] else pl.lit(True)
-            frames = [f.with_columns(decision=is_answered) for f in scored if f is not None]
-            frames += [] if unscored is None else [unscored.with_columns(decision=False)]
-            found = pl.concat(frames, how="diagonal_relaxed")
-            return Records(found.with_columns(pl.col("decision").cast(pl.Int8), actual=True))
-
-        sums = together(summary.sums, summary.unlabelled_sums, summary.unscored_sums)
+    def _derive(self, summary: Summary) -> Summary:
+        """Return the summary of all records, in which no row is unlabelled or unscored."""
+        sums = _as_answered_or_not(summary.sums, summary.unlabelled_sums, summary.unscored_sums)
         rows = None
         if summary.kept_rows is not None:
-            rows = together(summary.kept_rows, summary.unlabelled_rows, summary.unscored_rows)
+            rows = _as_answered_or_not(
+                summary.kept_rows, summary.unlabelled_rows, summary.unscored_rows
+            )
         slices = summary.slices.with_columns(n=summary.n_all_rows, n_unlabelled=0, n_unscored=0)
         return summary.with_decided_records(slices, sums, rows).with_class_totals()
 
 
+def _as_answered_or_not(
+    labelled: Records, unlabelled: Records | None, unscored: Records | None
+) -> Records:
+    """Return all these records as positives, with the decision 1 if the model answered them."""
+    # With `unscored="wrong"`, rows without an answer are among the scored, and a column marks them.
+    is_answered = pl.col("answered") if "answered" in labelled.frame else pl.lit(True)
+    frames = [labelled.frame.with_columns(decision=is_answered)]
+    if unlabelled is not None:
+        frames.append(unlabelled.frame.with_columns(decision=is_answered))
+    if unscored is not None:
+        frames.append(unscored.frame.with_columns(decision=False))
+    together = pl.concat(frames, how="diagonal_relaxed")
+    return Records(together.with_columns(pl.col("decision").cast(pl.Int8), actual=True))
+
+
 @dataclass(frozen=True)
 class Amounts(Population):
-    """The money on the labelled rows: each weighs its amount times its weight."""
+    """The money on the labelled rows: each row weighs its amount times its sample weight."""
 
     has_fixed_total = False
 
@@ -140,67 +176,100 @@ class Amounts(Population):
         return {"amount": col("amount")}
 
     def squared_row_terms(self, plan: Plan, col: Callable[[str], AnyExpr]) -> dict[str, AnyExpr]:
-        return {"squared_amount": col("amount") * col("amount")} if plan.with_variance else {}
+        if not plan.with_variance:
+            return {}
+        return {"squared_amount": col("amount") * col("amount")}
 
     def row_extremes(self, plan: Plan, col: Callable[[str], AnyExpr]) -> dict[str, AnyExpr]:
-        money = col("amount") * col("weight") if plan.weight else col("amount")
-        return {"row_amount": money} if plan.with_variance else {}
+        if not plan.with_variance:
+            return {}
+        weighted_amount = col("amount") * col("weight") if plan.weight else col("amount")
+        return {"row_amount": weighted_amount}
 
     def compute(self, summary: Summary) -> Summary:
-        found = super().compute(summary)
+        """Return the population, whose intervals allow for a large amount that was not sampled."""
+        population = super().compute(summary)
         if not summary.plan.with_variance:
-            return found
-        counts = _with_unseen_amounts(found.get(CONFUSION), summary.get(CONFUSION))
-        return found.set_cached(CONFUSION, counts)
+            return population
+        counts = _with_unseen_amounts(population.get(CONFUSION), summary.get(CONFUSION))
+        return population.set_cached(CONFUSION, counts)
 
-    def _of(self, summary: Summary) -> Summary:
-        plan = summary.plan
+    def _derive(self, summary: Summary) -> Summary:
+        """Return the summary with amounts as its weights, already reweighted to any prevalence."""
+        plan = replace(summary.plan, weight=summary.plan.amount, prevalence=None)
+        population = summary.map_records(
+            lambda records: _weighted_by_amount(records, summary), summary.request.with_plan(plan)
+        )
+        return population.with_class_totals()
 
-        def weighed(records: Records) -> Records:
-            scale: Array | float = 1.0
-            if plan.prevalence is not None:
-                known = records.frame["actual"].cast(pl.Int8).fill_null(2).to_numpy()
-                scales = np.vstack([summary.class_scales, summary.class_scales.max(0)])
-                scale = scales[known, records.slice]
-            weight = records.weighted_total("amount") * scale
-            if "missing_amount" in records.frame:
-                # Only rows that do not count can lack an amount.
-                is_known = (records["missing_amount"] == 0) | (records.weight == 0)
-                weight = np.where(is_known, weight, np.nan)
-            columns = {"weight": pl.Series(weight)}
-            if plan.with_variance and not records.are_rows:
-                columns["squared_weight"] = pl.Series(
-                    records.weighted_total("squared_amount") * scale**2
-                )
-                for end in ("lowest", "highest"):
-                    columns[f"{end}_row_weight"] = pl.Series(records[f"{end}_row_amount"] * scale)
-            return records.with_columns(**columns)
 
-        request = summary.request.with_plan(replace(plan, weight=plan.amount, prevalence=None))
-        return summary.map_records(weighed, request).with_class_totals()
+def _weighted_by_amount(records: Records, summary: Summary) -> Records:
+    """Return some of a summary's records, with each column of weights taken from the amounts."""
+    scale = _prevalence_scale(records, summary)
+    weight = records.weighted_total("amount") * scale
+    if "missing_amount" in records.frame:
+        # Only rows that a metric does not count can be without an amount. Their weight is unknown.
+        is_known = (records["missing_amount"] == 0) | (records.weight == 0)
+        weight = np.where(is_known, weight, np.nan)
+    columns = {"weight": pl.Series(weight)}
+    if summary.plan.with_variance and not records.are_rows:
+        columns["squared_weight"] = pl.Series(records.weighted_total("squared_amount") * scale**2)
+        columns["lowest_row_weight"] = pl.Series(records["lowest_row_amount"] * scale)
+        columns["highest_row_weight"] = pl.Series(records["highest_row_amount"] * scale)
+    return records.with_columns(**columns)
+
+
+def _prevalence_scale(records: Records, summary: Summary) -> Array | float:
+    """Return what an assumed prevalence multiplies each record's weight by, or 1 without one.
+
+    A record without a label gets the larger of the two classes' factors.
+    """
+    if summary.plan.prevalence is None:
+        return 1.0
+    # The rows of `scales` are for negatives (0), positives (1) and unlabelled records (2).
+    scales = np.vstack([summary.class_scales, summary.class_scales.max(axis=0)])
+    label_kind = records.frame["actual"].cast(pl.Int8).fill_null(2).to_numpy()
+    return np.asarray(scales[label_kind, records.slice])
 
 
 @np.errstate(all="ignore")
 def _with_unseen_amounts(money: Counts, rows: Counts) -> Counts:
-    """A row that the sample lacks is as heavy as the sampling allows, times a large amount."""
-    squares = np.nan_to_num(money.squared_weights * rows.cells / rows.squared_weights)
-    weight, total, squared = (
-        each + each[unseen_rows.SAME_CLASS] for each in (rows.cells, money.cells, squares)
-    )
-    mean, dispersion = total / weight, squared * weight / total**2
-    # A few rows hide a long tail, so the other class's is taken if it is longer.
-    amount = mean * np.fmax(dispersion, dispersion[unseen_rows.SAME_DECISION])
-    amount = np.where(amount > 0, amount, amount[unseen_rows.SAME_DECISION])
-    one_more = np.fmax(amount * rows.row_weights("next"), money.row_weights("heaviest"))
-    return money.with_unseen_weights(one_more, amount * rows.row_weights("first"))
+    """Return the counts of money, with the weights to allow for in a row that was not sampled.
+
+    Such a row is as heavy as the sampling allows, which the ordinary counts `rows` say, times a
+    large amount for its class. Arrays have the cells tp, fp, fn and tn along their first axis.
+    """
+    # The money's squares hold squared sample weights. Dividing by the typical sample weight leaves
+    # about the sum of weight times squared amount.
+    squared_amounts = np.nan_to_num(money.squared_weights * rows.cells / rows.squared_weights)
+    class_weight = _sum_over_class(rows.cells)
+    class_amount = _sum_over_class(money.cells)
+    mean_amount = class_amount / class_weight
+    # The mean square over the squared mean. Times the mean, it gives the amount-weighted mean.
+    dispersion = _sum_over_class(squared_amounts) * class_weight / class_amount**2
+
+    # A few rows hide a long tail, so the other class's dispersion is taken if it is greater.
+    large_amount = mean_amount * np.fmax(dispersion, dispersion[SAME_DECISION])
+    # A class without any money borrows the other class's amount.
+    large_amount = np.where(large_amount > 0, large_amount, large_amount[SAME_DECISION])
+    one_more = np.fmax(large_amount * rows.row_weights("next"), money.row_weights("heaviest"))
+    first = large_amount * rows.row_weights("first")
+    return money.with_unseen_weights(one_more, first)
 
 
-SCORED_ROWS, ALL_ROWS, AMOUNTS = ScoredRows(), AllRows(), Amounts()
+def _sum_over_class(cells: Array) -> Array:
+    """Return, for each of the four cells, the sum over both cells of its class."""
+    return np.asarray(cells + cells[SAME_CLASS])
+
+
+SCORED_ROWS = ScoredRows()
+ALL_ROWS = AllRows()
+AMOUNTS = Amounts()
 
 
 @dataclass(frozen=True)
 class Totals(Statistic[pl.DataFrame]):
-    """Offers `weight`, summed over a slice."""
+    """The column `weight`: the total weight of the rows that each slice counts."""
 
     def compute(self, summary: Summary) -> pl.DataFrame:
         sums = summary.sums
@@ -210,22 +279,26 @@ class Totals(Statistic[pl.DataFrame]):
 
 @dataclass(frozen=True)
 class ScoreTotals(Totals):
-    """Also offers `score`."""
+    """The total `weight`, and as `score` the weighted sum of the scores, on the user's scale.
+
+    That sum is NaN in a slice with an infinite score.
+    """
 
     needs_score = True
 
     def score_terms(self, score: AnyExpr) -> dict[str, AnyExpr]:
-        # Infinities apart, as not every engine has a NaN for their sum or for one of no weight.
-        return {"score": score.clip(-_HUGE, _HUGE), "infinite": (score.abs() - _HUGE).clip(0, 1)}
+        # Infinite scores are clipped and counted apart. Not every engine has a NaN to give for
+        # their sum, or for one of them times a weight of zero.
+        return {
+            "score": score.clip(-_HUGE_SCORE, _HUGE_SCORE),
+            "infinite": (score.abs() - _HUGE_SCORE).clip(0, 1),
+        }
 
     def compute(self, summary: Summary) -> pl.DataFrame:
         sums = summary.sums
-        weighed = np.where(sums.weight > 0, sums.weighted_total("score"), 0)
+        record_totals = np.where(sums.weight > 0, sums.weighted_total("score"), 0)
         if "total_infinite" in sums.frame:
-            weighed = np.where(sums["total_infinite"] > 0, np.nan, weighed)
-        total = np.bincount(sums.slice, weighed, len(summary)).astype(float)
-        return (
-            super()
-            .compute(summary)
-            .with_columns(score=summary.plan.model.negate_if_low_alerts(total))
-        )
+            record_totals = np.where(sums["total_infinite"] > 0, np.nan, record_totals)
+        total = np.bincount(sums.slice, record_totals, len(summary)).astype(float)
+        total = summary.plan.model.negate_if_low_alerts(total)
+        return super().compute(summary).with_columns(score=total)

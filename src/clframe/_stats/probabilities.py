@@ -1,4 +1,9 @@
-"""Sums of what each probability contributes: a loss, or its part in a bin."""
+"""Statistics of predicted probabilities: sums of a loss, and bins of the score for calibration.
+
+Each is computed for all slices of a summary, which are the groups of rows that the result reports
+on. Most read only the summary's sums: records that each stand for the rows that agree in slice,
+label and score bin, and that hold the weighted totals of the statistic's `score_terms`.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -12,40 +17,63 @@ from clframe._stats.ordering import sort_by_score, sums_before
 from clframe._stats.records import Records
 from clframe._stats.summary import Statistic, Summary
 
+Binned: TypeAlias = tuple[pl.DataFrame, Array, Summary]
+"""The score bins that hold rows, in the order of slice and score, described in three ways.
+
+- A table with `n`, `bin_low`, `bin_high`, `n_positive`, and the mean score as `predicted`.
+- The slice that each bin belongs to.
+- A summary in which each bin is a slice, so that any metric can be computed for it.
+"""
+
+_ROUNDING_ERROR = 1e-9
+"""Keeps a row that lies exactly on a quantile from falling into the bin below it."""
+
 
 @dataclass(frozen=True)
 class Losses(Statistic[pl.DataFrame]):
-    """Offers `loss` and `weight` summed over a slice, and the weight of its `positives`."""
+    """The sum of a loss, such as the squared error, over each slice."""
 
-    needs_score = needs_probabilities = True
+    needs_score = True
+    needs_probabilities = True
+
     name: str
+    """Names the columns of the sums. Two `Losses` are told apart by it, and not by `loss`."""
     loss: Callable[[AnyExpr], tuple[AnyExpr, AnyExpr]] = field(compare=False)
-    """From a row's score to its loss if it is positive, and if it is negative."""
+    """Takes a row's score, and returns its loss if it is positive and its loss if negative."""
     is_of_distribution: bool = False
+    """Whether, with several classes, it reads a row's scores as one probability distribution."""
 
     @property
     def needs_sum_of_one(self) -> bool:
         return self.is_of_distribution
 
     def score_terms(self, score: AnyExpr) -> dict[str, AnyExpr]:
-        # Which labels are positive is not known until they have all been seen.
+        # Which labels are positive is not known until they have all been seen, so both are summed.
         if_positive, if_negative = self.loss(score)
         return {f"{self.name}_if_positive": if_positive, f"{self.name}_if_negative": if_negative}
 
     def compute(self, summary: Summary) -> pl.DataFrame:
-        sums, scale = summary.sums, _scales(summary)
-        cases = (sums.weighted_total(f"{self.name}_if_{case}") for case in ("positive", "negative"))
-        loss = np.where(sums.positive, *cases)
+        """Return each slice's total `weight`, the weight of its `positives`, and its total `loss`.
+
+        All three are reweighted to any assumed prevalence.
+        """
+        sums = summary.sums
+        scale = _prevalence_scale_of_sums(summary)
+        loss = np.where(
+            sums.positive,
+            sums.weighted_total(f"{self.name}_if_positive"),
+            sums.weighted_total(f"{self.name}_if_negative"),
+        )
         terms = {
             "weight": sums.weight * scale,
             "positives": sums.weight * scale * sums.positive,
             "loss": loss * scale,
         }
-        return pl.DataFrame(
-            {name: np.bincount(sums.slice, term, len(summary)) for name, term in terms.items()}
-        ).cast(pl.Float64)
+        totals = {name: np.bincount(sums.slice, term, len(summary)) for name, term in terms.items()}
+        return pl.DataFrame(totals).cast(pl.Float64)
 
     def row_losses(self, summary: Summary) -> Array:
+        """Return the loss of each labelled row, not multiplied by its weight."""
         if_positive, if_negative = self.loss(pl.col("score"))
         loss = pl.when("actual").then(if_positive).otherwise(if_negative)
         return summary.rows.frame.select(loss).to_series().to_numpy()
@@ -53,11 +81,18 @@ class Losses(Statistic[pl.DataFrame]):
 
 @dataclass(frozen=True)
 class ScoreBins(Statistic[pl.DataFrame]):
-    """Offers `weight`, and `gap`: observed less predicted positives, unsigned, summed over bins."""
+    """Bins of the score with fixed edges, as the expected calibration error (ECE) takes them.
 
-    needs_score = needs_probabilities = True
+    A bin's gap is the weight of its positives less the weighted sum of its scores.
+    """
+
+    needs_score = True
+    needs_probabilities = True
+
     edges: tuple[float, ...]
+    """In rising order, with both outer edges."""
     is_of_distribution: bool = False
+    """Whether, with several classes, it reads a row's scores as one probability distribution."""
 
     @property
     def needs_sum_of_one(self) -> bool:
@@ -71,87 +106,116 @@ class ScoreBins(Statistic[pl.DataFrame]):
         return {"score": score}
 
     def compute(self, summary: Summary) -> pl.DataFrame:
+        """Return each slice's total `weight`, and as `gap` the sum of its bins' absolute gaps."""
         weight = (summary.class_totals * summary.class_scales).sum(axis=0)
         gap = np.abs(self._gaps(summary)).sum(axis=1)
         return pl.DataFrame({"weight": weight, "gap": gap}).cast(pl.Float64)
 
     def gap_of_each_row(self, summary: Summary) -> Array:
-        """The gap, with its sign, of the bin that each row is in."""
-        return np.asarray(self._gaps(summary)[summary.rows.slice, summary.rows["score_bin"]])
+        """Return the gap, with its sign, of the bin that each labelled row is in."""
+        rows = summary.rows
+        return np.asarray(self._gaps(summary)[rows.slice, rows["score_bin"]])
 
-    def as_slices(self, summary: Summary) -> "Binned":
-        at, edges = summary.sums["score_bin"], np.array(self.edges)
-        ends = {"bin_low": pl.Series(edges[at]), "bin_high": pl.Series(edges[at + 1])}
-        return _as_slices(summary, summary.sums.with_columns(**ends), summary.kept_rows)
+    def as_slices(self, summary: Summary) -> Binned:
+        """Return the bins that hold rows, each as a slice of its own."""
+        bin_ids = summary.sums["score_bin"]
+        edges = np.array(self.edges)
+        sums = summary.sums.with_columns(
+            bin_low=pl.Series(edges[bin_ids]), bin_high=pl.Series(edges[bin_ids + 1])
+        )
+        return _bins_as_slices(summary, sums, summary.kept_rows)
 
     def _gaps(self, summary: Summary) -> Array:
-        sums, shape = summary.sums, (len(summary), len(self.edges) - 1)
-        gaps = (sums.weight * sums.positive - sums.weighted_total("score")) * _scales(summary)
-        in_bin = sums.slice * shape[1] + sums["score_bin"]
-        return np.bincount(in_bin, gaps, shape[0] * shape[1]).reshape(shape)
+        """Return the gaps at any assumed prevalence, of shape `(n_slices, n_bins)`."""
+        sums = summary.sums
+        n_slices = len(summary)
+        n_bins = len(self.edges) - 1
+        observed = sums.weight * sums.positive
+        predicted = sums.weighted_total("score")
+        gaps = (observed - predicted) * _prevalence_scale_of_sums(summary)
+        flat_bin_ids = sums.slice * n_bins + sums["score_bin"]
+        return np.bincount(flat_bin_ids, gaps, n_slices * n_bins).reshape(n_slices, n_bins)
 
 
 @dataclass(frozen=True)
 class QuantileBins(Statistic[Records]):
-    """Offers the rows, each in one of so many bins of about equal weight in its slice."""
+    """`count` bins of the score in each slice, which each hold about the same weight."""
 
-    needs_rows = needs_score = needs_probabilities = True
+    needs_rows = True
+    needs_score = True
+    needs_probabilities = True
+
     count: int
 
     def score_terms(self, score: AnyExpr) -> dict[str, AnyExpr]:
         return {"score": score}
 
     def compute(self, summary: Summary) -> Records:
+        """Return the labelled rows, with the number of each one's bin as `score_bin`."""
         rows = summary.rows
         order = sort_by_score(rows["slice"], len(summary), rows.score)
-        sizes, starts = np.diff(order.group_starts), np.flatnonzero(order.is_new)
-        below = sums_before(order.in_this_order(rows.weight), sizes)
-        share = below / summary.class_totals.sum(0).repeat(sizes)
-        # Tied rows go where the first of them does.
-        bins = (share[starts] * self.count + 1e-9).clip(0, self.count - 1).astype(np.int64)
-        bins = bins.repeat(np.diff(starts, append=len(rows)))
-        return rows.with_columns(score_bin=pl.Series(order.in_row_order(bins)))
+        rows_per_slice = np.diff(order.group_starts)
+        weight_below = sums_before(order.in_this_order(rows.weight), rows_per_slice)
+        share_below = weight_below / summary.class_totals.sum(axis=0).repeat(rows_per_slice)
 
-    def as_slices(self, summary: Summary) -> "Binned":
+        # Rows with the same score all go where the first of them does.
+        tie_starts = np.flatnonzero(order.is_new)
+        bin_ids = share_below[tie_starts] * self.count + _ROUNDING_ERROR
+        bin_ids = bin_ids.clip(0, self.count - 1).astype(np.int64)
+        bin_ids = bin_ids.repeat(np.diff(tie_starts, append=len(rows)))
+        return rows.with_columns(score_bin=pl.Series(order.in_row_order(bin_ids)))
+
+    def as_slices(self, summary: Summary) -> Binned:
+        """Return the bins that hold rows, each as a slice of its own.
+
+        A bin runs from its lowest score to that of the next bin. A slice's last bin ends at its
+        highest score.
+        """
         rows = summary.get(self)
-        score, total = pl.col("score"), pl.Series(rows.weighted_total("score"))
-        sums = rows.as_sums().with_columns(total_score=total, bin_low=score, bin_high=score)
-        bins, at, as_slices = _as_slices(summary, sums, rows)
-        following = pl.col("bin_low").shift(-1).over(pl.lit(pl.Series(at)))
-        return bins.with_columns(bin_high=following.fill_null(pl.col("bin_high"))), at, as_slices
+        sums = rows.as_sums().with_columns(
+            total_score=pl.Series(rows.weighted_total("score")),
+            bin_low=pl.col("score"),
+            bin_high=pl.col("score"),
+        )
+        bins, slice_of_bin, bins_summary = _bins_as_slices(summary, sums, rows)
+        next_bin_low = pl.col("bin_low").shift(-1).over(pl.lit(pl.Series(slice_of_bin)))
+        bins = bins.with_columns(bin_high=next_bin_low.fill_null(pl.col("bin_high")))
+        return bins, slice_of_bin, bins_summary
 
 
-Binned: TypeAlias = tuple[pl.DataFrame, Array, Summary]
-"""The bins that hold rows, the slice of each, and a summary whose slices they are."""
+def _bins_as_slices(summary: Summary, sums: Records, rows: Records | None) -> Binned:
+    """Return the bins of these records as `Binned` describes them.
 
-
-def _as_slices(summary: Summary, sums: Records, rows: Records | None) -> Binned:
-    n, weight = pl.col("n"), pl.col("weight")
+    Both kinds of record need `score_bin`. The sums also need `bin_low`, `bin_high` and
+    `total_score`.
+    """
     bins = (
         sums.frame.group_by("slice", "score_bin")
         .agg(
-            n.sum(),
+            pl.col("n").sum(),
             pl.col("bin_low").min(),
             pl.col("bin_high").max(),
-            n_positive=(n * pl.col("actual")).sum(),
-            predicted=(pl.col("total_score").sum() / weight.sum()).fill_nan(None),
+            n_positive=(pl.col("n") * pl.col("actual")).sum(),
+            predicted=(pl.col("total_score").sum() / pl.col("weight").sum()).fill_nan(None),
         )
         .sort("slice", "score_bin")
     )
-    places = bins.select("slice", "score_bin").with_row_index("place")
+    bin_positions = bins.select("slice", "score_bin").with_row_index("place")
 
-    def renumbered(records: Records) -> Records:
-        placed = records.frame.join(places, on=["slice", "score_bin"], maintain_order="left")
-        return Records(placed.with_columns(slice="place"))
+    def with_bin_as_slice(records: Records) -> Records:
+        joined = records.frame.join(bin_positions, on=["slice", "score_bin"], maintain_order="left")
+        return Records(joined.with_columns(slice="place"))
 
-    as_slices = replace(
+    bins_summary = replace(
         summary,
         slices=bins,
-        sums=renumbered(sums),
-        kept_rows=None if rows is None else renumbered(rows),
+        sums=with_bin_as_slice(sums),
+        kept_rows=None if rows is None else with_bin_as_slice(rows),
     )
-    return bins.drop("slice", "score_bin"), bins["slice"].to_numpy(), as_slices
+    return bins.drop("slice", "score_bin"), bins["slice"].to_numpy(), bins_summary
 
 
-def _scales(summary: Summary) -> Array:
-    return np.asarray(summary.class_scales[summary.sums.positive.astype(int), summary.sums.slice])
+def _prevalence_scale_of_sums(summary: Summary) -> Array:
+    """Return what an assumed prevalence multiplies each of the summary's sums by, or else 1."""
+    sums = summary.sums
+    return np.asarray(summary.class_scales[sums.positive.astype(int), sums.slice])

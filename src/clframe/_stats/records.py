@@ -1,4 +1,8 @@
-"""Rows, and sums of rows, under our own column names. Backends write them; statistics read them.
+"""Records: single rows, or sums of rows, under clframe's own column names.
+
+Backends write records, and statistics read them. Each record belongs to one slice, which is a
+group of rows that the result reports on. A record of sums stands for all the rows that agree in
+slice, label and decision, so most statistics read a few records in place of millions of rows.
 
 | column | in rows | in sums |
 | --- | --- | --- |
@@ -8,16 +12,16 @@
 | `reference` | whether the row is in the reference, if there is one | the same |
 | `is_later` | if the slices track traffic: False in a reference that has no windows | the same |
 | `time` | if the slices track traffic: in microseconds | its extremes |
-| `unripe` | whether it is from `labelled_until` on, if that is given | the same |
+| `pending` | whether it is from `labelled_until` on, if that is given | the same |
 | `cluster`, `cost_<cell>` | as given | |
 | `total_<term>` | | the weighted sum of a statistic's term |
 | `lowest_<term>`, `highest_<term>` | | its extremes |
 
-Each model adds `score`, `threshold`, `score_bin`, `reference_bin` and `decision`: how many
-thresholds the score reaches, or 1 for a positive prediction, and null if the row is
+Each model adds `score`, `threshold`, `score_bin`, `reference_bin` and `decision`. The decision is
+how many thresholds the score reaches, or 1 for a positive prediction, and it is null if the row is
 unscored. While several models share a frame, each one's columns carry a prefix. With several
-classes each is a slice of its own, and a model that predicts one class adds `predicted_class` to
-the positives.
+classes, each class is a slice of its own, and a model that predicts one class adds
+`predicted_class` to the positives.
 """
 
 from collections.abc import Mapping
@@ -33,51 +37,67 @@ from clframe._spec.plan import Model, Plan, Slicing
 from clframe._spec.types import AnyExpr, Array
 
 CHAMPION = "champion__"
+"""The prefix of the columns of the model that the others are compared with."""
 REFERENCE_SIDE_PREFIXES = {True: "reference__", False: "other__"}
-"""The prefixes of a slice's row counts within the reference and outside it."""
+"""The prefixes of a slice's row counts within the reference (True) and outside it (False)."""
 
 
 def model_prefix(position: int) -> str:
+    """Return the prefix of the columns of the model at this position in the plan."""
     return f"model_{position}__"
 
 
 def paired_models_by_prefix(plan: Plan) -> dict[str, Model]:
-    """The models that each of the plan's own is paired with, by the prefix of their columns."""
-    rivals = {f"rival_{i}__": model for i, model in enumerate(plan.rivals)}
-    return {CHAMPION: plan.champion, **rivals} if plan.champion else {}
+    """Return the models that the plan's own are compared with, by the prefix of their columns.
+
+    They are the champion and, on a leaderboard, the rivals. Outside a comparison there are none.
+    """
+    if not plan.champion:
+        return {}
+    rivals = {f"rival_{position}__": model for position, model in enumerate(plan.rivals)}
+    return {CHAMPION: plan.champion, **rivals}
 
 
 def without_prefix(frame: pl.DataFrame, prefix: str) -> pl.DataFrame:
-    """The frame as one model sees it: its own columns under their plain names."""
-    # Not `drop` and `rename`, which each run a query: that shows on small frames.
+    """Return the frame with this prefix removed from its columns' names.
+
+    A column that had the prefix replaces any that already has the plain name.
+    """
+    # `drop` and `rename` would each run a query, which shows on small frames. The prefixed columns
+    # are sorted last, so that they win in the dict.
     columns = sorted(frame.get_columns(), key=lambda column: column.name.startswith(prefix))
     return pl.DataFrame({column.name.removeprefix(prefix): column for column in columns})
 
 
 def key_columns(slicing: Slicing) -> list[str]:
-    """Keys travel under these names, so that no name of the user's can clash with ours."""
-    return [f"key_{i}" for i in range(len(slicing.keys))]
+    """Return the keys' internal names, which keep the user's names from clashing with ours."""
+    return [f"key_{position}" for position in range(len(slicing.keys))]
 
 
 def finest_group_columns(slicing: Slicing) -> list[str]:
-    """The columns that tell the finest groups of rows apart."""
-    more = {
-        "is_later": slicing.tracks_traffic,
-        "step": slicing.windows,
-        "grouping": slicing.has_records_per_grouping,
-    }
-    return key_columns(slicing) + [name for name, is_there in more.items() if is_there]
+    """Return the columns that tell apart the finest groups of rows, of which slices are made."""
+    columns = key_columns(slicing)
+    if slicing.tracks_traffic:
+        columns.append("is_later")
+    if slicing.windows:
+        columns.append("step")
+    if slicing.has_records_per_grouping:
+        columns.append("grouping")
+    return columns
 
 
 @dataclass(frozen=True)
 class SumColumn:
-    """A column of sums: how two merge, and the power of the weight that it scales with."""
+    """How one column of sums behaves when its records are merged or reweighted."""
 
     merge: Literal["sum", "min", "max"] = "sum"
     weight_power: int = 0
+    """Multiplying each row's weight by c multiplies the column by c to this power."""
 
     def merge_expression(self, name: str) -> pl.Expr:
-        return cast(pl.Expr, getattr(pl.col(name), self.merge)())
+        """Return the aggregation that merges the column of this name over a group of records."""
+        aggregate = getattr(pl.col(name), self.merge)
+        return cast(pl.Expr, aggregate())
 
 
 SumColumns: TypeAlias = Mapping[str, SumColumn]
@@ -91,7 +111,10 @@ COUNT_COLUMNS = {
 
 @dataclass(frozen=True, eq=False)
 class Records:
-    """Single rows, or sums of rows that agree in all that a statistic reads, placed in slices."""
+    """Single rows, or sums of rows that agree in all that a statistic reads, placed in slices.
+
+    Every array that it gives has one value for each record.
+    """
 
     frame: pl.DataFrame
 
@@ -103,19 +126,22 @@ class Records:
 
     @property
     def are_rows(self) -> bool:
+        """Whether the records are single rows. Sums have a column `n`."""
         return "n" not in self.frame
 
     @property
     def is_weighted(self) -> bool:
-        """False where every record stands for exactly one case."""
+        """Whether there are weights. Without them, every record stands for exactly one case."""
         return "weight" in self.frame
 
     @cached_property
     def slice(self) -> Array:
+        """The number of each record's slice, as int64. `records["slice"]` avoids this copy."""
         return self["slice"].astype(np.int64)
 
     @cached_property
     def positive(self) -> Array:
+        """Whether each record's label is the positive class."""
         return self["actual"]
 
     @property
@@ -124,20 +150,30 @@ class Records:
 
     @property
     def weight(self) -> Array:
-        return self["weight"] if self.is_weighted else np.ones(len(self), np.int8)
+        """The weight of each record, which is 1 if there are no weights."""
+        if self.is_weighted:
+            return self["weight"]
+        return np.ones(len(self), np.int8)
 
     @property
     def squared_weight(self) -> Array:
-        return self.weight**2 if self.are_rows else self["squared_weight"]
+        """The sum of the squared weights of each record's rows."""
+        if self.are_rows:
+            return self.weight**2
+        return self["squared_weight"]
 
     @cached_property
     def cell(self) -> Array:
-        """The place of each record among tp, fp, fn and tn, given one decision for each."""
-        return np.asarray((~self.positive).view("u1") + 2 * (self["decision"] == 0).view("u1"))
+        """0 for tp, 1 for fp, 2 for fn and 3 for tn, if the model has a single threshold."""
+        is_negative = (~self.positive).view(np.uint8)
+        is_predicted_negative = (self["decision"] == 0).view(np.uint8)
+        return np.asarray(is_negative + 2 * is_predicted_negative)
 
     def weighted_total(self, term: str) -> Array:
-        """The weighted sum of a term over each record's rows."""
-        return self[term] * self.weight if self.are_rows else self[f"total_{term}"]
+        """Return the weighted sum of a term, such as "score", over each record's rows."""
+        if self.are_rows:
+            return self[term] * self.weight
+        return self[f"total_{term}"]
 
     @property
     def weight_range(self) -> tuple[Array, Array]:
@@ -148,22 +184,34 @@ class Records:
         return self["lowest_row_weight"], self["highest_row_weight"]
 
     def as_sums(self) -> "Records":
-        """Rows as sums of one row each."""
+        """Return rows as sums of one row each. Sums are returned as they are."""
         if not self.are_rows:
             return self
         weight = pl.Series(self.weight, dtype=pl.Float64 if self.is_weighted else pl.Int64)
-        ends = dict.fromkeys(("lowest_row_weight", "highest_row_weight"), weight)
         return self.with_columns(
-            n=pl.lit(1, pl.Int64), weight=weight, squared_weight=weight**2, **ends
+            n=pl.lit(1, pl.Int64),
+            weight=weight,
+            squared_weight=weight**2,
+            lowest_row_weight=weight,
+            highest_row_weight=weight,
         )
 
     def concat(self, others: "Records") -> "Records":
-        return Records(pl.concat([self.frame, others.frame])) if len(others) else self
+        """Return these records followed by the others."""
+        if len(others) == 0:
+            return self
+        return Records(pl.concat([self.frame, others.frame]))
 
-    def where(self, **equal: object) -> "Records":
-        return Records(self.frame.filter(**equal))
+    def where(self, **column_values: object) -> "Records":
+        """Return the records in which each named column has the value that is passed for it."""
+        return Records(self.frame.filter(**column_values))
+
+    def cleared(self) -> "Records":
+        """Return no records, with the same columns."""
+        return Records(self.frame.clear())
 
     def unprefixed(self, prefix: str) -> "Records":
+        """Return the records with one model's columns under their plain names."""
         return Records(without_prefix(self.frame, prefix))
 
     def with_columns(self, **columns: pl.Expr | pl.Series) -> "Records":
@@ -171,5 +219,6 @@ class Records:
 
 
 def indicator(holds: AnyExpr, ns: ModuleType) -> AnyExpr:
-    """1 where it holds, and 0 where not. Postgres makes no smaller number of a Boolean."""
+    """Return 1 where a condition holds, and 0 where not. `ns` is polars or narwhals."""
+    # Postgres casts a Boolean to no integer type smaller than Int32.
     return holds.cast(pl.Int8 if ns is pl else ns.Int32)

@@ -1,4 +1,9 @@
-"""What one scan of the rows is asked for."""
+"""What one scan of the rows is asked for.
+
+The scan is the single pass over the user's frame. It groups the rows that agree in slice (a group
+of rows that the result reports on), label and decision, and keeps sums for each group. Each
+statistic declares its `ScanRequirements`, and a `Request` gathers those of a whole call.
+"""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
@@ -8,86 +13,107 @@ from clframe._spec.plan import Plan
 from clframe._spec.types import AnyExpr
 
 BatchScope: TypeAlias = Literal["slice", "series", "all"]
-"""Which slices a table must see at once: none, the windows of each segment, or all."""
+"""Which slices must be computed in the same batch.
+
+With "slice" each can stand alone. With "series" all time windows of a segment stay together. With
+"all" there is only one batch.
+"""
 
 
 @dataclass(frozen=True)
 class ReferenceBins:
-    """So many score bins, which hold about equal shares of a slice's reference."""
+    """Score bins that each hold about an equal share of a slice's reference rows."""
 
     count: int
     by_label: bool = False
-    """Whether those are shares of the labelled rows with each label counting alike."""
+    """Whether the shares are of the labelled rows, weighted so that each label counts equally."""
     separates_ties: bool = False
-    """Whether the scores that equal an edge are summed apart."""
+    """Whether the scores that equal an edge are summed apart from the rest of their bin."""
 
 
 class ScanRequirements:
-    """What a `Statistic` asks of the scan.
+    """What a statistic asks of the scan. A subclass overrides only what it needs.
 
-    Terms are summed over rows that agree in slice, label and decision, and such sums merge by
-    adding. A statistic that `needs_rows` merges by putting the rows of its slices together.
+    A term is a value for each row. Terms are summed over rows that agree in slice, label and
+    decision, and such sums merge by adding. A statistic that `needs_rows` merges by putting the
+    rows of its slices together.
     """
 
     at_threshold: ClassVar[bool] = False
-    """Whether it has an entry for each slice and threshold, and not one for each slice."""
+    """Whether it has a value for each slice and threshold, and not just one for each slice."""
     needs_rows: ClassVar[bool] = False
+    """Whether sums are not enough, so that the single rows must be kept."""
     needs_score: ClassVar[bool] = False
     needs_probabilities: ClassVar[bool] = False
+    """Whether the scores must lie in 0..1."""
     needs_score_range: ClassVar[bool] = False
+    """Whether the sums must have the lowest and the highest score."""
     needs_row_for_each_class: ClassVar[bool] = False
     """Whether, even under an average, each kept row must be repeated for every class."""
     memory_per_slice: ClassVar[int] = 1
     """The memory that it takes for each slice, in rows of a result."""
     counts_unlabelled: ClassVar[bool] = False
+    """Whether it also counts the rows that have no label."""
     counts_unscored: ClassVar[bool] = False
+    """Whether it also counts the rows that the model gave no answer for."""
 
     def check_plan(self, plan: Plan, metric: str) -> None:
-        """Refuse a plan that lacks an ingredient, in the name of the metric that needs it."""
+        """Refuse a plan that this statistic cannot work with. The error names `metric`."""
 
     def dependencies(self, plan: Plan) -> Iterable["ScanRequirements"]:
+        """Return the statistics that this one is computed from, which the scan must serve too."""
         return ()
 
     def row_terms(self, plan: Plan, col: Callable[[str], AnyExpr]) -> dict[str, AnyExpr]:
-        """Values of each row whose weighted sums it needs."""
+        """Return the terms to sum by weight. Each gives the sums a column `total_<name>`.
+
+        `col` is the column function of the backend's library, polars or narwhals.
+        """
         return {}
 
     def squared_row_terms(self, plan: Plan, col: Callable[[str], AnyExpr]) -> dict[str, AnyExpr]:
-        """The same, to be summed by squared weight."""
+        """Return the terms to sum by squared weight. Each gives a column `total_<name>`."""
         return {}
 
     def row_extremes(self, plan: Plan, col: Callable[[str], AnyExpr]) -> dict[str, AnyExpr]:
-        """Multiples of each row's weight, of which it needs the least and greatest above zero."""
+        """Return the terms whose least and greatest values above zero are needed.
+
+        Each must be a multiple of the row's weight, and gives the sums the columns `lowest_<name>`
+        and `highest_<name>`.
+        """
         return {}
 
     def score_terms(self, score: AnyExpr) -> dict[str, AnyExpr]:
-        """The same, for values that follow from a model's score."""
+        """Return the functions of a model's score to sum by weight, each as `total_<name>`."""
         return {}
 
     @property
     def bin_edges(self) -> tuple[float, ...]:
-        """If its sums are kept apart by score bin: the edges, both outer ones included."""
+        """The edges, both outer ones included, if its sums are kept apart by score bin."""
         return ()
 
     @property
     def top_ranks(self) -> int:
-        """If its sums are kept apart by where a row's own class ranks: up to which place."""
+        """How many ranks to tell apart, if its sums go by where a row's true class ranks."""
         return 0
 
     @property
     def reference_bins(self) -> ReferenceBins | None:
-        """If its sums are kept apart by bins that each slice takes from its reference rows."""
+        """The bins, if its sums are kept apart by bins that a slice takes from its reference."""
         return None
 
     @property
     def needs_sum_of_one(self) -> bool:
-        """Whether, for all classes at once, a row's class probabilities must add up to 1."""
+        """Whether a row's class probabilities must add up to 1 when the classes are averaged."""
         return False
 
 
 @dataclass(frozen=True, eq=False)
 class Request:
-    """Everything that one pass over the rows must find out."""
+    """Everything that one scan of the rows must find out.
+
+    Its properties combine the requirements of all its statistics.
+    """
 
     plan: Plan
     statistics: tuple[ScanRequirements, ...]
@@ -95,18 +121,13 @@ class Request:
     batch_scope: BatchScope = "slice"
 
     @classmethod
-    def for_statistics(cls, plan: Plan, wanted: Iterable[ScanRequirements]) -> "Request":
-        def with_parts(statistic: ScanRequirements) -> list[ScanRequirements]:
-            return [
-                statistic,
-                *(s for part in statistic.dependencies(plan) for s in with_parts(part)),
-            ]
-
-        statistics = tuple(dict.fromkeys(s for each in wanted for s in with_parts(each)))
-        slicing = plan.slicing
-        if slicing.n_group_keys or slicing.n_fold_keys:
-            return cls(plan, statistics, batch_scope="all")
-        return cls(plan, statistics, batch_scope="series" if slicing.reference else "slice")
+    def for_statistics(cls, plan: Plan, statistics: Iterable[ScanRequirements]) -> "Request":
+        """Return the request for these statistics and all that they depend on, each once."""
+        needed: list[ScanRequirements] = []
+        for statistic in statistics:
+            needed += _with_dependencies(statistic, plan)
+        distinct = tuple(dict.fromkeys(needed))
+        return cls(plan, distinct, batch_scope=_batch_scope(plan))
 
     @property
     def needs_rows(self) -> bool:
@@ -122,11 +143,16 @@ class Request:
 
     @property
     def bin_edges(self) -> tuple[float, ...]:
+        """The edges of the one set of score bins that the scan keeps, or () for none."""
         return max((statistic.bin_edges for statistic in self.statistics), default=())
 
     @property
     def reference_bins(self) -> ReferenceBins | None:
-        return next((s.reference_bins for s in self.statistics if s.reference_bins), None)
+        """The bins of the first statistic that asks for any."""
+        for statistic in self.statistics:
+            if statistic.reference_bins:
+                return statistic.reference_bins
+        return None
 
     @property
     def top_ranks(self) -> int:
@@ -134,12 +160,30 @@ class Request:
 
     @property
     def sums_to_one(self) -> bool:
+        """Whether the scan must check that each row's class probabilities add up to 1."""
         labelling = self.plan.labelling
-        return (
-            labelling.averaged
-            and not labelling.indicators
-            and any(s.needs_sum_of_one for s in self.statistics)
-        )
+        has_several_labels_per_row = bool(labelling.indicators)
+        if not labelling.averaged or has_several_labels_per_row:
+            return False
+        return any(statistic.needs_sum_of_one for statistic in self.statistics)
 
     def with_plan(self, plan: Plan) -> "Request":
         return replace(self, plan=plan)
+
+
+def _with_dependencies(statistic: ScanRequirements, plan: Plan) -> list[ScanRequirements]:
+    """Return the statistic, followed by all that it depends on, directly or not."""
+    statistics = [statistic]
+    for dependency in statistic.dependencies(plan):
+        statistics += _with_dependencies(dependency, plan)
+    return statistics
+
+
+def _batch_scope(plan: Plan) -> BatchScope:
+    """Return which slices draw on each other's rows, and so must share a batch."""
+    slicing = plan.slicing
+    if slicing.n_group_keys or slicing.n_fold_keys:
+        return "all"
+    if slicing.reference:
+        return "series"
+    return "slice"
