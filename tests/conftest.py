@@ -106,10 +106,10 @@ def spark():
 @pytest.fixture(scope="session")
 def postgres():
     """A server of our own, which listens only on a socket in its folder."""
-    found = [shutil.which("initdb"), *glob("/usr/lib/postgresql/*/bin/initdb")]
-    if not any(found):
+    candidates = [shutil.which("initdb"), *glob("/usr/lib/postgresql/*/bin/initdb")]
+    if not any(candidates):
         pytest.skip("PostgreSQL is not installed")
-    programs = Path(next(filter(None, found))).parent
+    programs = Path(next(filter(None, candidates))).parent
     # It refuses to run as root.
     user = "nobody" if hasattr(os, "geteuid") and os.geteuid() == 0 else None
     with tempfile.TemporaryDirectory() as folder:

@@ -38,7 +38,7 @@ SCHEMA = {
 }
 
 
-def of_classes(prefix):
+def class_columns(prefix):
     return {label: f"{prefix}_{label}" for label in CLASSES}
 
 
@@ -56,9 +56,9 @@ MANY_CLASSES = [
     ({"y_true": "kind", "y_pred": "called"}, "called_2"),
     ({"y_true": "kind", "y_pred": "called", "labels": CLASSES}, "called_2"),
     ({"y_true": "kind", "y_pred": "called", "abstain": ["b"]}, "called_2"),
-    ({"y_true": "kind", "y_score": of_classes("p")}, of_classes("q")),
-    ({"y_true": "kind", "y_score": of_classes("p")}, of_classes("q")),
-    ({"y_true": of_classes("is"), "y_score": of_classes("p")}, of_classes("q")),
+    ({"y_true": "kind", "y_score": class_columns("p")}, class_columns("q")),
+    ({"y_true": "kind", "y_score": class_columns("p")}, class_columns("q")),
+    ({"y_true": class_columns("is"), "y_score": class_columns("p")}, class_columns("q")),
 ]
 POLICY = pl.DataFrame({"g": ["x", None, "y", "it's"], "threshold": [0.3, 0.5, inf, 0.7]})
 POINTS = [{"recall": 0.75}, {"fpr": 0.3}, {"total_alert_rate": 0.4}, {"total_alerts": 2}]
@@ -133,9 +133,9 @@ def draw(seed):
     rng = random.Random(seed)
     method = METHODS[rng.choice([name for name in METHODS if name != "to_html"])]
     parameters = inspect.signature(getattr(clframe.Evaluation, method.name)).parameters
-    averages = (
-        ["binary"] * 3 + ["per_class"] + ["macro", "weighted", "micro"] * method.takes_averages
-    )
+    averages = ["binary"] * 3 + ["per_class"]
+    if method.takes_averages:
+        averages += ["macro", "weighted", "micro"]
     average = rng.choice(averages) if "average" in parameters else "binary"
     roles, challenger = rng.choice(TWO_CLASSES if average == "binary" else MANY_CLASSES)
     if (
@@ -160,7 +160,7 @@ def draw(seed):
     if method.metric_requirement and method.default_metrics and rng.random() < 0.7:
         usable = [*method.default_metrics, "fpr"]
     usable = ["log_loss", "brier"] if method.name == "decide" else usable
-    own = {
+    choices_by_argument = {
         "average": (1, [average]),
         "challenger": (1, [challenger]),
         "metric": (0.7, [rng.choice(usable), "fpr", "accuracy", "precision"]),
@@ -168,7 +168,7 @@ def draw(seed):
     }
     arguments = {}
     for name, parameter in list(parameters.items())[1:-1]:
-        chance, values = (VALUES | own)[name]
+        chance, values = (VALUES | choices_by_argument)[name]
         chance = 0.8 if (method.name, name) == ("monitor", "every") else chance
         if parameter.default is parameter.empty or rng.random() < chance:
             arguments[name] = rng.choice(values)
@@ -178,7 +178,7 @@ def draw(seed):
     saving = {"by": ["g", "h", "is_early", "ring"], "every": "1d", "thresholds": [0.4, 0.5, 0.7]}
     saving |= {"average": "binary" if average == "binary" else "per_class"}
     saving |= {"metrics": rng.choice([[], ["total_scored", "total_alerts", "cost"]])}
-    scores = "s" if average == "binary" else of_classes("p")
+    scores = "s" if average == "binary" else class_columns("p")
     saving |= roles | {
         "y_score": scores,
         "y_pred": None,
@@ -212,17 +212,20 @@ def _drop_most_clashes(arguments, roles, average, rng):
 
 
 def columns(rng):
-    size, gaps = rng.choice([0, 1, 2, 6, 6, 15, 15, 40, 40, 40, 90]), rng.choice([0, 0, 0.1, 0.3])
+    size, missing_rate = (
+        rng.choice([0, 1, 2, 6, 6, 15, 15, 40, 40, 40, 90]),
+        rng.choice([0, 0, 0.1, 0.3]),
+    )
 
     def some(values, missing=(None,)):
-        return [rng.choice(missing if rng.random() < gaps else values) for _ in range(size)]
+        return [rng.choice(missing if rng.random() < missing_rate else values) for _ in range(size)]
 
     def scores():
         ties = [0.0, 0.1, 0.4, 0.5, 0.7, 1.0]
         return some(ties + [rng.random() for _ in range(rng.choice([0, 40]))], (None, nan))
 
     days = [rng.randrange(56) for _ in range(size)]
-    found = {
+    values_by_column = {
         "id": list(range(size)),
         "g": some(["x", "y", "it's"]),
         "h": some([1, 2]),
@@ -241,6 +244,8 @@ def columns(rng):
     }
     for prefix in ("p", "q"):
         odds = [[rng.choice([1, 2, 5, rng.random()]) for _ in CLASSES] for _ in range(size)]
-        for k, name in enumerate(of_classes(prefix).values()):
-            found[name] = [None if rng.random() < gaps / 5 else row[k] / sum(row) for row in odds]
-    return found
+        for k, name in enumerate(class_columns(prefix).values()):
+            values_by_column[name] = [
+                None if rng.random() < missing_rate / 5 else row[k] / sum(row) for row in odds
+            ]
+    return values_by_column

@@ -115,8 +115,8 @@ def values(table):
 
 
 def assert_as_plain(pair, call):
-    found, expected = (values(call(ROWS.assign(x=column).clf)) for column in pair)
-    assert found == expected
+    actual, expected = (values(call(ROWS.assign(x=column).clf)) for column in pair)
+    assert actual == expected
 
 
 @pytest.mark.parametrize("name", KEYS)
@@ -137,8 +137,10 @@ def test_as_a_score(name):
 
 @pytest.mark.parametrize("name", TIMES)
 def test_as_the_time(name):
+    shown = ["n", "tp", "fp"]
     # A date64 holds milliseconds, so its windows start at a time, and not on a date.
-    shown = ["n", "tp", "fp"] + ["window_start"] * (name != "date64")
+    if name != "date64":
+        shown.append("window_start")
     assert_as_plain(TIMES[name], lambda clf: clf.report(time="x", every="1mo")[shown])
 
 
@@ -194,7 +196,7 @@ def test_a_column_that_the_call_does_not_use(name):
     policy = pd.DataFrame({"g": ["a", "b"], "threshold": [0.3, 0.6]})
     weekly = {"time": "t", "every": "2d"}
     watched = ROWS.clf.monitor(reference=ROWS, **weekly)
-    for found, expected in [
+    for actual, expected in [
         (beside(saved).clf.rollup(by="g"), saved.clf.rollup(by="g")),
         (ROWS.clf.report(threshold=beside(policy)), ROWS.clf.report(threshold=policy)),
         (ROWS.clf.monitor(reference=rows, **weekly), watched),
@@ -202,7 +204,7 @@ def test_a_column_that_the_call_does_not_use(name):
         (rows.clf.decide(threshold=0.5).drop(columns="x"), ROWS.clf.decide(threshold=0.5)),
         (rows.clf.report(by=pl.col("g") == "a"), ROWS.clf.report(by=pl.col("g") == "a")),
     ]:
-        pd.testing.assert_frame_equal(found, expected)
+        pd.testing.assert_frame_equal(actual, expected)
     clframe.assert_passed(beside(ROWS.clf.check(at_least={"recall": 0.1})))
     assert rows["x"].dtype == UNUSED[name].dtype
 

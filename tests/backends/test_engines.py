@@ -83,7 +83,7 @@ CASES = {
     "scores": lambda m: m.report(
         by=ODD_NAME, totals=True, every="1w", period="3w", time="time", metrics=SCORES
     ),
-    "restated scores": lambda m: m.report(
+    "reweighted scores": lambda m: m.report(
         by="band", sample_weight="w", assume_prevalence=0.01, metrics=["recall", *SCORES]
     ),
     "infinite ranks": lambda m: m.report(y_score="wild", metrics=RANKS),
@@ -111,11 +111,11 @@ CASES = {
     "exact pick": lambda m: m.pick_threshold(by="channel", y_score="wild", at_most={"alerts": 40}),
     "clusters": lambda m: m.report(by="band", totals=True, cluster="ring", ci=0.9, **MONEY),
     "swept clusters": lambda m: m.sweep(5, cluster="ring", sample_weight="w", ci=0.9),
-    "ranks with limits": lambda m: m.report(by="band", ci=0.9, metrics=[*RANKS, "eer"]),
+    "ranks with intervals": lambda m: m.report(by="band", ci=0.9, metrics=[*RANKS, "eer"]),
     "sampled ranks": lambda m: m.report(
         sample_weight="w", cluster="ring", assume_prevalence=0.1, ci=0.9, metrics=RANKS[:2]
     ),
-    "losses with limits": lambda m: m.report(
+    "losses with intervals": lambda m: m.report(
         by="band",
         sample_weight="w",
         ci=0.9,
@@ -154,7 +154,7 @@ CASES = {
     "pooled classes": lambda m: m.report(
         y_score=BOTH, average="micro", classes=[1], ci=0.9, metrics="gini"
     ),
-    "restated classes at": lambda m: m.report(
+    "reweighted classes at": lambda m: m.report(
         y_score=BOTH, average="per_class", at={"fpr": 0.2}, assume_prevalence={0: 0.7, 1: 0.3}
     ),
     "labels": lambda m: m.report(
@@ -188,9 +188,9 @@ def test_no_rows(in_engine, rows, name):
 def test_errors_equal_polars(in_engine, rows, arguments):
     with pytest.raises(clframe.ClframeError) as expected:
         rows.clf.report(**arguments)
-    with pytest.raises(expected.type) as found:
+    with pytest.raises(expected.type) as raised:
         clframe.evaluate(in_engine).report(**arguments)
-    assert str(found.value) == str(expected.value)
+    assert str(raised.value) == str(expected.value)
 
 
 @pytest.fixture
@@ -262,7 +262,7 @@ def test_expressions_as_columns(engine, load, rows):
         return expression.alias(name)
 
     expected, model = table(rows.clf, pl.col, aliased), clframe.evaluate(load(rows))
-    named = aliased if engine in ("spark", "duckdb") else lambda each, name: each.name(name)
+    named = aliased if engine in ("spark", "duckdb") else lambda unnamed, name: unnamed.name(name)
     assert_same(table(model, partial(own_column, engine), named), expected)
     assert_same(table(model, nw.col, aliased), expected)
     with pytest.raises(clframe.SchemaError, match="is for polars"):
@@ -293,18 +293,18 @@ def test_arrays_tags_and_a_frame_as_the_reference(load, rows):
         yield model.report(**tags, average="per_class")
         yield model.explain_change(place(rows.head(1000)))
 
-    for found, expected in zip(tables(load), tables(pl.DataFrame.clone), strict=True):
-        assert_same(found, expected)
+    for actual, expected in zip(tables(load), tables(pl.DataFrame.clone), strict=True):
+        assert_same(actual, expected)
 
 
 def test_decide_keeps_odd_names_and_gives_the_engine_s_frame(in_engine, rows):
     options = {"by": ODD_NAME, "at": {"total_alerts": 30}}
-    found = clframe.evaluate(in_engine).decide(**options)
-    assert type(found) is type(in_engine)
+    decided = clframe.evaluate(in_engine).decide(**options)
+    assert type(decided) is type(in_engine)
     expected = rows.clf.decide(**options).select(
         ODD_NAME, "amount", "threshold", "alert", "outcome"
     )
-    assert_same(table_to_polars(found).select(expected.columns), expected, check_row_order=False)
+    assert_same(table_to_polars(decided).select(expected.columns), expected, check_row_order=False)
 
 
 @pytest.mark.parametrize("name", ["keys", "at", "policy on times"])

@@ -65,7 +65,7 @@ def both(other, rows):
 
 @pytest.mark.parametrize("name", CASES)
 def test_other_backends_equal_polars(both, name):
-    assert_same(*(CASES[name](clframe.evaluate(each)) for each in both))
+    assert_same(*(CASES[name](clframe.evaluate(source)) for source in both))
 
 
 @pytest.mark.parametrize("name", NEED_ROWS)
@@ -147,8 +147,8 @@ def test_a_large_policy_and_many_windows(database):
     frame = scored(key=[f"k{i}" for i in range(10_000)], time=hours)
     policy = frame.select("key", threshold=pl.col("y_score").shuffle(0))
     options = {"threshold": policy, "every": "1h", "time": "time"}
-    found = clframe.evaluate(put(database, frame)).report(**options)
-    assert_same(found, frame.clf.report(**options))
+    report = clframe.evaluate(put(database, frame)).report(**options)
+    assert_same(report, frame.clf.report(**options))
 
 
 def test_a_threshold_of_minus_infinity(database):
@@ -159,8 +159,8 @@ def test_a_threshold_of_minus_infinity(database):
 
 def test_ibis_itself_can_run_what_decide_gives(database):
     decided = clframe.evaluate(put(database, scored(key=[1, 2]))).decide().order_by("key")
-    found = pl.DataFrame(decided.to_pyarrow()).select("threshold", "outcome")
-    assert found.rows() == [(0.5, "tn"), (0.5, "tp")]
+    outcomes = pl.DataFrame(decided.to_pyarrow()).select("threshold", "outcome")
+    assert outcomes.rows() == [(0.5, "tn"), (0.5, "tp")]
 
 
 def test_datafusion_reads_arrays_and_refuses_tags_by_name():
@@ -178,8 +178,8 @@ def test_many_classes(database):
     frame = pl.DataFrame(scores).with_columns(y_true=pl.int_range(20) + 3)
     options = {"y_score": dict(enumerate(frame.columns[:-1])), "average": "macro"}
     options["metrics"] = ["f1", "top_5_accuracy", "log_loss"]
-    found = clframe.evaluate(put(database, frame)).report(**options)
-    assert_same(found, frame.clf.report(**options))
+    report = clframe.evaluate(put(database, frame)).report(**options)
+    assert_same(report, frame.clf.report(**options))
 
 
 def test_an_array_of_hundreds_of_classes_in_duckdb():
@@ -189,8 +189,8 @@ def test_an_array_of_hundreds_of_classes_in_duckdb():
     )
     options = {"average": "macro", "labels": range(400)}
     options["metrics"] = ["f1", "roc_auc", "log_loss", "top_5_accuracy"]
-    found = clframe.evaluate(duckdb.from_arrow(frame.to_arrow())).report(**options)
-    assert_same(found, frame.clf.report(**options))
+    report = clframe.evaluate(duckdb.from_arrow(frame.to_arrow())).report(**options)
+    assert_same(report, frame.clf.report(**options))
 
 
 def test_sqlite_refuses_lists_by_name():
@@ -228,8 +228,8 @@ def test_postgres_gives_exact_floats_and_its_session_stays_as_it_was(postgres, s
         "current_setting('standard_conforming_strings'), pg_my_temp_schema()"
     )
     with session.con.transaction():
-        found = model.report(at={"recall": 0.8})
-        assert found.select("threshold", "recall").row(0) == (frame["y_score"].sort()[10], 0.8)
+        report = model.report(at={"recall": 0.8})
+        assert report.select("threshold", "recall").row(0) == (frame["y_score"].sort()[10], 0.8)
         model.sweep([0.1, 0.2, 0.7])
         with pytest.raises(psycopg.errors.DivisionByZero):
             model.report(sample_weight=ibis._.y_score / (ibis._.y_true - 1))

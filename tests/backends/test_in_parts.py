@@ -56,8 +56,8 @@ def test_no_part_holds_more_than_a_batch(alerts):
 )
 @pytest.mark.parametrize("engine", ["in-memory", "streaming"])
 def test_what_follows_it_sees_the_table_or_the_error(alerts, then, engine):
-    found = then(alerts.lazy().clf.sweep(by="country")).collect(engine=engine)
-    assert_frame_equal(found, then(alerts.clf.sweep(by="country")))
+    actual = then(alerts.lazy().clf.sweep(by="country")).collect(engine=engine)
+    assert_frame_equal(actual, then(alerts.clf.sweep(by="country")))
     sweep = alerts.lazy().clf.sweep(by="country", sample_weight=-pl.col("amount"))
     with pytest.raises(DataError, match="negative"):
         then(sweep).collect(engine=engine)
@@ -75,7 +75,7 @@ def test_a_batch_is_freed_without_the_collector(alerts):
     gc.disable()
     try:
         alerts.clf.sweep(by="country")
-        assert not [each for each in gc.get_objects() if type(each) is Counts]
+        assert not [tracked for tracked in gc.get_objects() if type(tracked) is Counts]
     finally:
         gc.enable()
 

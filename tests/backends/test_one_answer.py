@@ -69,14 +69,14 @@ def assert_one_answer(seed, places):
         if drawn.method == "audit_sample" and name not in ("lazy", "pickled", "pandas"):
             # The engines refuse it, and say how to draw in memory.
             continue
-        found = answer(drawn, frame, *place)
+        actual = answer(drawn, frame, *place)
         try:
-            assert type(found) is type(expected), (found, expected)
+            assert type(actual) is type(expected), (actual, expected)
             if isinstance(expected, Exception):
-                assert str(found) == str(expected)
+                assert str(actual) == str(expected)
             else:
                 # Finite differences keep about seven digits of sums that were added in any order.
-                assert_same(found, expected, tolerance=1e-6, check_dtypes=name != "pandas")
+                assert_same(actual, expected, tolerance=1e-6, check_dtypes=name != "pandas")
         except AssertionError as error:
             error.add_note(f"In {name}: {drawn.method}({drawn.arguments})")
             raise
@@ -108,8 +108,8 @@ def test_in_each_engine(seed, load):
 
 
 def test_most_draws_give_a_table():
-    answers = [answer(each, frame_of(each), pl.DataFrame.clone) for each in map(draw, range(100))]
-    assert sum(isinstance(each, pl.DataFrame) for each in answers) > 55
+    answers = [answer(item, frame_of(item), pl.DataFrame.clone) for item in map(draw, range(100))]
+    assert sum(isinstance(item, pl.DataFrame) for item in answers) > 55
 
 
 def test_a_serialized_query_runs_in_another_process(tmp_path):
@@ -124,8 +124,8 @@ def test_a_serialized_query_runs_in_another_process(tmp_path):
     for query in queries:
         query.serialize(tmp_path / "query")
         command = [sys.executable, "-c", script, tmp_path / "query"]
-        found = subprocess.run(command, check=True, capture_output=True).stdout
-        assert_same(pl.DataFrame.deserialize(io.BytesIO(found)), query.collect())
+        printed = subprocess.run(command, check=True, capture_output=True).stdout
+        assert_same(pl.DataFrame.deserialize(io.BytesIO(printed)), query.collect())
     assert queries[0].collect()["accuracy"].item() == 1
 
 

@@ -69,5 +69,5 @@ def test_naive_times_beside_zoned_ones_in_an_engine(load):
 def test_an_enum_with_one_more_value(place):
     frame = ROWS.cast({"g": pl.Enum(["b", "a"])})
     reference = pl.concat([ROWS, ROWS[:1].with_columns(g=pl.lit("c"))])
-    found = recalls(place, frame, reference.cast({"g": pl.Enum(["b", "a", "c"])}), by="g")
-    assert sorted(found[:3]) == [("a", 1, 1), ("b", 0, 0), ("c", 1, None)]
+    actual = recalls(place, frame, reference.cast({"g": pl.Enum(["b", "a", "c"])}), by="g")
+    assert sorted(actual[:3]) == [("a", 1, 1), ("b", 0, 0), ("c", 1, None)]

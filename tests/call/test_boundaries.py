@@ -54,10 +54,12 @@ def test_a_champion_that_catches_nothing_can_be_beaten():
     assert (row["champion"], row["verdict"]) == (0, "better")
 
 
-def test_a_metric_of_your_own_gets_the_limits_of_its_built_in_twin():
+def test_a_metric_of_your_own_gets_the_interval_of_its_built_in_twin():
     tp, fp, fn, _ = map(pl.col, CELLS)
-    own = (2 * tp / (2 * tp + fp + fn)).alias("own")
-    row = one(pl.DataFrame(from_counts(30, 10, 20, 140)).clf.report(metrics=["f1", own], ci=0.95))
+    custom_f1 = (2 * tp / (2 * tp + fp + fn)).alias("own")
+    row = one(
+        pl.DataFrame(from_counts(30, 10, 20, 140)).clf.report(metrics=["f1", custom_f1], ci=0.95)
+    )
     assert row["f1_low"] < row["f1"] < row["f1_high"]
     assert [row["own_low"], row["own_high"]] == pytest.approx([row["f1_low"], row["f1_high"]])
 
@@ -69,7 +71,7 @@ def test_net_benefit_is_null_where_the_threshold_is_no_probability():
 
 
 @pytest.mark.parametrize("label", [0, 1])
-def test_one_class_cannot_be_restated(label):
+def test_one_class_cannot_be_reweighted(label):
     rows = pl.DataFrame({"y_true": label, "y_pred": [0, 1]})
     assert counts(rows.clf.report(assume_prevalence=0.1)) == [(None,) * 4]
 
@@ -222,7 +224,7 @@ def test_chance_for_several_classes():
     assert row["baseline_accuracy"] == close(3 / 6)
 
 
-def test_a_very_long_table_has_the_limits_of_a_short_one():
+def test_a_very_long_table_has_the_intervals_of_a_short_one():
     saved = pl.DataFrame({"shop": range(100_001), "tp": 30, "fp": 10, "fn": 20, "tn": 140})
     long, short = (s.clf.rollup(by="shop", metrics="f1", ci=0.95) for s in (saved, saved.tail(1)))
     assert_same(long.tail(1), short)

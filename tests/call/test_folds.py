@@ -44,10 +44,14 @@ def test_repeats_with_the_corrected_variance(anywhere):
     table = anywhere(REPEATED, fold=BOTH).report(
         metrics=["roc_auc", "alerts"], threshold=0.2, ci=0.95
     )
-    row, own, plain = one(table), aucs(REPEATED, "y_score", BOTH), ROWS.clf.report(threshold=0.2)
+    row, fold_aucs, plain = (
+        one(table),
+        aucs(REPEATED, "y_score", BOTH),
+        ROWS.clf.report(threshold=0.2),
+    )
     assert table.columns[-8:-4] == ["roc_auc", "roc_auc_sd", "roc_auc_low", "roc_auc_high"]
     assert row["roc_auc_low"] == close(
-        own.mean() - t.ppf(0.975, 14) * own.std(ddof=1) * (1 / 15 + 1 / 4) ** 0.5
+        fold_aucs.mean() - t.ppf(0.975, 14) * fold_aucs.std(ddof=1) * (1 / 15 + 1 / 4) ** 0.5
     )
     assert (counts(table), row["n"]) == (counts(plain), len(ROWS))
     assert row["alerts"] == close(row["tp"] + row["fp"])
@@ -68,7 +72,7 @@ def test_folds_within_slices(clf, options):
 
 def test_a_sweep_of_folds(clf):
     model = clf(ROWS, fold="fold")
-    reports = [model.report(by="channel", threshold=each) for each in (0.1, 0.3)]
+    reports = [model.report(by="channel", threshold=threshold) for threshold in (0.1, 0.3)]
     assert_same(
         model.sweep([0.1, 0.3], by="channel"), pl.concat(reports).sort("channel", "threshold")
     )
@@ -96,8 +100,11 @@ def test_check_holds_the_mean_to_its_bound_whatever_is_missing(clf):
 
     assert (status(mean - 1e-3), status(mean + 1e-3)) == ("pass", "fail")
     assert status(mean - 1e-3, confidence=0.95) == "inconclusive"
-    gaps = ROWS.with_columns(pl.when(pl.int_range(pl.len()) % 100 > 0).then("y_true"))
-    assert (status(mean - 0.03, gaps), status(0.3, gaps)) == ("unlabelled", "pass")
+    partly_labelled = ROWS.with_columns(pl.when(pl.int_range(pl.len()) % 100 > 0).then("y_true"))
+    assert (status(mean - 0.03, partly_labelled), status(0.3, partly_labelled)) == (
+        "unlabelled",
+        "pass",
+    )
 
 
 @pytest.mark.parametrize("thresholds", ["all", 21])
@@ -114,8 +121,8 @@ def test_a_cross_fitted_policy_by_hand(anywhere, rows, fold, thresholds):
         for k in range(5)
     )
     expected = [
-        f1_score(own["y_true"], own["alert"])
-        for own in decided.sort("channel").partition_by("channel")
+        f1_score(channel_rows["y_true"], channel_rows["alert"])
+        for channel_rows in decided.sort("channel").partition_by("channel")
     ]
     assert table["f1"].to_list() == pytest.approx(expected)
     assert (table["n"].sum(), set(table["design"])) == (len(ROWS), {"folds"})
@@ -182,20 +189,22 @@ def test_a_leaderboard_is_paired_tests_against_the_best(anywhere, roles, options
     assert table["status"].gather_every(3).to_list() == ["best"] * 3
     sign = -1 if options["metric"] == "brier" else 1
     rule = {k: v for k, v in options.items() if k != "metric"}
-    for channel, own in table.group_by("channel"):
-        for row in own[1:].iter_rows(named=True):
+    for channel, channel_table in table.group_by("channel"):
+        for row in channel_table[1:].iter_rows(named=True):
             model = FIELD.filter(channel=channel[0]).clf(y_score=row["model_column"], **roles)
             # Two others share the 5%, on one side.
-            duel = one(
-                model.compare(own["model_column"][0], metrics=options["metric"], ci=0.95, **rule)
+            comparison = one(
+                model.compare(
+                    channel_table["model_column"][0], metrics=options["metric"], ci=0.95, **rule
+                )
             )
             assert (row["value"], row["behind"]) == (
-                close(duel["champion"]),
-                close(sign * duel["difference"]),
+                close(comparison["champion"]),
+                close(sign * comparison["difference"]),
             )
-            low = duel["difference_low"] if sign > 0 else -duel["difference_high"]
+            low = comparison["difference_low"] if sign > 0 else -comparison["difference_high"]
             assert row["behind_low"] == close(low, 1e-6)
-            assert (row["status"] == "worse") == (duel["verdict"] == "better" and low > 0)
+            assert (row["status"] == "worse") == (comparison["verdict"] == "better" and low > 0)
 
 
 def test_a_leaderboard_is_of_the_rows_that_all_scored():
@@ -237,8 +246,8 @@ def test_a_leaderboard_of_predicted_classes(anywhere):
 
 
 def test_simulated_equal_learners():
-    found = models.equal_learners("linear", 5, 1, 150)
-    assert found["with_fold"] <= 0.07
+    result = models.equal_learners("linear", 5, 1, 150)
+    assert result["with_fold"] <= 0.07
 
 
 @pytest.mark.parametrize("fold", ["fold", None])
@@ -247,8 +256,8 @@ def test_simulated_leaderboards(fold):
 
 
 def test_simulated_cross_fitting():
-    found = models.cross_fitted(15, 300)
-    assert found["cross_fitted"] <= found["truth"] + 0.02 < found["without_fold"] - 0.04
+    result = models.cross_fitted(15, 300)
+    assert result["cross_fitted"] <= result["truth"] + 0.02 < result["without_fold"] - 0.04
 
 
 def test_a_fold_without_scores_is_not_simply_left_out():
@@ -306,5 +315,5 @@ def test_clusters_that_cross_folds_are_refused(anywhere, metric, ci):
     grouped = pl.concat(
         ROWS.with_columns(fold=pl.col("customer") // (seed + 1) % 5, seed=seed) for seed in (0, 1)
     )
-    found = anywhere(grouped, **roles).report(**options, fold=BOTH)
-    assert_same(found.drop("design"), grouped.clf.report(**options, fold=BOTH).drop("design"))
+    actual = anywhere(grouped, **roles).report(**options, fold=BOTH)
+    assert_same(actual.drop("design"), grouped.clf.report(**options, fold=BOTH).drop("design"))

@@ -39,7 +39,7 @@ def test_reversed_scores_get_a_note(anywhere, metrics):
         )
 
 
-def test_luck_seldom_gets_that_note():
+def test_chance_seldom_gets_that_note():
     random = np.random.default_rng(0)
     size = 400_000
     rows = pl.DataFrame(
@@ -53,7 +53,7 @@ def test_luck_seldom_gets_that_note():
     assert notes.str.contains("worse_than_chance").sum() <= 10
 
 
-def test_keys_that_are_spelt_alike_are_noted_and_kept_apart(anywhere):
+def test_keys_that_differ_only_in_format_are_noted_and_kept_apart(anywhere):
     keys = ["US", "us", "US ", "GB", None, "é", unicodedata.normalize("NFD", "é")]
     table = anywhere({"k": keys, "j": 1, "y_true": 1, "y_pred": 1}).report(
         by=["j", "k"], totals=True
@@ -85,8 +85,10 @@ def test_a_base_rate_for_each_segment(anywhere, alerts):
         by="channel", totals=True, assume_prevalence="rate", metrics=metrics
     )
     for row in table.to_dicts():
-        own = rows if row["channel"] is None else rows.filter(channel=row["channel"])
-        expected = one(own.clf.report(assume_prevalence=own["rate"].mean(), metrics=metrics))
+        slice_rows = rows if row["channel"] is None else rows.filter(channel=row["channel"])
+        expected = one(
+            slice_rows.clf.report(assume_prevalence=slice_rows["rate"].mean(), metrics=metrics)
+        )
         assert [row[name] for name in metrics] == [close(expected[name]) for name in metrics]
     saved = rows.clf.report(by=["channel", "rate"])
     rolled = saved.clf.rollup(
@@ -106,9 +108,12 @@ def test_measurements_are_searched_as_ranges(clf, alerts):
         few=(pl.col("customer") % 3).cast(pl.Float64),
     )
     rows = rows.with_columns(amount=pl.when(pl.int_range(pl.len()) > 0).then("amount"))
-    found = one(clf(rows.drop("y_score")).weak_slices(["amount", "few"]))
-    assert (found["slice"], found["amount"]) == (f"amount=[{edge}, inf)", close(edge, 1e-6))
-    assert found["value"] == 0
+    weak_slice = one(clf(rows.drop("y_score")).weak_slices(["amount", "few"]))
+    assert (weak_slice["slice"], weak_slice["amount"]) == (
+        f"amount=[{edge}, inf)",
+        close(edge, 1e-6),
+    )
+    assert weak_slice["value"] == 0
     by_value = rows.clf.weak_slices("few", y_pred=(pl.col("y_true") == 1) & (pl.col("few") > 0))
     assert by_value["slice"].to_list() == ["few=0.0"]
 

@@ -71,7 +71,10 @@ def run(method, features, place, tmp_path):
         arguments |= FEATURES[feature]
     if method == "rollup":
         saving = {
-            k: v for each in features if each in OF_SAVED_ROWS for k, v in FEATURES[each].items()
+            k: v
+            for saved_feature in features
+            if saved_feature in OF_SAVED_ROWS
+            for k, v in FEATURES[saved_feature].items()
         }
         saving |= FEATURES["classes"] if "averages" in features else {}
         frame = ROWS.clf.report(by="country", every="1d", time="time", **saving)
@@ -101,12 +104,12 @@ def run(method, features, place, tmp_path):
 
 
 def as_polars(method, features, place, tmp_path):
-    found = run(method, features, place, tmp_path)
-    if found is None:
+    actual = run(method, features, place, tmp_path)
+    if actual is None:
         # Each chart of a page has ids of its own, and its record has the time.
         page = (tmp_path / "page.html").read_text("utf-8").split('<section id="audit">')[0]
         return pl.DataFrame({"page": [re.sub(r"(?s)<svg.*?</svg>", "", page)]})
-    table = table_to_polars(found)
+    table = table_to_polars(actual)
     return table.sort("time", "customer", "y_score") if method == "decide" else table
 
 
@@ -135,5 +138,5 @@ def test_cell(method, feature, works, tmp_path):
 @pytest.mark.parametrize("features", TOGETHER, ids="-".join)
 @pytest.mark.parametrize("method", IN_ENGINES)
 def test_cells_in_an_engine(load, method, features, tmp_path):
-    working = [each for each in features if (method, each, True) in CELLS]
+    working = [feature for feature in features if (method, feature, True) in CELLS]
     assert_as_in_polars(method, working, load, tmp_path)

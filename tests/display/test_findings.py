@@ -111,7 +111,7 @@ def test_a_fault_in_the_reference_is_no_all_clear():
 IS_POSITIVE, DAY = pl.col("y_true") == 1, pl.col("time").dt.ordinal_day() - 6
 NOISE = pl.lit(pl.Series(np.random.default_rng(1).random(len(ROWS))))
 OTHER = pl.lit(pl.Series(np.random.default_rng(2).random(len(ROWS))))
-TWO_GAPS = IS_C & (DAY.is_between(63, 69) | DAY.is_between(77, 83))
+TWO_OUTAGES = IS_C & (DAY.is_between(63, 69) | DAY.is_between(77, 83))
 
 
 @pytest.mark.parametrize(
@@ -129,7 +129,7 @@ TWO_GAPS = IS_C & (DAY.is_between(63, 69) | DAY.is_between(77, 83))
         (scored(IS_C, 1 - SCORE), {"fold": "country"}, "worse than chance", "In some fold"),
         (ROWS, {"costs": {"fp": 100, "fn": 1}}, "costs more than none", "with no model"),
         (ROWS.filter(~(IS_C & (DAY > 34))), WEEKLY, "outage", "country 2, 10 February to"),
-        (ROWS.filter(~TWO_GAPS), WEEKLY, "outage", "country 2, 2 windows within 10 March to 30"),
+        (ROWS.filter(~TWO_OUTAGES), WEEKLY, "outage", "country 2, 2 windows within 10 March to 30"),
         (pl.concat([ROWS, *[ROWS.filter(DAY > 83)] * 5]), WEEKLY, "changed", "number of scored"),
         (ROWS.filter(~DAY.is_between(7, 13)), WEEKLY, "Not everything", "no row at all"),
         (ROWS, WEEKLY | {"every": "1mo"}, "Not everything", "Nothing was checked for outages"),
@@ -173,9 +173,9 @@ def test_each_challenger_has_a_sentence_on_the_metric_asked_for():
 
 def test_the_options_of_compare():
     options = {"challenger": SCORE * 100, "margin": {"recall": 0.01}}
-    for own in ({"match": "alerts"}, {"challenger_threshold": 50}):
+    for rule in ({"match": "alerts"}, {"challenger_threshold": 50}):
         assert (
-            "no worse than the margin allows on recall" in first_screen(ROWS, **options, **own)[1]
+            "no worse than the margin allows on recall" in first_screen(ROWS, **options, **rule)[1]
         )
     with pytest.raises(clframe.SchemaError, match="about a challenger"):
         first_screen(ROWS, margin={"recall": 0.01})
@@ -193,8 +193,8 @@ def test_models_and_folds(tmp_path):
     assert re.search("Of 2 models, the best by ROC AUC .* is <strong>good<", page)
     assert "about the first model, y_score" in page
     mean = rows.clf.report(fold="fold", metrics="roc_auc", ci=0.95)
-    limits = f"{mean['roc_auc_low'].item():.3f} to {mean['roc_auc_high'].item():.3f}"
-    assert limits in page.split('id="fold-table"')[1].split("</table>")[0]
+    interval = f"{mean['roc_auc_low'].item():.3f} to {mean['roc_auc_high'].item():.3f}"
+    assert interval in page.split('id="fold-table"')[1].split("</table>")[0]
 
 
 def test_a_bound_that_is_barely_missed_reads_as_missed():
@@ -204,7 +204,7 @@ def test_a_bound_that_is_barely_missed_reads_as_missed():
 
 
 def test_the_fingerprint_follows_the_rows(tmp_path):
-    def of(rows):
+    def fingerprint(rows):
         page = page_of(rows, tmp_path, by="country", threshold=0.4)
         assert "<dd>by='country', threshold=0.4</dd>" in page
         assert f"clframe {clframe.__version__}" in page
@@ -212,9 +212,9 @@ def test_the_fingerprint_follows_the_rows(tmp_path):
 
     rows = ROWS.head(500)
     same = [rows, rows.reverse().lazy(), rows.drop("time").to_pandas()]
-    assert len({*map(of, same), of(rows.cast({"country": pl.Categorical}))}) == 1
+    assert len({*map(fingerprint, same), fingerprint(rows.cast({"country": pl.Categorical}))}) == 1
     changed = [rows, rows[1:], rows.with_columns(pl.col("country").reverse())]
-    assert len(set(map(of, changed))) == 3
+    assert len(set(map(fingerprint, changed))) == 3
 
 
 def test_a_lazy_frame_is_read_once(tmp_path):

@@ -282,8 +282,8 @@ def printed_width(page):
     page.emulate_media(media="print")
     page.set_viewport_size({"width": PAPER, "height": 900})
     return max(
-        each.bounding_box()["x"] + each.bounding_box()["width"]
-        for each in page.locator("table").all()
+        table_element.bounding_box()["x"] + table_element.bounding_box()["width"]
+        for table_element in page.locator("table").all()
     )
 
 
@@ -338,8 +338,12 @@ def test_the_whole_review(review, alerts, tmp_path):
 
     for scheme in ("light", "dark"):
         page.emulate_media(color_scheme=scheme)
-        found = Axe().run(page).response["violations"]
-        assert [each["id"] for each in found if each["impact"] in ("serious", "critical")] == []
+        violations = Axe().run(page).response["violations"]
+        assert [
+            violation["id"]
+            for violation in violations
+            if violation["impact"] in ("serious", "critical")
+        ] == []
     assert page.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(20, 24, 30)"
     page.set_viewport_size({"width": 360, "height": 740})
     assert page.evaluate("document.documentElement.scrollWidth") <= 360
@@ -407,10 +411,10 @@ def test_rows_with_a_prediction_and_no_score_are_accounted_for(review, alerts):
     assert "a false alarm costs 2 and a miss costs 9" in page.inner_text("#explorer")
     assert "1,500 rows have a prediction and no score" in page.inner_text("#curves")
     drag(page, "#base-rate", 0.2)
-    restated = rows.clf.report(
+    reweighted = rows.clf.report(
         assume_prevalence=readout(page, "base-rate"), costs={"fp": 2, "fn": 9}, metrics="cost"
     )
-    assert readout(page, "cost") == close(restated["cost"].item())
+    assert readout(page, "cost") == close(reweighted["cost"].item())
 
 
 @pytest.mark.parametrize("roles", [{}, {"y_true": LABELS, "at": {"fpr": 0.2}}])
@@ -424,8 +428,8 @@ def test_several_classes(review, roles):
         "#verdict"
     )
     assert sorted(column(page, "class-table", 1)) == CLASSES
-    each = rows.clf.report(**options | {"average": "per_class"})["n_positive"]
-    assert sorted(map(int, column(page, "class-table", 5))) == sorted(each)
+    class_sizes = rows.clf.report(**options | {"average": "per_class"})["n_positive"]
+    assert sorted(map(int, column(page, "class-table", 5))) == sorted(class_sizes)
     assert page.locator("#confusion figure").count() == (not roles)
 
 
@@ -543,17 +547,20 @@ dump(`found ${JSON.stringify(found)}\\n`);
 
 def test_firefox_on_a_dark_phone_and_with_the_rules_for_paper(tmp_path):
     shops().clf.to_html(tmp_path / "review.html", by="shop")
-    found = in_firefox(tmp_path, ON_A_PHONE, "--window-size=360,740")
-    assert found["names"] == [LONG.format(17)]
-    assert 0 <= found["left"] < found["width"] <= found["window"] <= 500
-    assert found["paper"] == "rgb(20, 24, 30)"
-    assert found["heading"].split()[:3] == ["shop", "Recall", "Precision"]
-    assert (found["repeats"], found["filter"][:16]) == ("table-header-group", "Showing 1 of 300")
+    measured = in_firefox(tmp_path, ON_A_PHONE, "--window-size=360,740")
+    assert measured["names"] == [LONG.format(17)]
+    assert 0 <= measured["left"] < measured["width"] <= measured["window"] <= 500
+    assert measured["paper"] == "rgb(20, 24, 30)"
+    assert measured["heading"].split()[:3] == ["shop", "Recall", "Precision"]
+    assert (measured["repeats"], measured["filter"][:16]) == (
+        "table-header-group",
+        "Showing 1 of 300",
+    )
 
 
 def test_firefox_computes_the_same(alerts, tmp_path):
     alerts.clf.to_html(tmp_path / "review.html", by="country", threshold=0.2)
-    found = in_firefox(tmp_path, USED_IN_FIREFOX)
-    expected = one(alerts.filter(country="BR").clf.report(threshold=found["threshold"]))
-    assert (found["threshold"] < 0.2, found["first"]) == (True, "BR")
-    assert [found[name] for name in READOUTS] == [close(expected[name]) for name in READOUTS]
+    observed = in_firefox(tmp_path, USED_IN_FIREFOX)
+    expected = one(alerts.filter(country="BR").clf.report(threshold=observed["threshold"]))
+    assert (observed["threshold"] < 0.2, observed["first"]) == (True, "BR")
+    assert [observed[name] for name in READOUTS] == [close(expected[name]) for name in READOUTS]

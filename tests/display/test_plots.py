@@ -126,8 +126,8 @@ def test_the_wrong_table_names_the_method_to_call(name, wrong, method, alerts):
 
 
 def test_a_metric_comes_from_its_column_an_alias_or_the_counts(alerts):
-    own = (pl.col("fp") / pl.col("tp")).alias('fp.per "hit"')
-    table = alerts.clf.report(by="channel", metrics=["roc_auc", "tpr", own], ci=0.9)
+    custom_metric = (pl.col("fp") / pl.col("tp")).alias('fp.per "hit"')
+    table = alerts.clf.report(by="channel", metrics=["roc_auc", "tpr", custom_metric], ci=0.9)
     assert points(plot.slices(table))["value"].equals(table["roc_auc"])
     assert points(plot.slices(table, "recall"))["low"].equals(table["tpr_low"])
     assert 'Fp.per "hit" by channel' in texts(plot.slices(table, 'fp.per "hit"'))

@@ -31,14 +31,17 @@ def test_percentages_intervals_undefined_and_notes(kind):
         pl.DataFrame({"model": name} | from_counts(*counts))
         for name, counts in {"candidate": (6, 20, 4, 970), "silent": (0, 0, 10, 990)}.items()
     )
-    candidate, silent = shown(kind(frame).clf.report(by="model", ci=0.95))
+    candidate, never_alerting = shown(kind(frame).clf.report(by="model", ci=0.95))
     assert candidate["Rows"] == "1,000"
     assert candidate["Recall"] == "60.0% (31.3% to 83.2%)"
     assert re.fullmatch(r"0\.363 \(0\.\d{3} to 0\.\d{3}\)", candidate["MCC"])
     assert not [heading for heading in candidate if heading.endswith(("low", "high"))]
     assert (candidate["Notes"], candidate["shaded"]) == ("", False)
-    assert silent["Precision"] == "undefined"
-    assert (silent["Notes"], silent["shaded"]) == ("never_alerts, accuracy_trap", True)
+    assert never_alerting["Precision"] == "undefined"
+    assert (never_alerting["Notes"], never_alerting["shaded"]) == (
+        "never_alerts, accuracy_trap",
+        True,
+    )
 
 
 def test_a_column_that_is_all_null_is_named_below_the_table():
@@ -124,7 +127,7 @@ def test_names_and_percentages_are_not_markup():
 
 
 @pytest.mark.filterwarnings("ignore:Styles are not yet supported in LaTeX")
-def test_signs_limits_and_undefined_in_html_and_latex():
+def test_signs_intervals_and_undefined_in_html_and_latex():
     rows = pl.DataFrame({"y_true": 1, "y_pred": [1] * 8 + [0] * 2, "new": [1] * 5 + [0] * 5})
     table = rows.clf.compare("new", metrics=["recall", "specificity"])
     assert re.fullmatch(r"-30\.0% \(-\d+\.\d% to -?\d+\.\d+%\)", shown(table)[0]["Difference"])

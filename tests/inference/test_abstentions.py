@@ -21,7 +21,9 @@ def drawn(size=400):
     kind = rng.choices(CLASSES, k=size)
     rows = {
         "kind": kind,
-        "called": [rng.choice([own, own, "b", "Sorry", "", None]) for own in kind],
+        "called": [
+            rng.choice([true_class, true_class, "b", "Sorry", "", None]) for true_class in kind
+        ],
         "y": rng.choices([1, 0, 0, None], k=size),
         "s": rng.choices([0.1, 0.4, 0.9, None], k=size),
         "g": rng.choices("xy", k=size),
@@ -69,10 +71,10 @@ def test_with_one_class_known_nothing_is_guessed(anywhere):
 )
 def test_coverage_is_the_recall_of_answering(anywhere, design, unscored, roles, answered):
     asked = {"by": "g", "totals": True, "ci": 0.9, **design}
-    found = anywhere(ROWS).report(**roles, **asked, unscored=unscored, metrics="coverage")
+    report = anywhere(ROWS).report(**roles, **asked, unscored=unscored, metrics="coverage")
     recall = ROWS.with_columns(y_true=1, y_pred=answered.fill_null(False)).clf.report(**asked)
     expected = recall.select(pl.col("^recall.*$").name.replace("recall", "coverage"))
-    assert_same(found.select(expected.columns), expected)
+    assert_same(report.select(expected.columns), expected)
 
 
 def test_coverage_in_other_tables():
@@ -107,11 +109,11 @@ def test_wrong_for_two_classes_is_the_worst_score(anywhere, design):
         ("check", {"at_least": {"recall": 0.1}, "allow_unlabelled": True}),
         ("confusion_matrix", {}),
     ]:
-        found, expected = (
-            getattr(anywhere(rows, **TWO, **design), method)(by="g", **asked, **own)
-            for rows, own in ((ROWS, {"unscored": "wrong"}), (worst, {}))
+        actual, expected = (
+            getattr(anywhere(rows, **TWO, **design), method)(by="g", **asked, **treatment)
+            for rows, treatment in ((ROWS, {"unscored": "wrong"}), (worst, {}))
         )
-        assert_same(*(each.drop("design", strict=False) for each in (found, expected)))
+        assert_same(*(table.drop("design", strict=False) for table in (actual, expected)))
 
 
 def test_no_threshold_mends_a_missing_answer(anywhere):
@@ -138,8 +140,10 @@ def test_wrong_for_many_classes_is_a_miss_alone(anywhere, average):
     model = anywhere(ROWS, **MANY, unscored="wrong")
     row = one(model.report(average=average, ci=0.9))
     actual, predicted = ROWS["kind"], [c if c in CLASSES else "none" for c in ROWS["called"]]
-    own = sk.precision_recall_fscore_support(actual, predicted, labels=CLASSES, average=average)
-    assert [row["precision"], row["recall"], row["f1"]] == list(map(close, own[:3]))
+    sklearn_scores = sk.precision_recall_fscore_support(
+        actual, predicted, labels=CLASSES, average=average
+    )
+    assert [row["precision"], row["recall"], row["f1"]] == list(map(close, sklearn_scores[:3]))
     assert row["accuracy"] == close(sk.accuracy_score(actual, predicted))
     assert row["mcc"] == close(sk.matthews_corrcoef(actual, predicted))
     assert row["f1_low"] < row["f1"] < row["f1_high"]

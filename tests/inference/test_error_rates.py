@@ -10,7 +10,7 @@ from tests.helpers import from_counts
 
 
 def exact_floor(right, rows, error):
-    """The one-sided Clopper-Pearson limit."""
+    """The one-sided Clopper-Pearson bound."""
     return binomtest(right, rows, alternative="greater").proportion_ci(1 - error).low
 
 
@@ -35,8 +35,8 @@ def test_compare_decides_on_the_adjusted_p_value(sign, verdict):
     assert list(table["verdict"]) == [verdict if q <= 0.05 else "inconclusive" for q in q_values]
 
 
-@pytest.mark.parametrize(("q", "found"), [(0.05, 0), (0.1, 1), (0.2, 2)])
-def test_weak_slices_decides_on_the_adjusted_p_value(q, found):
+@pytest.mark.parametrize(("q", "n_reported"), [(0.05, 0), (0.1, 1), (0.2, 2)])
+def test_weak_slices_decides_on_the_adjusted_p_value(q, n_reported):
     misses = [33, 30] + [20] * 8
     shops = pl.concat(
         pl.DataFrame({"shop": shop, **from_counts(100 - fn, 0, fn, 0)})
@@ -47,11 +47,11 @@ def test_weak_slices_decides_on_the_adjusted_p_value(q, found):
     q_values = false_discovery_control(p_values)
     # At 0.05 two shops look weak one at a time, and neither does as one of ten.
     assert p_values[0] < 0.01 < p_values[1] < 0.05
-    assert sum(q_values <= q) == found
+    assert sum(q_values <= q) == n_reported
 
     table = shops.clf.weak_slices("shop", q=q)
-    assert list(table["shop"]) == list(range(found))
-    assert list(table["q_value"]) == pytest.approx(q_values[:found])
+    assert list(table["shop"]) == list(range(n_reported))
+    assert list(table["q_value"]) == pytest.approx(q_values[:n_reported])
 
 
 @pytest.mark.parametrize("others", [{}, {"fpr": 0.99}, {"fpr": 0.99, "alert_rate": 0.99}])
@@ -106,7 +106,7 @@ def test_the_first_restart_needs_a_record_long_enough_for_its_share(flawless, st
 @pytest.mark.parametrize(
     ("metric", "part", "whole"), [("recall", 18, 20), ("precision", 18, 25), ("fpr", 7, 40)]
 )
-def test_check_turns_at_the_exact_limits(metric, part, whole):
+def test_check_turns_at_the_exact_confidence_bounds(metric, part, whole):
     model = clframe.evaluate(pl.DataFrame(from_counts(tp=18, fp=7, fn=2, tn=33)))
     low, high = binomtest(part, whole).proportion_ci(0.9, method="exact")
 

@@ -31,15 +31,15 @@ def noted(row, note):
     return note in (row["notes"] or "").split(", ")
 
 
-@pytest.mark.parametrize(("lacking", "status"), [(2, "pass"), (3, "pass"), (4, "unlabelled")])
-def test_a_rare_class_fits_inside_the_tenth(anywhere, lacking, status):
+@pytest.mark.parametrize(("n_unlabelled", "status"), [(2, "pass"), (3, "pass"), (4, "unlabelled")])
+def test_a_rare_class_fits_inside_the_tenth(anywhere, n_unlabelled, status):
     # 12 of 17 is 0.706, and 12 of 18 is 0.667.
-    row = one(anywhere(rare(lacking)).check(**RECALL))
+    row = one(anywhere(rare(n_unlabelled)).check(**RECALL))
     assert (row["status"], noted(row, "unlabelled")) == (status, status != "pass")
 
 
 @pytest.mark.parametrize(
-    ("allowed", "lacking", "status"),
+    ("allowed", "n_unlabelled", "status"),
     [
         (True, 500, "pass"),
         (0.1, 50, "pass"),
@@ -48,8 +48,10 @@ def test_a_rare_class_fits_inside_the_tenth(anywhere, lacking, status):
         (0.4, 500, "pass"),
     ],
 )
-def test_a_share_of_labels_may_be_missing_at_random(clf, allowed, lacking, status):
-    assert one(clf(rare(lacking)).check(**RECALL, allow_unlabelled=allowed))["status"] == status
+def test_a_share_of_labels_may_be_missing_at_random(clf, allowed, n_unlabelled, status):
+    assert (
+        one(clf(rare(n_unlabelled)).check(**RECALL, allow_unlabelled=allowed))["status"] == status
+    )
 
 
 @pytest.mark.parametrize(
@@ -61,7 +63,7 @@ def test_a_missing_answer_is_a_wrong_one(anywhere, skipped, allowed, status):
     assert one(anywhere(frame).check(**RECALL, allow_unscored=allowed))["status"] == status
 
 
-def test_a_sure_pass_has_the_limit_of_the_worst_counts(clf):
+def test_a_sure_pass_has_the_confidence_bound_of_the_worst_counts(clf):
     # By Clopper and Pearson, 100 of 130 is surely over 0.700 and not over 0.701.
     model = clf(blocks((100, 1, 1), (5000, 0, 0), (30, None, 0)))
     table = pl.concat(model.check(at_least={"recall": b}, confidence=0.95) for b in (0.7, 0.701))
@@ -71,10 +73,12 @@ def test_a_sure_pass_has_the_limit_of_the_worst_counts(clf):
 
 @pytest.mark.parametrize("saved_with", [[], ["total_scored", "total_alerts"]])
 def test_a_saved_table_passes_only_what_it_can_know(saved_with):
-    def statuses(lacking, **bounds):
-        return rare(lacking).clf.report(metrics=saved_with).clf.check(**bounds)["status"].item()
+    def statuses(n_unlabelled, **bounds):
+        return (
+            rare(n_unlabelled).clf.report(metrics=saved_with).clf.check(**bounds)["status"].item()
+        )
 
-    assert [statuses(lacking, **RECALL) for lacking in (2, 50)] == ["pass", "unlabelled"]
+    assert [statuses(n_unlabelled, **RECALL) for n_unlabelled in (2, 50)] == ["pass", "unlabelled"]
     assert statuses(50, at_least={"precision": 0.5}) == ("pass" if saved_with else "unlabelled")
 
 
@@ -112,17 +116,17 @@ def test_late_labels_are_neither_explained_nor_searched(anywhere):
     for call in calls:
         with pytest.raises(DataError, match="labelled_until"):
             call()
-    explained, found = (call(labelled_until="2025-02-25") for call in calls)
+    explained, weak_slices = (call(labelled_until="2025-02-25") for call in calls)
     assert abs(one(explained)["contribution"]) < 0.05
-    assert found.is_empty()
+    assert weak_slices.is_empty()
 
 
-@pytest.mark.parametrize(("lacking", "found"), [(5, ["g=a"]), (150, [])])
-def test_a_finding_must_survive_the_missing_labels(clf, lacking, found):
+@pytest.mark.parametrize(("n_unlabelled", "reported"), [(5, ["g=a"]), (150, [])])
+def test_a_finding_must_survive_the_missing_labels(clf, n_unlabelled, reported):
     weak = blocks((40, 1, 1), (60, 1, 0), (2000, 0, 0)).with_columns(g=pl.lit("a"))
-    rest = blocks((80, 1, 1), (20, 1, 0), (2000, 0, 0), (lacking, None, 0))
+    rest = blocks((80, 1, 1), (20, 1, 0), (2000, 0, 0), (n_unlabelled, None, 0))
     model = clf(pl.concat([weak, rest.with_columns(g=pl.lit("b"))]))
-    assert model.weak_slices("g")["slice"].to_list() == found
+    assert model.weak_slices("g")["slice"].to_list() == reported
     assert model.weak_slices("g", allow_unlabelled=True)["slice"].to_list() == ["g=a"]
 
 
@@ -131,9 +135,9 @@ def test_a_model_that_skips_what_it_would_miss(anywhere):
     model = anywhere(ALERTS.with_columns(y_score=pl.when(~would_miss).then("y_score")))
     row = one(model.pick_threshold(maximize="precision", at_least={"recall": 0.9}))
     assert (row["status"], row["threshold"], noted(row, "unscored")) == ("inconclusive", None, True)
-    duel = {"y_score": "challenger", "threshold": 0.2, "metrics": "recall"}
-    assert one(model.compare("y_score", **duel))["verdict"] == "inconclusive"
-    assert one(model.compare("y_score", **duel, allow_unscored=True))["verdict"] == "better"
+    options = {"y_score": "challenger", "threshold": 0.2, "metrics": "recall"}
+    assert one(model.compare("y_score", **options))["verdict"] == "inconclusive"
+    assert one(model.compare("y_score", **options, allow_unscored=True))["verdict"] == "better"
 
 
 def test_labels_that_both_models_treat_alike_change_no_verdict(anywhere):
@@ -187,8 +191,8 @@ def test_a_floor_on_a_count_sees_a_week_without_rows(anywhere, is_saved):
         every="1w", at_least={"total_scored": 1000, "recall": 0.1}
     )
     assert table["status"].to_list() == ["pass"] * 4 + ["fail"] + ["pass"] * 2
-    gap = table.row(4, named=True)
-    assert (gap["window_start"].date(), gap["value"]) == (date(2025, 1, 27), 0)
+    empty_window = table.row(4, named=True)
+    assert (empty_window["window_start"].date(), empty_window["value"]) == (date(2025, 1, 27), 0)
 
 
 def test_two_models_are_averaged_over_the_same_classes(anywhere):
@@ -221,7 +225,7 @@ def test_a_method_that_no_metric_has_is_refused(clf, method, suits):
 
 
 @pytest.mark.parametrize(
-    ("won", "lost", "lacking", "verdict"),
+    ("won", "lost", "n_unlabelled", "verdict"),
     [
         (40, 0, 0, "better"),
         (5, 5, 0, "no_worse"),
@@ -232,9 +236,9 @@ def test_a_method_that_no_metric_has_is_refused(clf, method, suits):
         (5, 5, 60, "unlabelled"),
     ],
 )
-def test_a_margin_gates_a_release(anywhere, won, lost, lacking, verdict):
+def test_a_margin_gates_a_release(anywhere, won, lost, n_unlabelled, verdict):
     same = [(2000 - won - lost, 1, 1, 1), (9000, 0, 0, 0)]
-    frame = blocks(*same, (won, 1, 0, 1), (lost, 1, 1, 0), (lacking, None, 1, 0))
+    frame = blocks(*same, (won, 1, 0, 1), (lost, 1, 1, 0), (n_unlabelled, None, 1, 0))
     table = anywhere(frame).compare("new", margin={"recall": 0.02})
     assert table.select("metric", "verdict", "margin").rows() == [("recall", verdict, 0.02)]
     if verdict in ("better", "no_worse"):
@@ -281,9 +285,9 @@ def test_bounds_for_each_class(anywhere):
     for confidence in (None, 0.9):
         policy = model.pick_threshold(maximize="recall", confidence=confidence, **bounds)
         for row, floor in zip(policy.iter_rows(named=True), (0.95, None, 0.5), strict=True):
-            name, own = row["class_label"], floor and {"precision": floor}
+            name, class_floor = row["class_label"], floor and {"precision": floor}
             alone = frame.clf(y_score=name, pos_label=[name]).pick_threshold(
-                maximize="recall", at_least=own, confidence=floor and confidence
+                maximize="recall", at_least=class_floor, confidence=floor and confidence
             )
             assert row["threshold"] == alone["threshold"].item()
     with pytest.raises(DataError, match="has 'd', which is not a class"):
@@ -297,11 +301,11 @@ def test_a_gate_says_what_is_missing_and_what_to_pass():
         clframe.assert_passed(pl.concat([rare(0), blocks((9, 1, None))]).clf.check(**RECALL))
 
 
-@pytest.mark.parametrize(("lacking", "status"), [(2, "pass"), (150, "unlabelled")])
+@pytest.mark.parametrize(("n_unlabelled", "status"), [(2, "pass"), (150, "unlabelled")])
 @pytest.mark.parametrize("group", ["a", "b"])
-def test_parity_must_survive_the_missing_labels_of_either_group(clf, group, lacking, status):
-    each = blocks((500, 1, 1), (500, 1, 0), (5000, 0, 0))
-    parts = [(each, "a"), (each, "b"), (blocks((lacking, None, 0)), group)]
+def test_parity_must_survive_the_missing_labels_of_either_group(clf, group, n_unlabelled, status):
+    group_rows = blocks((500, 1, 1), (500, 1, 0), (5000, 0, 0))
+    parts = [(group_rows, "a"), (group_rows, "b"), (blocks((n_unlabelled, None, 0)), group)]
     frame = pl.concat(part.with_columns(g=pl.lit(name)) for part, name in parts)
     table = clf(frame).disparity("g", against="a", metrics="recall")
     assert table["status"].to_list() == ["reference", status]
@@ -312,8 +316,8 @@ def test_parity_must_survive_the_missing_labels_of_either_group(clf, group, lack
     [(0, 0, "steady"), (0, 2, "steady"), (0, 200, "unlabelled"), (200, 200, "steady")],
 )
 def test_steady_must_survive_more_missing_labels_than_usual(clf, usual, now, status):
-    def week(number, lacking):
-        rows = blocks((160 + number % 3, 1, 1), (40, 1, 0), (4000, 0, 0), (lacking, None, 0))
+    def week(number, n_unlabelled):
+        rows = blocks((160 + number % 3, 1, 1), (40, 1, 0), (4000, 0, 0), (n_unlabelled, None, 0))
         return rows.with_columns(time=date(2025, 1, 6) + timedelta(weeks=number))
 
     model = clf(pl.concat([*(week(k, usual) for k in range(9)), week(9, now)]), time="time")
@@ -331,7 +335,7 @@ def test_the_page_says_what_it_cannot_judge(tmp_path):
 
 
 @pytest.mark.parametrize(("caught", "is_said"), [(68, False), (50, True)])
-def test_the_worst_of_many_segments_is_worse_only_beyond_luck(caught, is_said, tmp_path):
+def test_the_worst_of_many_segments_is_worse_only_if_significant(caught, is_said, tmp_path):
     # 68 of 100 is under the whole's 79% at a level of 5%, and not at a twentieth of that.
     def segment(name, caught):
         return blocks((caught, 1, 1), (100 - caught, 1, 0), (100, 0, 0)).with_columns(g=name)
@@ -410,7 +414,7 @@ def test_a_model_that_skips_its_hard_cases_gets_no_threshold_or_search():
 
 def test_a_class_that_never_occurs_lends_no_negatives():
     actual, predicted = [0, 1, 2] * 40 + [None] * 3, [0, 1, 2] * 40 + [0] * 3
-    scores = {f"s{k}": [float(each == k) for each in predicted] for k in range(4)}
+    scores = {f"s{k}": [float(prediction == k) for prediction in predicted] for k in range(4)}
     model = pl.DataFrame({"y_true": actual, **scores}).clf(y_score=dict(enumerate(scores)))
     # Were the three rows of class 1, there would be 3 false alerts among 246 negatives.
     for bound, status in ((0.012, "unlabelled"), (0.03, "pass")):

@@ -1,4 +1,4 @@
-"""Confidence limits, against statsmodels, direct calculation and a quick simulation."""
+"""Confidence intervals, against statsmodels, direct calculation and a quick simulation."""
 
 import numpy as np
 import polars as pl
@@ -11,10 +11,10 @@ from benchmarks.simulation import intervals
 from clframe._stats import influence
 from tests.helpers import COUNT_METRICS, assert_same, close, from_counts, one
 
-WITH_LIMITS = [*COUNT_METRICS, "roc_auc", "average_precision", "brier", "log_loss"]
+WITH_INTERVALS = [*COUNT_METRICS, "roc_auc", "average_precision", "brier", "log_loss"]
 
 
-def limits(row, metric):
+def interval(row, metric):
     return row[f"{metric}_low"], row[f"{metric}_high"]
 
 
@@ -29,11 +29,11 @@ def test_proportions_against_statsmodels(cells, level):
             expected = (None, None)
             if hits + misses:
                 expected = proportion_confint(hits, hits + misses, 1 - level, theirs)
-            assert limits(row, metric) == tuple(map(close, expected))
+            assert interval(row, metric) == tuple(map(close, expected))
 
 
 def test_the_ends_are_exact(clf):
-    assert limits(one(clf(from_counts(0, 0, 10, 1)).report(ci=0.95)), "recall") == (
+    assert interval(one(clf(from_counts(0, 0, 10, 1)).report(ci=0.95)), "recall") == (
         0,
         close(0.277532799862889),
     )
@@ -49,7 +49,7 @@ def test_the_ends_are_exact(clf):
     assert one(table)["recall_high"] == 1.0
 
 
-def test_down_sampled_negatives_that_never_alert_leave_precision_in_doubt(clf):
+def test_down_sampled_negatives_that_never_alert_leave_precision_uncertain(clf):
     data = from_counts(200, 0, 0, 100) | {"w": [1] * 200 + [100] * 100}
     row = one(clf(data).report(sample_weight="w", ci=0.95))
     assert row["precision"] == 1
@@ -57,7 +57,7 @@ def test_down_sampled_negatives_that_never_alert_leave_precision_in_doubt(clf):
     assert row["recall_low"] == close(proportion_confint(200, 200, method="wilson")[0])
 
 
-def test_down_sampled_silences_that_hold_no_miss_leave_recall_in_doubt(clf):
+def test_down_sampled_predicted_negatives_with_no_miss_leave_recall_uncertain(clf):
     data = from_counts(200, 300, 0, 100) | {"w": [1] * 500 + [100] * 100}
     assert one(clf(data).report(sample_weight="w", ci=0.95))["recall_low"] < 0.67
 
@@ -73,7 +73,7 @@ def test_a_calibration_bin_without_negatives_knows_that_they_were_down_sampled(c
 @pytest.mark.parametrize("roles", [{}, {"cluster": "customer"}])
 @pytest.mark.parametrize("prevalence", [None, 0.2])
 def test_scaling_all_weights_changes_no_interval_of_a_ratio(alerts, roles, prevalence):
-    names = [name for name in WITH_LIMITS if name != "alerts"]
+    names = [name for name in WITH_INTERVALS if name != "alerts"]
     options = {"by": "country", "ci": 0.95, "metrics": names, "assume_prevalence": prevalence}
 
     def table(weight):
@@ -89,13 +89,13 @@ def test_copies_of_a_row_in_one_cluster_add_no_certainty(alerts):
     once = one(rows.clf.report(**options))
     copied = one(pl.concat([rows] * 5).clf.report(cluster="id", **options))
     for metric in options["metrics"]:
-        widths = [np.diff(limits(row, metric))[0] for row in (copied, once)]
+        widths = [np.diff(interval(row, metric))[0] for row in (copied, once)]
         assert widths[0] == pytest.approx(widths[1], rel=0.05)
 
 
 def test_one_cluster_or_one_positive_is_never_confident(alerts):
-    single = one(alerts.clf.report(cluster=pl.lit(1), ci=0.95, metrics=WITH_LIMITS))
-    assert {limits(single, metric) for metric in WITH_LIMITS} == {(None, None)}
+    single = one(alerts.clf.report(cluster=pl.lit(1), ci=0.95, metrics=WITH_INTERVALS))
+    assert {interval(single, metric) for metric in WITH_INTERVALS} == {(None, None)}
     lone = pl.DataFrame({"y_true": [1] + [0] * 500, "y_score": [0.9] + [0.1] * 500})
     names = [
         "recall",
@@ -110,17 +110,17 @@ def test_one_cluster_or_one_positive_is_never_confident(alerts):
     assert all(row[f"{name}_low"] is None or row[f"{name}_low"] < 0.65 for name in names)
 
 
-def test_metrics_without_a_method_have_null_limits(alerts):
+def test_metrics_without_a_method_have_null_intervals(alerts):
     names = ["ks", "ece", "cost"]
     row = one(alerts.clf.report(ci=0.95, metrics=names, costs={"fn": "amount"}))
-    assert {limits(row, name) for name in names} == {(None, None)}
+    assert {interval(row, name) for name in names} == {(None, None)}
 
 
-def test_multiclass_accuracy_has_limits(clf):
+def test_multiclass_accuracy_has_an_interval(clf):
     data = {"y_true": list("abc") * 10, "y_pred": list("abb") * 10}
     row = one(clf(data).report(average="macro", ci=0.95))
-    assert limits(row, "accuracy") == pytest.approx(proportion_confint(20, 30, method="wilson"))
-    assert limits(row, "baseline_accuracy") == (None, None)
+    assert interval(row, "accuracy") == pytest.approx(proportion_confint(20, 30, method="wilson"))
+    assert interval(row, "baseline_accuracy") == (None, None)
 
 
 def placements(y, score):
@@ -173,10 +173,10 @@ def test_the_variance_is_that_of_nudging_each_weight(monkeypatch, metric, preval
     assert variances[0][0] == pytest.approx((influences**2).sum(), rel=0.02)
 
 
-def test_cluster_ids_of_any_type_give_the_same_limits(alerts):
+def test_cluster_ids_of_any_type_give_the_same_intervals(alerts):
     customer = pl.col("customer")
-    spellings = [customer, customer.cast(pl.String), -customer * 2**45, customer / 7]
-    tables = [alerts.clf.report(by="channel", cluster=ids, ci=0.9) for ids in spellings]
+    id_variants = [customer, customer.cast(pl.String), -customer * 2**45, customer / 7]
+    tables = [alerts.clf.report(by="channel", cluster=ids, ci=0.9) for ids in id_variants]
     for table in tables[1:]:
         assert_same(table, tables[0])
 

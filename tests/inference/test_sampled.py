@@ -1,4 +1,4 @@
-"""Limits and tests on audit samples, heavy weights and few clusters. All rows are synthetic."""
+"""Intervals and tests on audit samples, heavy weights and few clusters. All rows are synthetic."""
 
 import numpy as np
 import polars as pl
@@ -36,7 +36,7 @@ def test_a_light_miss_does_not_rule_out_heavy_ones():
 
 @settings(max_examples=200)
 @given(STRATA, st.sampled_from(ERRORS), WEIGHTS, st.sampled_from(["auto", "exact"]))
-def test_one_more_error_never_raises_a_lower_limit(strata, error, weight, method):
+def test_one_more_error_never_raises_a_lower_bound(strata, error, weight, method):
     (metric, cell), options = error, {"ci": 0.95, "ci_method": method}
     before, after = (
         one(sample(*rows).report(metrics=metric, **options))[f"{metric}_low"]
@@ -64,7 +64,7 @@ def test_under_sampling_by_class_it_raises_neither(sizes, error, of_negatives):
 
 
 @given(STRATA, st.sampled_from([1e-3, 7.0]))
-def test_limits_hold_the_estimate_and_ignore_the_scale_of_the_weights(strata, scale):
+def test_intervals_hold_the_estimate_and_ignore_the_scale_of_the_weights(strata, scale):
     names = [name for name in COUNT_METRICS if name != "alerts"]
     table = sample(*strata).report(ci=0.95, metrics=names)
     for name in names:
@@ -73,11 +73,13 @@ def test_limits_hold_the_estimate_and_ignore_the_scale_of_the_weights(strata, sc
         assert None in (high, value) or value <= high + 1e-12
     scaled = sample(*strata).report(ci=0.95, metrics=names, sample_weight=pl.col("w") * scale)
     assert_frame_equal(
-        *(each.select("^.*_(low|high)$") for each in (table, scaled)), rel_tol=1e-5, abs_tol=1e-6
+        *(report.select("^.*_(low|high)$") for report in (table, scaled)),
+        rel_tol=1e-5,
+        abs_tol=1e-6,
     )
 
 
-def test_a_sweep_has_the_limits_of_a_report_at_each_threshold(alerts):
+def test_a_sweep_has_the_intervals_of_a_report_at_each_threshold(alerts):
     options = {"sample_weight": "amount", "ci": 0.95, "by": "channel"}
     rows = alerts.head(3000).with_columns(pl.col("y_score").round(1))
     expected = rows.clf.report(threshold=0.2, **options)
@@ -103,11 +105,11 @@ def test_published_ratios(clf):
         Table2x2([[30, 19], [20, 31]]).riskratio_confint(),
         Table2x2([[19, 30], [31, 20]]).riskratio_confint(),
     )
-    for name, limits in zip(names, expected, strict=True):
-        assert (row[f"{name}_low"], row[f"{name}_high"]) == pytest.approx(limits)
+    for name, interval in zip(names, expected, strict=True):
+        assert (row[f"{name}_low"], row[f"{name}_high"]) == pytest.approx(interval)
 
 
-def test_a_zero_cell_leaves_one_limit(clf):
+def test_a_zero_cell_leaves_one_bound(clf):
     row = one(
         clf(from_counts(30, 0, 0, 50)).report(ci=0.95, metrics=["lr_positive", "lr_negative"])
     )

@@ -58,9 +58,9 @@ def test_a_gate_on_a_tenth_of_the_alerts(anywhere):
         clframe.assert_passed(table)
 
 
-@pytest.mark.parametrize(("lacking", "status"), [(10, "pass"), (11, "unlabelled")])
-def test_only_the_side_that_a_metric_uses_needs_labels(clf, lacking, status):
-    model = clf(blocks((5, 1, 0.9), (90, 0, 0.1), (lacking, None, 0.1)))
+@pytest.mark.parametrize(("n_unlabelled", "status"), [(10, "pass"), (11, "unlabelled")])
+def test_only_the_side_that_a_metric_uses_needs_labels(clf, n_unlabelled, status):
+    model = clf(blocks((5, 1, 0.9), (90, 0, 0.1), (n_unlabelled, None, 0.1)))
     table = model.check(
         at_least={"precision": 0.9, "npv": 0.9, "mcc": 0.9},
         at_most={"recall": 0.5},
@@ -227,7 +227,7 @@ def test_rollup_says_what_to_save(clf, late):
 
 @pytest.mark.parametrize("until", [date(2026, 3, 3), datetime(2026, 3, 2, 0, 1), "2026-03-03"])
 @pytest.mark.parametrize("dtype", [pl.Date, pl.Datetime("ns"), pl.String])
-def test_labels_that_are_not_yet_ripe(anywhere, until, dtype):
+def test_labels_that_are_not_yet_mature(anywhere, until, dtype):
     days = pl.Series([date(2026, 3, day) for day in (1, 2, 3, 4)] + [None]).cast(dtype)
     model = anywhere({"t": days, "y_true": [1, 0, 0, 0, 0], "y_score": 0.9}, time="t")
     row = one(model.report(labelled_until=until))
@@ -273,8 +273,8 @@ def test_engines_count_unlabelled_rows_alike(load, late):
 
     roles = {"time": "time", "labelled_until": date(2025, 3, 1)}
     engine = clframe.evaluate(load(late), **roles)
-    for found, expected in zip(calls(engine), calls(late.clf(**roles)), strict=True):
-        assert_same(found, expected)
+    for actual, expected in zip(calls(engine), calls(late.clf(**roles)), strict=True):
+        assert_same(actual, expected)
     unlabelled = clframe.evaluate(load(late.drop("y_true"))).report(metrics=TOTALS)
     assert_same(unlabelled.select(TOTALS), late.clf.report(metrics=TOTALS).select(TOTALS))
 
@@ -290,7 +290,7 @@ def test_delayed_labels_change_nothing_else(late, alerts):
 def test_a_policy_promises_nothing_where_labels_are_short(anywhere):
     floor = {"maximize": "recall", "at_least": {"precision": 0.8}, "confidence": 0.95}
     known = [(200, 1, 0.9), (200, 0, 0.1)]
-    # In the second, the bound survives, and only the objective is short of labels.
+    # In the second, the bound survives, and only the objective has too few labels.
     for more, threshold in [((100, None, 0.9), None), ((100, None, 0.1), 0.9)]:
         policy = anywhere(blocks(*known, more)).pick_threshold(**floor)
         assert policy.select("threshold", "status").row(0) == (threshold, "unlabelled")

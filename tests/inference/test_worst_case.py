@@ -1,4 +1,4 @@
-"""A verdict on a frame with gaps holds on every complete frame that it could have come from."""
+"""A verdict on a frame with missing values holds however they are filled in."""
 
 from itertools import product
 
@@ -41,26 +41,28 @@ def two_classes(random, size):
     )
 
 
-def with_gaps(frame, gaps):
-    """`gaps` has a row and a column for each."""
+def with_nulls(frame, missing_cells):
+    """Return the frame with a null in each of `missing_cells`, which are (row, column) pairs."""
     row = pl.int_range(pl.len())
-    hidden = {name: [at for at, own in gaps if own == name] for _, name in gaps}
+    hidden = {
+        name: [at for at, column in missing_cells if column == name] for _, name in missing_cells
+    }
     return frame.with_columns(pl.when(~row.is_in(at)).then(name) for name, at in hidden.items())
 
 
-def completions(frame, gaps, values):
-    """Every way to fill the gaps, each as a slice `way`."""
-    for way, filled in enumerate(product(*(values[name] for _, name in gaps))):
-        own = frame.clone()
-        for (at, name), value in zip(gaps, filled, strict=True):
-            own[int(at), name] = value
-        yield own.with_columns(way=way)
+def completions(frame, missing_cells, values):
+    """Every way to fill the missing cells, each as a slice `way`."""
+    for way, filled in enumerate(product(*(values[name] for _, name in missing_cells))):
+        completed = frame.clone()
+        for (at, name), value in zip(missing_cells, filled, strict=True):
+            completed[int(at), name] = value
+        yield completed.with_columns(way=way)
 
 
-def some_gaps(random, size, columns):
+def draw_missing_cells(random, size, columns):
     rows = random.choice(np.arange(2, size), 4, replace=False)
-    gaps = [(int(at), str(random.choice(columns))) for at in rows]
-    return sorted({*gaps, (gaps[0][0], str(random.choice(columns)))})
+    missing_cells = [(int(at), str(random.choice(columns))) for at in rows]
+    return sorted({*missing_cells, (missing_cells[0][0], str(random.choice(columns)))})
 
 
 def assert_no_false_pass(model, every, metrics, **options):
@@ -88,11 +90,13 @@ def test_no_labelling_breaks_a_bound_that_passes(seed):
     frame = two_classes(random, 400)
     roles = ROLES | ({"sample_weight": "w"} if seed % 3 == 0 else {})
     roles |= {"costs": {"fp": 1, "fn": "amount"}} if seed % 4 == 0 else {}
-    gaps = some_gaps(random, 400, ["y_true", "y_score"] if seed % 2 else ["y_true"])
-    every = pl.concat(completions(frame, gaps, {"y_true": [0, 1], "y_score": OUTCOMES}))
+    missing_cells = draw_missing_cells(
+        random, 400, ["y_true", "y_score"] if seed % 2 else ["y_true"]
+    )
+    every = pl.concat(completions(frame, missing_cells, {"y_true": [0, 1], "y_score": OUTCOMES}))
     every = every.clf(**roles).report(by="way", metrics=OF_TWO)
     # The bounds of count metrics are those that some labelling reaches.
-    assert assert_no_false_pass(with_gaps(frame, gaps).clf(**roles), every, OF_TWO) >= 25
+    assert assert_no_false_pass(with_nulls(frame, missing_cells).clf(**roles), every, OF_TWO) >= 25
 
 
 @pytest.mark.parametrize("average", ["macro", "weighted", "micro"])
@@ -108,10 +112,10 @@ def test_nor_a_bound_on_an_average(seed, average):
         roles, columns = {"y_score": dict(enumerate("abc"))}, ["y_true"]
         metrics = OF_MANY + OF_CLASS_SCORES
         options = options | {"threshold": 0.4 if seed % 4 == 1 else None}
-    gaps = some_gaps(random, 200, columns)[:4]
-    every = pl.concat(completions(frame, gaps, dict.fromkeys(columns, range(3))))
+    missing_cells = draw_missing_cells(random, 200, columns)[:4]
+    every = pl.concat(completions(frame, missing_cells, dict.fromkeys(columns, range(3))))
     every = every.clf(**roles).report(by="way", metrics=metrics, **options)
-    model = with_gaps(frame, gaps).clf(**roles)
+    model = with_nulls(frame, missing_cells).clf(**roles)
     assert_no_false_pass(model, every, metrics, **options)
     easy = {name: every[name].min() - 0.15 for name in metrics if lookup(name).better == "higher"}
     assert (model.check(at_least=easy, **options)["status"] == "pass").mean() > 0.5
@@ -124,14 +128,18 @@ def test_no_labelling_reverses_a_verdict(seed):
     roles = ROLES | ({"sample_weight": "w"} if seed % 3 == 0 else {})
     # So like the champion that a few rows can decide.
     frame = frame.with_columns(new=pl.when(pl.col("amount") < 3).then("new").otherwise("y_score"))
-    gaps = some_gaps(random, 120, ["y_true", "y_score", "new"] if seed % 2 else ["y_true"])
+    missing_cells = draw_missing_cells(
+        random, 120, ["y_true", "y_score", "new"] if seed % 2 else ["y_true"]
+    )
     values = {"y_true": [0, 1], "y_score": OUTCOMES, "new": OUTCOMES}
     metrics = [name for name in OF_TWO if lookup(name).better]
     # At so low a level, nearly any difference is significant.
     options = {"metrics": metrics, "ci": 0.01, **roles}
-    every = pl.concat(completions(frame, gaps, values)).clf.compare("new", by="way", **options)
-    found = with_gaps(frame, gaps).clf.compare("new", **options)
-    decided = found.filter(pl.col("verdict").is_in(["better", "worse"]))
+    every = pl.concat(completions(frame, missing_cells, values)).clf.compare(
+        "new", by="way", **options
+    )
+    comparison = with_nulls(frame, missing_cells).clf.compare("new", **options)
+    decided = comparison.filter(pl.col("verdict").is_in(["better", "worse"]))
     both = decided.join(every, on="metric").drop_nulls("difference_right")
     assert (
         both.filter(pl.col("difference") * pl.col("difference_right") <= 0)["metric"].to_list()
@@ -161,6 +169,6 @@ def test_hiding_the_errors_wins_nothing(seed):
     assert returned > 0
 
     options = {"y_score": "new", "metrics": ["recall", "precision", "mcc", "roc_auc", "brier"]}
-    seen, whole = (each.clf.compare("y_score", **options) for each in (hidden, frame))
+    seen, whole = (rows.clf.compare("y_score", **options) for rows in (hidden, frame))
     is_decided = seen["verdict"].is_in(["better", "worse"])
     assert (seen["difference"] * whole["difference"]).filter(is_decided).gt(0).all()

@@ -111,22 +111,22 @@ def test_what_cannot_be_sampled(alerts):
     ("scores", "recall", "precision"), [("overconfident", 0.65, 0.4), ("poor", 1.1, 1.1)]
 )
 def test_simulated_audits(scores, recall, precision):
-    found = few_labels.audits(scores, 150)
-    assert found["recall_error"] <= recall
-    assert found["precision_error"] <= precision
-    assert found["lowest_coverage"] >= 0.93
+    result = few_labels.audits(scores, 150)
+    assert result["recall_error"] <= recall
+    assert result["precision_error"] <= precision
+    assert result["lowest_coverage"] >= 0.93
 
 
 @pytest.mark.parametrize("guesses", ["by share", "evenly"])
 @pytest.mark.parametrize(("classes", "rows"), [(50, 2000), (100, 1000)])
 def test_simulated_rare_classes(classes, rows, guesses):
-    found = few_labels.rare_classes(classes, rows, 0.5, guesses, 200)
-    assert min(found[name] for name in ("precision", "recall", "f1")) >= 0.9
+    result = few_labels.rare_classes(classes, rows, 0.5, guesses, 200)
+    assert min(result[name] for name in ("precision", "recall", "f1")) >= 0.9
 
 
-@pytest.mark.parametrize(("each", "is_noted"), [(4, True), (5, False)])
-def test_many_rare_classes_have_a_note(each, is_noted):
-    labels = [0, 1, 2] * 20 + [3, 4] * each
+@pytest.mark.parametrize(("rows_per_class", "is_noted"), [(4, True), (5, False)])
+def test_many_rare_classes_have_a_note(rows_per_class, is_noted):
+    labels = [0, 1, 2] * 20 + [3, 4] * rows_per_class
     table = pl.DataFrame({"y_true": labels, "y_pred": labels}).clf.report(average="macro")
     assert ("rare_classes" in (table["notes"].item() or "")) == is_noted
 
@@ -146,5 +146,7 @@ def test_a_sample_shows_the_rows_without_an_answer(clf):
     rows = {"y_true": ["unsafe"] * 1000 + ["safe"] * 9000, "y_pred": answers}
     roles = {"pos_label": "unsafe", "abstain": ["refused"], "unscored": "wrong"}
     sample = clf(rows, **roles).audit_sample(2000)
-    found = sample.clf(**roles).report(sample_weight="audit_weight", metrics=["coverage", "recall"])
-    assert found.select("coverage", "recall").row(0) == pytest.approx((0.93, 0.3), abs=0.005)
+    report = sample.clf(**roles).report(
+        sample_weight="audit_weight", metrics=["coverage", "recall"]
+    )
+    assert report.select("coverage", "recall").row(0) == pytest.approx((0.93, 0.3), abs=0.005)

@@ -87,10 +87,10 @@ def test_bad_bands(given):
 
 def test_each_rows_loss(anywhere):
     rows = ROWS.with_row_index().with_columns(pl.when(pl.col("index") > 0).then("y_true"))
-    found = table_to_polars(anywhere(rows).decide(metrics=["log_loss", "brier"])).sort("index")
-    assert found["log_loss"][0] is found["brier"][0] is None
-    assert found["log_loss"].mean() == close(sk.log_loss(ROWS["y_true"][1:], ROWS["y_score"][1:]))
-    assert found["brier"][1:].to_numpy() == pytest.approx(
+    decided = table_to_polars(anywhere(rows).decide(metrics=["log_loss", "brier"])).sort("index")
+    assert decided["log_loss"][0] is decided["brier"][0] is None
+    assert decided["log_loss"].mean() == close(sk.log_loss(ROWS["y_true"][1:], ROWS["y_score"][1:]))
+    assert decided["brier"][1:].to_numpy() == pytest.approx(
         (ROWS["y_true"] - ROWS["y_score"])[1:] ** 2
     )
     with pytest.raises(SchemaError, match="log_loss and brier"):
@@ -105,17 +105,19 @@ SCORES = {name: name for name in ("cat", "dog", "eel")}
 
 
 def test_decide_for_classes(anywhere):
-    found = table_to_polars(
+    decided = table_to_polars(
         anywhere(PETS, y_score=SCORES).decide(metrics=["log_loss", "brier"])
     ).sort("id")
-    assert found[:, -4:].rows() == [
+    assert decided[:, -4:].rows() == [
         ("cat", True, close(-np.log(0.7)), close(0.14 / 3)),
         ("cat", False, close(-np.log(0.4)), close(0.62 / 3)),
         ("eel", None, None, None),
         (None, None, None, None),
     ]
-    found = table_to_polars(anywhere(PETS, y_pred="guess", labels=list(SCORES)).decide()).sort("id")
-    assert found[:, -2:].rows() == [("cat", True), ("eel", False), ("dog", None), (None, None)]
+    decided = table_to_polars(anywhere(PETS, y_pred="guess", labels=list(SCORES)).decide()).sort(
+        "id"
+    )
+    assert decided[:, -2:].rows() == [("cat", True), ("eel", False), ("dog", None), (None, None)]
 
 
 def test_decide_for_classes_checks_the_labels(clf):

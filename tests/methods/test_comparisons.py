@@ -104,14 +104,14 @@ def test_equal_models_seldom_get_a_verdict():
 @pytest.mark.parametrize(
     "roles", [{}, {"cluster": "customer"}, {"sample_weight": pl.col("amount").log1p()}]
 )
-def test_the_planted_slice_is_found_without_its_parents_or_lucky_slices(roles):
+def test_the_planted_slice_is_found_without_its_parents_or_chance_findings(roles):
     columns = ["country", "channel", pl.col("time").dt.weekday().alias("weekday")]
     false_shares = []
     for seed in range(20):
-        found = clframe.datasets.make_alerts(100_000, seed).clf(**roles).weak_slices(columns)
-        assert found.row(0)[:4] == ("country=BR, channel=app", "BR", "app", None)
-        assert not {"country=BR", "channel=app"} & set(found["slice"])
-        false_shares.append(1 - 1 / len(found))
+        weak_slices = clframe.datasets.make_alerts(100_000, seed).clf(**roles).weak_slices(columns)
+        assert weak_slices.row(0)[:4] == ("country=BR, channel=app", "BR", "app", None)
+        assert not {"country=BR", "channel=app"} & set(weak_slices["slice"])
+        false_shares.append(1 - 1 / len(weak_slices))
     assert np.mean(false_shares) <= 0.05
 
 
@@ -130,7 +130,7 @@ def test_a_weak_value_is_listed_without_its_pairs_by_fishers_test(clf):
     assert one(clf(frame).weak_slices("g", metric="fnr", depth=1))["value"] == 0.8
 
 
-def test_one_unlucky_customer_is_not_a_weak_slice(clf):
+def test_one_customer_with_many_errors_is_not_a_weak_slice(clf):
     data = {"y_true": 1, "y_pred": [0] * 30 + [0, 1, 1, 1] * 50, "g": ["a"] * 30 + ["b"] * 200}
     model = clf(data | {"customer": [-1] * 30 + list(range(200))})
     assert model.weak_slices("g")["slice"].to_list() == ["g=a"]

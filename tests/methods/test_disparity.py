@@ -44,7 +44,7 @@ def test_values_against_fairlearn(anywhere, alerts, weight):
     assert set(table.filter(status="reference")["country"]) == {"US"}
 
 
-def test_limits_against_statsmodels(clf):
+def test_intervals_against_statsmodels(clf):
     row = clf(groups(a=(56, 170), b=(48, 280))).disparity("group").row(0, named=True)
     newcombe = confint_proportions_2indep(56, 170, 48, 280, method="newcomb")
     assert (row["difference_low"], row["difference_high"]) == pytest.approx(newcombe)
@@ -73,7 +73,7 @@ def test_each_status(clf):
     assert clf(rows).disparity("group", tolerance=0.4)["status"][2] == "pass"
 
 
-def test_a_reference_that_never_alerts_leaves_a_lower_limit(clf):
+def test_a_reference_that_never_alerts_leaves_a_lower_bound(clf):
     row = clf(groups(a=(0, 500), b=(40, 100))).disparity("group").row(1, named=True)
     assert (row["ratio"], row["ratio_high"], row["status"]) == (None, None, "fail")
     assert 20 < row["ratio_low"] < 60
@@ -105,8 +105,10 @@ def test_intersections_within_slices_and_windows(clf, alerts):
     keys = ["grouped_by", "country", "window_start", "window_end", "channel", "large"]
     assert table.columns[:7] == [*keys, "metric"]
     assert table.equals(table.sort(keys, nulls_last=True, descending=[True] + [False] * 5))
-    own = pl.col("value").filter(pl.col("channel") == "app", "large").first().over(keys[:3])
-    assert table["reference_value"].equals(table.select(own).to_series())
+    reference_value = (
+        pl.col("value").filter(pl.col("channel") == "app", "large").first().over(keys[:3])
+    )
+    assert table["reference_value"].equals(table.select(reference_value).to_series())
     pooled = alerts.clf(time="time").report(
         by=["channel", large], every="1mo", metrics="fpr", threshold=0.02
     )
@@ -125,7 +127,7 @@ def test_one_threshold_serves_all_groups_of_a_slice(clf, alerts):
     assert_same(*tables)
 
 
-def test_clusters_widen_the_limits(alerts):
+def test_clusters_widen_the_intervals(alerts):
     copies = pl.concat([alerts.with_row_index()] * 4)
     once, clustered, naive = (
         rows.clf.disparity("channel", metrics="fpr", threshold=0.05, cluster=cluster)

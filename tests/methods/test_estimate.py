@@ -114,9 +114,9 @@ def test_positives_that_come_first_are_not_counted_twice(anywhere):
 
 @pytest.mark.parametrize(("change", "labelled"), few_labels.CELLS)
 def test_simulated_coverage(change, labelled):
-    found = few_labels.estimates(300, change, labelled, 300)
-    assert found["coverage"].min() >= 0.9
-    assert set(found["within_bounds"]) == {1}
+    results = few_labels.estimates(300, change, labelled, 300)
+    assert results["coverage"].min() >= 0.9
+    assert set(results["within_bounds"]) == {1}
 
 
 def test_simulated_labels_outrank_the_forecast():
@@ -124,7 +124,7 @@ def test_simulated_labels_outrank_the_forecast():
         few_labels.estimates(2000, "broken model", "a random 50%", 60, a)
         for a in (None, "calibration")
     )
-    default, calibration = (each.filter(metric="recall").row(0, named=True) for each in both)
+    default, calibration = (table.filter(metric="recall").row(0, named=True) for table in both)
     assert default["coverage"] >= 0.9
     assert default["error"] < calibration["error"]
 
@@ -134,15 +134,19 @@ def test_simulated_as_accurate_as_calibration_where_that_holds():
         few_labels.estimates(2000, "scores higher", "a random 20%", 60, a)
         for a in (None, "calibration")
     )
-    default, calibration = (each["error"] for each in both)
+    default, calibration = (result["error"] for result in both)
     assert (default <= 1.05 * calibration).all()
 
 
-def answers(tp, fp, fn, tn, alerts=0, silent=0, old=False):
+def answers(tp, fp, fn, tn, alerts=0, predicted_negatives=0, old=False):
     known = from_counts(tp, fp, fn, tn)
-    labels = pl.Series(known["y_true"] + [None] * (alerts + silent), dtype=pl.Int8)
+    labels = pl.Series(known["y_true"] + [None] * (alerts + predicted_negatives), dtype=pl.Int8)
     return pl.DataFrame(
-        {"y_true": labels, "y_pred": known["y_pred"] + [1] * alerts + [0] * silent, "old": old}
+        {
+            "y_true": labels,
+            "y_pred": known["y_pred"] + [1] * alerts + [0] * predicted_negatives,
+            "old": old,
+        }
     )
 
 
@@ -213,7 +217,7 @@ def test_with_all_three_refuted_there_are_only_the_bounds():
     )
 
 
-def test_a_reference_that_is_short_of_labels_is_not_calibrated_on(anywhere):
+def test_a_reference_that_has_too_few_labels_is_not_calibrated_on(anywhere):
     rows = pl.concat([answers(66, 40, 17, 95, 0, 1782, old=True), answers(0, 0, 0, 0, 106, 1894)])
     table = anywhere(rows).estimate("old", metrics=["recall", "precision"])
     assert table["estimate"].to_list() == [None, close(66 / 106)]
@@ -232,12 +236,12 @@ def test_the_bounds_hold_against_every_labelling(seed):
     names = [*COUNT_METRICS, "cost", "baseline_cost"]
     options = {"metrics": names, "costs": {"fp": 1, "fn": 2}}
     table = answers(*counts).clf.estimate(**options)
-    tp, fp, fn, tn, alerts, silent = counts
+    tp, fp, fn, tn, alerts, predicted_negatives = counts
     every = pl.DataFrame(
         [
-            (f"{a} {s}", tp + a, fp + alerts - a, fn + s, tn + silent - s)
+            (f"{a} {s}", tp + a, fp + alerts - a, fn + s, tn + predicted_negatives - s)
             for a in range(alerts + 1)
-            for s in range(silent + 1)
+            for s in range(predicted_negatives + 1)
         ],
         ["labelling", "tp", "fp", "fn", "tn"],
         orient="row",
@@ -250,8 +254,11 @@ def test_the_bounds_hold_against_every_labelling(seed):
 
 def test_a_formula_that_turns_has_no_bounds():
     share = (pl.col("tp") + pl.col("fn")) / pl.sum_horizontal("tp", "fp", "fn", "tn")
-    own = [(share * (1 - share)).alias("spread"), share.alias("share")]
-    assert answers(1, 1, 1, 1, 12, 4).clf.estimate(metrics=own)["lowest"].to_list() == [None, 0.1]
+    custom_metrics = [(share * (1 - share)).alias("spread"), share.alias("share")]
+    assert answers(1, 1, 1, 1, 12, 4).clf.estimate(metrics=custom_metrics)["lowest"].to_list() == [
+        None,
+        0.1,
+    ]
 
 
 def test_all_alerts_and_a_share_of_the_rest_widen_the_interval():

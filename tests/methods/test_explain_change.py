@@ -54,13 +54,13 @@ def test_a_planted_change_lands_only_there(rate, to):
     change = table["after"][-1] - table["before"][-1]
     assert abs(change) > 0.03
     for cause in CAUSES:
-        own = change if cause == f"from_{rate}" else 0
-        assert table[cause].to_list() == [close(own), close(0), close(own)]
+        contribution = change if cause == f"from_{rate}" else 0
+        assert table[cause].to_list() == [close(contribution), close(0), close(contribution)]
 
 
 @pytest.mark.parametrize("shop", ["b", "new"])
 def test_more_rows_or_a_new_segment_are_all_mix(shop):
-    others = [segment("b", False, **OTHER)] * (shop == "new")
+    others = [segment("b", False, **OTHER)] if shop == "new" else []
     table = explained(
         segment("a", False, **USUAL), *others, segment(shop, False, **OTHER | {"rows": 9000})
     )
@@ -106,7 +106,7 @@ def test_a_metric_that_cannot_be_split(alerts, metric):
 
 @pytest.mark.parametrize("metric", ["precision", "recall", "mcc"])
 @pytest.mark.parametrize("copies", [1, 4])
-def test_simulated_limits_of_a_contribution(metric, copies):
+def test_simulated_intervals_of_a_contribution(metric, copies):
     """The mix shifts a long way. With copies, each row is a cluster of like rows."""
     shares = np.array([[[8, 4, 2, 46], [3, 6, 3, 28]], [[2, 2, 1, 15], [5, 14, 7, 54]]]) / 100
     side, shop, cell = np.unravel_index(np.arange(16), shares.shape)
@@ -118,7 +118,9 @@ def test_simulated_limits_of_a_contribution(metric, copies):
     truth = weighted.explain_change("old", **options)["contribution"].to_numpy()
     random, covered, errors, widths = np.random.default_rng(0), [], [], []
     for _ in range(40):
-        counts = np.concatenate([random.multinomial(800, each.ravel()) for each in shares])
+        counts = np.concatenate(
+            [random.multinomial(800, period_shares.ravel()) for period_shares in shares]
+        )
         rows = kinds[np.arange(16).repeat(counts)].with_row_index("id")
         table = pl.concat([rows] * copies).clf.explain_change(
             "old", cluster="id" if copies > 1 else None, **options

@@ -87,8 +87,13 @@ def test_the_other_count_metrics(clf):
 
 
 def test_own_metric_is_float_and_null_where_undefined(clf):
-    own = [(pl.col("fp") / pl.col("tp")).alias("per_hit"), (pl.col("fp") - pl.col("fn")).alias("d")]
-    assert clf(from_counts(0, 2, 5, 1)).report(metrics=own).select("per_hit", "d").row(0) == (
+    custom_metrics = [
+        (pl.col("fp") / pl.col("tp")).alias("per_hit"),
+        (pl.col("fp") - pl.col("fn")).alias("d"),
+    ]
+    assert clf(from_counts(0, 2, 5, 1)).report(metrics=custom_metrics).select("per_hit", "d").row(
+        0
+    ) == (
         None,
         -3,
     )
@@ -183,7 +188,7 @@ def test_a_frame_without_data_has_one_row(clf, rows):
         ([False, False, True, True], False),
     ],
 )
-def test_label_spellings(clf, labels, pos_label):
+def test_label_formats(clf, labels, pos_label):
     model = clf({"y_true": labels, "y_score": [0.9, 0.4, 0.6, 0.1]}, pos_label=pos_label)
     assert counts(model.report()) == [(1, 1, 1, 1)]
     assert one(model.report(metrics="roc_auc"))["roc_auc"] == 3 / 4
@@ -237,7 +242,7 @@ def test_confusion_matrix(clf):
     }
 
 
-def test_restating_for_another_base_rate(clf):
+def test_reweighting_for_another_base_rate(clf):
     row = one(clf(from_counts(95, 10, 5, 90)).report(assume_prevalence=0.008))
     assert (row["tp"], row["fp"]) == (close(200 * 0.008 * 0.95), close(200 * 0.992 * 0.1))
     assert row["precision"] == close(0.0076 / (0.0076 + 0.0992))
@@ -257,5 +262,5 @@ def test_costs_from_numbers_and_columns(clf):
     assert model.report(metrics=money).select(money).row(0) == (1 + 30 + 5, 2 + 10)
     weighted = model.report(metrics=money, sample_weight="w")
     assert weighted.select(money).row(0) == (1 + 60 + 50, 3 + 55)
-    restated = model.report(metrics="cost", assume_prevalence=0.25)
-    assert one(restated)["cost"] == close(31 * 0.5 + 5 * 1.5)
+    reweighted = model.report(metrics="cost", assume_prevalence=0.25)
+    assert one(reweighted)["cost"] == close(31 * 0.5 + 5 * 1.5)

@@ -56,8 +56,8 @@ def test_each_row_of_a_sweep_is_the_report_at_its_threshold(frame, weight, thres
     sweep = model.sweep(thresholds, **options)
     if thresholds == "all":
         offered = frame.filter(pl.col("w") > 0) if weight else frame
-        found = sweep.select("h", "threshold").drop_nulls().rows()
-        assert found == sorted(set(offered.select("h", "y_score").rows()))
+        actual = sweep.select("h", "threshold").drop_nulls().rows()
+        assert actual == sorted(set(offered.select("h", "y_score").rows()))
     for threshold in sweep["threshold"].drop_nulls().unique().sort().gather_every(3):
         swept = sweep.filter(threshold=threshold)
         report = model.report(threshold=threshold, **options)
@@ -88,7 +88,7 @@ def test_ranking_metrics(frame, weight):
 
 
 @given(scored_rows(), weights, st.sampled_from([None, 0.1]))
-def test_probability_metrics_and_restating(frame, weight, prevalence):
+def test_probability_metrics_and_reweighting(frame, weight, prevalence):
     names = ["brier", "log_loss", "ece", "average_precision"]
     table = frame.clf.report(
         by="h", totals=True, sample_weight=weight, metrics=names, assume_prevalence=prevalence
@@ -124,10 +124,13 @@ def test_multiclass_averages(seed, weight, average):
         y_score=dict(enumerate("abc")), average=average, sample_weight=weight, metrics=names
     )
     guess, w = p.argmax(axis=1), {"sample_weight": w if weight else None}
-    each = {"average": average, "zero_division": 0, **w}
+    sklearn_options = {"average": average, "zero_division": 0, **w}
     expected = [
-        *(f(y, guess, **each) for f in (sk.recall_score, sk.precision_score, sk.f1_score)),
-        sk.jaccard_score(y, guess, **each),
+        *(
+            f(y, guess, **sklearn_options)
+            for f in (sk.recall_score, sk.precision_score, sk.f1_score)
+        ),
+        sk.jaccard_score(y, guess, **sklearn_options),
         *(f(y, guess, **w) for f in (sk.accuracy_score, sk.balanced_accuracy_score)),
         *(f(y, guess, **w) for f in (sk.matthews_corrcoef, sk.cohen_kappa_score)),
         sk.log_loss(y, p, **w),

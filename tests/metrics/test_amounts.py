@@ -17,13 +17,13 @@ FOUR = {"y_true": [1, 1, 0, 1], "y_score": [0.9, 0.7, 0.6, 0.2], "value": [10, 2
 def test_against_scikit_learn(frame, weighted):
     model = frame.clf(amount="amount", sample_weight="w" if weighted else None)
     for row in model.report(by="g", totals=True, metrics=NAMES).iter_rows(named=True):
-        own = rows_of(frame, row, ["g"])
-        money = own["amount"] * (own["w"] if weighted else 1)
+        slice_rows = rows_of(frame, row, ["g"])
+        money = slice_rows["amount"] * (slice_rows["w"] if weighted else 1)
         fp = fn = tp = 0
         if money.sum():
-            alert = (own["y_score"] >= 0.5).cast(int)
+            alert = (slice_rows["y_score"] >= 0.5).cast(int)
             _, fp, fn, tp = confusion_matrix(
-                own["y_true"], alert, labels=[0, 1], sample_weight=money
+                slice_rows["y_true"], alert, labels=[0, 1], sample_weight=money
             ).ravel()
         ratios = [tp / whole if whole else None for whole in (tp + fn, tp + fp)]
         assert [row[name] for name in NAMES] == list(map(close, [tp, fn, tp + fp, *ratios]))
@@ -64,7 +64,7 @@ def test_saved_sums_roll_up(alerts):
         saved.drop("amount_missed").clf.rollup(metrics="amount_recall")
 
 
-def test_equal_amounts_give_the_limits_of_the_counts(alerts):
+def test_equal_amounts_give_the_intervals_of_the_counts(alerts):
     row = one(alerts.clf.report(amount=pl.lit(25), metrics=["recall", "amount_recall"], ci=0.95))
     for end in ("", "_low", "_high"):
         assert row[f"amount_recall{end}"] == close(row[f"recall{end}"])

@@ -26,9 +26,12 @@ def test_the_published_fit(clf, public_data):
 def test_each_slice_against_statsmodels(alerts, weight):
     table = alerts.clf.report(by="channel", metrics=FITS, sample_weight=weight, ci=0.95)
     for row in table.iter_rows(named=True):
-        own = alerts.filter(channel=row["channel"])
-        y, x = own["y_true"].to_numpy(), logit(own["y_score"].to_numpy())
-        model = {"family": sm.families.Binomial(), "var_weights": weight and own[weight].to_numpy()}
+        channel_rows = alerts.filter(channel=row["channel"])
+        y, x = channel_rows["y_true"].to_numpy(), logit(channel_rows["y_score"].to_numpy())
+        model = {
+            "family": sm.families.Binomial(),
+            "var_weights": weight and channel_rows[weight].to_numpy(),
+        }
         fits = {
             "calibration_slope": sm.GLM(y, sm.add_constant(x), **model),
             "calibration_intercept": sm.GLM(y, np.ones(len(y)), offset=x, **model),
@@ -55,12 +58,12 @@ def test_a_fit_without_a_maximum_is_null(clf):
 
 @given(scored_rows(min_size=2))
 def test_the_equal_error_rate_is_where_the_curve_crosses(frame):
-    found = one(frame.clf.report(metrics="eer"))["eer"]
+    eer = one(frame.clf.report(metrics="eer"))["eer"]
     if frame["y_true"].n_unique() < 2:
-        assert found is None
+        assert eer is None
         return
     fpr, tpr, _ = sk.roc_curve(frame["y_true"], frame["y_score"])
-    assert found == close(np.interp(1, fpr + tpr, fpr))
+    assert eer == close(np.interp(1, fpr + tpr, fpr))
 
 
 def test_quantile_bins_against_scikit_learn(clf, alerts):

@@ -21,9 +21,9 @@ def test_row_order(frame):
 
 
 @given(scored_rows())
-def test_label_spelling(frame):
-    spelt = frame.with_columns(pl.col("y_true").replace_strict({1: "a", 0: "b"}))
-    assert_same(measure(frame), measure(spelt, pos_label="a"))
+def test_label_format(frame):
+    as_text = frame.with_columns(pl.col("y_true").replace_strict({1: "a", 0: "b"}))
+    assert_same(measure(frame), measure(as_text, pos_label="a"))
 
 
 @given(scored_rows())
@@ -35,7 +35,7 @@ def test_whole_weights_are_repeated_rows_and_zero_is_no_row(frame):
 
 
 @given(scored_rows())
-def test_values_and_limits_stay_in_range(frame):
+def test_values_and_intervals_stay_in_range(frame):
     table = frame.clf.report(
         by="h", metrics=BINARY_METRICS, costs={"fn": 1}, sample_weight="w", ci=0.95
     )

@@ -82,9 +82,11 @@ def test_a_search_gets_scikit_learns_own_scores(load, scorers):
         cv=3,
         error_score="raise",
     )
-    found = search.fit(*load(return_X_y=True)).cv_results_
+    cv_results = search.fit(*load(return_X_y=True)).cv_results_
     for name in scorers:
-        assert found[f"mean_test_our_{name}"] == pytest.approx(found[f"mean_test_{name}"]), name
+        assert cv_results[f"mean_test_our_{name}"] == pytest.approx(
+            cv_results[f"mean_test_{name}"]
+        ), name
 
 
 def test_text_labels_and_a_decision_function():
@@ -165,8 +167,8 @@ def test_a_scorer_gets_the_weights_of_a_search(routed):
             theirs.set_score_request(sample_weight=True)
         scoring = {"ours": clframe.scorer("accuracy"), "theirs": theirs}
         search = GridSearchCV(learner, {"alpha": [1]}, scoring=scoring, refit=False)
-        found = search.fit(x, y, sample_weight=1 + 9 * y).cv_results_
-    assert found["mean_test_ours"] == pytest.approx(found["mean_test_theirs"])
+        cv_results = search.fit(x, y, sample_weight=1 + 9 * y).cv_results_
+    assert cv_results["mean_test_ours"] == pytest.approx(cv_results["mean_test_theirs"])
 
 
 def test_a_scorer_of_classes_that_the_estimator_lacks_or_has_in_no_order():
@@ -175,9 +177,9 @@ def test_a_scorer_of_classes_that_the_estimator_lacks_or_has_in_no_order():
     fitted = GaussianNB().fit(x[y < 2], grades[y < 2])
     right = clframe.scorer("accuracy", average="micro")(fitted, x, grades)
     assert right == pytest.approx(fitted.score(x, grades))
-    own = [roc_auc_score(y == k, fitted.predict_proba(x)[:, k]) for k in (0, 1)]
+    class_aucs = [roc_auc_score(y == k, fitted.predict_proba(x)[:, k]) for k in (0, 1)]
     area = clframe.scorer("roc_auc", average="macro")
-    assert area(fitted, x, grades) == pytest.approx(np.mean([*own, 0.5]))
+    assert area(fitted, x, grades) == pytest.approx(np.mean([*class_aucs, 0.5]))
     with pytest.raises(SchemaError, match="order of the classes"):
         clframe.scorer("kappa_quadratic")(fitted.fit(x, grades), x, grades)
     with pytest.raises(SchemaError, match="one class on each row"):

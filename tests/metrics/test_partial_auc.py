@@ -41,7 +41,7 @@ def test_gini_is_as_uncertain_as_the_area_that_it_rescales(clf, alerts):
 
 
 def test_the_paired_interval_matches_a_bootstrap(alerts):
-    found = one(alerts.clf.compare("challenger", metrics="partial_auc_0.1"))
+    comparison = one(alerts.clf.compare("challenger", metrics="partial_auc_0.1"))
     random = np.random.default_rng(0)
     draws = pl.concat(
         alerts[random.integers(len(alerts), size=len(alerts))].with_columns(draw=draw)
@@ -51,7 +51,7 @@ def test_the_paired_interval_matches_a_bootstrap(alerts):
         draws.clf.report(by="draw", y_score=score, metrics="partial_auc_0.1")["partial_auc_0.1"]
         for score in ("y_score", "challenger")
     )
-    width = found["difference_high"] - found["difference_low"]
+    width = comparison["difference_high"] - comparison["difference_low"]
     assert width == pytest.approx(3.92 * (challenger - champion).std(), rel=0.2)
 
 

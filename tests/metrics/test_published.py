@@ -120,9 +120,9 @@ def test_decision_curves(public_data, variable, score):
     )
 
 
-def test_newcombe_limits(clf, public_data):
-    for k, n, *limits in pl.read_csv(public_data / "expected_newcombe1998.csv").rows():
+def test_newcombe_intervals(clf, public_data):
+    for k, n, *published_bounds in pl.read_csv(public_data / "expected_newcombe1998.csv").rows():
         model = clf(from_counts(k, 0, n - k, 1))
         tables = [model.report(ci=0.95, ci_method=method) for method in ("auto", "exact")]
-        found = [round(one(t)[end], 4) for t in tables for end in ("recall_low", "recall_high")]
-        assert found == limits
+        actual = [round(one(t)[end], 4) for t in tables for end in ("recall_low", "recall_high")]
+        assert actual == published_bounds

@@ -327,11 +327,13 @@ def arguments(name):
     if not inspect.isfunction(function):
         return {}
     return {
-        each.name: (
-            f"position {at}" if each.kind == each.POSITIONAL_OR_KEYWORD else each.kind.description
+        parameter.name: (
+            f"position {at}"
+            if parameter.kind == parameter.POSITIONAL_OR_KEYWORD
+            else parameter.kind.description
         )
-        + ("" if each.default is each.empty else f", default {each.default!r}")
-        for at, each in enumerate(inspect.signature(function).parameters.values())
+        + ("" if parameter.default is parameter.empty else f", default {parameter.default!r}")
+        for at, parameter in enumerate(inspect.signature(function).parameters.values())
     }
 
 

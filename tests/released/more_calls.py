@@ -65,9 +65,9 @@ CALLS = calls.CALLS | {
     "models": call("report", y_score=["y_score", "challenger"], metrics=["f1", "roc_auc"], ci=0.9),
     # several classes
     **{
-        name: each
+        name: design_call
         for average in ("per_class", "macro", "weighted", "micro")
-        for name, each in (
+        for name, design_call in (
             designs(f"{average}_ci", "report", average=average, metrics=FEW, ci=0.9, **PETS)
             | designs(
                 f"{average}_scores_ci",

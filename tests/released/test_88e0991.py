@@ -1,4 +1,4 @@
-"""What release 88e0991 gave on synthetic rows, limits and p-values included, and what it saved."""
+"""What release 88e0991 gave and saved on synthetic rows, intervals and p-values included."""
 
 import json
 from pathlib import Path
@@ -52,8 +52,8 @@ def test_a_call_gives_the_released_table(name):
         # The values of `monitor` stand. What it expects of them is new, as are those two.
         now, then = (t.filter(~pl.col("metric").is_in(["psi", "coverage"])) for t in (now, then))
         now, then = (t[:, : t.columns.index("expected")] for t in (now, then))
-    # Some limits rest on finite differences, which keep about eight digits.
-    assert_same(*(each.drop(CORRECTED.get(name, [])) for each in (now, then)), tolerance=1e-7)
+    # Some intervals rest on finite differences, which keep about eight digits.
+    assert_same(*(version.drop(CORRECTED.get(name, [])) for version in (now, then)), tolerance=1e-7)
 
 
 @pytest.mark.parametrize(

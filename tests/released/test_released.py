@@ -65,7 +65,7 @@ def without_corrections(name, table):
 def test_a_call_gives_the_released_table(name, rows, stored):
     table = with_released_columns(CALLS[name](rows), stored[name])
     assert list(table.schema.items()) == list(stored[name].schema.items())
-    now, then = (without_corrections(name, each) for each in (table, stored[name]))
+    now, then = (without_corrections(name, version) for version in (table, stored[name]))
     assert_frame_equal(now, then, rel_tol=1e-9, abs_tol=1e-9)
 
 

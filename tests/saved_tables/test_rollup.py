@@ -44,13 +44,13 @@ def test_daily_files_give_what_the_rows_give(
 
 
 @pytest.mark.parametrize("options", [{}, {"ci": 0.9}, {"ci": 0.9, "assume_prevalence": 0.3}])
-def test_intervals_and_restating_match_the_rows(clf, alerts, options):
+def test_intervals_and_reweighting_match_the_rows(clf, alerts, options):
     model = alerts.clf(time="time", time_zone="America/New_York")
     daily = model.report(by=["country", "channel"], every="1d", ci=0.5, metrics=["alerts", "f2"])
     expected = clf(model.report(by="channel", every="1mo", **options)).frame
-    found = clf(daily).rollup(by="channel", every="1mo", **options)
+    rolled_up = clf(daily).rollup(by="channel", every="1mo", **options)
     expected = pl.from_pandas(expected) if hasattr(expected, "iloc") else expected.lazy().collect()
-    assert_same(found, expected)
+    assert_same(rolled_up, expected)
 
 
 def test_classes_are_never_summed(clf, alerts):
@@ -63,7 +63,7 @@ def test_classes_are_never_summed(clf, alerts):
     )
 
 
-def test_four_typed_counts_restated(clf):
+def test_four_typed_counts_reweighted(clf):
     typed = {"tp": [95], "fp": [70], "fn": [5], "tn": [930]}
     row = one(clf(typed).rollup(assume_prevalence=0.008))
     assert (row["n"], row["recall"]) == (1100, close(0.95))

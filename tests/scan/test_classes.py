@@ -36,8 +36,8 @@ RANKED = {"roc_auc": sk.roc_auc_score, "average_precision": sk.average_precision
 def animals(seed=0, rows=240):
     """One label in `y_true`, several in `is_<class>`, and scores in tenths, so that many tie."""
     random = np.random.default_rng(seed)
-    own = np.arange(rows) // 2 % 4
-    has = (own[:, None] == np.arange(4)) | (random.random((rows, 4)) < 0.2)
+    home_class = np.arange(rows) // 2 % 4
+    has = (home_class[:, None] == np.arange(4)) | (random.random((rows, 4)) < 0.2)
 
     def scores():
         odds = random.random((rows, 4)) + 0.5 * has
@@ -50,7 +50,7 @@ def animals(seed=0, rows=240):
             "time": np.datetime64("2025-01-01") + np.arange(rows) * 12 // rows,
             "w": random.integers(1, 4, rows) / 2,
             "home": random.integers(rows // 3, size=rows),
-            "y_true": np.array(CLASSES)[own],
+            "y_true": np.array(CLASSES)[home_class],
             "guess": np.array(CLASSES)[p.argmax(1)],
             "p": p,
             "rival": scores(),
@@ -62,8 +62,13 @@ def animals(seed=0, rows=240):
 
 def by_site(rows, table):
     for row in table.iter_rows(named=True):
-        own = rows.filter(site=row["site"])
-        yield row, own, own["p"].to_numpy(), {"sample_weight": own["w"].to_numpy()}
+        site_rows = rows.filter(site=row["site"])
+        yield (
+            row,
+            site_rows,
+            site_rows["p"].to_numpy(),
+            {"sample_weight": site_rows["w"].to_numpy()},
+        )
 
 
 @given(SEEDS, AVERAGES, st.sampled_from([None, ["ant", "cat"]]), st.booleans())
@@ -76,17 +81,25 @@ def test_one_label_on_each_row(seed, average, classes, from_scores):
         "kappa": sk.cohen_kappa_score,
         "hamming_loss": sk.hamming_loss,
     }
-    metrics = [*COUNTED, *whole, *(["brier"] * from_scores)]
+    metrics = [*COUNTED, *whole]
+    if from_scores:
+        metrics.append("brier")
     table = rows.clf(sample_weight="w", **roles).report(
         by="site", average=average, classes=classes, metrics=metrics
     )
-    for row, own, _, weights in by_site(rows, table):
+    for row, site_rows, _, weights in by_site(rows, table):
         for name, score in COUNTED.items():
             assert row[name] == close(
-                score(own["y_true"], own["guess"], average=average, labels=classes, **weights)
+                score(
+                    site_rows["y_true"],
+                    site_rows["guess"],
+                    average=average,
+                    labels=classes,
+                    **weights,
+                )
             )
         for name, score in whole.items():
-            assert row[name] == close(score(own["y_true"], own["guess"], **weights))
+            assert row[name] == close(score(site_rows["y_true"], site_rows["guess"], **weights))
 
 
 @given(SEEDS, AVERAGES)
@@ -103,21 +116,21 @@ def test_metrics_of_class_scores(seed, average):
     table = rows.clf(y_score=SCORES, sample_weight="w").report(
         by="site", average=average, metrics=metrics
     )
-    for row, own, p, weights in by_site(rows, table):
-        y, w = own["y_true"].to_numpy(), weights["sample_weight"]
+    for row, site_rows, p, weights in by_site(rows, table):
+        y, w = site_rows["y_true"].to_numpy(), weights["sample_weight"]
         for name, score in RANKED.items():
             assert row[name] == close(score(y[:, None] == CLASSES, p, average=average, **weights))
         assert row["log_loss"] == close(sk.log_loss(y, p, **weights))
         assert row["top_2_accuracy"] == close(sk.top_k_accuracy_score(y, p, k=2, **weights))
         for kind in ("linear", "quadratic"):
             assert row[f"kappa_{kind}"] == close(
-                sk.cohen_kappa_score(y, own["guess"], weights=kind, **weights)
+                sk.cohen_kappa_score(y, site_rows["guess"], weights=kind, **weights)
             )
-        gaps = np.bincount(
+        bin_errors = np.bincount(
             np.minimum(np.rint(p.max(1) * 10), 9).astype(int),
-            w * ((own["guess"].to_numpy() == y) - p.max(1)),
+            w * ((site_rows["guess"].to_numpy() == y) - p.max(1)),
         )
-        assert row["top_label_ece"] == close(np.abs(gaps).sum() / w.sum())
+        assert row["top_label_ece"] == close(np.abs(bin_errors).sum() / w.sum())
 
 
 @given(SEEDS, AVERAGES, st.sampled_from([None, ["bee", "dog"]]))
@@ -130,8 +143,8 @@ def test_several_labels_on_each_row(seed, average, classes):
         by="site", threshold=thresholds, average=average, classes=classes, metrics=metrics
     )
     chosen = np.isin(CLASSES, classes or CLASSES)
-    for row, own, p, weights in by_site(rows, table):
-        y = own[list(LABELS.values())].to_numpy()[:, chosen]
+    for row, site_rows, p, weights in by_site(rows, table):
+        y = site_rows[list(LABELS.values())].to_numpy()[:, chosen]
         alert = (p >= list(thresholds.values()))[:, chosen]
         for name, score in (COUNTED | RANKED).items():
             assert row[name] == close(
@@ -238,9 +251,8 @@ def test_per_class_is_each_class_against_the_rest(kind, method, options, design)
     rule = {"threshold": 0.3} if kind != "predicted" and (method, options) in CALLS else {}
 
     def run(challenger, **roles):
-        return getattr(model, method)(
-            *[challenger] * (method == "compare"), **options, **rule, **roles
-        )
+        positional = [challenger] if method == "compare" else []
+        return getattr(model, method)(*positional, **options, **rule, **roles)
 
     roles = {"y_pred": "guess"} if kind == "predicted" else {"y_score": "p", "labels": CLASSES}
     roles |= {"y_true": LABELS} if kind == "multilabel" else {}
@@ -252,19 +264,23 @@ def test_per_class_is_each_class_against_the_rest(kind, method, options, design)
     )
     adjusted = {"compare": ["q_value", "verdict"], "monitor": ["q_value", "status"]}.get(method, [])
     for label in ("bee", "dog"):
-        own = (
+        binary_roles = (
             {"y_pred": pl.col("guess") == label}
             if kind == "predicted"
             else {"y_score": SCORES[label]}
         )
-        own["y_true"] = LABELS[label] if kind == "multilabel" else pl.col("y_true") == label
+        binary_roles["y_true"] = (
+            LABELS[label] if kind == "multilabel" else pl.col("y_true") == label
+        )
         challenger = (
             pl.col("other") == label
             if kind == "predicted"
             else pl.col("rival").arr.get(CLASSES.index(label))
         )
-        found = table.filter(class_label=label).drop("class_label", *adjusted)
-        assert_frame_equal(found, run(challenger, **own).drop(adjusted), rel_tol=1e-6)
+        class_table = table.filter(class_label=label).drop("class_label", *adjusted)
+        assert_frame_equal(
+            class_table, run(challenger, **binary_roles).drop(adjusted), rel_tol=1e-6
+        )
 
 
 def test_a_policy_has_a_threshold_for_each_class(anywhere):
@@ -323,13 +339,13 @@ def test_the_delta_method_against_nudging_each_row(metric, roles, average):
     assert row[f"{metric}_high"] - row[f"{metric}_low"] == pytest.approx(
         3.92 * np.sqrt((first**2).sum()), rel=0.04
     )
-    duel = one(rows.clf.compare("rival", metrics=metric, y_score="p", **options))
-    assert duel["difference_high"] - duel["difference"] == pytest.approx(
+    comparison = one(rows.clf.compare("rival", metrics=metric, y_score="p", **options))
+    assert comparison["difference_high"] - comparison["difference"] == pytest.approx(
         1.96 * np.sqrt(((second - first) ** 2).sum()), rel=0.025
     )
 
 
-def test_kappas_limits_against_statsmodels():
+def test_kappas_intervals_against_statsmodels():
     rows = animals(rows=4000)
     expected = cohens_kappa(sk.confusion_matrix(rows["y_true"], rows["guess"]), wt="linear")
     row = one(
@@ -375,8 +391,11 @@ def test_averages_are_gated_searched_and_monitored(clf, roles, average):
         **options,
     )
     assert gate["status"].to_list() == ["pass", "fail"]
-    found = one(model.weak_slices("site", **options))
-    assert (found["slice"], found["value"]) == ("site=1", pytest.approx(recall[1], abs=0.005))
+    weak_slice = one(model.weak_slices("site", **options))
+    assert (weak_slice["slice"], weak_slice["value"]) == (
+        "site=1",
+        pytest.approx(recall[1], abs=0.005),
+    )
     assert model.disparity("site", metrics="recall", against=0, **options)["ratio"][1] == close(
         recall[1] / recall[0]
     )
@@ -393,7 +412,9 @@ def test_undefined_classes_left_out_and_some_classes(anywhere):
 @pytest.mark.parametrize("roles", [{"y_pred": "guess"}, {"y_score": SCORES}])
 def test_a_base_rate_for_each_class(anywhere, roles):
     rows, rates = animals(), dict(zip(CLASSES, [0.7, 0.1, 0.1, 0.1], strict=True))
-    metrics = ["precision", "prevalence", *(["brier"] * ("y_score" in roles))]
+    metrics = ["precision", "prevalence"]
+    if "y_score" in roles:
+        metrics.append("brier")
     table = anywhere(rows, **roles).report(
         average="per_class", assume_prevalence=rates, metrics=metrics
     )
@@ -528,10 +549,10 @@ def test_a_thousand_classes_in_a_hundred_segments():
     guess = np.where(random.random(len(y)) < 0.7, y, random.integers(1000, size=len(y)))
     model = clframe.evaluate({"y_true": y, "y_pred": guess, "site": site})
     assert len(model.report(by="site", average="per_class")) == 100_000
-    found = model.report(by="site", average="macro", metrics="f1", ci=0.95).row(0, named=True)
+    macro_row = model.report(by="site", average="macro", metrics="f1", ci=0.95).row(0, named=True)
     assert (
-        found["f1_low"]
-        < found["f1"]
+        macro_row["f1_low"]
+        < macro_row["f1"]
         == close(sk.f1_score(y[site == 0], guess[site == 0], average="macro"))
     )
 
@@ -546,9 +567,9 @@ def test_simulated_averages(design):
 
 @pytest.mark.parametrize("at", [{"fpr": 0.05}, {"total_alert_rate": 0.2}])
 def test_simulated_averages_at_an_operating_point(at):
-    found = simulated.at_point(at, rows=1000, runs=300)
-    assert min(found[name] for name in ("f1", "recall", "precision")) >= 0.92
-    assert found["most_false_verdicts"] <= 0.07
+    result = simulated.at_point(at, rows=1000, runs=300)
+    assert min(result[name] for name in ("f1", "recall", "precision")) >= 0.92
+    assert result["most_false_verdicts"] <= 0.07
 
 
 def test_defaults_and_an_operating_point_suit_an_average(anywhere):

@@ -22,9 +22,9 @@ def negated(given):
     if isinstance(given, pl.DataFrame):
         return given.with_columns(-pl.col("threshold"))
     if isinstance(given, dict):
-        return {name: each and -each for name, each in given.items()}
+        return {name: threshold and -threshold for name, threshold in given.items()}
     return (
-        [-each for each in given]
+        [-threshold for threshold in given]
         if isinstance(given, list)
         else given
         if given in ("all", "cut")
@@ -53,18 +53,18 @@ def test_any_call(seed):
     expected = answer(drawn, frame, pl.DataFrame.clone)
     drawn.arguments = lower | {"direction": "lower"}
     scores = pl.col("^(s|s_2|narrow|cut|[pq]_.)$")
-    found = answer(drawn, frame.with_columns(-scores), pl.DataFrame.clone)
-    if isinstance(found, SchemaError) and "probability" in str(found):
+    actual = answer(drawn, frame.with_columns(-scores), pl.DataFrame.clone)
+    if isinstance(actual, SchemaError) and "probability" in str(actual):
         return
-    assert type(found) is type(expected), (found, expected)
-    if isinstance(found, pl.DataFrame) and "mean_score" not in str(higher):
-        found = found.with_columns(-ON_THE_SCALE)
-        found = found.with_columns(-scores) if drawn.method == "decide" else found
+    assert type(actual) is type(expected), (actual, expected)
+    if isinstance(actual, pl.DataFrame) and "mean_score" not in str(higher):
+        actual = actual.with_columns(-ON_THE_SCALE)
+        actual = actual.with_columns(-scores) if drawn.method == "decide" else actual
         if drawn.method == "bands":
-            found = found.with_columns(
+            actual = actual.with_columns(
                 score_low=-pl.col("score_high"), score_high=-pl.col("score_low")
             )
-        assert_same(*(each.drop("design", strict=False) for each in (found, expected)), 1e-6)
+        assert_same(*(table.drop("design", strict=False) for table in (actual, expected)), 1e-6)
 
 
 def test_a_score_at_the_threshold_alerts(anywhere):
@@ -121,7 +121,7 @@ def test_the_other_direction_is_refused():
 def test_pictures(tmp_path):
     grid = [400, 500, 600, 700]
     lower = CARD.sweep(grid)
-    higher = POINTS.clf.sweep([-each for each in grid], y_score=-pl.col("points"))
+    higher = POINTS.clf.sweep([-threshold for threshold in grid], y_score=-pl.col("points"))
     for draw in (plot.roc, plot.pr):
         ours, theirs = (pl.DataFrame(draw(table).data) for table in (lower, higher))
         assert ours.select("x", "value").equals(theirs.select("x", "value"))

@@ -34,8 +34,8 @@ def test_bins_at_and_beside_every_edge(name):
     scores = np.concatenate(
         [edges, *beside, edges[1:] / 2 + edges[:-1] / 2, [-np.inf, -0.0, np.inf]]
     )
-    found = pl.DataFrame({"s": [*scores, None]}).select(count_edges_reached(pl.col("s"), edges))
-    assert found.to_series().to_list() == [*np.searchsorted(edges, scores, "right"), None]
+    reached = pl.DataFrame({"s": [*scores, None]}).select(count_edges_reached(pl.col("s"), edges))
+    assert reached.to_series().to_list() == [*np.searchsorted(edges, scores, "right"), None]
 
 
 @pytest.mark.parametrize("period", ["1h", "37h", "64h", "30d"])
@@ -63,7 +63,7 @@ def test_merged_windows_equal_repeated_sums(period, options, monkeypatch):
     assert_same(table(0), table(10**9))
 
 
-def test_a_window_that_empties_has_no_rounding_dust():
+def test_a_window_that_empties_has_no_rounding_error():
     times = [datetime(2025, 1, 1) + timedelta(minutes=m) for m in (0, 1, 500, 2000)]
     rows = pl.DataFrame({"t": times, "y_true": [1, 1, 0, 0], "y_pred": 1, "w": [1e9, 0.1, 1, 1]})
     table = rows.clf.report(time="t", every="1m", period="1000m", sample_weight="w")

@@ -119,13 +119,13 @@ def test_trailing_windows_against_a_direct_count(rows, period):
     days = [day for _, day in rows if day is not None]
     expected = []
     for grouping, key in [("g", "a"), ("g", "b"), ("g", None), ("all", None)]:
-        own = [day for g, day in rows if grouping == "all" or g == key]
+        slice_days = [day for g, day in rows if grouping == "all" or g == key]
         for last in range(min(days, default=0), max(days, default=-1) + 1):
-            n = sum(day is not None and last - period < day <= last for day in own)
+            n = sum(day is not None and last - period < day <= last for day in slice_days)
             expected.append((grouping, key, last - period + 1, last + 1, n))
-        expected.append((grouping, key, None, None, own.count(None)))
-    found = table.select("grouped_by", "g", pl.col("^window.*$").to_physical(), "n")
-    assert found.rows() == [row for row in expected if row[-1]]
+        expected.append((grouping, key, None, None, slice_days.count(None)))
+    actual = table.select("grouped_by", "g", pl.col("^window.*$").to_physical(), "n")
+    assert actual.rows() == [row for row in expected if row[-1]]
 
 
 @pytest.mark.parametrize(

@@ -17,8 +17,8 @@ def drawn(seed, size=300):
     return pl.DataFrame(
         {
             "customer": customers,
-            "family": [each // 3 for each in customers],
-            "w": [1.0 + each % 4 for each in customers],
+            "family": [customer // 3 for customer in customers],
+            "w": [1.0 + customer % 4 for customer in customers],
             "g": rng.choices(["a", "b", None], k=size),
             "h": rng.choices([1, 2], k=size),
             "t": [date(2025, 1, 6) + timedelta(days=rng.randrange(42)) for _ in range(size)],
@@ -32,13 +32,13 @@ def drawn(seed, size=300):
 
 def by_hand(rows, keys, *, labelled=True):
     cases = []
-    for _, own in rows.group_by("customer", *keys):
-        labels = own["y_true"].to_list()
-        credited = own.filter(y_true=1) if labelled and 1 in labels else own
+    for _, unit_rows in rows.group_by("customer", *keys):
+        labels = unit_rows["y_true"].to_list()
+        credited = unit_rows.filter(y_true=1) if labelled and 1 in labels else unit_rows
         scores = credited.select("y_score", "other")
         case = {c.name: None if c.has_nulls() else c.max() for c in scores}
         case["y_true"] = 1 if 1 in labels else None if None in labels else 0
-        cases.append(own.row(0, named=True) | case | {"money": own["money"].sum()})
+        cases.append(unit_rows.row(0, named=True) | case | {"money": unit_rows["money"].sum()})
     return pl.DataFrame(cases, rows.schema)
 
 
@@ -67,9 +67,9 @@ def plain(table):
 )
 def test_by_segment(anywhere, seed, method, arguments):
     rows, labelled = drawn(seed), "total_alerts" not in str(arguments)
-    found = getattr(anywhere(rows, unit="customer"), method)(by="g", **arguments)
+    actual = getattr(anywhere(rows, unit="customer"), method)(by="g", **arguments)
     cases = anywhere(by_hand(rows, ["g"], labelled=labelled))
-    assert_same(plain(found), plain(getattr(cases, method)(by="g", **arguments)))
+    assert_same(plain(actual), plain(getattr(cases, method)(by="g", **arguments)))
 
 
 @pytest.mark.parametrize("metrics", ["recall", "roc_auc"])
@@ -93,12 +93,12 @@ def test_in_an_engine(load):
 def test_each_window_has_its_own_cases(anywhere):
     rows = drawn(0, 900).with_columns(week=pl.col("t").dt.truncate("1w"))
     asked = {"reference": (None, "2025-02-03"), "every": "1w", "time": "t"}
-    found = anywhere(rows, unit="customer").monitor(**asked)
+    actual = anywhere(rows, unit="customer").monitor(**asked)
     metrics = ["prevalence", "recall", "precision", "coverage"]
-    assert_same(found, anywhere(by_hand(rows, ["week"])).monitor(**asked, metrics=metrics))
-    found = anywhere(rows, unit="customer").monitor(**asked, metrics="psi")
+    assert_same(actual, anywhere(by_hand(rows, ["week"])).monitor(**asked, metrics=metrics))
+    actual = anywhere(rows, unit="customer").monitor(**asked, metrics="psi")
     cases = anywhere(by_hand(rows, ["week"], labelled=False))
-    assert_same(found, cases.monitor(**asked, metrics="psi"))
+    assert_same(actual, cases.monitor(**asked, metrics="psi"))
 
 
 def test_an_alert_on_a_good_row_catches_nothing(anywhere):

@@ -245,8 +245,8 @@ CASES = [
 def run(frame, method, arguments):
     if callable(method):
         return method(frame, **arguments)
-    found = getattr(clframe.evaluate(frame), method)(**arguments)
-    return found.collect() if isinstance(found, pl.LazyFrame) else found
+    result = getattr(clframe.evaluate(frame), method)(**arguments)
+    return result.collect() if isinstance(result, pl.LazyFrame) else result
 
 
 def message_of(frame, method, arguments):
@@ -286,8 +286,8 @@ def test_each_line_works(slip):
 @pytest.mark.parametrize("calls", RESPELT)
 def test_each_line_gives_what_the_clean_input_does(calls):
     slip, *clean = calls
-    for found, call in zip(pasted(*slip), clean, strict=True):
-        assert_same(found, run(*call))
+    for actual, call in zip(pasted(*slip), clean, strict=True):
+        assert_same(actual, run(*call))
 
 
 @pytest.mark.parametrize(
@@ -326,7 +326,7 @@ def texts_with_a_line(node):
 
 
 def test_every_line_in_the_source_has_a_case():
-    messages = [message_of(*each) for each in CASES]
+    messages = [message_of(*bad_call) for bad_call in CASES]
     untried = [
         (path.name, pattern.replace("\\", ""))
         for path in Path(clframe.__file__).parent.rglob("*.py")

@@ -43,7 +43,7 @@ def test_text_with_offsets_needs_a_zone(anywhere):
 
 @pytest.mark.parametrize("text", ["03/02/2026", "2026-13-01", "2026-02-30", "soon"])
 @pytest.mark.parametrize("others", [[], ["2026-03-02"]])
-def test_other_spellings_are_refused(anywhere, text, others):
+def test_other_formats_are_refused(anywhere, text, others):
     with pytest.raises(DataError, match=f"'t' has '{text}'.*time_format="):
         anywhere(at([text, *others]), time="t").report(every="1d")
 
@@ -55,8 +55,8 @@ def test_text_in_an_engine(engine, load):
         return
     for times, zone in ((LOCAL, None), (WITH_OFFSETS, "Asia/Tokyo")):
         arguments = {"time": "t", "every": "1h", "time_zone": zone}
-        found = clframe.evaluate(load(at(times))).report(**arguments)
-        assert found.equals(at(times).clf.report(**arguments))
+        report = clframe.evaluate(load(at(times))).report(**arguments)
+        assert report.equals(at(times).clf.report(**arguments))
     with pytest.raises(DataError, match="2026-02-30"):
         clframe.evaluate(load(at(["2026-02-30"]))).report(time="t", every="1d")
 
@@ -64,8 +64,8 @@ def test_text_in_an_engine(engine, load):
 def test_a_table_saved_as_csv_rolls_up(alerts, tmp_path):
     model = alerts.clf(time="time", time_zone="Asia/Tokyo")
     model.report(every="1d").write_csv(tmp_path / "days.csv")
-    found = pl.read_csv(tmp_path / "days.csv").clf.rollup(every="1mo", time_zone="Asia/Tokyo")
-    assert found.equals(model.report(every="1mo"))
+    rolled_up = pl.read_csv(tmp_path / "days.csv").clf.rollup(every="1mo", time_zone="Asia/Tokyo")
+    assert rolled_up.equals(model.report(every="1mo"))
 
 
 def test_pandas_times_at_a_fixed_offset_keep_it():
@@ -88,11 +88,11 @@ def test_an_offset_as_the_zone_is_like_a_zone_at_that_offset(anywhere, alerts, e
     model = anywhere(alerts, time="time")
     if getattr(model, "kind", None) == "pandas":
         model = alerts.clf(time="time")
-    found, expected = (
+    actual, expected = (
         model.report(every=every, time_zone=zone).select(pl.col("^window.*$").dt.epoch(), "n")
         for zone in ("+05:30", "Asia/Kolkata")
     )
-    assert found.equals(expected)
+    assert actual.equals(expected)
 
 
 def test_a_repeated_midnight_starts_one_day(anywhere):

@@ -42,11 +42,11 @@ def test_each_slice_takes_the_threshold_that_a_loop_finds(frame, point, weighted
     roles = {"sample_weight": "w" if weighted else None}
     table = frame.clf(**roles).report(by=["g", "h"], totals=True, at=dict([point]))
     for row in table.iter_rows(named=True):
-        own = rows_of(frame, row, ["g", "h"])
-        assert row["threshold"] == by_hand(own, *point, weighted)
+        slice_rows = rows_of(frame, row, ["g", "h"])
+        assert row["threshold"] == by_hand(slice_rows, *point, weighted)
         expected = (None,) * 4
         if row["threshold"] is not None:
-            (expected,) = counts(own.clf(**roles).report(threshold=row["threshold"]))
+            (expected,) = counts(slice_rows.clf(**roles).report(threshold=row["threshold"]))
         assert [row[cell] for cell in CELLS] == list(map(close, expected))
 
 
@@ -94,10 +94,10 @@ def test_every_method_decides_as_report_does(clf, alerts):
     weak = model.weak_slices(searched, at=at)
     assert len(weak) > 0
     assert_same(weak, model.weak_slices(searched, **fixed))
-    duel = one(model.compare("challenger", at=at, metrics="recall"))
+    comparison = one(model.compare("challenger", at=at, metrics="recall"))
     other = one(model.report(at=at, y_score="challenger"))
-    assert (duel["champion"], duel["threshold"]) == (row["recall"], row["threshold"])
-    assert (duel["challenger"], duel["challenger_threshold"]) == (
+    assert (comparison["champion"], comparison["threshold"]) == (row["recall"], row["threshold"])
+    assert (comparison["challenger"], comparison["challenger_threshold"]) == (
         other["recall"],
         other["threshold"],
     )
@@ -105,21 +105,23 @@ def test_every_method_decides_as_report_does(clf, alerts):
 
 def test_an_estimated_threshold_widens_the_interval(alerts):
     rows = alerts.filter((pl.col("y_true") == 1) | (pl.col("customer") % 40 == 0))
-    found = one(rows.clf.report(at={"fpr": 0.02}, ci=0.95))
-    fixed = one(rows.clf.report(threshold=found["threshold"], ci=0.95))
-    assert found["recall"] == fixed["recall"]
-    assert found["recall_low"] < fixed["recall_low"] - 0.01
-    assert found["recall_high"] > fixed["recall_high"] + 0.01
+    row = one(rows.clf.report(at={"fpr": 0.02}, ci=0.95))
+    fixed = one(rows.clf.report(threshold=row["threshold"], ci=0.95))
+    assert row["recall"] == fixed["recall"]
+    assert row["recall_low"] < fixed["recall_low"] - 0.01
+    assert row["recall_high"] > fixed["recall_high"] + 0.01
 
 
 def test_several_challengers_share_one_family_of_tests(clf, alerts):
     model = clf(alerts.with_columns(worse=(pl.col("y_score") + pl.col("amount") / 1e3).clip(0, 1)))
     options = {"by": "country", "at": {"fpr": 0.02}, "metrics": "recall"}
     both = model.compare(["worse", "challenger"], **options)
-    each = pl.concat(model.compare(name, **options) for name in ("worse", "challenger"))
+    separate = pl.concat(model.compare(name, **options) for name in ("worse", "challenger"))
     assert both["model_column"].to_list() == ["worse"] * 6 + ["challenger"] * 6
-    assert_same(both.drop("model_column", "q_value", "verdict"), each.drop("q_value", "verdict"))
-    assert both["q_value"].to_numpy() == pytest.approx(false_discovery_control(each["p_value"]))
+    assert_same(
+        both.drop("model_column", "q_value", "verdict"), separate.drop("q_value", "verdict")
+    )
+    assert both["q_value"].to_numpy() == pytest.approx(false_discovery_control(separate["p_value"]))
 
 
 @pytest.mark.parametrize(

@@ -111,8 +111,8 @@ def test_a_per_class_row_is_that_class_against_the_rest(alerts):
     per_class = model.report(average="per_class", y_score=scores, **options)
     for label, column in scores.items():
         binary = model.report(pos_label=[label], y_score=column, **options)
-        found = per_class.filter(class_label=label).drop("class_label")
-        pl.testing.assert_frame_equal(found, binary, rel_tol=1e-6)
+        class_table = per_class.filter(class_label=label).drop("class_label")
+        pl.testing.assert_frame_equal(class_table, binary, rel_tol=1e-6)
 
 
 def test_wide_confusion_matrix(clf):

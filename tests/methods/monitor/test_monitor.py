@@ -36,15 +36,15 @@ def test_the_prediction_interval_against_statsmodels(anywhere):
     caught = np.array([160, 140, 170, 150, 175, 145, 158, 166, 110])
     table = anywhere(weeks(caught), time="time").monitor(WINTER, every="1w", metrics="recall")
     angles, variance = np.arcsin(np.sqrt((caught + 3 / 8) / 200.75)), 1 / 802
-    scatter = combine_effects(angles[:8], np.full(8, variance), method_re="dl").tau2
+    between_variance = combine_effects(angles[:8], np.full(8, variance), method_re="dl").tau2
     centre = np.arcsin(np.sqrt((caught[:8].mean() + 3 / 8) / 200.75))
-    error = np.sqrt((variance + scatter) * (1 + 1 / 8))
-    freedom = 7 * (error**2 / ((scatter + variance / 4) * (1 + 1 / 8))) ** 2
+    error = np.sqrt((variance + between_variance) * (1 + 1 / 8))
+    degrees_of_freedom = 7 * (error**2 / ((between_variance + variance / 4) * (1 + 1 / 8))) ** 2
     row = table.row(-1, named=True)
     assert row["expected"] == close(caught[:8].mean() / 200)
-    assert row["p_value"] == close(2 * t.sf((centre - angles[8]) / error, freedom))
+    assert row["p_value"] == close(2 * t.sf((centre - angles[8]) / error, degrees_of_freedom))
     assert row["expected_low"] == close(
-        (np.sin(centre - t.ppf(0.995, freedom) * error) ** 2 * 200.75 - 3 / 8) / 200
+        (np.sin(centre - t.ppf(0.995, degrees_of_freedom) * error) ** 2 * 200.75 - 3 / 8) / 200
     )
     assert table["status"].to_list() == ["reference"] * 8 + ["worse"]
 
@@ -112,13 +112,13 @@ def test_psi_by_hand(anywhere, alerts):
         "psi",
         "coverage",
     ]
-    day, own = pl.col("time").dt.date(), rows.filter(channel="app")
+    day, app_rows = pl.col("time").dt.date(), rows.filter(channel="app")
     before, now = (
-        own.filter(day.is_between(*span, "left"))["y_score"]
+        app_rows.filter(day.is_between(*span, "left"))["y_score"]
         for span in (WINTER, (MARCH, date(2025, 3, 10)))
     )
     edges = np.quantile(before, np.arange(1, 10) / 10, method="inverted_cdf")
-    p, q = (np.bincount(np.searchsorted(edges, each)) + 0.5 for each in (before, now))
+    p, q = (np.bincount(np.searchsorted(edges, scores)) + 0.5 for scores in (before, now))
     p, q = p / p.sum(), q / q.sum()
     assert table.filter(channel="app", metric="psi")["value"][8] == close(
         ((q - p) * np.log(q / p)).sum()
@@ -217,22 +217,22 @@ def test_other_bad_input(alerts):
 @pytest.mark.parametrize("positives", [20, 200, 20_000])
 @pytest.mark.parametrize("wobble", [0, 0.03])
 def test_simulated_false_alarms(positives, wobble):
-    found = monitoring.of_counts(positives, wobble, runs=1500)
+    result = monitoring.count_alarm_rates(positives, wobble, runs=1500)
     assert (
-        max(found[name] for name in ("alert_rate", "prevalence", "recall", "precision", "mcc"))
+        max(result[name] for name in ("alert_rate", "prevalence", "recall", "precision", "mcc"))
         <= 0.02
     )
 
 
 def test_simulated_power():
-    assert monitoring.of_counts(200, 0.03, runs=1000, recall=0.6)["recall"] >= 0.7
+    assert monitoring.count_alarm_rates(200, 0.03, runs=1000, recall=0.6)["recall"] >= 0.7
 
 
 def test_simulated_alarms_on_the_scores():
-    quiet = monitoring.of_scores(400, 0.15, runs=150)
+    quiet = monitoring.score_alarm_rates(400, 0.15, runs=150)
     assert quiet["psi"] <= 0.03
     assert max(quiet[name] for name in ("mean_score", "roc_auc", "brier")) <= 0.02
-    assert monitoring.of_scores(400, 0, runs=30, shift=0.7)["psi"] > 0.9
+    assert monitoring.score_alarm_rates(400, 0, runs=30, shift=0.7)["psi"] > 0.9
 
 
 @pytest.mark.parametrize(
@@ -258,9 +258,9 @@ def test_simulated_falls_are_found(design, least):
 
 
 def test_the_simulated_nightly_gate():
-    found = nights.gate("1w", apart=6)
-    assert found["stops"] <= 0.05
-    assert found["outages_found"] == 1
+    result = nights.gate("1w", apart=6)
+    assert result["stops"] <= 0.05
+    assert result["outages_found"] == 1
 
 
 def test_an_outlier_is_named_and_left_out(clf):
@@ -295,7 +295,7 @@ def feature(before, after):
 
 
 def index(before, after):
-    p, q = ((np.array(each) + 0.5) / (np.array(each) + 0.5).sum() for each in (before, after))
+    p, q = ((np.array(counts) + 0.5) / (np.array(counts) + 0.5).sum() for counts in (before, after))
     return ((q - p) * np.log(q / p)).sum()
 
 

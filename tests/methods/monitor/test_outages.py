@@ -323,7 +323,7 @@ def test_a_later_reference_ends_an_alarm():
     clframe.assert_passed(table.with_columns(status=status), latest="30d")
 
 
-def test_the_gate_stops_when_a_slices_reference_is_short_of_labels():
+def test_the_gate_stops_when_a_slices_reference_has_too_few_labels():
     is_lost = IS_B & (TIME < MARCH) & (pl.int_range(pl.len()) % 7 == 0)
     model = ROWS.with_columns(pl.when(~is_lost).then("y_true")).clf(time="time")
     with pytest.raises(CheckFailed, match=r"shop=b.*metric=recall.*status=not_judged"):
@@ -347,7 +347,7 @@ def test_a_new_segment_without_scores(rows, passes):
 
 
 @pytest.mark.parametrize(("lost", "status"), [(1, "steady"), (3, "inconclusive")])
-def test_one_lost_score_of_a_small_segment_is_luck(lost, status):
+def test_one_lost_score_of_a_small_segment_is_put_down_to_chance(lost, status):
     rows = traffic(1).filter(IS_B)
     rows = rows.with_columns(pl.when(pl.int_range(pl.len()) < pl.len() - lost).then("y_score"))
     assert watched(rows.clf(time="time"), metrics="fpr")["status"][-1] == status

@@ -77,7 +77,7 @@ def as_text(rng, number):
 def test_numbers_and_times_in_memory(seed, convert):
     _, clean, _ = drawn(seed)
     day, epoch = pl.col("day"), pl.col("day").dt.epoch
-    days = [day.dt.to_string(each) for each in DAY_FORMATS]
+    days = [day.dt.to_string(day_format) for day_format in DAY_FORMATS]
     days += [epoch("s"), epoch("ms"), epoch("ns"), epoch("d") + 25_569.0, epoch("ms").cast(str)]
     days += [day.dt.to_string("%Y%m%d").cast(pl.Int64)]
     messy = clean.with_columns(
@@ -86,11 +86,11 @@ def test_numbers_and_times_in_memory(seed, convert):
         s=pl.Series([[f"{v:.0%}", str(v).replace(".", ",")][seed % 2] for v in clean["s"]]),
     )
     asked = {"y_true": "flag", "y_score": "s", "amount": "money", "time": "day", "every": "1w"}
-    found, expected = (
+    actual, expected = (
         pl.DataFrame(convert(rows.drop("t", "u")).clf.sweep(**asked, metrics="amount_caught"))
         for rows in (messy, clean)
     )
-    assert_same(found, expected)
+    assert_same(actual, expected)
 
 
 @pytest.mark.parametrize(
@@ -110,10 +110,10 @@ def test_a_format_works_anywhere_and_is_named_where_it_is_needed(anywhere, writt
     table = model.report(every="1d", time_format=format)
     assert table["window_start"].to_list() == [datetime(2025, 12, 31), None]
     try:
-        found, message = model.report(every="1d"), f"`time_format={format!r}`"
+        actual, message = model.report(every="1d"), f"`time_format={format!r}`"
     except DataError as error:
-        found, message = table, str(error)
-    assert found.equals(table)
+        actual, message = table, str(error)
+    assert actual.equals(table)
     assert f"`time_format={format!r}`" in message
 
 
@@ -163,14 +163,16 @@ def test_numbers_with_two_readings_or_none(amounts, words):
         rows.clf.report(amount="money", metrics="amount_caught")
 
 
-def test_a_class_is_spelt_as_listed_or_as_it_always_is(clf):
+def test_a_class_is_written_as_listed_or_as_it_always_is(clf):
     model = clf({"y_true": ["Cat", "DOG", "dog"], "y_pred": ["Cat", "Dog ", "dog"]})
-    for labels, spelt in ((None, ["Cat", "dog"]), (["CAT", "Dog"], ["CAT", "Dog"])):
+    for labels, class_labels in ((None, ["Cat", "dog"]), (["CAT", "Dog"], ["CAT", "Dog"])):
         table = model.report(average="per_class", labels=labels)
-        assert table.select("class_label", "tp").rows() == list(zip(spelt, (1, 2), strict=True))
+        assert table.select("class_label", "tp").rows() == list(
+            zip(class_labels, (1, 2), strict=True)
+        )
 
 
-def test_listed_spellings_stay_apart(anywhere):
+def test_listed_variants_stay_apart(anywhere):
     model = anywhere({"y_true": ["a", "A", "NA"], "y_pred": ["a", "a", "NA"]})
     table = model.report(average="per_class", labels=["a", "A", "NA"])
     assert counts(table) == [(1, 1, 0, 1), (0, 0, 1, 2), (1, 0, 0, 2)]
@@ -212,7 +214,7 @@ def test_a_grade_that_another_slice_holds_changes_nothing(anywhere):
     actual, predicted = [1, 2, 4, 4, 1, 2, 5, 5], [1, 4, 4, 2, 2, 2, 4, 5]
     rows = pl.DataFrame({"y_true": [*actual, 3], "y_pred": [*predicted, 3], "g": [0] * 8 + [1]})
     asked = {"by": "g", "average": "macro", "metrics": ["kappa_quadratic", "kappa_linear"]}
-    alone, beside = (anywhere(each).report(**asked, ci=0.9)[0] for each in (rows[:8], rows))
+    alone, beside = (anywhere(frame).report(**asked, ci=0.9)[0] for frame in (rows[:8], rows))
     assert_same(alone, beside)
     # Squared distances add up to 10, against 34 by chance.
     assert one(alone)["kappa_quadratic"] == close(1 - 10 / 34)
@@ -237,7 +239,8 @@ def test_a_cluster_may_take_several_columns(anywhere):
     _, rows, _ = drawn(0)
     model = anywhere(rows.with_columns(both=pl.concat_str("kind", "called")), y_true="flag")
     listed, joined = (
-        model.report(y_score="s", ci=0.9, cluster=each) for each in (["kind", "called"], "both")
+        model.report(y_score="s", ci=0.9, cluster=cluster)
+        for cluster in (["kind", "called"], "both")
     )
     assert_same(listed, joined)
     assert not listed.equals(model.report(y_score="s", ci=0.9, cluster="kind"))
@@ -258,8 +261,8 @@ def test_a_threshold_is_named_once():
     plain = rows.clf(y_true="flag", y_score="s")
     model = plain(threshold="cut", default_threshold=0.8)
     assert model.report().equals(plain.report(threshold="cut", default_threshold=0.8))
-    for own in ({"threshold": 0.3}, {"at": {"recall": 0.5}}, {"y_pred": "flag"}):
-        assert model.report(**own).equals(plain.report(**own))
+    for rule in ({"threshold": 0.3}, {"at": {"recall": 0.5}}, {"y_pred": "flag"}):
+        assert model.report(**rule).equals(plain.report(**rule))
     assert model.sweep().equals(plain.sweep())
     with pytest.raises(SchemaError, match="neither an argument"):
         model.sweep(threshold=0.3)
