@@ -76,12 +76,12 @@ def large(folder):
     # Each part has scores of its own, as copies of one file would be a tenth of the ranking.
     for seed in range(10):
         _with_rival(seed).write_parquet(f"{folder}/part_{seed}.parquet")
-    found = [(call, *alone(_within_limit, call, folder)) for call in LARGE]
+    measurements = [(call, *alone(_within_limit, call, folder)) for call in LARGE]
     title = f"100 million rows, DuckDB limited to {LIMIT_MB} MB"
-    show(pl.DataFrame(found, [title, "seconds", "peak MB of the process"], orient="row"))
+    show(pl.DataFrame(measurements, [title, "seconds", "peak MB of the process"], orient="row"))
 
 
-def of_rows(path):
+def race_calls_on_rows(path):
     in_polars = clframe.evaluate(pl.scan_parquet(path))
     in_duckdb = clframe.evaluate(_connect().read_parquet(path))
     for title, call in OF_ROWS.items():
@@ -89,7 +89,7 @@ def of_rows(path):
             "polars": lambda call=call: call(in_polars).collect(),
             "DuckDB": partial(call, in_duckdb),
         }
-        assert_frame_equal(*(each() for each in calls.values()), rel_tol=1e-7)
+        assert_frame_equal(*(run_call() for run_call in calls.values()), rel_tol=1e-7)
         race(title, "polars", calls, tries=3)
 
 
@@ -104,7 +104,7 @@ def main():
         model, uneven = clframe.evaluate(relation), np.random.default_rng(0).random(10_000).tolist()
         sweeps = {"101 even": model.sweep, "10,000 uneven": lambda: model.sweep(uneven)}
         race("DuckDB, thresholds", "101 even", sweeps)
-        of_rows(path)
+        race_calls_on_rows(path)
         large(folder)
 
         os.environ.update(SPARK_LOCAL_IP="127.0.0.1", PYSPARK_PYTHON=sys.executable)

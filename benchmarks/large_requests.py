@@ -82,14 +82,16 @@ def _cost(request, path):
 
 
 def main(words):
-    found = []
-    for request in (each for each in REQUESTS if all(word in each for word in words)):
+    measurements = []
+    for request in (
+        candidate for candidate in REQUESTS if all(word in candidate for word in words)
+    ):
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "rows.parquet")
             if write := WRITERS.get(request.split()[0]):
                 alone(write, path)
-            found.append((request, *alone(_cost, request, path)))
-    show(pl.DataFrame(found, ["request", "seconds", "peak MB"], orient="row"))
+            measurements.append((request, *alone(_cost, request, path)))
+    show(pl.DataFrame(measurements, ["request", "seconds", "peak MB"], orient="row"))
 
 
 if __name__ == "__main__":

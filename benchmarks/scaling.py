@@ -1,6 +1,6 @@
 """`python -m benchmarks.scaling [word ...]`: what ten times the rows, segments or classes costs.
 
-Without words, also how fast the limits refuse.
+Without words, also how fast the size limits refuse.
 """
 
 import resource
@@ -70,7 +70,9 @@ OVER_THE_LIMIT = {
     "slices x trailing windows": lambda m: m.report(**BY, every="1s", period="1d"),
     "a million classes": lambda m: m.report(y_true="customer", y_pred="roaming", average="macro"),
     "scores as labels": lambda m: m.report(y_true="y_score"),
-    "ROC AUC of a billion lazy rows": lambda _: _of_a_billion().report(metrics="roc_auc").collect(),
+    "ROC AUC of a billion lazy rows": lambda _: (
+        _a_billion_rows().report(metrics="roc_auc").collect()
+    ),
     "a million slices x 100 classes": lambda m: m.report(
         by="customer", y_true="segment", y_pred="segment", average="per_class"
     ),
@@ -82,7 +84,7 @@ def _page(model, options):
         model.to_html(Path(folder, "review.html"), **BY, **options)
 
 
-def _of_a_billion():
+def _a_billion_rows():
     return pl.concat([make_rows().lazy()] * 100).clf
 
 
@@ -113,15 +115,15 @@ def _call(method, rows, segments, classes=None):
 def _growth(method, grown):
     """Seconds and MB at the larger size, and each as a multiple of those at a tenth of it."""
     largest, fixed = GROWN[grown]
-    before, found = peak_megabytes(), []
+    before, measurements = peak_megabytes(), []
     for size in (largest // 10, largest):
         call, times = _call(method, **fixed, **{grown: size}), []
         while len(times) < 3 and sum(times) < 3:
             start = time.perf_counter()
             call()
             times.append(time.perf_counter() - start)
-        found.append((min(times), peak_megabytes() - before))
-    (few_s, few_mb), (many_s, many_mb) = found
+        measurements.append((min(times), peak_megabytes() - before))
+    (few_s, few_mb), (many_s, many_mb) = measurements
     return f"{many_s:.2f} s (x{many_s / few_s:.1f}), {many_mb:.0f} MB (x{many_mb / few_mb:.1f})"
 
 

@@ -56,8 +56,8 @@ def with_duckdb(connection):
 
 
 def with_query(rows, query):
-    found = rows.lazy().group_by("segment").agg(query.alias("found")).sort("segment")
-    return found.select(pl.col("found").struct.unnest()).collect()
+    counts = rows.lazy().group_by("segment").agg(query.alias("found")).sort("segment")
+    return counts.select(pl.col("found").struct.unnest()).collect()
 
 
 def counts():
@@ -71,8 +71,8 @@ def counts():
         return pl.DataFrame([y, score]).select(query.struct.unnest()).select(CELLS).row(0)
 
     def rapid(y, score):
-        found = rapidstats.metrics.confusion_matrix(y, score >= 0.5)
-        return [getattr(found, cell) for cell in CELLS]
+        matrix = rapidstats.metrics.confusion_matrix(y, score >= 0.5)
+        return [getattr(matrix, cell) for cell in CELLS]
 
     contenders = {
         "clframe report": lambda: rows.clf.report(by="segment").select(CELLS),
@@ -99,13 +99,15 @@ def counts():
     race("counts", "floor", {"floor": lambda: floor(rows), **contenders}, tries=15)
 
     words, place = pl.Series(["ok", "fraud", "OK ", " Fraud"]), pl.col("y_true").cast(pl.Int64)
-    spelt = {
+    models_by_format = {
         name: rows.with_columns(y_true=pl.lit(words).gather(place + 2 * is_odd)).clf(
             pos_label="fraud"
         )
         for name, is_odd in (("clean", 0), ("in two spellings", pl.int_range(pl.len()) % 2))
     }
-    contenders = {name: partial(model.report, by="segment") for name, model in spelt.items()}
+    contenders = {
+        name: partial(model.report, by="segment") for name, model in models_by_format.items()
+    }
     agree(*(run().select(CELLS) for run in contenders.values()))
     race("labels as text", "clean", contenders, tries=15)
 
@@ -309,8 +311,8 @@ def intervals():
 def operating_points():
     rows = make_rows().with_columns(second=pl.col("y_score") ** 2, third=pl.col("y_score").sqrt())
     model, names = rows.clf, ["y_score", "second", "third"]
-    each = pl.concat(model.report(by="segment", y_score=name) for name in names)
-    agree(model.report(by="segment", y_score=names).select(CELLS), each.select(CELLS))
+    separate = pl.concat(model.report(by="segment", y_score=name) for name in names)
+    agree(model.report(by="segment", y_score=names).select(CELLS), separate.select(CELLS))
     race(
         "clframe report",
         "one model",

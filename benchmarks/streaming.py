@@ -29,20 +29,24 @@ def _sunk(call, path, copies):
     start = time.perf_counter()
     model = clframe.evaluate(pl.scan_parquet([path] * copies), time="time")
     CALLS[call](model).sink_parquet(f"{path}.out")
-    found = time.perf_counter() - start, round(peak_megabytes())
+    measurement = time.perf_counter() - start, round(peak_megabytes())
     if call == "report":
         agree(copies * ROWS, pl.read_parquet(f"{path}.out")["n"].sum())
-    return found
+    return measurement
 
 
 def main():
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "rows.parquet")
         make_rows(segments=1000, with_time=True).write_parquet(path)
-        found = [("sweep of 1,000 segments", 10 * ROWS, *alone(_sunk, "sweep", path, 10))]
+        measurements = [("sweep of 1,000 segments", 10 * ROWS, *alone(_sunk, "sweep", path, 10))]
         make_rows(with_time=True).write_parquet(path)
-        found += [(call, COPIES * ROWS, *alone(_sunk, call, path, COPIES)) for call in CALLS]
-    show(pl.DataFrame(found, ["parquet to parquet", "rows", "seconds", "peak MB"], orient="row"))
+        measurements += [(call, COPIES * ROWS, *alone(_sunk, call, path, COPIES)) for call in CALLS]
+    show(
+        pl.DataFrame(
+            measurements, ["parquet to parquet", "rows", "seconds", "peak MB"], orient="row"
+        )
+    )
 
 
 if __name__ == "__main__":

@@ -106,7 +106,7 @@ def pages():
 
 def monitor():
     sizes, wobbles = (20, 200, 2000, 20_000), (0.0, 0.03)
-    show(pl.DataFrame(monitoring.of_counts(n, w, 5 * RUNS) for w in wobbles for n in sizes))
+    show(pl.DataFrame(monitoring.count_alarm_rates(n, w, 5 * RUNS) for w in wobbles for n in sizes))
     for designs in (nights.QUIET, nights.FALLS):
         rows = (
             {"design": name} | {f"wobble {w}": run(5 * RUNS, wobble=w) for w in wobbles}
@@ -114,7 +114,7 @@ def monitor():
         )
         show(pl.DataFrame(rows))
     cells = [*product((100, 400, 2000), (0.0, 0.15), [0.0]), (2000, 0.0, 0.3)]
-    show(pl.DataFrame(monitoring.of_scores(n, w, 400, shift) for n, w, shift in cells))
+    show(pl.DataFrame(monitoring.score_alarm_rates(n, w, 400, shift) for n, w, shift in cells))
 
 
 def nightly():
@@ -141,7 +141,7 @@ def recovery():
 
 
 def estimate():
-    found = pl.concat(
+    results = pl.concat(
         few_labels.estimates(rows, change, labelled, 500).with_columns(
             rows=rows, change=pl.lit(change), labelled=pl.lit(labelled)
         )
@@ -154,7 +154,7 @@ def estimate():
         "most_often_null": pl.max("null"),
     }
     for by in ("change", "labelled"):
-        show(found.group_by(by, maintain_order=True).agg(cells=pl.len(), **figures))
+        show(results.group_by(by, maintain_order=True).agg(cells=pl.len(), **figures))
     cells = product((0.05, 0.3), (0.8, 0.95), (300,), (RUNS,), (False, True))
     show(pl.DataFrame(few_labels.judged(*cell) for cell in cells))
 
@@ -168,9 +168,9 @@ def sampling():
 
 def rare_classes():
     cells = product((50, 100), (1000, 2000), (0.5, 0.9), ("by share", "evenly"))
-    found = pl.DataFrame(few_labels.rare_classes(*cell, 500) for cell in cells)
+    results = pl.DataFrame(few_labels.rare_classes(*cell, 500) for cell in cells)
     lowest = pl.col("precision", "recall", "f1").min()
-    show(found.group_by("classes", "rows", maintain_order=True).agg(lowest, pl.mean("f1_width")))
+    show(results.group_by("classes", "rows", maintain_order=True).agg(lowest, pl.mean("f1_width")))
 
 
 def folds():

@@ -42,7 +42,7 @@ def cell(classes, right, design, rows, runs, seed=0):
     truth = everyone.report(**options).row(0, named=True)
     model = _rows(shares, right, design, rows, runs, np.random.default_rng(seed))
     table = model.report(by="run", ci=0.95, **options)
-    duels = model.compare("twin", by="run", **options)
+    comparisons = model.compare("twin", by="run", **options)
     return pl.DataFrame(
         {
             "metric": name,
@@ -53,7 +53,7 @@ def cell(classes, right, design, rows, runs, seed=0):
             ).mean(),
             "width": (table[f"{name}_high"] - table[f"{name}_low"]).mean()
             / (3.92 * table[name].std()),
-            "false_verdicts": (duels.filter(metric=name)["p_value"] <= 0.05).mean(),
+            "false_verdicts": (comparisons.filter(metric=name)["p_value"] <= 0.05).mean(),
         }
         for name in METRICS
     )
@@ -74,12 +74,12 @@ def at_point(at, rows, runs, seed=0):
     options = {"average": "macro", "at": at, "metrics": names, "by": "run"}
     truth, sampled = model(1_000_000, 1).report(**options), model(rows, runs)
     table = sampled.report(ci=0.95, **options)
-    duels = sampled.compare({k: f"q{k}" for k in range(3)}, **options)
+    comparisons = sampled.compare({k: f"q{k}" for k in range(3)}, **options)
     covers = {n: (table[f"{n}_low"] <= truth[n]) & (truth[n] <= table[f"{n}_high"]) for n in names}
-    false = duels.group_by("metric").agg((pl.col("p_value") <= 0.05).mean())["p_value"].max()
-    found = {"at": next(iter(at)), "rows": rows}
+    false = comparisons.group_by("metric").agg((pl.col("p_value") <= 0.05).mean())["p_value"].max()
+    setting = {"at": next(iter(at)), "rows": rows}
     return (
-        found
-        | {name: each.mean() for name, each in covers.items()}
+        setting
+        | {name: is_covered.mean() for name, is_covered in covers.items()}
         | {"most_false_verdicts": false}
     )

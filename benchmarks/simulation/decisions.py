@@ -84,7 +84,7 @@ def matched_alerts(positives, gain, runs, seed=0):
 
 def weak_clusters(clusters, drop, within, runs, seed=0):
     """How often a quarter of the clusters is found weak, or a quarter of the rows `within` each."""
-    random, found = np.random.default_rng(seed), []
+    random, rejections = np.random.default_rng(seed), []
     cluster = np.arange(clusters).repeat(100)
     group = (np.arange(len(cluster)) if within else cluster) % 4
     for _ in range(runs):
@@ -102,10 +102,10 @@ def weak_clusters(clusters, drop, within, runs, seed=0):
         p_value = test(
             *(rates.filter(weak=side)["y_pred"] for side in (True, False)), alternative="less"
         ).pvalue
-        found.append(
+        rejections.append(
             (0 in table["group"] if drop else len(table) > 0, p_value <= 0.05 / (4 if drop else 1))
         )
-    ours, student = np.mean(found, axis=0)
+    ours, student = np.mean(rejections, axis=0)
     return {
         "clusters": clusters,
         "within": within,
@@ -120,7 +120,7 @@ def audit_gates(rows, rate, separation, runs, seed=0):
     population = Population(separation, 0.03)
     frame, roles, _ = population.audit(rows, rate, runs, seed)
     model, everyone = frame.clf(**roles), population.everyone()
-    found = {"rows": rows, "rate": rate, "separation": separation}
+    result = {"rows": rows, "rate": rate, "separation": separation}
     for side, alerts in (("below", 0.1), ("at", 0.05), ("above", 0.02)):
         truth = everyone.report(at={"total_alert_rate": alerts}).row(0, named=True)
         gate = model.check(
@@ -129,12 +129,12 @@ def audit_gates(rows, rate, separation, runs, seed=0):
             at_least={"recall": truth["recall"] + 1e-6},
             confidence=0.95,
         )
-        found[f"false_pass_{side}"] = (gate["status"] == "pass").mean()
+        result[f"false_pass_{side}"] = (gate["status"] == "pass").mean()
     highest = everyone.report(at={"recall": 0.6})["threshold"].item()
     policy = model.pick_threshold(
         by="run", maximize="precision", at_least={"recall": 0.6}, confidence=0.95
     )
-    return found | {
+    return result | {
         "floor_breaks": (policy["threshold"] > highest).sum() / runs,
         "returns_threshold": policy["threshold"].count() / runs,
     }
@@ -154,19 +154,19 @@ def slice_search(design, metric, runs, seed=0):
         shift = pl.when("y_true").then(-1.5).otherwise(1.0 if metric == "precision" else 0.0)
         shift = shift * population.separation * ((pl.col("a") == 0) & (pl.col("b") == 0))
         planted = 1 / (1 + (1 / pl.col("y_score") - 1) * (-shift).exp())
-        none, found = (
+        none, reported = (
             frame.clf(**roles).weak_slices(
                 list(sizes), y_score=score, threshold=threshold, metric=metric
             )
             for score in ("y_score", planted)
         )
         # A group that cannot contain rows of the pair is not weak at all.
-        false = found.filter((pl.col("a") > 0) | (pl.col("b") > 0))
-        names = found["slice"].to_list()
+        false = reported.filter((pl.col("a") > 0) | (pl.col("b") > 0))
+        names = reported["slice"].to_list()
         outcomes.append(
             (
                 len(none) > 0,
-                len(false) / max(len(found), 1),
+                len(false) / max(len(reported), 1),
                 "a=0, b=0" in names,
                 names == ["a=0, b=0"],
             )

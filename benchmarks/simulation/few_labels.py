@@ -71,7 +71,10 @@ def estimates(rows, change, labelled, runs, assume=None, seed=0):
 
 
 def judged(prevalence, right, labels, runs, has_score=False, rows=10_000, seed=0):
-    """A judge that is `right` so often, with a random sample labelled. Limits of the prevalence."""
+    """Compare prevalence intervals with ppi_py's, for a judge that is `right` so often.
+
+    A random sample of the rows is labelled.
+    """
     from ppi_py import ppi_mean_ci
     from scipy.special import ndtri
 
@@ -128,14 +131,14 @@ def audits(scores, runs, labels=1000, prevalence=0.02, seed=0):
 
     ours = reports(lambda run: rows.clf.audit_sample(labels, threshold=threshold, seed=run))
     plain = reports(lambda run: rows.sample(labels, seed=run).with_columns(audit_weight=1.0))
-    found = {"scores": scores, "prevalence": prevalence}
+    result = {"scores": scores, "prevalence": prevalence}
     for name in METRICS:
         errors = [((table[name] - truth[name]) ** 2).mean() ** 0.5 for table in (ours, plain)]
-        found[f"{name}_error"] = errors[0] / errors[1]
+        result[f"{name}_error"] = errors[0] / errors[1]
     covers = [
         ((ours[f"{n}_low"] <= truth[n]) & (truth[n] <= ours[f"{n}_high"])).mean() for n in METRICS
     ]
-    return found | {"lowest_coverage": min(covers)}
+    return result | {"lowest_coverage": min(covers)}
 
 
 def planned(metric, within, runs, seed=0):
@@ -162,9 +165,9 @@ def rare_classes(classes, rows, right, guesses, runs, seed=0):
     table = drawn.with_columns(run=np.arange(runs).repeat(rows)).clf.report(
         by="run", ci=0.95, **options
     )
-    found = {"classes": classes, "rows": rows, "right": right, "guesses": guesses}
+    result = {"classes": classes, "rows": rows, "right": right, "guesses": guesses}
     for name in options["metrics"]:
-        found[name] = (
+        result[name] = (
             (table[f"{name}_low"] <= truth[name]) & (truth[name] <= table[f"{name}_high"])
         ).mean()
-    return found | {"f1_width": (table["f1_high"] - table["f1_low"]).mean()}
+    return result | {"f1_width": (table["f1_high"] - table["f1_low"]).mean()}

@@ -61,24 +61,24 @@ def cell(design, positives, separation, runs, seed=0, metrics=COVERED):
     if design == "restated":
         options["assume_prevalence"] = 0.005
         metrics = [name for name in metrics if lookup(name).needs_labels]
-    found = _judged(population, frame, roles, metrics, options | {"costs": _COSTS})
-    return found.with_columns(design=pl.lit(design), positives=positives, separation=separation)
+    results = _judged(population, frame, roles, metrics, options | {"costs": _COSTS})
+    return results.with_columns(design=pl.lit(design), positives=positives, separation=separation)
 
 
 def at_point(design, positives, point, runs, seed=0):
     population, frame, roles, _ = _drawn(design, positives, 2.5, runs, seed)
     held = next(iter(point)).replace("specificity", "fpr")
     metrics = [name for name in ("recall", "precision", "fpr", "f1", "mcc") if name != held]
-    found = _judged(population, frame, roles, metrics, {"at": point})
-    return found.with_columns(design=pl.lit(design), positives=positives, at=pl.lit(str(point)))
+    results = _judged(population, frame, roles, metrics, {"at": point})
+    return results.with_columns(design=pl.lit(design), positives=positives, at=pl.lit(str(point)))
 
 
 def money(design, positives, spread, runs, seed=0):
     population, frame, roles, options = _drawn(design, positives, 2.5, runs, seed)
     amount = lognormal(np.random.default_rng([seed, 1]), spread, len(frame))
     frame = frame.with_columns(amount=amount)
-    found = _judged(population, frame, roles | {"amount": "amount"}, MONEY, options)
-    return found.with_columns(design=pl.lit(design), positives=positives, spread=spread)
+    results = _judged(population, frame, roles | {"amount": "amount"}, MONEY, options)
+    return results.with_columns(design=pl.lit(design), positives=positives, spread=spread)
 
 
 def audit(rows, rate, separation, runs, seed=0):
@@ -119,22 +119,26 @@ def _judged(population, frame, roles, metrics, options, least_rows=LEAST_ROWS):
         defined, true = ~np.isnan(value), truth[name]
         spread = value[defined].std()
         if spread < 1e-12:
-            continue  # Restating fixes the prevalence.
+            continue  # Reweighting fixes the prevalence.
         away_from_ends = metric.range[0] < true - 3 * spread and true + 3 * spread < metric.range[1]
-        found = {"metric": name, "of_counts": metric.statistic == CONFUSION}
+        result = {"metric": name, "of_counts": metric.statistic == CONFUSION}
         usual = (
-            None if "assume_prevalence" in options else textbook.limits(frame, roles, table, metric)
+            None
+            if "assume_prevalence" in options
+            else textbook.confidence_interval(frame, roles, table, metric)
         )
-        for prefix, limits in (("", (low, high)), ("textbook_", usual)):
-            found |= {f"{prefix}coverage": None, f"{prefix}width": None}
-            if limits is not None:
-                # Without limits nothing is claimed, which is no miss.
-                found[f"{prefix}coverage"] = (
-                    1 - ((limits[0] > true) | (true > limits[1]))[defined].mean()
+        for prefix, interval in (("", (low, high)), ("textbook_", usual)):
+            result |= {f"{prefix}coverage": None, f"{prefix}width": None}
+            if interval is not None:
+                # Without an interval nothing is claimed, which is no miss.
+                result[f"{prefix}coverage"] = (
+                    1 - ((interval[0] > true) | (true > interval[1]))[defined].mean()
                 )
                 if away_from_ends or not least_rows:
-                    found[f"{prefix}width"] = np.nanmean(limits[1] - limits[0]) / (3.92 * spread)
-        results.append(found)
+                    result[f"{prefix}width"] = np.nanmean(interval[1] - interval[0]) / (
+                        3.92 * spread
+                    )
+        results.append(result)
     return pl.DataFrame(results).cast({pl.Null: pl.Float64})
 
 

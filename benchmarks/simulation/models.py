@@ -20,12 +20,12 @@ def _out_of_fold(learner, models, rows, folds, repeats, random):
     features = random.normal(size=(models, rows, 20)) + 0.4 * y_true[:, None] * (np.arange(20) < 5)
     for repeat in range(repeats):
         fold, scores = random.permutation(rows) % folds, np.zeros((models, rows))
-        for own, x in zip(scores, features, strict=True):
+        for model_scores, x in zip(scores, features, strict=True):
             for k in range(folds):
-                own[fold == k] = (
+                model_scores[fold == k] = (
                     LEARNERS[learner]().fit(x[fold != k], y_true[fold != k]).predict(x[fold == k])
                 )
-        columns = {f"model_{i}": own for i, own in enumerate(scores)}
+        columns = {f"model_{i}": model_scores for i, model_scores in enumerate(scores)}
         yield pl.DataFrame({"repeat": repeat, "fold": fold, "y_true": y_true, **columns})
 
 
@@ -39,13 +39,13 @@ def _runs(runs, *design):
 def equal_learners(learner, folds, repeats, runs, rows=300):
     """How often two learners that are equally good differ at 5%, with the role and without."""
     frame = _runs(runs, learner, 2, rows, folds, repeats)
-    found = {"learner": learner, "folds": folds, "repeats": repeats}
+    result = {"learner": learner, "folds": folds, "repeats": repeats}
     for name, fold in (("with_fold", ["repeat", "fold"]), ("without", None)):
         table = frame.clf.compare(
             "model_1", y_score="model_0", by="run", metrics="roc_auc", fold=fold
         )
-        found[name] = (table["p_value"] <= 0.05).mean()
-    return found
+        result[name] = (table["p_value"] <= 0.05).mean()
+    return result
 
 
 def leaderboards(metric, fold, runs, models=20, rows=300):

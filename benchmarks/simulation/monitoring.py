@@ -29,13 +29,15 @@ def _alarms(table):
     )
 
 
-def of_counts(positives, wobble, runs, recall=0.8, seed=0):
+def count_alarm_rates(positives, wobble, runs, recall=0.8, seed=0):
     """The share of later weeks with an alarm at 99%. Recall is 0.8 in the reference."""
     random, (weeks, week) = np.random.default_rng(seed), _weeks(runs, later=4)
-    found = random.binomial(20 * positives, 0.05, len(week))
+    n_positive = random.binomial(20 * positives, 0.05, len(week))
     true = np.where(week < REFERENCE_WEEKS, 0.8, recall) + wobble * random.normal(size=len(week))
-    tp, fp = random.binomial(found, true), random.binomial(20 * positives - found, 0.02)
-    saved = weeks.with_columns(tp=tp, fp=fp, fn=found - tp, tn=20 * positives - found - fp)
+    tp, fp = random.binomial(n_positive, true), random.binomial(20 * positives - n_positive, 0.02)
+    saved = weeks.with_columns(
+        tp=tp, fp=fp, fn=n_positive - tp, tn=20 * positives - n_positive - fp
+    )
     metrics = ["alert_rate", "prevalence", "recall", "precision", "mcc"]
     table = saved.clf.monitor(_REFERENCE, by="run", every="1w", metrics=metrics)
     return {"positives": positives, "wobble": wobble, **_alarms(table)}
@@ -49,7 +51,7 @@ def _scored(rows, runs, later, move, random):
     return frame.with_columns(y_score=score, y_true=random.random(len(score)) < score)
 
 
-def of_scores(rows, wobble, runs, shift=0.0, seed=0):
+def score_alarm_rates(rows, wobble, runs, shift=0.0, seed=0):
     """The same for metrics of the scores, whose logits all wobble, and later `shift`."""
     random = np.random.default_rng(seed)
 

@@ -42,8 +42,8 @@ def alarms(runs, *, weeks=12, later=4, positives=200, fall=0.0, wobble=0.03, **m
     if "bad_week" in more:
         recall[:, weeks // 2] = more["bad_week"]
     sizes = np.where(is_later, positives, more.get("pilot", positives))
-    found = _p_values(recall, sizes, weeks, timedelta(weeks=1), random) <= 0.01
-    return (found.any(1) if more.get("ever") else found).mean()
+    is_alarm = _p_values(recall, sizes, weeks, timedelta(weeks=1), random) <= 0.01
+    return (is_alarm.any(1) if more.get("ever") else is_alarm).mean()
 
 
 def seasonal(runs, fall=0.0, hours=24, wobble=0.03):
@@ -54,8 +54,8 @@ def seasonal(runs, fall=0.0, hours=24, wobble=0.03):
     is_weekend, is_later = hour % 168 >= 120, hour >= 168 * weeks
     recall = 0.8 - 0.1 * is_weekend - 0.05 * (hours == 1) * (hour % 24 < 6)
     recall = recall - fall * (is_later & ~is_weekend) + random.normal(0, wobble, (runs, len(hour)))
-    found = _p_values(recall, 500, weeks * per_week, timedelta(hours=hours), random) <= 0.01
-    return found[:, ~is_weekend[is_later]].mean()
+    is_alarm = _p_values(recall, 500, weeks * per_week, timedelta(hours=hours), random) <= 0.01
+    return is_alarm[:, ~is_weekend[is_later]].mean()
 
 
 _LARGE = partial(alarms, positives=2000)
@@ -114,12 +114,12 @@ def year(seed=0, *, growth=2.0, trend=1.0, holiday=1.0, turnover=False):
 def as_of(counts, night, delay=14):
     """The saved table on that night: the last days have alerts, and no labels yet."""
     cells = pl.col("tp", "fp", "fn", "tn")
-    is_ripe = pl.col("window_start") < night - timedelta(days=delay)
+    is_mature = pl.col("window_start") < night - timedelta(days=delay)
     rows = pl.sum_horizontal(cells)
     return counts.filter(pl.col("window_start") < night).with_columns(
-        cells * is_ripe,
-        n=rows * is_ripe,
-        n_unlabelled=rows * ~is_ripe,
+        cells * is_mature,
+        n=rows * is_mature,
+        n_unlabelled=rows * ~is_mature,
         total_scored=rows,
         total_alerts=pl.col("tp") + pl.col("fp"),
     )
@@ -148,7 +148,7 @@ def after_an_alarm(positives, recall, weeks, runs):
     recalls = np.tile([0.8] * 12 + [0.3] + [recall] * weeks, (runs, 1))
     sizes = [positives] * 12 + [500] + [positives] * weeks
     table = _monitored(recalls, sizes, 12, timedelta(weeks=1), np.random.default_rng(0))
-    return np.mean([not _fails(each) for each in table.partition_by("run")])
+    return np.mean([not _fails(run_table) for run_table in table.partition_by("run")])
 
 
 def gate(every, years=1, apart=1, moving=False, **design):

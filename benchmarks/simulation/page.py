@@ -43,7 +43,7 @@ def first_screen(rows, **options):
         rows.clf.to_html(path := Path(folder, "page.html"), **options)
         top = path.read_text("utf-8").split('id="verdict"')[1].split("</section>")[0]
     said = re.findall(r'<p class="headline[^>]*>(.*?)</p>|<li[^>]*>(.*?) <a ', top)
-    return [html.unescape(re.sub("<[^>]*>", "", "".join(each))) for each in said]
+    return [html.unescape(re.sub("<[^>]*>", "", "".join(fragments))) for fragments in said]
 
 
 def like_segments(segments, rows_each, runs, prevalence=0.2, **options):

@@ -54,8 +54,8 @@ class Population:
         run, cluster, positive, shared = _rows(design, positives / share, share, runs, random)
 
         def noise():
-            own, common = random.normal(size=len(run)), random.normal(size=cluster[-1] + 1)
-            return np.sqrt(shared) * common[cluster] + np.sqrt(1 - shared) * own
+            row_noise, common = random.normal(size=len(run)), random.normal(size=cluster[-1] + 1)
+            return np.sqrt(shared) * common[cluster] + np.sqrt(1 - shared) * row_noise
 
         weight = np.where(positive, 1, 1 / kept)
         if design in _WEIGHT_SPREADS:
@@ -100,16 +100,16 @@ def _rows(design, rows, share, runs, random):
         is_ring = random.random(count) < share / (share + (1 - share) * _RING_SIZE)
         sizes += is_ring * random.poisson((_RING_SIZE - 1) * lognormal(random, 1, count))
     cluster = np.repeat(np.arange(count), sizes)
-    own = random.random(len(cluster))
+    row_draw = random.random(len(cluster))
     if design == "rings":
         return cluster // clusters, cluster, is_ring[cluster], 0.8
     if design in FEW_CLUSTERS:
         return (
             cluster // clusters,
             cluster,
-            own < share * lognormal(random, 0.3, count)[cluster],
+            row_draw < share * lognormal(random, 0.3, count)[cluster],
             0.1,
         )
     follows = random.random(len(cluster)) < 0.4
-    positive = np.where(follows, random.random(count)[cluster], own) < share
+    positive = np.where(follows, random.random(count)[cluster], row_draw) < share
     return cluster // clusters, cluster, positive, 0.5

@@ -7,7 +7,7 @@ from scipy.stats import t
 CELLS = {"tp": (True, True), "fp": (False, True), "fn": (True, False), "tn": (False, False)}
 
 
-def limits(frame, roles, table, metric):
+def confidence_interval(frame, roles, table, metric):
     """For a proportion, or None for any other metric. Thresholds are taken as given.
 
     On plain rows that is Wilson's interval, and else the linearised one of survey software.
@@ -28,10 +28,10 @@ def limits(frame, roles, table, metric):
     if "cluster" in roles:
         units = units.group_by("run", "cluster").agg(part.sum(), whole.sum())
     share = part.sum() / whole.sum()
-    found = units.group_by("run").agg(
+    sums = units.group_by("run").agg(
         share=share, whole=whole.sum(), units=pl.len(), squares=((part - share * whole) ** 2).sum()
     )
-    p, n, units, squares = found.sort("run").drop("run").to_numpy().T
+    p, n, units, squares = sums.sort("run").drop("run").to_numpy().T
     with np.errstate(all="ignore"):
         if not roles:
             centre, margin = p + 1.92 / n, 1.96 * np.sqrt(p * (1 - p) / n + 0.96 / n**2)

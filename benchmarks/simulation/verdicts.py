@@ -57,8 +57,8 @@ def many_groups(runs, planted=False, recall=0.7, fpr=0.02, seed=0):
     columns = {"run": np.arange(runs).repeat(sizes.sum()), "group": group, "y_true": y_true}
     frame = pl.DataFrame(columns | {"y_pred": random.random(len(group)) < rate})
     failed = frame.clf.disparity("group", by="run", against=0).filter(status="fail")
-    found = {"recall": recall, "fpr": fpr, "planted": planted}
-    return found | {
+    setting = {"recall": recall, "fpr": fpr, "planted": planted}
+    return setting | {
         "some_fail": failed.filter((pl.col("group") != 1) | (not planted))["run"].n_unique() / runs,
         "found": len(failed.filter(group=1, metric="fnr")) / runs if planted else None,
     }
