@@ -39,8 +39,8 @@ A method that is not listed takes no metric, or any. `compare` takes no `coverag
 
 def features(method):
     arguments = inspect.signature(getattr(clframe.Evaluation, method.name)).parameters
-    found = {feature: argument in arguments for feature, argument in ARGUMENTS.items()}
-    return found | {
+    by_argument = {feature: argument in arguments for feature, argument in ARGUMENTS.items()}
+    return by_argument | {
         "averages": method.takes_averages,
         "models": method.name == "compare" or not method.fix_for_many_models,
         "repeats": method.takes_folds or method.ignores_folds,
@@ -55,20 +55,26 @@ def table(rows):
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
+def default_metrics(method):
+    names = ", ".join(f"`{metric}`" for metric in method.default_metrics)
+    if method.defaults_are_optional:
+        return names + " (optional)"
+    return names
+
+
 def text():
     works = [
-        {"method": f"`{name}`"} | {f: "yes" if has else "no" for f, has in features(each).items()}
-        for name, each in METHODS.items()
+        {"method": f"`{name}`"} | {f: "yes" if has else "no" for f, has in features(method).items()}
+        for name, method in METHODS.items()
     ]
     metrics = [
         {
             "method": f"`{name}`",
-            "takes": each.metric_requirement.description if each.metric_requirement else "any",
-            "by default": ", ".join(f"`{metric}`" for metric in each.default_metrics)
-            + " (optional)" * each.defaults_are_optional,
+            "takes": method.metric_requirement.description if method.metric_requirement else "any",
+            "by default": default_metrics(method),
         }
-        for name, each in METHODS.items()
-        if each.metric_requirement or 0 < len(each.default_metrics) < 10
+        for name, method in METHODS.items()
+        if method.metric_requirement or 0 < len(method.default_metrics) < 10
     ]
     return TEXT.format(features=table(works), metrics=table(metrics))
 
