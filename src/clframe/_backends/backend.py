@@ -1,4 +1,11 @@
-"""What every kind of frame does: compute statistics, and give a table back as its own kind."""
+"""The base class of the adapters for polars, pandas, DuckDB, Ibis and Spark frames.
+
+A method hands its backend a `Request`, which says what one scan of the rows must find out. The
+backend scans the rows and divides the slices (the segments and time windows of the result) into
+batches, to bound the memory in use. For each batch it makes a `Summary`, which holds the sums and
+any rows that the metrics need. The method's `Tabulate` function turns each summary into a part of
+the result, and its `Combine` function makes one table of the parts.
+"""
 
 from abc import abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Sequence
@@ -21,15 +28,17 @@ Combine: TypeAlias = Callable[[Iterable[BatchResult]], pl.DataFrame]
 Finalize: TypeAlias = Callable[[pl.DataFrame], pl.DataFrame]
 """A function that makes the table from the collected result of a query."""
 Weigh: TypeAlias = Callable[[pl.DataFrame], pl.Series]
-"""Gives a weight, or null, for each row with its decision."""
+"""A function from all rows, with their decisions, to a weight for each. Null means not drawn."""
 
 REFERENCE_FLAG = "(in the reference)"
+"""The Boolean column that marks the rows of a reference frame, once it is stacked on another."""
 
 
 class Backend(Source):
     """The adapter for one kind of frame. It finds columns as any `Source`, and runs requests."""
 
     library_name: str
+    """The library that holds the frame, as messages name it: "polars", "DuckDB" and so on."""
 
     @abstractmethod
     def run(
@@ -42,76 +51,137 @@ class Backend(Source):
 
     @abstractmethod
     def rows_with_decisions(self, request: Request, added: Sequence[str]) -> Table:
-        """The frame's own rows, with these of the `DECISIONS`."""
+        """Return the user's rows followed by the columns named in `added`, such as `alert`."""
 
     def draw_weighted_rows(self, request: Request, weigh: Weigh) -> Table:
-        """The frame's own rows that get a weight, with it as their last column."""
+        """Return the user's rows to which `weigh` gives a weight, with that as the last column.
+
+        This needs all rows in memory, so only polars and pandas override the refusal here.
+        """
         raise SchemaError(
             f"audit_sample ranks all rows in memory, and does not run in {self.library_name}. "
-            "Fetch an "
-            "id, the score and any keys into polars or pandas, draw there, and join that back."
+            "Fetch an id, the score and any keys into polars or pandas, draw there, and join that "
+            "back."
         )
 
     def in_memory(self) -> "Backend":
-        """For a saved table or a policy, which polars reads."""
+        """Return a backend whose rows polars can read, as a saved table or a policy needs.
+
+        That is this one, unless the rows must first be fetched from another engine.
+        """
         return self
 
-    def cache_columns(self, names: Sequence[Hashable], most: int) -> "Backend":
-        """For many calls in a row: with only these columns, in memory if no longer than `most`."""
+    def cache_columns(self, names: Sequence[Hashable], max_rows: int) -> "Backend":
+        """Return a backend for many calls in a row that read only the named columns.
+
+        A lazy polars frame of at most `max_rows` rows loads them once. Other frames stay as is.
+        """
         return self
 
     def fingerprint(self, names: Sequence[Hashable]) -> str | None:
-        """Of these columns' rows, in any order."""
+        """Return a hash of these columns that ignores row order, or None in another engine."""
         return None
 
-    def stack_with_reference(self, other: "Backend") -> "Backend":
-        """These rows and the other frame's, which the column `REFERENCE_FLAG` marks."""
-        if self.library_name != other.library_name:
+    def stack_with_reference(self, reference: "Backend") -> "Backend":
+        """Return a backend of these rows and then the reference's, marked by `REFERENCE_FLAG`."""
+        if self.library_name != reference.library_name:
             raise SchemaError(
-                f"The reference is in {other.library_name} and the frame to evaluate is in "
+                f"The reference is in {reference.library_name} and the frame to evaluate is in "
                 f"{self.library_name}. Convert one of the two."
             )
-        both = self._stacked(other)
-        both.not_in_reference = [name for name in self.names if name not in other.names]
-        return both
+        stacked = self._stack(reference)
+        stacked.not_in_reference = [name for name in self.names if name not in reference.names]
+        return stacked
 
     @abstractmethod
-    def _stacked(self, other: "Backend") -> "Backend": ...
+    def _stack(self, reference: "Backend") -> "Backend":
+        """Return the stacked backend, given a reference that is held by the same library."""
 
-    def _common_types(self, other: "Backend") -> tuple[dict[str, pl.DataType], dict[Hashable, str]]:
-        """Of the columns whose types differ. A column without one matters only if it is used."""
-        casts, unusable = {}, {}
-        for name in (name for name in self.names if name in other.names):
+    def _reconcile_dtypes(
+        self, reference: "Backend"
+    ) -> tuple[dict[str, pl.DataType], dict[Hashable, str]]:
+        """Return how to stack the columns that have another type in the reference frame.
+
+        Returns
+        -------
+        casts : dict
+            The type to cast both sides to, by column name.
+        unusable_columns : dict
+            An error message for each column that cannot be stacked. It is not raised here, since
+            it matters only if the call uses that column.
+        """
+        casts = {}
+        unusable_columns = {}
+        for name in self.names:
+            if name not in reference.names:
+                continue
             try:
-                ours, theirs = (each.field(name, "reference").dtype for each in (self, other))
-                if ours != theirs:
-                    casts[str(name)] = common_type(name, ours, theirs)
+                dtype = self.field(name, "reference").dtype
+                reference_dtype = reference.field(name, "reference").dtype
+                if dtype != reference_dtype:
+                    casts[str(name)] = common_dtype(name, dtype, reference_dtype)
             except SchemaError as error:
-                unusable[name] = str(error)
-        return casts, unusable
+                unusable_columns[name] = str(error)
+        return casts, unusable_columns
 
 
-def common_type(name: object, ours: pl.DataType, theirs: pl.DataType) -> pl.DataType:
-    if ours == theirs or pl.Null in (ours, theirs):
-        return theirs if ours == pl.Null else ours
-    if isinstance(ours, pl.Enum) and isinstance(theirs, pl.Enum):
-        own, other = (each.categories.to_list() for each in (ours, theirs))
-        return pl.Enum(other if set(own) < set(other) else dict.fromkeys([*own, *other]))
-    if is_text(ours) and is_text(theirs):
+def common_dtype(name: object, dtype: pl.DataType, reference_dtype: pl.DataType) -> pl.DataType:
+    """Return the type in which a column and its namesake in the reference frame are stacked.
+
+    Two types that have none in common are refused, in a message that names the column `name`.
+    """
+    if dtype == pl.Null:
+        return reference_dtype
+    if reference_dtype in (dtype, pl.Null):
+        return dtype
+    if isinstance(dtype, pl.Enum) and isinstance(reference_dtype, pl.Enum):
+        return _common_enum(dtype, reference_dtype)
+    if is_text(dtype) and is_text(reference_dtype):
         return pl.String()
-    if all(each.is_numeric() or each == pl.Boolean for each in (ours, theirs)):
-        if ours.is_float() and theirs.is_float():
-            # Widened, a Float32 of 0.7 falls short of the threshold that it meets as it is.
-            return pl.Float16() if pl.Float16 in (ours, theirs) else pl.Float32()
-        floats = [each for each in (ours, theirs) if each.is_float() or each.is_decimal()]
-        return next((f for f in floats if f.is_float()), pl.Float64() if floats else pl.Int64())
-    if all(each in (pl.Date, pl.Datetime) for each in (ours, theirs)):
-        zone, other_zone = (getattr(each, "time_zone", None) for each in (ours, theirs))
-        if (zone is None) == (other_zone is None):
+    if _is_number_or_boolean(dtype) and _is_number_or_boolean(reference_dtype):
+        return _common_number_dtype(dtype, reference_dtype)
+    if dtype in (pl.Date, pl.Datetime) and reference_dtype in (pl.Date, pl.Datetime):
+        zone = getattr(dtype, "time_zone", None)
+        reference_zone = getattr(reference_dtype, "time_zone", None)
+        # A time without a zone cannot be compared with one that has a zone.
+        if (zone is None) == (reference_zone is None):
             return pl.Datetime("us", zone)
-    if isinstance(ours, pl.List | pl.Array) and isinstance(theirs, pl.List | pl.Array):
-        inner = common_type(name, *(pl.Series(dtype=each.inner).dtype for each in (ours, theirs)))
-        return pl.Array(inner, ours.size) if isinstance(ours, pl.Array) else pl.List(inner)
+    if isinstance(dtype, pl.List | pl.Array) and isinstance(reference_dtype, pl.List | pl.Array):
+        inner = common_dtype(name, _element_dtype(dtype), _element_dtype(reference_dtype))
+        return pl.Array(inner, dtype.size) if isinstance(dtype, pl.Array) else pl.List(inner)
     raise SchemaError(
-        f"Column {name!r} is {ours} here and {theirs} in the reference frame. Give both one type."
+        f"Column {name!r} is {dtype} here and {reference_dtype} in the reference frame. Give both "
+        "one type."
     )
+
+
+def _common_enum(dtype: pl.Enum, reference_dtype: pl.Enum) -> pl.Enum:
+    """Return an Enum with the categories of both. If one has them all, its order is kept."""
+    categories = dtype.categories.to_list()
+    reference_categories = reference_dtype.categories.to_list()
+    if set(categories) < set(reference_categories):
+        return pl.Enum(reference_categories)
+    return pl.Enum(dict.fromkeys([*categories, *reference_categories]))
+
+
+def _is_number_or_boolean(dtype: pl.DataType) -> bool:
+    return dtype.is_numeric() or dtype == pl.Boolean
+
+
+def _common_number_dtype(first: pl.DataType, second: pl.DataType) -> pl.DataType:
+    """Return the type in which to stack two different numeric or Boolean types."""
+    if first.is_float() and second.is_float():
+        # The narrower type wins: widened, a Float32 of 0.7 falls short of the threshold 0.7.
+        return pl.Float16() if pl.Float16 in (first, second) else pl.Float32()
+    if first.is_float():
+        return first
+    if second.is_float():
+        return second
+    if first.is_decimal() or second.is_decimal():
+        return pl.Float64()
+    return pl.Int64()
+
+
+def _element_dtype(dtype: pl.List | pl.Array) -> pl.DataType:
+    """Return the type of the elements as an instance, since `inner` may be a bare class."""
+    return pl.Series(dtype=dtype.inner).dtype

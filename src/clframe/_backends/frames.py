@@ -1,4 +1,4 @@
-"""Which backend a frame gets."""
+"""Recognising the user's frame, and choosing the backend (the adapter) for its library."""
 
 from importlib.util import find_spec
 
@@ -6,8 +6,8 @@ import pandas as pd
 import polars as pl
 
 from clframe._backends.backend import Backend
-from clframe._backends.in_pandas import Pandas
-from clframe._backends.in_polars import Eager, Lazy
+from clframe._backends.in_pandas import PandasBackend
+from clframe._backends.in_polars import EagerBackend, LazyBackend
 from clframe.errors import SchemaError
 
 _ENGINES = {
@@ -15,51 +15,64 @@ _ENGINES = {
     ("ibis.expr", "Table"): "Ibis",
     ("duckdb", "DuckDBPyRelation"): "DuckDB",
 }
-"""From a frame's package and class to its `Native`, in the file of that name under `engines`."""
+"""The name of each engine, by the package and the class of its frames.
+
+That is also the name of the engine's subclass of `Native`, and in lower case of its file under
+`engines`.
+"""
 
 
-def _engine_of(frame: object) -> str | None:
-    """Told from the type's name, so that no engine has to be installed."""
-    found = (
-        engine
-        for kind in type(frame).__mro__
-        for (package, name), engine in _ENGINES.items()
-        if kind.__name__ == name and package in kind.__module__
-    )
-    return next(found, None)
+def _engine_name(frame: object) -> str | None:
+    """Return "Spark", "Ibis" or "DuckDB" for a frame of that engine, and otherwise None.
+
+    Classes are compared by name, so that no engine has to be installed.
+    """
+    for frame_class in type(frame).__mro__:
+        for (package, class_name), engine in _ENGINES.items():
+            if frame_class.__name__ == class_name and package in frame_class.__module__:
+                return engine
+    return None
 
 
 def is_frame(value: object) -> bool:
-    return isinstance(value, pl.DataFrame | pl.LazyFrame | pd.DataFrame) or bool(_engine_of(value))
+    """Return whether the value is a frame of any library that clframe supports."""
+    if isinstance(value, pl.DataFrame | pl.LazyFrame | pd.DataFrame):
+        return True
+    return _engine_name(value) is not None
 
 
 def open_backend(frame: object) -> Backend:
+    """Return a new backend for the frame, or refuse it. A backend is returned as it is."""
     if isinstance(frame, Backend):
         return frame
     if isinstance(frame, pl.DataFrame):
-        return Eager(frame.lazy())
+        return EagerBackend(frame.lazy())
     if isinstance(frame, pl.LazyFrame):
-        return Lazy(frame)
+        return LazyBackend(frame)
     if isinstance(frame, pd.DataFrame):
-        return Pandas(frame)
-    if engine := _engine_of(frame):
-        if find_spec("narwhals") is None:
-            raise ImportError(
-                f"{engine} needs narwhals, which comes with the extra clframe[{engine.lower()}]. "
-                f"In a clone of clframe, run: pip install '.[{engine.lower()}]'"
-            )
-        from clframe._backends.engines.frame import Engine
+        return PandasBackend(frame)
 
-        return Engine(frame, engine)
-    raise SchemaError(
-        f"clframe takes a polars, pandas or Spark frame, a DuckDB relation or an Ibis table, not a "
-        f"{type(frame).__name__}. For arrays, call evaluate(y, scores), or pass it a dict of them."
-    )
+    engine = _engine_name(frame)
+    if engine is None:
+        raise SchemaError(
+            "clframe takes a polars, pandas or Spark frame, a DuckDB relation or an Ibis table, "
+            f"not a {type(frame).__name__}. For arrays, call evaluate(y, scores), or pass it a "
+            "dict of them."
+        )
+    if find_spec("narwhals") is None:
+        raise ImportError(
+            f"{engine} needs narwhals, which comes with the extra clframe[{engine.lower()}]. "
+            f"In a clone of clframe, run: pip install '.[{engine.lower()}]'"
+        )
+    # This imports narwhals, which is optional.
+    from clframe._backends.engines.frame import EngineBackend
+
+    return EngineBackend(frame, engine)
 
 
 def table_to_polars(table: object) -> pl.DataFrame:
-    """A result that the user hands back, of any kind, in memory as polars, with NaN as null."""
-    source = open_backend(table).in_memory()
-    columns = [source.key_field(name, "table") for name in source.names]
-    named = source.lazy().select(column.expr.alias(column.name) for column in columns)
-    return named.fill_nan(None).collect()
+    """Return a result that the user hands back, of any library, in polars with NaN as null."""
+    backend = open_backend(table).in_memory()
+    fields = [backend.key_field(name, "table") for name in backend.names]
+    columns = backend.lazy().select(field.expr.alias(field.name) for field in fields)
+    return columns.fill_nan(None).collect()

@@ -1,8 +1,17 @@
-"""polars frames, eager and lazy."""
+"""The backends that compute in polars.
+
+`PolarsBackend` builds the query of a request. Usually that query aggregates the rows into sums by
+slice, label and decision. If a statistic needs single rows, as ROC AUC does, it selects the rows
+instead, and they are summed once they are in memory. Either way, Python code then makes a summary
+of each batch of slices, from which the method makes its table.
+
+The subclasses differ in when the query runs: `EagerBackend` runs it at once, and `LazyBackend`
+returns a lazy frame that does all of this when it is collected.
+"""
 
 from abc import abstractmethod
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from hashlib import sha256
 from typing import Any, TypeAlias, cast
 
@@ -30,77 +39,108 @@ from clframe._stats.records import key_columns
 from clframe._stats.request import Request
 from clframe._stats.summary import Summary
 
-Parts: TypeAlias = Callable[[pl.DataFrame], Iterator[BatchResult]]
-# A lazy frame is read once up to here. A longer one is counted before it is loaded.
+TabulateBatches: TypeAlias = Callable[[pl.DataFrame], Iterator[BatchResult]]
+"""A function from the collected result of a query to the method's result for each batch."""
+
 _UNCOUNTED_ROWS = 50_000_000
+"""A lazy frame of up to this many rows is read once. A longer one is counted before it loads."""
 
 
 class PolarsBackend(Backend):
+    """A backend whose queries run in polars. A pandas frame has one too."""
+
     @abstractmethod
-    def deliver(self, query: pl.LazyFrame, finish: Finalize) -> Table:
-        """`finish(query.collect())`, as the kind of frame that came in."""
+    def deliver(self, query: pl.LazyFrame, finalize: Finalize) -> Table:
+        """Return `finalize(query.collect())` as the kind of frame that the user passed."""
 
     def run(
         self, request: Request, tabulate: Tabulate[BatchResult], combine: Combine[BatchResult]
     ) -> Table:
-        query, parts = self._query(request, tabulate)
-        return self.deliver(query, lambda found: combine(parts(found)))
+        """Return the method's table, made from one polars query over the rows."""
+        query, tabulate_batches = self._build_scan(request, tabulate)
+        return self.deliver(query, lambda scanned: combine(tabulate_batches(scanned)))
 
     def fingerprint(self, names: Sequence[Hashable]) -> str:
+        """Return 16 hex digits that depend on these columns' values, but not on any order."""
         fields = [self.field(name, "fingerprint") for name in sorted(names, key=str)]
-        columns = self.select({str(i): each.expr for i, each in enumerate(fields)})
-        as_text = columns.with_columns((cs.categorical() | cs.enum()).cast(pl.String))
-        hashes = pl.struct(cs.all() - cs.object(), one=pl.lit(1)).hash(0)
-        # In two halves, whose sums cannot overflow.
-        halves = as_text.select(high=(hashes // 2**32).sum(), low=(hashes % 2**32).sum())
-        return sha256(repr(halves.collect().row(0)).encode()).hexdigest()[:16]
+        columns = self.select({str(position): field.expr for position, field in enumerate(fields)})
+        # Categories are hashed as text, so that their codes play no part.
+        columns = columns.with_columns((cs.categorical() | cs.enum()).cast(pl.String))
+        # Objects cannot be hashed. The constant keeps the struct from being empty without them.
+        row_hashes = pl.struct(cs.all() - cs.object(), one=pl.lit(1)).hash(0)
+        # A sum ignores the order of the rows. Each half is summed apart, so that none overflows.
+        hash_sums = columns.select(high=(row_hashes // 2**32).sum(), low=(row_hashes % 2**32).sum())
+        return sha256(repr(hash_sums.collect().row(0)).encode()).hexdigest()[:16]
 
-    def _decided(self, request: Request, **carried: pl.Expr) -> pl.LazyFrame:
-        query, parts = self._query(request, decisions.build_lookup_table)
-        found, dialect = (
-            finalize_lazily(query, lambda found: pl.concat(parts(found))),
-            PolarsDialect(),
-        )
-        return cast(
-            pl.LazyFrame, decisions.decide_rows(self.select, found, request, dialect, **carried)
-        )
+    def _decide_rows(self, request: Request, **carried: pl.Expr) -> pl.LazyFrame:
+        """Return a query for each row's decision and outcome, beside the `carried` columns.
 
-    def _query(
+        A first scan makes a lookup table of what only the whole frame can tell: how the labels
+        are encoded, and each slice's threshold. The rows are then joined with that table.
+        """
+        query, tabulate_batches = self._build_scan(request, decisions.build_lookup_table)
+        lookup_table = finalize_lazily(query, lambda scanned: pl.concat(tabulate_batches(scanned)))
+        decided = decisions.decide_rows(
+            self.select, lookup_table, request, PolarsDialect(), **carried
+        )
+        return cast(pl.LazyFrame, decided)
+
+    def _build_scan(
         self, request: Request, tabulate: Tabulate[BatchResult]
-    ) -> tuple[pl.LazyFrame, Parts[BatchResult]]:
-        """A query, and the way from its result to the parts of the table."""
-        prepared = rows.prepare_rows(self.select, request, PolarsDialect())
+    ) -> tuple[pl.LazyFrame, TabulateBatches[BatchResult]]:
+        """Return the query over the rows, and a function that tabulates its result by batch.
+
+        The function may be kept in a lazy result and pickled, so it must not refer to `self`.
+        """
+        prepared_rows = rows.prepare_rows(self.select, request, PolarsDialect())
         if request.needs_rows:
-            first, whole = self._loading(prepared)
-            return first, lambda kept: map(tabulate, summaries_of_rows(request, whole(kept)))
-        summed = sums.aggregate(prepared, request, PolarsDialect())
-        return summed, lambda found: map(tabulate, Batches(request, found).summaries())
+            query, load_all_rows = self._plan_loading(prepared_rows)
 
-    def _loading(self, prepared: pl.LazyFrame) -> tuple[pl.LazyFrame, Finalize]:
-        """A query for the rows, and the way from its result to all of them."""
-        return prepared, lambda kept: kept
+            def tabulate_rows(scanned: pl.DataFrame) -> Iterator[BatchResult]:
+                return map(tabulate, summarise_rows(request, load_all_rows(scanned)))
+
+            return query, tabulate_rows
+
+        def tabulate_sums(scanned: pl.DataFrame) -> Iterator[BatchResult]:
+            return map(tabulate, Batches(request, scanned).summaries())
+
+        return sums.aggregate(prepared_rows, request, PolarsDialect()), tabulate_sums
+
+    def _plan_loading(self, prepared_rows: pl.LazyFrame) -> tuple[pl.LazyFrame, Finalize]:
+        """Return a query for the rows, and a function from its result to all of the rows.
+
+        Here the query gives them all. A lazy frame, whose length is unknown, needs more care.
+        """
+        return prepared_rows, lambda all_rows: all_rows
 
 
-def rows_of_work(height: int, width: int) -> int:
-    """At most. In a wide frame, each column may be a class that has a row of its own."""
+def max_rows_to_process(height: int, width: int) -> int:
+    """Return about how many rows a query over a frame of this shape may handle, at most.
+
+    In a wide frame, each column may hold a class's score, and each class gets a row of its own.
+    The figure serves only to choose between polars' in-memory and streaming engines.
+    """
     return height * max(width // 10, 1)
 
 
-def summaries_of_rows(request: Request, kept: pl.DataFrame) -> Iterator[Summary]:
-    """From prepared rows that are all in memory."""
+def summarise_rows(request: Request, prepared_rows: pl.DataFrame) -> Iterator[Summary]:
+    """Return a summary for each model and batch of slices, from rows that are all in memory."""
     slicing = request.plan.slicing
-    keys = zip(key_columns(slicing), slicing.keys, strict=True)
-    # The rows are grouped and then placed in their slices: hash their text only once.
-    codes = (
-        pl.col(n).cast(unstable.private_categorical()) for n, key in keys if key.dtype == pl.String
-    )
-    coded = collect_by_size(kept.lazy().with_columns(codes), len(kept))
-    found = collect_by_size(sums.aggregate(coded.lazy(), request, PolarsDialect()), len(kept))
-    return Batches(request, found).summaries(coded if request.needs_rows else None)
+    n_rows = len(prepared_rows)
+    # The rows are first grouped and then assigned to slices. As categories, their text keys are
+    # hashed once and not twice.
+    keys_as_categories = [
+        pl.col(column).cast(unstable.private_categorical())
+        for column, key in zip(key_columns(slicing), slicing.keys, strict=True)
+        if key.dtype == pl.String
+    ]
+    coded_rows = collect_by_size(prepared_rows.lazy().with_columns(keys_as_categories), n_rows)
+    row_sums = collect_by_size(sums.aggregate(coded_rows.lazy(), request, PolarsDialect()), n_rows)
+    return Batches(request, row_sums).summaries(coded_rows if request.needs_rows else None)
 
 
-class InPolars(PolarsBackend):
-    """What an eager and a lazy frame share."""
+class PolarsFrameBackend(PolarsBackend):
+    """What the backends of an eager and a lazy polars frame share. Both hold it as lazy."""
 
     library_name = "polars"
 
@@ -110,98 +150,134 @@ class InPolars(PolarsBackend):
         self.names = list(self._schema)
 
     def lazy(self) -> pl.LazyFrame:
+        """Return the user's frame."""
         return self._frame
 
     def time_column_names(self) -> list[Hashable]:
+        """Return the names of the Date and Datetime columns."""
         return [name for name, dtype in self._schema.items() if dtype in (pl.Date, pl.Datetime)]
 
     def draw_weighted_rows(self, request: Request, weigh: Weigh) -> Table:
-        decided, own = self._with_own_columns(request)
+        """Return the user's rows to which `weigh` gives a weight, with that as the last column."""
+        query, user_columns = self._decide_with_user_columns(request)
 
-        def drawn(found: pl.DataFrame) -> pl.DataFrame:
-            return found.select(*own, weights := weigh(found)).drop_nulls(weights.name)
+        def keep_drawn_rows(decided_rows: pl.DataFrame) -> pl.DataFrame:
+            weights = weigh(decided_rows)
+            return decided_rows.select(*user_columns, weights).drop_nulls(weights.name)
 
-        return self.deliver(decided, drawn)
+        return self.deliver(query, keep_drawn_rows)
 
-    def _with_own_columns(self, request: Request) -> tuple[pl.LazyFrame, list[pl.Expr]]:
-        # Carried along, as a second scan of the same query need not keep the order of the first.
-        carried = {f"input_{i}": pl.nth(i) for i in range(len(self.names))}
-        names = zip(carried, self.names, strict=True)
-        return self._decided(request, **carried), [pl.col(c).alias(str(name)) for c, name in names]
+    def _decide_with_user_columns(self, request: Request) -> tuple[pl.LazyFrame, list[pl.Expr]]:
+        """Return a query for the decided rows, and expressions for the user's columns in it.
 
-    def _stacked(self, other: Backend) -> Backend:
-        casts, unusable = self._common_types(other)
-        theirs = other.lazy().select(
-            pl.nth(i)
-            for i, name in enumerate(other.names)
-            if name in self.names and name not in unusable
+        Those columns are carried through the query under names of ours. They cannot be put beside
+        it afterwards, since a second scan of a lazy frame need not keep the order of the first.
+        """
+        carried = {f"input_{position}": pl.nth(position) for position in range(len(self.names))}
+        user_columns = [
+            pl.col(alias).alias(str(name)) for alias, name in zip(carried, self.names, strict=True)
+        ]
+        return self._decide_rows(request, **carried), user_columns
+
+    def _stack(self, reference: Backend) -> Backend:
+        """Return a backend of both frames' rows. Columns that the reference lacks are null."""
+        casts, unusable_columns = self._reconcile_dtypes(reference)
+        reference_rows = reference.lazy().select(
+            pl.nth(position)
+            for position, name in enumerate(reference.names)
+            if name in self.names and name not in unusable_columns
         )
-        flagged = (
-            each.cast(cast(Any, casts)).with_columns(pl.lit(each is theirs).alias(REFERENCE_FLAG))
-            for each in (self.lazy(), theirs)
-        )
-        both = type(self)(pl.concat(flagged, how="diagonal"))
-        both.unusable_columns = unusable
-        return both
+
+        def with_flag(frame: pl.LazyFrame, is_reference: bool) -> pl.LazyFrame:
+            flag = pl.lit(is_reference).alias(REFERENCE_FLAG)
+            return frame.cast(cast(Any, casts)).with_columns(flag)
+
+        frames = [with_flag(self.lazy(), False), with_flag(reference_rows, True)]
+        stacked = type(self)(pl.concat(frames, how="diagonal"))
+        stacked.unusable_columns = unusable_columns
+        return stacked
 
     def _field_at(self, position: int) -> Field:
-        # By position, because pl.col would read "^s$" and "*" as patterns.
+        """Return the column at this position."""
         name = str(self.names[position])
+        # It is read by position, because pl.col would take names such as "^s$" and "*" as patterns.
         return Field(name, self._schema[name], pl.nth(position))
 
 
-class Lazy(InPolars):
-    def deliver(self, query: pl.LazyFrame, finish: Finalize) -> Table:
-        return finalize_lazily(query, finish)
+class LazyBackend(PolarsFrameBackend):
+    """The backend of a polars LazyFrame, whose results are lazy too."""
+
+    def deliver(self, query: pl.LazyFrame, finalize: Finalize) -> Table:
+        """Return a lazy frame that, when collected, runs the query and then `finalize`."""
+        return finalize_lazily(query, finalize)
 
     def run(
         self, request: Request, tabulate: Tabulate[BatchResult], combine: Combine[BatchResult]
     ) -> Table:
-        # Only slices times thresholds outgrow their sums. Other tables keep the scan in their plan.
-        is_long = request.plan.slicing.keys and request.plan.models[0].n_thresholds > 1
-        if combine is not pl.concat or not is_long:
+        """Return the method's table as a lazy frame, which streams by batch if it may be long.
+
+        Only a table of slices times thresholds outgrows the sums that it is made from. Any other
+        table is made in one piece, which keeps the scan of the rows within its query plan.
+        """
+        plan = request.plan
+        may_be_long = bool(plan.slicing.keys) and plan.models[0].n_thresholds > 1
+        batches_are_independent = combine is pl.concat
+        if not (may_be_long and batches_are_independent):
             return super().run(request, tabulate, combine)
-        return unstable.map_whole_frame_in_parts(
-            *self._query(request, cast(Tabulate[pl.DataFrame], tabulate))
-        )
+        query, tabulate_batches = self._build_scan(request, cast(Tabulate[pl.DataFrame], tabulate))
+        return unstable.map_whole_frame_in_parts(query, tabulate_batches)
 
-    def cache_columns(self, names: Sequence[Hashable], most: int) -> Backend:
-        # The others keep their names and places, and take no memory.
-        others = [str(name) for name in self.names if name not in names]
-        blank = self._frame.with_columns(pl.lit(None).alias(name) for name in others)
-        if len(kept := blank.head(most + 1).collect(engine="streaming")) > most:
+    def cache_columns(self, names: Sequence[Hashable], max_rows: int) -> Backend:
+        """Return an eager backend of the named columns, or this one if it has too many rows."""
+        # As nulls, the other columns keep their names and positions, and take no memory.
+        unused_names = [str(name) for name in self.names if name not in names]
+        query = self._frame.with_columns(pl.lit(None).alias(name) for name in unused_names)
+        first_rows = query.head(max_rows + 1).collect(engine="streaming")
+        if len(first_rows) > max_rows:
             return self
-        found = Eager(kept.lazy())
-        found.unusable_columns = dict.fromkeys(
-            others, "{role}= reads a column that it does not name."
+        cached = EagerBackend(first_rows.lazy())
+        cached.unusable_columns = dict.fromkeys(
+            unused_names, "{role}= reads a column that it does not name."
         )
-        return found
+        return cached
 
-    def _loading(self, prepared: pl.LazyFrame) -> tuple[pl.LazyFrame, Finalize]:
-        def whole(first: pl.DataFrame) -> pl.DataFrame:
-            if len(first) <= _UNCOUNTED_ROWS:
-                return first
-            refuse_huge_scan(prepared.select(pl.len()).collect(engine="streaming").item())
-            return prepared.collect(engine="streaming")
-
-        return prepared.head(_UNCOUNTED_ROWS + 1), whole
+    def _plan_loading(self, prepared_rows: pl.LazyFrame) -> tuple[pl.LazyFrame, Finalize]:
+        """Return a query for the first rows, and a function that loads all if there are more."""
+        return prepared_rows.head(_UNCOUNTED_ROWS + 1), partial(_load_all_rows, prepared_rows)
 
     def rows_with_decisions(self, request: Request, added: Sequence[str]) -> Table:
-        decided, own = self._with_own_columns(request)
-        return decided.select(*own, *added)
+        """Return a lazy frame of the user's columns, followed by those named in `added`."""
+        query, user_columns = self._decide_with_user_columns(request)
+        return query.select(*user_columns, *added)
 
 
-class Eager(InPolars):
+def _load_all_rows(query: pl.LazyFrame, first_rows: pl.DataFrame) -> pl.DataFrame:
+    """Return all rows of a query whose first rows are at hand, or refuse too many to hold."""
+    if len(first_rows) <= _UNCOUNTED_ROWS:
+        return first_rows
+    n_rows = query.select(pl.len()).collect(engine="streaming").item()
+    refuse_huge_scan(n_rows)
+    return query.collect(engine="streaming")
+
+
+class EagerBackend(PolarsFrameBackend):
+    """The backend of a polars DataFrame, whose results are computed at once."""
+
     @cached_property
-    def _size(self) -> int:
+    def _max_rows_to_process(self) -> int:
         height = self.lazy().select(pl.len()).collect(engine="in-memory").item()
-        return rows_of_work(height, len(self.names))
+        return max_rows_to_process(height, len(self.names))
 
     def values_in_memory(self, column: Field) -> pl.Series:
+        """Return all values of the column."""
         return self.lazy().select(column.expr).collect().to_series()
 
-    def deliver(self, query: pl.LazyFrame, finish: Finalize) -> Table:
-        return finish(collect_by_size(query, self._size))
+    def deliver(self, query: pl.LazyFrame, finalize: Finalize) -> Table:
+        """Run the query, and return the DataFrame that `finalize` makes of its result."""
+        return finalize(collect_by_size(query, self._max_rows_to_process))
 
     def rows_with_decisions(self, request: Request, added: Sequence[str]) -> Table:
-        return self.lazy().collect().hstack(self._decided(request).select(added).collect())
+        """Return the user's frame, followed by the columns named in `added`."""
+        user_rows = self.lazy().collect()
+        added_columns = self._decide_rows(request).select(added).collect()
+        return user_rows.hstack(added_columns)

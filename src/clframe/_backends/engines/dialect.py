@@ -1,10 +1,15 @@
-"""Row-level work in another engine, said once in narwhals.
+"""The row-level steps of a scan for Spark, DuckDB and Ibis, written once in narwhals.
 
-Inside the engine every date or time is a number of microseconds and `step` is a position among
-`steps`, so that no setting of the engine can move one.
+The code in `_scan` builds its queries against a `Dialect`, which supplies the steps that differ
+between polars and other engines. This is the dialect of all those engines. It leaves what narwhals
+cannot express to the engine's `Native`.
+
+Inside the engine, every date or time is a number of microseconds since 1970. The column `step`,
+which in polars holds the start of a row's period of `every=`, holds that start's position in a
+list, counted from 1. So no setting of the engine, such as its time zone, can move a row.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
 from types import ModuleType
 
@@ -13,7 +18,7 @@ import numpy as np
 import polars as pl
 
 from clframe._backends.backend import BatchResult
-from clframe._backends.engines.native import Native, Work
+from clframe._backends.engines.native import Native, ProcessBatch, small_table_key
 from clframe._scan import calendar
 from clframe._scan.dialect import GroupingSet, TableTransform
 from clframe._spec.plan import Field, Policy, Windows
@@ -21,178 +26,284 @@ from clframe._spec.slices import with_times_as_text
 from clframe._spec.types import AnyExpr, AnyFrame, Array
 from clframe.errors import DataError
 
-_MOST_STEPS = 1_000_000
+_MAX_STEPS = 1_000_000
+"""The limit on the periods between the first and the last time, as all are sent to the engine."""
+_FLOAT32_OVERFLOW = 2.0**128 - 2.0**103
+"""The least number that rounds to infinity as a Float32."""
 
 
-class Narwhals:
+class NarwhalsDialect:
+    """The `Dialect` of a frame in another engine. Its methods take and return narwhals frames.
+
+    Parameters
+    ----------
+    native : Native
+        The engine's own operations.
+    frame : native frame
+        The user's rows.
+    used_columns : mapping
+        The polars type of each column of `frame` that the call reads.
+
+    Attributes
+    ----------
+    frame : narwhals frame
+        The rows, in whose used columns times are microseconds, text has no collation and NaN is
+        null.
+    step_starts : pl.Series
+        The start of each period of `every=`, ascending. It is empty until `with_steps` has run.
+    """
+
     ns: ModuleType = nw
 
-    def __init__(self, native: Native, frame: AnyFrame, used: Mapping[str, pl.DataType]) -> None:
+    def __init__(
+        self, native: Native, frame: AnyFrame, used_columns: Mapping[str, pl.DataType]
+    ) -> None:
         self._native = native
-        self.steps = pl.Series()
-        for name, dtype in used.items():
+        self.step_starts = pl.Series()
+        may_hold_nan = []
+        for name, dtype in used_columns.items():
             if dtype in (pl.Date, pl.Datetime):
-                frame = self._native.with_microseconds(frame, name, dtype)
+                frame = native.with_microseconds(frame, name, dtype)
             elif dtype in (pl.String, pl.Enum):
-                frame = self._native.with_exact_text(frame, name)
-        # In one step, as an engine's planning grows with steps times columns. A decimal can be NaN
-        # in Postgres.
-        numbers = [name for name, dtype in used.items() if dtype.is_float() or dtype.is_decimal()]
-        self.frame: AnyFrame = nw.from_native(frame).with_columns(map(nan_as_null, numbers))
+                frame = native.with_exact_text(frame, name)
+            elif dtype.is_float() or dtype.is_decimal():
+                # In Postgres, even a decimal can be NaN.
+                may_hold_nan.append(name)
+        # All are changed in one step, as an engine's planning time grows with steps times columns.
+        self.frame: AnyFrame = nw.from_native(frame).with_columns(map(nan_as_null, may_hold_nan))
 
     def read_column(self, column: Field, matched_as: pl.DataType | None = None) -> AnyExpr:
+        """Return the column. `matched_as` is ignored, as `join_policy` casts the policy instead."""
         return nw.col(column.expr.meta.output_name())
 
     def read_microseconds(self, time: Field) -> AnyExpr:
+        """Return the time column, which already holds microseconds since 1970."""
         return self.read_column(time)
 
     def read_step(self, windows: Windows) -> AnyExpr:
+        """Return each row's time, from which `with_steps` then finds its period."""
         return self.read_column(windows.time)
 
     def with_steps(self, rows: AnyFrame, windows: Windows) -> AnyFrame:
-        span = self.fetch(rows.select(first=nw.col("step").min(), last=nw.col("step").max()))
-        ends = from_microseconds(pl.concat(span.cast(pl.Int64)).drop_nulls(), windows.dtype)
-        if len(ends) and calendar.estimate_step_count(ends, windows) > _MOST_STEPS:
-            first, last = with_times_as_text(ends.to_frame()).to_series()
+        """Return the rows with the time in `step` replaced by the number of its period, from 1.
+
+        This runs a query for the first and the last time. polars lists the starts of the periods
+        between them, and the engine only counts how many of those each row has reached.
+        """
+        extremes = self.fetch(rows.select(first=nw.col("step").min(), last=nw.col("step").max()))
+        microseconds = pl.concat(extremes.cast(pl.Int64)).drop_nulls()
+        first_and_last = _from_microseconds(microseconds, windows.dtype)
+        has_times = len(first_and_last) > 0
+        if has_times and calendar.estimate_step_count(first_and_last, windows) > _MAX_STEPS:
+            first, last = with_times_as_text(first_and_last.to_frame()).to_series()
             raise DataError(
                 f"Time column {windows.time.name!r} runs from {first} to {last}, which is "
-                f"over {_MOST_STEPS:,} steps of every={windows.every!r}, the limit in this engine. "
+                f"over {_MAX_STEPS:,} steps of every={windows.every!r}, the limit in this engine. "
                 "Use a longer step, or filter out far-off times."
             )
-        self.steps = calendar.steps_between(ends, windows)
-        return self.with_edges_reached(rows, "step", "step", to_microseconds(self.steps).to_numpy())
+        self.step_starts = calendar.steps_between(first_and_last, windows)
+        edges = _to_microseconds(self.step_starts).to_numpy()
+        return self.with_edges_reached(rows, "step", "step", edges)
 
     def with_edges_reached(self, rows: AnyFrame, name: str, column: str, edges: Array) -> AnyFrame:
+        """Return the rows with `name`: how many ascending edges are at or below `column`."""
         value = nw.col(column)
-        even = np.arange(len(edges)) / max(len(edges) - 1, 1)
-        for dtype, rounded in ((nw.Float64, even), (nw.Float32, even.astype(np.float32))):
-            if len(edges) > 1 and np.array_equal(edges, rounded):
-                return _with_even_edges_reached(rows, name, value, len(edges) - 1, dtype)
-        finite = edges[np.isfinite(edges)]
-        if len(finite):
-            rows = self._natively(rows, self._native.with_edges_reached, name, column, finite)
+        grid_dtype = _even_grid_dtype(edges)
+        if grid_dtype is not None:
+            return _with_even_edges_reached(rows, name, value, len(edges) - 1, grid_dtype)
+
+        # The engine's own search takes finite edges only, so the others are compared one by one.
+        finite_edges = edges[np.isfinite(edges)]
+        if len(finite_edges):
+            searched = self._native.with_edges_reached(rows.to_native(), name, column, finite_edges)
+            rows = nw.from_native(searched)
         else:
-            rows = rows.with_columns((value > np.inf).cast(nw.Int32).alias(name))
+            zero_unless_null = (value > np.inf).cast(nw.Int32)
+            rows = rows.with_columns(zero_unless_null.alias(name))
         for edge in edges[~np.isfinite(edges)]:
-            rows = rows.with_columns(
-                (nw.col(name) + (value >= float(edge)).cast(nw.Int32)).alias(name)
-            )
+            reaches_edge = (value >= float(edge)).cast(nw.Int32)
+            rows = rows.with_columns((nw.col(name) + reaches_edge).alias(name))
         return rows
 
     def join_policy(
         self, rows: AnyFrame, policy: Policy, table: pl.LazyFrame, on: list[str]
     ) -> AnyFrame:
-        found = table.collect()
-        for name, key, shared in zip(on, policy.keys, policy.key_dtypes, strict=True):
-            own = pl.col(name).cast(pl.String if shared == pl.String else key.dtype, strict=False)
+        """Return the rows left-joined with a policy's table, which has a threshold for each slice.
+
+        The table's keys are in the types in which the policy is matched. They are cast here to the
+        types of the engine's columns, so that the engine need not cast its rows.
+        """
+        thresholds = table.collect()
+        for name, key, matched_as in zip(on, policy.keys, policy.key_dtypes, strict=True):
+            engine_dtype = pl.String if matched_as == pl.String else key.dtype
+            engine_key = pl.col(name).cast(engine_dtype, strict=False)
             # A key that the engine's column cannot hold matches none of its rows.
-            found = found.filter(own.cast(shared).eq_missing(pl.col(name))).with_columns(own)
-        return self.join_small(rows, found, on)
+            survives_cast = engine_key.cast(matched_as).eq_missing(pl.col(name))
+            thresholds = thresholds.filter(survives_cast).with_columns(engine_key)
+        return self.join_small(rows, thresholds, on)
 
     def join_derived_table(
         self, rows: AnyFrame, query: AnyFrame, make_table: TableTransform, on: list[str]
     ) -> AnyFrame:
+        """Run `query`, and left-join the rows with the table that `make_table` makes of it."""
         return self.join_small(rows, make_table(self.fetch(query)), on)
 
     def join(self, rows: AnyFrame, table: pl.LazyFrame, on: list[str]) -> AnyFrame:
+        """Return the rows left-joined with a small lazy polars table. Null keys match."""
         return self.join_small(rows, table.collect(), on)
 
     def fetch(self, frame: AnyFrame) -> pl.DataFrame:
+        """Run a query in the engine, and return its rows."""
         return self._native.fetch(frame.to_native())
 
     def map_batches(
-        self, rows: AnyFrame, count: int, work: Work[BatchResult]
+        self, rows: AnyFrame, n_batches: int, process_batch: ProcessBatch[BatchResult]
     ) -> Iterable[list[BatchResult]]:
-        return self._native.map_batches(rows.to_native(), count, work)
+        """Return the result of `process_batch` for each value of the column `batch`, from 0 up."""
+        return self._native.map_batches(rows.to_native(), n_batches, process_batch)
 
     def one_row_per_class(
         self, rows: AnyFrame, names: list[str], n_classes: int, add_row_index: bool
     ) -> AnyFrame:
-        wide = {name: [f"{name}_{k}" for k in range(n_classes)] for name in names}
-        return self._natively(rows, self._native.stacked, wide).drop(*chain(*wide.values()))
+        """Return each row once for every class k, with `class` k and `<name>_<k>` as `<name>`.
+
+        An engine always adds the index `row`, whether or not `add_row_index` asks for it.
+        """
+        class_columns = {name: [f"{name}_{k}" for k in range(n_classes)] for name in names}
+        repeated = nw.from_native(self._native.one_row_per_class(rows.to_native(), class_columns))
+        return repeated.drop(*chain(*class_columns.values()))
 
     def round_to_dtype(self, threshold: AnyExpr, dtype: pl.DataType) -> AnyExpr:
-        # DuckDB raises where polars rounds to infinity.
-        fits = threshold.abs() < 2.0**128 - 2.0**103
-        return (
-            nw.when(fits)
-            .then(threshold.cast(nw.Float32).cast(nw.Float64))
-            .otherwise(threshold * np.inf)
-        )
+        """Return the threshold rounded to Float32, as a Float64. `dtype` is taken to be Float32."""
+        # On overflow DuckDB raises an error, where polars rounds to infinity.
+        fits = threshold.abs() < _FLOAT32_OVERFLOW
+        rounded = threshold.cast(nw.Float32).cast(nw.Float64)
+        return nw.when(fits).then(rounded).otherwise(threshold * np.inf)
 
     def aggregate_grouping_sets(
         self, rows: AnyFrame, shared_keys: list[str], sets: Sequence[GroupingSet]
     ) -> AnyFrame:
-        # Each row is repeated, as the parts of a union would each read the source.
-        numbers = pl.DataFrame({"model": pl.int_range(len(sets), dtype=pl.Int32, eager=True)})
-        masked = {
-            key: nw.when(nw.col("model") == position).then(nw.col(key))
-            for position, (keys, _) in enumerate(sets)
-            for key in keys
-        }
-        repeated = self.join_small(rows, numbers, []).with_columns(**masked)
-        sums = {name: each for _, own in sets for name, each in own.items()}
-        return repeated.group_by(*shared_keys, "model", *masked).agg(**sums)
+        """Return the rows aggregated once for each grouping set, which `model` numbers from 0.
+
+        Each set is a list of keys beyond `shared_keys`, and a dict of aggregations. Every row is
+        repeated for each set, with the keys of the other sets made null, and one `group_by` does
+        the rest. A union of one query for each set would read the source that many times.
+        """
+        set_numbers = pl.DataFrame({"model": pl.int_range(len(sets), dtype=pl.Int32, eager=True)})
+        masked_keys = {}
+        aggregations = {}
+        for number, (keys, set_aggregations) in enumerate(sets):
+            for key in keys:
+                masked_keys[key] = nw.when(nw.col("model") == number).then(nw.col(key))
+            aggregations.update(set_aggregations)
+        repeated = self.join_small(rows, set_numbers, []).with_columns(**masked_keys)
+        return repeated.group_by(*shared_keys, "model", *masked_keys).agg(**aggregations)
 
     def join_small(self, rows: AnyFrame, table: pl.DataFrame, on: list[str]) -> AnyFrame:
-        def as_in_engine(column: pl.Series) -> pl.Series:
-            if column.name == "step":
-                places = self.steps.search_sorted(column).cast(pl.Int32) + 1
-                return places.scatter(column.is_null().arg_true(), None).alias("step")
-            if column.dtype in (pl.Date, pl.Datetime):
-                return to_microseconds(column)
-            if column.dtype in (pl.UInt8, pl.UInt16, pl.UInt32):
-                return column.cast(pl.Int64)
-            return column.cast(pl.String) if column.dtype in (pl.Enum, pl.Null) else column
+        """Return the rows left-joined with a small polars table, in which null keys match.
 
-        # A row of nulls adds nothing to a left join, and every engine can take it.
-        table = table if len(table) else table.clear(1)
-        table = pl.DataFrame(map(as_in_engine, table)).fill_nan(None)
-        theirs = {key: f"{key}_here" for key in on}
-        joined = self._natively(rows, self._native.join_small, table.rename(theirs), on)
-        return joined.drop(*theirs.values())
+        Without keys, this is a cross join.
+        """
+        table = with_at_least_one_row(table)
+        table = pl.DataFrame([self._to_engine_type(column) for column in table]).fill_nan(None)
+        table_keys = {key: small_table_key(key) for key in on}
+        joined = self._native.join_small(rows.to_native(), table.rename(table_keys), on)
+        return nw.from_native(joined).drop(*table_keys.values())
 
-    def _natively(
-        self, rows: AnyFrame, change: Callable[..., AnyFrame], *arguments: object
-    ) -> AnyFrame:
-        return nw.from_native(change(rows.to_native(), *arguments))
+    def _to_engine_type(self, column: pl.Series) -> pl.Series:
+        """Return a column of a small table in the form that such values have in the engine."""
+        if column.name == "step":
+            step_numbers = self.step_starts.search_sorted(column).cast(pl.Int32) + 1
+            return step_numbers.scatter(column.is_null().arg_true(), None).alias("step")
+        if column.dtype in (pl.Date, pl.Datetime):
+            return _to_microseconds(column)
+        # Not every engine has the remaining types.
+        if column.dtype in (pl.UInt8, pl.UInt16, pl.UInt32):
+            return column.cast(pl.Int64)
+        if column.dtype in (pl.Enum, pl.Null):
+            return column.cast(pl.String)
+        return column
+
+
+def with_at_least_one_row(table: pl.DataFrame) -> pl.DataFrame:
+    """Return the table, or one row of nulls if it is empty.
+
+    That row adds nothing to a left join, and unlike an empty table every engine can take it.
+    """
+    return table.clear(1) if len(table) == 0 else table
 
 
 def nan_as_null(column: str) -> AnyExpr:
-    # Not is_nan, which SQLite lacks and DuckDB optimises to false from parquet statistics.
+    """Return a narwhals expression for the column with NaN as null, under the same name."""
     value = nw.col(column)
-    is_number = (value - value == 0) | (value.cast(nw.Float64).abs() == np.inf)
-    return nw.when(is_number).then(value).alias(column)
+    # This avoids is_nan, which SQLite lacks and DuckDB optimises to false from parquet statistics.
+    is_finite = value - value == 0
+    is_infinite = value.cast(nw.Float64).abs() == np.inf
+    return nw.when(is_finite | is_infinite).then(value).alias(column)
+
+
+def _even_grid_dtype(edges: Array) -> type[nw.Float32 | nw.Float64] | None:
+    """Return the float type in which the edges are exactly 0, 1/n, ..., 1, or None if neither."""
+    if len(edges) <= 1:
+        return None
+    even_grid = np.arange(len(edges)) / (len(edges) - 1)
+    if np.array_equal(edges, even_grid):
+        return nw.Float64
+    if np.array_equal(edges, even_grid.astype(np.float32)):
+        return nw.Float32
+    return None
 
 
 def _with_even_edges_reached(
-    rows: AnyFrame, name: str, value: AnyExpr, steps: int, dtype: type[nw.Float32 | nw.Float64]
+    rows: AnyFrame,
+    name: str,
+    value: AnyExpr,
+    n_intervals: int,
+    dtype: type[nw.Float32 | nw.Float64],
 ) -> AnyFrame:
-    """For a grid given as a count: find the nearest edge by arithmetic, and compare."""
-    # Not `clip`, which is slower in DuckDB.
+    """Return the rows with `name`: how many of the edges 0, 1/n, ..., 1 are at or below `value`.
+
+    Here n is `n_intervals`, and the edges are rounded to `dtype`. A grid that was given as a count
+    has this form, and needs no search. Arithmetic finds the nearest edge, all edges before that
+    one are reached, and one comparison settles the nearest itself.
+    """
+    # This does what `clip` does, which is slower in DuckDB.
     clipped = nw.when(value > 1.0).then(1.0).when(value < 0.0).then(0.0).otherwise(value)
-    nearest = (clipped * float(steps) + 0.5).floor().cast(nw.Float64)
-    edge = (nw.col(name) / float(steps)).cast(dtype).cast(nw.Float64)
-    reached = nw.col(name).cast(nw.Int32) + (value >= edge).cast(nw.Int32)
-    return rows.with_columns(nearest.alias(name)).with_columns(reached.alias(name))
+    nearest_position = (clipped * float(n_intervals) + 0.5).floor().cast(nw.Float64)
+    rows = rows.with_columns(nearest_position.alias(name))
+
+    nearest_edge = (nw.col(name) / float(n_intervals)).cast(dtype).cast(nw.Float64)
+    n_reached = nw.col(name).cast(nw.Int32) + (value >= nearest_edge).cast(nw.Int32)
+    return rows.with_columns(n_reached.alias(name))
 
 
-def as_in_polars(found: pl.DataFrame, schema: pl.Schema, steps: pl.Series) -> pl.DataFrame:
-    def restored(column: pl.Series, dtype: pl.DataType) -> pl.Series:
-        if column.name == "step":
-            return steps.gather(column.cast(pl.Int64) - 1).alias("step")
-        if dtype in (pl.Date, pl.Datetime):
-            return from_microseconds(column, dtype)
-        # An engine may number its rows with wider numbers.
-        return column if column.name == "row" else column.cast(dtype)
+def restore_polars_types(
+    fetched: pl.DataFrame, schema: pl.Schema, step_starts: pl.Series
+) -> pl.DataFrame:
+    """Return a table from an engine with the columns and types that polars would have given it.
 
-    return pl.DataFrame([restored(found[name], dtype) for name, dtype in schema.items()])
+    Microseconds become times again, and the numbers in `step` become their `step_starts`.
+    """
+    columns = []
+    for name, dtype in schema.items():
+        column = fetched[name]
+        if name == "step":
+            column = step_starts.gather(column.cast(pl.Int64) - 1).alias("step")
+        elif dtype in (pl.Date, pl.Datetime):
+            column = _from_microseconds(column, dtype)
+        elif name != "row":
+            # `row` keeps its type, as an engine may number its rows with wider integers.
+            column = column.cast(dtype)
+        columns.append(column)
+    return pl.DataFrame(columns)
 
 
-def to_microseconds(times: pl.Series) -> pl.Series:
+def _to_microseconds(times: pl.Series) -> pl.Series:
+    """Return dates or times as microseconds since 1970."""
     return times.dt.epoch("us")
 
 
-def from_microseconds(numbers: pl.Series, dtype: pl.DataType) -> pl.Series:
+def _from_microseconds(microseconds: pl.Series, dtype: pl.DataType) -> pl.Series:
+    """Return microseconds since 1970 as dates or times of this type."""
     zone = dtype.time_zone if isinstance(dtype, pl.Datetime) else None
-    return numbers.cast(pl.Int64).cast(pl.Datetime("us", zone)).cast(dtype)
+    return microseconds.cast(pl.Int64).cast(pl.Datetime("us", zone)).cast(dtype)

@@ -1,6 +1,8 @@
-"""The few things that narwhals cannot say, which each engine says in its own way.
+"""The few operations that narwhals cannot express, which each engine implements in its own API.
 
-Values always travel as constants or Arrow data. The only SQL text is made of our own names.
+Every `frame` here is the engine's own object: a Spark DataFrame, a DuckDB relation or an Ibis
+table. Values always travel as constants or as Arrow data. The only SQL text is made of our own
+column names, so nothing of the user's needs escaping.
 """
 
 from abc import ABC, abstractmethod
@@ -14,68 +16,97 @@ import pyarrow as pa
 from clframe._backends.backend import BatchResult
 from clframe._spec.types import AnyExpr, AnyFrame, Array
 
-# No engine reads an offset that comes straight after the minutes.
-NO_SECONDS = "([T ][0-9]{2}:[0-9]{2})([Z+-])"
+OFFSET_AFTER_MINUTES = "([T ][0-9]{2}:[0-9]{2})([Z+-])"
+"""Matches an ISO 8601 time whose offset comes straight after the minutes, as in "T10:30+02:00".
+
+No engine reads that, so ":00" is inserted between the two groups.
+"""
+
+ProcessBatch: TypeAlias = Callable[[int, pl.DataFrame], list[BatchResult]]
+"""A function from a batch's number and its rows to the method's result for each model."""
 
 
-Work: TypeAlias = Callable[[int, pl.DataFrame], list[BatchResult]]
-"""From a batch's number and its rows to what is to be kept of them."""
+def small_table_key(key: str) -> str:
+    """Return the name that a key has in the small table of `Native.join_small`."""
+    return f"{key}_here"
 
 
 class Native(ABC):
+    """The operations that one engine must supply. An instance holds no state."""
+
     def fetch(self, frame: AnyFrame) -> pl.DataFrame:
-        """The one place where a table comes back from an engine."""
+        """Run the query and return its rows. Every table that leaves an engine passes here."""
         return pl.DataFrame(self.to_arrow(frame))
 
     def map_batches(
-        self, frame: AnyFrame, count: int, work: Work[BatchResult]
+        self, frame: AnyFrame, n_batches: int, process_batch: ProcessBatch[BatchResult]
     ) -> Iterable[list[BatchResult]]:
-        """For each value of `batch` in turn, the work on its rows."""
-        for number in range(count):
+        """Yield the result of `process_batch` for each value of the column `batch`, from 0 up.
+
+        By default, the rows of each batch are fetched to this machine by a query of their own.
+        """
+        for number in range(n_batches):
             rows = nw.from_native(frame).filter(batch=number).drop("batch")
-            yield work(number, self.fetch(rows.to_native()))
+            yield process_batch(number, self.fetch(rows.to_native()))
 
     @abstractmethod
-    def renamed(self, frame: AnyFrame, names: Sequence[str]) -> AnyFrame:
-        """By position, so that no dot or quote in a name needs escaping."""
+    def rename_columns(self, frame: AnyFrame, names: Sequence[str]) -> AnyFrame:
+        """Rename all columns by position, so that no dot or quote in a name needs escaping."""
 
     @abstractmethod
     def with_expression(
         self, frame: AnyFrame, name: str, expression: AnyExpr
     ) -> tuple[AnyFrame, str]:
-        """Add one of the engine's own expressions. Also gives the engine's name for it."""
+        """Return the frame with an expression of this engine added, and the engine's name for it.
 
-    @abstractmethod
-    def with_readable(self, frame: AnyFrame, name: str, column: str) -> AnyFrame:
-        """Add a copy of the column, in a type that narwhals knows."""
-
-    @abstractmethod
-    def to_arrow(self, frame: AnyFrame) -> pa.Table: ...
-
-    @abstractmethod
-    def with_exact_text(self, frame: AnyFrame, column: str) -> AnyFrame:
-        """As text without a collation, under which 'a' and 'A' would be one value."""
-
-    @abstractmethod
-    def with_parsed_time(self, frame: AnyFrame, name: str, column: str, zoned: bool) -> AnyFrame:
-        """Add ISO 8601 text as a time, or null if it is none."""
-
-    @abstractmethod
-    def with_microseconds(self, frame: AnyFrame, column: str, dtype: pl.DataType) -> AnyFrame:
-        """Replace a date or time by its distance from 1970, whatever the engine's zone setting."""
-
-    @abstractmethod
-    def with_edges_reached(self, frame: AnyFrame, name: str, column: str, edges: Array) -> AnyFrame:
-        """Add how many of the ascending, finite, distinct edges are at or below the column."""
-
-    @abstractmethod
-    def join_small(self, frame: AnyFrame, table: pl.DataFrame, on: list[str]) -> AnyFrame:
-        """A left join with some rows from this machine, in which null keys match.
-
-        The table has each key as `<key>_here`.
+        The new column comes last and is called `name`. The engine's name is the one to show.
         """
 
     @abstractmethod
-    def stacked(self, frame: AnyFrame, wide: Mapping[str, list[str]]) -> AnyFrame:
-        """Number the rows as `row`, and repeat each for every position in the lists, as `class`,
-        with those columns under each name."""
+    def with_readable_copy(self, frame: AnyFrame, name: str, column: str) -> AnyFrame:
+        """Add a copy of `column` as `name`, in a type that narwhals knows."""
+
+    @abstractmethod
+    def to_arrow(self, frame: AnyFrame) -> pa.Table:
+        """Run the query and return its rows as an Arrow table."""
+
+    @abstractmethod
+    def with_exact_text(self, frame: AnyFrame, column: str) -> AnyFrame:
+        """Replace the column by its text without a collation, which could merge 'a' and 'A'."""
+
+    @abstractmethod
+    def with_parsed_time(self, frame: AnyFrame, name: str, column: str, zoned: bool) -> AnyFrame:
+        """Add the ISO 8601 text of `column` as a timestamp `name`, which is null if unreadable.
+
+        `zoned` says whether the text has UTC offsets.
+        """
+
+    @abstractmethod
+    def with_microseconds(self, frame: AnyFrame, column: str, dtype: pl.DataType) -> AnyFrame:
+        """Replace a date or time by its microseconds since 1970, whatever the session's zone."""
+
+    @abstractmethod
+    def with_edges_reached(self, frame: AnyFrame, name: str, column: str, edges: Array) -> AnyFrame:
+        """Add as `name` how many of the edges are at or below the value of `column`.
+
+        The edges are ascending, finite and distinct. `name` may replace a column of the frame.
+        """
+
+    @abstractmethod
+    def join_small(self, frame: AnyFrame, table: pl.DataFrame, on: list[str]) -> AnyFrame:
+        """Return a left join with a small table from this machine, in which null keys match.
+
+        `on` names the keys in the frame, and without any this is a cross join. The table has each
+        under the name `small_table_key(key)`, and the result has both.
+        """
+
+    @abstractmethod
+    def one_row_per_class(
+        self, frame: AnyFrame, class_columns: Mapping[str, list[str]]
+    ) -> AnyFrame:
+        """Return the frame with each row repeated for every class.
+
+        `class_columns` maps the name of each new column to the columns that it is taken from, one
+        for each class. The result also has `class`, the position in those lists, and `row`, a
+        number that the repeats of one row share.
+        """
