@@ -1,4 +1,12 @@
-"""Where a saved sweep's thresholds are too far apart to stand in for the scores."""
+"""Finding the slices in which a saved sweep's thresholds are too far apart to stand for scores.
+
+A sweep tells how many rows lie in each bin, between one threshold and the next, but not their
+order within it. Where that order could matter to a result, the slice gets the note `coarse_grid`.
+
+The functions here take `sums`, a frame with a record for each slice, bin and label. Its columns
+include `slice` (a position), `score` (the bin's lower threshold), `actual` (whether the rows are
+positive, or null without a label) and `weight`.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
@@ -14,72 +22,129 @@ from clframe._stats.slice_keys import SliceKeys
 from clframe._stats.summary import Summary
 
 Measure: TypeAlias = Callable[[Summary], Array]
+"""A function that gives one metric's value for each slice of a summary."""
 
-_MOST_AUC_ERROR = 0.01
-"""Half the share of pairs of a positive and a negative in one bin bounds it."""
-_MOST_GAP = 0.05
-"""Of any ranking metric, between the best order of the rows within each bin and the worst."""
-_MOST_IN_ONE_BIN = 0.5
-"""Of the reference of psi, or of the rows that `at` allows."""
-_MANY_ROWS = 10
-_WEIGHT, _ACTUAL = pl.col("weight").cast(pl.Float64), pl.col("actual")
+_MAX_AUC_ERROR = 0.01
+"""How far ROC AUC may be off because of the unknown order within bins."""
+_MAX_METRIC_RANGE = 0.05
+"""How much a ranking metric may differ between the best order within bins and the worst."""
+_MAX_SHARE_IN_ONE_BIN = 0.5
+"""The share that one bin may hold of psi's reference, or of the rows that `at=` allows."""
+_MIN_WEIGHT_OF_LARGE_BIN = 10
+"""A bin with fewer rows than this is never too large for `at=`."""
+
+_WEIGHT = pl.col("weight").cast(pl.Float64)
+_IS_POSITIVE = pl.col("actual")
 
 
 def is_coarse(
     sums: pl.DataFrame, slices: pl.DataFrame, request: Request, measures: Sequence[Measure]
 ) -> Array:
-    """For each slice: for any ranking metric among `measures`, for psi, or for `at`."""
-    scored, found = sums.filter("scored", _WEIGHT > 0), np.zeros(len(slices), bool)
+    """Return whether each slice's bins are too coarse for the request, with shape `(n_slices,)`.
+
+    They may be too coarse for a ranking metric among `measures`, for psi, or for `at=`. `slices`
+    has a row for each slice, with its keys.
+    """
+    scored_sums = sums.filter("scored", _WEIGHT > 0)
+    too_coarse = np.zeros(len(slices), bool)
+
     if measures:
-        found[_pairs_tie(scored)] = True
-        best, worst = (_ordered(scored, slices, request, side) for side in (_ACTUAL, ~_ACTUAL))
+        too_coarse[_slices_with_uncertain_auc(scored_sums)] = True
+        best_case = _summary_with_ties_broken(scored_sums, slices, request, _IS_POSITIVE)
+        worst_case = _summary_with_ties_broken(scored_sums, slices, request, ~_IS_POSITIVE)
         for measure in measures:
-            found |= np.abs(measure(best) - measure(worst)) > _MOST_GAP
+            too_coarse |= np.abs(measure(best_case) - measure(worst_case)) > _MAX_METRIC_RANGE
+
     if request.reference_bins is not None:
-        series = SliceKeys(slices, request.plan.slicing).first_of_each_series()
-        own = scored.filter("reference")
-        found |= np.isin(series, _crowded(own.with_columns(slice=series[own["slice"].to_numpy()])))
-    point = request.plan.model.operating_point
-    # Bands say how many rows each holds.
-    if point and not any(each.needs_score_range for each in request.statistics):
-        found[_target_missed(scored, point)] = True
-    return found
+        too_coarse |= _has_crowded_reference(scored_sums, slices, request)
+
+    operating_point = request.plan.model.operating_point
+    # Only `bands` needs the range of the scores. It is exempt, as it shows each band's true size.
+    is_for_bands = any(statistic.needs_score_range for statistic in request.statistics)
+    if operating_point and not is_for_bands:
+        too_coarse[_slices_with_target_in_large_bin(scored_sums, operating_point)] = True
+    return too_coarse
 
 
-def _in_bins(sums: pl.DataFrame, **weights: pl.Expr) -> pl.LazyFrame:
-    return sums.lazy().group_by("slice", "score").agg(**{k: w.sum() for k, w in weights.items()})
+def _sum_by_bin(sums: pl.DataFrame, **terms: pl.Expr) -> pl.LazyFrame:
+    """Return a row for each `slice` and `score`, with the sum of each term under its name."""
+    totals = {name: term.sum() for name, term in terms.items()}
+    return sums.lazy().group_by("slice", "score").agg(**totals)
 
 
-def _where(bins: pl.LazyFrame, holds: pl.Expr) -> Array:
-    return bins.group_by("slice").agg(holds=holds).filter("holds").collect()["slice"].to_numpy()
+def _slices_where(bins: pl.LazyFrame, condition: pl.Expr) -> Array:
+    """Return the positions of the slices for which an aggregation of their bins is true."""
+    matching = bins.group_by("slice").agg(condition=condition).filter("condition")
+    return matching.collect()["slice"].to_numpy()
 
 
-def _pairs_tie(sums: pl.DataFrame) -> Array:
-    positives, negatives = pl.col("positives"), pl.col("negatives")
-    bins = _in_bins(sums, positives=_WEIGHT * _ACTUAL, negatives=_WEIGHT * ~_ACTUAL)
-    pairs = positives.sum() * negatives.sum()
-    return _where(bins, (positives * negatives).sum() / 2 > _MOST_AUC_ERROR * pairs)
+def _slices_with_uncertain_auc(sums: pl.DataFrame) -> Array:
+    """Return the positions of the slices whose ROC AUC may be off by over `_MAX_AUC_ERROR`.
+
+    A positive and a negative in one bin count as half a correctly ordered pair, where the truth is
+    0 or 1. So the error is at most half the share of such pairs among all pairs.
+    """
+    bins = _sum_by_bin(sums, positives=_WEIGHT * _IS_POSITIVE, negatives=_WEIGHT * ~_IS_POSITIVE)
+    positives = pl.col("positives")
+    negatives = pl.col("negatives")
+    tied_pairs = (positives * negatives).sum()
+    all_pairs = positives.sum() * negatives.sum()
+    return _slices_where(bins, tied_pairs / 2 > _MAX_AUC_ERROR * all_pairs)
 
 
-def _ordered(sums: pl.DataFrame, slices: pl.DataFrame, request: Request, first: pl.Expr) -> Summary:
-    rows = sums.drop_nulls("actual").with_columns(score=2.0 * pl.col("score").rank("dense") + first)
-    return build_summary(request, slices, rows, rows)
+def _summary_with_ties_broken(
+    sums: pl.DataFrame, slices: pl.DataFrame, request: Request, ranks_higher: pl.Expr
+) -> Summary:
+    """Return a summary of the labelled rows, in which `ranks_higher` orders those of each bin."""
+    # Doubling the ranks of the bins leaves room for one more score between each two.
+    score = 2.0 * pl.col("score").rank("dense") + ranks_higher
+    records = sums.drop_nulls("actual").with_columns(score=score)
+    return build_summary(request, slices, records, records)
 
 
-def _crowded(sums: pl.DataFrame) -> Array:
-    return _where(_in_bins(sums, weight=_WEIGHT), _WEIGHT.max() > _MOST_IN_ONE_BIN * _WEIGHT.sum())
+def _has_crowded_reference(sums: pl.DataFrame, slices: pl.DataFrame, request: Request) -> Array:
+    """Return for each slice whether one bin holds too much of the reference of its series.
+
+    A series is all windows of one segment. Its reference is pooled over those windows, and psi
+    cannot see a shift within a bin.
+    """
+    series_of_slice = SliceKeys(slices, request.plan.slicing).first_of_each_series()
+    reference_sums = sums.filter("reference")
+    series_of_record = series_of_slice[reference_sums["slice"].to_numpy()]
+    bins = _sum_by_bin(reference_sums.with_columns(slice=series_of_record), weight=_WEIGHT)
+    crowded_series = _slices_where(bins, _WEIGHT.max() > _MAX_SHARE_IN_ONE_BIN * _WEIGHT.sum())
+    return np.isin(series_of_slice, crowded_series)
 
 
-def _target_missed(sums: pl.DataFrame, point: OperatingPoint) -> Array:
-    """Where a target falls inside a bin that is large beside it."""
-    constraint, whole = point.constraint, _WEIGHT.sum()
-    among = {"positives": _ACTUAL, "negatives": ~_ACTUAL, "labelled": _ACTUAL.is_not_null()}
-    bins = _in_bins(sums.filter(among.get(constraint.among, True)), weight=_WEIGHT)
-    reached, missed = _WEIGHT.cum_sum(), []
+def _slices_with_target_in_large_bin(sums: pl.DataFrame, point: OperatingPoint) -> Array:
+    """Return the positions of the slices in which a target of `at=` falls inside a large bin.
+
+    A target is a number or a share of alerts among some rows, such as the positives for recall.
+    Thresholds lie only between bins, so a target deep inside a bin is missed by a wide margin.
+    """
+    constraint = point.constraint
+    is_counted = {
+        "positives": _IS_POSITIVE,
+        "negatives": ~_IS_POSITIVE,
+        "labelled": _IS_POSITIVE.is_not_null(),
+        "scored": pl.lit(True),
+    }[constraint.among]
+    bins = _sum_by_bin(sums.filter(is_counted), weight=_WEIGHT).sort("score", descending=True)
+
+    total_weight = _WEIGHT.sum()
+    alerts_with_bin = _WEIGHT.cum_sum()
+    alerts_without_bin = alerts_with_bin - _WEIGHT
+    is_missed_by_target = []
     for target in point.targets:
-        share = 1 - target if constraint.is_complement else target
-        wanted = pl.lit(target) if constraint.is_count else share * whole
-        room = pl.min_horizontal(wanted, whole - wanted)
-        is_large = _WEIGHT.gt(_MOST_IN_ONE_BIN * room) & _WEIGHT.ge(_MANY_ROWS)
-        missed.append((is_large & (reached > wanted) & (reached - _WEIGHT < wanted)).any())
-    return _where(bins.sort("score", descending=True), pl.any_horizontal(missed))
+        if constraint.is_count:
+            target_alerts = pl.lit(target)
+        else:
+            alerting_share = 1 - target if constraint.is_complement else target
+            target_alerts = alerting_share * total_weight
+        # A bin is large relative to the rows that are to alert, or to the others if they are fewer.
+        smaller_side = pl.min_horizontal(target_alerts, total_weight - target_alerts)
+        is_large = _WEIGHT.gt(_MAX_SHARE_IN_ONE_BIN * smaller_side)
+        has_many_rows = _WEIGHT.ge(_MIN_WEIGHT_OF_LARGE_BIN)
+        holds_target = (alerts_with_bin > target_alerts) & (alerts_without_bin < target_alerts)
+        is_missed_by_target.append((is_large & has_many_rows & holds_target).any())
+    return _slices_where(bins, pl.any_horizontal(is_missed_by_target))

@@ -1,4 +1,12 @@
-"""A saved report or sweep as the source of statistics, in place of the rows that it came from."""
+"""Answering a request from a saved report or sweep, in place of a scan of the rows.
+
+The saved table is collected, and then for each model in it:
+
+1. its rows are checked, and those at the thresholds that the call means are kept;
+2. the rows that go into one slice of the result (a segment, in a window) are added up;
+3. the counts are decoded into records, the sums by label and decision that a scan would give;
+4. each batch of slices becomes a `Summary`, from which the method makes its table as usual.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -31,7 +39,7 @@ from clframe._spec.schema import (
     ROW_COUNTS,
 )
 from clframe._spec.size_limits import refuse_huge_result, refuse_huge_window_overlap
-from clframe._spec.types import Label, Table
+from clframe._spec.types import Array, Label, Table
 from clframe._stats.records import key_columns
 from clframe._stats.request import Request
 from clframe._stats.summary import Summary
@@ -43,7 +51,7 @@ class SavedTableRequirements:
     """What a request reads from a saved table, and so what that table must have."""
 
     threshold_choice: ThresholdChoice | None
-    """Which saved thresholds are meant. Without one, each is kept as a slice of its own."""
+    """Which saved thresholds are meant. Without a choice, each is kept as a slice of its own."""
     summed_columns: frozenset[str]
     """The saved sums that the metrics are computed from, so that every row must have them."""
     ranking_measures: tuple[coarseness.Measure, ...]
@@ -56,235 +64,384 @@ class SavedTableRequirements:
 
 @dataclass(frozen=True)
 class SavedTable:
-    """A saved table that answers one request, in place of a scan of the rows."""
+    """A saved table that answers one request."""
 
     backend: PolarsBackend
     columns: SavedColumns
     is_lower: bool | None
-    """The role `direction`, or None if the call does not name it."""
+    """Whether the role `direction` says that low scores alert, or None if it is not given."""
     requirements: SavedTableRequirements
 
     def run(
         self, request: Request, tabulate: Tabulate[BatchResult], combine: Combine[BatchResult]
     ) -> Table:
-        slicing = request.plan.slicing
-        selection = self.columns.selection()
-        selection |= dict(zip(key_columns(slicing), (k.values for k in slicing.keys), strict=True))
-        if slicing.windows:
-            selection["step"] = calendar.step_start(slicing.windows.time.expr, slicing.windows)
-        if isinstance(prevalence := request.plan.prevalence, Field):
-            selection["prevalence"] = prevalence.values.cast(pl.Float64)
-        if slicing.reference:
-            selection |= _sides_of_reference(slicing.reference, self.columns)
-        if slicing.tracks_traffic:
-            selection |= traffic_columns(slicing, selection["reference"], PolarsDialect())
-        rows = self.backend.select(selection)
-        if self.requirements.threshold_choice:
-            rows = self.requirements.threshold_choice.with_wanted(
-                self.backend, self.columns, selection
-            )
+        """Return the method's table, as the same kind of frame as the saved one.
+
+        `tabulate` makes a part of it from each summary, and `combine` puts the parts together.
+        """
+        selection = self.columns.selection() | _columns_for_plan(request.plan, self.columns)
+        choice = self.requirements.threshold_choice
+        if choice is None:
+            query = self.backend.select(selection)
+        else:
+            query = choice.select(self.backend, self.columns, selection)
         return self.backend.deliver(
-            rows, lambda found: combine(map(tabulate, self._each_model(found, request)))
+            query, lambda rows: combine(map(tabulate, self._summarise_models(rows, request)))
         )
 
-    def _each_model(self, rows: pl.DataFrame, request: Request) -> Iterator[Summary]:
-        """In the order in which they first appear."""
-        models = {"" if MODEL in rows else None: rows}
-        if MODEL in rows and len(rows):
-            named = rows.with_columns(pl.col(MODEL).fill_null("(missing)"))
-            models = {name: own for (name,), own in named.partition_by(MODEL, as_dict=True).items()}
-        for name, own in models.items():
-            model = replace(request.plan.model, name=name, low_scores_alert=self._direction(own))
-            checked = self._checked(own, request, model.negate_if_low_alerts(inf))
-            signed = model.negate_if_low_alerts(pl.col("^(threshold|met|total_score)$"))
-            checked = (
-                checked.with_columns(signed.name.keep()) if model.low_scores_alert else checked
-            )
-            yield from self._summaries(
-                checked,
-                request.with_plan(request.plan.for_model(model.with_grid_on_internal_scale())),
-            )
+    @property
+    def _is_read_as_sweep(self) -> bool:
+        """Whether the thresholds of a slice are taken together, to rank or to pick among them."""
+        choice = self.requirements.threshold_choice
+        return isinstance(choice, CandidateThresholds | ThresholdsAsScores)
 
-    def _direction(self, rows: pl.DataFrame) -> bool:
-        """Whether low scores alert. The table knows, and a role or a policy must agree with it."""
-        is_lower = "lower" in checks.one_design(rows)
-        has_policy = self.requirements.threshold_choice is not None and isinstance(
-            self.requirements.threshold_choice.rule, Policy
-        )
-        is_told = has_policy or self.is_lower is not None
-        if len(rows) and is_told and is_lower != bool(self.is_lower):
-            raise direction_mismatch_error("saved table", is_lower=is_lower)
-        return is_lower
+    @property
+    def _splitting_columns(self) -> list[str]:
+        """The saved columns each of whose values gets a slice of its own in a summary.
 
-    def _checked(self, rows: pl.DataFrame, request: Request, never: float) -> pl.DataFrame:
-        plan, saved = request.plan, self.columns
-        if self.requirements.reads_every_prediction and "unscored_wrong" in checks.one_design(rows):
+        Those are any class, and any threshold unless the table is read as a sweep.
+        """
+        if self._is_read_as_sweep:
+            return [name for name in self.columns.class_and_threshold if name == CLASS]
+        return self.columns.class_and_threshold
+
+    # Each model's rows
+
+    def _summarise_models(self, rows: pl.DataFrame, request: Request) -> Iterator[Summary]:
+        """Yield the summaries of each saved model, in the order in which the models appear."""
+        choice = self.requirements.threshold_choice
+        for name, model_rows in _split_by_model(rows).items():
+            low_scores_alert = self._low_scores_alert(model_rows)
+            model = replace(request.plan.model, name=name, low_scores_alert=low_scores_alert)
+            model_rows = self._validate_rows(model_rows, request)
+            if choice is not None:
+                never_alerts = model.negate_if_low_alerts(inf)
+                model_rows = choice.keep_rows(model_rows, self.columns, never_alerts)
+            if low_scores_alert:
+                # From here on high scores alert, as in a scan. The method's table negates again.
+                on_score_scale = pl.col("^(threshold|applied_threshold|total_score)$")
+                negated = model.negate_if_low_alerts(on_score_scale).name.keep()
+                model_rows = model_rows.with_columns(negated)
+            plan = request.plan.for_model(model.with_grid_on_internal_scale())
+            yield from self._summarise_batches(model_rows, request.with_plan(plan))
+
+    def _low_scores_alert(self, rows: pl.DataFrame) -> bool:
+        """Return the direction that the rows were saved with, or refuse a call that states another.
+
+        A call states one by the role `direction`. With a policy and no such role, it states that
+        high scores alert.
+        """
+        is_saved_as_lower = "lower" in checks.shared_design(rows)
+        choice = self.requirements.threshold_choice
+        has_policy = choice is not None and isinstance(choice.rule, Policy)
+        call_states_direction = has_policy or self.is_lower is not None
+        if len(rows) and call_states_direction and is_saved_as_lower != bool(self.is_lower):
+            raise direction_mismatch_error("saved table", is_lower=is_saved_as_lower)
+        return is_saved_as_lower
+
+    def _validate_rows(self, rows: pl.DataFrame, request: Request) -> pl.DataFrame:
+        """Return one model's rows without totals and unused periods, or refuse them."""
+        plan = request.plan
+        saved = self.columns
+        requirements = self.requirements
+        if requirements.reads_every_prediction and "unscored_wrong" in checks.shared_design(rows):
             raise DataError(
                 "With unscored='wrong', a saved table does not tell how many rows had no answer, "
                 "which counts of alerts, and mcc and kappa of all classes, need. Use the rows."
             )
-        rows = checks.finest_rows(rows, saved, {key.name for key in plan.slicing.keys})
-        alerts = (
-            {"total_alerts"} & {*rows.columns} if self.requirements.counts_every_alert else set()
-        )
-        checks.check_counts(
-            rows,
-            sorted(self.requirements.summed_columns | alerts),
-            for_intervals=plan.with_variance,
-        )
+        rows = checks.drop_totals(rows, saved, {key.name for key in plan.slicing.keys})
+
+        has_total_alerts = "total_alerts" in rows
+        summed_columns = set(requirements.summed_columns)
+        if requirements.counts_every_alert and has_total_alerts:
+            summed_columns.add("total_alerts")
+        checks.check_counts(rows, sorted(summed_columns), for_intervals=plan.with_variance)
         checks.check_no_unmarked_totals(rows, saved)
-        checks.check_each_case_once(rows, saved)
+        checks.check_no_repeated_rows(rows, saved)
+        checks.check_no_overlapping_windows(rows, saved)
         checks.check_windows_fit(rows, plan.slicing)
         if plan.slicing.reference:
             checks.check_reference_fits(rows)
             guards.check_reference(rows, request, rows["n"] > 0)
+            # `reference` is null before the reference starts, and from the time `until` on.
             rows = rows.drop_nulls("reference")
-        if self.requirements.counts_every_alert and not alerts:
+        if requirements.counts_every_alert and not has_total_alerts:
             checks.check_all_labelled(rows)
         if request.reference_bins is not None:
             checks.check_one_grid_for_all(rows, saved)
-        return (
-            self.requirements.threshold_choice.rows(rows, saved, never)
-            if self.requirements.threshold_choice
-            else rows
-        )
+        return rows
 
-    def _summaries(self, rows: pl.DataFrame, request: Request) -> Iterator[Summary]:
+    # Each batch of slices
+
+    def _summarise_batches(self, rows: pl.DataFrame, request: Request) -> Iterator[Summary]:
+        """Yield a summary for each batch of the result's slices, from one model's checked rows."""
+        slicing = request.plan.slicing
+        layout = SliceLayout(rows, slicing)
+        # A group is one combination of the result's keys and a period. A slice pools whole groups.
+        grouped_rows = layout.assign_groups(rows)
+        rows_per_slice = layout.count_records_per_slice(grouped_rows)
+        if slicing.has_overlapping_slices:
+            self._refuse_too_many_repeats(rows, len(layout.slices), rows_per_slice)
+        holds_one_class = _holds_one_class(rows)
+
+        slice_keys = layout.slices
+        if slicing.tracks_traffic:
+            slice_keys = with_traffic(slice_keys, self._traffic(grouped_rows), slicing)
+
+        # With 0 records held and 1 result row for each slice, batches have the default size.
+        batches = layout.split_into_batches(
+            rows_per_slice, 0, 1, request.batch_scope, are_sums=False
+        )
+        for slice_range in batches:
+            pooled = layout.assign_slices(grouped_rows, slice_range)
+            batch_keys = slice_keys[slice_range.start : slice_range.stop]
+            yield self._summarise_batch(pooled, batch_keys, request, holds_one_class)
+
+    def _refuse_too_many_repeats(
+        self, rows: pl.DataFrame, n_slices: int, rows_per_slice: Array
+    ) -> None:
+        """Refuse totals or trailing windows that would repeat the saved rows too often."""
+        grid_columns = self.columns.class_and_threshold
+        grid_size = rows.select(grid_columns).n_unique() if grid_columns else 1
+        refuse_huge_result(slices=n_slices, thresholds_or_classes=grid_size)
+        refuse_huge_window_overlap(int(rows_per_slice.sum()), len(rows), len(rows_per_slice))
+
+    def _traffic(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """Return how many cases each saved slice has, and when they came."""
+        if self._is_read_as_sweep:
+            # Every threshold of a saved slice counts the same cases.
+            rows = rows.filter(self.columns.slice_identity.is_first_distinct())
+        return decoding.counts_to_traffic(rows)
+
+    def _summarise_batch(
+        self,
+        pooled: pl.DataFrame,
+        slice_keys: pl.DataFrame,
+        request: Request,
+        holds_one_class: bool,
+    ) -> Summary:
+        """Return the summary of one batch of slices.
+
+        `slice_keys` has a row for each slice. `pooled` has each saved row once for every slice
+        that it goes into, with that slice's position as `slice`.
+        """
         plan = request.plan
-        saved = self.columns
-        is_swept = isinstance(
-            self.requirements.threshold_choice, CandidateThresholds | ThresholdsAsScores
-        )
-        layout = SliceLayout(rows, plan.slicing)
-        tagged = layout.assign_groups(rows)
-        load = layout.count_records_per_slice(tagged)
-        if plan.slicing.has_overlapping_slices:
-            grid = rows.select(saved.never_summed).n_unique() if saved.never_summed else 1
-            refuse_huge_result(slices=len(layout.slices), thresholds_or_classes=grid)
-            refuse_huge_window_overlap(int(load.sum()), len(tagged), len(load))
-        holds_one_class, laid_out = _holds_one_class(rows), layout.slices
-        if plan.slicing.tracks_traffic:
-            # Every threshold of a saved slice counts the same rows.
-            once = tagged.filter(saved.slice.is_first_distinct()) if is_swept else tagged
-            laid_out = with_traffic(laid_out, decoding.as_traffic(once), plan.slicing)
-        # Each class is a slice of its own, and so is each threshold unless one is to be picked.
-        apart = [name for name in saved.never_summed if name == CLASS or not is_swept]
-        for span in layout.split_into_batches(load, 0, 1, request.batch_scope, are_sums=False):
-            pooled = layout.assign_slices(tagged, span)
-            checks.check_same_grid(pooled, saved)
-            checks.check_units_not_added(pooled, saved)
-            added = self._added_up(pooled, len(span), apart, plan.labelling.declared_classes)
-            if is_swept:
-                checks.check_one_sweep(added, apart)
-            opens = pl.struct("slice", *apart).is_first_distinct()
-            added = added.with_columns(place="slice", slice=opens.cum_sum().cast(pl.UInt32) - 1)
-            own = self._slices(added, apart, plan)
-            slices = laid_out[span.start : span.stop][own["place"]].hstack(own.drop("place"))
-            sums = decoding.as_sums(added, is_swept=is_swept)
-            if isinstance(self.requirements.threshold_choice, ThresholdsAsScores):
-                sums = decoding.as_rows(sums, slices, request)
-            if is_swept:
-                is_coarse = pl.Series(
-                    coarseness.is_coarse(sums, slices, request, self.requirements.ranking_measures)
-                )
-                # An average of the other classes alone would be another figure.
-                place = own["place"] if plan.labelling.averaged else pl.int_range(pl.len())
-                slices = slices.with_columns(coarse=is_coarse)
-                slices = slices.with_columns(pl.col("coarse").any().over(place))
-            # An empty bin still offers its threshold to pick, but is no step of a curve.
-            holds = (pl.col("weight") > 0) | isinstance(
-                self.requirements.threshold_choice, CandidateThresholds
-            )
-            kept = sums.filter("scored", holds) if is_swept else None
-            yield build_summary(request, slices, sums, kept, holds_one_class=holds_one_class)
+        checks.check_same_grid(pooled, self.columns)
+        checks.check_units_not_added(pooled, self.columns)
+        counts = _add_up(pooled, self.columns)
+        counts = _with_empty_slices(counts, len(slice_keys), self._splitting_columns)
+        counts = self._sort_counts(counts, plan.labelling.declared_classes)
+        if self._is_read_as_sweep:
+            checks.check_same_cases_at_each_threshold(counts, self._splitting_columns)
 
-    def _added_up(
-        self, pooled: pl.DataFrame, slices: int, apart: list[str], classes: tuple[Label, ...] | None
+        # The slices are split by class and threshold and numbered anew, each under its parent.
+        starts_slice = pl.struct("slice", *self._splitting_columns).is_first_distinct()
+        counts = counts.with_columns(
+            parent_slice="slice", slice=starts_slice.cum_sum().cast(pl.UInt32) - 1
+        )
+        attributes = self._slice_attributes(counts, plan)
+        parents = attributes["parent_slice"]
+        slices = slice_keys[parents].hstack(attributes.drop("parent_slice"))
+
+        records = decoding.counts_to_records(counts, is_sweep=self._is_read_as_sweep)
+        if not self._is_read_as_sweep:
+            return build_summary(request, slices, records, None, holds_one_class=holds_one_class)
+
+        is_ranked = isinstance(self.requirements.threshold_choice, ThresholdsAsScores)
+        if is_ranked:
+            records = decoding.treat_thresholds_as_scores(records, slices, request)
+        slices = self._with_coarse_flag(slices, parents, records, request)
+        # In a sweep, the records of the bins between thresholds also stand in for single rows.
+        if is_ranked:
+            # An empty bin is no step of a curve.
+            bins = records.filter("scored", pl.col("weight") > 0)
+        else:
+            # An empty bin still offers its threshold to be picked.
+            bins = records.filter("scored")
+        return build_summary(request, slices, records, bins, holds_one_class=holds_one_class)
+
+    def _sort_counts(
+        self, counts: pl.DataFrame, declared_classes: tuple[Label, ...] | None
     ) -> pl.DataFrame:
-        """One row for each slice, class, threshold and side of the reference, in order."""
-        sides = ["reference"] * ("reference" in pooled)
-        design = pl.col("design") if "design" in pooled else pl.lit(None, pl.String)
-        words = {word: design.str.contains(word, literal=True).fill_null(False) for word in DESIGNS}
-        # Files that were saved without one of these leave its sum unknown.
-        optional = [
-            n for n in (*ADDITIVE_METRICS, *AMOUNT_SUMS, "total_score", "cost") if n in pooled
-        ]
-        means = {}
-        if "total_score" in pooled:
-            means["mean_score"] = pl.sum("total_score") / pl.sum("total_scored")
-        if "prevalence" in pooled:
-            weight = pl.sum_horizontal(CELLS)
-            means["mean_prevalence"] = (pl.col("prevalence") * weight).sum() / weight.sum()
-        sums = (
-            pooled.lazy()
-            .with_columns(**words)
-            .group_by("slice", *self.columns.never_summed, *sides)
-            .agg(
-                pl.col(*ROW_COUNTS, *CELLS).sum(),
-                *(pl.when(~pl.col(name).has_nulls()).then(pl.sum(name)) for name in optional),
-                pl.col(*DESIGNS, "noted").any(),
-                *(mean.fill_nan(0).alias(name) for name, mean in means.items()),
-                *([_if_one("met")] if "met" in pooled else []),
-            )
-            .collect()
-        )
-        if len(empty := np.setdiff1d(np.arange(slices, dtype=np.uint32), sums["slice"])):
-            kinds = sums.select("slice", *apart).unique(apart or None).drop("slice")
-            added = pl.DataFrame({"slice": empty})
-            added = added.join(kinds, how="cross") if apart and len(kinds) else added
-            zeros = (cs.numeric() | cs.boolean()) - cs.matches("^(class_label|threshold|met)$")
-            added = pl.concat([sums.clear(), added], how="diagonal")
-            sums = pl.concat([sums, added.with_columns(zeros.fill_null(strategy="zero"))])
-        order = [pl.col(name) for name in self.columns.never_summed]
-        if classes is not None and CLASS in sums:
-            place, seen = {c: i for i, c in enumerate(classes)}, sums[CLASS].drop_nulls().unique()
-            if strays := [label for label in seen if label not in place]:
-                raise DataError(
-                    f"class_label has {listing(strays)}. Add them to labels=, or drop it."
-                )
-            order[0] = order[0].replace_strict(
-                seen, [place[c] for c in seen], return_dtype=pl.Int64
-            )
-        return sums.sort(
-            "slice", *order[: len(apart)], *sides, *order[len(apart) :], nulls_last=True
-        )
+        """Return the counts in the order of `slice`, the splitting columns and any `reference`.
 
-    def _slices(self, added: pl.DataFrame, apart: list[str], plan: Plan) -> pl.DataFrame:
-        """What each slice has beside its keys and counts."""
-        first = added.filter(pl.col("slice").is_first_distinct())
-        if len(first) < len(added):
-            anywhere = (pl.col(*DESIGNS).any().over("slice"), _if_one("^met$").over("slice"))
-            first = added.with_columns(anywhere).filter(pl.col("slice").is_first_distinct())
-        own = {"threshold": pl.col("met")} if "met" in added else {}
-        if "design" in self.columns.fields or plan.prevalence is not None:
-            first = first.with_columns(restated=plan.prevalence is not None)
+        In a sweep, the threshold comes after all of those. Classes keep any order of `labels=`.
+        """
+        names = ["slice", *self._splitting_columns]
+        if "reference" in counts:
+            names.append("reference")
+        if self._is_read_as_sweep:
+            names.append("threshold")
+        sort_keys = {name: pl.col(name) for name in names}
+        if declared_classes is not None and CLASS in counts:
+            sort_keys[CLASS] = _class_position(counts[CLASS], declared_classes)
+        return counts.sort(list(sort_keys.values()), nulls_last=True)
+
+    def _slice_attributes(self, counts: pl.DataFrame, plan: Plan) -> pl.DataFrame:
+        """Return a row for each `slice` of the counts, with what it has beside keys and counts.
+
+        The columns are `parent_slice`, any class, `threshold` and `design`, and `knows_alerts`,
+        which is whether the table tells how many unlabelled rows alert.
+        """
+        has_applied_threshold = "applied_threshold" in counts
+        is_first_of_slice = pl.col("slice").is_first_distinct()
+        slices = counts.filter(is_first_of_slice)
+        if len(slices) < len(counts):
+            # A slice has several rows, by threshold or side of the reference, so these are merged.
+            merged = [pl.col(*DESIGNS).any().over("slice")]
+            if has_applied_threshold:
+                merged.append(_value_if_constant("applied_threshold").over("slice"))
+            slices = counts.with_columns(merged).filter(is_first_of_slice)
+
+        attributes = {name: pl.col(name) for name in self._splitting_columns}
+        if has_applied_threshold:
+            attributes["threshold"] = pl.col("applied_threshold")
+        is_reweighted = plan.prevalence is not None
+        if "design" in self.columns.fields or is_reweighted:
+            slices = slices.with_columns(restated=is_reweighted)
             words = [pl.when(word).then(pl.lit(word)) for word in DESIGNS]
             design = pl.concat_str(words, separator=", ", ignore_nulls=True)
-            own["design"] = design.replace("", None)
-        own["knows_alerts"] = (
-            pl.col("total_alerts").is_not_null() if "total_alerts" in added else pl.lit(False)
+            attributes["design"] = design.replace("", None)
+        attributes["knows_alerts"] = (
+            pl.col("total_alerts").is_not_null() if "total_alerts" in counts else pl.lit(False)
         )
-        return first.with_columns(**own).select("place", *dict.fromkeys([*apart, *own]))
+        return slices.with_columns(**attributes).select("parent_slice", *attributes)
+
+    def _with_coarse_flag(
+        self, slices: pl.DataFrame, parents: pl.Series, records: pl.DataFrame, request: Request
+    ) -> pl.DataFrame:
+        """Return the slices with `coarse`: whether their thresholds are too far apart to rank by.
+
+        `parents` has a number for each slice, which the classes of one segment and window share.
+        """
+        measures = self.requirements.ranking_measures
+        is_coarse = coarseness.is_coarse(records, slices, request, measures)
+        slices = slices.with_columns(coarse=pl.Series(is_coarse))
+        if not request.plan.labelling.averaged:
+            return slices
+        # One coarse class spoils all, as an average of the others alone would be another figure.
+        return slices.with_columns(pl.col("coarse").any().over(parents))
+
+
+def _columns_for_plan(plan: Plan, saved: SavedColumns) -> dict[str, pl.Expr]:
+    """Return the columns that put each saved row in its slice, and any base rate, by name.
+
+    They have the names that a scan of raw rows would give them.
+    """
+    slicing = plan.slicing
+    columns = {
+        name: key.values for name, key in zip(key_columns(slicing), slicing.keys, strict=True)
+    }
+    if slicing.windows:
+        columns["step"] = calendar.step_start(slicing.windows.time.expr, slicing.windows)
+    if isinstance(plan.prevalence, Field):
+        columns["prevalence"] = plan.prevalence.values.cast(pl.Float64)
+    if slicing.reference:
+        columns["reference"] = reference_membership(slicing.reference, PolarsDialect())
+        if not slicing.reference.flag and "window_end" in saved.fields:
+            window_end = saved.fields["window_end"]
+            columns["ends_in_reference"] = _ends_in_reference(slicing.reference, window_end)
+    if slicing.tracks_traffic:
+        columns |= traffic_columns(slicing, columns["reference"], PolarsDialect())
+    return columns
+
+
+def _ends_in_reference(reference: Reference, window_end: Field) -> pl.Expr:
+    """Return whether the last microsecond of each saved window lies in the reference period."""
+    last_microsecond = window_end.expr.dt.epoch("us").sub(1).cast(pl.Datetime("us"))
+    time = replace(window_end, expr=last_microsecond)
+    start = replace(reference.start, time=time) if reference.start else None
+    end = replace(reference.end, time=time) if reference.end else None
+    is_inside: pl.Expr = reference_membership(
+        Reference(start=start, end=end, until=reference.until), PolarsDialect()
+    )
+    return is_inside
+
+
+def _split_by_model(rows: pl.DataFrame) -> dict[str | None, pl.DataFrame]:
+    """Return each model's rows by its name, which is None in a table without `model_column`."""
+    if MODEL not in rows:
+        return {None: rows}
+    if rows.is_empty():
+        # One model with some name is needed, so that the empty result has `model_column` too.
+        return {"": rows}
+    named_rows = rows.with_columns(pl.col(MODEL).fill_null("(missing)"))
+    partitions = named_rows.partition_by(MODEL, as_dict=True)
+    return {name: model_rows for (name,), model_rows in partitions.items()}
 
 
 def _holds_one_class(rows: pl.DataFrame) -> bool:
-    positives, negatives = ((rows[a] + rows[b]) > 0 for a, b in (CELLS[::2], CELLS[1::2]))
+    """Return whether exactly one class occurs among the labels that the whole table counts."""
+    has_positives = (rows["tp"] + rows["fn"]) > 0
     if CLASS in rows and rows[CLASS].n_unique() > 1:
-        return rows[CLASS].filter(positives).n_unique() == 1
-    return positives.any() != negatives.any()
+        return rows[CLASS].filter(has_positives).n_unique() == 1
+    has_negatives = (rows["fp"] + rows["tn"]) > 0
+    return has_positives.any() != has_negatives.any()
 
 
-def _if_one(name: str) -> pl.Expr:
-    return pl.when(pl.col(name).min() == pl.col(name).max()).then(pl.col(name).min())
+def _add_up(pooled: pl.DataFrame, saved: SavedColumns) -> pl.DataFrame:
+    """Return the sums of the saved rows by `slice`, class, threshold and side of the reference.
+
+    Each word of `design` becomes a Boolean column, which is true if any added row has that word.
+    """
+    group_columns = ["slice", *saved.class_and_threshold]
+    if "reference" in pooled:
+        group_columns.append("reference")
+
+    aggregations = [pl.col(*ROW_COUNTS, *CELLS).sum()]
+    for name in (*ADDITIVE_METRICS, *AMOUNT_SUMS, "total_score", "cost"):
+        if name in pooled:
+            # A file that was saved without this column leaves the sum unknown, and so null.
+            aggregations.append(pl.when(~pl.col(name).has_nulls()).then(pl.sum(name)))
+    aggregations.append(pl.col(*DESIGNS, "has_unlabelled_note").any())
+    if "total_score" in pooled:
+        mean_score = pl.sum("total_score") / pl.sum("total_scored")
+        aggregations.append(mean_score.fill_nan(0).alias("mean_score"))
+    if "prevalence" in pooled:
+        weight = pl.sum_horizontal(CELLS)
+        mean_prevalence = (pl.col("prevalence") * weight).sum() / weight.sum()
+        aggregations.append(mean_prevalence.fill_nan(0).alias("mean_prevalence"))
+    if "applied_threshold" in pooled:
+        aggregations.append(_value_if_constant("applied_threshold"))
+
+    design = pl.col("design") if "design" in pooled else pl.lit(None, pl.String)
+    has_word = {word: design.str.contains(word, literal=True).fill_null(False) for word in DESIGNS}
+    query = pooled.lazy().with_columns(**has_word).group_by(group_columns).agg(aggregations)
+    return query.collect()
 
 
-def _sides_of_reference(reference: Reference, saved: SavedColumns) -> dict[str, pl.Expr]:
-    """Whether each saved window starts in the reference, and whether it ends there."""
-    found = {"reference": reference_membership(reference, PolarsDialect())}
-    if reference.flag or "window_end" not in saved.fields:
-        return found
-    end = saved.fields["window_end"]
-    last = replace(end, expr=end.expr.dt.epoch("us").sub(1).cast(pl.Datetime("us")))
-    start, stop = (edge and replace(edge, time=last) for edge in (reference.start, reference.end))
-    ends = Reference(None, start, stop, reference.until)
-    return found | {"ends_in_reference": reference_membership(ends, PolarsDialect())}
+def _with_empty_slices(
+    counts: pl.DataFrame, n_slices: int, splitting_columns: list[str]
+) -> pl.DataFrame:
+    """Return the counts with rows of zeros for each slice that no saved row goes into.
+
+    Such a slice gets a row for each class and threshold in `splitting_columns` that others have.
+    """
+    empty_slices = np.setdiff1d(np.arange(n_slices, dtype=np.uint32), counts["slice"])
+    if len(empty_slices) == 0:
+        return counts
+    new_rows = pl.DataFrame({"slice": empty_slices})
+    if splitting_columns and len(counts):
+        new_rows = new_rows.join(counts.select(splitting_columns).unique(), how="cross")
+    # Stacking under an empty copy of the counts adds all other columns, as nulls.
+    new_rows = pl.concat([counts.clear(), new_rows], how="diagonal")
+    not_counts = cs.matches("^(class_label|threshold|applied_threshold)$")
+    zeros = ((cs.numeric() | cs.boolean()) - not_counts).fill_null(strategy="zero")
+    return pl.concat([counts, new_rows.with_columns(zeros)])
+
+
+def _class_position(labels: pl.Series, declared_classes: tuple[Label, ...]) -> pl.Expr:
+    """Return the position of `class_label` among the classes of `labels=`, or refuse another."""
+    position_by_class = {label: position for position, label in enumerate(declared_classes)}
+    saved_classes = labels.drop_nulls().unique()
+    undeclared = [label for label in saved_classes if label not in position_by_class]
+    if undeclared:
+        raise DataError(f"class_label has {listing(undeclared)}. Add them to labels=, or drop it.")
+    positions = [position_by_class[label] for label in saved_classes]
+    return pl.col(CLASS).replace_strict(saved_classes, positions, return_dtype=pl.Int64)
+
+
+def _value_if_constant(name: str) -> pl.Expr:
+    """Return an aggregation that gives the column's value if it has only one, and else null."""
+    column = pl.col(name)
+    return pl.when(column.min() == column.max()).then(column.min())

@@ -1,11 +1,23 @@
-"""Which of a saved table's thresholds a call means."""
+"""Which of a saved table's thresholds a call uses.
+
+A saved slice (one combination of keys, window and class) has a row for each threshold at which it
+was counted. A call makes one of three choices among those rows:
+
+- `OneThreshold` keeps one row of each slice, for metrics of the four counts.
+- `CandidateThresholds` keeps the rows among which `pick_threshold` is to choose.
+- `ThresholdsAsScores` keeps them all, for metrics that rank the rows.
+
+Each choice acts twice. `select` makes the query that reads the table, and `keep_rows` filters the
+collected rows. Its argument `never_alerts` is the threshold at which no row alerts: infinity, or
+minus infinity if low scores alert.
+"""
 
 from dataclasses import dataclass
 from typing import TypeAlias
 
 import polars as pl
 
-from clframe._saved.checks import one_design
+from clframe._saved.checks import shared_design
 from clframe._saved.columns import SavedColumns
 from clframe._scan.dialect import PolarsDialect
 from clframe._spec.plan import DecisionRule, EveryScore, Grid, Policy, ThresholdColumn
@@ -14,129 +26,177 @@ from clframe._spec.source import Source
 from clframe._spec.thresholds import DEFAULT_THRESHOLD
 from clframe.errors import DataError, SchemaError, listing
 
+_ALERT_SUMS = (*ALERT_CELLS, "total_alerts", "amount_caught", "amount_alerted")
+"""The saved columns that count only rows that alert."""
+_BECOMES_WITHOUT_ALERTS = {"tp": "fn", "fp": "tn", "amount_caught": "amount_missed"}
+"""The column to which each of these moves when its rows no longer alert."""
+
 
 @dataclass(frozen=True)
 class OneThreshold:
-    """One row of each saved slice. Without a rule: the only one, or else the default's."""
+    """The choice of one row of each saved slice, at the threshold that `rule` gives the slice.
+
+    Without a rule, a table with one row for each slice is used as it is, and any other is read at
+    the default threshold.
+    """
 
     rule: DecisionRule | None
 
-    def with_wanted(
+    def select(
         self, table: Source, saved: SavedColumns, selection: dict[str, pl.Expr]
     ) -> pl.LazyFrame:
+        """Return a query for the `selection`, with `requested_threshold` if there is a rule.
+
+        That column is null where the rule gives a row no threshold and has no default.
+        """
         rule = self.rule
         if rule is None:
             return table.select(selection)
-        _require_thresholds(saved)
+        _require_threshold_column(saved)
         if isinstance(rule, Grid):
-            return table.select(selection | {"wanted": pl.lit(rule.thresholds[0])})
-        assert isinstance(rule, Policy | ThresholdColumn)
+            return table.select(selection | {"requested_threshold": pl.lit(rule.thresholds[0])})
         if isinstance(rule, ThresholdColumn):
-            rows = table.select(selection | {"wanted": rule.column.values.cast(pl.Float64)})
+            threshold = rule.column.values.cast(pl.Float64)
+            rows = table.select(selection | {"requested_threshold": threshold})
         else:
-            keys = {
-                f"policy_key_{i}": key.values.cast(rule.key_dtypes[i])
-                for i, key in enumerate(rule.keys)
-            }
-            policy = rule.table_with_names(*keys, "wanted")
-            rows = PolarsDialect().join_policy(
-                table.select(selection | keys), rule, policy, list(keys)
-            )
-        return rows.with_columns(pl.col("wanted").fill_null(pl.lit(rule.default, pl.Float64)))
+            assert isinstance(rule, Policy)
+            rows = _select_with_policy(table, selection, rule)
+        default = pl.lit(rule.default, pl.Float64)
+        return rows.with_columns(pl.col("requested_threshold").fill_null(default))
 
-    def rows(self, rows: pl.DataFrame, saved: SavedColumns, never: float) -> pl.DataFrame:
+    def keep_rows(
+        self, rows: pl.DataFrame, saved: SavedColumns, never_alerts: float
+    ) -> pl.DataFrame:
+        """Return each slice's row at its requested threshold, or refuse a slice without one.
+
+        Where a row was picked, its threshold moves to the column `applied_threshold`.
+        """
         if "threshold" not in rows:
             return rows
-        if "wanted" not in rows:
-            if rows.select(saved.slice.is_unique().all()).item():
+        if "requested_threshold" not in rows:
+            if _has_one_row_per_slice(rows, saved):
                 return rows
-            rows = rows.with_columns(wanted=DEFAULT_THRESHOLD)
-        if "unscored_wrong" not in one_design(rows):
-            rows = _with_infinity(rows, saved, never)
-        is_wanted = pl.col("threshold") == pl.col("wanted")
-        if len(lacking := rows.filter(~is_wanted.any().over(saved.slice))):
-            raise _not_saved(lacking["wanted"][0], lacking)
-        # Rows at their own thresholds add up, as those of the raw rows under a policy do.
-        return rows.filter(is_wanted).with_columns(met="threshold", threshold=0.0)
+            rows = rows.with_columns(requested_threshold=DEFAULT_THRESHOLD)
+        # If unscored rows were counted as wrong, the counts of never alerting cannot be derived.
+        if "unscored_wrong" not in shared_design(rows):
+            rows = _with_never_alerting_rows(rows, saved, never_alerts)
+
+        is_requested = pl.col("threshold") == pl.col("requested_threshold")
+        unanswered = rows.filter(~is_requested.any().over(saved.slice_identity))
+        if len(unanswered):
+            raise _not_saved_error(unanswered["requested_threshold"][0], unanswered)
+        # Slices at different thresholds add up here, as raw rows do under a policy. Rows that
+        # differ in `threshold` are never added, so that column becomes a constant.
+        return rows.filter(is_requested).with_columns(applied_threshold="threshold", threshold=0.0)
 
 
 class _ManyThresholds:
-    def with_wanted(
+    """A choice that keeps several thresholds of each saved slice."""
+
+    def select(
         self, table: Source, saved: SavedColumns, selection: dict[str, pl.Expr]
     ) -> pl.LazyFrame:
-        _require_thresholds(saved)
+        """Return a query for the `selection`, or refuse a table without thresholds."""
+        _require_threshold_column(saved)
         return table.select(selection)
 
 
 @dataclass(frozen=True)
 class CandidateThresholds(_ManyThresholds):
-    """Those of a grid or all that were saved, and the one that alerts on nothing."""
+    """The choice of a grid's thresholds or of all saved ones, and of the one that never alerts."""
 
     rule: Grid | EveryScore
 
-    def rows(self, rows: pl.DataFrame, saved: SavedColumns, never: float) -> pl.DataFrame:
-        if "unscored_wrong" in one_design(rows):
+    def keep_rows(
+        self, rows: pl.DataFrame, saved: SavedColumns, never_alerts: float
+    ) -> pl.DataFrame:
+        """Return the rows at the candidate thresholds, or refuse a grid that was not saved."""
+        if "unscored_wrong" in shared_design(rows):
             raise DataError(
                 "With unscored='wrong', a saved table cannot tell what alerting on nothing gives. "
                 "Pick the threshold from the rows."
             )
-        rows = _with_infinity(rows, saved, never).drop_nulls("threshold")
+        rows = _with_never_alerting_rows(rows, saved, never_alerts).drop_nulls("threshold")
         if not isinstance(self.rule, Grid) or rows.is_empty():
             return rows
         _require_saved(set(self.rule.thresholds), rows)
-        return rows.filter(pl.col("threshold").is_in([*self.rule.thresholds, never]))
+        return rows.filter(pl.col("threshold").is_in([*self.rule.thresholds, never_alerts]))
 
 
 @dataclass(frozen=True)
 class ThresholdsAsScores(_ManyThresholds):
-    """All that were saved, as the scores of the rows. Those of a grid must be among them."""
+    """The choice of all saved thresholds, which then stand for the scores of the rows.
+
+    If the call also decides at the thresholds of a grid, `rule`, those must be among them.
+    """
 
     rule: Grid | None
 
-    def rows(self, rows: pl.DataFrame, saved: SavedColumns, never: float) -> pl.DataFrame:
+    def keep_rows(
+        self, rows: pl.DataFrame, saved: SavedColumns, never_alerts: float
+    ) -> pl.DataFrame:
+        """Return every row that has a threshold, or refuse a table that gives no ranking."""
         rows = rows.drop_nulls("threshold")
-        if "unscored_wrong" in one_design(rows):
+        if "unscored_wrong" in shared_design(rows):
             raise DataError(
                 "With unscored='wrong', a saved table's rows have no order. Use the rows."
             )
-        if len(rows) and rows.select(saved.slice.is_unique().all()).item():
+        if rows.is_empty():
+            return rows
+        if _has_one_row_per_slice(rows, saved):
             raise DataError(
                 "Ranking metrics, at=, psi, sweep and bands need a saved sweep, and this table "
                 "has one threshold for each slice. Save sweep('logit'), or use the rows."
             )
-        if self.rule and len(rows):
-            _require_saved(set(self.rule.thresholds) - {never}, rows)
+        if self.rule:
+            _require_saved(set(self.rule.thresholds) - {never_alerts}, rows)
         return rows
 
 
 ThresholdChoice: TypeAlias = OneThreshold | CandidateThresholds | ThresholdsAsScores
 
 
-def _with_infinity(rows: pl.DataFrame, saved: SavedColumns, never: float) -> pl.DataFrame:
-    """The counts of never alerting follow from those at any threshold."""
-    lacking = rows.filter(
-        saved.slice.is_first_distinct() & ~(pl.col("threshold") == never).any().over(saved.slice)
-    )
-    zeros = [
-        name
-        for name in (*ALERT_CELLS, "total_alerts", "amount_caught", "amount_alerted")
-        if name in rows
-    ]
-    moved = {"fn": "tp", "tn": "fp", "amount_missed": "amount_caught"}
-    silent = lacking.with_columns(
-        pl.col(zeros) * 0,
-        *(
-            pl.col(to) + (pl.col(origin) if origin in rows else None)
-            for to, origin in moved.items()
-            if to in rows
-        ),
-        pl.when(False).then(pl.col("^cost$")),
-        threshold=never,
-    )
-    return pl.concat([rows, silent])
+def _select_with_policy(
+    table: Source, selection: dict[str, pl.Expr], policy: Policy
+) -> pl.LazyFrame:
+    """Return a query for the `selection`, with the policy's threshold as `requested_threshold`."""
+    keys = {
+        f"policy_key_{position}": key.values.cast(policy.key_dtypes[position])
+        for position, key in enumerate(policy.keys)
+    }
+    thresholds = policy.table_with_names(*keys, "requested_threshold")
+    rows = table.select(selection | keys)
+    return PolarsDialect().join_policy(rows, policy, thresholds, list(keys))
 
 
-def _require_thresholds(saved: SavedColumns) -> None:
+def _has_one_row_per_slice(rows: pl.DataFrame, saved: SavedColumns) -> bool:
+    return bool(rows.select(saved.slice_identity.is_unique().all()).item())
+
+
+def _with_never_alerting_rows(
+    rows: pl.DataFrame, saved: SavedColumns, never_alerts: float
+) -> pl.DataFrame:
+    """Return the rows, and one at the threshold `never_alerts` for each slice that lacks it.
+
+    Its counts follow from those at any other threshold, by making every alert a predicted
+    negative. Its `cost` does not follow, and is null.
+    """
+    is_saved_already = (pl.col("threshold") == never_alerts).any().over(saved.slice_identity)
+    templates = rows.filter(saved.slice_identity.is_first_distinct() & ~is_saved_already)
+
+    changes = [pl.col(name) * 0 for name in _ALERT_SUMS if name in rows]
+    for alert_name, negative_name in _BECOMES_WITHOUT_ALERTS.items():
+        if negative_name in rows:
+            # If only one column of the pair was saved, the sum is unknown, and so null.
+            moved = pl.col(alert_name) if alert_name in rows else None
+            changes.append(pl.col(negative_name) + moved)
+    if "cost" in rows:
+        changes.append(pl.lit(None, rows.schema["cost"]).alias("cost"))
+    return pl.concat([rows, templates.with_columns(changes, threshold=never_alerts)])
+
+
+def _require_threshold_column(saved: SavedColumns) -> None:
+    """Refuse a table that has no column `threshold`."""
     if "threshold" not in saved.fields:
         raise SchemaError(
             "This saved table has no column 'threshold' to choose by. Save a sweep, or use the "
@@ -145,18 +205,20 @@ def _require_thresholds(saved: SavedColumns) -> None:
 
 
 def _require_saved(thresholds: set[float], rows: pl.DataFrame) -> None:
-    if absent := thresholds - set(rows["threshold"].unique()):
-        raise _not_saved(min(absent), rows)
+    """Refuse any of these thresholds that no row has."""
+    missing_thresholds = thresholds - set(rows["threshold"].unique())
+    if missing_thresholds:
+        raise _not_saved_error(min(missing_thresholds), rows)
 
 
-def _not_saved(threshold: object, rows: pl.DataFrame) -> DataError:
-    saved = rows["threshold"].drop_nulls().unique().sort()
-    wanted = (
-        "no threshold was given for some slices"
-        if threshold is None
-        else f"some slices were not saved at {threshold}"
-    )
+def _not_saved_error(threshold: object, rows: pl.DataFrame) -> DataError:
+    """Return the error for a threshold that these rows lack. None means that none was given."""
+    saved_thresholds = rows["threshold"].drop_nulls().unique().sort()
+    if threshold is None:
+        problem = "no threshold was given for some slices"
+    else:
+        problem = f"some slices were not saved at {threshold}"
     return DataError(
-        f"A saved table can answer only at its own thresholds, and {wanted}. It has: "
-        f"{listing(saved)}."
+        f"A saved table can answer only at its own thresholds, and {problem}. It has: "
+        f"{listing(saved_thresholds)}."
     )
