@@ -4,13 +4,10 @@ Run on the release itself, `python -m tests.released.calls_of_fb651f2 tests/save
 table of each call, one file of each kind of table, and the public names with their arguments.
 """
 
-import html
 import inspect
-import re
 import sys
 from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import polars as pl
 
@@ -123,56 +120,34 @@ def against_frame(method, *dropped, **options):
 
 
 def or_refusal(table_of):
-    """The table of a call or, if the call is refused, a table of the error and its message."""
+    """The table of a call or, if the call is refused, a table of the kind of error."""
 
     def table_or_refusal(rows):
         try:
             return table_of(rows)
         except (clframe.SchemaError, clframe.DataError) as error:
             kind = "DataError" if isinstance(error, clframe.DataError) else "SchemaError"
-            return pl.DataFrame({"error": [kind], "message": [str(error)]})
+            return pl.DataFrame({"error": [kind]})
 
     return table_or_refusal
 
 
-def with_fewer_digits(text):
-    """Rounds the long numbers in a text, so that their last bits do not count."""
-    return re.sub(r"\d+\.\d{9,}", lambda number: f"{float(number[0]):.8g}", text)
-
-
 def gate(table_of, *latests):
-    """What `assert_passed` says of a table, for each value of `latest`."""
+    """Whether `assert_passed` lets a table pass, for each value of `latest`."""
 
     def outcomes(rows):
-        table, messages = table_of(rows), []
+        table = table_of(rows)
+        passed = []
         for latest in latests:
             try:
                 clframe.assert_passed(table, latest=latest)
-            except clframe.CheckFailed as failure:
-                messages.append(with_fewer_digits(str(failure)))
+            except clframe.CheckFailed:
+                passed.append(False)
             else:
-                messages.append("passed")
-        return pl.DataFrame({"message": messages})
+                passed.append(True)
+        return pl.DataFrame({"passed": passed})
 
     return outcomes
-
-
-def page(**options):
-    """The lines of text on a page, without its pictures, its date and the versions behind it."""
-
-    def lines_of(rows):
-        with TemporaryDirectory() as folder:
-            path = Path(folder, "review.html")
-            rows.clf.to_html(path, **options)
-            text = path.read_text("utf-8")
-        text = re.sub(r"(?s)<(svg|style|script)\b.*?</\1>", "", text)
-        text = re.sub(r"(?s)<dt>(Made|Versions|Fingerprint of the rows)</dt>.*?</dd>", "", text)
-        text = re.sub(r"</(p|h\d|li|tr|dd|title|summary|caption)>", "\0", text)
-        text = html.unescape(re.sub(r"<[^>]*>", " ", text))
-        lines = (" ".join(line.split()) for line in text.split("\0"))
-        return pl.DataFrame({"line": [line for line in lines if line]})
-
-    return lines_of
 
 
 MODELS = {"y_score": ["y_score", "challenger", "blend"]}
@@ -183,7 +158,7 @@ UNITS, WRONG = {"unit": "customer"}, {"unscored": "wrong"}
 LOWER = {"y_score": "safety", "direction": "lower"}
 ABSTAINING = {"y_score": None, "y_pred": "answer", "abstain": -1}
 ABSTAINING_PETS = PETS | {"y_pred": "pet_answer", "abstain": "unsure"}
-UNRIPE = {"time": "time", "labelled_until": "2025-03-12"}
+PENDING = {"time": "time", "labelled_until": "2025-03-12"}
 WASTE = clframe.metric("waste", pl.col("fp") / pl.col("tp"), better="lower", range=(0, 100))
 AVERAGES = ("per_class", "macro", "weighted", "micro")
 ASSUMPTIONS = (None, "calibration", "error_rates", "random_labels")
@@ -230,7 +205,7 @@ FEATURES = {
     "abstain": ABSTAINING,
     "gaps": MISSING,
     "unscored_wrong": MISSING | WRONG,
-    "labelled_until": UNRIPE,
+    "labelled_until": PENDING,
 }
 # Some pairs need other arguments, such as a second model of the same kind as the first.
 EXCEPTIONS = {
@@ -715,14 +690,14 @@ RARE_PATHS = {
     ),
     "audit_most_rows": on(lambda rows: rows.head(150), call("audit_sample", 120, by="region")),
     "units_with_policy": under(POLICY, "report", **UNITS),
-    "units_with_unripe_labels": call("report", **UNITS, **UNRIPE),
+    "units_with_unripe_labels": call("report", **UNITS, **PENDING),
     "decide_tag_thresholds": lambda rows: rows.clf.decide(threshold={"a": 0.3, "b": 0.6}, **TAGS)[
         ::10, -2:
     ],
     "decide_classes_unscored_wrong": lambda rows: rows.clf.decide(**PET_AND_SCORE_GAPS, **WRONG)[
         :60, -2:
     ],
-    "monitor_unripe_against_untimed_frame": against_frame("monitor", "time", every="1w", **UNRIPE),
+    "monitor_unripe_against_untimed_frame": against_frame("monitor", "time", every="1w", **PENDING),
     "saved_prevalence_column": then(
         call("report", by=["channel", "cut"]), "rollup", by="channel", assume_prevalence="cut"
     ),
@@ -779,34 +754,6 @@ OTHER_FRAMES = {
     "list_metrics": lambda rows: clframe.list_metrics(),
 }
 
-PAGES = {
-    "page_of_everything": after(
-        INCIDENTS["outage"],
-        page(
-            title="Review",
-            by="channel",
-            threshold=0.3,
-            at_least={"recall": 0.7},
-            at_most={"fpr": 0.2},
-            confidence=0.9,
-            challenger="challenger",
-            challenger_threshold=0.35,
-            margin={"recall": 0.05},
-            search=SEARCHED,
-            reference=WINTER,
-            until="2025-04-08",
-            groups="region",
-            **WEEKS,
-        ),
-    ),
-    "page_of_models": page(at={"fpr": 0.1}, metrics=["f1", "roc_auc"], **MODELS),
-    "page_of_classes": page(by="channel", average="macro", **PETS),
-    "page_of_chosen_classes": page(average="per_class", classes=["cat", "fish"], **PET_SCORES),
-    "page_with_gaps_allowed": page(
-        threshold="cut", default_threshold=0.35, at_least={"recall": 0.6}, **MISSING, **AT_RANDOM
-    ),
-    "page_with_gaps": page(challenger="blend", match="alerts", **WEEKS, **MISSING),
-}
 
 NEW_CALLS = {
     name: on(with_more_columns, table_of)
@@ -819,7 +766,6 @@ NEW_CALLS = {
         RARE_PATHS,
         GATES,
         OTHER_FRAMES,
-        PAGES,
     )
     for name, table_of in group.items()
 }

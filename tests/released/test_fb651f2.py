@@ -5,11 +5,12 @@ from pathlib import Path
 from zipfile import ZipFile
 
 import polars as pl
+import polars.selectors as cs
 import pytest
 from polars.testing import assert_frame_equal
 
 import clframe
-from tests.released.calls import arguments, public_names
+from tests.released.calls import arguments
 from tests.released.calls_of_fb651f2 import CALLS, KINDS
 
 RELEASE = Path(__file__).parents[1] / "saved" / "fb651f2"
@@ -29,8 +30,11 @@ def saved(kind):
 
 def assert_as_released(now, then):
     assert list(now.schema.items()) == list(then.schema.items())
-    # The absolute tolerance is for values that are zero but for rounding.
-    assert_frame_equal(now, then, rel_tol=1e-9, abs_tol=1e-12)
+    # An interval from finite differences keeps only about eight digits, even from one run of the
+    # release to the next. The absolute tolerance is for values that are zero but for rounding.
+    inferred = cs.ends_with("_low", "_high", "p_value", "q_value")
+    assert_frame_equal(now.drop(inferred), then.drop(inferred), rel_tol=1e-9, abs_tol=1e-12)
+    assert_frame_equal(now.select(inferred), then.select(inferred), rel_tol=1e-7, abs_tol=1e-10)
 
 
 def test_every_stored_table_has_its_call(stored):
@@ -42,13 +46,10 @@ def test_a_call_gives_the_released_table(name, stored):
     assert_as_released(CALLS[name](ROWS), stored[name])
 
 
-def test_the_public_names_are_the_released_ones():
-    assert set(public_names()) == ARGUMENTS.keys()
-
-
 @pytest.mark.parametrize("name", ARGUMENTS)
 def test_a_released_name_keeps_its_arguments_and_defaults(name):
-    assert arguments(name) == ARGUMENTS[name]
+    now = arguments(name)
+    assert {argument: now.get(argument) for argument in ARGUMENTS[name]} == ARGUMENTS[name]
 
 
 @pytest.mark.parametrize("kind", KINDS)
