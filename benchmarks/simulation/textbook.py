@@ -23,7 +23,7 @@ def confidence_interval(frame, roles, table, metric):
 
     part, whole = pl.col("part"), pl.col("whole")
     units = frame.with_columns(
-        part=total(metric.proportion.part), whole=total(metric.proportion.whole)
+        part=total(metric.proportion.numerator), whole=total(metric.proportion.denominator)
     )
     if "cluster" in roles:
         units = units.group_by("run", "cluster").agg(part.sum(), whole.sum())

@@ -24,15 +24,15 @@ A method that is not listed takes no metric, or any. `compare` takes no `coverag
 
 {metrics}
 
-## Limits for averages and saved tables
+## What averages and saved tables refuse
 
 - An average has intervals and tests at one threshold or operating point for each class, and not over a sweep. It has none for money, label-free metrics but `coverage`,
   `baseline_accuracy` or `roc_auc_ovo`. It needs a grid, and not `thresholds="all"`.
-- A [saved table](../scale/saved-tables.md) gives metrics of counts and sums, and a sweep those of ranks too. It has limits only for plain counts and without an average.
+- A [saved table](../scale/saved-tables.md) gives metrics of counts and sums, and a sweep those of ranks too. It has intervals only for plain counts and without an average.
 - Saved `coverage` needs `total_scored`, and rows without weights. Under `unscored="wrong"`, a saved table cannot pick a threshold, or give `mcc` or `kappa` of all classes.
 - From weighted rows, `labels_needed` takes only metrics of the counts at a threshold, without an average or clusters.
 - With `fold`, a sweep needs a grid, and `pick_threshold` takes no limit on a count, and with repeats no `confidence`. No method takes a saved table of folds.
-- Label-free metrics, also in `at`, cannot be restated by `assume_prevalence`.
+- Label-free metrics, also in `at`, cannot be reweighted by `assume_prevalence`.
 - `monitor` and `estimate` with windows meet `at` once on the whole reference, so they take a share of the rows and not a number of alerts.
 """  # noqa: E501
 

@@ -27,7 +27,7 @@ _ADVICE = {
         "A metric was judged nowhere in the latest stretch, or not in some slice. Have the labels "
         "stopped coming? If they take longer than that, lengthen latest=. If no window after "
         "the reference has all of them yet, end the reference earlier. If the reference itself is "
-        "short of labels at random, pass allow_unlabelled=True."
+        "missing labels at random, pass allow_unlabelled=True."
     ),
     ("unlabelled", ""): (
         "Labels are missing that could change the verdict. If they come late, say until when they "

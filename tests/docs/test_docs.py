@@ -116,3 +116,17 @@ def test_every_classification_function_of_scikit_learn_is_mapped():
     ]
     assert len(names) > 25
     assert [name for name in names if f"`{name}`" not in page] == []
+
+
+SHARED_ARGUMENTS = ["period", "totals", "default_threshold", "ci_method", "assume_prevalence"]
+SHARED_ARGUMENTS += ["zero_division", "at_least", "at_most", "confidence", "allow_unscored"]
+SHARED_ARGUMENTS += ["allow_unlabelled", "threshold", "average", "classes", "roles"]
+
+
+@pytest.mark.parametrize("name", SHARED_ARGUMENTS)
+def test_an_argument_that_methods_share_is_described_alike(name):
+    methods = [method for key, method in vars(clframe.Evaluation).items() if key[0] != "_"]
+    entry = re.compile(rf"(?m)^\**{name}\b(?: : .*)?\n(?: .*\n)+")
+    entries = [text for method in methods for text in entry.findall(inspect.getdoc(method))]
+    assert len(entries) > 1
+    assert len({" ".join(text.split()) for text in entries}) == 1

@@ -160,7 +160,7 @@ def test_simulated_coverage_of_the_ratio():
         ({"against": ("US", "web")}, SchemaError, "one value for each"),
         ({"by": "country"}, SchemaError, "both in groups= and in by="),
         ({"metrics": "mcc"}, SchemaError, "never negative"),
-        ({"metrics": "alerts"}, SchemaError, "takes rates that have limits"),
+        ({"metrics": "alerts"}, SchemaError, "takes rates that have an interval"),
         ({"tolerance": 80}, SchemaError, "tolerance=0.8"),
     ],
 )

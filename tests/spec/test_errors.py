@@ -118,7 +118,7 @@ FLOOR = {"at_least": {"recall": 0.5}}
         ("check", {}, "needs a criterion"),
         ("check", {"at_least": 0.5}, "dict from metric"),
         ("check", {"confidence": 0.05, **FLOOR}, "confidence=0.95"),
-        ("check", {"at_least": {"ks": 0.1}, "confidence": 0.9}, "have confidence limits"),
+        ("check", {"at_least": {"ks": 0.1}, "confidence": 0.9}, "have confidence intervals"),
         ("compare", {"challenger": "flag"}, "challenger must be one"),
         ("compare", {"challenger": "n", "ci": 1}, "strictly between"),
         ("compare", {"challenger": "n", "match": "alerts", "challenger_threshold": 1}, "Drop"),

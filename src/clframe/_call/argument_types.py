@@ -37,6 +37,6 @@ Rate: TypeAlias = float | Column | Mapping[Label, float]
 OneMetric: TypeAlias = str | pl.Expr | RequestedMetric
 """A metric's name, an aliased expression over the four counts, or a result of `clframe.metric`."""
 Metrics: TypeAlias = OneMetric | Sequence[OneMetric] | None
-MetricBounds: TypeAlias = Mapping[Any, float | Mapping[Label, float]] | None
+MetricTargets: TypeAlias = Mapping[Any, float | Mapping[Label, float]] | None
 """For `at_least` and `at_most`: for each metric, one target or a target for each class."""
 CiMethod: TypeAlias = Literal["auto", "exact", "delong"]

@@ -49,7 +49,7 @@ class Provisional(NamedTuple):
     """A batch's rows, whose verdicts wait for a correction over the tests of all batches."""
 
     table: pl.DataFrame
-    pending: pl.DataFrame
+    alternatives: pl.DataFrame
     """What it takes to settle each row's verdict. It is as long as `table`."""
 
 
@@ -414,12 +414,12 @@ class Call:
         """Run the request as `run` does, and return what `finalize` makes of all batches' rows."""
 
         def tabulate_model(batch: Summary) -> Provisional:
-            table, pending = tabulate(prepare(batch))
-            return Provisional(_with_model_column(table, batch.plan.model.name), pending)
+            table, alternatives = tabulate(prepare(batch))
+            return Provisional(_with_model_column(table, batch.plan.model.name), alternatives)
 
         def combine(batches: Iterable[Provisional]) -> pl.DataFrame:
-            tables, pending = zip(*batches, strict=True)
-            return finalize(Provisional(pl.concat(tables), pl.concat(pending)))
+            tables, alternatives = zip(*batches, strict=True)
+            return finalize(Provisional(pl.concat(tables), pl.concat(alternatives)))
 
         return self._execute(request, tabulate_model, combine)
 

@@ -147,7 +147,7 @@ METHODS = {
             "check",
             metric_requirement=MetricRequirement(
                 is_met=_has_interval_if_needed,
-                description="only metrics that have confidence limits, if it is to be sure",
+                description="only metrics that have confidence intervals, if it is to be sure",
                 fix="Check it in a call of its own, with `confidence=None`.",
             ),
             takes_saved=True,
@@ -171,7 +171,9 @@ METHODS = {
             default_metrics=("mcc",),
             metric_requirement=MetricRequirement(
                 is_met=_can_rank_models,
-                description="a metric that needs labels, has limits, and is better high or low",
+                description=(
+                    "a metric that needs labels, has an interval, and is better high or low"
+                ),
                 fix="Use one such as `metric='roc_auc'`, or declare yours with clframe.metric.",
             ),
             fix_for_scales="Rank them by a metric without a threshold, or at one point, as in at=.",
@@ -198,7 +200,7 @@ METHODS = {
             defaults_are_optional=True,
             metric_requirement=MetricRequirement(
                 is_met=_is_rate_with_interval,
-                description="rates that have limits and are never negative",
+                description="rates that have an interval and are never negative",
                 fix="Use such metrics as 'fpr', 'precision' or 'roc_auc'.",
             ),
             takes_saved=True,
@@ -256,7 +258,9 @@ METHODS = {
             default_metrics=("recall", "precision"),
             metric_requirement=MetricRequirement(
                 is_met=_narrows_with_more_labels,
-                description="metrics that need labels, have limits and do not grow with the rows",
+                description=(
+                    "metrics that need labels, have intervals and do not grow with the rows"
+                ),
                 fix="Pass such as `metrics=['recall', 'precision']`.",
             ),
             takes_saved=True,

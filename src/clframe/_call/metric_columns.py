@@ -130,7 +130,7 @@ def _mean_over_folds(
 
 def slice_of_each_row(summary: Summary) -> pl.Series:
     """Return the position of the slice that each row of the working table belongs to."""
-    if summary.has_counts:
+    if summary.has_threshold_statistic:
         return summary.get(CONFUSION).slice
     return pl.int_range(len(summary), eager=True)
 

@@ -37,7 +37,7 @@ def _refuse_unfit_for_folds(plan: Plan, spec: MetricSpec) -> None:
     if not plan.slicing.n_fold_keys:
         return
     if spec.ci_method != "auto":
-        raise SchemaError("With fold=, limits come from the folds. Pass `ci_method='auto'`.")
+        raise SchemaError("With fold=, intervals come from the folds. Pass `ci_method='auto'`.")
     if isinstance(plan.models[0].rule, EveryScore):
         raise SchemaError(
             "Each fold has its own distinct scores, so a mean over folds needs a grid, as in "
@@ -54,7 +54,8 @@ def _refuse_unused_ci_method(plan: Plan, spec: MetricSpec) -> None:
         return
     suited = "proportions such as recall" if ci_method == "exact" else "roc_auc and gini"
     raise SchemaError(
-        f"ci_method={ci_method!r} is for {suited}, and would change none of these metrics' limits. "
+        f"ci_method={ci_method!r} is for {suited}, and would change none of these metrics' "
+        "intervals. "
         "Pass `ci_method='auto'`."
     )
 
@@ -96,7 +97,7 @@ def _count_columns(summary: Summary, row_slices: pl.Series) -> dict[str, pl.Seri
     if len(row_slices) != len(summary):
         row_counts = row_counts[row_slices]
     columns = row_counts.to_dict()
-    if not summary.has_counts:
+    if not summary.has_threshold_statistic:
         return columns
     counts = summary.get(CONFUSION)
     for cell in CELLS:

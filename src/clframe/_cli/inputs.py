@@ -89,7 +89,7 @@ def _with_labels(
         alike = known.lazy().join(rows, on=plain, how="semi")
         if alike.select(pl.len()).collect().item() > matched:
             raise DataError(
-                "Some keys differ only in case, spaces or leading zeros. Spell them alike."
+                "Some keys differ only in case, spaces or leading zeros. Write them alike."
             )
         output.say(f"{len(known) - matched:,} of {len(known):,} labels match no row.", sys.stderr)
     if otherwise is not None:

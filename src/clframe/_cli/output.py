@@ -6,7 +6,7 @@ from typing import TextIO
 import polars as pl
 
 from clframe._cli import terminal
-from clframe._display.replacing import atomic_write
+from clframe._display.atomic_write import atomic_write
 from clframe._spec.plan import is_text
 from clframe.errors import SchemaError, listing
 

@@ -156,10 +156,10 @@ def format_pair(metric_name: str, first: float, second: float) -> tuple[str, str
     return first_text, second_text
 
 
-def urgency_rank(statuses: pl.Series, last: int | None = None) -> pl.Series:
+def urgency_rank(statuses: pl.Series, n_urgent: int | None = None) -> pl.Series:
     """Return a rank for each status that sorts failures first, and then what is undecided.
 
     Only `NEEDS_ATTENTION[:last]` count as urgent. All other statuses share the last rank.
     """
-    urgent = NEEDS_ATTENTION[:last]
+    urgent = NEEDS_ATTENTION[:n_urgent]
     return statuses.cast(pl.String).replace_strict(urgent, range(len(urgent)), default=len(urgent))

@@ -58,7 +58,7 @@ NOTE_MEANINGS = {
     "unscored": "the model gave no output for some rows",
     "tied_scores": "equal scores keep the alerts well under those allowed",
     "partial_window": "the rows cover only part of the window",
-    "similar_key": "another segment is spelt almost the same",
+    "similar_key": "another segment is written almost the same",
     "few_reference_windows": "the reference has under eight windows, so only large changes show",
     "outlier": "a reference window that is left out, as it is far from the others",
     "rare_classes": "many classes have under five rows",

@@ -152,13 +152,13 @@ def visible_series(text: pl.Series) -> pl.Series:
     return text.str.replace_many(_VISIBLE_SYMBOLS)
 
 
-def shorten(text: pl.Series, most: int) -> pl.Series:
-    """Return each string in at most `most` characters.
+def shorten(text: pl.Series, max_length: int) -> pl.Series:
+    """Return each string in at most `max_length` characters.
 
     The cut is in the middle, because long names tend to differ at their ends.
     """
-    cut = text.str.head(most // 2) + "…" + text.str.tail(most // 2 - 1)
-    is_too_long = text.str.len_chars().fill_null(0) > most
+    cut = text.str.head(max_length // 2) + "…" + text.str.tail(max_length // 2 - 1)
+    is_too_long = text.str.len_chars().fill_null(0) > max_length
     return cut.zip_with(is_too_long, text)
 
 

@@ -171,7 +171,7 @@ def _sum_over_class_rows(
     summary: AveragedSummary, class_row_gradient: Array, unseen_variance: Array
 ) -> Influences:
     """Return the influences in which each row has the sum of its class rows' gradients."""
-    whole_rows, gradient = summary.each_row_once(np.nan_to_num(class_row_gradient))
+    whole_rows, gradient = summary.sum_over_classes_per_row(np.nan_to_num(class_row_gradient))
     return Influences(whole_rows.get(INFLUENCE), gradient, unseen_variance)
 
 
@@ -187,7 +187,7 @@ def _with_moving_thresholds(
     matched_per_class = None if matched is None else matched.per_class
     gradient = influence_through_threshold(per_class, metric, cell_gradient, matched_per_class)
     gradient, class_variance = split_threshold_influence(per_class, metric, np.nan_to_num(gradient))
-    _, gradient = summary.each_row_once(gradient)
+    _, gradient = summary.sum_over_classes_per_row(gradient)
     unlabelled_variance = np.bincount(summary.parent_slice, class_variance, len(summary))
     return replace(influences, threshold_gradient=gradient, unlabelled_variance=unlabelled_variance)
 
@@ -259,7 +259,7 @@ def _gradient_from_scores(summary: AveragedSummary, metric: Metric) -> Array:
 
     if summary.plan.labelling.average == "weighted":
         # A positive also adds to its class's weight, which pulls the average towards that class.
-        class_value = class_table["own"].to_numpy()
+        class_value = class_table["class_value"].to_numpy()
         average = average_column(summary, metric).to_numpy()[summary.parent_slice]
         pull = np.nan_to_num((class_value - average) * (class_weight > 0) / total_weight)
         gradient = np.nan_to_num(gradient) + class_rows.positive * pull[class_rows.slice]

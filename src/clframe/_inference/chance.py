@@ -59,7 +59,7 @@ def is_reversed_over_sweep(summary: Summary) -> Array:
 @np.errstate(all="ignore")
 def _is_binary_worse_than_chance(summary: Summary) -> Array:
     """Return the result of `is_worse_than_chance` for a summary of two classes."""
-    if summary.has_counts:
+    if summary.has_threshold_statistic:
         counts = summary.get(CONFUSION)
         slice_of_entry = counts.slice.to_numpy()
         tp, fp, fn, tn = (counts[cell] for cell in CELLS)

@@ -95,7 +95,7 @@ class Evidence:
         self._population = metric.population_summary(summary)
         self._population_per_class = _per_class(self._population)
 
-        n_entries = len(summary.get(CONFUSION)) if summary.has_counts else len(summary)
+        n_entries = len(summary.get(CONFUSION)) if summary.has_threshold_statistic else len(summary)
         zeros = np.zeros(n_entries)
         self.missing_share = NonRandomShare(zeros, zeros)
         self.non_random_share = NonRandomShare(zeros, zeros)
@@ -196,7 +196,7 @@ class Evidence:
         summary = self.summary
         needs_order = self.metric.statistic.needs_score or bool(summary.plan.model.operating_point)
         is_too_coarse = summary.keys.is_coarse & needs_order
-        if summary.has_counts:
+        if summary.has_threshold_statistic:
             is_too_coarse = is_too_coarse[summary.get(CONFUSION).slice]
         return np.asarray(is_too_coarse)
 
@@ -323,19 +323,19 @@ class Evidence:
             wider_margins = np.maximum(margins, [worst - low, high - worst])
             margins = np.where(worst == observed.value, margins, wider_margins)
         elif alpha is not None:
-            margins = self.widen_margin(margins, worst - observed.value, alpha)
+            margins = self.widen_half_width(margins, worst - observed.value, alpha)
 
         margin_below, margin_above = margins
         low, high = np.clip([worst - margin_below, worst + margin_above], *self.metric.range)
         return EstimateWithInterval(worst, low, high)
 
-    def widen_margin(self, margin: Array, shift: Array, alpha: float) -> Array:
+    def widen_half_width(self, margin: Array, shift: Array, alpha: float) -> Array:
         """Return a margin of error that also has the variance of the missing rows.
 
         They move the value by `shift` together. That is a sum over the rows, so its standard error
         is taken to be `shift` over the root of their number.
         """
-        n_missing = self._max_over_classes(self._population_per_class.get(MISSING_ROWS).rows)
+        n_missing = self._max_over_classes(self._population_per_class.get(MISSING_ROWS).n_rows)
         added_margin = proportions.critical_value(alpha) * shift / np.sqrt(np.maximum(n_missing, 1))
         return np.asarray(np.hypot(margin, added_margin))
 
@@ -408,7 +408,7 @@ def _skips_a_class(summary: Summary) -> Array:
     total = unscored + summary.class_totals[:, summary.get(CONFUSION).slice]
 
     all_missing = missing.alerts + missing.non_alerts + missing.unscored + missing.neither
-    row_weight = all_missing / missing.rows
+    row_weight = all_missing / missing.n_rows
     binomial_variance = MAX_MISSING_SHARE * (1 - MAX_MISSING_SHARE) * total * row_weight
     most_by_chance = MAX_MISSING_SHARE * total + SIGNIFICANT_Z * np.sqrt(binomial_variance)
     # The last factor keeps rounding error from deciding a case that is exactly on the line.

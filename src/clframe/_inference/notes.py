@@ -107,7 +107,7 @@ def bits_per_slice_and_threshold(summary: Summary) -> Array:
     They include the notes of `bits_per_slice`, and add those on the model's decisions.
     """
     bits = bits_per_slice(summary)
-    if summary.has_counts:
+    if summary.has_threshold_statistic:
         slice_of_entry = summary.get(CONFUSION).slice.to_numpy()
         bits = bits[slice_of_entry] | _bits_from_counts(summary)
         if isinstance(summary, AveragedSummary):

@@ -22,7 +22,7 @@ from clframe._call.argument_types import (
     Classes,
     Decision,
     Length,
-    MetricBounds,
+    MetricTargets,
 )
 from clframe._call.assembly import assemble, first_matching_status, interleave, stack_metrics
 from clframe._call.metric_spec import MetricSpec
@@ -67,8 +67,8 @@ def check(
     threshold: Decision = None,
     default_threshold: float | None = None,
     at: At = None,
-    at_least: MetricBounds = None,
-    at_most: MetricBounds = None,
+    at_least: MetricTargets = None,
+    at_most: MetricTargets = None,
     confidence: float | None = None,
     allow_unscored: bool | float = False,
     allow_unlabelled: bool | float = False,

@@ -51,10 +51,10 @@ def rollup(
     ci : float, optional
         A confidence level, such as 0.95. It adds `<metric>_low` and `<metric>_high`.
     ci_method : {"auto", "exact", "delong"}
-        "exact" gives Clopper and Pearson's limits for proportions, and "delong" DeLong's for ROC
+        "exact" gives Clopper and Pearson's interval for proportions, and "delong" DeLong's for ROC
         AUC.
     assume_prevalence : float, column or dict, optional
-        Restate each slice for this base rate. A dict has one for each class.
+        Reweight each slice to this base rate. A dict has one for each class.
     zero_division : float, optional
         What to show in place of null for an undefined metric.
     average : {"binary", "per_class", "macro", "weighted", "micro"}

@@ -193,7 +193,7 @@ def per_class_table(summary: AveragedSummary, metric: Metric) -> pl.DataFrame:
     - `slice`: the row of the averaged result that the class belongs to.
     - `is_chosen`: whether the argument `classes` includes the class.
     - `occurs`: whether the class has a label or a prediction in the slice.
-    - `own`: the metric for the class alone, or null if that is undefined.
+    - `class_value`: the metric for the class alone, or null if that is undefined.
     """
     per_class = summary.per_class
     table = per_class.get(CONFUSION).table.select("slice", pl.col(CELLS).cast(pl.Float64))
@@ -208,7 +208,7 @@ def per_class_table(summary: AveragedSummary, metric: Metric) -> pl.DataFrame:
     return table.with_columns(
         is_chosen=summary.is_chosen[class_slices],
         occurs=_class_occurs(summary.plan),
-        own=null_if_undefined(metric.formula.cast(pl.Float64)),
+        class_value=null_if_undefined(metric.formula.cast(pl.Float64)),
     )
 
 
@@ -228,7 +228,7 @@ def averaging_form(
 ) -> OverClasses:
     """Return the terms to add up over the rows of `per_class_table`, and the formula of the sums.
 
-    The terms read `occurs` and `own` to know which classes count and which values are undefined.
+    The terms read `occurs` and `class_value` to know which classes count and which are undefined.
     Those stay as they were observed when a numeric derivative moves the counts.
     """
     form = applicable_multiclass_form(metric, plan)
@@ -261,7 +261,7 @@ def _mean_form(
     metric: Metric, plan: Plan, zero_division: float | None, has_label_columns: bool
 ) -> OverClasses:
     """Return the form of a macro or weighted mean, whose terms are `sum` and `weight`."""
-    class_value = pl.col("own")
+    class_value = pl.col("class_value")
     is_defined = class_value.is_not_null()
     is_included = pl.col("is_chosen") & (pl.col("occurs") | (has_label_columns & is_defined))
 

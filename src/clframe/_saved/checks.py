@@ -209,7 +209,7 @@ def check_counts(rows: pl.DataFrame, other_sums: Sequence[str], *, for_intervals
     designs = rows["design"].drop_nulls().unique().to_list() if "design" in rows else []
     if any("restated" in design for design in designs):
         raise DataError(
-            "Restated rows do not add up, as each was reweighted on its own. Save the table "
+            "Reweighted rows do not add up, as each has weights of its own. Save the table "
             "without assume_prevalence=, and pass that to rollup."
         )
     for name in (*CELLS, *ROW_COUNTS, *other_sums):
@@ -257,7 +257,7 @@ def _check_plain_counts(rows: pl.DataFrame, designs: list[str]) -> None:
         description = ", ".join(sorted(unfit_designs)) or "fractional"
         raise DataError(
             f"ci= needs plain counts of independent rows, and these are {description}. Pass "
-            "`ci=None`, or for a method that always has limits use the raw rows."
+            "`ci=None`, or for a method that always has intervals use the raw rows."
         )
 
 
@@ -367,7 +367,7 @@ def check_same_grid(pooled: pl.DataFrame, saved: SavedColumns) -> None:
     incomplete = sizes.filter(pl.col("n_rows") != pl.col("n_sources")).select(grid_columns)
     if len(incomplete):
         fields = [saved.fields[name] for name in grid_columns]
-        examples = describe_slices(incomplete.unique().sort(grid_columns), fields, most=3)
+        examples = describe_slices(incomplete.unique().sort(grid_columns), fields, limit=3)
         raise DataError(
             f"The slices to be added do not share one grid: only some have {examples}. Save them "
             "with the same thresholds (not 'all') and labels=, or keep only what all of them have. "

@@ -136,7 +136,7 @@ class SavedTable:
         has_policy = choice is not None and isinstance(choice.rule, Policy)
         call_states_direction = has_policy or self.is_lower is not None
         if len(rows) and call_states_direction and is_saved_as_lower != bool(self.is_lower):
-            raise direction_mismatch_error("saved table", is_lower=is_saved_as_lower)
+            raise direction_mismatch_error("saved table", table_is_lower=is_saved_as_lower)
         return is_saved_as_lower
 
     def _validate_rows(self, rows: pl.DataFrame, request: Request) -> pl.DataFrame:

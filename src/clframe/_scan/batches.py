@@ -87,19 +87,23 @@ class Batches:
         The numbers of the slices in each batch.
     """
 
-    def __init__(self, request: Request, found: pl.DataFrame, rows_held: int | None = None) -> None:
+    def __init__(
+        self, request: Request, all_sums: pl.DataFrame, rows_per_batch: int | None = None
+    ) -> None:
         plan = request.plan
-        models = _split_by_model(found, request)
+        models = _split_by_model(all_sums, request)
         # Every model's sums cover the same slices, so the first model's serve to lay them out.
         first_sums = models[0].sums
         n_classes = max(len(model.classes) for model in models)
-        # `rows_per_slice` refuses a result that would be too long.
+        # `checked_rows_per_slice` refuses a result that would be too long.
         if len(first_sums) > _MANY_SUMS:
             min_slices = fewest_slices(first_sums, plan.slicing)
-            plan.rows_per_slice(min_slices, n_classes, or_more=plan.slicing.has_overlapping_slices)
+            plan.checked_rows_per_slice(
+                min_slices, n_classes, or_more=plan.slicing.has_overlapping_slices
+            )
         guards.check_minutes_are_meant(first_sums, plan.slicing.windows)
         self.layout = SliceLayout(first_sums, plan.slicing)
-        result_rows_per_slice = plan.rows_per_slice(len(self.layout.slices), n_classes)
+        result_rows_per_slice = plan.checked_rows_per_slice(len(self.layout.slices), n_classes)
         self.models = [self._with_groups_and_codes(model) for model in models]
 
         first = self.models[0]
@@ -119,37 +123,37 @@ class Batches:
         memory_factor = max((stat.memory_per_slice for stat in request.statistics), default=1)
         self.slice_ranges = self.layout.split_into_batches(
             self.records_per_slice,
-            rows_held or n_records,
+            rows_per_batch or n_records,
             result_rows_per_slice * memory_factor,
             request.batch_scope,
             are_sums=not request.needs_rows,
         )
 
-    def summaries(self, kept: pl.DataFrame | None = None) -> Iterator[Summary]:
+    def summaries(self, all_rows: pl.DataFrame | None = None) -> Iterator[Summary]:
         """Yield the summary of every batch for the first model, then for the second, and so on.
 
-        `kept` has all the prepared rows, if the request needs single rows.
+        `all_rows` has all the prepared rows, if the request needs single rows.
         """
         for position, model in enumerate(self.models):
             rows = None
-            if kept is not None:
-                rows = _drop_unused_rows(self._encoded_rows(position, kept), model)
+            if all_rows is not None:
+                rows = _drop_unused_rows(self._encoded_rows(position, all_rows), model)
                 self._refuse_too_many_scores(model.request, rows)
             for span in self.slice_ranges:
                 yield self.summarise_batch(position, span, rows)
 
     def rows_if_unchanged(
-        self, position: int, span: range, kept: pl.DataFrame
+        self, position: int, span: range, batch_rows: pl.DataFrame
     ) -> pl.DataFrame | None:
         """Return one model's rows of a batch, for `summarise_batch`, or None if the source changed.
 
-        An engine reads its source once for the sums and again for `kept`, the prepared rows of the
+        An engine reads its source for the sums and again for `batch_rows`, the prepared rows of the
         slices in `span`. Both reads must agree on how many rows each group has with each label,
         and on how many of those are scored.
         """
         model = self.models[position]
         groups = self.layout.group_slice_pairs(span)["group"].unique()
-        rows = self._encoded_rows(position, kept)
+        rows = self._encoded_rows(position, batch_rows)
         batch_sums = model.sums.filter(pl.col("group").is_in(groups.implode()))
         # Equal sums of hashes all but prove equal counts, without grouping the rows again. Only 32
         # bits of each hash are used, so that the sums do not overflow.

@@ -82,21 +82,21 @@ def _refuse_ties_that_block_all_alerts(summary: Summary) -> None:
 
 def decide_rows(
     select: SelectColumns,
-    found: pl.LazyFrame,
+    lookup_table: pl.LazyFrame,
     request: Request,
     dialect: Dialect,
     **carried: AnyExpr,
 ) -> AnyFrame:
-    """Return the query for each row's decision. `found` is the lookup table of all batches.
+    """Return the query for each row's decision. `lookup_table` is the lookup table of all batches.
 
     A binary evaluation adds `threshold`, `alert` and `outcome`, and one with several classes adds
     `predicted_class` and `correct`. Each loss that the request has gets a column of its name.
     """
     if request.plan.labelling.multiclass:
         rows = read_rows(select, request.plan, dialect, **carried)
-        return _with_class_decisions(rows, found, request, dialect)
+        return _with_class_decisions(rows, lookup_table, request, dialect)
     rows = prepare_rows(select, request, dialect, **carried)
-    return _with_binary_decisions(rows, found, request, dialect)
+    return _with_binary_decisions(rows, lookup_table, request, dialect)
 
 
 def _with_binary_decisions(

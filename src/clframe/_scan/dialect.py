@@ -172,13 +172,13 @@ class PolarsDialect:
         return pl.concat(results, how="diagonal")
 
 
-def finalize_lazily(query: pl.LazyFrame, finish: TableTransform) -> pl.LazyFrame:
+def finalize_lazily(query: pl.LazyFrame, finalize: TableTransform) -> pl.LazyFrame:
     """Return a lazy frame that gives `finish(query.collect())` when it is collected.
 
-    Its schema is found now, by running `finish` on a table without rows.
+    Its schema is found now, by running `finalize` on a table without rows.
     """
-    schema = finish(pl.DataFrame(schema=query.collect_schema())).schema
-    return unstable.map_whole_frame(query, finish, schema)
+    schema = finalize(pl.DataFrame(schema=query.collect_schema())).schema
+    return unstable.map_whole_frame(query, finalize, schema)
 
 
 @np.errstate(all="ignore")

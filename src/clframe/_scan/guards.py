@@ -248,7 +248,7 @@ def check_counted_rows(sums: pl.DataFrame, request: Request) -> None:
     `sums` has the flags `scored`, and `counts` for rows with both a score and a label.
     """
     plan = request.plan
-    if not (numeric_columns(plan) or plan.cluster or plan.unit or request.sums_to_one):
+    if not (numeric_columns(plan) or plan.cluster or plan.unit or request.needs_sum_of_one):
         return
     counted = sums.filter("counts")
     # Some statistics also read rows without a label or a score, whose weights and ids then matter.
@@ -272,7 +272,7 @@ def check_counted_rows(sums: pl.DataFrame, request: Request) -> None:
         _check_weight_scale(counted, plan.weight)
     if plan.cluster:
         _check_cluster_ids(used, plan)
-    if request.sums_to_one:
+    if request.needs_sum_of_one:
         _check_probabilities_sum_to_one(counted, plan.model)
 
 

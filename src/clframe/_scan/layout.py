@@ -129,7 +129,13 @@ class SliceLayout:
         )
 
     def split_into_batches(
-        self, load: Array, held: int, rows_per_slice: int, together: BatchScope, *, are_sums: bool
+        self,
+        records_per_slice: Array,
+        records_per_batch: int,
+        rows_per_slice: int,
+        batch_scope: BatchScope,
+        *,
+        are_sums: bool,
     ) -> list[range]:
         """Return consecutive ranges of slices, each small enough to be handled at once.
 
@@ -148,20 +154,25 @@ class SliceLayout:
             Whether the records are sums. A batch then also has few rows of the result.
         """
         n_slices = len(self.slices)
-        if together == "all" or n_slices == 0:
+        if batch_scope == "all" or n_slices == 0:
             return [range(n_slices)]
         # A series is judged against itself, which takes many times the memory of its counts.
-        max_result_rows = _BATCH_RESULT_ROWS if are_sums and together == "series" else _BATCH_ROWS
-        is_small = n_slices * rows_per_slice <= max_result_rows and load.sum() <= held
+        max_result_rows = (
+            _BATCH_RESULT_ROWS if are_sums and batch_scope == "series" else _BATCH_ROWS
+        )
+        is_small = (
+            n_slices * rows_per_slice <= max_result_rows
+            and records_per_slice.sum() <= records_per_batch
+        )
         if self._ranges is None and is_small:
             return [range(n_slices)]
 
         # A new batch starts wherever this number changes.
-        last_row_of_slice = np.cumsum(load + rows_per_slice) - 1
-        batch_number = last_row_of_slice // max(held, _BATCH_ROWS)
+        last_row_of_slice = np.cumsum(records_per_slice + rows_per_slice) - 1
+        batch_number = last_row_of_slice // max(records_per_batch, _BATCH_ROWS)
         if are_sums:
             batch_number += np.arange(n_slices) * rows_per_slice // _BATCH_RESULT_ROWS
-        if together == "series":
+        if batch_scope == "series":
             batch_number = self._spread_over_series(batch_number)
         later_starts = (np.flatnonzero(np.diff(batch_number)) + 1).tolist()
         return [range(start, stop) for start, stop in pairwise([0, *later_starts, n_slices])]

@@ -185,7 +185,7 @@ def _with_class_position(
     if any(isinstance(label, str) != is_text(field.dtype) for label in classes):
         raise SchemaError(
             f"The classes {listing(classes)} do not fit {field.name!r}, which is {field.dtype}. "
-            "Spell them as that column does."
+            "Write them as that column does."
         )
     if is_text(field.dtype):
         return _with_text_class_position(rows, name, source, plan, ns)
@@ -263,7 +263,7 @@ def _with_results_of_all_scores(
         rows = rows.with_columns(_score_of_actual_class(scores, ns).alias(scratch))
         rank = _count_classes_ahead(scores, ns.col(scratch), ns).clip(0, request.top_ranks)
         rows = rows.with_columns(rank.cast(ns.Int32).alias(f"{prefix}rank"))
-    if request.sums_to_one:
+    if request.needs_sum_of_one:
         rows = rows.with_columns(_is_sum_off_one(scores, ns).alias(f"{prefix}is_off_one"))
     return rows.drop(scratch, strict=False)
 

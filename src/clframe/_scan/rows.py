@@ -291,17 +291,19 @@ def reference_membership(reference: Reference, dialect: Dialect) -> AnyExpr:
     return ns.when(is_used).then(is_inside)
 
 
-def traffic_columns(slicing: Slicing, inside: AnyExpr, dialect: Dialect) -> dict[str, AnyExpr]:
+def traffic_columns(
+    slicing: Slicing, in_reference: AnyExpr, dialect: Dialect
+) -> dict[str, AnyExpr]:
     """Return the columns that monitoring needs in order to say how many rows came, and when.
 
-    `inside` says whether a row is in the reference. `is_later` is False for the reference rows
+    `in_reference` is True for the rows of the reference. `is_later` is False for the reference rows
     that belong to no window, so that they form a slice of their own. `time` is in microseconds,
     and is only there if there are windows.
     """
     if slicing.windows is None:
-        return {"is_later": ~inside}
+        return {"is_later": ~in_reference}
     time = dialect.read_microseconds(slicing.windows.time)
-    return {"is_later": ~(inside & time.is_null()), "time": time}
+    return {"is_later": ~(in_reference & time.is_null()), "time": time}
 
 
 # Decisions

@@ -138,7 +138,7 @@ class _AggregationBuilder:
             if model.score:
                 self._add_score_totals(prefix)
                 self._add_score_checks(prefix, model)
-            if model.class_scores and self._request.sums_to_one:
+            if model.class_scores and self._request.needs_sum_of_one:
                 self._add_count(f"{prefix}off_one", self._ns.col(f"{prefix}is_off_one"))
 
     def _add_row_keys(self) -> None:

@@ -133,7 +133,7 @@ def class_label_series(name: str, classes: list[Label], plan: Plan) -> pl.Series
         error_type = SchemaError if declared else DataError
         raise error_type(
             f"The classes {listing(classes)} do not fit {labelling.actual.name!r}, which is "
-            f"{dtype}. Spell them as that column does, or cast it to a type that holds them all."
+            f"{dtype}. Write them as that column does, or cast it to a type that holds them all."
         )
     return series.cast(dtype)
 
@@ -221,7 +221,7 @@ def _refuse_mixed_types(labelling: Labelling, observed: ObservedLabels) -> None:
     if len(types) > 1 or (labelling.multiclass and has_boolean_column and len(labels) > 2):
         ending = "." if labelling.multiclass else ", or pass a Boolean y_pred."
         raise observed.error(
-            "They mix values of different types. Spell predictions as the actual labels are spelt"
+            "They mix values of different types. Write predictions as the actual labels are written"
             + ending
         )
 
@@ -308,7 +308,7 @@ def _refuse_disjoint_labels(observed: ObservedLabels) -> None:
                 f"No predicted label is among the true ones: {actual.name!r} has "
                 f"{listing(sorted(true_labels))} and {column.name!r} has "
                 f"{listing(sorted(predicted))}. "
-                "Spell them alike, or list them all in labels= if the model is really never right."
+                "Write them alike, or list them all in labels= if the model is really never right."
             )
 
 

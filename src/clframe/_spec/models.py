@@ -65,7 +65,7 @@ def deciding_model(
     if rule is not None:
         model = scoring_model(columns, "at=" if threshold.at else "threshold=")
         has_own_rule = isinstance(rule, Policy) and rule.is_for_one_model
-        return replace(model, rule=rule, has_own_rule=has_own_rule)
+        return replace(model, rule=rule, has_model_specific_rule=has_own_rule)
     if "y_pred" in columns.roles:
         return _model_of_predicted_labels(columns, score_for)
     if columns.average == "binary" or columns.is_multilabel:

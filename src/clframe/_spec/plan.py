@@ -335,7 +335,7 @@ class Model:
     """
     name: str | None = None
     """What `model_column` shows, if the model was named in a list."""
-    has_own_rule: bool = False
+    has_model_specific_rule: bool = False
     """Whether its threshold was given for it alone."""
     must_be_score: bool = False
     """Whether to refuse whole numbers from -1 to 1, as predicted labels passed by mistake."""
@@ -525,11 +525,12 @@ class Plan:
         """Return whether several models meet the same thresholds, and so must be on one scale."""
         models = [model for model in (self.champion, *self.rivals, *self.models) if model]
         return len(models) > 1 and all(
-            isinstance(model.rule, Grid | ThresholdColumn | Policy) and not model.has_own_rule
+            isinstance(model.rule, Grid | ThresholdColumn | Policy)
+            and not model.has_model_specific_rule
             for model in models
         )
 
-    def rows_per_slice(self, slices: int, classes: int, *, or_more: bool = False) -> int:
+    def checked_rows_per_slice(self, slices: int, classes: int, *, or_more: bool = False) -> int:
         """Return how many result rows each slice has for one model, and refuse too large a result.
 
         `slices` and `classes` are counts. `or_more` says that there may be more slices than that,

@@ -64,13 +64,13 @@ def read_policy(
     return Policy(table, tuple(frame_keys), tuple(key_dtypes), default, is_for_one_model)
 
 
-def direction_mismatch_error(what: str, *, is_lower: bool) -> DataError:
+def direction_mismatch_error(what: str, *, table_is_lower: bool) -> DataError:
     """Return the error for thresholds that were made with the other direction than the call's.
 
-    `what` names the table that holds them, and `is_lower` is whether its direction was "lower".
+    `what` names the table that holds them. `table_is_lower` says that it was made with "lower".
     """
-    table_direction = "lower" if is_lower else "higher"
-    call_direction = "higher" if is_lower else "lower"
+    table_direction = "lower" if table_is_lower else "higher"
+    call_direction = "higher" if table_is_lower else "lower"
     return DataError(
         f"The {what} was made with direction={table_direction!r}, and this call has "
         f"direction={call_direction!r}, so its thresholds would alert on the other side. Use one "
@@ -217,7 +217,7 @@ def _with_row_checks(
 
     def check(rows: pl.DataFrame) -> pl.DataFrame:
         if (rows["is_lower"] != low_scores_alert).any():
-            raise direction_mismatch_error("policy", is_lower=not low_scores_alert)
+            raise direction_mismatch_error("policy", table_is_lower=not low_scores_alert)
         rows = rows.drop("is_lower")
         _refuse_repeated_keys(rows, keys)
         return rows

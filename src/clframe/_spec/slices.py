@@ -201,13 +201,13 @@ def _parse_duration(text: object, name: str) -> Duration:
 # Slices in messages
 
 
-def describe_slices(slices: pl.DataFrame, keys: Sequence[Field], most: int = 5) -> str:
-    """Return the first `most` rows of a table of key values, as "country='BR', app='x'; ..."."""
+def describe_slices(slices: pl.DataFrame, keys: Sequence[Field], limit: int = 5) -> str:
+    """Return the first `limit` rows of a table of key values, as "country='BR', app='x'; ..."."""
     descriptions = []
-    for row in with_times_as_text(slices.head(most)).rows():
+    for row in with_times_as_text(slices.head(limit)).rows():
         pairs = [f"{key.name}={listing([value])}" for key, value in zip(keys, row, strict=True)]
         descriptions.append(", ".join(pairs))
-    ellipsis = "; ..." if len(slices) > most else ""
+    ellipsis = "; ..." if len(slices) > limit else ""
     return "; ".join(descriptions) + ellipsis
 
 

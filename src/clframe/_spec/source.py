@@ -171,16 +171,16 @@ class Source(ABC):
 
     # Fields that are computed from others
 
-    def parse_times(self, column: Field, reading: TimeParser) -> Field:
-        """Return text or numbers as times, in the format of `reading` or else one that fits."""
-        parser = reading.chosen(self.values_in_memory(column))
+    def parse_times(self, column: Field, parser: TimeParser) -> Field:
+        """Return text or numbers as times, in the format of `parser` or else one that fits."""
+        parser = parser.with_inferred_format(self.values_in_memory(column))
         return self._derive(column, parser.parse, parser.dtype)
 
     def relative_to_last_time(
-        self, time: Field, moved: Callable[[pl.Expr], pl.Expr]
+        self, time: Field, shift: Callable[[pl.Expr], pl.Expr]
     ) -> int | pl.Expr:
-        """Return the microseconds since 1970 that `moved` computes from the frame's last time."""
-        return moved(time.expr.max())
+        """Return the microseconds since 1970 that `shift` computes from the frame's last time."""
+        return shift(time.expr.max())
 
     def combine_fields(self, parts: Sequence[Field]) -> Field:
         """Return a text field with one value for each combination, which is null if any part is."""
@@ -196,18 +196,20 @@ class Source(ABC):
         pairs = replace(second, expr=pl.struct(first=first.expr, second=second.expr))
         return self._derive(pairs, partial(_second_if_sum_is_one, column), second.dtype)
 
-    def element_fields(self, column: Field, count: int, places: Iterable[int]) -> tuple[Field, ...]:
-        """Return a field for each position in `places`, in a column of Arrays or of Lists.
+    def element_fields(
+        self, column: Field, count: int, positions: Iterable[int]
+    ) -> tuple[Field, ...]:
+        """Return a field for each position in `positions`, in a column of Arrays or of Lists.
 
         Lists are checked to have `count` elements on every row.
         """
         assert isinstance(column.dtype, pl.Array | pl.List)
         dtype = cast(pl.DataType, column.dtype.inner)
         if column.dtype == pl.Array:
-            elements = [column.expr.arr.get(position) for position in places]
+            elements = [column.expr.arr.get(position) for position in positions]
         else:
             lists = self._derive(column, partial(_require_length, column, count), column.dtype).expr
-            elements = [lists.list.get(position, null_on_oob=True) for position in places]
+            elements = [lists.list.get(position, null_on_oob=True) for position in positions]
         return tuple(Field(column.name, dtype, element) for element in elements)
 
     def tag_indicators(self, column: Field, classes: Sequence[object]) -> tuple[Field, ...]:

@@ -98,7 +98,7 @@ class TimeParser:
         is_utc = (self.zoned and can_have_zone) or reads_offset
         return pl.Datetime("us", "UTC" if is_utc else None)
 
-    def chosen(self, values: pl.Series) -> "TimeParser":
+    def with_inferred_format(self, values: pl.Series) -> "TimeParser":
         """Return a parser whose format suits these values, and refuse them if that is unclear.
 
         That is this parser if it has a format, or if the first values are missing or ISO 8601.
@@ -121,7 +121,7 @@ class TimeParser:
         times = self._parse_or_null(values)
         unreadable = _drop_missing(values.filter(times.is_null()))
         if len(unreadable):
-            raise self.unreadable_error(unreadable, beside=values)
+            raise self.unreadable_error(unreadable, other_values=values)
         return times
 
     def count_to_microseconds(self, count: AnyExpr, ns: ModuleType) -> AnyExpr:
@@ -139,10 +139,12 @@ class TimeParser:
 
     # Errors
 
-    def unreadable_error(self, unreadable: pl.Series, beside: pl.Series | None = None) -> DataError:
+    def unreadable_error(
+        self, unreadable: pl.Series, other_values: pl.Series | None = None
+    ) -> DataError:
         """Return the error for values that this parser cannot read, with any formats that can.
 
-        `beside` holds other values of the column, which a format must fit too if it is to be
+        `other_values` holds other values of the column, which a format must fit too if it is to be
         offered. Without it, `unreadable` is the whole column.
         """
         examples = _drop_missing(unreadable)
@@ -164,8 +166,10 @@ class TimeParser:
                     "pass `time_zone=None`."
                 )
 
-        values = examples if beside is None else pl.concat([examples, _drop_missing(beside)])
-        formats = self._fitting_formats(values, is_whole_column=beside is None)
+        values = (
+            examples if other_values is None else pl.concat([examples, _drop_missing(other_values)])
+        )
+        formats = self._fitting_formats(values, is_whole_column=other_values is None)
         if formats:
             offers = [self._describe_format(format, examples[:1]) for format in formats]
             return DataError(f"{problem}. Say how it is written: {', and '.join(offers)}.")

@@ -206,7 +206,7 @@ class AveragedSummary(Summary):
         """Return each row with the score of its predicted class, as a positive if that is right."""
         return self.pool_classes(lambda records: records.where(decision=1), all_classes=True)
 
-    def each_row_once(self, value: Array | None = None) -> tuple[Summary, Array]:
+    def sum_over_classes_per_row(self, value: Array | None = None) -> tuple[Summary, Array]:
         """Return each of the user's rows once, and the sum of `value` over its chosen classes.
 
         In the summary every row is a positive, which alerts if it is decided rightly in all chosen

@@ -57,7 +57,7 @@ class ClusterSums:
         """Return the ten sums of products for each slice, for a model with a single threshold."""
         order = self._order
         n_slices = self._n_slices
-        weights = order.in_this_order(self._rows.weight) if self._rows.is_weighted else None
+        weights = order.in_sorted_order(self._rows.weight) if self._rows.is_weighted else None
         slice_ids = group_ids_from_sizes(np.diff(order.group_starts))
 
         def sum_by_cell(
@@ -132,7 +132,7 @@ class ClusterSums:
         before: dict[str, Array] = {}
         after: dict[str, Array] = {}
         for alert, no_alert, is_in_class in (("tp", "fn", positive), ("fp", "tn", ~positive)):
-            moved = order.in_this_order(weights * is_in_class)
+            moved = order.in_sorted_order(weights * is_in_class)
             before[alert], before[no_alert] = split_sums(moved, cluster_sizes)
             after[alert] = before[alert] - moved
             after[no_alert] = before[no_alert] + moved

@@ -192,7 +192,7 @@ class ScoreIndex(ThresholdIndex):
         # Running sums need every run, so those without a candidate are dropped only afterwards.
         self._kept_entries: Array | slice = slice(None)
         if is_candidate is not None:
-            is_kept = np.logical_or.reduceat(order.in_this_order(is_candidate), self._run_starts)
+            is_kept = np.logical_or.reduceat(order.in_sorted_order(is_candidate), self._run_starts)
             self._kept_entries = np.insert(is_kept, self._empty_entries, True)
 
         self.slice = group_ids_from_sizes(self._entries_per_slice)[self._kept_entries]
@@ -205,7 +205,7 @@ class ScoreIndex(ThresholdIndex):
         n_ignored = len(self.position) - len(values)
         if n_ignored > 0:
             values = np.pad(values, (0, n_ignored))
-        sums = sum_runs(self._order.in_this_order(values), self._run_starts)
+        sums = sum_runs(self._order.in_sorted_order(values), self._run_starts)
         sums = np.insert(sums, self._empty_entries, 0)
         above, below = split_sums(sums, self._entries_per_slice)
         return above[self._kept_entries], below[self._kept_entries]
@@ -213,7 +213,7 @@ class ScoreIndex(ThresholdIndex):
     def maxima_on_each_side(self, values: Array) -> tuple[Array, Array]:
         n_ignored = len(self.position) - len(values)
         values = np.pad(values, (0, n_ignored), constant_values=np.nan)
-        maxima = np.fmax.reduceat(self._order.in_this_order(values), self._run_starts)
+        maxima = np.fmax.reduceat(self._order.in_sorted_order(values), self._run_starts)
         maxima = np.insert(maxima, self._empty_entries, np.nan)
         above, below = split_maxima(maxima, self._entries_per_slice)
         return above[self._kept_entries], below[self._kept_entries]

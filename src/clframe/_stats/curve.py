@@ -122,7 +122,7 @@ class Curve:
             relative_scale = (negative_scale / positive_scale).repeat(steps_per_slice)
             self._negative_scale = pl.lit(pl.Series(relative_scale, nan_to_null=True))
 
-    def totals(self, aggregations: Aggregations, **slice_values: Array) -> pl.DataFrame:
+    def slice_totals(self, aggregations: Aggregations, **slice_values: Array) -> pl.DataFrame:
         """Return a row for each slice, with the sum or the maximum of each term over its steps.
 
         A slice without rows has nulls.
@@ -191,7 +191,7 @@ def _class_weights(rows: Records, order: Order, step_starts: Array) -> tuple[Arr
     """Return the weight of the positives in each step, and that of the negatives."""
     positive = order.tags.view(bool)
     if rows.is_weighted:
-        weights = order.in_this_order(rows.weight)
+        weights = order.in_sorted_order(rows.weight)
         positives = sum_runs(weights * positive, step_starts)
         negatives = sum_runs(weights * ~positive, step_starts)
         return positives, negatives
@@ -241,7 +241,7 @@ class CurveSums(Statistic[pl.DataFrame]):
 
     def compute(self, summary: Summary) -> pl.DataFrame:
         """Return a row for each slice, and a column for each term."""
-        totals = summary.get(CURVE).totals(self.aggregations)
+        totals = summary.get(CURVE).slice_totals(self.aggregations)
         if "coarse" not in summary.slices:
             return totals
         # A slice of a saved sweep gets nulls if its thresholds are too far apart to rank by.

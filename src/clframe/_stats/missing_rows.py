@@ -83,24 +83,24 @@ class MissingByKind:
     """Unscored positives."""
     negatives: Array
     """Unscored negatives."""
-    unclassed: Array
+    label_not_saved: Array
     """Unscored rows of which a saved table does not say what label they have."""
     neither: Array
     """Rows that have neither a label nor an answer."""
-    rows: Array
+    n_rows: Array
     """The number, not the weight, of the missing rows of all kinds."""
 
     @property
     def unscored(self) -> Array:
         """The weight of the rows that have a label but no answer."""
-        return np.asarray(self.positives + self.negatives + self.unclassed)
+        return np.asarray(self.positives + self.negatives + self.label_not_saved)
 
     def not_at_random(self, non_random_share: NonRandomShare) -> MissingWeights:
         """Return the part of these weights that is not taken to be missing at random."""
         unlabelled_share, unscored_share = non_random_share
         anywhere = (
             _share_of(self.undecided, unlabelled_share)
-            + _share_of(self.unclassed, unscored_share)
+            + _share_of(self.label_not_saved, unscored_share)
             + _share_of(self.neither, np.minimum(unlabelled_share, unscored_share))
         )
         return MissingWeights(

@@ -171,7 +171,7 @@ class ThresholdFinder:
         rows = np.flatnonzero(bin_is_near[self._bin_of_row])
         groups = self._bin_of_row[rows] >> self._bin_bits
         order = sort_by_score(groups, len(targets), self._scores[rows])
-        return order.in_this_order(rows)
+        return order.in_sorted_order(rows)
 
     def _locate_targets(
         self, targets: Array, weight_upward: Array, bins: Array

@@ -51,7 +51,7 @@ class Order:
     group_starts: Array
     """Where each group begins in sorted order, and last the number of rows: `(n_groups + 1,)`."""
 
-    def in_this_order(self, values: Array) -> Array:
+    def in_sorted_order(self, values: Array) -> Array:
         """Return the rows' values, which are in the original order, in sorted order."""
         return values.take(self.rows)
 

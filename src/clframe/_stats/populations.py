@@ -62,7 +62,7 @@ class ScoredRows(Population):
         """Refuse an assumed prevalence, since a row of unknown class cannot be reweighted."""
         if plan.prevalence is not None or plan.class_rates:
             raise SchemaError(
-                f"{metric} counts rows whose class is not known, so it cannot be restated for a "
+                f"{metric} counts rows whose class is not known, so it cannot be reweighted for a "
                 "base rate. Ask for it in a call of its own, with `assume_prevalence=None`."
             )
 

@@ -155,7 +155,7 @@ class QuantileBins(Statistic[Records]):
         rows = summary.rows
         order = sort_by_score(rows["slice"], len(summary), rows.score)
         rows_per_slice = np.diff(order.group_starts)
-        weight_below = sums_before(order.in_this_order(rows.weight), rows_per_slice)
+        weight_below = sums_before(order.in_sorted_order(rows.weight), rows_per_slice)
         share_below = weight_below / summary.class_totals.sum(axis=0).repeat(rows_per_slice)
 
         # Rows with the same score all go where the first of them does.

@@ -159,7 +159,7 @@ class Request:
         return max((statistic.top_ranks for statistic in self.statistics), default=0)
 
     @property
-    def sums_to_one(self) -> bool:
+    def needs_sum_of_one(self) -> bool:
         """Whether the scan must check that each row's class probabilities add up to 1."""
         labelling = self.plan.labelling
         has_several_labels_per_row = bool(labelling.indicators)

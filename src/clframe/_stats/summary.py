@@ -125,7 +125,7 @@ class Summary:
         return statistic.compute(self)
 
     @property
-    def has_counts(self) -> bool:
+    def has_threshold_statistic(self) -> bool:
         """Whether any statistic of the request goes by threshold, as the confusion counts do."""
         return any(statistic.at_threshold for statistic in self.request.statistics)
 

@@ -250,13 +250,13 @@ class EngineBackend(Backend):
 
     # Times
 
-    def parse_times(self, column: Field, reading: TimeParser) -> Field:
-        """Return a column of text or numbers as times, in the format that `reading` has."""
-        if reading.format is None and is_text(column.dtype):
-            return self._parse_iso_text(column, reading)
-        if reading.format in MICROSECONDS_PER_UNIT and column.dtype.is_numeric():
-            return self._parse_counts_of_units(column, reading)
-        return self._parse_distinct_values(column, reading)
+    def parse_times(self, column: Field, parser: TimeParser) -> Field:
+        """Return a column of text or numbers as times, in the format that `parser` has."""
+        if parser.format is None and is_text(column.dtype):
+            return self._parse_iso_text(column, parser)
+        if parser.format in MICROSECONDS_PER_UNIT and column.dtype.is_numeric():
+            return self._parse_counts_of_units(column, parser)
+        return self._parse_distinct_values(column, parser)
 
     def _parse_iso_text(self, column: Field, parser: TimeParser) -> Field:
         """Return ISO 8601 text as times, which the engine parses. Bad values are refused later."""
@@ -312,7 +312,7 @@ class EngineBackend(Backend):
                 f"which is the limit for time_format= in {self.library_name}. Make it a timestamp "
                 "there."
             )
-        parser = parser.chosen(values)
+        parser = parser.with_inferred_format(values)
         time_name = f"added{len(self._used_columns)}"
         microseconds = parser.parse(values).dt.epoch("us")
         table = pl.DataFrame({small_table_key(name): values, time_name: microseconds})
@@ -326,12 +326,12 @@ class EngineBackend(Backend):
         joined = nw.from_native(self._native.join_small(frame, table, [key]))
         return joined.drop(small_table_key(key)).to_native()
 
-    def relative_to_last_time(self, time: Field, moved: Callable[[pl.Expr], pl.Expr]) -> int:
-        """Query the last time, and return the microseconds that `moved` makes of it, or else 0."""
+    def relative_to_last_time(self, time: Field, shift: Callable[[pl.Expr], pl.Expr]) -> int:
+        """Query the last time, and return the microseconds that `shift` makes of it, or else 0."""
         dialect = NarwhalsDialect(self._native, self._working_frame(), self._used_columns)
         table = self._fetch(dialect.frame.select(last=dialect.read_microseconds(time).max()))
         last_time = pl.col("last").cast(pl.Int64).cast(pl.Datetime("us"))
-        return table.select(moved(last_time)).item() or 0
+        return table.select(shift(last_time)).item() or 0
 
     # Keys, scores and tags
 
@@ -355,8 +355,10 @@ class EngineBackend(Backend):
         self._pending_checks.append(check_totals)
         return second
 
-    def element_fields(self, column: Field, count: int, places: Iterable[int]) -> tuple[Field, ...]:
-        """Return the elements of a column of lists at the positions `places`, as floats.
+    def element_fields(
+        self, column: Field, count: int, positions: Iterable[int]
+    ) -> tuple[Field, ...]:
+        """Return the elements of a column of lists at the positions `positions`, as floats.
 
         Before the next request, every list is checked to have `count` elements.
         """
@@ -373,7 +375,7 @@ class EngineBackend(Backend):
         is_float32 = column.dtype.inner == pl.Float32
         dtype = pl.Float32() if is_float32 else pl.Float64()
         engine_dtype = nw.Float32 if is_float32 else nw.Float64
-        elements = [lists.list.get(position).cast(engine_dtype) for position in places]
+        elements = [lists.list.get(position).cast(engine_dtype) for position in positions]
         return self._add_columns(column, dtype, elements)
 
     def tag_indicators(self, column: Field, classes: Sequence[object]) -> tuple[Field, ...]:

@@ -145,7 +145,9 @@ class Queries:
         group_columns = finest_group_columns(plan.slicing)
         n_groups = self._count_distinct(group_columns) if group_columns else 1
         # This is called only for the size check that it makes.
-        plan.rows_per_slice(n_groups, n_classes, or_more=plan.slicing.has_overlapping_slices)
+        plan.checked_rows_per_slice(
+            n_groups, n_classes, or_more=plan.slicing.has_overlapping_slices
+        )
 
     def _refuse_too_many_rows(self, batches: Batches) -> None:
         """Refuse a batch that one machine cannot hold, or a sweep of too many distinct scores."""

@@ -295,7 +295,7 @@ def _outlier_findings(
         and section.is_tested
         and (n_judged := section.n_total - len(unjudged)) > 1
     ):
-        text = "Of {:,} {}, none is worse than the whole in {} by more than luck."
+        text = "Of {:,} {}, none is worse than the whole in {} by more than chance."
         yield Finding.from_template(Kind.FACT, section_id, text, n_judged, section_id, metric_term)
 
 

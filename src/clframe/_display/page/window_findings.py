@@ -123,7 +123,7 @@ def _many_alarms(monitoring: Monitoring) -> Iterator[Finding]:
         for condition in (is_alarm, _IS_JUDGED)
     )
     if n_alarmed >= max(3, 2 + n_judged / 8):
-        text = "{} of {} windows have an alarm, more than luck gives: in {}, {}."
+        text = "{} of {} windows have an alarm, more than chance gives: in {}, {}."
         yield _finding(
             Kind.CHANGE,
             text,

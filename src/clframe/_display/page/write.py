@@ -20,6 +20,7 @@ from clframe._call.at import refuse_ambiguous_alert_count
 from clframe._call.call import Call
 from clframe._call.requirements import read_requirements
 from clframe._display import glossary, words
+from clframe._display.atomic_write import atomic_write
 from clframe._display.charts import class_charts, sweep_charts
 from clframe._display.page import explorer
 from clframe._display.page.explorer import ScoresSection
@@ -30,7 +31,6 @@ from clframe._display.page.provenance import columns_in_use, describe_provenance
 from clframe._display.page.public_tables import run_method
 from clframe._display.page.sections import Sections
 from clframe._display.page.svg import render_svg
-from clframe._display.replacing import atomic_write
 from clframe._methods.report import report
 from clframe._spec.plan import Field, Reference
 from clframe._spec.reference import with_until

@@ -118,7 +118,7 @@ def _scoring_challenger(
         default = None if options.is_number(challenger_threshold) else thresholding.default
         challenger_thresholding = Thresholding(challenger_threshold, default)
         rule = challenger_thresholding.rule(columns, slicing, "challenger_threshold")
-        return replace(model, rule=rule, has_own_rule=True)
+        return replace(model, rule=rule, has_model_specific_rule=True)
 
     like_champion = replace(
         champion,
@@ -127,7 +127,7 @@ def _scoring_challenger(
         class_scores=model.class_scores,
         low_scores_alert=model.low_scores_alert,
     )
-    if champion.has_own_rule:
+    if champion.has_model_specific_rule:
         # The policy has thresholds for each model by name, so the challenger's are looked up.
         return replace(like_champion, rule=thresholding.rule(columns, slicing))
     if not champion.non_probability_message:

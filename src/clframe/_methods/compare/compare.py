@@ -356,6 +356,6 @@ def _settle_verdicts(rows: Provisional, level: float, has_totals: bool) -> pl.Da
     table = rows.table.with_columns(q_value=q_values(pl.col("p_value")).over(family))
     is_significant = (pl.col("q_value") <= 1 - level).fill_null(False)
     return table.with_columns(
-        pl.when(is_significant).then(name).otherwise(rows.pending[name]).alias(name)
+        pl.when(is_significant).then(name).otherwise(rows.alternatives[name]).alias(name)
         for name in ("verdict", "notes")
     )

@@ -85,7 +85,7 @@ class ModelPair:
 
         def stays_within_margin(non_random_share: NonRandomShare) -> Array:
             least_gain = self._least_lead(non_random_share, challenger_leads=True)
-            half_width = self.challenger.widen_margin(gain - gain_low, gain - least_gain, alpha)
+            half_width = self.challenger.widen_half_width(gain - gain_low, gain - least_gain, alpha)
             return np.asarray(least_gain - half_width >= -margin)
 
         reasons = np.zeros(len(gain), int)

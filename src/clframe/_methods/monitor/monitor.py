@@ -235,7 +235,7 @@ def _table(summary: Summary, spec: MetricSpec, alpha: float, allowances: Allowan
     )
     measured = metric_columns.measure(summary, usual)
     columns_by_metric = []
-    pending = []
+    alternatives = []
     is_feature = _is_of_a_feature(spec)
     remarks = (
         notes.bits_where(
@@ -317,7 +317,7 @@ def _table(summary: Summary, spec: MetricSpec, alpha: float, allowances: Allowan
                 "notes": metric_notes | evidence.reasons_as_note_bits(if_better),
             }
         )
-        pending.append(
+        alternatives.append(
             {
                 # These two are for a window that turns out to be steady.
                 "status": evidence.status_unless_withheld(if_steady, "steady"),
@@ -330,20 +330,22 @@ def _table(summary: Summary, spec: MetricSpec, alpha: float, allowances: Allowan
     row_slices, stacked = stack_metrics(len(summary), spec.requested, columns_by_metric)
     twice = dict.fromkeys(("q_value", "ci"), stacked["p_value"])
     table = assemble(SCHEMA, summary.keys.result_columns(), row_slices, (), **stacked, **twice)
-    return Provisional(table, pl.DataFrame(stack_metrics(len(summary), spec.requested, pending)[1]))
+    return Provisional(
+        table, pl.DataFrame(stack_metrics(len(summary), spec.requested, alternatives)[1])
+    )
 
 
 def _with_verdicts(rows: Provisional, level: float, has_windows: bool) -> pl.DataFrame:
     """Return the table with its q-values, and each status as those and the outages decide."""
     alpha = 1 - level
     family = ["metric", "window_start"] if has_windows else ["metric"]
-    outage_tests = rows.table.select(*family, p_value=rows.pending["outage_p_value"])
+    outage_tests = rows.table.select(*family, p_value=rows.alternatives["outage_p_value"])
     outage_q_values = outage_tests.select(q_values(pl.col("p_value")).over(family)).to_series()
     is_outage = (outage_q_values <= alpha).fill_null(False)
 
-    is_kept = is_outage | rows.pending["is_shown"]
+    is_kept = is_outage | rows.alternatives["is_shown"]
     table = rows.table.filter(is_kept)
-    if_steady = rows.pending.filter(is_kept)
+    if_steady = rows.alternatives.filter(is_kept)
     is_outage = is_outage.filter(is_kept)
 
     table = table.with_columns(p_value=pl.when(~is_outage).then("p_value"))
@@ -363,7 +365,7 @@ def _has_empty_margin(metric_evidence: Evidence, baseline: Baseline) -> Array:
     if isinstance(sample, AveragedSummary):
         return np.zeros(len(sample), bool)
     margins = list(sample.class_totals) if metric_evidence.metric.needs_labels else []
-    margins += [sample.get(CONFUSION).cells[:2].sum(0)] if sample.has_counts else []
+    margins += [sample.get(CONFUSION).cells[:2].sum(0)] if sample.has_threshold_statistic else []
     rows, whole = sample.row_counts["n"].to_numpy(), baseline.total(sample.class_totals.sum(0))
     is_empty = [(m == 0) & (rows * baseline.total(m) / whole >= _MANY_ROWS) for m in margins]
     return np.asarray(np.any(is_empty, axis=0))

@@ -20,8 +20,8 @@ from clframe._call.argument_types import (
     By,
     Classes,
     Length,
-    MetricBounds,
     Metrics,
+    MetricTargets,
     OneMetric,
     Rate,
     Thresholds,
@@ -62,8 +62,8 @@ def pick_threshold(
     every: Length = None,
     period: Length = None,
     totals: bool = False,
-    at_least: MetricBounds = None,
-    at_most: MetricBounds = None,
+    at_least: MetricTargets = None,
+    at_most: MetricTargets = None,
     confidence: float | None = None,
     maximize: OneMetric | None = None,
     minimize: OneMetric | None = None,
@@ -112,7 +112,7 @@ def pick_threshold(
         Names from `list_metrics`, or aliased polars expressions over `tp`, `fp`, `fn` and `tn`. By
         default, the first ten of that list.
     assume_prevalence : float, column or dict, optional
-        Restate each slice for this base rate. A dict has one for each class.
+        Reweight each slice to this base rate. A dict has one for each class.
     allow_unscored : bool or float
         Take rows that the model gave no answer for as missing at random: all, or up to this share.
         Otherwise a favourable verdict must hold whatever those answers are.

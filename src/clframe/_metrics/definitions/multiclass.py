@@ -108,7 +108,7 @@ def _weighted_kappa_gradient(
 
 def _all_labels_right(classes: AveragedSummary) -> Summary:
     """Return a binary problem in which every row is a positive, caught if it has no wrong label."""
-    problem, _ = classes.each_row_once()
+    problem, _ = classes.sum_over_classes_per_row()
     return problem
 
 

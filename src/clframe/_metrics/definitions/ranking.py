@@ -216,7 +216,9 @@ def _precision_lost_to_unseen(summary: Summary, n_negatives: float) -> Array:
         return {"lost": ratio_or_null(Step.positives_here * (before - after), Step.positives)}
 
     negative_weight = np.nan_to_num(summary.get(INFLUENCE).typical_weight[0])
-    sums = summary.get(CURVE).totals([(terms, "sum")], unseen_weight=n_negatives * negative_weight)
+    sums = summary.get(CURVE).slice_totals(
+        [(terms, "sum")], unseen_weight=n_negatives * negative_weight
+    )
     return sums["lost"].to_numpy()
 
 
@@ -258,7 +260,7 @@ def _average_precision_worst_case(
             "most": ratio_or_null(share_of_positives * (Step.tp + missing_total), alerts),
         }
 
-    sums = summary.get(CURVE).totals([(terms, "sum")], missing_total=missing.total)
+    sums = summary.get(CURVE).slice_totals([(terms, "sum")], missing_total=missing.total)
     _, missing_share = _largest_missing_shares(summary, missing)
     low = sums["least"].to_numpy() * (1 - missing_share)
     high = sums["most"].to_numpy() * (1 - missing_share) + missing_share
