@@ -3,6 +3,9 @@
 `Call` reads a method's entry to choose its default metrics and to refuse what it cannot do.
 `docs/tools/make_reference.py` writes the manual's page "What works with what" from the same table.
 A new method needs an entry in `METHODS`.
+
+The *four counts* are tp, fp, fn and tn. A metric has a `population` if it is not taken over the
+labelled rows, but over all scored rows, say, or over amounts of money.
 """
 
 from collections.abc import Callable
@@ -51,11 +54,14 @@ class Method:
     takes_folds: bool = False
     """Whether it keeps cross-validation folds apart. Else it pools them, and refuses repeats."""
     fix_for_many_models: str | None = None
-    """If it takes only one model, the fix: a template with `role`, `first` and `others`."""
+    """If it takes only one model, the advice that ends the error for a list of several.
+
+    It is a template. `role` is "y_score" or "y_pred", and `first` and `others` name the models.
+    """
     why_no_units: str | None = None
-    """If it does not take `unit`, the reason."""
+    """If it does not take the role `unit`, which groups rows into cases, the reason."""
     why_no_unscored_wrong: str | None = None
-    """If it does not take `unscored="wrong"`, the reason and the fix."""
+    """If it cannot count rows without an answer as errors (`unscored="wrong"`), why and the fix."""
     ignores_folds: bool = False
     """Whether its result is the same whichever fold a row is in, so that repeats do no harm."""
     intervals_use_threshold: bool = True
@@ -68,6 +74,7 @@ class Method:
 
 
 def _has_interval_if_needed(metric: Metric, plan: Plan) -> bool:
+    """Return whether the metric has a confidence interval, or the call asks for none."""
     return not plan.with_variance or intervals.has_interval(metric, plan)
 
 
@@ -87,10 +94,12 @@ def _is_error_rate(metric: Metric) -> bool:
 
 
 def _is_error_rate_or_loss(metric: Metric, plan: Plan) -> bool:
+    """Return whether the metric is an error rate, or a mean loss not averaged over classes."""
     return _is_error_rate(metric) or (_is_mean_loss(metric, plan) and not plan.labelling.averaged)
 
 
 def _is_rate_with_interval(metric: Metric, plan: Plan) -> bool:
+    """Return whether the metric is a rate, which is never negative, and has an interval."""
     return metric.is_rate and intervals.has_interval(metric, plan)
 
 

@@ -2,7 +2,7 @@
 
 `pick_threshold` gives such a table, and a user may write one. Its *keys* are the columns in front
 of `threshold`. Each row of the evaluated frame takes the threshold of the policy's row that has the
-same values for the keys.
+same values for the keys. Such a combination of values is a *segment*.
 """
 
 from collections.abc import Hashable, Sequence
@@ -47,8 +47,9 @@ def read_policy(
         key_dtypes.append(dtype)
 
     applies = _is_row_of_model(source, columns) if is_for_one_model else pl.lit(True)
-    # This comes before `lazy()`, which has only the fields that were looked up before it.
+    # This must come first, as `source.lazy()` has only the columns that were already looked up.
     is_lower = _was_made_for_low_scores(source, columns)
+    # The keys are named by position, so that none can clash with the two columns after them.
     cast_keys = [
         key.values.cast(key_dtypes[position]).alias(str(position))
         for position, key in enumerate(policy_keys)
@@ -100,6 +101,8 @@ def _refuse_misplaced_keys(policy: Source, frame: Source) -> None:
     """Refuse a column of the frame that the policy has after `threshold`, or in its index.
 
     It was likely meant as a key. Without it, one segment's threshold would be applied to all.
+    After `threshold`, a column is let through if it is one of a report's results, a float or
+    nested, since those are unlikely to be keys.
     """
     dtypes = policy.dtypes()
     names = list(dtypes)
@@ -195,9 +198,10 @@ def _is_row_of_model(policy: Source, columns: Columns) -> pl.Expr:
 def _was_made_for_low_scores(policy: Source, columns: Columns) -> pl.Expr:
     """Return an expression for whether a row of the policy was made with direction "lower".
 
-    A table of clframe's says so in its column `design`. One that has the four confusion counts and
-    no `design` was therefore made with "higher". A policy that was written by hand does not say,
-    and has the call's direction.
+    With that direction, low scores alert. A table that clframe made in that way has the word
+    "lower" in its column `design`. One without `design` is known to be clframe's by its columns
+    tp, fp, fn and tn, and was then made with "higher". Any other policy was written by hand, and is
+    taken to have the call's direction.
     """
     later_names = policy.names[policy.names.index("threshold") :]
     if "design" in later_names:
@@ -210,7 +214,7 @@ def _was_made_for_low_scores(policy: Source, columns: Columns) -> pl.Expr:
 def _with_row_checks(
     table: pl.LazyFrame, keys: Sequence[Field], low_scores_alert: bool
 ) -> pl.LazyFrame:
-    """Return the table without its column `is_lower`, and with checks that run when it does.
+    """Return the table without its column `is_lower`, and with checks that run at collection.
 
     They refuse a row of the other direction than the call's, and several thresholds for a segment.
     """

@@ -1,8 +1,9 @@
 """What one scan of the rows is asked for.
 
 The scan is the single pass over the user's frame. It groups the rows that agree in slice (a group
-of rows that the result reports on), label and decision, and keeps sums for each group. Each
-statistic declares its `ScanRequirements`, and a `Request` gathers those of a whole call.
+of rows that the result reports on), label and decision, and keeps sums for each group. A
+*statistic* is what metrics are computed from, such as the four counts tp, fp, fn and tn. Each one
+declares its `ScanRequirements`, and a `Request` gathers those of a whole call.
 """
 
 from collections.abc import Callable, Iterable
@@ -15,16 +16,20 @@ from clframe._spec.types import AnyExpr
 BatchScope: TypeAlias = Literal["slice", "series", "all"]
 """Which slices must be computed in the same batch.
 
-With "slice" each can stand alone. With "series" all time windows of a segment stay together. With
-"all" there is only one batch.
+With "slice" each can stand alone. With "series" the slices that differ only in their time window
+stay together. With "all" there is only one batch.
 """
 
 
 @dataclass(frozen=True)
 class ReferenceBins:
-    """Score bins that each hold about an equal share of a slice's reference rows."""
+    """Score bins that each hold about an equal share of a slice's reference rows.
+
+    Those are the rows that the others are compared with, such as the rows of an earlier period.
+    """
 
     count: int
+    """The number of bins."""
     by_label: bool = False
     """Whether the shares are of the labelled rows, weighted so that each label counts equally."""
     separates_ties: bool = False
@@ -51,7 +56,7 @@ class ScanRequirements:
     needs_row_for_each_class: ClassVar[bool] = False
     """Whether, even under an average, each kept row must be repeated for every class."""
     memory_per_slice: ClassVar[int] = 1
-    """The memory that it takes for each slice, in rows of a result."""
+    """How many result rows' worth of memory it takes for each slice. More makes batches smaller."""
     counts_unlabelled: ClassVar[bool] = False
     """Whether it also counts the rows that have no label."""
     counts_unscored: ClassVar[bool] = False
@@ -78,8 +83,8 @@ class ScanRequirements:
     def row_extremes(self, plan: Plan, col: Callable[[str], AnyExpr]) -> dict[str, AnyExpr]:
         """Return the terms whose least and greatest values above zero are needed.
 
-        Each must be a multiple of the row's weight, and gives the sums the columns `lowest_<name>`
-        and `highest_<name>`.
+        The scan does not weight these terms, so each must have the row's weight as a factor. Each
+        gives the sums the columns `lowest_<name>` and `highest_<name>`.
         """
         return {}
 
@@ -94,7 +99,7 @@ class ScanRequirements:
 
     @property
     def top_ranks(self) -> int:
-        """How many ranks to tell apart, if its sums go by where a row's true class ranks."""
+        """The k of top-k accuracy, if its sums are kept apart by the rank of a row's true class."""
         return 0
 
     @property
@@ -143,7 +148,10 @@ class Request:
 
     @property
     def bin_edges(self) -> tuple[float, ...]:
-        """The edges of the one set of score bins that the scan keeps, or () for none."""
+        """The edges of the one set of score bins that the scan keeps, or () for none.
+
+        Statistics that ask for bins must agree on the edges. `max` only passes over the empty ones.
+        """
         return max((statistic.bin_edges for statistic in self.statistics), default=())
 
     @property
@@ -182,6 +190,7 @@ def _with_dependencies(statistic: ScanRequirements, plan: Plan) -> list[ScanRequ
 def _batch_scope(plan: Plan) -> BatchScope:
     """Return which slices draw on each other's rows, and so must share a batch."""
     slicing = plan.slicing
+    # Groups are compared with each other, as in `disparity`, and cross-validation folds are merged.
     if slicing.n_group_keys or slicing.n_fold_keys:
         return "all"
     if slicing.reference:

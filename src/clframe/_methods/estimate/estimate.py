@@ -1,4 +1,7 @@
-"""The method `estimate`: what can be known of a count metric before all labels have come.
+"""The method `estimate`: what can be known of a metric before all labels have come.
+
+The metric must be a function of the four counts tp, fp, fn and tn, also called the *cells*. An
+*alert* is a row that is predicted positive.
 
 `estimate` is attached to `Evaluation` as a method, so its `self` is the evaluation.
 
@@ -82,6 +85,7 @@ def estimate(
     """What could the missing labels make of a metric, and what is to be expected?
 
     The bounds hold whatever those labels turn out to be. The estimate rests on an assumption.
+    Both are for one class at a time, so `average` must be "binary" or "per_class".
 
     Parameters
     ----------
@@ -162,6 +166,7 @@ def estimate(
     if slicing.reference:
         statistics.append(BinnedLabels())
     # A score tells more than the prediction made from it, so it is read even if `y_pred` decides.
+    # `score_for` is the name of what needs the score, or None if nothing does.
     score_for = "estimate" if gives_estimate and call.has_scores else None
     models = call.models(lambda columns: deciding_model(columns, slicing, thresholding, score_for))
     request = call.request(
@@ -193,6 +198,7 @@ def _tabulate(
     unlabelled = np.maximum(weight_by_side(scored_cells) - weight_by_side(labelled_cells), 0)
 
     has_unknown_weights = _has_unknown_weights(summary)
+    # A slice's notes are the bits of one integer, until the table is assembled.
     note_bits = notes.bits_per_slice(summary) | notes.bits_where(unlabelled=has_unknown_weights)
     assumptions = None
     if has_reference or assumed:
@@ -209,13 +215,14 @@ def _tabulate(
     for requested in spec.requested:
         metric = requested.metric
         formula = values.as_formula(cast(Counts, summary.get(metric.statistic)), metric)
+        # This gives the metric for any number of positives among the unlabelled rows.
         completion = Completion(labelled_cells, unlabelled, formula)
         observed = values.as_floats(summary, metric)
         lowest, highest = _worst_case_bounds(summary, metric, completion, observed)
         figures = {"lowest": lowest, "highest": highest}
         if assumptions:
             figures |= _estimate_columns(assumptions.estimate(completion, alpha), lowest, highest)
-        # Nothing bounds what rows would add whose weight is not known.
+        # A row of unknown weight could move the metric by any amount, so its slice gets no figures.
         columns = {
             name: np.where(has_unknown_weights, np.nan, figure) for name, figure in figures.items()
         }
@@ -239,17 +246,18 @@ def _worst_case_bounds(
 ) -> Array:
     """Return the lowest and highest value that the missing labels allow, as `(2, n_slices)`.
 
-    NaN means that no bounds are known.
+    Most metrics are extreme at the *ends*, where none or all of the unlabelled alerts are positive,
+    and likewise none or all of the other unlabelled rows. NaN means that no bounds are known.
     """
     lowest, highest = completion.range_at_ends(is_weighted=bool(summary.plan.weight))
     if metric.is_custom:
-        # A user's own formula has bounds only if it, too, is most extreme at the ends.
+        # A user's own formula gets bounds only if no point of a grid goes beyond the ends.
         grid_low, grid_high = completion.range_on_grid()
         tolerance = 1e-9 * np.abs(highest - lowest) + 1e-12
-        turns_between = (grid_low < lowest - tolerance) | (grid_high > highest + tolerance)
-        return np.where(turns_between, np.nan, [lowest, highest])
-    # A baseline, such as the share of the larger class, turns between the ends. The general worst
-    # case allows for that.
+        exceeds_ends = (grid_low < lowest - tolerance) | (grid_high > highest + tolerance)
+        return np.where(exceeds_ends, np.nan, [lowest, highest])
+    # The share of the larger class is lowest between the ends, where the classes are even.
+    # `worst_case.bounds` allows for that, so the wider of the two ranges is returned.
     non_alerts, alerts = completion.unlabelled
     nothing = np.zeros(len(summary))
     missing = MissingWeights(
@@ -260,7 +268,10 @@ def _worst_case_bounds(
 
 
 def _estimate_columns(value_and_interval: Array, lowest: Array, highest: Array) -> dict[str, Array]:
-    """Return the three columns of an estimate and its interval, held within the bounds."""
+    """Return the three columns of an estimate and its interval, held within the bounds.
+
+    `value_and_interval` has shape `(3, n_slices)`. Where the bounds are NaN, nothing is clipped.
+    """
     value, low, high = value_and_interval
     # Where the bounds meet, the value is known without any assumption.
     value = np.where(lowest == highest, lowest, value)

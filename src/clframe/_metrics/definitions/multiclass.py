@@ -7,7 +7,9 @@ To add a metric, add an entry to `METRICS` with a `multiclass_form` of one of tw
 - `OverClasses`, if it is a function of sums over the classes, as weighted kappa is.
 
 The form's `only_for` says what each row must have, and makes two-class calls refuse the metric.
-Its own `formula` is then only a placeholder. Its `statistic` tells the scan what to gather.
+It is "one label", "one prediction" (one label and one predicted class) or "labels" (a decision for
+each class). The metric's own `formula` is then only a placeholder. The metric's `statistic` tells
+the scan, which is the one pass over the rows, what to gather.
 """
 
 from functools import partial
@@ -57,7 +59,7 @@ def _top_k_accuracy(k_text: str) -> Metric:
 def _weighted_kappa(name: str, power: int, weighted_by: str) -> Metric:
     """Return Cohen's weighted kappa, in which an error costs its distance in classes to a power.
 
-    It is 1 less the ratio of the observed disagreement to that of shuffled predictions.
+    It is 1 minus the ratio of the observed disagreement to that of shuffled predictions.
     """
     statistic = Disagreement(power)
     return Metric(
@@ -85,20 +87,25 @@ def _weighted_kappa_gradient(
     """Return the derivative of weighted kappa in each row's weight, by the quotient rule.
 
     `classes.per_class` has an entry for each class of each slice (group of rows). For every row,
-    `actual` and `predicted` are the positions there of its two classes.
+    `actual` and `predicted` are the indices of the entries of its true and its predicted class.
+    Both have shape `(n_rows,)`, as the result does.
     """
     per_class = classes.per_class.get(statistic)
     row_slices = classes.parent_slice[actual]
 
     def total_in_slice(column: str) -> Array:
-        return np.bincount(classes.parent_slice, per_class[column], len(classes))[row_slices]
+        """Return for each row the sum of this column over the classes of the row's slice."""
+        slice_totals = np.bincount(classes.parent_slice, per_class[column], len(classes))
+        return slice_totals[row_slices]
 
     observed = total_in_slice("disagreement")
     by_chance = total_in_slice("by_chance")
 
+    # Each class's place on the ordinal scale is repeated for every slice, to give one per entry.
+    positions = np.resize(class_positions(classes.per_class), len(classes.per_class))
+
     # A row adds its own distance to the observed disagreement. To that of shuffled predictions it
     # adds its label's mean distance to all predictions, and its prediction's to all labels.
-    positions = np.resize(class_positions(classes.per_class), len(classes.per_class))
     observed_change = np.abs(positions[actual] - positions[predicted]) ** statistic.power
     chance_change = (
         per_class["to_predicted"].to_numpy()[actual] + per_class["to_actual"].to_numpy()[predicted]
@@ -107,13 +114,20 @@ def _weighted_kappa_gradient(
 
 
 def _all_labels_right(classes: AveragedSummary) -> Summary:
-    """Return a binary problem in which every row is a positive, caught if it has no wrong label."""
+    """Return a binary problem in which every row is a positive, and alerts if no label is wrong.
+
+    The recall of that problem is the share of rows that match exactly.
+    """
     problem, _ = classes.sum_over_classes_per_row()
     return problem
 
 
 def _hamming_growth_bounds(rows: Array, added: Array) -> dict[str, tuple[Array, ...]]:
-    """Return what the sums of the Hamming loss gain from added rows: none or all may be wrong."""
+    """Return what each sum of the Hamming loss can gain if rows of weight `added` are counted too.
+
+    "wrong" has a least and a greatest gain, as none or all of them may be wrong. "rows" has one
+    known gain. Neither depends on `rows`, the weight that is counted already.
+    """
     return {"wrong": (0 * added, added), "rows": (added,)}
 
 
