@@ -25,7 +25,10 @@ for _frame_class in (pl.DataFrame, pl.LazyFrame, pd.DataFrame):
 
 
 class EngineFrame(Protocol):
-    """The type of a Spark, DuckDB or Ibis frame, which needs none of them to be installed."""
+    """The type of a Spark, DuckDB or Ibis frame, which needs none of them to be installed.
+
+    `distinct` is only a marker: all three have that method, and polars and pandas frames do not.
+    """
 
     def distinct(self) -> object: ...
 
@@ -82,7 +85,8 @@ def evaluate(
     Returns
     -------
     Evaluation
-        Nothing is read until one of its methods is called.
+        Nothing is computed until one of its methods is called. Files other than Parquet are read
+        into memory at once.
 
     Raises
     ------

@@ -4,7 +4,11 @@ Rows that agree in their slice keys, their label and each model's decision becom
 holds their count `n`, their weight, and whatever totals and extremes the statistics and the checks
 need. Labels are grouped as the user wrote them, so the same pass also finds out which ones occur.
 
-All models share the pass, and each one's columns have a prefix such as `model_0__`.
+A *slice* is a group of rows that the result reports on. A *decision* is the number of thresholds
+that a row's score reaches. `_stats/records.py` lists the columns, and `guards.py` holds the checks.
+
+All models share the pass, and each one's columns have a prefix such as `model_0__`. In a comparison
+there are also *paired* models: the champion and any rivals, which every model is compared with.
 """
 
 from collections.abc import Mapping
@@ -47,6 +51,7 @@ def aggregate(rows: AnyFrame, request: Request, dialect: Dialect) -> AnyFrame:
     plan = request.plan
     shared = _AggregationBuilder(request, dialect.ns)
     shared.add_row_columns()
+    # Every model's sums are also split by the decisions of the models that it is compared with.
     shared.add_models(paired_models_by_prefix(plan))
     per_model = []
     for position, model in enumerate(plan.models):
@@ -65,14 +70,17 @@ def aggregate(rows: AnyFrame, request: Request, dialect: Dialect) -> AnyFrame:
     rows = rows.with_columns(**terms)
     if len(per_model) == 1 or _count_joint_decisions(request) <= _MAX_JOINT_DECISIONS:
         return rows.group_by(*keys).agg(**aggregations)
-    sets = [(builder.keys, shared.aggregations | builder.aggregations) for builder in per_model]
-    return dialect.aggregate_grouping_sets(rows, shared.keys, sets)
+    # As in SQL's GROUPING SETS, each model is grouped by the shared keys and its own.
+    grouping_sets = [
+        (builder.keys, shared.aggregations | builder.aggregations) for builder in per_model
+    ]
+    return dialect.aggregate_grouping_sets(rows, shared.keys, grouping_sets)
 
 
 def sum_columns(request: Request) -> SumColumns:
     """Return the columns of sums that `select_model` gives, each with the way that it merges.
 
-    The request must be for one model.
+    The request must be for one model, whose columns have no prefix.
     """
     builder = _AggregationBuilder(request, pl)
     builder.add_row_columns()
@@ -114,6 +122,7 @@ class _AggregationBuilder:
 
     Terms are computed before the grouping, so that each aggregation is a plain sum, minimum or
     maximum of one column. `sum_columns` records for each of them how two groups' values merge.
+    `ns` is the module that makes the expressions, which is polars or narwhals.
     """
 
     def __init__(self, request: Request, ns: ModuleType) -> None:
@@ -139,19 +148,24 @@ class _AggregationBuilder:
                 self._add_score_totals(prefix)
                 self._add_score_checks(prefix, model)
             if model.class_scores and self._request.needs_sum_of_one:
+                # A check reads this count of class probabilities that do not add up to 1.
                 self._add_count(f"{prefix}off_one", self._ns.col(f"{prefix}is_off_one"))
 
     def _add_row_keys(self) -> None:
-        """Group by the slice and the label, and by whatever else says how a row counts."""
+        """Group by the slice, the label and the other keys that do not depend on any model."""
         plan = self._plan
         self.keys += [*finest_group_columns(plan.slicing), "label"]
         if plan.is_long_form:
+            # The long form repeats each row once for each class, so the class is a key too.
             self.keys += long_form.row_group_keys(plan)
         if plan.slicing.reference:
             self.keys.append("reference")
         if plan.labelling.labelled_until:
+            # A row is pending if it is too recent for its label to have arrived.
             self.keys.append("pending")
         if plan.unit:
+            # A unit's rows have been merged into one, with one label. These keys keep the extremes
+            # of its labels other than the positive one, so that the checks still see a stray label.
             self.keys += units.negative_value_names("label", plan.labelling.actual)
 
     def _add_row_totals(self) -> None:
@@ -219,25 +233,28 @@ class _AggregationBuilder:
     def _add_score_checks(self, prefix: str, model: Model) -> None:
         """Add the range of the scores and of the thresholds, but only if something will read it."""
         assert model.score is not None
-        is_paired = self._plan.champion is not None
-        may_be_labels = is_paired and model.score.dtype.is_integer()
+        is_comparison = self._plan.champion is not None
+        must_be_probabilities = bool(model.non_probability_message)
+        # In a comparison, predicted labels may have been passed by mistake in place of a score.
+        may_be_predicted_labels = is_comparison and model.score.dtype.is_integer()
         is_range_checked = (
-            model.non_probability_message
+            must_be_probabilities
             or may_lose_digits(model)
-            or may_be_labels
+            or may_be_predicted_labels
             or model.threshold_may_be_percent
         )
         is_range_used = any(statistic.needs_score_range for statistic in self._request.statistics)
         if is_range_checked or is_range_used:
             self._add_extremes("score", prefix=prefix)
 
-        if self._plan.shares_threshold and not model.non_probability_message:
+        if self._plan.shares_threshold and not must_be_probabilities:
             # This shows whether models that meet one threshold score on different scales.
             original_score = model.negate_if_low_alerts(self._ns.col(f"{prefix}score"))
             self._add_count(f"{prefix}outside_0_to_1", (original_score < 0) | (original_score > 1))
 
         has_threshold_per_row = isinstance(model.rule, Policy | ThresholdColumn)
-        if has_threshold_per_row and (is_paired or model.has_uniform_threshold):
+        if has_threshold_per_row and (is_comparison or model.has_uniform_threshold):
+            # A table can show a slice's threshold if the lowest and the highest are the same.
             self._add_extremes("threshold", prefix=prefix)
 
     def _add_aggregation(self, name: str, column: str, sum_column: SumColumn) -> None:
@@ -270,7 +287,10 @@ class _AggregationBuilder:
         self._add_aggregation(f"{prefix}lowest_{name}", column, SumColumn("min", weight_power))
         self._add_aggregation(f"{prefix}highest_{name}", column, SumColumn("max", weight_power))
 
-    def _add_extremes_above_zero(self, name: str, weight: AnyExpr) -> None:
-        """Add the least and the greatest positive value of a multiple of the rows' weight."""
-        self.terms[name] = self._ns.when(weight > 0).then(weight)
+    def _add_extremes_above_zero(self, name: str, term: AnyExpr) -> None:
+        """Add a term's least and greatest positive value as `lowest_<name>` and `highest_<name>`.
+
+        The term must be proportional to the row's weight, as the weight times an amount is.
+        """
+        self.terms[name] = self._ns.when(term > 0).then(term)
         self._add_extremes(name, weight_power=1)

@@ -1,6 +1,10 @@
 """Builds a `Model`: the columns of one model's output, and the rule that makes decisions of them.
 
-Each function takes the `Columns` of a single model, and serves two classes or several.
+Each function takes the `Columns` of a single model, and serves two classes or several. Two classes
+are the case `columns.average == "binary"`. With a column for each class, the model's `score` or
+`prediction` is only a stand-in that names those columns in messages and gives their type.
+
+A row *alerts* if it is predicted positive.
 """
 
 from dataclasses import replace
@@ -61,6 +65,7 @@ def deciding_model(
     by 2 or 4 has no `score`.
     """
     columns.require_model_output()
+    # The rule is None unless the call gives `threshold=`, or an operating point in `at=`.
     rule = threshold.rule(columns, slicing)
     if rule is not None:
         model = scoring_model(columns, "at=" if threshold.at else "threshold=")
@@ -87,6 +92,7 @@ def _model_of_predicted_labels(columns: Columns, score_for: str | None) -> Model
 
 def _model_at_default_threshold(columns: Columns) -> Model:
     """Return a model that decides by the default threshold, and so needs probabilities."""
+    # If the scan finds scores outside 0..1, it raises this message with `{middle}` filled in.
     message = (
         f"The default threshold of {DEFAULT_THRESHOLD} is for "
         "probabilities. Pass one on the score's own scale, as in `threshold={middle}`."
@@ -101,6 +107,7 @@ def swept_model(columns: Columns, thresholds: object, *, and_infinity: bool = Fa
     `and_infinity` adds an infinite threshold, at which no row alerts.
     """
     model = scoring_model(columns, "A search over thresholds")
+    # If low scores alert, it is minus infinity that no row reaches.
     no_alert_threshold = model.negate_if_low_alerts(inf) if and_infinity else None
     rule, message = swept_rule(thresholds, no_alert_threshold)
     return replace(model, rule=rule, non_probability_message=message)

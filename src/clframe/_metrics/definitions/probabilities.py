@@ -13,6 +13,10 @@ the end of this file. Any other metric needs a statistic for its formula to read
 
 Values and bounds have shape `(n_slices,)`. Arrays of shape `(2, n_slices)`, such as
 `summary.class_totals`, hold the negatives and then the positives.
+
+Several intervals here are *score intervals*. They invert a score test, as Wilson's does, and the
+name has nothing to do with the model's scores. Their *jump* is what one more row would add to the
+value. The larger it is, the more the interval is skewed upwards.
 """
 
 from functools import partial
@@ -32,9 +36,10 @@ from clframe._stats.probabilities import Losses, ScoreBins
 from clframe._stats.summary import Summary
 
 _UNSEEN_JUMP_SHARE = 1 / 2
-"""The share of an unsampled heavy positive's pull on the intercept that its interval allows for.
+"""How much of the jump from an unsampled positive the intercept's upper bound allows for.
 
-The weighted designs of the simulation guard it.
+A weighted sample may miss a positive of large weight, which would raise the intercept. The
+simulation of the intervals' coverage checks this share on weighted samples.
 """
 _BAD_MISS_LOG_LOSS = 4.6
 """The log loss of a confident miss, which gives the actual class a probability of 1 in 100."""
@@ -63,7 +68,11 @@ _mean_loss = pl.col("loss") / pl.col("weight")
 
 
 def _mean_loss_inference(losses: Losses, *, bad_miss_loss: float, max_loss: float) -> Inference:
-    """Return the inference for a mean loss, given a confident miss's loss and the largest."""
+    """Return the gradient, the interval and the worst case of a mean loss.
+
+    `bad_miss_loss` is the loss of a confident miss, and the interval leaves room for one more of
+    those. `max_loss` is the most that any row can lose, which the worst case needs.
+    """
     return Inference(
         gradient=partial(_mean_loss_gradient, losses),
         interval=partial(_mean_loss_interval, bad_miss_loss),
@@ -72,10 +81,12 @@ def _mean_loss_inference(losses: Losses, *, bad_miss_loss: float, max_loss: floa
 
 
 def _mean_loss_gradient(losses: Losses, summary: Summary) -> Array:
+    """Return for each row the derivative of its slice's mean loss in the row's weight."""
     return summary.get(INFLUENCE).mean_gradient(losses.row_losses(summary))
 
 
 def _mean_loss_interval(bad_miss_loss: float, estimate: Estimate) -> Interval:
+    """Return the score interval of a mean loss, with room for one more confident miss."""
     return scores.mean_loss_interval(
         estimate.value, estimate.variance, estimate.sample, bad_miss_loss, estimate.alpha
     )
@@ -89,8 +100,11 @@ def _mean_loss_worst_case(
     unlabelled = summary.unlabelled_sums
     loss_if_positive = unlabelled.weighted_total(f"{losses.name}_if_positive")
     loss_if_negative = unlabelled.weighted_total(f"{losses.name}_if_negative")
-    both_losses = np.where(missing_weight(unlabelled) > 0, loss_if_positive + loss_if_negative, 0)
-    both_losses = np.bincount(unlabelled.slice, both_losses, len(value))
+    # A row whose label is not due yet does not count as missing.
+    is_missing = missing_weight(unlabelled) > 0
+    both_losses_by_record = np.where(is_missing, loss_if_positive + loss_if_negative, 0)
+    both_losses = np.bincount(unlabelled.slice, both_losses_by_record, minlength=len(value))
+    # `alerts` and `non_alerts` are the unlabelled rows with a positive and a negative decision.
     unlabelled_weight = missing.alerts + missing.non_alerts
     unlabelled_loss = np.fmin(both_losses, unlabelled_weight * max_loss)
     # Any other missing row could have any loss.
@@ -109,7 +123,11 @@ _TEN_BINS = ScoreBins(bin_edges(10))
 
 
 def _ece_gradient(summary: Summary) -> Array:
-    """Return the gradient of ECE: each row's label less its score, signed as its bin's gap is."""
+    """Return the gradient of ECE.
+
+    A bin's *gap* is its observed less its expected weight of positives. ECE is therefore the mean
+    of each row's label less its score, times the sign of its bin's gap.
+    """
     rows = summary.rows
     gap_sign = np.sign(_TEN_BINS.gap_of_each_row(summary))
     return summary.get(INFLUENCE).mean_gradient(gap_sign * (rows.positive - rows.score))
@@ -126,7 +144,7 @@ def _ece_worst_case(summary: Summary, value: Array, missing: MissingWeights) -> 
 
 
 def _calibration_coefficient(*, name: str, definition: str, fit: CalibrationFit) -> Metric:
-    """Return a coefficient of the logistic regression of the label on the logit of the score."""
+    """Return the metric for a coefficient of the label's logistic regression on `logit(score)`."""
     return Metric(
         name=name,
         definition=definition,
@@ -144,7 +162,8 @@ def _calibration_coefficient(*, name: str, definition: str, fit: CalibrationFit)
 def _coefficient_interval(fit: CalibrationFit, estimate: Estimate) -> Interval:
     """Return Wald's interval, with the sandwich variance or the fitted model's own if that is more.
 
-    The upper bound of the intercept also allows for heavy positives that the sample may miss.
+    The upper bound of the intercept also allows for a positive of large weight that the sample may
+    have missed.
     """
     summary = estimate.summary
     fitted = summary.get(fit)
@@ -152,14 +171,17 @@ def _coefficient_interval(fit: CalibrationFit, estimate: Estimate) -> Interval:
     model_variance = sample.variance_if_calibrated(fitted.predicted, fitted.leverage)
     variance = np.maximum(estimate.variance, model_variance)
     uses_t_distribution = summary.plan.weight or sample.is_clustered
+    # The degrees of freedom come from the class with fewer effective rows, or clusters.
     n_units = np.fmin(*sample.effective_units) if uses_t_distribution else None
     z = proportions.critical_value(estimate.alpha, n_units)
     margin = z * np.sqrt(variance)
     if fit.fits_slope:
         return estimate.value - margin, estimate.value + margin
 
-    # This is how far one such positive would raise the intercept.
-    jump = sample.unseen_positive_excess * summary.class_scales[1] / fitted.information
+    # A missed positive would raise the intercept by about its weight over Fisher's information.
+    # Only its excess over the lightest sampled positive counts, scaled to any assumed prevalence.
+    positive_scale = summary.class_scales[1]
+    jump = sample.unseen_positive_excess * positive_scale / fitted.information
     upper_margin = proportions.score_margin(variance, jump * _UNSEEN_JUMP_SHARE, z)
     return estimate.value - margin, estimate.value + upper_margin
 
@@ -198,16 +220,20 @@ def _ratio_interval(estimate: Estimate) -> Interval:
     # The variance is at least what it would be if the scores times the ratio were calibrated.
     rescaled_scores = np.minimum(ratio[rows.slice] * rows.score, 1)
     inverse_expected = 1 / summary.class_totals.sum(0) / mean_score
-    model_variance = sample.variance_if_calibrated(rescaled_scores, 1) * inverse_expected**2
+    variance_of_positives = sample.variance_if_calibrated(rescaled_scores, leverage=1)
+    model_variance = variance_of_positives * inverse_expected**2
     variance = np.maximum(estimate.variance, model_variance)
     z = proportions.critical_value(estimate.alpha, sample.effective_clusters)
 
-    # A jump is what one more positive adds to the ratio.
+    # A jump is what one more positive adds to the ratio. For a count, that is the variance over the
+    # value. With no positive to go by, one is taken to weigh as much as a typical row.
     jump_per_weight = sample.share_per_positive / mean_score
     jump_of_first_positive = np.fmax(*sample.typical_weight) * jump_per_weight
     jump = np.where(ratio > 0, variance / ratio, jump_of_first_positive)
-    # The two score bounds of a count multiply to its square.
-    low = ratio**2 / (ratio + proportions.score_margin(variance, jump, z))
+    # The two score bounds of a count multiply to its square, so the upper one gives the lower.
+    plain_high = ratio + proportions.score_margin(variance, jump, z)
+    low = ratio**2 / plain_high
+    # The upper bound also allows for a positive of large weight that the sample may have missed.
     jump_of_unseen_positive = jump + sample.unseen_positive_excess * jump_per_weight
     high = ratio + proportions.score_margin(variance, jump_of_unseen_positive, z)
     return low, high
@@ -253,7 +279,8 @@ METRICS = (
         inference=_mean_loss_inference(
             _LOG_LOSSES, bad_miss_loss=_BAD_MISS_LOG_LOSS, max_loss=-np.log(PROBABILITY_EPSILON)
         ),
-        # In that problem, every row is a positive that has the score of its actual class.
+        # With several classes, it is the binary log loss of a problem in which every row is a
+        # positive, and has the score of its actual class.
         multiclass_form=AsBinary(problem=lambda classes: classes.right_or_wrong),
     ),
     ECE,
