@@ -89,7 +89,7 @@ def to_html(
     at_most : dict, optional
         The greatest value that each of some metrics may have.
     confidence : float, optional
-        How sure to be that the bounds hold in the population, and not just in these rows.
+        How sure to be that the requirements hold in the population, and not just in these rows.
     challenger : column, list of columns or dict, optional
         Adds a section from `compare`, under the same `threshold` or `at`.
     challenger_threshold : float, column, frame or dict, optional
