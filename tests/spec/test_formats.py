@@ -275,3 +275,63 @@ def test_an_engine_reads_each_distinct_time_once_up_to_a_limit():
     )
     with pytest.raises(DataError, match="over 1,000,000 distinct"):
         clframe.evaluate(rows, time="t", time_format="%d/%m/%Y %T").report(every="1d")
+
+
+@pytest.mark.parametrize(
+    ("actual", "predicted", "options", "accuracy"),
+    [
+        ([1, 2, 3, 3, 2], ["1", "2", "3", "refused", "1"], {"abstain": True}, 3 / 4),
+        ([1, 2, 3, 3, 2], ["1", "2.0", "**3**", "no", "1"], {"abstain": True}, 3 / 4),
+        ([1.0, 2.0, 3.0, None], ["1", "2", "1", "3"], {}, 2 / 3),
+        (["01", "10", "12", "02"], [10, 10, 12, 12], {}, 2 / 4),
+        (["1", "2", "3", "3"], [1, 2, 3, -1], {"abstain": -1}, 1),
+        (["caf\xe9", "tea", "milk"], ["cafe\u0301", "tea", "tea"], {}, 2 / 3),
+    ],
+)
+def test_a_class_is_the_same_as_a_number_or_as_text(anywhere, actual, predicted, options, accuracy):
+    model = anywhere({"y_true": actual, "y_pred": predicted}, **options)
+    assert model.report(average="micro")["accuracy"].item() == pytest.approx(accuracy)
+
+
+@pytest.mark.parametrize(
+    ("actual", "classes"),
+    [
+        (["1.0", "2", "3"], [1, 2, 3]),
+        ([1, 2, 3], ["1", "2", "3"]),
+        (["e\u0301", "b", "c"], "\xe9bc"),
+    ],
+)
+def test_so_it_is_beside_class_scores_and_units(anywhere, actual, classes):
+    data = {"y_true": actual, "a": [0.8, 0.1, 0.7], "b": [0.1, 0.8, 0.1], "c": [0.1, 0.1, 0.2]}
+    model = anywhere(data)
+    scores = dict(zip(classes, "abc", strict=True))
+    assert model.report(y_score=scores, average="micro", metrics="roc_auc")["n"].item() == 3
+    assert model.report(y_score=scores, average="micro")["accuracy"].item() == pytest.approx(2 / 3)
+    cases = model.report(y_score="a", pos_label=[classes[0]], unit="c")
+    assert cases.select("tp", "fp", "fn", "tn").row(0) == (1, 1, 0, 0)
+
+
+def test_text_among_numbered_classes_must_be_named(clf):
+    with pytest.raises(clframe.DataError, match="abstain="):
+        clf({"y_true": [1, 2, 3], "y_pred": ["1", "2", "refused"]}).report(average="micro")
+
+
+@pytest.mark.parametrize(
+    ("text", "format"),
+    [
+        ("2025-03-04 10:00:00.500000", "%Y-%m-%d %H:%M:%S.%f"),
+        ("2025-03-04 10:00:00.5", "%Y-%m-%d %H:%M:%S.%f"),
+        ("2025-W01-2", "%G-W%V-%u"),
+        ("2025 10 3", "%Y %W %w"),
+    ],
+)
+def test_a_time_format_reads_as_in_python(clf, text, format):
+    model = clf({"y_true": [1], "y_pred": [1], "day": [text]}, time="day", time_format=format)
+    assert model.report(every="1ms")["window_start"].item() == datetime.strptime(text, format)
+
+
+@pytest.mark.parametrize("format", ["%Y-%m-%d %H:%M %Z", "%Y-%m-%d %H:%M:%S,%f"])
+def test_a_time_format_that_would_read_otherwise_is_refused(clf, format):
+    model = clf({"y_true": [1], "y_pred": [1], "day": ["2025-03-04 10:00 EST"]}, time="day")
+    with pytest.raises(clframe.SchemaError, match=f"has {format[-2:]}"):
+        model.report(every="1h", time_format=format)

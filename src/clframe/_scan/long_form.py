@@ -20,7 +20,13 @@ from types import ModuleType
 import polars as pl
 
 from clframe._scan.dialect import Dialect
-from clframe._spec.label_variants import MARKUP_PATTERN, normalise_label, normalise_text
+from clframe._spec.label_variants import (
+    MARKUP_PATTERN,
+    normalise_as_text,
+    normalise_labels,
+    spelled_number,
+    text_variants,
+)
 from clframe._spec.plan import HIGHEST_SCORE, Field, Model, Plan, is_text
 from clframe._spec.types import AnyExpr, AnyFrame
 from clframe._stats.records import indicator
@@ -182,18 +188,25 @@ def _with_class_position(
     if field.dtype == pl.Null:
         return rows.with_columns(ns.lit(None, ns.Int16).alias(name))
     classes = plan.labelling.declared_classes or ()
-    if any(isinstance(label, str) != is_text(field.dtype) for label in classes):
+    if is_text(field.dtype):
+        return _with_text_class_position(rows, name, source, plan, ns)
+    values = [spelled_number(label) for label in classes]
+    if all(value is None for value in values):
         raise SchemaError(
             f"The classes {listing(classes)} do not fit {field.name!r}, which is {field.dtype}. "
             "Write them as that column does."
         )
-    if is_text(field.dtype):
-        return _with_text_class_position(rows, name, source, plan, ns)
+    column = ns.col(source)
     if field.dtype == pl.Boolean:
-        matches = [indicator(ns.col(source), ns) == int(label) for label in classes]
-    else:
-        matches = [ns.col(source) == label for label in classes]
+        column = indicator(column, ns)
+        values = [None if value is None else int(value) for value in values]
+    matches = [ns.lit(False) if value is None else column == value for value in values]
     return rows.with_columns(_position_of_first(matches, ns).alias(name))
+
+
+def _is_class(normalised_text: AnyExpr, label: object) -> AnyExpr:
+    """Return whether each text is a variant of this class."""
+    return reduce(or_, [normalised_text == variant for variant in text_variants(label)])
 
 
 def _with_text_class_position(
@@ -204,17 +217,17 @@ def _with_text_class_position(
     Case and outer spaces are ignored, except for classes that differ in nothing else.
     """
     classes = plan.labelling.declared_classes or ()
-    normalised_classes = [normalise_label(label) for label in classes]
+    normalised_classes = [normalise_as_text(label) for label in classes]
     n_variants = Counter(normalised_classes)
     text = ns.col(source).cast(ns.String)
     # The column holds the normalised text at first, so that this is not repeated for each class.
-    rows = rows.with_columns(normalise_text(text).alias(name))
+    rows = rows.with_columns(normalise_labels(text, classes).alias(name))
     normalised_text = ns.col(name)
 
     matches = []
     for label, normalised in zip(classes, normalised_classes, strict=True):
         is_unambiguous = n_variants[normalised] == 1
-        matches.append(normalised_text == normalised if is_unambiguous else text == label)
+        matches.append(_is_class(normalised_text, label) if is_unambiguous else text == label)
     position = _position_of_first(matches, ns)
 
     is_prediction = source != "label"
@@ -222,8 +235,8 @@ def _with_text_class_position(
         # Before an answer is taken as no class, it is tried without markup such as **Unsafe**.
         bare_text = normalised_text.str.replace_all(MARKUP_PATTERN, "")
         bare_matches = [
-            (bare_text == normalised) & (n_variants[normalised] == 1)
-            for normalised in normalised_classes
+            _is_class(bare_text, label) & (n_variants[normalised] == 1)
+            for label, normalised in zip(classes, normalised_classes, strict=True)
         ]
         position = ns.coalesce(position, _position_of_first(bare_matches, ns))
     return rows.with_columns(position.alias(name))

@@ -25,7 +25,10 @@ from clframe._spec.label_variants import (
     NUMERIC_LABELS,
     WORDS_FOR_MISSING,
     normalise_label,
+    normalise_labels,
     normalise_text,
+    spelled_number,
+    text_variants,
 )
 from clframe._spec.plan import NO_LABELS, Field, Labelling, Model, Plan, Slicing, is_text
 from clframe._spec.types import AnyExpr, AnyFrame, Label
@@ -274,7 +277,7 @@ def _is_positive(name: str, column: Field, labelling: Labelling, ns: ModuleType)
         return value if true_means_alert or 1 in positives else ~value
 
     if not is_text(column.dtype):
-        numbers = [float(label) for label in positives if not isinstance(label, str)]
+        numbers = [float(number) for number in map(spelled_number, positives) if number is not None]
         if not numbers:
             # This is False for every number, and still null for a null.
             return value != value
@@ -285,6 +288,6 @@ def _is_positive(name: str, column: Field, labelling: Labelling, ns: ModuleType)
     if len(set(normalised_classes)) < len(normalised_classes):
         # Some classes differ only in case or outer spaces, so the match must be exact.
         return text.is_in([str(label) for label in positives])
-    variants = [normalise_label(label) for label in positives if isinstance(label, str)]
-    variants += [word for word, number in NUMERIC_LABELS.items() if number in positives]
-    return normalise_text(text).is_in(variants)
+    words = [word for word, number in NUMERIC_LABELS.items() if number in positives]
+    variants = [variant for label in (*positives, *words) for variant in text_variants(label)]
+    return normalise_labels(text, positives).is_in(variants)

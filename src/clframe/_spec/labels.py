@@ -11,7 +11,12 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from clframe._spec.label_variants import WORDS_FOR_MISSING, label_as_number, normalise_label
+from clframe._spec.label_variants import (
+    WORDS_FOR_MISSING,
+    label_as_number,
+    normalise_as_text,
+    normalise_label,
+)
 from clframe._spec.options import is_number
 from clframe._spec.plan import Field, Labelling, Plan
 from clframe._spec.size_limits import MAX_CLASSES
@@ -219,7 +224,9 @@ def _refuse_mixed_types(labelling: Labelling, observed: ObservedLabels) -> None:
     types = {float if _is_numeric(label) else type(label) for label in labels}
     has_boolean_column = any(column.dtype == pl.Boolean for column, _ in observed.columns)
     if len(types) > 1 or (labelling.multiclass and has_boolean_column and len(labels) > 2):
-        ending = "." if labelling.multiclass else ", or pass a Boolean y_pred."
+        ending = ", or pass a Boolean y_pred."
+        if labelling.multiclass:
+            ending = ". If some mean no answer, list those in abstain=."
         raise observed.error(
             "They mix values of different types. Write predictions as the actual labels are written"
             + ending
@@ -434,7 +441,12 @@ def _enum_categories(labelling: Labelling) -> list[str]:
 
 
 def _casts_without_loss(classes: pl.Series, dtype: pl.DataType) -> bool:
+    """Return whether each class is still the same in this type, as 1 and '1' are."""
     try:
-        return bool(classes.cast(dtype).to_list() == classes.to_list())
+        converted = classes.cast(dtype)
     except pl.exceptions.PolarsError:
         return False
+    return all(
+        before == after or normalise_as_text(before) == normalise_as_text(after)
+        for before, after in zip(classes, converted, strict=True)
+    )

@@ -62,7 +62,9 @@ _TEXT_FORMATS = (
     "%B %Y",
 )
 
-_DAY_DIRECTIVES = ("%d", "%e", "%-d", "%j", "%F", "%D", "%s")
+_DAY_DIRECTIVES = ("%d", "%e", "%-d", "%j", "%F", "%D", "%s", "%x", "%c")
+_WEEK_DIRECTIVES = ("%V", "%U", "%W")
+_WEEKDAY_DIRECTIVES = ("%u", "%w", "%a", "%A")
 _MONTH_DIRECTIVES = ("%m", "%b", "%B")
 _OFFSET_DIRECTIVES = ("%z", "%:z", "%#z")
 
@@ -250,6 +252,8 @@ class TimeParser:
         text = text.str.strip_chars()
         if format in _LENGTH_BY_DIGIT_FORMAT:
             text = _null_unless(text.str.len_bytes() == _LENGTH_BY_DIGIT_FORMAT[format], text)
+        # To Python, .%f is a fraction of a second. To polars it would be a count of nanoseconds.
+        format = format.replace(".%f", "%.f")
         text, format = _fill_in_missing_parts(text, format)
         zone = self.dtype.time_zone
         times = text.str.to_datetime(format, time_unit="us", time_zone=zone, strict=False)
@@ -260,9 +264,13 @@ class TimeParser:
 def _fill_in_missing_parts(text: pl.Series, format: str) -> tuple[pl.Series, str]:
     """Return the text and its format, with any month, day or minute that polars needs appended.
 
-    A month or a year stands for its first day, and an hour for its first minute.
+    A week, a month or a year stands for its first day, and an hour for its first minute.
     """
-    if not any(directive in format for directive in _DAY_DIRECTIVES):
+    if any(directive in format for directive in _WEEK_DIRECTIVES):
+        if not any(directive in format for directive in _WEEKDAY_DIRECTIVES):
+            text = text + ("|7" if "%U" in format else "|1")
+            format += "|%u"
+    elif not any(directive in format for directive in _DAY_DIRECTIVES):
         if any(directive in format for directive in _MONTH_DIRECTIVES):
             text = text + "|1"
             format += "|%d"

@@ -85,6 +85,16 @@ def _read_time_format(format: object) -> str | None:
     """Return the role `time_format`, which must be None, a strptime pattern or a unit."""
     if format is None:
         return None
+    if isinstance(format, str) and "%Z" in format:
+        raise SchemaError(
+            f"time_format={format!r} has %Z, and a name such as CST stands for several offsets. "
+            "Write the offsets as numbers and use %z. If all rows have one name, write that out."
+        )
+    if isinstance(format, str) and re.search(r"(?<!\.)%f", format):
+        raise SchemaError(
+            f"time_format={format!r} has %f without a point before it, so its unit is not known. "
+            "Use %3f for milliseconds, %6f for microseconds or %9f for nanoseconds."
+        )
     if isinstance(format, str) and ("%" in format or format in MICROSECONDS_PER_UNIT):
         return format
     raise SchemaError(
