@@ -82,6 +82,10 @@ class Backend(Source):
         """Return a hash of these columns that ignores row order, or None in another engine."""
         return None
 
+    def with_null_column(self, name: str) -> "Backend":
+        """Return a backend that also has this column, all null, where stacking would not add it."""
+        return self
+
     def stack_with_reference(self, reference: "Backend") -> "Backend":
         """Return a backend of these rows and then the reference's, marked by `REFERENCE_FLAG`."""
         if self.library_name != reference.library_name:

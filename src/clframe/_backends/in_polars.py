@@ -179,6 +179,9 @@ class PolarsFrameBackend(PolarsBackend):
         ]
         return self._decide_rows(request, **carried), user_columns
 
+    def with_null_column(self, name: str) -> Backend:
+        return type(self)(self._frame.with_columns(pl.lit(None).alias(name)))
+
     def _stack(self, reference: Backend) -> Backend:
         """Return a backend of both frames' rows. Columns that the reference lacks are null."""
         casts, unusable_columns = self._reconcile_dtypes(reference)

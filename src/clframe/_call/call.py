@@ -171,18 +171,36 @@ class Call:
         return read_slicing(self.columns, by, every, period, totals)
 
     def with_reference(
-        self, reference: object, by: object = None, every: object = None
+        self,
+        reference: object,
+        by: object = None,
+        every: object = None,
+        *,
+        needs_labels: bool = True,
     ) -> tuple[Self, Slicing]:
         """Return the call and its slices, for a method that sets rows against a reference.
 
-        A frame that is passed as the reference is stacked under the call's own frame.
+        A frame that is passed as the reference is stacked under the call's own frame. If it alone
+        has the label column, the other rows count as unlabelled. Without `needs_labels`, the call
+        then goes without labels.
         """
         call = self
         if is_frame(reference):
-            call = replace(self, backend=self.backend.stack_with_reference(open_backend(reference)))
+            call = self._stacked_with(open_backend(reference), needs_labels)
             reference = REFERENCE_FLAG
         slicing = call.slicing(by, every)
         return call, replace(slicing, reference=read_reference(call.columns, reference))
+
+    def _stacked_with(self, reference: Backend, needs_labels: bool) -> Self:
+        """Return the call on its own rows followed by those of a reference."""
+        label = self.roles.get("y_true", "y_true")
+        rows = self.backend
+        if not isinstance(label, str) or label in rows.names or label not in reference.names:
+            return replace(self, backend=rows.stack_with_reference(reference))
+        if needs_labels:
+            rows = rows.with_null_column(label)
+        call = replace(self, backend=rows.stack_with_reference(reference))
+        return call if label in call.backend.names else call.without_roles("y_true")
 
     def with_folds(self, slicing: Slicing) -> Slicing:
         """Return the slices with the fold as one more key, unless the method pools the folds."""

@@ -169,7 +169,9 @@ def monitor(
         "monitor", roles, average=average, classes=classes, allowances=allowances
     )
     thresholding = self._thresholding(roles, threshold, default_threshold, at)
-    call, slicing = call.with_implied_average(metrics).with_reference(reference, by, every)
+    call = call.with_implied_average(metrics)
+    # The default metrics are those that the rows can give, with labels or without.
+    call, slicing = call.with_reference(reference, by, every, needs_labels=metrics is not None)
     slicing = replace(with_until(slicing, until), tracks_traffic=True, includes_empty_windows=True)
     level = options.fraction(ci, "ci", 0.99)
     alpha = 1 - level
