@@ -3,25 +3,35 @@
 Importing this module adds `.clf` to polars and pandas frames.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from os import PathLike
-from typing import Any, Protocol, Unpack, cast, overload
+from typing import TYPE_CHECKING, Any, Protocol, Unpack, cast, overload
 
-import pandas as pd
 import polars as pl
 from numpy.typing import ArrayLike
 
-from clframe import _files
 from clframe._backends.frames import is_frame, open_backend
-from clframe._spec.arrays import arrays_to_columns
+from clframe._file_evaluation import FileEvaluation, Files
+from clframe._files.paths import find_files
+from clframe._import_hook import when_imported
 from clframe._spec.roles import StandingRoles
 from clframe.errors import SchemaError
 from clframe.evaluation import Evaluation
 
-# This is a plain property because the libraries' own registration caches the accessor on the frame.
-# That makes a reference cycle, so a deleted frame's memory would wait for the garbage collector.
-for _frame_class in (pl.DataFrame, pl.LazyFrame, pd.DataFrame):
-    setattr(_frame_class, "clf", property(Evaluation, doc=Evaluation.__doc__))  # noqa: B010
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def _add_accessor(frame_class: Any) -> None:
+    # A plain property, because the libraries' own registration caches the accessor on the frame.
+    # That makes a reference cycle, so a deleted frame would wait for the garbage collector.
+    frame_class.clf = property(Evaluation, doc=Evaluation.__doc__)
+
+
+_add_accessor(pl.DataFrame)
+_add_accessor(pl.LazyFrame)
+# Loading pandas takes longer than most commands do, so that is left to whoever uses it.
+when_imported("pandas", lambda pandas: _add_accessor(pandas.DataFrame))
 
 
 class EngineFrame(Protocol):
@@ -50,11 +60,18 @@ def evaluate(frame: pl.DataFrame, **roles: Unpack[StandingRoles]) -> Evaluation[
 @overload
 def evaluate(frame: pl.LazyFrame, **roles: Unpack[StandingRoles]) -> Evaluation[pl.LazyFrame]: ...
 @overload
-def evaluate(frame: pd.DataFrame, **roles: Unpack[StandingRoles]) -> Evaluation[pd.DataFrame]: ...
+def evaluate(
+    frame: "pd.DataFrame", **roles: Unpack[StandingRoles]
+) -> "Evaluation[pd.DataFrame]": ...
 @overload
 def evaluate(frame: EngineFrame, **roles: Unpack[StandingRoles]) -> EngineEvaluation: ...
 @overload
-def evaluate(frame: str | PathLike[str], **roles: Unpack[StandingRoles]) -> Evaluation[Any]: ...
+def evaluate(
+    frame: str | PathLike[str],
+    *,
+    columns: Sequence[str] | None = None,
+    **roles: Unpack[StandingRoles],
+) -> Evaluation[Any]: ...
 @overload
 def evaluate(
     frame: ArrowStream | Mapping[str, ArrayLike], **roles: Unpack[StandingRoles]
@@ -64,7 +81,11 @@ def evaluate(
     frame: ArrayLike, scores: ArrayLike, /, **roles: Unpack[StandingRoles]
 ) -> Evaluation[pl.DataFrame]: ...
 def evaluate(
-    frame: object, scores: object = None, **roles: Unpack[StandingRoles]
+    frame: object,
+    scores: object = None,
+    *,
+    columns: Sequence[str] | None = None,
+    **roles: Unpack[StandingRoles],
 ) -> Evaluation[Any]:
     """Return the same as `frame.clf(**roles)`, in a form that editors and type checkers can see.
 
@@ -73,11 +94,13 @@ def evaluate(
     frame : frame, dict or path
         A polars or pandas frame gives results of its own kind. A dict of arrays, an Arrow table, a
         Spark DataFrame, a DuckDB relation or an Ibis table gives polars DataFrames. It may also be
-        an array of labels, or a file or a glob. Parquet files give LazyFrames, and CSV, TSV, JSON
-        lines or xlsx files give DataFrames.
+        an array of labels, or the path of a file, a glob or a folder. Parquet files give
+        LazyFrames, and CSV, TSV, Arrow, JSON or xlsx files give DataFrames.
     scores : array, optional
         The scores, if `frame` is an array of labels, as in
         `evaluate(y, model.predict_proba(x))`.
+    columns : list of str, optional
+        The names of the columns in order, for a CSV or xlsx file that has no header.
     **roles
         What the columns mean: `y_true`, `y_score`, `time` and the others that `Evaluation`
         describes.
@@ -85,8 +108,7 @@ def evaluate(
     Returns
     -------
     Evaluation
-        Nothing is computed until one of its methods is called. Files other than Parquet are read
-        into memory at once.
+        Nothing is read until one of its methods is called. Each call reads the columns it names.
 
     Raises
     ------
@@ -100,10 +122,17 @@ def evaluate(
     0.5
     """
     if isinstance(frame, str | PathLike):
-        frame = _files.read(_files.find([frame]), _files.names_in(roles))
+        if isinstance(columns, str):
+            raise SchemaError(f"columns={columns!r} must be a list with a name for each column.")
+        return FileEvaluation(Files(find_files([frame]), columns), **roles)
+    if columns is not None:
+        raise SchemaError("columns= names the columns of a file without a header. Leave it out.")
     if scores is not None:
         frame = {"y_true": frame, "y_score": scores}
     if isinstance(frame, Mapping):
+        # This module imports pandas.
+        from clframe._spec.arrays import arrays_to_columns
+
         # Arrays can imply roles: the column names of a table of scores are the classes.
         frame, implied_roles = arrays_to_columns(frame, roles)
         passed_roles = {name: value for name, value in roles.items() if value is not None}

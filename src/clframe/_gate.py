@@ -4,6 +4,7 @@ It works on the result tables of `check`, `disparity`, `monitor` and `compare`, 
 read back from a file, so it tells them apart by their columns alone.
 """
 
+from dataclasses import dataclass
 from datetime import timedelta
 
 import polars as pl
@@ -97,6 +98,24 @@ def assert_passed(table: Table, *, latest: str | timedelta | None = None) -> Non
     """
     # This makes pytest report the failure at the line of the caller.
     __tracebackhide__ = True
+    failure = judge(table, latest)
+    if failure is not None:
+        listed_rows = "\n  ".join([f"{failure.summary}:", *_describe_failures(failure.rows)])
+        raise CheckFailed("\n".join([listed_rows, *failure.advice]))
+
+
+@dataclass(frozen=True)
+class Failure:
+    """Why a table does not pass."""
+
+    summary: str
+    """How many of its checks did not pass, as a clause."""
+    rows: pl.DataFrame
+    advice: list[str]
+
+
+def judge(table: Table, latest: str | timedelta | None) -> Failure | None:
+    """Return why a table does not pass, or None if it does. One with nothing to judge raises."""
     rows = table_to_polars(table)
     is_comparison = "margin" in rows and "verdict" in rows
     status = pl.col("verdict" if is_comparison else "status").cast(pl.String)
@@ -111,12 +130,9 @@ def assert_passed(table: Table, *, latest: str | timedelta | None = None) -> Non
         )
     failures = rows.filter(~passes.fill_null(False))
     if failures.is_empty():
-        return
-
-    heading = f"{len(failures):,} of {len(rows):,} checks did not pass:"
-    listed_failures = "\n  ".join([heading, *_describe_failures(failures)])
-    advice = _advice_for(failures, status, has_latest=latest is not None)
-    raise CheckFailed("\n".join([listed_failures, *advice]))
+        return None
+    summary = f"{len(failures):,} of {len(rows):,} checks did not pass"
+    return Failure(summary, failures, _advice_for(failures, status, has_latest=latest is not None))
 
 
 def _rows_to_judge(rows: pl.DataFrame, status: pl.Expr) -> tuple[pl.DataFrame, pl.Expr]:

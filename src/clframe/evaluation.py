@@ -126,7 +126,7 @@ class Evaluation(FrameWithRoles[FrameT]):
 
     def __call__(self, **roles: Unpack[StandingRoles]) -> "Evaluation[FrameT]":
         """Return a new evaluation with these roles added. None takes a role away."""
-        return Evaluation(self._frame, **cast(StandingRoles, {**self._roles, **roles}))
+        return type(self)(self._frame, **cast(StandingRoles, {**self._roles, **roles}))
 
     def __repr__(self) -> str:
         parts = [type(self._frame).__name__]

@@ -2,6 +2,7 @@
 
 import os
 import re
+import select
 import shlex
 import signal
 import subprocess
@@ -14,6 +15,9 @@ import pytest
 import clframe
 from clframe._call.capabilities import METHODS
 from clframe._cli.main import main
+from clframe._display.glossary import NOTE_MEANINGS
+from clframe._display.text_table import MAIN_METRICS
+from clframe._inference.notes import NOTES
 from tests.helpers import assert_same
 
 SCRIPT = Path(sys.executable).with_name("clframe")
@@ -91,7 +95,7 @@ def test_the_script_gives_the_librarys_table(method, run):
     )
     code, printed, _ = run(f"{method.replace('_', '-')} {data} {words}")
     assert (code, max(map(len, printed.splitlines())) <= 80) == (0, True)
-    for kind in ("csv", "jsonl", "md"):
+    for kind in ("csv", "jsonl", "json", "xlsx", "md"):
         assert run(f"{method} {data} {words} --out out.{kind}")[0] == 0
 
 
@@ -129,7 +133,7 @@ def test_failures_come_first_with_their_limits(run):
         "check rows.csv --by channel --threshold 0.2 --at-least recall=0.3 "
         "--at-most fpr=0.001 --confidence 0.9"
     )
-    assert re.search(r"app +fpr +0.10% +\S+% \(\S+% to \S+%\) +fail", printed.splitlines()[1])
+    assert re.search(r"app +fpr +0.1% +\S+% +\(\S+% to \S+%\) +fail", printed.splitlines()[2])
     assert "\x1b" not in printed
 
 
@@ -145,8 +149,8 @@ def test_a_users_text_stays_text(run, dtype):
 
 
 def test_a_failed_write_leaves_the_old_file(run, monkeypatch):
-    def fail(_, path):
-        path.write_text("half")
+    def fail(_, file):
+        file.write(b"half")
         raise OSError("The disk is full")
 
     Path("out.csv").write_text("old")
@@ -217,16 +221,20 @@ def test_a_bad_toml_file(run, text, said):
     assert (code, said in message) == (2, True)
 
 
-def test_slow_work_shows_progress_and_ends_quietly():
+def test_slow_work_shows_progress_on_a_terminal_and_ends_quietly():
     os.mkfifo("slow.toml")
-    with subprocess.Popen(
-        [sys.executable, "-m", "clframe", "run", "slow.toml"],
-        stderr=subprocess.PIPE,
-        text=True,
-    ) as process:
-        assert "working" in process.stderr.readline()
+    screen, terminal = os.openpty()
+    command = [sys.executable, "-m", "clframe", "run", "slow.toml"]
+    with subprocess.Popen(command, stderr=terminal, env=os.environ | {"TERM": "xterm"}) as process:
+        shown = b""
+        while b"Reading slow.toml" not in shown and select.select([screen], [], [], 60)[0]:
+            shown += os.read(screen, 1000)
         process.send_signal(signal.SIGINT)
-        assert "Traceback" not in process.stderr.read()
+    os.write(terminal, b".")
+    shown += os.read(screen, 100_000)
+    os.close(screen)
+    os.close(terminal)
+    assert (b"Reading slow.toml" in shown, b"Traceback" in shown) == (True, False)
     assert process.returncode == -signal.SIGINT
 
 
@@ -243,3 +251,132 @@ def test_a_job_is_told_the_present(run):
     assert [run(f"run job.toml --until 2025-04-{day}")[0] for day in ("01", "14")] == [0, 1]
     Path("job.toml").write_text(top + "[report]")
     assert run("run job.toml --until 2025-04-14")[0] == 2
+
+
+def test_the_table_is_one_block_with_its_notes_below(run, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "100")
+    rows = ["a,1,0.9", "a,1,0.2", "a,0,0.1", "a,0,0.1", "b,0,0.1"]
+    Path("few.csv").write_text("\n".join(["shop,y_true,y_score", *rows]))
+    assert run("report few.csv --by shop")[1].splitlines() == [
+        "shop  n  prevalence  recall  precision    mcc  accuracy  notes",
+        "─" * 62,
+        "a     4       50.0%   50.0%     100.0%  0.577     75.0%  1,2",
+        "b     1        0.0%       -          -      -    100.0%  2,3,4",
+        "",
+        "1 few_positives: fewer than ten positives, so the figures are rough.",
+        "2 few_negatives: fewer than ten negatives, so the figures are rough.",
+        "3 no_positives: there was nothing to catch.",
+        "4 never_alerts: the model raised no alert.",
+        "In every row, the threshold is 0.5.",
+    ]
+    with_intervals = run("report rows.csv --by country --ci 0.95")[1].splitlines()
+    assert with_intervals[0].split()[2:7] == list(MAIN_METRICS)
+    assert max(map(len, with_intervals)) <= 100
+    assert run("report few.csv --metrics f1 npv")[1].split()[:3] == ["n", "f1", "npv"]
+
+
+def test_every_note_is_explained():
+    assert set(NOTES) == NOTE_MEANINGS.keys()
+
+
+def test_a_submission_beside_its_solution(run):
+    Path("submission.csv").write_text("id,Survived\n1,1\n2,1\n3,0\n4,0\n")
+    Path("solution.csv").write_text("id,Survived,Usage\n4,1,private\n3,0,a\n2,0,a\n1,1,a\n")
+    line = "submission.csv --labels-from solution.csv --on id --y-true Survived --y-pred Survived"
+    assert run(f"report {line} --by Usage --out out.parquet")[0] == 0
+    table = pl.read_parquet("out.parquet").select("Usage", "tp", "fp", "fn", "tn")
+    assert table.rows() == [("a", 1, 1, 0, 1), ("private", 0, 0, 1, 0)]
+
+
+def test_the_file_of_labels_replaces_stale_ones_and_repeats_are_said(run):
+    Path("scores.csv").write_text("id,y_true,y_score\n1,0,0.9\n1,0,0.8\n1,0,0.7\n2,0,0.1\n")
+    Path("labels.csv").write_text("id,y_true\n1,1\n2,0\n")
+    code, _, message = run("report scores.csv --labels-from labels.csv --on id --out out.parquet")
+    assert (code, pl.read_parquet("out.parquet")["tp"].item()) == (0, 3)
+    assert "1 stands 3 times" in message
+
+
+@pytest.mark.parametrize("label", ["y_true", "fraud"])
+@pytest.mark.parametrize("reference", ["ref.csv", "ref.parquet"])
+def test_production_rows_need_no_labels(run, label, reference):
+    rows = ROWS.rename({"y_true": label}).with_columns(pl.col("time").dt.replace_time_zone(None))
+    live, earlier = rows[::2].drop(label), rows[1::2]
+    live.write_csv("live.csv")
+    getattr(earlier, f"write_{reference[4:]}")(reference)
+    line = f"live.csv --reference {reference} --y-true {label} --time time --every 1q"
+    assert run(f"estimate {line} --out out.parquet")[0] == 0
+    unlabelled = live.with_columns(pl.lit(None, pl.Int8).alias(label))
+    expected = unlabelled.clf.estimate(earlier, y_true=label, time="time", every="1q")
+    assert_same(pl.read_parquet("out.parquet"), expected)
+    assert run(f"monitor live.csv --reference {reference} --y-true {label}")[0] == 0
+
+
+def test_numbers_as_classes_beside_text(run):
+    Path("codes.csv").write_text("y_true,y_pred\n01,10\n10,10\n12,12\n02,12\n")
+    line = "report codes.csv --average per_class --classes 02 10 --out out.parquet"
+    assert run(line)[0] == 0
+    table = pl.read_parquet("out.parquet").select("class_label", "tp", "fp", "fn")
+    assert table.rows() == [("02", 0, 0, 1), ("10", 1, 1, 0)]
+
+
+def test_a_file_without_a_header_and_a_negative_threshold(run):
+    Path("bare.csv").write_text("1,0.9\n0,-0.2\n1,0.4\n0,0.1\n")
+    line = "report bare.csv --columns y_true y_score --threshold -1e-3 --out out.parquet"
+    assert run(line)[0] == 0
+    assert pl.read_parquet("out.parquet").select("n", "fp", "threshold").row(0) == (4, 1, -0.001)
+
+
+@pytest.mark.parametrize("name", ["rows.csv", "rows.parquet"])
+def test_from_a_pipe_to_a_pipe(name):
+    command = [sys.executable, "-m", "clframe", "report", "-", "--out", "/dev/stdout"]
+    done = subprocess.run(command, input=Path(name).read_bytes(), capture_output=True, check=True)
+    assert pl.read_csv(done.stdout)["tp"].item() == ROWS.clf.report()["tp"].item()
+
+
+@pytest.mark.parametrize("error", [MemoryError(), ZeroDivisionError("of ours")])
+def test_only_a_gate_exits_with_1(run, monkeypatch, error):
+    def fail(*_, **__):
+        raise error
+
+    monkeypatch.setattr(pl.LazyFrame, "collect", fail)
+    code, _, message = run("check rows.parquet --at-least recall=0.1")
+    assert (code, len(message.splitlines()), "rows.parquet" in message) == (2, 1, True)
+
+
+def test_an_interrupted_write_leaves_nothing():
+    script = (
+        "import signal, polars as pl; from clframe._cli.main import main;"
+        "pl.DataFrame.write_csv = lambda *_: signal.raise_signal(signal.SIGINT);"
+        "main(['report', 'rows.csv', '--out', 'out.csv'])"
+    )
+    before = set(os.listdir())
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True)
+    assert (done.returncode, done.stderr, set(os.listdir())) == (-signal.SIGINT, b"", before)
+
+
+def test_failures_in_a_file_are_shown_as_a_table(run):
+    code, _, message = run("check rows.csv --at-least recall=0.99 --out out.csv")
+    assert code == 1
+    assert re.search(r"(?m)^recall +99.0% +\d+\.\d% +fail", message)
+
+
+def test_the_command_loads_no_pandas_which_still_gets_its_accessor():
+    script = (
+        "import sys; from clframe._cli.main import main; main(['report', 'rows.csv']);"
+        "assert 'pandas' not in sys.modules;"
+        "import pandas; pandas.read_csv('rows.csv').clf.report()"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_the_version(capsys):
+    with pytest.raises(SystemExit, match="0"):
+        main(["--version"])
+    assert capsys.readouterr().out == f"clframe {clframe.__version__}\n"
+
+
+def test_the_guides_table(run):
+    guide = (Path(__file__).parents[2] / "docs/production/command-line.md").read_text("utf-8")
+    line, printed = re.search(r"(?s)```text\n\$ clframe (.*?)\n(.*?)```", guide).groups()
+    run("example scores.csv")
+    assert run(line)[1] == printed

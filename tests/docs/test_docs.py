@@ -102,7 +102,7 @@ def test_every_public_name_is_on_the_site():
 
 
 def test_the_version_is_that_of_the_newest_upgrade_notes():
-    newest = re.search(r"(?m)^## (.*)", (ROOT / "CHANGELOG.md").read_text("utf-8"))
+    newest = re.search(r"(?m)^## (\d.*)", (ROOT / "CHANGELOG.md").read_text("utf-8"))
     assert newest[1] == clframe.__version__
 
 

@@ -1,14 +1,17 @@
 """Recognising the user's frame, and choosing the backend (the adapter) for its library."""
 
+import sys
 from importlib.util import find_spec
+from typing import TYPE_CHECKING, TypeGuard
 
-import pandas as pd
 import polars as pl
 
 from clframe._backends.backend import Backend
-from clframe._backends.in_pandas import PandasBackend
 from clframe._backends.in_polars import EagerBackend, LazyBackend
 from clframe.errors import SchemaError
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _ENGINES = {
     ("pyspark.sql", "DataFrame"): "Spark",
@@ -34,9 +37,15 @@ def _engine_name(frame: object) -> str | None:
     return None
 
 
+def _is_pandas_frame(value: object) -> "TypeGuard[pd.DataFrame]":
+    """Return whether this is a pandas frame, without loading pandas for those who have none."""
+    pandas = sys.modules.get("pandas")
+    return pandas is not None and isinstance(value, pandas.DataFrame)
+
+
 def is_frame(value: object) -> bool:
     """Return whether the value is a frame of any library that clframe supports."""
-    if isinstance(value, pl.DataFrame | pl.LazyFrame | pd.DataFrame):
+    if isinstance(value, pl.DataFrame | pl.LazyFrame) or _is_pandas_frame(value):
         return True
     return _engine_name(value) is not None
 
@@ -49,7 +58,9 @@ def open_backend(frame: object) -> Backend:
         return EagerBackend(frame.lazy())
     if isinstance(frame, pl.LazyFrame):
         return LazyBackend(frame)
-    if isinstance(frame, pd.DataFrame):
+    if _is_pandas_frame(frame):
+        from clframe._backends.in_pandas import PandasBackend
+
         return PandasBackend(frame)
 
     engine = _engine_name(frame)

@@ -1,164 +1,214 @@
-"""The commands and their options, from the signatures and docstrings of `Evaluation`."""
+"""The commands and their options, derived from the signatures and docstrings of `Evaluation`."""
 
 import inspect
 import re
 from argparse import ArgumentParser
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from typing import get_type_hints
+from typing import Any, get_type_hints
 
 from clframe._call.capabilities import METHODS
 from clframe._spec.roles import StandingRoles
-from clframe.errors import SchemaError
+from clframe.errors import SchemaError, listing
 from clframe.evaluation import Evaluation
 
-_WORDS = {"true": True, "false": False, "none": None}
+_CONSTANTS = {"true": True, "false": False, "none": None}
+_INTEGER = re.compile(r"[+-]?(0|[1-9]\d*)")
+_FLOAT = re.compile(r"[+-]?((0|[1-9]\d*)?(\.\d+)?(?<=\d)([eE][+-]?\d+)?|inf)")
+_NEGATIVE_VALUE = re.compile(r"-(\.?\d|inf$)")
+# One number is a count for these, so a single fraction must be a list of one.
+_COUNT_OR_LIST = ("thresholds", "bands", "bins")
 
 
 @dataclass(frozen=True)
 class Option:
-    type: str
-    """Its annotation, spelt out."""
+    """An argument of a method, as the command takes it."""
+
+    annotation: str
+    """Its type as text, which says how words are to be read."""
     help: str
     is_required: bool = False
 
     @property
     def takes_several(self) -> bool:
-        return bool(re.search(r"Sequence|Iterable|Mapping|tuple", self.type))
+        return bool(re.search(r"Sequence|Iterable|Mapping|tuple", self.annotation))
 
-    def value(self, name: str, words: list[str], columns: list[str]) -> object:
-        """What was typed, as the method takes it. A column's name stays as it is."""
-        plain = set(columns) if "Hashable" in self.type else set()
+    def parse(self, name: str, words: Sequence[str], columns: Collection[str]) -> object:
+        """Return the words that were typed after `--name`, as the value that the method takes.
+
+        A word that is one of `columns` stays as it is, even if it has a comma or is a number.
+        """
+        if len(words) > 1 and not self.takes_several:
+            raise SchemaError(f"{flag(name)} takes one value, and has {listing(words)}.")
+        columns = columns if "Hashable" in self.annotation else ()
         if self.takes_several:
             words = [
-                part for word in words for part in ([word] if word in plain else word.split(","))
+                part for word in words for part in ([word] if word in columns else word.split(","))
             ]
+        if "Mapping" in self.annotation and all(
+            "=" in word and word not in columns for word in words
+        ):
+            return _parse_dict(name, words, columns)
+        takes_only_text = not re.search("int|float|Any|tuple|bool", self.annotation)
+        values = [word if takes_only_text or word in columns else literal(word) for word in words]
+        if len(values) > 1 or (name in _COUNT_OR_LIST and isinstance(values[0], float)):
+            return values
+        return values[0]
 
-        def read(word: str) -> object:
-            return (
-                word
-                if word in plain or not re.search("int|float|Any|tuple|bool", self.type)
-                else literal(word)
+
+def _parse_dict(name: str, words: Sequence[str], columns: Collection[str]) -> dict[object, Any]:
+    """Return the dict of words such as `recall=0.6`, or for one class `precision:spam=0.9`."""
+    entries: dict[object, Any] = {}
+    for word in words:
+        key, _, value = word.rpartition("=")
+        metric, names_a_class, label = key.partition(":")
+        if names_a_class and name in ("at_least", "at_most"):
+            by_class = entries.setdefault(metric, {})
+            if not isinstance(by_class, dict):
+                raise SchemaError(f"{flag(name)} has {metric} twice. Keep one.")
+            by_class[literal(label)] = literal(value)
+        elif literal(key) in entries:
+            raise SchemaError(f"{flag(name)} has {key} twice. Keep one.")
+        else:
+            entries[key if name == "bands" else literal(key)] = (
+                value if value in columns else literal(value)
             )
-
-        if "Mapping" in self.type and all("=" in word and word not in plain for word in words):
-            found: dict[object, object] = {}
-            for key, _, value in (word.rpartition("=") for word in words):
-                metric, is_of_class, label = key.partition(":")
-                if (
-                    is_of_class
-                    and name in ("at_least", "at_most")
-                    and isinstance(own := found.setdefault(metric, {}), dict)
-                ):
-                    own[literal(label)] = literal(value)
-                elif literal(key) in found:
-                    raise SchemaError(f"{flag(name)} has {key} twice. Keep one.")
-                else:
-                    found[key if name == "bands" else literal(key)] = (
-                        value if value in columns else literal(value)
-                    )
-            return found
-        values = list(map(read, words))
-        is_one = len(values) == 1 and not (
-            name in ("thresholds", "bands", "bins") and isinstance(values[0], float)
-        )
-        return values[0] if is_one else values
+    return entries
 
 
 def literal(word: str) -> object:
-    if re.fullmatch(r"[+-]?(0|[1-9]\d*)", word):
+    """Return the number, Boolean or None that a word spells, or else the word. 007 is a word."""
+    if _INTEGER.fullmatch(word):
         return int(word)
-    if re.fullmatch(r"[+-]?((0|[1-9]\d*)?(\.\d+)?(?<=\d)([eE][+-]?\d+)?|inf)", word):
+    if _FLOAT.fullmatch(word):
         return float(word)
-    return _WORDS.get(word.lower(), word)
+    return _CONSTANTS.get(word.lower(), word)
 
 
 def flag(name: str) -> str:
+    """Return the option for an argument, such as --y-true for y_true."""
     return "--" + name.replace("_", "-")
 
 
-def entries(section: str) -> dict[str, str]:
-    return {found[1]: found[0] for found in re.finditer(r"(?m)^\**(\w+).*\n(?: .*\n)+", section)}
+def _parameter_help(documented: object) -> dict[str, str]:
+    """Return the description of each parameter in a numpydoc docstring, on one line."""
+    parameters = (inspect.getdoc(documented) or "").split("\nReturns\n")[0] + "\n"
+    entries = re.findall(r"(?m)^\**(\w+).*\n((?: .*\n)+)", parameters)
+    return {name: " ".join(description.split()) for name, description in entries}
 
 
-def _described(function: object) -> dict[str, str]:
-    section = (inspect.getdoc(function) or "").split("\nReturns\n")[0] + "\n"
-    return {
-        name: " ".join(text.split("\n", 1)[1].split()) for name, text in entries(section).items()
-    }
-
-
-_OF_ROLES = _described(Evaluation)
-ROLES = {
-    name: Option(str(hint), _OF_ROLES[name]) for name, hint in get_type_hints(StandingRoles).items()
+_ROLE_HELP = _parameter_help(Evaluation)
+ROLE_OPTIONS = {
+    name: Option(str(hint), _ROLE_HELP[name])
+    for name, hint in get_type_hints(StandingRoles).items()
 }
-OF_DATA = {
-    "labels_from": Option("str", "A file or glob with the labels, to join to the rows."),
+FILE_OPTIONS = {
+    "column_names": Option("Sequence[str]", "The columns of a file without a header, in order."),
+    "labels_from": Option("str", "A file, glob or folder with the labels, to join to the rows."),
     "on": Option("Sequence[str]", "The column or columns to join them on."),
     "otherwise": Option("Any", "The label of rows without a match, which are else unlabelled."),
 }
-_OUT = Option("str", "Write the whole table to this .parquet, .csv, .jsonl or .md file.")
+_OUT = Option(
+    "str", "Write the whole table to this .parquet, .csv, .xlsx, .json, .jsonl or .md file."
+)
 _LATEST = Option("str", "The stretch at the end that decides the exit code. By default 90d.")
 
 
-def options_of(method: str) -> dict[str, Option]:
-    """Its own arguments, and where its result goes."""
+def method_options(method: str) -> dict[str, Option]:
+    """Return an option for each argument of a method, and those for its output and its gate."""
     function = getattr(Evaluation, method)
-    hints, described = get_type_hints(function), _described(function)
-    found = {
-        name: Option(str(hints[name]), described[name], parameter.default is parameter.empty)
+    hints = get_type_hints(function)
+    descriptions = _parameter_help(function)
+    options = {
+        name: Option(str(hints[name]), descriptions[name], parameter.default is parameter.empty)
         for name, parameter in inspect.signature(function).parameters.items()
         if name not in ("self", "roles")
     }
-    out = found.pop("path", _OUT)
-    return found | {"out": out} | ({"latest": _LATEST} if method == "monitor" else {})
+    options["out"] = options.pop("path", _OUT)
+    if method == "monitor":
+        options["latest"] = _LATEST
+    return options
 
 
-def parser() -> ArgumentParser:
-    found = ArgumentParser(
+def parse_command_line(argv: Sequence[str], version: str) -> dict[str, Any]:
+    """Return the command, and the words of each option that was typed. Exit on a wrong one."""
+    # argparse takes -1e-3 and -05:00 for options, but never a word that starts with a space.
+    words = [f" {word}" if _NEGATIVE_VALUE.match(word) else word for word in argv]
+    parsed = vars(_parser(argv[0].replace("-", "_") if argv else "", version).parse_args(words))
+    return {name: value for name, value in parsed.items() if value is not None}
+
+
+def _as_typed(word: str) -> str:
+    """Return a word without the space that `parse_command_line` gave it."""
+    return word[1:] if word.startswith(" ") and _NEGATIVE_VALUE.match(word[1:]) else word
+
+
+def _parser(chosen: str, version: str) -> ArgumentParser:
+    """Return the parser of all commands. Only the chosen one gets its options, to start sooner."""
+    parser = ArgumentParser(
         "clframe",
         description="Evaluate a classifier from a file of its predictions.",
-        epilog="The exit code is 0; 1 if a gate does not pass; 2 for bad input.",
+        epilog="The exit code is 0; 1 if a gate does not pass; 2 for any other failure.",
         allow_abbrev=False,
     )
-    commands = found.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    parser.add_argument("--version", action="version", version=f"clframe {version}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for method in METHODS:
         question = (inspect.getdoc(getattr(Evaluation, method)) or "").split("\nParameters\n")[0]
-        aliases = [method.replace("_", "-")] * ("_" in method)
         command = commands.add_parser(
             method,
-            aliases=aliases,
+            aliases=[method.replace("_", "-")] if "_" in method else [],
             help=question.split("\n\n")[0].replace("%", "%%"),
             description=question,
             allow_abbrev=False,
         )
-        command.add_argument(
-            "data",
-            nargs="+",
-            metavar="FILE",
-            help="parquet, CSV, TSV, JSON lines or xlsx, or a glob",
-        )
-        own = options_of(method)
-        groups = {
-            "arguments": own,
-            "what the columns mean": {k: v for k, v in ROLES.items() if k not in own},
-            "labels in another file": OF_DATA,
-        }
-        for title, options in groups.items():
-            group = command.add_argument_group(title)
-            for name, option in options.items():
-                count = "*" if "bool" in option.type else "+" if option.takes_several else 1
-                group.add_argument(
-                    flag(name),
-                    dest=name,
-                    nargs=count,
-                    action="extend",
-                    metavar="X",
-                    required=option.is_required,
-                    help=option.help.replace("%", "%%"),
-                )
+        if method == chosen:
+            _add_options(command, method)
     run = commands.add_parser("run", help="Run the steps of a TOML file.")
     run.add_argument("file")
     run.add_argument("--until", metavar="X", help="The present, for each monitor and page in it.")
     example = commands.add_parser("example", help="Write a file of synthetic predictions.")
     example.add_argument("file")
-    return found
+    return parser
+
+
+def _add_options(command: ArgumentParser, method: str) -> None:
+    """Add the files and the options of one method. Each option keeps its words as a list."""
+    command.add_argument(
+        "data",
+        nargs="+",
+        metavar="FILE",
+        type=_as_typed,
+        help="CSV, TSV, parquet, Arrow, JSON or xlsx; a glob or a folder of them; or - for a pipe",
+    )
+    arguments = method_options(method)
+    groups = {
+        "arguments": arguments,
+        "what the columns mean": {
+            name: option for name, option in ROLE_OPTIONS.items() if name not in arguments
+        },
+        "files": FILE_OPTIONS,
+    }
+    for title, options in groups.items():
+        group = command.add_argument_group(title)
+        for name, option in options.items():
+            flags = [flag(name)]
+            if name == "column_names" and "columns" not in arguments:
+                flags.insert(0, "--columns")
+            group.add_argument(
+                *flags,
+                dest=name,
+                nargs=_number_of_words(option),
+                action="extend",
+                type=_as_typed,
+                metavar="X",
+                required=option.is_required,
+                help=option.help.replace("%", "%%"),
+            )
+
+
+def _number_of_words(option: Option) -> int | str:
+    """Return argparse's `nargs` for an option. One that can be True needs no word."""
+    if "bool" in option.annotation:
+        return "*"
+    return "+" if option.takes_several else 1

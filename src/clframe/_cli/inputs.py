@@ -1,104 +1,180 @@
-"""The rows of a command, with any labels from another file."""
+"""Reading the rows of a command, and joining labels from another file to them."""
 
-import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
-from clframe import _files
-from clframe._cli import output
+from clframe._cli.output import warn
+from clframe._cli.progress import progress
+from clframe._files.cell_types import typed_column
+from clframe._files.paths import InputFile, find_files
+from clframe._files.reading import Rows, read_files
+from clframe._files.wanted_columns import Kind, WantedColumns
 from clframe._spec.label_variants import normalise_text
 from clframe.errors import DataError, SchemaError, listing
 
-_MATCHED = "(has a label)"
+_HAS_LABEL = "(has a label)"
 
 
-def load(
-    data: object, given: Mapping[str, Any], names: Iterable[object], folder: Path
-) -> tuple[_files.Rows, list[Path]]:
-    """The rows with any labels joined, and the files that they came from."""
+@dataclass(frozen=True)
+class Inputs:
+    """The rows that a command's steps evaluate."""
 
-    def found(patterns: object) -> list[Path]:
-        listed = patterns if isinstance(patterns, list) else [patterns]
-        return _files.find(folder / Path(str(each)).expanduser() for each in listed)
+    rows: Rows
+    files: Sequence[InputFile]
+    """All that they came from, which no step may overwrite."""
+    column_names: Sequence[str] | None
+    """The names of the columns, if the files have no header."""
+    renamed: Mapping[str, str]
+    """The name under which the label was joined, if the predictions need its own name."""
 
-    names, paths = list(names), found(data)
-    rows = _files.read(paths, names)
-    if not {"labels_from", "on", "otherwise"} & given.keys():
-        return rows, paths
-    if "labels_from" not in given or "on" not in given:
+
+def read_inputs(
+    settings: Mapping[str, Any],
+    wanted: WantedColumns,
+    model_columns: Sequence[object],
+    folder: Path,
+) -> Inputs:
+    """Return the wanted columns of the files in `settings`, with any labels joined.
+
+    `settings` has `data`, and may have `y_true` and the options for files. `model_columns` are the
+    columns that hold a model's output.
+    """
+    has_label_file = bool({"labels_from", "on", "otherwise"} & settings.keys())
+    if has_label_file and not {"labels_from", "on"} <= settings.keys():
         raise SchemaError("Labels in another file need both labels_from, and on to name the key.")
-    more = found(given["labels_from"])
-    on = given["on"] if isinstance(given["on"], list) else [given["on"]]
-    joined = _with_labels(
-        rows.lazy(),
-        _files.read(more, names).lazy(),
-        on,
-        given.get("y_true", "y_true"),
-        given.get("otherwise"),
-    )
-    return joined if isinstance(rows, pl.LazyFrame) else joined.collect(), paths + more
+    keys = _as_list(settings.get("on", []))
+    wanted |= WantedColumns(dict.fromkeys(keys, Kind.KEY))
+    column_names = _as_list(settings["column_names"]) if "column_names" in settings else None
+    files = find_files(_as_list(settings["data"]), folder)
+    with progress(f"Reading {files[0].name}"):
+        rows = read_files(files, wanted, column_names)
+    if not has_label_file:
+        return Inputs(rows, files, column_names, {})
+
+    label = settings.get("y_true", "y_true")
+    if not isinstance(label, str):
+        raise SchemaError(f"With labels_from, y_true must be one column, and not {label!r}.")
+    label_files = find_files(_as_list(settings["labels_from"]), folder)
+    with progress(f"Reading {label_files[0].name}"):
+        labels = read_files(label_files, WantedColumns({**wanted.named, label: Kind.LABEL}))
+    _refuse_absent(keys, rows.names, files[0].name)
+    _refuse_absent([*keys, label], labels.names, label_files[0].name)
+    # A submission and its solution have the same columns.
+    joined_name = f"{label} (label)" if label in model_columns and label in rows.names else label
+    joined = _join_labels(rows, labels, keys, label, joined_name, settings.get("otherwise"))
+    return Inputs(joined, [*files, *label_files], column_names, {label: joined_name})
 
 
-def _with_labels(
-    rows: pl.LazyFrame, labels: pl.LazyFrame, on: list[str], label: object, otherwise: object
-) -> pl.LazyFrame:
-    ours, theirs = rows.collect_schema(), labels.collect_schema()
-    if not isinstance(label, str) or label in ours:
+def _as_list(value: object) -> list[str]:
+    return [str(entry) for entry in (value if isinstance(value, list) else [value])]
+
+
+def _refuse_absent(needed: Sequence[str], names: Sequence[str], file_name: str) -> None:
+    absent = [name for name in needed if name not in names]
+    if absent:
         raise SchemaError(
-            f"The label {label!r} must be one column that only the file of labels has."
+            f"{file_name} lacks the column {listing(absent)}. It has: {listing(names, 20)}."
         )
-    for what, schema, needed in (("rows", ours, on), ("labels", theirs, [*on, label])):
-        if absent := [name for name in needed if name not in schema]:
-            raise SchemaError(
-                f"The {what} lack the column {listing(absent)}. They have: {listing(schema, 20)}."
-            )
-    known = labels.select(pl.selectors.by_name(*on, label)).collect()
-    if blank := len(known) - len(known.drop_nulls(on)):
-        raise DataError(f"{blank:,} of the labels have no {listing(on)}. Fill it in, or drop them.")
-    if len(twice := known.filter(known[on].is_duplicated())):
+
+
+def _join_labels(
+    rows: Rows, labels: Rows, keys: list[str], label: str, joined_name: str, otherwise: object
+) -> Rows:
+    """Return the rows with the label as `joined_name`, and the columns that only its file has."""
+    row_schema, label_schema = rows.frame.collect_schema(), labels.frame.collect_schema()
+    key_values = {
+        f"(key {i})": _comparable(key, row_schema[key] == label_schema[key])
+        for i, key in enumerate(keys)
+    }
+    brought = [name for name in label_schema if name not in rows.names and name != label]
+    known = labels.frame.select(
+        pl.selectors.by_name(label).alias(joined_name),
+        pl.selectors.by_name(brought),
+        pl.lit(True).alias(_HAS_LABEL),
+        **key_values,
+    ).collect()
+    keyed_rows = rows.frame.drop(pl.selectors.by_name(joined_name, require_all=False)).with_columns(
+        **key_values
+    )
+    _check_keys(keyed_rows.select(*key_values), known.select(*key_values), keys)
+
+    joined = keyed_rows.join(known.lazy(), list(key_values), "left", maintain_order="left")
+    if otherwise is not None:
+        filler = _label_like(otherwise, known.get_column(joined_name))
+        labelled = pl.selectors.by_name(joined_name).cast(filler.dtype)
+        joined = joined.with_columns(
+            pl.when(_HAS_LABEL).then(labelled).otherwise(pl.lit(filler).first())
+        )
+    names = list(dict.fromkeys([*rows.names, joined_name, *labels.names]))
+    return replace(rows, frame=joined.drop(_HAS_LABEL, *key_values), names=names)
+
+
+def _comparable(key: str, has_one_type: bool) -> pl.Expr:
+    """Return a key as it is joined on: as text, if the two files give it different types."""
+    column = pl.selectors.by_name(key).as_expr()
+    return column if has_one_type else column.cast(pl.String).str.strip_suffix(".0")
+
+
+def _check_keys(row_keys: pl.LazyFrame, label_keys: pl.DataFrame, keys: list[str]) -> None:
+    """Refuse keys that would give a row no label or two, and warn of those that go unused."""
+    n_blank = len(label_keys) - len(label_keys.drop_nulls())
+    if n_blank:
         raise DataError(
-            f"The labels have {listing(on)} = {listing(twice[on].row(0))} more than once, which "
+            f"{n_blank:,} of the labels have no {listing(keys)}. Fill it in, or drop them."
+        )
+    repeated = label_keys.filter(label_keys.is_duplicated())
+    if len(repeated):
+        raise DataError(
+            f"The labels have {listing(keys)} = {listing(repeated.row(0))} more than once, which "
             "would count its row twice. Keep one label for each key."
         )
-    # Two files may type one key differently.
-    keys = [
-        pl.col(k) if ours[k] == theirs[k] else pl.col(k).cast(pl.String).str.strip_suffix(".0")
-        for k in on
-    ]
-    keyed = known.lazy().select(
-        *(key.alias(f"(key {i})") for i, key in enumerate(keys)),
-        label,
-        pl.lit(True).alias(_MATCHED),
-    )
-    theirs_on = [f"(key {i})" for i in range(len(on))]
-    joined = rows.join(
-        keyed, left_on=keys, right_on=theirs_on, how="left", coalesce=False, maintain_order="left"
-    )
-    matched = (
-        joined.filter(pl.col(_MATCHED)).select(theirs_on).unique().select(pl.len()).collect().item()
-    )
-    if not matched:
+
+    names = label_keys.columns
+    matched = row_keys.join(label_keys.lazy(), names, "semi").group_by(names).len().collect()
+    if matched.is_empty():
         raise DataError(
-            f"No row has a label by {listing(on)}. Are the keys spelt alike in both files?"
+            f"No row has a label by {listing(keys)}. Are the keys written alike in both files?"
         )
-    if matched < len(known):
-        plain = [normalise_text(pl.col(k).cast(pl.String)).str.strip_chars_start("0") for k in on]
-        alike = known.lazy().join(rows, on=plain, how="semi")
-        if alike.select(pl.len()).collect().item() > matched:
+    if len(matched) < len(label_keys):
+        loosely = [
+            normalise_text(pl.col(name).cast(pl.String)).str.strip_chars_start("0")
+            for name in names
+        ]
+        n_alike = (
+            label_keys.lazy()
+            .join(row_keys, on=loosely, how="semi")
+            .select(pl.len())
+            .collect()
+            .item()
+        )
+        if n_alike > len(matched):
             raise DataError(
                 "Some keys differ only in case, spaces or leading zeros. Write them alike."
             )
-        output.say(f"{len(known) - matched:,} of {len(known):,} labels match no row.", sys.stderr)
-    if otherwise is not None:
-        filler = pl.Series([otherwise]).cast(theirs[label], strict=False).item()
-        if filler is None:
-            raise SchemaError(
-                f"otherwise={otherwise!r} does not fit the labels, which are {theirs[label]}."
-            )
-        joined = joined.with_columns(
-            pl.when(_MATCHED).then(label).otherwise(pl.lit(filler, theirs[label]))
+        warn(f"{len(label_keys) - len(matched):,} of {len(label_keys):,} labels match no row.")
+    shared = matched.filter(pl.col("len") > 1).sort("len", *names, descending=True)
+    if len(shared):
+        *example, n_rows = shared.row(0)
+        warn(
+            f"{shared['len'].sum():,} rows share their {listing(keys)} with another, and each is "
+            f"counted: {listing(example)} stands {n_rows:,} times."
         )
-    return joined.drop(_MATCHED, *theirs_on)
+
+
+def _label_like(otherwise: object, labels: pl.Series) -> pl.Series:
+    """Return the label of unmatched rows as one value, in a type that also holds the others."""
+    filler = pl.Series([otherwise])
+    if labels.dtype.is_numeric() or labels.dtype == pl.Boolean:
+        if filler.dtype == pl.String:
+            filler = typed_column(filler, Kind.LABEL)
+        fitted = filler.cast(labels.dtype, strict=False) if filler.dtype != pl.String else None
+        if fitted is None or fitted.item() != filler.item():
+            raise SchemaError(
+                f"otherwise={otherwise!r} does not fit the labels, which are {labels.dtype}."
+            )
+        return fitted
+    return filler.cast(pl.String)

@@ -1,168 +1,162 @@
-"""From a command or a TOML file to its steps, and from their outcome to an exit code."""
+"""From a command line to its steps, and from their outcome to an exit code."""
 
 import io
 import os
 import re
 import signal
 import sys
-import time
-import tomllib
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from importlib import import_module
 from pathlib import Path
-from threading import Event, Thread
 from typing import Any
 
 import polars as pl
 
-from clframe import _files
-from clframe._call.capabilities import METHODS
 from clframe._cli import output
-from clframe._cli.arguments import OF_DATA, ROLES, flag, options_of, parser
-from clframe._cli.inputs import load
+from clframe._cli.arguments import (
+    FILE_OPTIONS,
+    ROLE_OPTIONS,
+    flag,
+    method_options,
+    parse_command_line,
+)
+from clframe._cli.inputs import Inputs, read_inputs
+from clframe._cli.job_file import read_job
+from clframe._cli.progress import progress
 from clframe._cli.steps import Step, refuse_overwriting
+from clframe._files.wanted_columns import WantedColumns, columns_for_call
 from clframe.datasets import make_alerts
-from clframe.errors import ClframeError, SchemaError, closest_match, listing
+from clframe.errors import ClframeError, SchemaError
 
-_QUIET_SECONDS = 2
-_LINE = re.compile(r"\x60(\w+)=('[^']*'|[\w.-]+)\x60")
-"""A hint of one plain argument, which can be typed as an option."""
+PASSED, GATE_STOPPED, FAILED = 0, 1, 2
+_NAMING_CLASSES = ("labels", "classes", "pos_label")
+_BROKEN_PIPE = 141
+"""What a shell reports for any program whose reader has gone, as `head` does."""
+_HINT = re.compile(r"\x60(\w+)=('[^']*'|[\w.-]+)\x60")
+"""A hint of one plain argument in a message, which can be typed as an option."""
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command, and return its exit code."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    given = {k: v for k, v in vars(parser().parse_args(argv)).items() if v is not None}
-    command = given.pop("command").replace("-", "_")
+    words = parse_command_line(
+        sys.argv[1:] if argv is None else argv, import_module("clframe").__version__
+    )
+    command = words.pop("command").replace("-", "_")
     try:
-        with _interruptible(), _progress():
-            if command == "example":
-                return _example(Path(given["file"]))
-            rows, steps, inputs = (
-                _from_toml(Path(given.pop("file")), given)
-                if command == "run"
-                else _from_words(command, given)
-            )
-            refuse_overwriting(steps, inputs)
-            # Every step runs, so that a gate that fails still leaves its page.
-            passed = [step.run(rows, is_named=command == "run") for step in steps]
-        return int(not all(passed))
+        # Ctrl-C ends the process at once, and not when a long query next looks up.
+        with output.on_interrupt(signal.SIG_DFL):
+            return _run(command, dict(words))
+    except KeyboardInterrupt:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        signal.raise_signal(signal.SIGINT)
+        raise
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 141
-    except (ClframeError, OSError, ModuleNotFoundError, pl.exceptions.PolarsError) as error:
-        message = str(error) if isinstance(error, ClframeError) else str(error).split("\n")[0]
+        return _BROKEN_PIPE
+    except (Exception, pl.exceptions.PanicException) as error:
+        # Left to Python, any error would exit with 1, as if a gate had stopped.
+        message = _describe(error, words.get("file") or words["data"][0])
         if command != "run":
-            message = _LINE.sub(lambda line: f"{flag(line[1])} {line[2]}", message)
-        output.say(f"clframe: {message}", sys.stderr)
-        return 2
+            message = _HINT.sub(lambda hint: f"{flag(hint[1])} {hint[2]}", message)
+        output.warn(f"clframe: {message}")
+        return FAILED
 
 
-def _example(path: Path) -> int:
+def _describe(error: BaseException, file_name: str) -> str:
+    """Return one line that names the file and the cause."""
+    if isinstance(error, MemoryError):
+        return f"{file_name}: there is not enough memory. Use fewer rows or slices, or parquet."
+    cause = str(error).strip()
+    if not isinstance(error, ClframeError):
+        cause = cause.partition("\n")[0] or type(error).__name__
+    names_a_file = file_name in cause or re.search(
+        r"\w\.(csv|tsv|parquet|jsonl?|xlsx|toml)\b", cause
+    )
+    return cause if names_a_file or file_name == "-" else f"{file_name}: {cause}"
+
+
+def _run(command: str, words: dict[str, Any]) -> int:
+    """Run a command with the words of its options, and return whether every gate passed."""
+    if command == "example":
+        _write_example(Path(words["file"]))
+        return PASSED
+    if command == "run":
+        job = Path(words["file"])
+        inputs, steps = _from_job_file(job, words.get("until"))
+        input_paths = [job]
+    else:
+        inputs, steps = _from_words(command, words)
+        input_paths = []
+    input_paths += [file.source for file in inputs.files if isinstance(file.source, Path)]
+    refuse_overwriting(steps, input_paths)
+    # Every step runs, so that a gate that stops still leaves its page.
+    passed = [step.run(inputs, show_name=command == "run") for step in steps]
+    return PASSED if all(passed) else GATE_STOPPED
+
+
+def _write_example(path: Path) -> None:
     if path.exists():
         raise SchemaError(f"{path} exists already. Name a new file.")
-    output.write(make_alerts(20_000).with_columns(pl.col("time").dt.replace_time_zone(None)), path)
-    output.say(f"20,000 synthetic payments are in {path}.", sys.stderr)
-    return 0
+    rows = make_alerts(20_000).with_columns(pl.col("time").dt.replace_time_zone(None))
+    output.write_table(rows, path)
+    output.warn(f"20,000 synthetic payments are in {path}.")
 
 
-def _from_words(
-    method: str, words: dict[str, list[str]]
-) -> tuple[_files.Rows, list[Step], list[Path]]:
-    data, options = words.pop("data"), ROLES | OF_DATA | options_of(method)
-
-    def values(names: Sequence[str], columns: list[str]) -> dict[str, Any]:
-        return {n: options[n].value(n, words[n] or ["true"], columns) for n in names if n in words}
-
-    for name in (n for n, own in words.items() if len(own) > 1 and not options[n].takes_several):
-        raise SchemaError(f"{flag(name)} takes one value, and has {listing(words[name])}.")
-    typed = [word for own in words.values() for word in own]
-    rows, inputs = load(
-        data,
-        values([*OF_DATA, "y_true"], []),
-        [*typed, *_files.names_in(values([*words], []))],
-        Path(),
-    )
-    own = values([name for name in words if name not in OF_DATA], rows.collect_schema().names())
-    return rows, [Step.checked(method, own, Path())], inputs
+def _from_job_file(path: Path, until: str | None) -> tuple[Inputs, list[Step]]:
+    """Return the rows of a job, read once for all its steps, and those steps."""
+    with progress(f"Reading {path}"):
+        settings, steps = read_job(path, until)
+    wanted = WantedColumns({})
+    for step in steps:
+        wanted |= step.wanted_columns()
+    return read_inputs(settings, wanted, _model_columns(steps), path.parent), steps
 
 
-def _from_toml(path: Path, typed: Mapping[str, str]) -> tuple[_files.Rows, list[Step], list[Path]]:
-    try:
-        top = tomllib.loads(path.read_text("utf-8-sig"))
-    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
-        raise SchemaError(f"{path} is not TOML: {error}") from error
-    # `bands` is a step if it is a table, and else that step's argument.
-    is_step = {
-        k: k in METHODS and isinstance(v[0] if isinstance(v, list) and v else v, dict)
-        for k, v in top.items()
-    }
-    tables = [
-        (k, own)
-        for k, v in top.items()
-        if is_step[k]
-        for own in (v if isinstance(v, list) else [v])
-    ]
-    shared = {k: v for k, v in top.items() if not is_step[k]}
-    taken = {name for method, _ in tables for name in options_of(method)} - {"out"}
-    _refuse_unknown(shared, ["data", *OF_DATA, *ROLES, *taken], [*METHODS], f"{path}")
-    if "data" not in shared or not tables:
-        raise SchemaError(f'{path} needs data = "scores.csv", and a step such as [report].')
-    steps = []
-    for method, own in tables:
-        known = [*options_of(method), *ROLES]
-        _refuse_unknown(own, known, [], f"[{method}] of {path}")
-        inherited = {k: v for k, v in shared.items() if k in known}
-        if "at" in own or "threshold" in own:
-            inherited = {k: v for k, v in inherited.items() if k not in ("at", "threshold")}
-        # A step's bounds add to those at the top.
-        bounds = {
-            k: inherited[k] | own[k]
-            for k in ("at_least", "at_most", "margin")
-            if isinstance(inherited.get(k), dict) and isinstance(own.get(k), dict)
+def _from_words(method: str, words: dict[str, list[str]]) -> tuple[Inputs, list[Step]]:
+    """Return the rows that a single command names, and its one step."""
+    data = words.pop("data")
+    options = ROLE_OPTIONS | FILE_OPTIONS | method_options(method)
+
+    def parse(columns: Collection[str]) -> dict[str, Any]:
+        return {
+            name: options[name].parse(name, typed or ["true"], columns)
+            for name, typed in words.items()
         }
-        given = inherited | own | bounds
-        if "until" in known and "every" in given:
-            given |= typed
-        steps.append(Step.checked(method, given, path.parent))
-    if typed and not any("until" in step.arguments for step in steps):
-        raise SchemaError(f"--until is for a [monitor] or a page with every, and {path} has none.")
-    names = [name for step in steps for name in _files.names_in(step.arguments)]
-    rows, inputs = load(shared["data"], shared, [*names, *_files.names_in(shared)], path.parent)
-    return rows, steps, [*inputs, path]
+
+    def as_step(arguments: dict[str, Any]) -> Step:
+        return Step.from_arguments(
+            method, {name: arguments[name] for name in arguments.keys() - FILE_OPTIONS}, Path()
+        )
+
+    # Whether 2024 is a number or a column, and a,b one column or two, depends on the header. So
+    # every column that the words could name is asked for, and they are parsed again afterwards.
+    whole_words = [word for typed in words.values() for word in typed]
+    pieces = [piece for word in whole_words for piece in re.split("[,=]", word)]
+    settings = parse(columns=()) | {"data": data}
+    provisional = as_step(parse(columns=()))
+    wanted = provisional.wanted_columns()
+    for columns in (whole_words, pieces):
+        wanted |= columns_for_call(method, parse(columns))
+    inputs = read_inputs(settings, wanted, _model_columns([provisional]), Path())
+    arguments = parse(inputs.rows.names)
+    label = arguments.get("y_true", "y_true")
+    if isinstance(label, str) and inputs.rows.frame.collect_schema().get(label) == pl.String:
+        # Among classes such as 01 and other, 10 is text too.
+        for name in words.keys() & _NAMING_CLASSES:
+            arguments[name] = replace(options[name], annotation="Sequence[str]").parse(
+                name, words[name], ()
+            )
+    return inputs, [as_step(arguments)]
 
 
-def _refuse_unknown(
-    given: Mapping[str, object], known: list[str], also: list[str], where: str
-) -> None:
-    for key in (key for key in given if key not in known):
-        near = closest_match(key, [*known, *also])
-        hint = f" Did you mean {near!r}?" if near not in (None, key) else ""
-        raise SchemaError(f"{where} has {key!r}, which no step there takes.{hint}")
-
-
-@contextmanager
-def _interruptible() -> Iterator[None]:
-    """Ctrl-C ends the process at once, and not when a query next looks up."""
-    before = signal.signal(signal.SIGINT, signal.SIG_DFL)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGINT, before)
-
-
-@contextmanager
-def _progress() -> Iterator[None]:
-    is_done, start = Event(), time.monotonic()
-
-    def tell() -> None:
-        pause = _QUIET_SECONDS
-        while not is_done.wait(pause):
-            print(f"clframe: working, {time.monotonic() - start:.0f} s so far", file=sys.stderr)
-            pause = min(2 * pause, 60)
-
-    Thread(target=tell, daemon=True).start()
-    try:
-        yield
-    finally:
-        is_done.set()
+def _model_columns(steps: Sequence[Step]) -> list[object]:
+    """Return the columns that any step names as the output of a model."""
+    columns = []
+    for step in steps:
+        for role in ("y_score", "y_pred", "challenger"):
+            named = step.arguments.get(role, role)
+            columns += named if isinstance(named, list) else [named]
+    return columns

@@ -1,97 +1,162 @@
-"""One method on the rows: its output and its gate."""
+"""One step of a command: a method on the rows, its output and its gate."""
 
 import inspect
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from clframe import _files
-from clframe._cli import output, terminal
-from clframe._cli.arguments import options_of
-from clframe._gate import assert_passed
+import polars as pl
+
+from clframe._call.capabilities import METHODS
+from clframe._cli import output
+from clframe._cli.arguments import method_options
+from clframe._cli.inputs import Inputs
+from clframe._cli.progress import progress
+from clframe._display.text_table import MAIN_METRICS, print_result, print_rows
+from clframe._files.alignment import align_text
+from clframe._files.paths import InputFile, find_files, format_by_name
+from clframe._files.reading import read_files
+from clframe._files.wanted_columns import (
+    POLICY_ARGUMENTS,
+    POLICY_COLUMNS,
+    WantedColumns,
+    columns_for_call,
+    policy_keys,
+)
+from clframe._files.writing import nested_as_json
+from clframe._gate import judge
 from clframe._spec.slices import checked_duration
 from clframe.errors import CheckFailed, SchemaError
 from clframe.evaluation import Evaluation
 
-_TAKE_TABLES = ("reference", "threshold", "challenger_threshold")
+_GATES = ("check", "disparity", "monitor")
+_DEFAULT_LATEST = "90d"
 
 
 @dataclass(frozen=True)
 class Step:
+    """A call of one method. `arguments` are its own and its roles."""
+
     method: str
     arguments: dict[str, Any]
-    tables: dict[str, list[Path]]
-    """The arguments that are files: a reference or a policy."""
+    tables: dict[str, list[InputFile]]
+    """The files of the arguments that are tables: a reference or a policy."""
     out: Path | None
     latest: str | None
+    """For `monitor`, the stretch at the end that its gate judges."""
 
     @classmethod
-    def checked(cls, method: str, given: Mapping[str, Any], folder: Path) -> "Step":
-        arguments = dict(given)
-        for name, option in options_of(method).items():
+    def from_arguments(cls, method: str, arguments: Mapping[str, Any], folder: Path) -> "Step":
+        """Return the step, once it is known that no argument is absent and its files are there."""
+        arguments = dict(arguments)
+        for name, option in method_options(method).items():
             if option.is_required and name not in arguments:
                 raise SchemaError(f"{method} needs {name}: {option.help}")
-        out = folder / Path(str(arguments.pop("out"))).expanduser() if "out" in arguments else None
-        if out and method != "to_html":
-            output.require_known_kind(out)
-        latest = (
-            checked_duration(arguments.pop("latest", "90d"), "latest")
-            if method == "monitor"
-            else None
-        )
-        if isinstance(span := arguments.get("reference"), list):
-            arguments["reference"] = [None if end in ("", "none") else end for end in span]
-        tables = {
-            name: _files.find([folder / Path(value).expanduser()])
-            for name in _TAKE_TABLES
-            if isinstance(value := arguments.get(name), str)
-            and _files.kind_of(value) in _files.SUFFIXES
-        }
+        out = None
+        if "out" in arguments:
+            out = folder / Path(str(arguments.pop("out"))).expanduser()
+            if method != "to_html":
+                output.require_known_format(out)
+        latest = None
+        if method == "monitor":
+            latest = checked_duration(arguments.pop("latest", _DEFAULT_LATEST), "latest")
+        if isinstance(arguments.get("reference"), list):
+            arguments["reference"] = [
+                None if end in ("", "none") else end for end in arguments["reference"]
+            ]
+        tables = {}
+        for name in ("reference", *POLICY_ARGUMENTS):
+            value = arguments.get(name)
+            if isinstance(value, str) and (format_by_name(value) or (folder / value).is_dir()):
+                tables[name] = find_files([value], folder)
         return cls(method, arguments, tables, out, latest)
 
-    def run(self, rows: _files.Rows, *, is_named: bool) -> bool:
-        """Whether it passed, or is no gate."""
-        names = [*_files.names_in(self.arguments), *rows.collect_schema()]
-        own: dict[str, Any] = self.arguments | {
-            name: _files.read(paths, names) for name, paths in self.tables.items()
-        }
-        takes = inspect.signature(getattr(Evaluation, self.method)).parameters
-        model: Evaluation[Any] = Evaluation(
-            rows, **{k: own.pop(k) for k in [*own] if k not in takes}
-        )
-        if is_named:
-            output.say(f"\n[{self.method}]" + (f" {self.out}" if self.out else ""), sys.stdout)
-        if self.method == "to_html":
-            assert self.out is not None
-            model.to_html(self.out, **own)
-            return True
-        table = getattr(model, self.method)(**own).lazy().collect()
+    def wanted_columns(self) -> WantedColumns:
+        """Return the columns of the rows that this step needs, those of its policies included."""
+        wanted = columns_for_call(self.method, self.arguments)
+        for name in self.tables.keys() & POLICY_ARGUMENTS:
+            wanted |= policy_keys(read_files(self.tables[name], POLICY_COLUMNS).names)
+        return wanted
+
+    def run(self, inputs: Inputs, *, show_name: bool) -> bool:
+        """Run the method, write or print its table, and return False if it is a gate that stops."""
+        if show_name:
+            print(f"\n[{self.method}] {self.out or ''}".rstrip(), flush=True)
+        with progress(f"Running {self.method}"):
+            evaluation, arguments = self._evaluation_and_arguments(inputs)
+            if self.method == "to_html":
+                assert self.out is not None
+                evaluation.to_html(self.out, **arguments)
+                return True
+            table = getattr(evaluation, self.method)(**arguments).lazy().collect()
         if self.out:
-            output.write(table, self.out)
+            with progress(f"Writing {self.out}"):
+                output.write_table(table, self.out)
+        elif METHODS[self.method].gives_rows:
+            added = [name for name in table.columns if name not in inputs.rows.names]
+            print_rows(nested_as_json(table), sys.stdout, [*self.wanted_columns().named, *added])
         else:
-            print(terminal.shown(table), flush=True)
-        if self.method in ("check", "disparity", "monitor") or own.get("margin"):
-            try:
-                assert_passed(table, latest=self.latest)
-            except CheckFailed as failure:
-                lines = str(failure).splitlines()
-                # The rows at fault are in view already, unless the table went to a file.
-                said = (
-                    lines
-                    if self.out or self.latest
-                    else [x.removesuffix(":") for x in lines if x[:1] != " "]
-                )
-                output.say("\n".join(said), sys.stderr)
-                return False
-            output.say(f"{self.method} passed.", sys.stderr)
-        return True
+            print_result(nested_as_json(table), sys.stdout, self._metrics_to_show(table))
+        is_gate = self.method in _GATES or bool(self.arguments.get("margin"))
+        return self._passes(table) if is_gate else True
+
+    def _evaluation_and_arguments(self, inputs: Inputs) -> tuple[Evaluation[Any], dict[str, Any]]:
+        """Return the rows with this step's roles, and the other arguments with their files read."""
+        arguments = dict(self.arguments)
+        rows = inputs.rows
+        label = arguments.get("y_true", "y_true")
+        if isinstance(label, str) and label in inputs.renamed:
+            arguments["y_true"] = inputs.renamed[label]
+        for name, files in self.tables.items():
+            if arguments[name] in rows.names:
+                # A column comes before a folder of the same name.
+                continue
+            if name == "reference":
+                wanted = WantedColumns(self.wanted_columns().named)
+                table = read_files(files, wanted, inputs.column_names).frame
+            else:
+                table = read_files(files, POLICY_COLUMNS).frame
+            shared = [column for column in table.collect_schema() if column != "threshold"]
+            frame, arguments[name] = align_text(rows.frame, table, shared)
+            rows = replace(rows, frame=frame)
+        parameters = inspect.signature(getattr(Evaluation, self.method)).parameters
+        roles = {name: arguments.pop(name) for name in list(arguments) if name not in parameters}
+        return Evaluation(rows.as_backend(), **roles), arguments
+
+    def _metrics_to_show(self, table: pl.DataFrame) -> list[str]:
+        """Return the metrics that a report shows: those asked for, or the main ones."""
+        if self.arguments.get("metrics") is not None:
+            return table.columns
+        goals = [self.arguments.get(name) for name in ("maximize", "minimize")]
+        required = [*self.arguments.get("at_least", ()), *self.arguments.get("at_most", ())]
+        return [*MAIN_METRICS, *filter(None, goals), *required]
+
+    def _passes(self, table: pl.DataFrame) -> bool:
+        """Return whether the gate passes, and say so or why not on standard error."""
+        try:
+            failure = judge(table, self.latest)
+        except CheckFailed as nothing_to_judge:
+            output.warn(str(nothing_to_judge))
+            return False
+        if failure is None:
+            output.warn(f"{self.method} passed.")
+            return True
+        output.warn(f"{failure.summary}.")
+        # The rows at fault are in view already, unless they are few among many or in a file.
+        if self.out or self.latest:
+            print_result(failure.rows, sys.stderr)
+        for advice in failure.advice:
+            output.warn(advice)
+        return False
 
 
 def refuse_overwriting(steps: Sequence[Step], inputs: Sequence[Path]) -> None:
-    inputs = [*inputs, *(path for step in steps for own in step.tables.values() for path in own)]
-    outs = [step.out.resolve() for step in steps if step.out]
+    """Refuse an output that is an input or another step's output, or has no folder to go in."""
+    tables = [file.source for step in steps for files in step.tables.values() for file in files]
+    inputs = [*inputs, *(source for source in tables if isinstance(source, Path))]
+    outs = [step.out.resolve() for step in steps if step.out and not output.is_stream(step.out)]
     for out in outs:
         if out.exists() and any(map(out.samefile, inputs)):
             raise SchemaError(f"{out} is one of the inputs. Write to another file.")

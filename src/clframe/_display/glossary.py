@@ -63,7 +63,18 @@ NOTE_MEANINGS = {
     "outlier": "a reference window that is left out, as it is far from the others",
     "rare_classes": "many classes have under five rows",
     "coarse_grid": "the saved thresholds are too far apart to rank by",
+    "unlabelled_reference": "many rows of the reference have no label, so it tells too little",
+    "refuted_calibration": "the rows show that scores no longer mean what they did in the "
+    "reference",
+    "refuted_error_rates": "the rows show that the classes no longer score as in the reference",
+    "refuted_random_labels": "the labelled rows score unlike the others, so are no random sample",
+    "surprising_labels": "the labels in hand are not what the reference would predict",
 }
+
+
+def note_meaning(note: str) -> str:
+    """Return a phrase that explains a note. The one that has no entry counts folds."""
+    return NOTE_MEANINGS.get(note, "the metric is undefined in those folds")
 
 
 def metric_meaning(name: str) -> str | None:

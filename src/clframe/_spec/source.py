@@ -17,7 +17,6 @@ from datetime import timedelta
 from functools import partial
 from typing import TypeAlias, cast
 
-import pandas as pd
 import polars as pl
 
 from clframe._spec import unstable
@@ -117,7 +116,7 @@ class Source(ABC):
         """Return a column's position in `names`, and refuse a name that is no usable column."""
         if (
             not isinstance(name, Hashable)
-            or isinstance(name, pl.Series | pd.Series)
+            or isinstance(name, pl.Series)
             or is_engine_expression(name)
         ):
             raise SchemaError(

@@ -1,15 +1,21 @@
 """The type aliases that every layer uses."""
 
 from collections.abc import Hashable
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
-import pandas as pd
 import polars as pl
 from numpy.typing import NDArray
 
+if TYPE_CHECKING:
+    import pandas as pd
+
+    Table: TypeAlias = pl.DataFrame | pl.LazyFrame | pd.DataFrame
+else:
+    # pandas is imported only by those who use it.
+    Table = pl.DataFrame | pl.LazyFrame
+
 Column: TypeAlias = Hashable | pl.Expr
 """A column as the user names it. A pandas column's label can be any hashable value."""
-Table: TypeAlias = pl.DataFrame | pl.LazyFrame | pd.DataFrame
 Array: TypeAlias = NDArray[Any]
 Label: TypeAlias = Any
 """A class as the user writes it, which may be a value of any type."""
