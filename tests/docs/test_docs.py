@@ -120,7 +120,7 @@ def test_every_classification_function_of_scikit_learn_is_mapped():
 
 SHARED_ARGUMENTS = ["period", "totals", "default_threshold", "ci_method", "assume_prevalence"]
 SHARED_ARGUMENTS += ["zero_division", "at_least", "at_most", "confidence", "allow_unscored"]
-SHARED_ARGUMENTS += ["allow_unlabelled", "threshold", "average", "classes", "roles"]
+SHARED_ARGUMENTS += ["allow_unlabelled", "threshold", "classes", "roles"]
 
 
 @pytest.mark.parametrize("name", SHARED_ARGUMENTS)

@@ -117,8 +117,8 @@ def bands(
         Add pooled rows for each key alone and for the whole, named in `grouped_by`.
     ci : float, optional
         A confidence level. It adds `prevalence_low` and `prevalence_high`.
-    average : {"binary", "per_class", "macro", "weighted", "micro"}
-        For more than two classes: a row for each class against the rest, or one for all of them.
+    average : {"binary", "per_class"}
+        For more than two classes, "per_class" sets each class against the rest.
     classes : list, optional
         The classes to show or to average over, if not all.
     **roles

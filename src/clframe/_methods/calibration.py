@@ -84,8 +84,8 @@ def calibration(
         Whether the bins have equal widths, or hold equal shares of each slice.
     ci : float, optional
         A confidence level, such as 0.95. It adds `observed_low` and `observed_high`.
-    average : {"binary", "per_class", "macro", "weighted", "micro"}
-        For more than two classes: a row for each class against the rest, or one for all of them.
+    average : {"binary", "per_class"}
+        For more than two classes, "per_class" sets each class against the rest.
     classes : list, optional
         The classes to show or to average over, if not all.
     **roles

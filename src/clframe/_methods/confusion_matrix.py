@@ -88,8 +88,8 @@ def confusion_matrix(
         0.01}`.
     normalize : {"true", "pred", "all"}, optional
         Divide by the sum of each row, of each column or of the whole matrix.
-    average : {"binary", "per_class", "macro", "weighted", "micro"}
-        For more than two classes: a row for each class against the rest, or one for all of them.
+    average : {"binary", "per_class"}
+        For more than two classes, "per_class" sets each class against the rest.
     classes : list, optional
         The classes to show or to average over, if not all.
     **roles

@@ -115,8 +115,8 @@ def estimate(
         The metrics, which must follow from the four counts `tp`, `fp`, `fn` and `tn`.
     ci : float
         The confidence level of the estimate's interval.
-    average : {"binary", "per_class", "macro", "weighted", "micro"}
-        For more than two classes: a row for each class against the rest, or one for all of them.
+    average : {"binary", "per_class"}
+        For more than two classes, "per_class" sets each class against the rest.
     classes : list, optional
         The classes to show or to average over, if not all.
     **roles

@@ -119,8 +119,8 @@ def pick_threshold(
     allow_unlabelled : bool or float
         The same for rows without a label. Otherwise no favourable verdict is given either where
         over a tenth of the labels are missing.
-    average : {"binary", "per_class", "macro", "weighted", "micro"}
-        For more than two classes: a row for each class against the rest, or one for all of them.
+    average : {"binary", "per_class"}
+        For more than two classes, "per_class" sets each class against the rest.
     classes : list, optional
         The classes to show or to average over, if not all.
     **roles
