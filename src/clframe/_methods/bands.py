@@ -4,8 +4,10 @@ A band is what lies between two neighbouring thresholds, so the rows are scanned
 That gives *records*: sums of the rows that share a slice (group of rows), a label and a `decision`,
 which is the number of thresholds at which they alert. The decision therefore tells the band.
 
-Bands are numbered from the one that alerts at every threshold. Unless a docstring says otherwise,
-an array here has the shape (n_slices, n_bands), and is flattened to give a column of the result.
+A threshold *opens* the band whose rows alert at it and at no stricter threshold. Inside this
+module, bands are numbered from 0, starting with the one that alerts at every threshold. Unless a
+docstring says otherwise, an array here has the shape (n_slices, n_bands), and is flattened to give
+a column of the result.
 
 The public function's `self` is the evaluation: evaluation.py attaches it to that class as a method.
 """
@@ -172,7 +174,8 @@ def bands(
 
 def _equal_shares(n_bands: int, *, has_units: bool) -> OperatingPoint:
     """Return the rule by which each slice finds the thresholds that cut it into equal bands."""
-    # Which row of a unit counts depends on its label, so units are shared out by the labelled ones.
+    # A unit is one case of several rows, such as a customer. Which of its rows counts depends on
+    # the label, so with units the equal shares are of the labelled cases, and not of all scored.
     constraint = Constraint("labelled" if has_units else "scored")
     # Thresholds rise as the alert rate falls.
     alert_rates = tuple(k / n_bands for k in range(n_bands - 1, 0, -1))
@@ -191,6 +194,7 @@ def _read_edges(bands: object) -> tuple[tuple[float, ...], _BandNames | None]:
             None if threshold is None else _read_edge(threshold): str(name)
             for name, threshold in bands.items()
         }
+        # Two bands with one threshold leave `edges` empty, which is refused below.
         if len(names) == len(bands):
             edges = sorted(threshold for threshold in names if threshold is not None)
     elif options.is_list(bands):
@@ -207,6 +211,7 @@ def _read_edges(bands: object) -> tuple[tuple[float, ...], _BandNames | None]:
 
 
 def _read_edge(edge: object) -> float:
+    """Return one edge as a float, or refuse it if it is not a finite number."""
     return options.number(edge, "Each of bands=", finite=True)
 
 
@@ -217,8 +222,8 @@ def _tabulate(summary: Summary, names: _BandNames | None, alpha: float | None) -
     `alpha` is the probability allowed beyond each confidence bound, or None for no interval.
     """
     slice_of_row, band_of_row = expand_slices(len(summary), _n_bands(summary))
-    labelled = _as_sums(summary.records_with_decisions)
-    unlabelled = _as_sums(summary.unlabelled_with_decisions)
+    labelled = _add_up_rows(summary.records_with_decisions)
+    unlabelled = _add_up_rows(summary.unlabelled_with_decisions)
     totals = _band_totals(summary, labelled, unlabelled)
 
     figures = _rates(totals)
@@ -253,7 +258,7 @@ def _tabulate(summary: Summary, names: _BandNames | None, alpha: float | None) -
     return table.filter(is_shown | (is_slice_empty & (band_of_row == 0)))
 
 
-def _as_sums(records: Records) -> Records:
+def _add_up_rows(records: Records) -> Records:
     """Return the records as sums by slice, decision and label, with the range of their scores.
 
     Where each slice finds its own thresholds, the records are still single rows.
@@ -275,6 +280,7 @@ def _as_sums(records: Records) -> Records:
 
 
 def _n_bands(summary: Summary) -> int:
+    """Return the number of bands in each slice, counting those that will not be shown."""
     return summary.plan.model.n_thresholds + 1
 
 
@@ -312,7 +318,7 @@ def _band_totals(summary: Summary, labelled: Records, unlabelled: Records) -> _B
 def _rates(totals: _BandTotals) -> dict[str, Array]:
     """Return the shares and rates of each band, by column name. NaN is undefined.
 
-    The two shares are of all scored rows. The others need labels, and are of the labelled rows.
+    `share` and `cumulative_share` are of all scored rows. The others are of the labelled rows.
     """
     labelled, positives = totals.labelled_weight, totals.positive_weight
     prevalence = positives / labelled
@@ -362,9 +368,11 @@ def _prevalence_interval(
     """
 
     def with_band_as_slice(records: Records) -> Records:
+        """Return the records with their band's position as their slice, and with no alert."""
         band = pl.Series(_result_row(summary, records), dtype=pl.UInt32)
         return records.with_columns(slice=band, decision=pl.lit(0))
 
+    # The scan keeps single rows only if something needs them, as an interval with clusters does.
     rows = None if summary.kept_rows is None else with_band_as_slice(summary.rows)
     sums = with_band_as_slice(summary.records_with_decisions).as_sums()
     bands_as_slices = summary.with_decided_records(summary.slices[slice_of_row], sums, rows)
@@ -382,6 +390,8 @@ def _label_bands(
     if names is not None:
         # A band that the user has named is shown even if it is empty.
         assert isinstance(model.rule, Grid)
+        # The rule's thresholds are negated if low scores alert, and `names` has the user's own.
+        # They are reversed because the first band is that of the strictest threshold.
         openers = [model.negate_if_low_alerts(edge) for edge in reversed(model.rule.thresholds)]
         band_names = [names.get(opener) for opener in (*openers, None)]
         column = pl.Series(band_names, dtype=pl.String).gather(band_of_row)

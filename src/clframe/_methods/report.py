@@ -11,7 +11,8 @@ This is the simplest method, and the one to copy for a new one. Each has the sam
    of the method's own turns each summary into rows of the result. Here `run_report` supplies that
    function. For a method that has its own, see `_tabulate` in calibration.py.
 
-A new method also needs an entry in `METHODS`, in _call/capabilities.py, which says what it accepts.
+A new method also needs an entry in `METHODS`, in _call/capabilities.py, which says what it accepts,
+and a line in evaluation.py. CONTRIBUTING.md lists all the steps.
 """
 
 from typing import Unpack, cast
@@ -137,6 +138,7 @@ def report(
     call = self._start_call(
         "report", roles, average=average, classes=classes, assume_prevalence=assume_prevalence
     )
+    # This says how scores become alerts. It falls back on the evaluation's own threshold, if any.
     thresholding = self._thresholding(roles, threshold, default_threshold, at)
     # With several classes, a metric such as accuracy works without the user naming an average.
     call = call.with_implied_average(metrics)

@@ -23,13 +23,16 @@ from clframe.errors import SchemaError
 def read_reference(columns: Columns, reference: object) -> Reference:
     """Return the reference that a Boolean column, or a pair of a start and an end, describes.
 
-    One of the pair may be None, which leaves the span open on that side.
+    The span includes its start and leaves out its end. One of the pair may be None, which leaves
+    the span open on that side. Rows earlier than the start are not used at all.
     """
     if reference is None:
         raise SchemaError(
             "reference= is needed: a pair of dates, a Boolean column or another frame."
         )
+    # This gives the entries of any list or tuple, here dates, and None for any other argument.
     pair = columns.source.as_column_list(reference)
+    # A single date is refused below as half a pair, and is not looked up as a column.
     if pair is None and not _is_single_date(reference, columns.source):
         return _flagged_reference(columns.source, reference)
     if pair is None or len(pair) != 2 or all(edge is None for edge in pair):
@@ -38,6 +41,7 @@ def read_reference(columns: Columns, reference: object) -> Reference:
             "`reference=(None, '2025-10-25')`."
         )
 
+    # The text opens the error message if there is no time column.
     calendar = columns.calendar("A reference of dates")
     start = _read_edge(pair[0], calendar)
     end = _read_edge(pair[1], calendar)
@@ -93,5 +97,6 @@ def _read_edge(moment: object, calendar: Calendar) -> Instant | None:
 
 
 def _is_before(first: Instant, second: Instant) -> bool:
+    """Return whether the first instant is strictly earlier than the second."""
     # Every instant in this module is a fixed time, and never an expression.
     return cast(int, first.microseconds) < cast(int, second.microseconds)

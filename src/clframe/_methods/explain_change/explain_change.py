@@ -1,9 +1,13 @@
 """The method `explain_change`, which says why a metric differs between two periods.
 
-The reference rows are the period *before*, and all others the period *after*. A *segment* is a
-slice of the rows, as `by` defines it. The result has a row for each segment, and then a *total* row
-for all segments together; with `average="per_class"` there is a total for each class. The
-arithmetic that splits the change among segments and causes is in decomposition.py.
+The reference rows are the period *before*, and the others the period *after*. If the reference has
+a start date, rows earlier than that are in neither period.
+
+A *segment* is a slice of the rows, as `by` defines it. The result has a row for each segment, and
+then a *total* row for all segments together; with `average="per_class"` there is a total for each
+class. The arithmetic that splits the change among segments and causes is in decomposition.py.
+
+The *cells* are the four counts tp, fp, fn and tn. An array of them has the shape (4, n_segments).
 
 The public function's `self` is the evaluation: evaluation.py attaches it to that class as a method.
 """
@@ -176,23 +180,29 @@ def _tabulate(
     before, after = _split_periods(summary, metric, allowances)
     cells_before = before.get(CONFUSION).cells
     cells_after = after.get(CONFUSION).cells
+    # Each class has one total, so a segment's class number is also the number of its total.
     total_of_segment, first_segments = summary.keys.class_of_each_slice()
     # Without `by`, the only segment is the same as the total, and is not shown.
     n_segments_shown = len(summary) if summary.plan.slicing.keys else 0
 
     def per_result_row(per_segment: Array) -> Array:
-        """Return figures of shape (k, n_segments) for the segments shown, and then their totals."""
+        """Return the figures of the segments shown, followed by their sums for each total.
+
+        The shape goes from (k, n_segments) to (k, n_segments_shown + n_totals).
+        """
         totals = decomposition.sum_per_total(per_segment, total_of_segment)
         return np.hstack([per_segment[:, :n_segments_shown], totals])
 
     formula = partial(values.evaluate_at_cells, metric=metric)
-    parts = decomposition.split_change(cells_before, cells_after, total_of_segment, formula)
-    parts = per_result_row(parts)
+    # The first axis of the parts is the cause, in the order of `_CAUSE_COLUMNS`.
+    segment_parts = decomposition.split_change(cells_before, cells_after, total_of_segment, formula)
+    parts = per_result_row(segment_parts)
     contribution = parts.sum(0)
 
     cells = np.array([cells_before, cells_after])
     covariance = np.array([_covariance(before), _covariance(after)])
     variance = decomposition.contribution_variances(cells, covariance, total_of_segment, formula)
+    # The variances of all segments come first, and those of the totals follow them.
     variance = np.concatenate([variance[:n_segments_shown], variance[len(summary) :]])
     margin = proportions.critical_value(alpha) * np.sqrt(variance)
 
@@ -214,7 +224,7 @@ def _tabulate(
     for name, part in zip(_CAUSE_COLUMNS, parts, strict=True):
         columns[name] = nullable_floats(part)
     keys = _key_columns(summary, n_segments_shown, first_segments)
-    return assemble(SCHEMA, keys, np.arange(len(contribution)), (), **columns)
+    return assemble(SCHEMA, keys, np.arange(len(contribution)), more=(), **columns)
 
 
 def _split_periods(
@@ -222,7 +232,8 @@ def _split_periods(
 ) -> tuple[Summary, Summary]:
     """Return the summaries of the reference rows and of the others, if both can be explained.
 
-    They are refused if a segment has no threshold, or a period has too few labels or answers.
+    They are refused if a segment has no threshold, or if too many rows of a period lack a label or
+    the model's answer.
     """
     before = summary.select_rows(in_reference=True)
     after = summary.select_rows(in_reference=False)
@@ -240,6 +251,9 @@ def _split_periods(
 def _covariance(period: Summary) -> Array:
     """Return the covariance of tp, fp, fn and tn in each segment, with shape (4, 4, n_segments).
 
+    Without clusters, the cells are taken as independent Poisson counts, so only the diagonal is
+    filled. The variance of a cell is then the sum of its rows' squared weights.
+
     It is NaN where a saved table's rows were weighted, clustered or reweighted, since its counts
     do not tell the covariance then.
     """
@@ -251,10 +265,11 @@ def _covariance(period: Summary) -> Array:
     if period.plan.with_variance:
         variances = counts.squared_weights
     else:
-        # With weights of 1, the sum of the squared weights is the count itself.
+        # This is a saved table. With weights of 1, the squared weights add up to the count itself.
         variances = counts.cells
         design = period.design
         if design is not None:
+            # "restated" marks counts that were reweighted to an assumed prevalence.
             is_unknown = design.str.contains("weighted|clustered|restated").fill_null(False)
             variances = np.where(is_unknown, np.nan, variances)
     return np.asarray(np.eye(4)[:, :, None] * variances)
@@ -264,6 +279,7 @@ def _note_bits(period: Summary, total_of_segment: Array, n_segments_shown: int) 
     """Return one period's bits for `notes`, for the segments shown and then for the totals."""
 
     def bits_per_slice(summary: Summary) -> Array:
+        """Return an integer for each slice, with one bit set for each note that applies."""
         is_worse = chance.is_worse_than_chance(summary)
         bits = notes.bits_per_slice(summary) | notes.bits_where(worse_than_chance=is_worse)
         return np.asarray(bits)

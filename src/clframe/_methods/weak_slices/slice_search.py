@@ -14,8 +14,10 @@ a second test at the search's own cut-off:
 
 A frame of groups has a *code column* for each searched column. A value's code is the position of
 the first finest group that has that value, so even a null value has one, and a null code means that
-the column is not part of the group. The frame also has the group's `SUMS`, and once the group has
-been set against other rows, their sums as `other_right`, `other_wrong` and so on.
+the column is not part of the group. The frame also has the group's `SUMS`: the total weights of its
+`right` and `wrong` rows, and the sums of their squared weights, `right_squares` and
+`wrong_squares`. Once the group has been set against other rows, it has their sums too, as
+`other_right`, `other_wrong` and so on.
 """
 
 from itertools import combinations, compress
@@ -59,7 +61,7 @@ class SliceSearch:
         Its keys are the searched columns, and after them an upper edge for each that has ranges.
     missing_weights : DataFrame
         For each finest group, the weight of the missing rows that `could_be_right`, and of those
-        that `could_be_wrong`.
+        that `could_be_wrong`. A row is missing if it lacks a label or the model's answer.
     range_positions : list of int
         The positions of the searched columns that may have been cut into ranges. Their keys are
         then lower edges. Where the upper edge is null, the key is a plain value after all.
@@ -94,6 +96,7 @@ class SliceSearch:
         is_by_class = summary.plan.labelling.average == "per_class"
         self._class_keys = summary.keys.result_columns()[:1] if is_by_class else []
 
+        # Replace each value by its code: the first row number at which the value occurs.
         codes = self._values.with_row_index().select(
             pl.col("index").min().over(column).alias(column) for column in self._code_columns
         )
@@ -141,6 +144,7 @@ class SliceSearch:
         """Return the groups of these code columns, with `depth`, `design_effect` and `clusters`."""
         groups = _add_up(self._finest, grouping).with_columns(depth=len(grouping))
         if self._design_effects is None:
+            # Without clusters the variance is not inflated, and no degrees of freedom are lost.
             return groups.with_columns(design_effect=1.0, clusters=np.inf)
         members = self._finest.join(groups.select(grouping).with_row_index(), on=grouping)
         # Finest groups without any rows that count stay in group 0, to which they add nothing.
@@ -163,10 +167,12 @@ class SliceSearch:
         p_values = fisher_more_errors(rate, size, other_rate, other_size)
         if self._design_effects:
             # The variance was estimated from the clusters, so the normal deviate of each p-value
-            # is referred to Student's t. The second error rate costs one more degree of freedom.
+            # is referred to Student's t. Each of the two error rates costs a degree of freedom:
+            # one is taken off here, and `tail_probability` takes off the other.
             deviates = proportions.critical_value(p_values)
-            n_units = groups["clusters"].to_numpy() - 1
-            p_values = np.maximum(p_values, proportions.tail_probability(deviates, n_units))
+            n_clusters = groups["clusters"].to_numpy()
+            student_p_values = proportions.tail_probability(deviates, n_clusters - 1)
+            p_values = np.maximum(p_values, student_p_values)
             p_values = np.nan_to_num(p_values, nan=1)
         return pl.Series(p_values)
 
@@ -177,6 +183,11 @@ class SliceSearch:
         """
 
         def typical_weight(side: str) -> Array:
+            """Return the sum of squared weights over the sum of weights, for "right" or "wrong".
+
+            This is the divisor in Kish's effective sample size. A group without such rows takes
+            the figure of the whole frame.
+            """
             total = groups[f"{prefix}{side}"].to_numpy()
             squares = groups[f"{prefix}{side}_squares"].to_numpy()
             overall = self._overall_sums[f"{side}_squares"] / self._overall_sums[side]
@@ -196,7 +207,11 @@ class SliceSearch:
         return rate, size / (row_weight * groups["design_effect"].to_numpy())
 
     def _survives_missing_rows(self, findings: pl.DataFrame) -> pl.Series:
-        """Return whether each errs more even if its missing rows are right and all others wrong."""
+        """Return whether each finding still has the higher error rate in its most favourable case.
+
+        In that case the missing rows inside the group are right, and the missing rows outside it
+        are wrong. Only the rates are compared, and the test is not repeated.
+        """
         counts = self._counts_of_groups(findings)
         best_rate = pl.col("wrong") / (_SIZE + counts["could_be_right"])
         all_could_be_wrong = pl.lit(self._finest_counts["could_be_wrong"].sum())
@@ -285,6 +300,8 @@ class SliceSearch:
         note_bits = notes.bits_where(
             unlabelled=notes.are_labels_scarce(n_unlabelled, n_rows), unscored=n_unscored > 0
         )
+        # For a mean loss, `wrong` is in units of the worst loss, so multiplying by that restores
+        # the metric's scale. For a proportion the factor is 1.
         numerator = "right" if self._higher_is_better else "wrong"
         wrong_at_other_rate = _SIZE * pl.col("other_wrong") / _OTHER_SIZE
         figures = findings.select(
@@ -301,7 +318,7 @@ class SliceSearch:
         keys = [key.gather(np.zeros(len(findings), int)) for key in self._class_keys]
         for name, column in zip(self._column_names, self._code_columns, strict=True):
             keys.append(self._values[column].gather(findings[column]).alias(name))
-        table = assemble(SCHEMA, keys, np.arange(len(findings)), (), **figures.to_dict())
+        table = assemble(SCHEMA, keys, np.arange(len(findings)), more=(), **figures.to_dict())
         table = table.insert_column(0, table.drop_in_place("slice"))
         return table.sort("excess_errors", "slice", descending=[True, False])
 
@@ -321,6 +338,7 @@ class SliceSearch:
 
         A merged finding has the sums of its parts, and the smallest of their p- and q-values.
         """
+        # The ranges are ranked by their lower edges, so neighbours differ in rank by 1.
         is_range = pl.col(f"{column}_high").is_not_null()
         range_ranks = self._values.select(pl.when(is_range).then(pl.col(column).rank("dense")))
         findings = findings.with_columns(
@@ -382,6 +400,7 @@ def _against_remainder(groups: pl.DataFrame, parents: pl.DataFrame, on: str) -> 
     joined = groups.drop(_OTHER_SUMS).join(parent_sums, on=on)
 
     def remainder(name: str) -> pl.Expr:
+        """Return the parent's sum less the group's, or zero if only rounding error is left."""
         difference = pl.col(f"other_{name}") - pl.col(name)
         # Where the group is all of its parent, the weights cancel only up to rounding error.
         exceeds_rounding = difference > pl.col(name) * 1e-10
