@@ -3,6 +3,7 @@
 Both run as whole processes, so that their start-up counts. Peak memory is read as Linux gives it.
 """
 
+import compileall
 import gzip
 import os
 import shutil
@@ -97,6 +98,8 @@ def measure(path):
 
 
 def main():
+    # As pip does when it installs a package, and an editable one may never have been.
+    compileall.compile_dir(Path(clframe.__file__).parent, quiet=1)
     rows = []
     with tempfile.TemporaryDirectory() as folder:
         # Elsewhere, since a child's peak memory starts from that of its parent.

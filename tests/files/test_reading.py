@@ -309,3 +309,11 @@ def test_a_policy_and_an_expression_name_columns_too(evaluate):
     policy = pl.DataFrame({"région": ["Zürich", "Genève"], "threshold": [0.1, 0.2]})
     options = {"threshold": policy, "y_score": pl.col("y_score") / 2}
     assert_same(evaluate(CLEAN).report(**options), ROWS.clf.report(**options))
+
+
+def test_a_late_value_decides_the_type_of_its_whole_column(evaluate):
+    model = evaluate("key,y_true,y_score\n" + "1,0,0.25\n" * 400_000 + "1.50,1,90%\n")
+    assert model.report(by="key").select("key", "tp", "tn").rows() == [
+        ("1", 0, 400_000),
+        ("1.50", 1, 0),
+    ]

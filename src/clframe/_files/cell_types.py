@@ -1,5 +1,6 @@
 """Giving a column of text the type that its role calls for, without changing any value."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 
 import polars as pl
@@ -32,6 +33,28 @@ def typed_column(column: pl.Series, kind: Kind) -> pl.Series:
     else:
         typed = _by_role(text, kind)
     return (text if typed is None else typed).alias(column.name)
+
+
+def compact(text: pl.Series, kind: Kind) -> pl.Series:
+    """Return one batch of a column as numbers if that loses nothing, as they take less memory.
+
+    Other batches may hold other text, and `join_batches` then turns these numbers back into text.
+    """
+    if kind == Kind.NUMBER:
+        floats = _cast_if_all_fit(text, pl.Float64())
+        if floats is not None and _is_only_reading(floats, text):
+            return floats
+    integers = None if kind == Kind.TEXT else _cast_if_all_fit(text, pl.Int64())
+    if integers is not None and integers.count() and (integers.cast(pl.String) == text).all():
+        return integers
+    return text
+
+
+def join_batches(batches: Sequence[pl.Series]) -> pl.Series:
+    """Return the batches of a column as one series, which is text unless all have one type."""
+    if len({batch.dtype for batch in batches}) > 1:
+        batches = [batch.cast(pl.String) for batch in batches]
+    return pl.concat(batches, rechunk=False)
 
 
 def _by_role(text: pl.Series, kind: Kind) -> pl.Series | None:

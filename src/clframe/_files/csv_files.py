@@ -24,7 +24,7 @@ from clframe._files.header import (
     Cells,
     Header,
     collect_rows,
-    header_merit,
+    header_merits,
     refuse_missing_header,
 )
 from clframe._files.paths import InputFile, decode
@@ -36,7 +36,7 @@ Quoting: TypeAlias = Literal["doubled", "backslash", "none"]
 
 _SEPARATORS = "\t;|, "
 _HEAD_BYTES = 2**20
-_BLOCK_BYTES = 4 * 2**20
+_BLOCK_BYTES = 2 * 2**20
 """Arrow holds a few blocks at a time, and a row cannot be longer than one."""
 _BACKSLASH_QUOTE = re.compile(r'[^\\]\\"[^"\t;|,\r\n]')
 """Under the standard, only a separator or a second quote can follow a quote inside a field."""
@@ -64,7 +64,7 @@ class _Layout:
 def read_csv(
     file: InputFile, wanted: WantedColumns, column_names: Sequence[str] | None
 ) -> tuple[pl.DataFrame, Header | None]:
-    """Return the wanted columns as text and the header, or no header if the file is empty.
+    """Return the wanted columns and the header, or no header if the file is empty.
 
     `column_names` are those of a file that has no header.
     """
@@ -139,10 +139,10 @@ def _find_layout(
 
     merits = {}
     for separator, (rows, _) in rows_by_separator.items():
-        for index in range(len(rows)):
+        for index, merit in enumerate(header_merits(rows, wanted)):
             # Any text has spaces, so they separate columns only where those are the wanted ones.
-            if separator != " " or wanted.count_in(rows[index]):
-                merits[separator, index] = header_merit(rows, index, wanted)
+            if separator != " " or merit.n_named:
+                merits[separator, index] = merit
     separator, index = max(merits, key=merits.__getitem__)
     rows, last_lines = rows_by_separator[separator]
     refuse_missing_header(rows[index], wanted, file_name)
@@ -255,8 +255,11 @@ def _batches(file: InputFile, layout: _Layout, quoting: Quoting) -> Iterator[Cel
 
 def _as_text(batch: pyarrow.RecordBatch, positions: Sequence[int]) -> pl.DataFrame:
     """Return these columns of a batch, decoded."""
+    columns = batch.select(list(positions))
+    # As a stream, since polars would load more of pyarrow for a batch, which takes a while.
+    stream = pyarrow.RecordBatchReader.from_batches(columns.schema, [columns])
     try:
-        return pl.DataFrame([pl.Series(str(i), batch.column(i)).cast(pl.String) for i in positions])
+        return pl.DataFrame([column.cast(pl.String) for column in pl.DataFrame(stream)])
     except pl.exceptions.ComputeError:
         raise _NotUtf8 from None
 

@@ -10,7 +10,7 @@ from clframe._files.header import (
     HEADER_SEARCH_ROWS,
     Header,
     collect_rows,
-    header_merit,
+    header_merits,
     refuse_missing_header,
 )
 from clframe._files.paths import InputFile
@@ -21,7 +21,7 @@ from clframe.errors import DataError
 def read_excel(
     file: InputFile, wanted: WantedColumns, column_names: Sequence[str] | None
 ) -> tuple[pl.DataFrame, Header | None]:
-    """Return the wanted columns as text and the header, or no header if the workbook is empty.
+    """Return the wanted columns and the header, or no header if the workbook is empty.
 
     `column_names` are those of a sheet that has no header.
     """
@@ -30,7 +30,8 @@ def read_excel(
         return cells, None
     if column_names is None:
         rows = [[cell or "" for cell in row] for row in cells.head(HEADER_SEARCH_ROWS).rows()]
-        index = max(range(len(rows)), key=lambda index: header_merit(rows, index, wanted))
+        merits = header_merits(rows, wanted)
+        index = merits.index(max(merits))
         refuse_missing_header(rows[index], wanted, file.name)
         column_names = rows[index]
         cells = cells[index + 1 :]

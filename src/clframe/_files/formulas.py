@@ -22,6 +22,6 @@ def escape_formulas(text: pl.Series) -> pl.Series:
 def unescape_formulas(text: pl.Series) -> pl.Series:
     """Return the text without the apostrophes that `escape_formulas` adds."""
     values = text.alias("text")
-    if not values.str.starts_with("'").any():
+    if values.dtype != pl.String or not values.str.starts_with("'").any():
         return text
     return values.str.replace(f"^'({_FORMULA_START})", "${1}").alias(text.name)

@@ -3,10 +3,11 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import polars as pl
 
+from clframe._files.cell_types import compact, join_batches
 from clframe._files.wanted_columns import Kind, WantedColumns, is_saved_table, normalise_name
 from clframe.errors import DataError, listing
 
@@ -17,24 +18,37 @@ Cells: TypeAlias = Callable[[Sequence[int]], pl.DataFrame]
 """A function that gives some columns of a batch of rows as text, by their positions."""
 
 
-def header_merit(
-    rows: Sequence[Sequence[str]], index: int, wanted: WantedColumns
-) -> tuple[int, ...]:
-    """Return how much one of a file's first rows looks like its header. The greatest is taken.
+class HeaderMerit(NamedTuple):
+    """The signs that a row is the header, the surest first.
 
     The header names the most wanted columns, and is as wide as the rows below it. Where no row
     names any, it is the first full row of the usual width, which a title is not.
     """
-    row = rows[index]
-    widths_below = [len(below) for below in rows[index + 1 :] if any(below)]
-    # R writes no name over its row names.
-    n_as_wide = sum(width in (len(row), len(row) + 1) for width in widths_below)
-    fits_rows_below = 2 * n_as_wide >= len(widths_below)
-    n_named = wanted.count_in(row)
-    most_filled = max(_count_filled(other) for other in rows)
-    is_full = len(row) > 1 and 2 * _count_filled(row) > most_filled
-    n_same_width = widths_below.count(len(row)) + 1 if is_full else 0
-    return (n_named if fits_rows_below else 0, n_named, n_same_width, _count_filled(row) > 0)
+
+    n_named_if_rows_fit: int
+    n_named: int
+    n_rows_of_its_width: int
+    has_text: bool
+
+
+def header_merits(rows: Sequence[Sequence[str]], wanted: WantedColumns) -> list[HeaderMerit]:
+    """Return how much each of a file's first rows looks like its header. The greatest is taken."""
+    n_filled = [_count_filled(row) for row in rows]
+    merits = []
+    for index, row in enumerate(rows):
+        widths_below = [len(rows[i]) for i in range(index + 1, len(rows)) if n_filled[i]]
+        # R writes no name over its row names.
+        n_as_wide = widths_below.count(len(row)) + widths_below.count(len(row) + 1)
+        n_named = wanted.count_in(row)
+        is_full = len(row) > 1 and 2 * n_filled[index] > max(n_filled)
+        merit = HeaderMerit(
+            n_named_if_rows_fit=n_named if 2 * n_as_wide >= len(widths_below) else 0,
+            n_named=n_named,
+            n_rows_of_its_width=widths_below.count(len(row)) + 1 if is_full else 0,
+            has_text=n_filled[index] > 0,
+        )
+        merits.append(merit)
+    return merits
 
 
 def _count_filled(row: Sequence[str]) -> int:
@@ -98,55 +112,60 @@ def refuse_missing_header(cells: Sequence[str], wanted: WantedColumns, file_name
 
 
 def collect_rows(batches: Iterable[Cells], header: Header) -> pl.DataFrame:
-    """Return the columns that are read, as text, from all the rows that are cases.
+    """Return the columns that are read, from all the rows that are cases.
+
+    They are text, unless every batch of a column was plainly numbers.
 
     Empty rows and repeats of the header are left out, and a last row of totals is refused. Cells
     are trimmed and empty ones are null, except in columns that are only passed through.
     """
-    read_positions = header.positions()
-    # The first column shows a row of totals, even if no call names it.
-    positions = sorted({0, *read_positions})
-    read_names = [header.names[position] for position in read_positions]
+    # Some column must be read, to keep the number of rows.
+    positions = header.positions() or [0]
+    names = [header.names[position] for position in positions]
+    kinds = [header.kinds[name] for name in names]
     parts = []
-    last_first_cell = None
+    last_batch = None
     for cells in batches:
-        rows = _cases(cells, positions, header)
+        rows, is_case = _read_batch(cells, positions, header)
         if len(rows):
-            last_first_cell = rows.item(-1, 0)
-        # Some column must stay, to keep the number of rows.
-        parts.append(rows[[str(position) for position in read_positions or [0]]])
-    if not parts:
-        return pl.DataFrame(schema=dict.fromkeys(read_names, pl.String))
-    rows = pl.concat(parts, rechunk=False)
-    rows.columns = read_names or header.names[:1]
-    _refuse_totals(rows, last_first_cell, header)
+            parts.append(list(map(compact, rows, kinds)))
+            last_batch = cells, is_case
+    if last_batch is None:
+        return pl.DataFrame(schema=dict.fromkeys(names, pl.String))
+    rows = pl.DataFrame([join_batches(column) for column in zip(*parts, strict=True)])
+    rows.columns = names
+
+    # The first column shows a row of totals, even if no call names it.
+    cells, is_case = last_batch
+    first_column = cells([0]) if is_case is None else cells([0]).filter(is_case)
+    _refuse_totals(rows, first_column.item(-1, 0), header)
     # A sheet has many columns with neither a name nor a value.
     named = set(header.named_columns)
     return pl.DataFrame([column for column in rows if column.name in named or column.count()])
 
 
-def _cases(cells: Cells, positions: list[int], header: Header) -> pl.DataFrame:
-    """Return these columns of one batch, named by position, without rows that are no cases."""
+def _read_batch(
+    cells: Cells, positions: list[int], header: Header
+) -> tuple[pl.DataFrame, pl.Series | None]:
+    """Return these columns of a batch's cases, and which of its rows are cases unless all are."""
     columns = []
-    for position, column in zip(positions, cells(positions), strict=True):
-        column = column.alias(str(position))
-        columns.append(_trimmed(column) if header.is_trimmed(position) else column)
-    rows = pl.DataFrame(columns)
+    for i, position in enumerate(positions):
+        column = pl.nth(i)
+        if header.is_trimmed(position):
+            trimmed = column.str.strip_chars()
+            column = pl.when(trimmed != "").then(trimmed)
+        columns.append(column.alias(str(i)))
+    rows = cells(positions).lazy().select(columns).collect(engine="in-memory")
 
     # The other columns are looked at only if these could belong to an empty row or a header.
-    blank_or_name = ["", *header.as_written]
     suspects = rows
-    for name in reversed(rows.columns):
-        suspects = suspects.filter(_bare(suspects[name]).is_in(blank_or_name))
-        if suspects.is_empty():
-            return rows
-    return rows.filter(~_is_empty_or_header(cells(range(len(header.names))), header))
-
-
-def _trimmed(column: pl.Series) -> pl.Series:
-    column = column.str.strip_chars()
-    is_empty = (column.str.len_bytes() == 0).fill_null(False)
-    return column.set(is_empty, None) if is_empty.any() else column
+    for i in reversed(range(len(positions))):
+        could_be_no_case = _bare(suspects.to_series(i)).is_in(["", *header.as_written])
+        if not could_be_no_case.any():
+            return rows, None
+        suspects = suspects.filter(could_be_no_case)
+    is_case = ~_is_empty_or_header(cells(range(len(header.names))), header)
+    return rows.filter(is_case), is_case
 
 
 def _bare(column: pl.Series) -> pl.Series:
@@ -171,11 +190,12 @@ def _is_empty_or_header(cells: pl.DataFrame, header: Header) -> pl.Series:
 
 def _refuse_totals(rows: pl.DataFrame, last_first_cell: str | None, header: Header) -> None:
     """Refuse a last row that begins with a word for total, unless that is a key of other rows."""
-    word = normalise_name(last_first_cell or "").removesuffix(":")
+    last_first_cell = (last_first_cell or "").strip()
+    word = normalise_name(last_first_cell).removesuffix(":")
     if word not in _WORDS_FOR_TOTAL:
         return
     first_name = header.names[0]
-    if first_name in rows and rows.get_column(first_name).to_list().count(last_first_cell) > 1:
+    if first_name in rows and (rows[first_name].alias("key") == last_first_cell).sum() > 1:
         return
     raise DataError(
         f"The last row of {header.file_name} begins with {last_first_cell!r}, so it looks like a "

@@ -53,7 +53,7 @@ class _Part:
 
     @property
     def is_text(self) -> bool:
-        """Whether its cells have no types yet."""
+        """Whether its format has no types, so that those of its text are still to be found."""
         return self.file.format in ("csv", "xlsx")
 
 
