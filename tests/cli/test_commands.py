@@ -118,6 +118,8 @@ def test_the_script_gives_the_librarys_table(method, run):
         ("report rows.csv --out out.xls", 2, "must end in"),
         ("report rows.csv --ci 0.9 --ci 0.8", 2, "takes one value"),
         ("check rows.csv --at-least recall=0.9 recall=0.1", 2, "twice"),
+        ("report rows.csv --every 1w", 2, "Add --time, naming"),
+        ("report rows.csv --by contry", 2, "--by 'contry' is not"),
         ("example rows.csv", 2, "exists already"),
     ],
 )
@@ -380,3 +382,41 @@ def test_the_guides_table(run):
     line, printed = re.search(r"(?s)```text\n\$ clframe (.*?)\n(.*?)```", guide).groups()
     run("example scores.csv")
     assert run(line)[1] == printed
+
+
+@pytest.mark.parametrize("options", ["--y-pred y_true", "--y-pred guess --unscored wrong"])
+def test_a_submission_does_not_pass_on_the_answers_that_it_left_out(run, options):
+    Path("submission.csv").write_text("id,y_true,guess\n1,1,1\n4,0,0\n")
+    Path("solution.csv").write_text("id,y_true\n1,1\n2,1\n3,1\n4,0\n")
+    line = f"check submission.csv --labels-from solution.csv --on id {options}"
+    assert run(f"{line} --at-least recall=0.9")[0] == 1
+
+
+def test_a_policy_that_lost_its_leading_zeros_is_refused(run):
+    Path("shops.csv").write_text("shop,y_true,y_score\n01,1,0.4\n02,0,0.1\n")
+    Path("policy.csv").write_text("shop,threshold\n1,0.3\n2,0.3\n")
+    code, _, message = run("report shops.csv --threshold policy.csv --default-threshold 0.5")
+    assert (code, "'1' where the rows have '01'" in message) == (2, True)
+
+
+def test_nothing_is_written_into_a_folder_of_inputs(run):
+    Path("parts").mkdir()
+    ROWS.write_csv("parts/a.csv")
+    assert run("decide parts --out parts/decided.csv")[0] == 2
+
+
+def test_a_value_that_fails_does_not_look_like_its_requirement(run):
+    pl.DataFrame({"tp": 8999, "fp": 0, "fn": 1001, "tn": 9}).write_csv("counts.csv")
+    assert re.search("90.00% +89.99% +fail", run("check counts.csv --at-least recall=0.9")[1])
+
+
+@pytest.mark.parametrize(
+    ("line", "column"),
+    [
+        ("compare rows.csv --challenger challenger --by country channel", "difference"),
+        ("disparity rows.csv --groups country", "ratio"),
+        (f"explain_change rows.parquet {IN_WORDS} --by country", "contribution"),
+    ],
+)
+def test_a_narrow_terminal_keeps_the_main_column(run, line, column):
+    assert column in " ".join(run(line)[1].splitlines()[:2]).split()

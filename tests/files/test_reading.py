@@ -124,22 +124,26 @@ def test_the_same_text_is_the_same_class(evaluate, text, options, accuracy):
     assert report["accuracy"].item() == pytest.approx(accuracy)
 
 
-@pytest.mark.parametrize("separator", ["\t", ","])
-def test_stray_quotes_swallow_no_row(evaluate, separator):
-    text = 'text,y_true,y_score / "so it goes,1,0.9 / fine,0,0.2 / the end",1,0.4 / ok,0,0.1'
-    report = evaluate(lines(text).replace(",", separator)).report()
+STRAY_QUOTES = 'text,y_true,y_score / "so it goes,1,0.9 / fine,0,0.2 / the end",1,0.4 / ok,0,0.1'
+
+
+def test_stray_quotes_between_tabs_swallow_no_row(evaluate):
+    report = evaluate(lines(STRAY_QUOTES).replace(",", "\t")).report()
     assert report.select("tp", "fp", "fn", "tn").row(0) == (1, 0, 1, 2)
 
 
-def test_a_quote_that_is_never_closed_swallows_no_row(evaluate):
-    text = 'y_true,y_score,note / 1,0.9,a / 0,0.1,"cut / 1,0.1,b'
-    assert evaluate(lines(text)).report()["n"].item() == 3
-
-
-def test_stray_quotes_among_proper_ones_are_an_error(evaluate):
-    text = 'text,y_true,y_score / "a,b",1,0.9 / "so,1,0.9 / fine,0,0.2 / end",1,0.4 / ok,0,0.1'
-    with pytest.raises(DataError, match="quote in row 3 is not closed"):
+@pytest.mark.parametrize(
+    ("text", "row"),
+    [(STRAY_QUOTES, 2), ('y_true,y_score,note / 1,0.9,a / 0,0.1,"cut / 1,0.1,b', 3)],
+)
+def test_stray_quotes_between_commas_are_an_error(evaluate, text, row):
+    with pytest.raises(DataError, match=f"quote in row {row} is not closed"):
         evaluate(lines(text)).report()
+
+
+def test_labels_inside_quoted_text_make_no_rows(evaluate):
+    text = 'y_true,y_pred,why / yes,yes,"Votes: / yes, no, yes / no, yes, no" / no,no,ok'
+    assert evaluate(lines(text), pos_label="yes").report()["n"].item() == 2
 
 
 def test_text_with_line_breaks_is_one_row(evaluate):
@@ -216,6 +220,10 @@ def test_a_workbook_that_opens_on_a_chart(tmp_path):
         ("nan.jsonl", '{"y_true":1,"y_score":0.9,"a":NaN} / {"y_true":0,"y_score":0.2,"a":1.5}'),
         ("list.json", '[{"y_true":1,"y_score":0.9}, / {"y_true":0,"y_score":0.2}]'),
         ("pandas.json", '{"y_true":{"0":1,"1":0},"y_score":{"0":0.9,"1":0.2}}'),
+        ("shuffled.json", '{"y_true":{"a":1,"b":0},"y_score":{"b":0.2,"a":0.9}}'),
+        ("split.json", '{"columns":["y_true","y_score"],"index":[0,1],"data":[[1,0.9],[0,0.2]]}'),
+        ("rounded.csv", "y_true,y_score / 1,1.000 / 0,0"),
+        ("000000_0", "y_true\x01y_score\x01a / 1\x010.9\x01\\N / 0\x010.2\x01b / \\N\x011\x01c"),
         ("columns.json", '{ / "y_true": [1, 0], / "y_score": [0.9, 0.2] / }'),
     ],
     ids=lambda value: value[:20],
@@ -317,3 +325,22 @@ def test_a_late_value_decides_the_type_of_its_whole_column(evaluate):
         ("1", 0, 400_000),
         ("1.50", 1, 0),
     ]
+
+
+def test_damaged_utf8_is_not_read_as_another_encoding(evaluate):
+    model = evaluate(b"y_true,y_score,g,note\n1,0.4,Z\xc3\xbcrich,a\n0,0.1,Bern,caf\xc3\n")
+    assert model.report(by="g")["g"].to_list() == ["Bern", "Zürich"]
+    with pytest.raises(DataError, match="is UTF-8, but not in line 3"):
+        model.report(by=["g", "note"])
+
+
+def test_a_broken_line_of_json_is_named(evaluate):
+    with pytest.raises(DataError, match="line 2 is no JSON"):
+        evaluate('{"y_true":1,"y_score":0.9}\n{"y_true":0,"y_sc\n', "rows.jsonl").report()
+
+
+def test_a_glob_passes_over_what_a_folder_does(tmp_path):
+    (tmp_path / "_temporary").mkdir()
+    for folder in (tmp_path, tmp_path / "_temporary"):
+        ROWS.write_csv(folder / "part.csv")
+    assert clframe.evaluate(tmp_path / "**" / "*.csv").report()["n"].item() == len(ROWS)

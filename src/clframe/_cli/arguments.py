@@ -5,7 +5,7 @@ import re
 from argparse import ArgumentParser
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from typing import Any, get_type_hints
+from typing import Any, NoReturn, get_type_hints
 
 from clframe._call.capabilities import METHODS
 from clframe._spec.roles import StandingRoles
@@ -16,6 +16,12 @@ _CONSTANTS = {"true": True, "false": False, "none": None}
 _INTEGER = re.compile(r"[+-]?(0|[1-9]\d*)")
 _FLOAT = re.compile(r"[+-]?((0|[1-9]\d*)?(\.\d+)?(?<=\d)([eE][+-]?\d+)?|inf)")
 _NEGATIVE_VALUE = re.compile(r"-(\.?\d|inf$)")
+_ARGUMENT_IN_MESSAGE = re.compile(
+    # Longer code between backticks matches the last alternative, and so stays as it is.
+    r"(?<![\w/.(])(?P<tick>\x60)?(?P<name>\w+)=(?P<value>'[^']*'|[\w-]+(?:\.\d+)?)?"
+    r"(?(tick)\x60|(?=[\s,.;:]|$))|\x60[^\x60]*\x60"
+)
+"""Matches an argument with a plain value or with none, as in time='day' and "Add time=."."""
 # One number is a count for these, so a single fraction must be a list of one.
 _COUNT_OR_LIST = ("thresholds", "bands", "bins")
 
@@ -90,6 +96,24 @@ def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
+def as_options(message: str) -> str:
+    """Return a message of the library with its plain arguments as they are typed in a command."""
+    names = {*ROLE_OPTIONS, *(name for method in METHODS for name in _parameters(method))}
+
+    def as_option(match: re.Match[str]) -> str:
+        name = match["name"]
+        value = match["value"]
+        if name not in names:
+            return match[0]
+        return flag(name) if value in (None, "True") else f"{flag(name)} {value}"
+
+    return _ARGUMENT_IN_MESSAGE.sub(as_option, message)
+
+
+def _parameters(method: str) -> list[str]:
+    return list(inspect.signature(getattr(Evaluation, method)).parameters)
+
+
 def _parameter_help(documented: object) -> dict[str, str]:
     """Return the description of each parameter in a numpydoc docstring, on one line."""
     parameters = (inspect.getdoc(documented) or "").split("\nReturns\n")[0] + "\n"
@@ -143,9 +167,15 @@ def _as_typed(word: str) -> str:
     return word[1:] if word.startswith(" ") and _NEGATIVE_VALUE.match(word[1:]) else word
 
 
+class _Parser(ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        """Exit with one line, and not with the whole usage."""
+        self.exit(2, f"{self.prog}: {message}. See {self.prog} --help.\n")
+
+
 def _parser(chosen: str, version: str) -> ArgumentParser:
     """Return the parser of all commands. Only the chosen one gets its options, to start sooner."""
-    parser = ArgumentParser(
+    parser = _Parser(
         "clframe",
         description="Evaluate a classifier from a file of its predictions.",
         epilog="The exit code is 0; 1 if a gate does not pass; 2 for any other failure.",

@@ -3,17 +3,17 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import polars as pl
 
 from clframe._cli.output import warn
 from clframe._cli.progress import progress
+from clframe._files.alignment import loosely
 from clframe._files.cell_types import typed_column
 from clframe._files.paths import InputFile, find_files
 from clframe._files.reading import Rows, read_files
 from clframe._files.wanted_columns import Kind, WantedColumns
-from clframe._spec.label_variants import normalise_text
 from clframe.errors import DataError, SchemaError, listing
 
 _HAS_LABEL = "(has a label)"
@@ -24,8 +24,8 @@ class Inputs:
     """The rows that a command's steps evaluate."""
 
     rows: Rows
-    files: Sequence[InputFile]
-    """All that they came from, which no step may overwrite."""
+    paths: Sequence[Path]
+    """The files and folders that they came from, which no step may write to."""
     column_names: Sequence[str] | None
     """The names of the columns, if the files have no header."""
     renamed: Mapping[str, str]
@@ -52,8 +52,9 @@ def read_inputs(
     files = find_files(_as_list(settings["data"]), folder)
     with progress(f"Reading {files[0].name}"):
         rows = read_files(files, wanted, column_names)
+    paths = _paths(files, settings["data"], folder)
     if not has_label_file:
-        return Inputs(rows, files, column_names, {})
+        return Inputs(rows, paths, column_names, {})
 
     label = settings.get("y_true", "y_true")
     if not isinstance(label, str):
@@ -65,8 +66,24 @@ def read_inputs(
     _refuse_absent([*keys, label], labels.names, label_files[0].name)
     # A submission and its solution have the same columns.
     joined_name = f"{label} (label)" if label in model_columns and label in rows.names else label
-    joined = _join_labels(rows, labels, keys, label, joined_name, settings.get("otherwise"))
-    return Inputs(joined, [*files, *label_files], column_names, {label: joined_name})
+    # A file of labels may cover more than these predictions, but a solution asks for every answer.
+    keeps_all_labels = joined_name != label or settings.get("unscored") == "wrong"
+    joined = _join_labels(
+        rows, labels, keys, label, joined_name, settings.get("otherwise"), keeps_all_labels
+    )
+    return Inputs(
+        joined,
+        paths + _paths(label_files, settings["labels_from"], folder),
+        column_names,
+        {label: joined_name},
+    )
+
+
+def _paths(files: Sequence[InputFile], patterns: object, folder: Path) -> list[Path]:
+    """Return where these files lie, and the folders among the patterns that named them."""
+    named = [(folder / Path(pattern).expanduser()).resolve() for pattern in _as_list(patterns)]
+    on_disk = [file.source for file in files if isinstance(file.source, Path)]
+    return on_disk + [path for path in named if path.is_dir()]
 
 
 def _as_list(value: object) -> list[str]:
@@ -82,9 +99,18 @@ def _refuse_absent(needed: Sequence[str], names: Sequence[str], file_name: str) 
 
 
 def _join_labels(
-    rows: Rows, labels: Rows, keys: list[str], label: str, joined_name: str, otherwise: object
+    rows: Rows,
+    labels: Rows,
+    keys: list[str],
+    label: str,
+    joined_name: str,
+    otherwise: object,
+    keeps_all_labels: bool,
 ) -> Rows:
-    """Return the rows with the label as `joined_name`, and the columns that only its file has."""
+    """Return the rows with the label as `joined_name`, and the columns that only its file has.
+
+    With `keeps_all_labels`, a label that matches no row becomes a row without an answer.
+    """
     row_schema, label_schema = rows.frame.collect_schema(), labels.frame.collect_schema()
     key_values = {
         f"(key {i})": _comparable(key, row_schema[key] == label_schema[key])
@@ -100,9 +126,12 @@ def _join_labels(
     keyed_rows = rows.frame.drop(pl.selectors.by_name(joined_name, require_all=False)).with_columns(
         **key_values
     )
-    _check_keys(keyed_rows.select(*key_values), known.select(*key_values), keys)
+    _check_keys(keyed_rows.select(*key_values), known.select(*key_values), keys, keeps_all_labels)
 
-    joined = keyed_rows.join(known.lazy(), list(key_values), "left", maintain_order="left")
+    how: Literal["full", "left"] = "full" if keeps_all_labels else "left"
+    joined = keyed_rows.join(
+        known.lazy(), list(key_values), how, coalesce=True, maintain_order="left_right"
+    )
     if otherwise is not None:
         filler = _label_like(otherwise, known.get_column(joined_name))
         labelled = pl.selectors.by_name(joined_name).cast(filler.dtype)
@@ -119,7 +148,9 @@ def _comparable(key: str, has_one_type: bool) -> pl.Expr:
     return column if has_one_type else column.cast(pl.String).str.strip_suffix(".0")
 
 
-def _check_keys(row_keys: pl.LazyFrame, label_keys: pl.DataFrame, keys: list[str]) -> None:
+def _check_keys(
+    row_keys: pl.LazyFrame, label_keys: pl.DataFrame, keys: list[str], keeps_all_labels: bool
+) -> None:
     """Refuse keys that would give a row no label or two, and warn of those that go unused."""
     n_blank = len(label_keys) - len(label_keys.drop_nulls())
     if n_blank:
@@ -140,22 +171,19 @@ def _check_keys(row_keys: pl.LazyFrame, label_keys: pl.DataFrame, keys: list[str
             f"No row has a label by {listing(keys)}. Are the keys written alike in both files?"
         )
     if len(matched) < len(label_keys):
-        loosely = [
-            normalise_text(pl.col(name).cast(pl.String)).str.strip_chars_start("0")
-            for name in names
-        ]
-        n_alike = (
-            label_keys.lazy()
-            .join(row_keys, on=loosely, how="semi")
-            .select(pl.len())
-            .collect()
-            .item()
-        )
-        if n_alike > len(matched):
+        unmatched = label_keys.join(matched, names, "anti").lazy()
+        loose_keys = [loosely(pl.col(name)) for name in names]
+        alike = unmatched.join(row_keys, on=loose_keys, how="semi").head(1).collect()
+        if len(alike):
             raise DataError(
-                "Some keys differ only in case, spaces or leading zeros. Write them alike."
+                f"The label's key {listing(alike.row(0))} differs from a row's only in case, "
+                "spaces or leading zeros. Write them alike."
             )
-        warn(f"{len(label_keys) - len(matched):,} of {len(label_keys):,} labels match no row.")
+        fate = "count as rows without an answer" if keeps_all_labels else "are left out"
+        warn(
+            f"{len(label_keys) - len(matched):,} of {len(label_keys):,} labels match no row, and "
+            f"{fate}."
+        )
     shared = matched.filter(pl.col("len") > 1).sort("len", *names, descending=True)
     if len(shared):
         *example, n_rows = shared.row(0)

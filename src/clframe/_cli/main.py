@@ -17,7 +17,7 @@ from clframe._cli import output
 from clframe._cli.arguments import (
     FILE_OPTIONS,
     ROLE_OPTIONS,
-    flag,
+    as_options,
     method_options,
     parse_command_line,
 )
@@ -33,8 +33,6 @@ PASSED, GATE_STOPPED, FAILED = 0, 1, 2
 _NAMING_CLASSES = ("labels", "classes", "pos_label")
 _BROKEN_PIPE = 141
 """What a shell reports for any program whose reader has gone, as `head` does."""
-_HINT = re.compile(r"\x60(\w+)=('[^']*'|[\w.-]+)\x60")
-"""A hint of one plain argument in a message, which can be typed as an option."""
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -53,14 +51,15 @@ def main(argv: Sequence[str] | None = None) -> int:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
         signal.raise_signal(signal.SIGINT)
         raise
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return _BROKEN_PIPE
     except (Exception, pl.exceptions.PanicException) as error:
+        # polars reports a closed pipe as an error of its own.
+        if isinstance(error, BrokenPipeError) or str(error).startswith("Broken pipe"):
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            return _BROKEN_PIPE
         # Left to Python, any error would exit with 1, as if a gate had stopped.
         message = _describe(error, words.get("file") or words["data"][0])
         if command != "run":
-            message = _HINT.sub(lambda hint: f"{flag(hint[1])} {hint[2]}", message)
+            message = as_options(message)
         output.warn(f"clframe: {message}")
         return FAILED
 
@@ -90,8 +89,7 @@ def _run(command: str, words: dict[str, Any]) -> int:
     else:
         inputs, steps = _from_words(command, words)
         input_paths = []
-    input_paths += [file.source for file in inputs.files if isinstance(file.source, Path)]
-    refuse_overwriting(steps, input_paths)
+    refuse_overwriting(steps, [*input_paths, *inputs.paths])
     # Every step runs, so that a gate that stops still leaves its page.
     passed = [step.run(inputs, show_name=command == "run") for step in steps]
     return PASSED if all(passed) else GATE_STOPPED

@@ -11,11 +11,11 @@ import polars as pl
 
 from clframe._call.capabilities import METHODS
 from clframe._cli import output
-from clframe._cli.arguments import method_options
+from clframe._cli.arguments import as_options, method_options
 from clframe._cli.inputs import Inputs
 from clframe._cli.progress import progress
 from clframe._display.text_table import MAIN_METRICS, print_result, print_rows
-from clframe._files.alignment import align_text
+from clframe._files.alignment import align_text, refuse_near_misses
 from clframe._files.paths import InputFile, find_files, format_by_name
 from clframe._files.reading import read_files
 from clframe._files.wanted_columns import (
@@ -56,7 +56,8 @@ class Step:
                 raise SchemaError(f"{method} needs {name}: {option.help}")
         out = None
         if "out" in arguments:
-            out = folder / Path(str(arguments.pop("out"))).expanduser()
+            name = str(arguments.pop("out"))
+            out = Path("/dev/stdout") if name == "-" else folder / Path(name).expanduser()
             if method != "to_html":
                 output.require_known_format(out)
         latest = None
@@ -98,7 +99,12 @@ class Step:
             added = [name for name in table.columns if name not in inputs.rows.names]
             print_rows(nested_as_json(table), sys.stdout, [*self.wanted_columns().named, *added])
         else:
-            print_result(nested_as_json(table), sys.stdout, self._metrics_to_show(table))
+            print_result(
+                nested_as_json(table),
+                sys.stdout,
+                self._metrics_to_show(table),
+                self._metric_sentences(),
+            )
         is_gate = self.method in _GATES or bool(self.arguments.get("margin"))
         return self._passes(table) if is_gate else True
 
@@ -121,6 +127,12 @@ class Step:
             shared = [column for column in table.collect_schema() if column != "threshold"]
             frame, arguments[name] = align_text(rows.frame, table, shared)
             rows = replace(rows, frame=frame)
+            if name != "reference":
+                for key in (
+                    policy_keys(table.collect_schema().names()).named.keys()
+                    & frame.collect_schema()
+                ):
+                    refuse_near_misses(frame, arguments[name], key)
         parameters = inspect.signature(getattr(Evaluation, self.method)).parameters
         roles = {name: arguments.pop(name) for name in list(arguments) if name not in parameters}
         return Evaluation(rows.as_backend(), **roles), arguments
@@ -133,6 +145,13 @@ class Step:
         required = [*self.arguments.get("at_least", ()), *self.arguments.get("at_most", ())]
         return [*MAIN_METRICS, *filter(None, goals), *required]
 
+    def _metric_sentences(self) -> list[str]:
+        """Return a sentence that names the metric, for the methods whose tables do not."""
+        if self.method not in ("weak_slices", "explain_change"):
+            return []
+        (default,) = METHODS[self.method].default_metrics
+        return [f"The metric is {self.arguments.get('metric', default)}."]
+
     def _passes(self, table: pl.DataFrame) -> bool:
         """Return whether the gate passes, and say so or why not on standard error."""
         try:
@@ -143,12 +162,16 @@ class Step:
         if failure is None:
             output.warn(f"{self.method} passed.")
             return True
-        output.warn(f"{failure.summary}.")
+        output.warn(
+            f"{failure.summary} in the last {self.latest}."
+            if self.latest
+            else f"{failure.summary}."
+        )
         # The rows at fault are in view already, unless they are few among many or in a file.
         if self.out or self.latest:
             print_result(failure.rows, sys.stderr)
         for advice in failure.advice:
-            output.warn(advice)
+            output.warn(as_options(advice))
         return False
 
 
@@ -160,6 +183,11 @@ def refuse_overwriting(steps: Sequence[Step], inputs: Sequence[Path]) -> None:
     for out in outs:
         if out.exists() and any(map(out.samefile, inputs)):
             raise SchemaError(f"{out} is one of the inputs. Write to another file.")
+        if any(out.is_relative_to(source) for source in inputs if source.is_dir()):
+            raise SchemaError(
+                f"{out} is in a folder of inputs, and would be read as rows next time. Write it "
+                "elsewhere."
+            )
         if outs.count(out) > 1:
             raise SchemaError(f"Two steps write {out}. Give each a file of its own.")
         if not out.parent.is_dir():

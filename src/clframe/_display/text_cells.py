@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from math import isclose
 
 import polars as pl
 
@@ -112,6 +113,8 @@ def _number_cells(result: ResultTable, name: str, columns: list[str]) -> list[pl
     for rows in filter(len, groups):
         style = [style for style, where in formats if where is None or rows[0] in where][-1]
         write = _with_fixed_digits(style, numbers[rows].to_series())
+        if name in ("value", "bound") and result.has("value", "bound"):
+            write = _telling_apart(write, style, result["value"][rows], result["bound"][rows])
         for i, column in enumerate(numbers[rows]):
             cells[i].scatter(rows, column.map_elements(write, pl.String).fill_null(UNDEFINED))
     return cells
@@ -138,6 +141,23 @@ def _with_fixed_digits(style: Callable[[float], str], values: pl.Series) -> Call
     if decimals > _MOST_DECIMALS or any("e" in example for example in examples):
         return style
     return lambda value: f"{value:z,.{decimals}f}"
+
+
+def _telling_apart(
+    write: Callable[[float], str],
+    style: Callable[[float], str],
+    values: pl.Series,
+    targets: pl.Series,
+) -> Callable[[float], str]:
+    """Return `write`, or a function with more digits if a value would look like its target."""
+    pairs = pl.DataFrame({"value": values, "target": targets}).drop_nulls().rows()
+    pairs = [pair for pair in pairs if not isclose(*pair)]
+    kind = "%" if style is words.format_percent else "f"
+    for decimals in range(2, _MOST_DECIMALS):
+        if all(write(value) != write(target) for value, target in pairs):
+            break
+        write = f"{{:.{decimals}{kind}}}".format
+    return write
 
 
 def _decimals_of_percentages(shares: pl.Series) -> int:

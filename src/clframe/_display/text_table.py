@@ -27,7 +27,22 @@ _SHOWN_IF_ANY = ("n_unlabelled", "n_unscored", "n_unpaired")
 """Counts of rows that are left out, which matter only where they are not all zero."""
 _SHOWN_BELOW_IF_CONSTANT = ("threshold", "challenger_threshold", "design")
 _LEFT_TO_FILES = ("ci", "window_end", "p_value", *CELLS)
-_FIRST_TO_GO = ("q_value", "half_width", "share", "score_high", "margin", *_SHOWN_IF_ANY)
+_FIRST_TO_GO = (
+    "q_value",
+    "half_width",
+    "share",
+    "score_high",
+    "n_before",
+    "n_after",
+    "margin",
+    *_SHOWN_IF_ANY,
+)
+_MAIN_COLUMNS = {
+    "compare": "difference",
+    "disparity": "ratio",
+    "explain_change": "contribution",
+    "estimate": "estimate",
+}
 _NEVER_DROPPED = ("status", "verdict", "metric", "notes", "slice", "window_start")
 
 
@@ -76,18 +91,36 @@ def _widest(cells: Sequence[str]) -> int:
     return max((cell_len(line) for cell in cells for line in cell.split("\n")), default=0)
 
 
-def print_result(table: pl.DataFrame, file: TextIO, metrics: Sequence[str] = MAIN_METRICS) -> None:
-    """Print the first rows of a result, with failures first. Of a report, show these metrics."""
+def print_result(
+    table: pl.DataFrame,
+    file: TextIO,
+    metrics: Sequence[str] = MAIN_METRICS,
+    remarks: Sequence[str] = (),
+) -> None:
+    """Print the first rows of a result, with failures first and these remarks below.
+
+    Of a report's metrics, only `metrics` are shown.
+    """
     result = read_result(table)
-    columns = text_columns(_failures_first(result).head(_MOST_ROWS))
+    rows = _failures_first(result)
+    if result.kind == "monitor":
+        later = rows.filter(pl.col("status").cast(pl.String) != "reference")
+        if 0 < len(later) < len(rows):
+            remarks = [
+                *remarks,
+                f"The reference has {len(rows) - len(later):,} more rows, which --out writes.",
+            ]
+            rows = later
+    columns = text_columns(rows.head(_MOST_ROWS))
     columns, constants = _columns_worth_showing(result, columns, metrics)
     columns, explanations = _with_numbered_notes(columns, result.keys)
 
     names = [column.name for column in columns]
     droppable = [name for name in _FIRST_TO_GO if name in names]
     droppable += [name for name in reversed(names[1:]) if name not in (*droppable, *_NEVER_DROPPED)]
-    droppable = [name for name in droppable if name not in result.keys]
-    _print(columns, droppable, explanations + constants, len(table), file)
+    kept = [*result.keys, _MAIN_COLUMNS.get(result.kind or "", "value")]
+    droppable = [name for name in droppable if name not in kept]
+    _print(columns, droppable, [*explanations, *constants, *remarks], len(rows), file)
 
 
 def print_rows(table: pl.DataFrame, file: TextIO, named: Collection[str]) -> None:
@@ -120,14 +153,13 @@ def _print(
 
 
 def _failures_first(result: ResultTable) -> pl.DataFrame:
-    """Return the table with the rows that need attention at the top, and a reference at the end."""
+    """Return the table with the rows that need attention at the top."""
     verdict = next((name for name in ("status", "verdict") if result.has(name)), None)
     if verdict is None or result.kind == "leaderboard":
         return result.table
     # To a monitor, a window that cannot be judged yet is no failure.
     urgency = column_formats.urgency_rank(result[verdict], -2 if result.kind == "monitor" else None)
-    is_reference = result[verdict].cast(pl.String) == "reference"
-    return result.table.sort(urgency, is_reference, maintain_order=True)
+    return result.table.sort(urgency, maintain_order=True)
 
 
 def _columns_worth_showing(

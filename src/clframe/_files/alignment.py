@@ -7,6 +7,7 @@ import polars as pl
 from clframe._backends.backend import common_dtype
 from clframe._files.cell_types import typed_column
 from clframe._files.wanted_columns import Kind
+from clframe._spec.label_variants import normalise_text
 from clframe._spec.plan import is_text
 from clframe._spec.time_formats import TimeParser
 from clframe.errors import DataError, SchemaError
@@ -71,6 +72,27 @@ def _as_text(frame: pl.LazyFrame, name: str) -> pl.LazyFrame:
     if not (dtype.is_numeric() or dtype == pl.Boolean):
         return frame
     return frame.with_columns(pl.selectors.by_name(name).cast(pl.String))
+
+
+def loosely(key: pl.Expr) -> pl.Expr:
+    """Return a key without what spreadsheets and typists alter: case, spaces and leading zeros."""
+    text: pl.Expr = normalise_text(key.cast(pl.String))
+    return text.str.strip_chars_start("0")
+
+
+def refuse_near_misses(rows: pl.LazyFrame, policy: pl.LazyFrame, key: str) -> None:
+    """Refuse a policy none of whose keys the rows have, though they have some written otherwise."""
+    column = pl.selectors.by_name(key).cast(pl.String).alias("key")
+    ours, theirs = (
+        frame.select(column.drop_nulls().unique()).collect() for frame in (rows, policy)
+    )
+    alike = ours.join(theirs, on=loosely(pl.col("key")), coalesce=False)
+    if len(alike) and not len(ours.join(theirs, on="key")):
+        in_rows, in_policy = alike.sort("key").row(0)
+        raise DataError(
+            f"The policy has {key} = {in_policy!r} where the rows have {in_rows!r}, so none of "
+            "its thresholds would apply. Write the keys alike."
+        )
 
 
 def stack(parts: Sequence[pl.LazyFrame], file_names: Sequence[str]) -> pl.LazyFrame:

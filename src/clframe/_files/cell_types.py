@@ -35,24 +35,34 @@ def typed_column(column: pl.Series, kind: Kind) -> pl.Series:
     return (text if typed is None else typed).alias(column.name)
 
 
-def compact(text: pl.Series, kind: Kind) -> pl.Series:
+def compact(text: pl.Series, kind: Kind, has_decimal_point: bool) -> pl.Series:
     """Return one batch of a column as numbers if that loses nothing, as they take less memory.
 
     Other batches may hold other text, and `join_batches` then turns these numbers back into text.
+    `has_decimal_point` says that a point cannot be a mark between thousands in this file.
     """
-    if kind == Kind.NUMBER:
-        floats = _cast_if_all_fit(text, pl.Float64())
-        if floats is not None and _is_only_reading(floats, text):
-            return floats
-    integers = None if kind == Kind.TEXT else _cast_if_all_fit(text, pl.Int64())
-    if integers is not None and integers.count() and (integers.cast(pl.String) == text).all():
-        return integers
-    return text
+    if kind == Kind.TEXT or not text.count():
+        return text
+    integers = _cast_if_all_fit(text, pl.Int64())
+    if integers is not None:
+        return integers if (integers.cast(pl.String) == text).all() else text
+    if kind != Kind.NUMBER:
+        return text
+    floats = _cast_if_all_fit(text, pl.Float64())
+    if floats is None:
+        floats = _cast_if_all_fit(_without_words_for_missing(text), pl.Float64())
+    if floats is None or _has_huge_numbers(floats):
+        return text
+    return floats if has_decimal_point or _shows_decimal_point(text) else text
 
 
 def join_batches(batches: Sequence[pl.Series]) -> pl.Series:
-    """Return the batches of a column as one series, which is text unless all have one type."""
-    if len({batch.dtype for batch in batches}) > 1:
+    """Return the batches of a column as one series, which is text unless all are numbers."""
+    dtypes = {batch.dtype for batch in batches if batch.count()}
+    if dtypes == {pl.Int64(), pl.Float64()} or len(dtypes) == 1:
+        dtype = pl.Float64() if len(dtypes) > 1 else dtypes.pop()
+        batches = [batch.cast(dtype) for batch in batches]
+    else:
         batches = [batch.cast(pl.String) for batch in batches]
     return pl.concat(batches, rechunk=False)
 
@@ -127,7 +137,7 @@ def _as_numbers(text: pl.Series) -> pl.Series | None:
     if integers is not None:
         return integers
     floats = _cast_if_all_fit(text, pl.Float64())
-    if floats is not None and _is_only_reading(floats, text):
+    if floats is not None and _shows_decimal_point(text) and not _has_huge_numbers(floats):
         return floats
     with suppress(SchemaError):
         distinct, numbers = parse_numbers(text, "", "")
@@ -135,12 +145,17 @@ def _as_numbers(text: pl.Series) -> pl.Series | None:
     return None
 
 
-def _is_only_reading(floats: pl.Series, text: pl.Series) -> bool:
-    """Return whether the text surely has a decimal point, and no integer too long for a float."""
+def _shows_decimal_point(text: pl.Series) -> bool:
+    """Return whether some number, such as 0.5, shows that a point is no mark between thousands."""
     for values in (text.head(_SAMPLE_ROWS), text):
-        if not values.str.contains(_POINT_OR_THOUSANDS).all():
-            return not (floats.is_finite() & (floats.abs() >= _LARGEST_EXACT_INTEGER)).any()
+        if (values.str.contains(r"\d") & ~values.str.contains(_POINT_OR_THOUSANDS)).any():
+            return True
     return False
+
+
+def _has_huge_numbers(floats: pl.Series) -> bool:
+    """Return whether some may have been integers with more digits than a float holds."""
+    return bool((floats.is_finite() & (floats.abs() >= _LARGEST_EXACT_INTEGER)).any())
 
 
 def _as_measurements(text: pl.Series) -> pl.Series | None:

@@ -4,7 +4,6 @@ Arrow's reader parses them, as it refuses a row with too few fields where others
 The separator and the header are found from the first rows.
 """
 
-import codecs
 import csv
 import io
 import re
@@ -29,12 +28,13 @@ from clframe._files.header import (
 )
 from clframe._files.paths import InputFile, decode
 from clframe._files.wanted_columns import Kind, WantedColumns
-from clframe.errors import DataError
+from clframe.errors import DataError, listing
 
 Quoting: TypeAlias = Literal["doubled", "backslash", "none"]
 """How a quote is written inside a field: as the standard says, as Spark does, or as it is."""
 
-_SEPARATORS = "\t;|, "
+_SEPARATORS = "\t;|,\x01 "
+"""Hive writes the one before the space."""
 _HEAD_BYTES = 2**20
 _BLOCK_BYTES = 2 * 2**20
 """Arrow holds a few blocks at a time, and a row cannot be longer than one."""
@@ -48,6 +48,10 @@ class _NotUtf8(Exception):
 
 class _BadRows(DataError):
     """The rows do not fit the header, at least under one way of quoting."""
+
+
+class _SwallowedRows(_BadRows):
+    """A quoted field holds lines that look like rows."""
 
 
 @dataclass(frozen=True)
@@ -69,28 +73,34 @@ def read_csv(
     `column_names` are those of a file that has no header.
     """
     try:
-        return _read_utf8(file, wanted, column_names)
+        return _read_utf8(file, wanted, column_names, is_decoded=False)
     except _NotUtf8:
         decoded = replace(file, source=decode(file.read(), file).encode())
-        return _read_utf8(decoded, wanted, column_names)
+        return _read_utf8(decoded, wanted, column_names, is_decoded=True)
 
 
 def _read_utf8(
-    file: InputFile, wanted: WantedColumns, column_names: Sequence[str] | None
+    file: InputFile, wanted: WantedColumns, column_names: Sequence[str] | None, *, is_decoded: bool
 ) -> tuple[pl.DataFrame, Header | None]:
     """Return what `read_csv` does, under the first way of quoting that fits every row."""
     head = _read_head(file)
     if not head.strip():
         return pl.DataFrame(), None
     layout = _find_layout(head, wanted, column_names, file.name)
-    faults = []
+    if "\ufffd" in "".join(layout.header.as_written) and not is_decoded:
+        raise _NotUtf8
+    header = replace(layout.header, has_decimal_point=layout.separator == ",")
+    faults: list[_BadRows] = []
     for quoting in layout.quotings:
         try:
-            rows = collect_rows(_batches(file, layout, quoting), layout.header)
+            rows = collect_rows(_batches(file, layout, quoting), header)
         except _BadRows as fault:
+            # Text does not hold whole rows between tabs. Between commas it can, so that is unclear.
+            if isinstance(fault, _SwallowedRows) and layout.separator != "\t" and not faults:
+                raise DataError(str(fault)) from None
             faults.append(fault)
         else:
-            return pl.DataFrame(map(unescape_formulas, rows)), layout.header
+            return pl.DataFrame(map(unescape_formulas, rows)), header
     raise DataError(str(faults[0]))
 
 
@@ -98,10 +108,8 @@ def _read_head(file: InputFile) -> str:
     """Return the first whole lines of the file."""
     content = file.read(_HEAD_BYTES)
     is_cut = len(content) == _HEAD_BYTES
-    try:
-        text = codecs.getincrementaldecoder("utf-8-sig")().decode(content, final=not is_cut)
-    except UnicodeDecodeError:
-        raise _NotUtf8 from None
+    # A byte that is no UTF-8 matters only in the header or in a column that is read.
+    text = content.decode("utf-8-sig", errors="replace")
     if "\0" in text:
         raise _NotUtf8
     if is_cut and "\n" in text:
@@ -239,8 +247,8 @@ def _batches(file: InputFile, layout: _Layout, quoting: Quoting) -> Iterator[Cel
         if misfits:
             raise _BadRows(
                 f"In {file.name}, row {misfits[0].number:,} has {misfits[0].actual_columns} "
-                f"fields, and the header {width}. Correct it, or quote a field that holds "
-                f"{layout.separator!r}."
+                f"fields, and the header {width}: {listing([misfits[0].text[:60]])}. Correct or "
+                f"delete it, or quote a field that holds {layout.separator!r}."
             ) from error
         if "straddl" in str(error):
             raise _BadRows(
@@ -293,14 +301,15 @@ def _refuse_swallowed_rows(batch: pyarrow.RecordBatch, layout: _Layout, rows_bef
         .filter(pl.col("fields").list.len() == len(header.names))
     )
     for position in header.positions(least=Kind.LABEL):
-        field = pl.col("fields").list.get(position).str.strip_chars(' "')
-        is_number = field.cast(pl.Float64, strict=False).is_not_null()
+        field = pl.col("fields").list.get(position).str.strip_chars('"')
+        is_number = field.str.strip_chars().cast(pl.Float64, strict=False).is_not_null()
         known_values = cells[str(position)].fill_null("").unique()
         lines = lines.filter(is_number | field.is_in(known_values.implode()))
     swallowing = lines.filter(pl.col("row").is_duplicated())
     if len(swallowing):
-        raise _BadRows(
-            f"In {header.file_name}, a quote in row {rows_before + swallowing['row'][0] + 1:,} is "
-            "not closed in its line, and swallows the rows after it. Remove it, or quote that "
-            "field and double the quotes inside it."
+        row_number = rows_before + swallowing["row"][0] + 1
+        raise _SwallowedRows(
+            f"In {header.file_name}, a quote in row {row_number:,} is not closed in its line, and "
+            "the lines after it look like rows. If they are, remove the quote. If they are part "
+            "of the text, save the file as parquet or JSON lines."
         )

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 import fastexcel
 import polars as pl
@@ -40,7 +41,7 @@ def read_excel(
             f"{file.name} has {cells.width} columns, and {len(column_names)} are named. Name every "
             "column, in order."
         )
-    header = Header.from_cells(column_names, wanted, file.name)
+    header = replace(Header.from_cells(column_names, wanted, file.name), has_decimal_point=True)
     return collect_rows([lambda positions: cells[:, list(positions)]], header), header
 
 

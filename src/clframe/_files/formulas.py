@@ -7,7 +7,7 @@ import polars as pl
 
 # Text that has apostrophes there already gets one more, so that reading restores it.
 _FORMULA_START = r"'*(\s*[=+@-]|[\t\r])"
-_SIGNED_NUMBER = r"^[+-]\d+(\.\d+)?$"
+_SIGNED_NUMBER = r"^[+-]\d+(\.\d+)?([eE][+-]?\d+)?$"
 
 
 def escape_formulas(text: pl.Series) -> pl.Series:

@@ -64,6 +64,8 @@ class Header:
     kinds: dict[str, Kind]
     as_written: list[str]
     """The cells of the header row, by which that row is known if it comes again."""
+    has_decimal_point: bool = False
+    """Whether 1.250 is surely a fraction, as it is between commas and in a sheet's numbers."""
 
     @classmethod
     def from_cells(cls, cells: Sequence[str], wanted: WantedColumns, file_name: str) -> "Header":
@@ -128,7 +130,12 @@ def collect_rows(batches: Iterable[Cells], header: Header) -> pl.DataFrame:
     for cells in batches:
         rows, is_case = _read_batch(cells, positions, header)
         if len(rows):
-            parts.append(list(map(compact, rows, kinds)))
+            parts.append(
+                [
+                    compact(column, kind, header.has_decimal_point)
+                    for column, kind in zip(rows, kinds, strict=True)
+                ]
+            )
             last_batch = cells, is_case
     if last_batch is None:
         return pl.DataFrame(schema=dict.fromkeys(names, pl.String))

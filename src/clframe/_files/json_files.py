@@ -10,6 +10,7 @@ import polars as pl
 
 from clframe._files.paths import InputFile, decode
 from clframe._files.wanted_columns import Kind, WantedColumns
+from clframe.errors import DataError
 
 _UP_TO_NON_FINITE = re.compile(r'((?:[^"NI-]++|"(?:[^"\\]++|\\.)*+"|-(?!I))*+)(NaN|-?Infinity|.?)')
 """All text up to the next NaN or Infinity outside a string. Python writes those; JSON has none."""
@@ -34,8 +35,25 @@ def read_json(file: InputFile, wanted: WantedColumns) -> tuple[pl.DataFrame, lis
         )
         if text.startswith("{") and not text.partition("\n")[0].rstrip().endswith("}"):
             text = json.dumps(json.loads(text))
-        rows, names = _select(_scan(text.encode(), is_list=text.startswith("[")), wanted)
+        try:
+            rows, names = _select(_scan(text.encode(), is_list=text.startswith("[")), wanted)
+        except pl.exceptions.ComputeError:
+            _refuse_broken_line(text, file)
+            raise
     return rows, names
+
+
+def _refuse_broken_line(text: str, file: InputFile) -> None:
+    """Refuse the first line that is no JSON, as polars does not say which it is."""
+    documents = [text] if text.startswith("[") else text.split("\n")
+    for lines_before, document in enumerate(documents):
+        try:
+            json.loads(document.strip() or "null")
+        except json.JSONDecodeError as error:
+            raise DataError(
+                f"In {file.name}, line {lines_before + error.lineno:,} is no JSON: {error.msg}. "
+                "Correct or delete it."
+            ) from None
 
 
 def _scan(source: Path | bytes, *, is_list: bool) -> pl.LazyFrame:
@@ -64,8 +82,17 @@ def _object_of_columns(source: Path | bytes) -> dict[str, list[object]] | None:
     values = json.loads(first_line)
     if not all(isinstance(column, list | dict) for column in values.values()):
         return None
+    if {"columns", "data"} <= values.keys():
+        # This is what pandas calls "split".
+        return dict(
+            zip(values["columns"], map(list, zip(*values["data"], strict=True)), strict=True)
+        )
+    # Objects are matched by their keys, which are those of pandas' index.
+    index = dict.fromkeys(
+        key for column in values.values() if isinstance(column, dict) for key in column
+    )
     return {
-        name: list(column.values()) if isinstance(column, dict) else column
+        name: list(map(column.get, index)) if isinstance(column, dict) else column
         for name, column in values.items()
     }
 

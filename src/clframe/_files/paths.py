@@ -106,7 +106,7 @@ def find_files(patterns: Iterable[str | PathLike[str]], folder: Path = Path()) -
     files: dict[object, InputFile] = {}
     for pattern in patterns:
         if pattern == STANDARD_INPUT:
-            files[pattern] = _from_pipe("standard input", sys.stdin.buffer.read())
+            files[pattern] = _by_content("standard input", sys.stdin.buffer.read())
             continue
         for path in _expand(folder / Path(pattern).expanduser()):
             files[path.resolve()] = _from_path(path)
@@ -119,12 +119,13 @@ def _expand(pattern: Path) -> list[Path]:
         matches = [pattern]
     else:
         matches = sorted(Path(match) for match in glob(str(pattern), recursive=True))
+        # What a wildcard stands for is no bookkeeping, but a folder that is written out may be.
+        matches = [
+            match for match in matches if not _is_bookkeeping(set(match.parts) - set(pattern.parts))
+        ]
     paths = []
     for match in matches:
-        if match.is_dir():
-            paths += _files_in_folder(match)
-        elif match == pattern or match.name != "_SUCCESS":
-            paths.append(match)
+        paths += _files_in_folder(match) if match.is_dir() else [match]
     if not paths:
         problem = "file in the folder" if pattern.is_dir() else "file"
         raise SchemaError(
@@ -141,38 +142,38 @@ def _files_in_folder(folder: Path) -> list[Path]:
                 f"{folder} is a {kind} table, whose files also hold deleted rows. Open it with a "
                 "reader of that format, and save the rows as parquet."
             )
+    files = [path for path in folder.rglob("*") if path.is_file()]
+    return sorted(path for path in files if not _is_bookkeeping(path.relative_to(folder).parts))
 
-    def is_bookkeeping(path: Path) -> bool:
-        parts = path.relative_to(folder).parts
-        return any(part.startswith(("_", ".")) and "=" not in part for part in parts)
 
-    return sorted(path for path in folder.rglob("*") if path.is_file() and not is_bookkeeping(path))
+def _is_bookkeeping(names: Iterable[str]) -> bool:
+    """Return whether any of these parts of a path is such as _SUCCESS, _temporary or .crc."""
+    return any(name.startswith(("_", ".")) and "=" not in name for name in names)
 
 
 def _from_path(path: Path) -> InputFile:
     """Return the file at this path, with the format that its name or else its content tells."""
     if not path.is_file():
-        return _from_pipe(str(path), path.read_bytes())
+        return _by_content(str(path), path.read_bytes())
     if format := format_by_name(path):
         return InputFile(str(path), format, path.absolute())
-    # Hive and Athena give their parts no suffix.
-    file = InputFile(str(path), "parquet", path.absolute())
-    if not path.suffix and file.read(4) == b"PAR1":
-        return file
+    if not path.suffix:
+        # Hive and Athena give their parts no suffix.
+        return _by_content(str(path), path.absolute())
     raise SchemaError(
         f"{path} has no suffix that clframe reads: {listing(_FORMATS, limit=20)}, also gzipped. "
         "Rename it, or name only the files that hold rows."
     )
 
 
-def _from_pipe(name: str, content: bytes) -> InputFile:
-    """Return what came through a pipe, with the format that its first bytes tell."""
-    file = InputFile(name, "csv", content)
+def _by_content(name: str, source: Path | bytes) -> InputFile:
+    """Return a pipe or a file without a suffix, with the format that its first bytes tell."""
+    file = InputFile(name, "csv", source)
     with naming_errors(name):
         start = file.read(100).lstrip()
     for signature, format in _SIGNATURES.items():
         if start.startswith(signature):
-            return InputFile(name, format, content)
+            return InputFile(name, format, source)
     return file
 
 
@@ -180,13 +181,30 @@ def decode(content: bytes, file: InputFile) -> str:
     """Return the text by its byte order mark, or else as UTF-8, or else as Windows-1252."""
     from bs4 import UnicodeDammit
 
-    text = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"]).unicode_markup
-    if text is None or "\0" in text:
+    decoded = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"])
+    text, encoding = decoded.unicode_markup, decoded.original_encoding or ""
+    # Any other encoding would be a guess of whichever detector happens to be installed.
+    if text is None or "\0" in text or not encoding.startswith(("utf-", "windows-1252")):
         raise DataError(
             f"{file.name} is not text in UTF-8, in Windows-1252, or in UTF-16 with a byte order "
             "mark. Save it as UTF-8."
         )
+    if encoding == "windows-1252":
+        _refuse_damaged_utf8(content, file)
     return text
+
+
+def _refuse_damaged_utf8(content: bytes, file: InputFile) -> None:
+    """Refuse a file that is mostly UTF-8, all of whose accents Windows-1252 would garble."""
+    text = content.decode("utf-8", errors="replace")
+    n_bad = text.count("\ufffd")
+    n_good = len(text) - len(text.encode("ascii", errors="ignore")) - n_bad
+    if n_good >= n_bad:
+        line = text.count("\n", 0, text.index("\ufffd")) + 1
+        raise DataError(
+            f"{file.name} is UTF-8, but not in line {line:,}, which is cut short or in another "
+            "encoding. Correct that line."
+        )
 
 
 @contextmanager

@@ -17,8 +17,8 @@ from clframe._spec.plan import Labelling
 from clframe._spec.types import AnyExpr, Label
 from clframe.errors import DataError, listing
 
-WORDS_FOR_MISSING = ("", "na", "n/a", "#n/a", "nan", "null")
-"""The texts, once normalised, that files have in place of a missing value."""
+WORDS_FOR_MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "\\n")
+"""The texts, once normalised, that files have in place of a missing value. Hive writes \\N."""
 
 NUMERIC_LABELS = {"0": 0, "1": 1, "-1": -1, "false": 0, "true": 1}
 """The texts, once normalised, that stand for the usual codes of two classes."""
