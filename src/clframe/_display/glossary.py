@@ -69,6 +69,8 @@ NOTE_MEANINGS = {
     "refuted_error_rates": "the rows show that the classes no longer score as in the reference",
     "refuted_random_labels": "the labelled rows score unlike the others, so are no random sample",
     "surprising_labels": "the labels in hand are not what the reference would predict",
+    "pooled": "the slice has too few rows of a class, so it has the threshold of all slices",
+    "few_large_amounts": "a few amounts hold much of the total, so the interval is too narrow",
 }
 
 

@@ -47,6 +47,8 @@ NOTES = (
     "refuted_random_labels",
     "surprising_labels",
     "coarse_grid",
+    "pooled",
+    "few_large_amounts",
 )
 """Every note, in the order in which they are shown. A note's position is the number of its bit."""
 
