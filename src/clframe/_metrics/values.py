@@ -70,7 +70,8 @@ def evaluate(inputs: pl.DataFrame, metrics: Sequence[Metric]) -> list[pl.Series]
     # Products of integer counts could overflow.
     with_floats = inputs.lazy().cast({cell: pl.Float64 for cell in CELLS if cell in inputs.columns})
     formulas = {str(position): metric.formula for position, metric in enumerate(metrics)}
-    query = with_floats.select(**formulas).select(null_if_undefined(pl.all()))
+    # The columns are added before they are selected, so that a constant is as long as the table.
+    query = with_floats.with_columns(**formulas).select(null_if_undefined(pl.col(*formulas)))
     table = unstable.collect_by_size(query, len(inputs))
 
     columns = table.get_columns()
