@@ -4,8 +4,10 @@ Ibis compiles a query for one of many databases, which it calls backends. Much o
 round a fault or a limit of Postgres, SQLite or DataFusion, and each such place says which.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from datetime import UTC, datetime
+from uuid import uuid4
 
 import ibis
 import ibis.expr.operations as ops
@@ -25,6 +27,7 @@ _MAX_INLINED_COLUMNS = 10
 _ALL_ROWS = 2**62
 """A LIMIT that cuts off no row."""
 _POSTGRES_ROWS_PER_FETCH = 100_000
+_SENT_TABLE_PREFIX = "clframe_table_"
 
 
 class Ibis(Native):
@@ -60,12 +63,13 @@ class Ibis(Native):
         """Run the query and return its rows, or refuse one that Ibis cannot compile."""
         database = _database_name(frame)
         try:
-            query = _with_workarounds(frame)
-            if database == "postgres":
-                return _fetch_from_postgres(query)
-            if database == "sqlite":
-                return _fetch_from_sqlite(query)
-            return query.to_pyarrow()
+            with _dropping_sent_tables(frame) as query:
+                query = _with_workarounds(query)
+                if database == "postgres":
+                    return _fetch_from_postgres(query)
+                if database == "sqlite":
+                    return _fetch_from_sqlite(query)
+                return query.to_pyarrow()
         except TranslationError as error:
             raise SchemaError(f"Ibis cannot run this call in {database}: {error}") from error
 
@@ -308,7 +312,7 @@ def _send_table(table: pl.DataFrame, frame: AnyFrame) -> AnyFrame:
     schema = ibis.Schema.from_pyarrow(arrow_table.schema)
     database = _database_name(frame)
     if database not in ("postgres", "datafusion", "sqlite"):
-        return ibis.memtable(arrow_table)
+        return _named_as_ours(ibis.memtable(arrow_table).op()).to_expr()
 
     unsupported_types = cs.time() if database == "sqlite" else cs.binary() | cs.nested()
     unsupported = table.select(unsupported_types).dtypes
@@ -318,8 +322,39 @@ def _send_table(table: pl.DataFrame, frame: AnyFrame) -> AnyFrame:
         )
     if database == "sqlite":
         # Integers are sent as objects, or a column that has a null would become floats.
-        return ibis.memtable(arrow_table.to_pandas(integer_object_nulls=True), schema=schema)
+        memtable = ibis.memtable(arrow_table.to_pandas(integer_object_nulls=True), schema=schema)
+        return _named_as_ours(memtable.op()).to_expr()
     return _table_from_text_constants(table, schema)
+
+
+def _named_as_ours(memtable: AnyExpr) -> AnyExpr:
+    """Return the operation of a memtable under a new name, which tells it from the user's own."""
+    return memtable.copy(name=f"{_SENT_TABLE_PREFIX}{uuid4().hex}")
+
+
+@contextmanager
+def _dropping_sent_tables(frame: AnyFrame) -> Iterator[AnyFrame]:
+    """Yield the same query, and afterwards drop the tables of `_send_table` that it made.
+
+    Ibis keeps a memtable in the database until the connection closes. It also sends each only once,
+    so every query gets copies of its own.
+    """
+    copies = {
+        memtable: _named_as_ours(memtable)
+        for memtable in frame.op().find(ops.InMemoryTable)
+        if memtable.name.startswith(_SENT_TABLE_PREFIX)
+    }
+    backend = frame.get_backend()
+    if not copies or backend.name not in ("sqlite", "duckdb"):
+        yield frame
+        return
+    kind = "table" if backend.name == "sqlite" else "view"
+    try:
+        yield frame.op().replace(copies).to_expr()
+    finally:
+        for copy in copies.values():
+            # With some versions of sqlglot, Ibis's own `drop_table` leaves out the name.
+            backend.con.execute(f"drop {kind} if exists {copy.name}")
 
 
 def _table_from_text_constants(table: pl.DataFrame, schema: ibis.Schema) -> AnyFrame:
