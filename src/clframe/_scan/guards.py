@@ -264,6 +264,12 @@ def check_counted_rows(sums: pl.DataFrame, request: Request) -> None:
             f"unit column {listing(column.name for column in plan.unit)} is missing on rows that "
             "count, which would all make one case. Filter them out, or give each an id."
         )
+    if "in_several_folds" in used and used["in_several_folds"].sum():
+        raise DataError(
+            f"Some cases of {listing(column.name for column in plan.unit)} lie in several folds, "
+            "so each would count several times, and a model was tested on cases that it was fitted "
+            "on. Split by them, as GroupKFold does. To merge them across folds, leave fold= out."
+        )
     for name, column in numeric_columns(plan).items():
         value_range = _value_range(used if name == "weight" else counted, name)
         n_missing = int(counted.get_column(f"missing_{name}").sum())

@@ -205,6 +205,8 @@ class _AggregationBuilder:
             required_columns.append("unit")
         for name in required_columns:
             self._add_count(f"missing_{name}", self._ns.col(name).is_null())
+        if plan.unit and plan.slicing.n_fold_keys:
+            self._add_count("in_several_folds", self._ns.col("n_folds") > 1)
 
     def _add_model_keys(self, prefix: str, model: Model) -> None:
         """Group by the model's prediction, decision and bins, as far as it has them."""

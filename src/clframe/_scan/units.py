@@ -61,14 +61,15 @@ def merge_into_cases(
 ) -> AnyFrame:
     """Return one row for each unit in each slice, with the columns that a prepared row has.
 
-    The ids are replaced by `unit`, which is 1, or null if an id is missing. `models` are given by
-    the prefix of their columns, and `ns` is polars or narwhals.
+    The ids are replaced by `unit`, which is 1, or null if an id is missing. With folds,
+    `n_folds` counts those of its repeat in which the unit has rows. `models` are given by the
+    prefix of their columns, and `ns` is polars or narwhals.
     """
     plan = request.plan
     labelling = plan.labelling
     schema = rows.collect_schema()
     if request.needs_labels:
-        is_credited = _is_positive("label", labelling.actual, labelling, ns)
+        is_credited = is_positive_class("label", labelling.actual, labelling, ns)
     else:
         is_credited = ns.lit(False)
     reducer = _CaseReducer(is_credited, ns)
@@ -85,7 +86,7 @@ def merge_into_cases(
 
     id_names = unit_id_names(plan)
     has_ids = [
-        ~_null_if_missing_word(name, column, (), ns).is_null()
+        ~null_if_missing_word(name, column, (), ns).is_null()
         for name, column in zip(id_names, plan.unit, strict=True)
     ]
     case_columns["unit"] = ns.when(reduce(and_, has_ids)).then(1)
@@ -116,6 +117,11 @@ def _group_cases(
     result_keys = [*keys, *time_keys]
     if slicing.has_records_per_grouping:
         result_keys.append("grouping")
+
+    if slicing.n_fold_keys:
+        # The last key is the fold. Once grouped, a unit has one row for each of its folds.
+        n_folds = ns.len().over(*keys[:-1], *time_keys, *id_names)
+        case_columns = case_columns | {"n_folds": n_folds}
 
     cases_by_grouping = []
     for grouping, kept_positions in enumerate(slicing.groupings.values()):
@@ -190,8 +196,8 @@ def _case_label_columns(
         value = indicator(ns.col(name), ns)
     else:
         named_classes = (*labelling.positives, *(labelling.declared_classes or ()))
-        value = _null_if_missing_word(name, column, named_classes, ns)
-    is_positive = _is_positive(name, column, labelling, ns)
+        value = null_if_missing_word(name, column, named_classes, ns)
+    is_positive = is_positive_class(name, column, labelling, ns)
     positive_value = ns.when(is_positive).then(value)
     negative_value = ns.when(~is_positive).then(value)
 
@@ -252,7 +258,7 @@ def _orderable(name: str, dtype: object, ns: ModuleType) -> AnyExpr:
     return ns.col(name).cast(ns.String) if needs_cast else ns.col(name)
 
 
-def _null_if_missing_word(
+def null_if_missing_word(
     name: str, column: Field, named_classes: tuple[Label, ...], ns: ModuleType
 ) -> AnyExpr:
     """Return the column with text such as "" or "N/A" as null, unless it is a named class."""
@@ -264,7 +270,7 @@ def _null_if_missing_word(
     return ns.when(~normalise_text(text).is_in(missing_words)).then(text)
 
 
-def _is_positive(name: str, column: Field, labelling: Labelling, ns: ModuleType) -> AnyExpr:
+def is_positive_class(name: str, column: Field, labelling: Labelling, ns: ModuleType) -> AnyExpr:
     """Return whether each row's label or prediction is the positive class, or null if it is null.
 
     This must agree with how labels are encoded after the scan, once the values are known. Those
