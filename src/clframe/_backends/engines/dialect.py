@@ -51,6 +51,8 @@ class NarwhalsDialect:
         null.
     step_starts : pl.Series
         The start of each period of `every=`, ascending. It is empty until `with_steps` has run.
+    has_given_rows : bool
+        Whether an earlier query of this call has shown that the source has rows.
     """
 
     ns: ModuleType = nw
@@ -60,6 +62,7 @@ class NarwhalsDialect:
     ) -> None:
         self._native = native
         self.step_starts = pl.Series()
+        self.has_given_rows = False
         may_hold_nan = []
         for name, dtype in used_columns.items():
             if dtype in (pl.Date, pl.Datetime):
@@ -94,6 +97,7 @@ class NarwhalsDialect:
         microseconds = pl.concat(extremes.cast(pl.Int64)).drop_nulls()
         first_and_last = _from_microseconds(microseconds, windows.dtype)
         has_times = len(first_and_last) > 0
+        self.has_given_rows |= has_times
         if has_times and calendar.estimate_step_count(first_and_last, windows) > _MAX_STEPS:
             first, last = with_times_as_text(first_and_last.to_frame()).to_series()
             raise DataError(
@@ -146,6 +150,8 @@ class NarwhalsDialect:
         self, rows: AnyFrame, query: AnyFrame, make_table: TableTransform, on: list[str]
     ) -> AnyFrame:
         """Run `query`, and left-join the rows with the table that `make_table` makes of it."""
+        # The query may itself read the source twice, so an empty result would prove nothing.
+        self.has_given_rows = self.has_given_rows or has_rows(self._native, self.frame)
         return self.join_small(rows, make_table(self.fetch(query)), on)
 
     def join(self, rows: AnyFrame, table: pl.LazyFrame, on: list[str]) -> AnyFrame:
@@ -155,6 +161,14 @@ class NarwhalsDialect:
     def fetch(self, frame: AnyFrame) -> pl.DataFrame:
         """Run a query in the engine, and return its rows."""
         return self._native.fetch(frame.to_native())
+
+    def refuse_used_up_source(self) -> None:
+        """Refuse a source that gave rows and now gives none, as a stream does once it is read."""
+        if self.has_given_rows and not has_rows(self._native, self.frame):
+            raise DataError(
+                "The source gave no rows when it was read again, as a stream such as an Arrow "
+                "reader does. Copy it to a table or a file first."
+            )
 
     def map_batches(
         self, rows: AnyFrame, n_batches: int, process_batch: ProcessBatch[BatchResult]
@@ -231,6 +245,12 @@ def with_at_least_one_row(table: pl.DataFrame) -> pl.DataFrame:
     That row adds nothing to a left join, and unlike an empty table every engine can take it.
     """
     return table.clear(1) if len(table) == 0 else table
+
+
+def has_rows(native: Native, frame: AnyFrame) -> bool:
+    """Return whether a narwhals frame has any row, by a query that reads no further."""
+    n_rows = native.fetch(frame.head(1).select(nw.len()).to_native()).item()
+    return bool(n_rows)
 
 
 def nan_as_null(column: str) -> AnyExpr:

@@ -24,7 +24,12 @@ import polars as pl
 import polars.selectors as cs
 
 from clframe._backends.backend import REFERENCE_FLAG, Backend, BatchResult, Combine, Tabulate
-from clframe._backends.engines.dialect import NarwhalsDialect, nan_as_null, with_at_least_one_row
+from clframe._backends.engines.dialect import (
+    NarwhalsDialect,
+    has_rows,
+    nan_as_null,
+    with_at_least_one_row,
+)
 from clframe._backends.engines.native import Native, small_table_key
 from clframe._backends.engines.queries import Queries
 from clframe._backends.in_polars import EagerBackend
@@ -74,6 +79,8 @@ class EngineBackend(Backend):
         """What adds our columns. It is deferred, as the user's expressions must be added first."""
         self._pending_checks: list[ValueCheck] = []
         """The checks of values that are to run before the next request."""
+        self._had_rows: bool | None = None
+        """Whether the source had rows before a query ahead of the request, or None if none ran."""
 
     # Running requests
 
@@ -135,6 +142,7 @@ class EngineBackend(Backend):
             check(nw.from_native(frame))
         self._pending_checks.clear()
         dialect = NarwhalsDialect(self._native, frame, self._used_columns)
+        dialect.has_given_rows = bool(self._had_rows)
         return Queries(dialect, self._used_columns, request)
 
     def _renamed_frame(self) -> AnyFrame:
@@ -155,6 +163,9 @@ class EngineBackend(Backend):
 
     def _fetch(self, query: AnyFrame) -> pl.DataFrame:
         """Run a narwhals query in the engine, and return its rows."""
+        if self._had_rows is None:
+            # This query may use up a stream, which could then not be told from an empty table.
+            self._had_rows = has_rows(self._native, nw.from_native(self._renamed_frame()))
         return self._native.fetch(query.to_native())
 
     # Finding columns

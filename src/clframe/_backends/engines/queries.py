@@ -63,7 +63,9 @@ class Queries:
 
         batches = Batches(self._request, self._fetch_sums(), _BATCH_ROWS)
         if batches.models[0].sums.is_empty():
+            self._dialect.refuse_used_up_source()
             return results_without_rows
+        self._dialect.has_given_rows = True
         if not self._request.needs_rows:
             return list(map(tabulate, batches.summaries()))
 
@@ -84,6 +86,8 @@ class Queries:
         threshold. The query joins the rows with that table.
         """
         lookup_table = pl.concat(self.tabulate_batches(decisions.build_lookup_table)).lazy()
+        # The result reads the source once more.
+        self._dialect.refuse_used_up_source()
         select = rows.column_selector(self._dialect.frame)
         return decisions.decide_rows(select, lookup_table, self._request, self._dialect, **carried)
 
@@ -94,6 +98,7 @@ class Queries:
         if len(fetched) > _UNMEASURED_ROWS:
             self._refuse_too_many_labels()
             self._refuse_too_many_slices()
+            self._dialect.has_given_rows = True
             fetched = self._dialect.fetch(query)
         polars_query = sums.aggregate(self._empty_rows.lazy(), self._request, PolarsDialect())
         return restore_polars_types(
