@@ -67,7 +67,8 @@ class Evaluation(FrameWithRoles[FrameT]):
         With "lower", a row alerts when its score is at or below the threshold. A dict goes from
         column to direction, and a column that it lacks has "higher".
     sample_weight : column
-        How many cases of the population a row stands for.
+        How many cases of the population a row stands for. By default the column "audit_weight", if
+        every row has one. None turns that off.
     cluster : column or list
         What rows share when they are not independent, such as a customer. It changes only
         intervals and tests.

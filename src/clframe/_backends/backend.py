@@ -8,12 +8,12 @@ the result, and its `Combine` function makes one table of the parts.
 """
 
 from abc import abstractmethod
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import TypeAlias, TypeVar
 
 import polars as pl
 
-from clframe._spec.plan import is_text
+from clframe._spec.plan import Field, is_text
 from clframe._spec.source import Source
 from clframe._spec.types import Table
 from clframe._stats.request import Request
@@ -52,6 +52,13 @@ class Backend(Source):
     @abstractmethod
     def rows_with_decisions(self, request: Request, added: Sequence[str]) -> Table:
         """Return the user's rows followed by the columns named in `added`, such as `alert`."""
+
+    @abstractmethod
+    def presence_patterns(self, columns: Mapping[str, Field]) -> pl.DataFrame:
+        """Read the rows now, and return each combination of these columns having a value or not.
+
+        The result has a Boolean column under each of the given names.
+        """
 
     def draw_weighted_rows(self, request: Request, weigh: Weigh) -> Table:
         """Return the user's rows to which `weigh` gives a weight, with that as the last column.

@@ -10,7 +10,7 @@ returns a lazy frame that does all of this when it is collected.
 """
 
 from abc import abstractmethod
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from hashlib import sha256
 from typing import Any, TypeAlias, cast
@@ -59,6 +59,11 @@ class PolarsBackend(Backend):
         """Return the method's table, made from one polars query over the rows."""
         query, tabulate_batches = self._build_scan(request, tabulate)
         return self.deliver(query, lambda scanned: combine(tabulate_batches(scanned)))
+
+    def presence_patterns(self, columns: Mapping[str, Field]) -> pl.DataFrame:
+        """Read the rows now, and return each combination of these columns having a value or not."""
+        query: pl.LazyFrame = rows.presence_patterns(self.select, columns, PolarsDialect())
+        return query.collect(engine="streaming")
 
     def fingerprint(self, names: Sequence[Hashable]) -> str:
         """Return 16 hex digits that depend on these columns' values, but not on any order."""

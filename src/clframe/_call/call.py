@@ -17,6 +17,7 @@ import polars as pl
 from clframe._backends.backend import REFERENCE_FLAG, Backend, BatchResult, Combine, Tabulate
 from clframe._backends.frames import is_frame, open_backend
 from clframe._call.at import refuse_ambiguous_alert_count
+from clframe._call.audit_weights import refuse_weights_on_one_side
 from clframe._call.capabilities import Method
 from clframe._call.metric_spec import MetricSpec
 from clframe._call.unfit_roles import refuse_unfit_for_units, refuse_unfit_for_unscored_wrong
@@ -143,7 +144,7 @@ class Call:
 
     @property
     def _is_weighted(self) -> bool:
-        return "sample_weight" in self.roles or self.assume_prevalence is not None
+        return self.roles.get("sample_weight") is not None or self.assume_prevalence is not None
 
     def with_implied_average(self, metrics: object) -> Self:
         """Return the call with a macro average, if its metrics leave no choice of average.
@@ -195,6 +196,7 @@ class Call:
         """Return the call on its own rows followed by those of a reference."""
         label = self.roles.get("y_true", "y_true")
         rows = self.backend
+        refuse_weights_on_one_side(rows, reference, self.roles)
         if not isinstance(label, str) or label in rows.names or label not in reference.names:
             return replace(self, backend=rows.stack_with_reference(reference))
         if needs_labels:

@@ -293,7 +293,7 @@ class SavedCall(Call):
 
     def _refuse_roles_of_rows(self, costs: Mapping[str, float | Field]) -> None:
         """Refuse the roles and arguments that only single rows could honour."""
-        row_roles = self.roles.keys() & _ROLES_OF_ROWS
+        row_roles = {role for role in _ROLES_OF_ROWS if self.roles.get(role) is not None}
         if row_roles:
             role = next(iter(row_roles))
             raise SchemaError(

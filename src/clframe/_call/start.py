@@ -13,13 +13,14 @@ import polars as pl
 from clframe._backends.backend import Backend
 from clframe._backends.frames import is_frame, open_backend
 from clframe._call.at import read_operating_point
+from clframe._call.audit_weights import is_audit_sample
 from clframe._call.call import Call
 from clframe._call.capabilities import METHODS
 from clframe._call.saved_call import SavedCall
 from clframe._inference.allowances import Allowances
 from clframe._spec import options
 from clframe._spec.roles import Roles, StandingRoles
-from clframe._spec.schema import CELLS, CLASS
+from clframe._spec.schema import AUDIT_WEIGHT, CELLS, CLASS
 from clframe._spec.thresholds import PolicyTable, Thresholding
 from clframe.errors import SchemaError, closest_match, listing
 
@@ -71,6 +72,8 @@ class FrameWithRoles(Generic[FrameT]):
         roles = _without_none({**self._roles, **roles})
         is_saved = method.needs_saved or _is_saved_table(backend, roles)
         call_class = SavedCall if is_saved else Call
+        if not is_saved and "sample_weight" not in roles and is_audit_sample(backend, roles):
+            roles["sample_weight"] = AUDIT_WEIGHT
         return call_class(
             method, backend, roles, average, classes, assume_prevalence, allowances or Allowances()
         )
@@ -120,8 +123,13 @@ def _is_saved_table(backend: Backend, roles: Mapping[str, object]) -> bool:
 
 
 def _without_none(roles: Mapping[str, object]) -> dict[str, object]:
-    """Return the roles that are in force, since None takes a role away."""
-    return {name: value for name, value in roles.items() if value is not None}
+    """Return the roles that are in force, since None takes a role away.
+
+    A `sample_weight` of None is kept, because it also turns off the default of that role.
+    """
+    return {
+        name: value for name, value in roles.items() if value is not None or name == "sample_weight"
+    }
 
 
 def _refuse_unknown(keywords: Mapping[str, object], known: Sequence[str]) -> None:

@@ -11,7 +11,7 @@ import polars as pl
 from clframe._backends.frames import is_frame, open_backend
 from clframe._call.capabilities import METHODS
 from clframe._metrics.registry import is_metric
-from clframe._spec.schema import CELLS, ROW_COUNTS
+from clframe._spec.schema import AUDIT_WEIGHT, CELLS, ROW_COUNTS
 
 
 class Kind(IntEnum):
@@ -51,7 +51,12 @@ _KINDS_OF_ARGUMENTS = {
     "reference": Kind.KEY,
     "on": Kind.KEY,
 }
-_DEFAULT_COLUMNS = ("y_true", "y_score", "y_pred")
+_DEFAULT_COLUMNS = {
+    "y_true": Kind.LABEL,
+    "y_score": Kind.NUMBER,
+    "y_pred": Kind.LABEL,
+    AUDIT_WEIGHT: Kind.NUMBER,
+}
 POLICY_ARGUMENTS = ("threshold", "challenger_threshold")
 
 
@@ -130,7 +135,7 @@ def columns_for_call(method: str, arguments: Mapping[str, object]) -> WantedColu
         elif not is_frame(value):
             for columns in _columns_in(value, kind):
                 wanted |= columns
-    return wanted | WantedColumns({name: kinds[name] for name in _DEFAULT_COLUMNS})
+    return wanted | WantedColumns(_DEFAULT_COLUMNS)
 
 
 def policy_keys(policy_columns: Sequence[object]) -> WantedColumns:

@@ -11,7 +11,7 @@ thresholds are negated here, so that all later code can take high scores to aler
 """
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from math import inf
 from types import ModuleType
@@ -144,6 +144,18 @@ def read_rows(select: SelectColumns, plan: Plan, dialect: Dialect, **carried: An
         score_names = [name for name in columns if name.startswith(negated_prefixes)]
         rows = rows.with_columns(**{name: _negate(ns.col(name)) for name in score_names})
     return rows
+
+
+def presence_patterns(
+    select: SelectColumns, columns: Mapping[str, Field], dialect: Dialect
+) -> AnyFrame:
+    """Return the query for each distinct combination of these columns having a value or not."""
+    values = select({name: dialect.read_column(column) for name, column in columns.items()})
+    has_value = {
+        name: ~units.null_if_missing_word(name, column, (), dialect.ns).is_null()
+        for name, column in columns.items()
+    }
+    return values.select(**has_value).unique()
 
 
 def _negate(value: AnyExpr) -> AnyExpr:

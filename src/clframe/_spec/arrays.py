@@ -32,14 +32,16 @@ def arrays_to_columns(
 ) -> tuple[dict[str, Any], dict[str, object]]:
     """Return the arrays in a form that `pl.DataFrame` takes, and the roles that they imply.
 
-    The only role that can be implied is `labels`, the list of classes. It comes from the column
-    names of a table, or from the width of one-hot labels.
+    They can imply `labels`, the list of classes, by the column names of a table or by the width of
+    one-hot labels. A `sample_weight` is handed back as it is, because even None has a meaning.
     """
     _require_one_index(arrays)
+    implied_roles: dict[str, object] = {}
+    if "sample_weight" in roles:
+        implied_roles["sample_weight"] = roles["sample_weight"]
     roles = {role: value for role, value in roles.items() if value is not None}
     columns = {name: _as_column(array) for name, array in arrays.items()}
     name_by_role = _column_names_by_role(roles, columns)
-    implied_roles: dict[str, object] = {}
 
     table_by_role = {
         role: arrays[name]

@@ -139,6 +139,12 @@ class Columns:
                 " Without labels, ask for `metrics=['total_alerts', 'total_alert_rate']`.",
             )
 
+    def any_label_field(self) -> Field:
+        """Return a field that is missing on unlabelled rows: the label, or one tag's indicator."""
+        if self._class_columns.has_value_per_class("y_true"):
+            return self.class_fields("y_true")[0]
+        return self.scalar_field(self.roles.get("y_true", "y_true"), "y_true")
+
     def labelling(self, classes: object = None) -> Labelling:
         """Return the true label's field, with all that the roles say about its values.
 

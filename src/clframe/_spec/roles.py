@@ -24,7 +24,8 @@ class Roles(TypedDict, total=False):
     abstain: bool | Label | Sequence[Label]
     unscored: Literal["wrong"] | None
     direction: Direction | Mapping[Hashable, Direction] | None
-    sample_weight: Column
+    # Since this names `int`, as a pandas column's label may be, the command reads "none" as None.
+    sample_weight: Column | int | None
     cluster: Column | Sequence[Column]
     unit: Column | Sequence[Column]
     fold: Column | Sequence[Column]

@@ -10,6 +10,9 @@ from dataclasses import dataclass
 
 import polars as pl
 
+AUDIT_WEIGHT = "audit_weight"
+"""The column that `audit_sample` adds, which is the default of the role `sample_weight`."""
+
 CELLS = ("tp", "fp", "fn", "tn")
 """The four cells of a binary confusion matrix."""
 POSITIVE_CELLS = ("tp", "fn")

@@ -33,6 +33,7 @@ from clframe._backends.engines.dialect import (
 from clframe._backends.engines.native import Native, small_table_key
 from clframe._backends.engines.queries import Queries
 from clframe._backends.in_polars import EagerBackend
+from clframe._scan.rows import column_selector, presence_patterns
 from clframe._spec.label_variants import WORDS_FOR_MISSING, normalise_text
 from clframe._spec.options import is_engine_expression
 from clframe._spec.plan import Field, is_text
@@ -103,9 +104,17 @@ class EngineBackend(Backend):
         result = decided.select(*user_columns, *added).to_native()
         return cast(Table, self._native.rename_columns(result, [*map(str, self.names), *added]))
 
+    def presence_patterns(self, columns: Mapping[str, Field]) -> pl.DataFrame:
+        """Query each combination of these columns having a value or not, and return them."""
+        dialect = NarwhalsDialect(self._native, self._working_frame(), self._used_columns)
+        query = presence_patterns(column_selector(dialect.frame), columns, dialect)
+        # Some databases give Booleans as integers.
+        return self._fetch(query).cast(pl.Boolean)
+
     def in_memory(self) -> Backend:
         """Fetch the whole frame, unless it is too long, and return a polars backend for it."""
-        table = self._fetch(nw.from_native(self._renamed_frame()).head(MAX_RESULT_ROWS + 1))
+        query = nw.from_native(self._renamed_frame()).head(MAX_RESULT_ROWS + 1)
+        table = self._native.fetch(query.to_native())
         refuse_huge_result(or_more_saved_rows=len(table))
         # Zoned times come in the session's zone, which must not affect the result.
         table = table.with_columns(cs.datetime(time_zone="*").dt.convert_time_zone("UTC"))

@@ -11,8 +11,9 @@ from clframe._backends.frames import is_frame, open_backend
 from clframe._display import words
 from clframe._metrics.registry import RequestedMetric
 from clframe._spec.options import is_expression
+from clframe._spec.schema import AUDIT_WEIGHT
 
-_DEFAULT_COLUMNS = ("y_true", "y_score", "y_pred")
+_DEFAULT_COLUMNS = ("y_true", "y_score", "y_pred", AUDIT_WEIGHT)
 
 
 def columns_in_use(backend: Backend, arguments: Mapping[str, object]) -> list[Hashable]:

@@ -21,11 +21,11 @@ from clframe._call.start import FrameT, FrameWithRoles
 from clframe._spec import options
 from clframe._spec.models import deciding_model
 from clframe._spec.roles import Roles
+from clframe._spec.schema import AUDIT_WEIGHT
 from clframe._spec.types import Array
 from clframe._stats.records import model_prefix
 from clframe.errors import DataError, SchemaError
 
-_WEIGHT_COLUMN = "audit_weight"
 _SCORE_COLUMN = f"{model_prefix(0)}score"
 
 _MIN_ALERT_SHARE = 0.25
@@ -82,7 +82,7 @@ def audit_sample(
     -------
     frame
         The drawn rows in their order, with all their columns and `audit_weight`: how many rows each
-        stands for. Once they have labels, pass it as `sample_weight`.
+        stands for. Every method takes that column as its `sample_weight` by default.
 
     Raises
     ------
@@ -97,15 +97,17 @@ def audit_sample(
     >>> clframe.datasets.make_alerts(10_000).clf.audit_sample(200).shape[0]
     200
     """
+    # An earlier sample is refused below, so its weights are no default here.
+    roles.setdefault("sample_weight", self._roles.get("sample_weight"))
     call = self._start_call("audit_sample", roles)
     thresholding = self._thresholding(roles, threshold, default_threshold, at)
     if not options.is_integer(n) or n < 1:
         raise SchemaError(f"n={n!r} must be how many rows to draw, such as 500.")
     if not options.is_integer(seed) or seed < 0:
         raise SchemaError(f"seed={seed!r} must be a whole number that is not negative: `seed=0`.")
-    if _WEIGHT_COLUMN in call.backend.names:
+    if AUDIT_WEIGHT in call.backend.names:
         raise SchemaError(
-            f"audit_sample adds the column {_WEIGHT_COLUMN!r}, and the frame has it already. Drop "
+            f"audit_sample adds the column {AUDIT_WEIGHT!r}, and the frame has it already. Drop "
             "it. To draw from an earlier sample, rename it and pass that as sample_weight=."
         )
     # Whether a missing answer counts as an error depends on the label, which is not known yet.
@@ -141,7 +143,7 @@ def _draw_weights(rows: pl.DataFrame, n_draws: int, seed: int) -> pl.Series:
         is_drawn = _systematic_sample(slice_of_row, probabilities, random)
         drawn_positions = candidates["position"].to_numpy()[is_drawn]
         weights[drawn_positions] = (candidates["weight"].to_numpy() / probabilities)[is_drawn]
-    return pl.Series(_WEIGHT_COLUMN, weights, nan_to_null=True)
+    return pl.Series(AUDIT_WEIGHT, weights, nan_to_null=True)
 
 
 def _sort_for_sampling(rows: pl.DataFrame, random: np.random.Generator) -> pl.DataFrame:
