@@ -281,9 +281,14 @@ class Call:
 
     def models(self, make: Callable[[Columns], Model]) -> list[Model]:
         """Return what `make` gives for the columns of each model, with that model's name."""
-        return [
-            replace(make(columns), name=columns.model_name) for columns in self.columns.per_model()
-        ]
+        models = []
+        for columns in self.columns.per_model():
+            model = make(columns)
+            prediction = columns.prediction_beside(model.score)
+            models.append(
+                replace(model, name=columns.model_name, prediction_beside_score=prediction)
+            )
+        return models
 
     def deciding_models(
         self, spec: MetricSpec, slicing: Slicing, thresholding: Thresholding

@@ -14,7 +14,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
-from clframe._scan import against_rest, guards, pooling
+from clframe._scan import against_rest, confidence, guards, pooling
 from clframe._scan.label_encoding import encode_labels, infer_encoding
 from clframe._scan.layout import SliceLayout, fewest_slices
 from clframe._scan.sums import select_model, sum_columns
@@ -217,6 +217,7 @@ class Batches:
             .collect(engine="in-memory")
         )
         guards.check_counted_rows(sums, model.request)
+        confidence.check_score_is_not_confidence(sums, plan)
 
         slices_with_traffic = None
         if plan.slicing.tracks_traffic:

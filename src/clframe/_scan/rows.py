@@ -263,6 +263,9 @@ def _model_columns(model: Model, prefix: str, dialect: Dialect) -> dict[str, Any
     if model.prediction and model.prediction != HIGHEST_SCORE and not model.class_predictions:
         columns[f"{prefix}prediction"] = dialect.read_column(model.prediction)
 
+    if model.score and model.prediction_beside_score:
+        columns[f"{prefix}stated_label"] = dialect.read_column(model.prediction_beside_score)
+
     rule = model.rule
     if isinstance(rule, ThresholdColumn):
         columns[f"{prefix}threshold"] = _read_float(rule.column, dialect)

@@ -19,7 +19,7 @@ from types import ModuleType
 
 import polars as pl
 
-from clframe._scan import long_form, units
+from clframe._scan import confidence, long_form, units
 from clframe._scan.dialect import Dialect
 from clframe._scan.rows import models_by_prefix, numeric_columns, policy_key_names
 from clframe._spec import unstable
@@ -253,6 +253,9 @@ class _AggregationBuilder:
             # This shows whether models that meet one threshold score on different scales.
             original_score = model.negate_if_low_alerts(self._ns.col(f"{prefix}score"))
             self._add_count(f"{prefix}outside_0_to_1", (original_score < 0) | (original_score > 1))
+
+        for name, term in confidence.terms(model, prefix, self._plan.labelling, self._ns).items():
+            self._add_sum(f"{prefix}{name}", term)
 
         has_threshold_per_row = isinstance(model.rule, Policy | ThresholdColumn)
         if has_threshold_per_row and (is_comparison or model.has_uniform_threshold):

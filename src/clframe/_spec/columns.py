@@ -311,6 +311,19 @@ class Columns:
             return None
         return self.scalar_field(self.roles["y_pred"], "y_pred")
 
+    def prediction_beside(self, score: Field | None) -> Field | None:
+        """Return `y_pred`, if this score of two classes could be the confidence in that label."""
+        if score is None or not (score.dtype.is_float() or score.dtype.is_decimal()):
+            return None
+        # A case's score and its prediction may come from different rows.
+        if self.average != "binary" or "y_pred" not in self.roles or "unit" in self.roles:
+            return None
+        try:
+            return self.scalar_field(self.roles["y_pred"], "y_pred")
+        except SchemaError:
+            # A call that decides by this column has refused it already, and others do not need it.
+            return None
+
     def class_fields(self, role: str) -> tuple[Field, ...]:
         """Return the role's field for each declared class, in their order."""
         if not self._class_columns.has_value_per_class(role):

@@ -340,6 +340,8 @@ class Model:
     must_be_score: bool = False
     """Whether to refuse whole numbers from -1 to 1, as predicted labels passed by mistake."""
     low_scores_alert: bool = False
+    prediction_beside_score: Field | None = None
+    """`y_pred`, if it is in force, even where it decides nothing. A check of the score reads it."""
 
     def negate_if_low_alerts(self, values: Values) -> Values:
         """Return scores or thresholds moved from the user's scale to the internal one, or back."""
