@@ -8,6 +8,9 @@ Labels that are missing can be estimated only by assuming something about them:
 
 Unless the user names one, the estimate is that of the first which the data do not refute, and the
 interval spans all that they do not refute. This is decided for each slice of the result.
+
+"error_rates" takes recall and the false positive rate to be the reference's. So where it alone is
+left, there is no estimate of those, nor of a metric that follows from them.
 """
 
 import numpy as np
@@ -105,14 +108,16 @@ class Assumptions:
         )
         return np.asarray(calibration.is_surprised)
 
-    def estimate(self, completion: Completion, alpha: float) -> Array:
-        """Return a metric's value, lower bound and upper bound, with shape `(3, n_slices)`.
+    def estimate(self, completion: Completion, alpha: float) -> tuple[Array, Array]:
+        """Return a metric's estimate, and for each slice the name of the assumption behind it.
 
+        The estimate is the value, lower bound and upper bound, with shape `(3, n_slices)`.
         `alpha` is the probability beyond each bound. An assumption that the user named is used
         even if it is refuted. Otherwise the value is NaN where no assumption is left.
         """
         if self._assumed:
-            return self._estimators[self._assumed].estimate(completion, alpha)
+            estimate = self._estimators[self._assumed].estimate(completion, alpha)
+            return estimate, np.full(estimate.shape[1], self._assumed, object)
         estimates = [
             estimator.estimate(completion, alpha) for estimator in self._estimators.values()
         ]
@@ -123,8 +128,16 @@ class Assumptions:
         values = np.where(list(is_ruled_out.values()), np.nan, values)
         first_with_value = np.isnan(values).argmin(axis=0)
         value = np.take_along_axis(values, first_with_value[None], axis=0)[0]
+        assumption = np.array(list(self._estimators), object)[first_with_value]
+
+        # A model that has gone blind to some positives looks like one that meets fewer of them.
+        # "error_rates" cannot tell the two apart, and would only repeat the reference's recall.
+        is_only_one_left = (~np.isnan(values)).sum(axis=0) == 1
+        rests_on_error_rates = is_only_one_left & (assumption == "error_rates")
+        if rests_on_error_rates.any():
+            value[rests_on_error_rates & completion.reads_only_error_rates()] = np.nan
 
         is_in_interval = list(self._is_in_interval.values())
         low = np.fmin.reduce(np.where(is_in_interval, lows, np.nan))
         high = np.fmax.reduce(np.where(is_in_interval, highs, np.nan))
-        return np.array([value, low, high])
+        return np.array([value, low, high]), assumption

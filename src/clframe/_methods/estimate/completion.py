@@ -57,6 +57,18 @@ class Completion:
         rises = np.fmax(np.fmax.reduce(changes, axis=1), 0)
         return np.array([value, value - np.hypot.reduce(falls), value + np.hypot.reduce(rises)])
 
+    def reads_only_error_rates(self) -> Array:
+        """Return for each slice whether the metric follows from recall and specificity alone.
+
+        Such a metric does not move with the base rate. It is tried on the counts of an ordinary
+        model, and again with three times the positives.
+        """
+        ones = np.ones_like(self.labelled_cells)
+        cells = np.array([[70], [110], [30], [890]]) * ones
+        with_more_positives = cells * np.array([[3], [1], [3], [1]])
+        value, value_with_more_positives = self.formula([cells, with_more_positives])
+        return np.isclose(value, value_with_more_positives, rtol=1e-9, atol=0)
+
     def range_at_ends(self, *, is_weighted: bool) -> Array:
         """Return the lowest and highest value of a metric that each label moves one way.
 

@@ -61,6 +61,7 @@ SCHEMA = Schema(
         "estimate_low",
         "estimate_high",
         "notes",
+        "assumes",
     ),
     identifying_columns=("metric", "observed", "lowest"),
 )
@@ -96,7 +97,8 @@ def estimate(
         That a score means what it meant in the reference; that each class scores as it did there;
         or that the labelled rows are a random sample, which needs no reference. By default, with a
         reference, the estimate is the first of these that the data do not refute, and the interval
-        spans all that they do not.
+        spans all that they do not. If only "error_rates" is left, recall, the false positive rate
+        and the metrics that follow from those two get no estimate, since it assumes them.
     by : column or list of columns, optional
         The keys to slice by. Each combination that occurs is a slice.
     every : str or timedelta, optional
@@ -129,7 +131,8 @@ def estimate(
         The slice's `grouped_by`, `model_column`, keys, `window_start`, `window_end` and
         `class_label`, as far as they apply. Then `metric`, `n`, `n_unlabelled`, `observed`,
         `lowest` and `highest`; and with a reference or `assume`, `estimate`, `estimate_low` and
-        `estimate_high`. Then `notes`.
+        `estimate_high`. Then `notes`, and beside an estimate `assumes`: the assumption that it
+        rests on, or null if there is no estimate or it needs no assumption.
 
     Raises
     ------
@@ -221,14 +224,21 @@ def _tabulate(
         lowest, highest = _worst_case_bounds(summary, metric, completion, observed)
         figures = {"lowest": lowest, "highest": highest}
         if assumptions:
-            figures |= _estimate_columns(assumptions.estimate(completion, alpha), lowest, highest)
+            value_and_interval, assumption = assumptions.estimate(completion, alpha)
+            figures |= _estimate_columns(value_and_interval, lowest, highest)
         # A row of unknown weight could move the metric by any amount, so its slice gets no figures.
         columns = {
             name: np.where(has_unknown_weights, np.nan, figure) for name, figure in figures.items()
         }
+        if assumptions:
+            is_known = (lowest == highest) | (unlabelled.sum(axis=0) == 0)
+            rests_on_assumption = np.isfinite(columns["estimate"]) & ~is_known
+            columns["assumes"] = np.where(rests_on_assumption, assumption, "")
         columns_by_metric.append(columns | {"observed": observed} | slice_columns)
 
     row_slices, stacked = stack_metrics(len(summary), spec.requested, columns_by_metric)
+    if assumptions:
+        stacked["assumes"] = stacked["assumes"].replace("", None)
     table = assemble(SCHEMA, summary.keys.result_columns(), row_slices, (), **stacked)
     return table.filter(summary.n_all_rows[row_slices] > 0) if has_reference else table
 
