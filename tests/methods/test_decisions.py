@@ -53,8 +53,16 @@ def test_against_brute_force(frame, weighted, objective, floor, ceiling, thresho
         **{"minimize" if objective == "cost" else "maximize": objective},
     )
     assert len(policy) == frame["g"].n_unique()
+
+    def is_small(part):
+        with_weight = part.filter(pl.col("w") > 0 if weighted else True)
+        return with_weight["y_true"].n_unique() < 2 or part["y_true"].unique_counts().min() < 10
+
     for row in policy.iter_rows(named=True):
         part = frame.filter(pl.col("g").eq_missing(row["g"]))
+        has_weight = not weighted or part["w"].sum() > 0
+        is_pooled = has_weight and is_small(part) and not (floor or ceiling or is_small(frame))
+        part = frame if is_pooled else part
         rows = part.select("y_true", "y_score", "w" if weighted else 1, "amount").rows()
         rows = [r for r in rows if r[2]]
         offered = {inf, *([r[1] for r in rows] if thresholds == "all" else thresholds)}
@@ -65,6 +73,11 @@ def test_against_brute_force(frame, weighted, objective, floor, ceiling, thresho
             if all(m[name] is not None and m[name] >= bound for name, bound in floor.items())
             and all(m[name] <= bound for name, bound in ceiling.items())
         ]
+        is_feasible = bool(allowed)
+        if "precision" in floor and len(frame) >= 10:
+            alerts = {t: [r[0] for r in rows if r[1] >= t] for t in offered}
+            caught_by_few = max(sum(labels) for labels in alerts.values() if len(labels) < 10)
+            allowed = [(merit, t) for merit, t in allowed if sum(alerts[t]) > caught_by_few]
         classes = frame.filter(pl.col("w") > 0 if weighted else True)["y_true"].n_unique()
         reads_both = {objective, *floor, *ceiling} != {"recall"}
         # Without weights, a bound on alerts counts every row and reads no label.
@@ -77,7 +90,11 @@ def test_against_brute_force(frame, weighted, objective, floor, ceiling, thresho
                 < 0.2
             )
         elif not allowed:
-            assert (row["status"], row["threshold"], row["tp"]) == ("infeasible", None, None)
+            status = "inconclusive" if is_feasible else "infeasible"
+            assert (row["status"], row["threshold"], row["tp"]) == (status, None, None)
+        elif is_pooled:
+            assert (row["status"], row["threshold"]) == ("ok", max(allowed)[1])
+            assert "pooled" in row["notes"]
         else:
             assert (row["status"], row["threshold"]) == ("ok", max(allowed)[1])
             assert row[objective] == close(
@@ -107,6 +124,8 @@ def test_a_saved_policy_gives_its_own_rows_back(clf, alerts, tmp_path):
     options = {"by": ["country", "channel"], "metrics": ["cost"]}
     model.pick_threshold(minimize="cost", **options).write_parquet(tmp_path / "policy.parquet")
     expected = pl.read_parquet(tmp_path / "policy.parquet").drop("threshold", "status")
+    # Only a policy says how its thresholds were picked.
+    expected = expected.with_columns(pl.col("notes").str.strip_suffix(", pooled"))
     for read in (pl.read_parquet, pl.scan_parquet, pd.read_parquet):
         assert_same(model.report(threshold=read(tmp_path / "policy.parquet"), **options), expected)
 
@@ -147,7 +166,7 @@ def test_a_sure_recall_floor_is_the_exact_order_statistic(clf):
 
 
 def test_too_few_rows_can_certify_nothing(clf):
-    model = clf({"y_true": [1] * 5 + [0] * 50, "y_score": [0.9] * 5 + [0.1] * 50})
+    model = clf({"y_true": [1] * 10 + [0] * 50, "y_score": [0.9] * 10 + [0.1] * 50})
     for bound in ({"precision": 0.8}, {"recall": 0.8}, {"accuracy": 0.99}):
         assert one(model.pick_threshold(at_least=bound))["status"] == "ok"
         assert one(model.pick_threshold(at_least=bound, confidence=0.95))["status"] == "infeasible"

@@ -36,10 +36,17 @@ class Selection(Summary):
     sweep: Summary
     entries: pl.Series
     """For each slice, a position among the entries of `sweep`, or null if it has no threshold."""
+    applied_thresholds: Array
+    """Each slice's threshold. Its entry has the first candidate at or above it."""
 
     @classmethod
-    def from_sweep(cls, sweep: Summary, entries: pl.Series, **fields: Any) -> Self:
-        """Return the selection of these entries. `fields` are those that a subclass adds."""
+    def from_sweep(cls, sweep: Summary, thresholds: Array, **fields: Any) -> Self:
+        """Return each slice at its threshold, or at none where that is NaN.
+
+        `fields` are those that a subclass adds.
+        """
+        without_threshold = np.flatnonzero(np.isnan(thresholds))
+        entries = pl.Series(entries_at(sweep, thresholds)).scatter(without_threshold, None)
         return cls(
             sweep.request,
             sweep.slices,
@@ -49,6 +56,7 @@ class Selection(Summary):
             sweep.unlabelled_rows,
             sweep=sweep,
             entries=entries,
+            applied_thresholds=thresholds,
             **fields,
         )
 
@@ -57,12 +65,14 @@ class Selection(Summary):
         result = self.sweep.get(statistic)
         if isinstance(result, Summary):
             # This is another population of the same slices, such as all scored rows.
-            return Selection.from_sweep(result, self.entries)
+            return Selection.from_sweep(result, self.applied_thresholds)
         if not isinstance(result, Counts):
             return result
         selected = result.take(self.entries)
+        threshold = pl.Series(self.applied_thresholds, nan_to_null=True)
+        table = selected.table.with_columns(threshold=threshold)
         # A null entry has a null slice too, so the slices are numbered afresh.
-        return replace(selected, table=selected.table.drop("slice").with_row_index("slice"))
+        return replace(selected, table=table.drop("slice").with_row_index("slice"))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -78,7 +88,9 @@ class CrossFitted(Selection):
         result = super()._compute(statistic)
         if isinstance(result, Selection):
             held_out = self.held_out.get(statistic)
-            return self.from_sweep(result.sweep, self.entries, held_out=held_out, folds=self.folds)
+            return self.from_sweep(
+                result.sweep, self.applied_thresholds, held_out=held_out, folds=self.folds
+            )
         if not isinstance(result, Counts):
             return result
 
@@ -93,6 +105,20 @@ class CrossFitted(Selection):
         # A slice without a threshold has no counts either.
         by_slice = by_slice.select(pl.when(self.entries.is_not_null()).then(pl.all()))
         return replace(result, table=result.table.with_columns(*by_slice))
+
+
+def entries_at(sweep: Summary, thresholds: Array) -> Array:
+    """Return the position of the entry that has each slice's counts at its threshold.
+
+    A slice may not have that very threshold among its candidates. Its first candidate at or above
+    it raises the same alerts.
+    """
+    counts = sweep.get(CONFUSION)
+    slices = counts.slice.to_numpy()
+    is_below = counts.threshold.to_numpy() < thresholds[slices]
+    n_below = np.bincount(slices[is_below], minlength=len(sweep))
+    first_entries = np.searchsorted(slices, np.arange(len(sweep), dtype=slices.dtype))
+    return np.asarray(first_entries + n_below)
 
 
 def pool_folds(summary: Summary, folds: Folds, is_included: Array | bool = True) -> Summary:
@@ -123,7 +149,7 @@ def pool_folds(summary: Summary, folds: Folds, is_included: Array | bool = True)
 def select_held_out(sweep: Summary, folds: Folds, choose: Callable[[Summary], Array]) -> Selection:
     """Return each fold of each slice at the threshold that the other folds of its repeat pick.
 
-    `choose` gives the chosen entry for each slice of a sweep, or -1 if there is none. A fold for
+    `choose` gives the threshold for each slice of a sweep, or NaN if there is none. A fold for
     which none is found gets an infinite threshold, and so no alerts.
     """
     fold_thresholds = np.full(len(sweep), np.inf)
@@ -131,18 +157,10 @@ def select_held_out(sweep: Summary, folds: Folds, choose: Callable[[Summary], Ar
         is_held_out = folds.fold == fold
         is_same_repeat = folds.repeat == folds.repeat[is_held_out][0]
         training = pool_folds(sweep, folds, is_same_repeat & ~is_held_out)
-        chosen = choose(training)
-        chosen_thresholds = training.get(CONFUSION).threshold.to_numpy()[chosen]
-        chosen_thresholds = np.where(chosen < 0, np.inf, chosen_thresholds)
+        chosen_thresholds = choose(training)
+        chosen_thresholds = np.where(np.isnan(chosen_thresholds), np.inf, chosen_thresholds)
         fold_thresholds[is_held_out] = chosen_thresholds[folds.result_slice[is_held_out]]
-
-    # A fold may not have that very threshold among its candidates. Its first candidate at or above
-    # it raises the same alerts.
-    counts = sweep.get(CONFUSION)
-    slices = counts.slice.to_numpy()
-    n_below = np.bincount(slices, counts.threshold.to_numpy() < fold_thresholds[slices], len(sweep))
-    first_entries = np.searchsorted(slices, np.arange(len(sweep)))
-    return Selection.from_sweep(sweep, pl.Series(first_entries + n_below.astype(np.int64)))
+    return Selection.from_sweep(sweep, fold_thresholds)
 
 
 @np.errstate(all="ignore")

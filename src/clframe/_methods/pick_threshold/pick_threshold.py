@@ -9,11 +9,12 @@ each slice. The result is a report at those thresholds, with a status that says 
 
 from dataclasses import replace
 from functools import partial
-from typing import Unpack, cast
+from typing import NamedTuple, Unpack, cast
 
 import numpy as np
 import polars as pl
 
+from clframe._backends.in_polars import LazyBackend, PolarsBackend
 from clframe._call import metric_columns
 from clframe._call.argument_types import (
     Average,
@@ -27,7 +28,7 @@ from clframe._call.argument_types import (
     Thresholds,
 )
 from clframe._call.assembly import first_matching_status
-from clframe._call.call import Call
+from clframe._call.call import Call, Provisional
 from clframe._call.metric_spec import MetricSpec
 from clframe._call.report_table import report_rows
 from clframe._call.requirements import (
@@ -37,10 +38,10 @@ from clframe._call.requirements import (
     read_requirements,
 )
 from clframe._call.start import FrameT, FrameWithRoles
-from clframe._inference import chance, evidence
+from clframe._inference import chance, evidence, notes
 from clframe._inference.allowances import Allowances
 from clframe._inference.evidence import Evidence, WithholdReason
-from clframe._methods.pick_threshold import cross_fitting
+from clframe._methods.pick_threshold import cross_fitting, few_alerts, small_slices
 from clframe._methods.pick_threshold.cross_fitting import CrossFitted, Selection
 from clframe._methods.pick_threshold.search import Choice, Goal, choose_thresholds
 from clframe._metrics import registry
@@ -51,8 +52,14 @@ from clframe._spec import options
 from clframe._spec.plan import EveryScore, Model, Slicing
 from clframe._spec.roles import Roles
 from clframe._spec.types import Array
+from clframe._stats.confusion import CONFUSION
+from clframe._stats.folds import Folds
+from clframe._stats.request import Request, ScanRequirements
 from clframe._stats.summary import Summary
 from clframe.errors import SchemaError, listing
+
+_ENTRIES_AT_ONCE = 1_000_000
+"""A grid of thresholds is searched in parts of about this many entries, to bound the memory."""
 
 
 def pick_threshold(
@@ -81,6 +88,10 @@ def pick_threshold(
 
     The result is a policy: pass it as `threshold=`. Of thresholds that tie, the highest wins.
     The frame may also be a saved report or sweep.
+
+    Without requirements or `shared_alerts`, a slice with under 10 rows of either class gets the
+    threshold of all slices together, and the note `pooled`. A floor on precision must be met on at
+    least 10 alerts. Each rule applies if the whole frame has that many rows.
 
     Parameters
     ----------
@@ -184,17 +195,21 @@ def pick_threshold(
         _require_cross_fittable(call, goal)
     elif _only_positives_matter(goal):
         models = [_at_positives_only(model) for model in models]
-    populations = [metric.population for metric in goal.constrained_metrics if metric.population]
+    statistics: list[ScanRequirements] = [
+        metric.population for metric in goal.constrained_metrics if metric.population
+    ]
+    if call.has_rows and any(map(few_alerts.is_floor_on_precision, requirements)):
+        statistics.append(few_alerts.RowsWithWeight())
     request = call.request(
         slicing,
         models,
         spec,
-        extra_statistics=populations,
+        extra_statistics=statistics,
         budgeted=budgeted,
         with_variance=alpha is not None,
     )
-    if budget is not None:
-        # The slices compete for one budget, so they must all be in one batch.
+    if budget is not None or (goal.pools_small_slices and _may_need_pool(call, slicing, request)):
+        # Slices that compete for one budget, or that are pooled, must all be in one batch.
         request = replace(request, batch_scope="all")
     return cast(FrameT, call.run(request, partial(_tabulate, goal=goal, spec=spec)))
 
@@ -307,19 +322,135 @@ def _at_positives_only(model: Model) -> Model:
     return replace(model, rule=EveryScore(and_infinity=True, only_positive_class_scores=True))
 
 
+def _may_need_pool(call: Call, slicing: Slicing, request: Request) -> bool:
+    """Return whether to hold all slices in one batch, in case some are too small to stand alone.
+
+    That costs little where the records are in memory anyway. It costs much where they would have to
+    be fetched from an engine, or repeated for overlapping slices, so there the rows are counted
+    first. A lazy frame cannot be counted before it is collected.
+    """
+    if not (slicing.keys or slicing.windows):
+        return False
+    fetches_rows = request.needs_rows and not isinstance(call.backend, PolarsBackend)
+    is_costly = fetches_rows or slicing.has_overlapping_slices
+    can_count = call.has_rows and not isinstance(call.backend, LazyBackend)
+    if request.batch_scope == "all" or not (is_costly and can_count):
+        return True
+
+    n_small_slices = 0
+
+    def flag_small_slices(summary: Summary) -> Provisional:
+        flags = pl.DataFrame({"is_small": small_slices.is_small(summary)})
+        return Provisional(flags, flags)
+
+    def count_flags(flags: Provisional) -> pl.DataFrame:
+        nonlocal n_small_slices
+        n_small_slices = int(flags.table["is_small"].sum())
+        return flags.table.select("is_small").clear()
+
+    # Any one threshold will do, since only the rows of each class are read.
+    counting = call.request(slicing, call.candidate_models([0.5]), call.metric_spec("recall"))
+    call.run_and_finalize(counting, flag_small_slices, count_flags)
+    return n_small_slices > 0
+
+
 # Building the table
+
+
+class _Picks(NamedTuple):
+    """What was picked for some slices. Each array has shape `(n_slices,)`."""
+
+    thresholds: Array
+    """The threshold, or NaN for a slice that gets none."""
+    status: Array
+    reasons: Array
+    """The `WithholdReason` behind the status."""
+    is_pooled: Array
+    """Whether the pick is that of all slices together."""
+
+    def take(self, positions: Array) -> "_Picks":
+        """Return the picks of the slices at these positions."""
+        return _Picks(*(values[positions] for values in self))
 
 
 def _tabulate(sweep: Summary, goal: Goal, spec: MetricSpec) -> pl.DataFrame:
     """Return a row of the policy for each slice in a batch: threshold, metrics and status."""
     folds = sweep.keys.folds
-    held_out = None
     if folds:
-        held_out = cross_fitting.select_held_out(
-            sweep, folds, lambda training: choose_thresholds(training, goal).entries
-        )
-        sweep = cross_fitting.pool_folds(sweep, folds)
+        return _tabulate_cross_fitted(sweep, folds, goal, spec)
 
+    pool_picks = _pick_on_pools(sweep, goal)
+    slices_at_once = max(_ENTRIES_AT_ONCE // sweep.plan.model.n_thresholds, 1)
+    part_of_slice = np.arange(len(sweep)) // slices_at_once
+    # A budget is spread over all slices in one search.
+    if len(sweep) <= slices_at_once or not goal.pools_small_slices:
+        return _tabulate_part(sweep, pool_picks, goal, spec)
+    tables = []
+    for part in np.unique(part_of_slice):
+        is_in_part = part_of_slice == part
+        part_picks = pool_picks.take(is_in_part) if pool_picks else None
+        tables.append(_tabulate_part(sweep.subset(is_in_part), part_picks, goal, spec))
+    return pl.concat(tables)
+
+
+def _tabulate_part(
+    sweep: Summary, pool_picks: _Picks | None, goal: Goal, spec: MetricSpec
+) -> pl.DataFrame:
+    """Return the policy's rows for some slices without folds, given their pools' picks."""
+    if pool_picks:
+        sweep = small_slices.with_every_score_as_candidate(sweep, pool_picks.is_pooled)
+    picks = _pick(sweep, goal, pool_picks)
+    return _policy_rows(Selection.from_sweep(sweep, picks.thresholds), picks, spec)
+
+
+def _tabulate_cross_fitted(
+    by_fold: Summary, folds: Folds, goal: Goal, spec: MetricSpec
+) -> pl.DataFrame:
+    """Return the policy's rows, with each fold counted at the threshold that the others pick."""
+
+    def choose(training: Summary) -> Array:
+        thresholds = _thresholds_of(training, choose_thresholds(training, goal).entries)
+        pool_picks = _pick_on_pools(training, goal)
+        if pool_picks is None:
+            return thresholds
+        return np.where(pool_picks.is_pooled, pool_picks.thresholds, thresholds)
+
+    held_out = cross_fitting.select_held_out(by_fold, folds, choose)
+    sweep = cross_fitting.pool_folds(by_fold, folds)
+    picks = _pick(sweep, goal, _pick_on_pools(sweep, goal))
+    selection = CrossFitted.from_sweep(sweep, picks.thresholds, held_out=held_out, folds=folds)
+    for requirement in goal.requirements:
+        is_missed = cross_fitting.significantly_misses(selection, requirement)
+        picks.status[(picks.status == "ok") & is_missed] = "inconclusive"
+    return _policy_rows(selection, picks, spec)
+
+
+def _policy_rows(selection: Selection, picks: _Picks, spec: MetricSpec) -> pl.DataFrame:
+    """Return the report of the selected thresholds, with the status and notes of the picks."""
+    # Gathering at a null position blanks a slice's metrics, also those that need no threshold.
+    without_threshold = np.flatnonzero(np.isnan(picks.thresholds))
+    positions = pl.int_range(len(selection), eager=True).scatter(without_threshold, None)
+    measured = metric_columns.measure(selection, spec).select(pl.all().gather(positions))
+    status = pl.Series(picks.status, dtype=pl.String)
+    note_bits = evidence.reasons_as_note_bits(picks.reasons)
+    note_bits = note_bits | notes.bits_where(pooled=picks.is_pooled & ~np.isnan(picks.thresholds))
+    return report_rows(selection, measured, spec, status, note_bits)
+
+
+def _pick_on_pools(sweep: Summary, goal: Goal) -> _Picks | None:
+    """Return for each slice what all slices pick together, or None if no slice is to take that.
+
+    The values mean something only where `is_pooled` is true.
+    """
+    pools = small_slices.find_pools(sweep) if goal.pools_small_slices else None
+    if pools is None:
+        return None
+    picks = _pick(pools.sweep, goal).take(pools.pool_of_slice)
+    return picks._replace(is_pooled=pools.pool_of_slice >= 0)
+
+
+def _pick(sweep: Summary, goal: Goal, pool_picks: _Picks | None = None) -> _Picks:
+    """Return each slice's threshold and status: its pool's if it is pooled, and else its own."""
     choice = choose_thresholds(sweep, goal)
     objective_evidence = Evidence(sweep, goal.objective, goal.allowances)
     all_evidence = [objective_evidence]
@@ -327,25 +458,25 @@ def _tabulate(sweep: Summary, goal: Goal, spec: MetricSpec) -> pl.DataFrame:
         Evidence(sweep, metric, goal.allowances) for metric in goal.constrained_metrics
     ]
     status, reasons = _search_status(sweep, choice, objective_evidence, all_evidence)
-
     # Only the slices that are "ok" by now get a threshold. They keep it whatever is found below.
-    without_threshold = np.flatnonzero(status != "ok")
-    status, reasons = _flag_missing_rows(status, reasons, choice, objective_evidence, all_evidence)
-    entries = pl.Series(choice.entries).scatter(without_threshold, None)
-    if held_out is None:
-        selection = Selection.from_sweep(sweep, entries)
-    else:
-        selection = CrossFitted.from_sweep(sweep, entries, held_out=held_out, folds=folds)
-        for requirement in goal.requirements:
-            is_missed = cross_fitting.significantly_misses(selection, requirement)
-            status[(status == "ok") & is_missed] = "inconclusive"
+    thresholds = _thresholds_of(sweep, np.where(status == "ok", choice.entries, -1))
 
-    # Gathering at a null position blanks a slice's metrics, also those that need no threshold.
-    positions = pl.int_range(len(entries), eager=True).scatter(without_threshold, None)
-    measured = metric_columns.measure(selection, spec).select(pl.all().gather(positions))
-    status_column = pl.Series(status, dtype=pl.String)
-    note_bits = evidence.reasons_as_note_bits(reasons)
-    return report_rows(selection, measured, spec, status_column, note_bits)
+    is_pooled = np.zeros(len(sweep), bool)
+    if pool_picks:
+        # No threshold suits a slice that the model ranks backwards.
+        is_pooled = pool_picks.is_pooled & (reasons != WithholdReason.WORSE_THAN_CHANCE)
+        thresholds = np.where(is_pooled, pool_picks.thresholds, thresholds)
+        status = np.where(is_pooled, pool_picks.status, status)
+        reasons = np.where(is_pooled, pool_picks.reasons, reasons)
+        choice = choice._replace(entries=cross_fitting.entries_at(sweep, thresholds))
+
+    status, reasons = _flag_missing_rows(status, reasons, choice, objective_evidence, all_evidence)
+    return _Picks(thresholds, status, reasons, is_pooled)
+
+
+def _thresholds_of(sweep: Summary, entries: Array) -> Array:
+    """Return the thresholds of the entries at these positions, with NaN for a position of -1."""
+    return np.where(entries < 0, np.nan, sweep.get(CONFUSION).threshold.to_numpy()[entries])
 
 
 def _search_status(
@@ -363,6 +494,7 @@ def _search_status(
         # Where labels are missing, that is the likelier reason for a missing class.
         reasons = np.where(reasons == WithholdReason.UNLABELLED, reasons, WithholdReason.ONE_CLASS)
     outcome = np.where(choice.entries < 0, "infeasible", "ok").astype(object)
+    outcome[choice.has_too_few_alerts] = "inconclusive"
     status = first_matching_status(
         evidence.status_unless_withheld(reasons, outcome),
         unlabelled=objective_evidence.has_only_pending_labels,

@@ -15,6 +15,7 @@ import polars as pl
 from clframe._call.requirements import RELATIVE_TOLERANCE, Requirement
 from clframe._inference.allowances import Allowances
 from clframe._inference.evidence import Evidence, WithholdReason
+from clframe._methods.pick_threshold import few_alerts
 from clframe._methods.pick_threshold.alert_budget import share_alerts
 from clframe._methods.pick_threshold.certify import is_certified
 from clframe._metrics import values
@@ -50,6 +51,14 @@ class Goal:
             metrics.append(self.alert_metric)
         return metrics
 
+    @property
+    def pools_small_slices(self) -> bool:
+        """Whether a small slice may take the threshold of all slices together.
+
+        That threshold could break a requirement in the slice, or overspend a budget.
+        """
+        return not self.constrained_metrics
+
 
 class Choice(NamedTuple):
     """The outcome of a search. Each array has shape `(n_slices,)`."""
@@ -60,6 +69,8 @@ class Choice(NamedTuple):
     """Where all entries that meet the requirements had to be passed over, why the best one was."""
     has_evidence: Array
     """Whether the slice has rows, and a threshold at which the objective is defined."""
+    has_too_few_alerts: Array
+    """Whether it has no entry only because too few alerts stand behind a floor on precision."""
 
 
 @dataclass(frozen=True)
@@ -85,15 +96,16 @@ def choose_thresholds(sweep: Summary, goal: Goal) -> Choice:
     candidates = _Candidates(sweep, starts, merit)
 
     if goal.budget is None:
-        entries, reasons = _best_within_requirements(candidates, goal)
+        entries, reasons, has_too_few_alerts = _best_within_requirements(candidates, goal)
     else:
         entries = _best_within_budget(candidates, goal, goal.budget)
         reasons = np.zeros(len(sweep), int)
-    return Choice(entries, reasons, has_evidence)
+        has_too_few_alerts = np.zeros(len(sweep), bool)
+    return Choice(entries, reasons, has_evidence, has_too_few_alerts)
 
 
-def _best_within_requirements(candidates: _Candidates, goal: Goal) -> tuple[Array, Array]:
-    """Return each slice's chosen entry, and the `WithholdReason` if that is why it has none.
+def _best_within_requirements(candidates: _Candidates, goal: Goal) -> tuple[Array, Array, Array]:
+    """Return each slice's `entries`, `withhold_reasons` and `has_too_few_alerts` for a `Choice`.
 
     An entry must meet each requirement as the rows are, and also whatever the missing rows hold.
     """
@@ -104,12 +116,26 @@ def _best_within_requirements(candidates: _Candidates, goal: Goal) -> tuple[Arra
         is_met &= meets_this
         reasons = np.maximum(reasons, reasons_against_this)
 
-    chosen = _best_entries(candidates, is_met & (reasons == WithholdReason.NONE))
-    if not reasons.any():
-        return chosen, np.zeros(len(chosen), int)
+    lacks_alerts = _lacks_alerts(candidates.sweep, goal)
+    chosen = _best_entries(candidates, is_met & (reasons == WithholdReason.NONE) & ~lacks_alerts)
+    if not (reasons.any() or lacks_alerts.any()):
+        return chosen, np.zeros(len(chosen), int), np.zeros(len(chosen), bool)
     best_as_observed = _best_entries(candidates, is_met)
     is_withheld = (chosen < 0) & (best_as_observed >= 0)
-    return chosen, np.where(is_withheld, reasons[best_as_observed], WithholdReason.NONE)
+    slice_reasons = np.where(is_withheld, reasons[best_as_observed], WithholdReason.NONE)
+    return chosen, slice_reasons, is_withheld & (slice_reasons == WithholdReason.NONE)
+
+
+def _lacks_alerts(sweep: Summary, goal: Goal) -> Array:
+    """Return whether each entry is under a floor on precision, with too few alerts to show it."""
+    has_floor = np.zeros(len(sweep), bool)
+    for requirement in filter(few_alerts.is_floor_on_precision, goal.requirements):
+        # A class that the requirement does not name has NaN as its target.
+        has_floor |= ~np.isnan(requirement.slice_targets(sweep))
+    is_under_floor = has_floor[sweep.get(CONFUSION).slice.to_numpy()]
+    if not has_floor.any():
+        return np.asarray(is_under_floor)
+    return np.asarray(is_under_floor & few_alerts.has_too_few_alerts(sweep))
 
 
 def _check_requirement(sweep: Summary, requirement: Requirement, goal: Goal) -> tuple[Array, Array]:
