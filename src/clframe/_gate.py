@@ -51,6 +51,10 @@ _ADVICE = {
         "All labels in the frame are of one class, as after an inner join with the positives."
     ),
 }
+_NO_MARGIN_ADVICE = (
+    "A metric without a margin stops the gate whenever it is clearly worse. If some loss in it can "
+    "be borne, add it to margin=."
+)
 _STANDING_ALARM_ADVICE = (
     "An alarm stands until later windows show a return to the expected value. If the new level is "
     "ordinary, move the reference past it."
@@ -216,6 +220,8 @@ def _advice_for(failures: pl.DataFrame, status: pl.Expr, *, has_latest: bool) ->
         matching_rows = failures.filter(status == status_word, notes.str.contains(note))
         if not matching_rows.is_empty():
             advice.append(text)
+    if "verdict" in failures and "margin" in failures and failures["margin"].has_nulls():
+        advice.append(_NO_MARGIN_ADVICE)
     if has_latest and not failures.filter(status.is_in(["worse", "changed"])).is_empty():
         advice.append(_STANDING_ALARM_ADVICE)
     return advice

@@ -240,7 +240,8 @@ def test_a_margin_gates_a_release(anywhere, won, lost, n_unlabelled, verdict):
     same = [(2000 - won - lost, 1, 1, 1), (9000, 0, 0, 0)]
     frame = blocks(*same, (won, 1, 0, 1), (lost, 1, 1, 0), (n_unlabelled, None, 1, 0))
     table = anywhere(frame).compare("new", margin={"recall": 0.02})
-    assert table.select("metric", "verdict", "margin").rows() == [("recall", verdict, 0.02)]
+    assert table.select("metric", "margin").rows() == [("recall", 0.02), ("precision", None)]
+    assert table["verdict"][0] == verdict
     if verdict in ("better", "no_worse"):
         clframe.assert_passed(table)
     else:
@@ -358,7 +359,9 @@ def test_matched_alerts_share_each_missing_label(anywhere, pairs):
     model = anywhere(pl.DataFrame(rows, ["y_true", "y_score", "new"], orient="row"))
     for margin in (0.005, 0.015, 0.04, 0.2):
         matched, fixed = (
-            one(model.compare("new", margin={"recall": margin}, **rule))["verdict"]
+            one(model.compare("new", margin={"recall": margin}, metrics="recall", **rule))[
+                "verdict"
+            ]
             for rule in ({"match": "alerts"}, {"challenger_threshold": 0.9})
         )
         assert fixed == matched

@@ -35,6 +35,7 @@ from clframe._inference.evidence import Evidence
 from clframe._inference.significance import q_values
 from clframe._methods.compare import paired
 from clframe._methods.compare.challenger import challenger_models
+from clframe._methods.compare.error_kinds import metrics_for_uncovered_errors
 from clframe._methods.compare.verdicts import ModelPair, Verdicts
 from clframe._metrics import registry, values
 from clframe._metrics.definitions.counts import ALERTS
@@ -130,7 +131,9 @@ def compare(
         The confidence level of the interval and of the verdict.
     margin : dict, optional
         For some metrics, the greatest loss that can be borne, as in `{"recall": 0.02}`. They are
-        then the default `metrics`, and `clframe.assert_passed` takes the table.
+        then the default `metrics`, and `clframe.assert_passed` takes the table. If they cover only
+        misses, precision joins them, and if only false alarms, recall does. That metric has no
+        margin, and stops the gate when it is "worse".
     allow_unscored : bool or float
         Take rows that the model gave no answer for as missing at random: all, or up to this share.
         Otherwise a favourable verdict must hold whatever those answers are.
@@ -190,6 +193,9 @@ def compare(
     call = call.with_implied_average(named_metrics)
     slicing = call.slicing(by, every, period, totals)
     spec = _with_metrics(call.metric_spec(named_metrics), margin_metrics)
+    if metrics is None and margins:
+        other_kind = metrics_for_uncovered_errors(spec.metrics, call.columns.costs())
+        spec = _with_metrics(spec, registry.resolve_metrics(other_kind))
     level = options.fraction(ci, "ci")
     _refuse_metrics_without_direction(spec)
 
