@@ -490,7 +490,7 @@ def leaderboard(table: Table) -> "Chart":
     >>> model = clframe.datasets.make_alerts(5000).clf(time="time")
     >>> models = model(y_score=["y_score", "challenger"])
     >>> clframe.plot.leaderboard(models.leaderboard()).title.text
-    'MCC against the best model'
+    'Average precision against the best model'
     """
     with plot_extra():
         from clframe._display.charts import difference_charts

@@ -177,7 +177,7 @@ METHODS = {
         ),
         Method(
             "leaderboard",
-            default_metrics=("mcc",),
+            default_metrics=("average_precision", "mcc"),
             metric_requirement=MetricRequirement(
                 is_met=_can_rank_models,
                 description=(

@@ -339,7 +339,7 @@ class Sections:
         """Return the ranking of several models, by the user's first metric if it can be tested."""
         if len(self.full_call.columns.per_model()) < 2:
             return None
-        metric: str | RequestedMetric = "mcc" if self.call.average == "binary" else "f1"
+        metric: str | RequestedMetric | None = None if self.call.average == "binary" else "f1"
         first_metric = self.overview.metrics[0]
         if self.options.metrics and is_testable(first_metric, self.overview.overall):
             metric = first_metric

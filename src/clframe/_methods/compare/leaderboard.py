@@ -14,7 +14,7 @@ from typing import NamedTuple, Unpack, cast
 import numpy as np
 import polars as pl
 
-from clframe._call import over_folds
+from clframe._call import metric_columns, over_folds
 from clframe._call.argument_types import (
     At,
     Average,
@@ -25,6 +25,7 @@ from clframe._call.argument_types import (
     OneMetric,
 )
 from clframe._call.assembly import assemble, first_matching_status, interleave, stack_metrics
+from clframe._call.call import Call
 from clframe._call.metric_spec import MetricSpec
 from clframe._call.start import FrameT, FrameWithRoles
 from clframe._inference import evidence, notes
@@ -38,6 +39,7 @@ from clframe._metrics.registry import RequestedMetric
 from clframe._spec import options
 from clframe._spec.roles import Roles
 from clframe._spec.schema import MODEL, Schema
+from clframe._spec.thresholds import Thresholding
 from clframe._spec.types import Array
 from clframe._stats.classes import select_or_average_classes
 from clframe._stats.folds import Folds
@@ -48,7 +50,19 @@ from clframe.errors import SchemaError
 
 SCHEMA = Schema(
     "leaderboard",
-    ("metric", "n", "rank", "value", "behind", "behind_low", "behind_high", "status", "notes"),
+    (
+        "metric",
+        "n",
+        "rank",
+        "value",
+        "behind",
+        "behind_low",
+        "behind_high",
+        "status",
+        "notes",
+        "value_low",
+        "value_high",
+    ),
     identifying_columns=("metric", "rank", "behind"),
 )
 
@@ -78,7 +92,7 @@ def leaderboard(
     threshold: Decision = None,
     default_threshold: float | None = None,
     at: At = None,
-    metric: OneMetric = "mcc",
+    metric: OneMetric | None = None,
     ci: float = 0.95,
     allow_unscored: bool | float = False,
     allow_unlabelled: bool | float = False,
@@ -110,10 +124,13 @@ def leaderboard(
         An operating point in place of `threshold`, met in each slice: one of "fpr", "specificity",
         "recall", "fnr", "total_alerts" and "total_alert_rate", with its value, as in `{"fpr":
         0.01}`.
-    metric : str or metric
-        What to rank them by.
+    metric : str or metric, optional
+        What to rank them by. Scores for two classes are ranked by average precision unless there
+        is a threshold or `at`, because 0.5 means something else for each model. All else is
+        ranked by MCC.
     ci : float
         The least chance that the truly best model is not called worse, however many there are.
+        It is also the confidence level of each model's own interval.
     allow_unscored : bool or float
         Take rows that the model gave no answer for as missing at random: all, or up to this share.
         Otherwise a favourable verdict must hold whatever those answers are.
@@ -134,7 +151,7 @@ def leaderboard(
         For each slice, the best model first: the keys, `model_column`, `metric`, `n`, `rank`,
         `value`, how far it is `behind` the best with `behind_low` and `behind_high`, `status` and
         `notes`. The status is "best", "tied", "worse", "inconclusive", "unlabelled" or
-        "no_evidence".
+        "no_evidence". Last come `value_low` and `value_high`, the interval of the value.
 
     Raises
     ------
@@ -147,7 +164,7 @@ def leaderboard(
     --------
     >>> import clframe
     >>> models = clframe.datasets.make_alerts(20_000).clf(y_score=["y_score", "challenger"])
-    >>> models.leaderboard(metric="roc_auc").select("model_column", "status").rows()
+    >>> models.leaderboard().select("model_column", "status").rows()
     [('challenger', 'best'), ('y_score', 'worse')]
     """
     allowances = Allowances.from_arguments(allow_unlabelled, allow_unscored)
@@ -155,11 +172,13 @@ def leaderboard(
         "leaderboard", roles, average=average, classes=classes, allowances=allowances
     )
     thresholding = self._thresholding(roles, threshold, default_threshold, at)
+    if metric is None:
+        metric = _default_metric(call, thresholding)
     call = call.with_implied_average([metric])
     slicing = call.slicing(by, every, period, totals)
     requested = registry.resolve_metric(metric)
-    spec = MetricSpec([requested])
     level = options.fraction(ci, "ci")
+    spec = MetricSpec([requested], alpha=(1 - level) / 2)
     models = call.deciding_models(spec, slicing, thresholding)
     if len(models) < 2:
         raise SchemaError(
@@ -182,18 +201,27 @@ def leaderboard(
     # The truly best model is called worse only if one of the others beats it by chance, so the
     # error rate is split among those (Bonferroni).
     alpha = (1 - level) / len(others)
-    tabulate = partial(
-        _tabulate, names=names, requested=requested, alpha=alpha, allowances=allowances
-    )
+    tabulate = partial(_tabulate, names=names, spec=spec, alpha=alpha, allowances=allowances)
     # The summary holds all the models, which `_tabulate` separates before it prepares each.
     return cast(FrameT, call.run(request, tabulate, prepare=lambda summary: summary))
+
+
+def _default_metric(call: Call, thresholding: Thresholding) -> str:
+    """Return average precision for two-class scores that nothing turns into decisions, else MCC.
+
+    At the default threshold, a model's scale would count for more than how well it ranks.
+    """
+    has_two_classes = call.with_implied_average(["mcc"]).average == "binary"
+    has_decisions = thresholding.is_given or "y_pred" in call.roles
+    can_rank = call.can_compute(registry.resolve_metric("average_precision").metric)
+    return "average_precision" if has_two_classes and can_rank and not has_decisions else "mcc"
 
 
 @np.errstate(all="ignore")
 def _tabulate(
     joint: Summary,
     names: list[str | None],
-    requested: RequestedMetric,
+    spec: MetricSpec,
     alpha: float,
     allowances: Allowances,
 ) -> pl.DataFrame:
@@ -202,6 +230,7 @@ def _tabulate(
     `joint` is the first model's summary, which also holds the others' outputs on the same rows.
     `alpha` is the one-sided error rate of each test against the leader.
     """
+    (requested,) = spec.requested
     metric = requested.metric
     summaries = _separate_models(joint)
     values = np.array([averages.as_floats(summary, metric) for summary in summaries])
@@ -221,6 +250,7 @@ def _tabulate(
         gap = _gap_to_leader(position, evidence_by_model, leaders, alpha)
         columns = _model_columns(model_evidence, values[position], ranks[position], gap)
         columns["behind"] = best_merit - values[position] * metric.direction
+        columns |= _value_interval(model_evidence.summary, spec, values[position])
         columns_by_model.append(columns)
 
     table = _assemble_table(summaries[0], names, requested, columns_by_model)
@@ -322,6 +352,19 @@ def _model_columns(
     }
 
 
+def _value_interval(summary: Summary, spec: MetricSpec, value: Array) -> dict[str, Array]:
+    """Return the columns `value_low` and `value_high` of one model, as `report` gives them."""
+    reported = metric_columns.estimate_with_interval(metric_columns.measure(summary, spec), 0)
+    if not summary.keys.folds:
+        return {"value_low": reported.low, "value_high": reported.high}
+    # A fold that is left out for another model's sake makes this a different mean from a report's.
+    is_same_mean = np.isclose(reported.value, value, rtol=_TIE_TOLERANCE, atol=0)
+    return {
+        "value_low": np.where(is_same_mean, reported.low, np.nan),
+        "value_high": np.where(is_same_mean, reported.high, np.nan),
+    }
+
+
 def _reasons_against_best_or_tied(model_evidence: Evidence) -> Array:
     """Return for each slice any reason to withhold the status "best" or "tied" from a model.
 
@@ -347,6 +390,9 @@ def _assemble_table(
     # The models are stacked as other tables stack their metrics.
     row_slices, columns = stack_metrics(n_slices, [requested] * len(names), columns_by_model)
     columns["rank"] = columns["rank"].cast(pl.Int64)
-    keys = [key.gather(row_slices).alias(key.name) for key in summary.keys.result_columns()]
-    keys.append(pl.Series(MODEL, names * n_slices, pl.String))
-    return assemble(SCHEMA, keys, np.arange(len(row_slices)), (), **columns)
+    # polars would read a name such as "^a$" as a pattern, so a key is gathered under a plain one.
+    keys_by_row = [
+        key.alias("key").gather(row_slices).alias(key.name) for key in summary.keys.result_columns()
+    ]
+    model_names = pl.Series(MODEL, names * n_slices, pl.String)
+    return assemble(SCHEMA, [*keys_by_row, model_names], np.arange(len(row_slices)), (), **columns)
