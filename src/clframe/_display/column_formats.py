@@ -41,6 +41,7 @@ _COLUMNS_ON_METRIC_SCALE = (
     "challenger",
     "difference",
     "reference_value",
+    "other_value",
     "expected",
     "observed",
     "lowest",
@@ -72,6 +73,8 @@ def column_text(result: ResultTable, name: str) -> pl.Series:
         return result.key_text(name)
     if name == "actual":
         return words.key_text(result[name])
+    if name == "other_group":
+        return words.key_text(result[name]).fill_null("")
     if name in WINDOW:
         return words.key_text(result[name]).fill_null("(missing)")
     return result[name].cast(pl.String).fill_null("")

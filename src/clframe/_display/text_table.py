@@ -43,7 +43,16 @@ _MAIN_COLUMNS = {
     "explain_change": "contribution",
     "estimate": "estimate",
 }
-_NEVER_DROPPED = ("status", "verdict", "metric", "notes", "slice", "window_start")
+_NEVER_DROPPED = (
+    "status",
+    "verdict",
+    "metric",
+    "notes",
+    "slice",
+    "window_start",
+    "other_group",
+    "other_value",
+)
 
 
 @dataclass(frozen=True)

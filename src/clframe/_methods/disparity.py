@@ -5,13 +5,16 @@ The scan treats the groups as more keys, so each position in a summary (one mode
 one group of one slice, and the arrays here have a value for each such position.
 
 A group passes if the whole confidence interval of its ratio to the reference lies within the
-tolerance, and fails if the whole interval lies outside it.
+tolerance, and fails if the whole interval lies outside it. Two groups on either side of the
+reference can both pass and yet be far apart, so unless the user names the reference, a group also
+fails if its ratio to another group is clearly outside the tolerance.
 
 The public function's `self` is the evaluation: evaluation.py attaches it to that class as a method.
 """
 
 from dataclasses import dataclass, replace
 from functools import partial
+from math import comb
 from typing import Unpack, cast
 
 import numpy as np
@@ -35,7 +38,7 @@ from clframe._spec import options
 from clframe._spec.plan import Field, Slicing
 from clframe._spec.roles import Roles
 from clframe._spec.schema import Schema
-from clframe._spec.slices import describe_slices, find_keys
+from clframe._spec.slices import describe_slices, find_keys, with_times_as_text
 from clframe._spec.types import Array
 from clframe._stats.missing_rows import NonRandomShare
 from clframe._stats.summary import Summary
@@ -56,6 +59,8 @@ SCHEMA = Schema(
         "difference_high",
         "status",
         "notes",
+        "other_group",
+        "other_value",
     ),
     identifying_columns=("metric", "reference_value", "ratio"),
 )
@@ -112,7 +117,8 @@ def disparity(
     metrics : str or list of str, optional
         Rates that are never negative. By default `total_alert_rate`, `fpr`, `fnr` and `precision`.
     against : value or tuple, optional
-        The reference group. By default, the largest.
+        The reference group. By default it is the largest, and a group then also fails if it is
+        clearly too far from another group that does not itself fail against the largest.
     ci : float
         The confidence level of the intervals and of the status.
     tolerance : float
@@ -138,6 +144,8 @@ def disparity(
         `class_label`, as far as they apply. Then the groups, `metric`, `n`, `value`,
         `reference_value`, `ratio` and `difference` with their `_low` and `_high`, and `status`:
         "pass", "fail", "inconclusive", "unlabelled", "no_evidence" or "reference". Then `notes`.
+        Where a group fails against another than the reference, `other_group` names that one as
+        text, and `other_value` is its value.
 
     Raises
     ------
@@ -219,11 +227,10 @@ def _read_reference_group(
     return tuple(options.to_python_scalar(value) for value in key_values)
 
 
-def _reference_positions(summary: Summary, reference_group: tuple[object, ...] | None) -> Array:
+def _reference_positions(
+    summary: Summary, slice_of_group: Array, reference_group: tuple[object, ...] | None
+) -> Array:
     """Return, for each group, the position of its slice's reference group, or -1 if it has none."""
-    # The groups of one slice share a threshold, and the first of them stands for the slice.
-    slice_of_group = summary.keys.threshold_groups()
-    assert slice_of_group is not None
     keys = summary.keys.group_keys()
     reference_keys = _choose_reference_keys(summary, keys, reference_group)
 
@@ -262,10 +269,33 @@ def _choose_reference_keys(
     return largest_first[groups.index(reference_group)]
 
 
+def _estimates_at(estimate: EstimateWithInterval, positions: Array) -> EstimateWithInterval:
+    """Return the estimates at these positions, with NaN where a position is -1."""
+    return EstimateWithInterval(
+        *(np.where(positions < 0, np.nan, figure[positions]) for figure in estimate)
+    )
+
+
+def _group_names(keys: pl.DataFrame) -> pl.Series:
+    """Return each group's keys as text, such as "BR, app"."""
+    parts = []
+    for key in with_times_as_text(keys):
+        if key.dtype == pl.Duration:
+            text = key.dt.to_string("polars")
+        elif key.dtype == pl.Binary:
+            text = key.bin.encode("hex")
+        else:
+            text = key.cast(pl.String)
+        parts.append(text.fill_null("(missing)"))
+    return pl.DataFrame(parts).select(pl.concat_str(pl.all(), separator=", ")).to_series()
+
+
 @dataclass(frozen=True)
 class _RatioTest:
-    """The test of each group's ratio to its reference against the tolerance."""
+    """The test of the ratios between the groups of each slice against the tolerance."""
 
+    slice_of_group: Array
+    """For each group, a number under the count of groups that only those of its slice share."""
     reference: Array
     """For each group, the position of its reference group, or -1 if its slice has none."""
     tolerance: float
@@ -273,7 +303,9 @@ class _RatioTest:
     alpha: float
     """The probability that is allowed beyond each confidence bound."""
     n_comparisons: int
-    """How many pairs of a group and a metric are set against the reference in a slice."""
+    """How many pairs of groups are compared in a slice, times the number of metrics."""
+    compares_all_pairs: bool
+    """Whether the groups are also compared with each other, and not only with the reference."""
 
     @property
     def is_reference(self) -> Array:
@@ -282,10 +314,7 @@ class _RatioTest:
 
     def reference_estimate(self, estimate: EstimateWithInterval) -> EstimateWithInterval:
         """Return, for each group, the estimate of its reference group, or NaN if it has none."""
-        has_no_reference = self.reference < 0
-        return EstimateWithInterval(
-            *(np.where(has_no_reference, np.nan, figure[self.reference]) for figure in estimate)
-        )
+        return _estimates_at(estimate, self.reference)
 
     def is_within(self, lowest: EstimateWithInterval, highest: EstimateWithInterval) -> Array:
         """Return whether each ratio's interval is tolerated for all values between these two."""
@@ -293,25 +322,66 @@ class _RatioTest:
         high = ratios.ratio(highest, self.reference_estimate(lowest)).high
         return np.asarray((low >= self.tolerance) & (high <= 1 / self.tolerance))
 
-    def is_outside(self, estimate: EstimateWithInterval) -> Array:
-        """Return whether the whole interval of each ratio lies beyond the tolerance."""
-        ratio = ratios.ratio(estimate, self.reference_estimate(estimate))
+    def is_outside(self, estimate: EstimateWithInterval, others: Array) -> Array:
+        """Return whether the whole interval of each group's ratio lies beyond the tolerance.
+
+        `others` has, for each group, the position of the group to divide by, or -1 for none.
+        """
+        ratio = ratios.ratio(estimate, _estimates_at(estimate, others))
         return np.asarray((ratio.high < self.tolerance) | (ratio.low > 1 / self.tolerance))
 
-    def fails(self, observed: EstimateWithInterval, evidence: Evidence) -> Array:
-        """Return whether each ratio is beyond the tolerance, allowing for multiple comparisons.
+    def failed_against(self, observed: EstimateWithInterval, evidence: Evidence) -> Array:
+        """Return, for each group, the position of a group that it fails against, or else -1.
 
         Each comparison is one more opportunity to fail by chance. So a failure must also hold with
         exact intervals at a level that is shared among them all (Bonferroni).
         """
-        fails = self.is_outside(observed)
-        if fails.any() and self.n_comparisons > 1:
-            shared_alpha = self.alpha / self.n_comparisons
-            low, high = intervals.confidence_interval(
-                evidence.summary, evidence.metric, observed.value, shared_alpha, "exact"
-            )
-            fails &= self.is_outside(EstimateWithInterval(observed.value, low, high))
-        return fails
+        unadjusted = self._find_failures(observed, observed)
+        may_fail = unadjusted >= 0
+        if not may_fail.any() or self.n_comparisons == 1:
+            return unadjusted
+        shared_alpha = self.alpha / self.n_comparisons
+        low, high = intervals.confidence_interval(
+            evidence.summary, evidence.metric, observed.value, shared_alpha, "exact"
+        )
+        adjusted = self._find_failures(observed, EstimateWithInterval(observed.value, low, high))
+        return np.where(may_fail, adjusted, -1)
+
+    def _find_failures(
+        self, observed: EstimateWithInterval, adjusted: EstimateWithInterval
+    ) -> Array:
+        """Return the position of a group that each is too far from by both intervals, or -1.
+
+        It is the reference wherever that is such a group.
+        """
+
+        def fails_against(others: Array) -> Array:
+            return np.asarray(self.is_outside(observed, others) & self.is_outside(adjusted, others))
+
+        failed_against = np.where(fails_against(self.reference), self.reference, -1)
+        if not self.compares_all_pairs:
+            return failed_against
+        # A group that fails against the reference stops the gate already. To fail all the ordinary
+        # groups against it too would hide which one stands out.
+        is_candidate = (failed_against < 0) & ~self.is_reference
+        # Two groups of a slice stand in for all pairs, which keeps the work linear: the one that
+        # is most surely high, and the one that is most surely low.
+        for extremeness in (adjusted.low, -adjusted.high):
+            extreme = self._position_of_greatest(np.where(is_candidate, extremeness, np.nan))
+            fails = is_candidate & fails_against(extreme)
+            failed_against = np.where(fails & (failed_against < 0), extreme, failed_against)
+        return failed_against
+
+    def _position_of_greatest(self, values: Array) -> Array:
+        """Return, for each group, where its slice's greatest value is, or -1 if all are NaN."""
+        n_groups = len(values)
+        greatest = np.full(n_groups, np.nan)
+        np.fmax.at(greatest, self.slice_of_group, values)
+        positions = np.flatnonzero(values == greatest[self.slice_of_group])
+        # Of several that tie, the last is taken.
+        position_by_slice = np.full(n_groups, -1)
+        np.maximum.at(position_by_slice, self.slice_of_group[positions], positions)
+        return np.asarray(position_by_slice[self.slice_of_group])
 
     def withhold_reasons(self, observed: EstimateWithInterval, evidence: Evidence) -> Array:
         """Return, for each group, the `WithholdReason` that would stand against its passing."""
@@ -340,10 +410,21 @@ def _tabulate(
 ) -> pl.DataFrame:
     """Return the result for one summary, with a row for each slice, group and metric."""
     assert spec.alpha is not None
-    reference = _reference_positions(summary, reference_group)
-    n_other_groups = max(summary.keys.group_keys().n_unique() - 1, 1)
-    n_comparisons = n_other_groups * len(spec.requested)
-    test = _RatioTest(reference, tolerance, spec.alpha, n_comparisons)
+    # The groups of one slice share a threshold, and the first of them stands for the slice.
+    slice_of_group = summary.keys.threshold_groups()
+    assert slice_of_group is not None
+    group_keys = summary.keys.group_keys()
+    n_groups = max(group_keys.n_unique(), 2)
+    compares_all_pairs = reference_group is None
+    n_pairs = comb(n_groups, 2) if compares_all_pairs else n_groups - 1
+    test = _RatioTest(
+        slice_of_group=slice_of_group,
+        reference=_reference_positions(summary, slice_of_group, reference_group),
+        tolerance=tolerance,
+        alpha=spec.alpha,
+        n_comparisons=n_pairs * len(spec.requested),
+        compares_all_pairs=compares_all_pairs,
+    )
 
     measured = metric_columns.measure(summary, spec)
     group_notes = notes.bits_per_slice_and_threshold(summary)
@@ -357,6 +438,8 @@ def _tabulate(
 
     order = summary.keys.groups_in_slice_order()
     group_of_row, stacked = stack_metrics(len(summary), spec.requested, columns_per_metric, order)
+    other_positions = stacked["other_group"].replace(-1, None)
+    stacked["other_group"] = _group_names(group_keys).gather(other_positions)
     return assemble(SCHEMA, summary.keys.result_columns(), group_of_row, (), **stacked)
 
 
@@ -365,22 +448,25 @@ def _judge(
 ) -> dict[str, Array]:
     """Return the result's columns for one metric, each with a value for every group.
 
-    The notes are bits, and say only why a pass was withheld.
+    The notes are bits, and say only why a pass was withheld. `other_group` holds positions, with -1
+    for none.
     """
     is_reference = test.is_reference
     reference = test.reference_estimate(observed)
     ratio = ratios.ratio(observed, reference)
     difference = ratios.difference(observed, reference)
 
-    fails = test.fails(observed, evidence)
-    is_tolerated = test.is_within(observed, observed) & ~is_reference
+    failed_against = test.failed_against(observed, evidence)
+    fails = failed_against >= 0
+    other_group = np.where(failed_against == test.reference, -1, failed_against)
+    is_tolerated = test.is_within(observed, observed) & ~is_reference & ~fails
     reasons = np.where(is_tolerated, test.withhold_reasons(observed, evidence), WithholdReason.NONE)
     status = first_matching_status(
         status_unless_withheld(reasons, "pass"),
         reference=is_reference,
         unlabelled=evidence.has_only_pending_labels,
-        no_evidence=np.isnan(difference.value),
         fail=fails,
+        no_evidence=np.isnan(difference.value),
         inconclusive=~is_tolerated,
     )
 
@@ -391,6 +477,8 @@ def _judge(
         "reference_value": reference.value,
         "status": status,
         "notes": reasons_as_note_bits(reasons),
+        "other_group": other_group,
+        "other_value": _estimates_at(observed, other_group).value,
     }
     for name, estimate in (("ratio", ratio), ("difference", difference)):
         columns[name] = estimate.value

@@ -34,6 +34,9 @@ def disparity(table: object, metric: str | None, tolerance: float) -> Chart:
     )
     result = result.filter_metric(metric)
     tolerance = options.fraction(tolerance, "tolerance", 0.8)
+    remark = f"Shaded: {tolerance:g} to {1 / tolerance:.3g} times the reference."
+    if result.has("other_group") and result["other_group"].count():
+        remark += " A group also fails if it is too far from another."
     tolerated_band = (
         drawing.once_per_panel()
         .mark_rect(color=drawing.BLUE, opacity=0.08, aria=False)
@@ -46,7 +49,7 @@ def disparity(table: object, metric: str | None, tolerance: float) -> Chart:
         outcome_column="status",
         compared_with="reference group",
         background=[tolerated_band, drawing.dashed_line(x=alt.datum(1))],
-        remark=f"Shaded: {tolerance:g} to {1 / tolerance:.3g} times the reference.",
+        remark=remark,
     )
 
 

@@ -318,22 +318,32 @@ def _weak_slice_and_group_findings(sections: Sections) -> Iterator[Finding]:
     if sections.groups is None:
         return
     result = read_result(sections.groups.result)
-    rows = result.table.select("metric", "value", "reference_value", "status")
+    rows = result.table.select(
+        "metric", "value", "reference_value", "status", "other_group", "other_value"
+    )
     rows = rows.with_columns(name=result.segment_phrases())
     if len(failed := rows.filter(status="fail")):
-        parts = [
-            Markup("{0} is {2} in {1}, against {3}").format(
-                metric_terms([metric]),
-                strong(name),
-                *column_formats.format_pair(metric, value, reference_value),
-            )
-            for metric, value, reference_value, _, name in failed.head(2).rows()
-        ]
-        text = "Some groups are far from the largest: {}."
+        parts = [_describe_disparity(row) for row in failed.head(2).to_dicts()]
+        far_from = "each other" if failed["other_group"].count() else "the largest"
+        text = f"Some groups are far from {far_from}: {{}}."
         yield Finding.from_template(Kind.GROUPS, "groups", text, join_clauses(parts, len(failed)))
     if len(undecided := rows.filter(~_STATUS.is_in(["pass", "fail", "reference"]))):
         text = "These rows cannot tell whether {} of the groups' rates are close to the largest's."
         yield Finding.from_template(Kind.UNJUDGED, "groups", text, len(undecided))
+
+
+def _describe_disparity(row: Mapping[str, Any]) -> Markup:
+    """Return a clause with a failing group's value, and that of the group that it fails against."""
+    is_against_reference = row["other_group"] is None
+    other_value = row["reference_value"] if is_against_reference else row["other_value"]
+    clause = Markup("{0} is {2} in {1}, against {3}").format(
+        metric_terms([row["metric"]]),
+        strong(row["name"]),
+        *column_formats.format_pair(row["metric"], row["value"], other_value),
+    )
+    if is_against_reference:
+        return clause
+    return clause + Markup(" in {}").format(strong(words.visible_text(row["other_group"])))
 
 
 _VERDICTS = {

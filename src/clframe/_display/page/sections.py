@@ -392,6 +392,8 @@ class Sections:
         compared = sort_by_urgency(table.filter(pl.col("status") != "reference"), "status")
         passes = pl.col("status") == "pass"
         columns = ["metric", "status", "ratio", "value", "reference_value"]
+        if table["other_group"].count():
+            columns += ["other_group", "other_value"]
         return GroupsSection(
             result=table,
             charts=charts,
