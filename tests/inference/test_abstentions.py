@@ -173,7 +173,8 @@ def test_a_floor_on_coverage_answers_for_abstentions(anywhere):
         return model.check(at_least={"recall": 0.9, **floors})["status"].to_list()
 
     assert statuses() == ["inconclusive"]
-    assert statuses(coverage=0.8) == ["pass", "pass"]
+    assert statuses(coverage=0.6) == ["pass", "pass"]
+    assert statuses(coverage=0.8) == ["inconclusive", "pass"]
     assert statuses(coverage=0.9) == ["inconclusive", "fail"]
 
 

@@ -20,6 +20,8 @@ class Allowances:
 
     unlabelled: float = 0
     unscored: float = 0
+    unscored_per_class: float = 0
+    """Unscored rows are also allowed where they are at most this share of every true class."""
 
     @classmethod
     def from_arguments(

@@ -110,7 +110,7 @@ class Evidence:
         """Set the attributes that say how many rows are missing, and whether that is allowed."""
         if self.summary.plan.labelling.unscored_are_wrong:
             # A row without an answer is then an error, and none is missing at random.
-            allowances = replace(allowances, unscored=0)
+            allowances = replace(allowances, unscored=0, unscored_per_class=0)
         # The shares go by the rows' weights, even for a metric that weighs rows by their amounts.
         rows = _per_class(self.summary) if self.metric.needs_labels else self._population_per_class
         shares = np.array(
@@ -122,14 +122,40 @@ class Evidence:
         # NaN, is over every allowance but that of all rows.
         unlabelled, unscored = np.nan_to_num(shares / (1 + 1e-12), nan=1)
         self.has_too_few_labels = unlabelled > max(allowances.unlabelled, MAX_MISSING_SHARE)
-        self.has_too_few_answers = unscored > max(allowances.unscored, MAX_MISSING_SHARE)
-        self.non_random_share = NonRandomShare(
-            _non_random_share(unlabelled, allowances.unlabelled),
-            _non_random_share(unscored, allowances.unscored),
-        )
+        non_random_unlabelled = _non_random_share(unlabelled, allowances.unlabelled)
+        non_random_unscored = _non_random_share(unscored, allowances.unscored)
+        if allowances.unscored_per_class:
+            in_worst_class = self._unscored_share_of_worst_class(non_random_unlabelled)
+            largest_share = np.maximum(unscored, in_worst_class / (1 + 1e-12))
+            non_random_unscored[largest_share <= allowances.unscored_per_class] = 0
+        self.non_random_share = NonRandomShare(non_random_unlabelled, non_random_unscored)
+
+        skips_many = unscored > MAX_MISSING_SHARE
         if self.metric.needs_labels and rows.unscored_sums:
-            skips_a_class = self._max_over_classes(_skips_a_class(rows).astype(float)) > 0
-            self.has_too_few_answers |= skips_a_class & (self.non_random_share.unscored > 0)
+            skips_many |= self._max_over_classes(_skips_a_class(rows).astype(float)) > 0
+        self.has_too_few_answers = skips_many & (non_random_unscored > 0)
+
+    @np.errstate(all="ignore")
+    def _unscored_share_of_worst_class(self, non_random_unlabelled: Array) -> Array:
+        """Return, for each slice, the largest share of any true class that has no answer.
+
+        A row that has no label either could be of any class, so it counts in each, unless its label
+        is missing at random or the metric reads none. The summary must have one threshold.
+        """
+        rows = _per_class(self.summary)
+        if isinstance(self.summary, AveragedSummary):
+            non_random_unlabelled = non_random_unlabelled[self.summary.parent_slice]
+        missing = rows.get(MISSING_ROWS)
+        counts_unlabelled = (non_random_unlabelled > 0) & self.metric.needs_labels
+        of_any_class = missing.label_not_saved + np.where(counts_unlabelled, missing.neither, 0)
+        unscored = np.array([missing.negatives, missing.positives]) + of_any_class
+        shares = _share_missing(unscored, rows.class_totals).max(axis=0)
+
+        # A small class would be lost among the negatives of another, so all classes are looked at.
+        first_class = rows.keys.first_of_all_classes()
+        largest = np.zeros(len(rows))
+        np.maximum.at(largest, first_class, shares)
+        return self._max_over_classes(largest[first_class])
 
     def with_missing_labels_of(self, other: "Evidence") -> "Evidence":
         """Return the evidence for a verdict that favours this model over another.

@@ -190,15 +190,16 @@ def _allow_for_coverage_floors(
 ) -> Allowances:
     """Return the allowances for a model that may abstain.
 
-    A floor on coverage says how many abstentions the user accepts, so the other requirements take
-    that share of unscored rows as allowed. A floor that differs by class is not used.
+    A floor on coverage says how many abstentions the user accepts, so the other requirements
+    ignore them where that floor holds in each true class. Over all rows alone, it could hide the
+    loss of most of a rare class. A floor that differs by class is not used.
     """
-    unscored = allowances.unscored
+    accepted_share = 0.0
     for requirement in requirements:
         is_coverage_floor = requirement.is_floor and requirement.requested.metric is COVERAGE
         if is_coverage_floor and isinstance(requirement.target, float):
-            unscored = max(unscored, 1 - requirement.target)
-    return replace(allowances, unscored=unscored)
+            accepted_share = max(accepted_share, 1 - requirement.target)
+    return replace(allowances, unscored_per_class=accepted_share)
 
 
 def _tabulate(

@@ -49,6 +49,10 @@ class SliceKeys:
             names.append("window_start")
         return self.first_alike(*names)
 
+    def first_of_all_classes(self) -> Array:
+        """Return, for each slice, the first that differs from it only in its class."""
+        return self.first_alike(*self._outer_columns(0), "window_start")
+
     def threshold_groups(self) -> Array | None:
         """Return, for each slice, the first of those that share an operating point with it.
 
