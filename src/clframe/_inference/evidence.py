@@ -9,6 +9,7 @@ in these cases:
 - The model is worse than chance.
 - The whole frame lacks a class that the metric reads.
 - It rests on a saved sweep whose thresholds are too far apart.
+- It rests on the interval of a metric of money, and a few amounts hold much of the total.
 
 The user can declare some share of the rows to be missing at random, with `Allowances`. The worst
 case is then taken over only the *non-random share* of the missing rows.
@@ -31,15 +32,21 @@ from clframe._inference.ratios import EstimateWithInterval
 from clframe._metrics import averages
 from clframe._metrics.metric import Interval, Metric
 from clframe._metrics.uncertainty import proportions
-from clframe._spec.schema import ALERT_CELLS, POSITIVE_CELLS
+from clframe._spec.schema import ALERT_CELLS, CELLS, POSITIVE_CELLS
 from clframe._spec.types import Array
 from clframe._stats.classes import AveragedSummary
 from clframe._stats.confusion import CONFUSION
 from clframe._stats.counts import Counts
 from clframe._stats.folds import Folds
 from clframe._stats.missing_rows import MISSING_ROWS, NonRandomShare, has_missing_rows
+from clframe._stats.populations import AMOUNTS
 from clframe._stats.summary import Summary
 from clframe.errors import DataError
+
+# An amount is too large for an interval if it is over both this share of the total and this
+# multiple of the mean. The second spares small samples of like amounts. Simulation set both.
+_LARGE_SHARE = 0.05
+_LARGE_MULTIPLE = 10
 
 
 class WithholdReason(IntEnum):
@@ -55,6 +62,8 @@ class WithholdReason(IntEnum):
     """The metric reads both classes, and the whole frame has only one."""
     COARSE_GRID = 5
     """The thresholds of a saved sweep are too far apart to rank the rows by."""
+    FEW_LARGE_AMOUNTS = 6
+    """A few amounts hold much of the total, so the confidence interval cannot be trusted."""
 
 
 _STATUS_OF_REASON = {
@@ -64,6 +73,7 @@ _STATUS_OF_REASON = {
     WithholdReason.WORSE_THAN_CHANCE: "inconclusive",
     WithholdReason.ONE_CLASS: "no_evidence",
     WithholdReason.COARSE_GRID: "inconclusive",
+    WithholdReason.FEW_LARGE_AMOUNTS: "inconclusive",
 }
 
 
@@ -188,6 +198,7 @@ class Evidence:
         """
         # Each later reason overwrites the earlier ones.
         reasons = self._reasons_from_missing_rows(survives)
+        reasons[self.rests_on_few_large_amounts] = WithholdReason.FEW_LARGE_AMOUNTS
         reasons[self.rests_on_coarse_grid] = WithholdReason.COARSE_GRID
         if require_better_than_chance and self.measures_model_quality:
             reasons[chance.is_worse_than_chance(self.summary)] = WithholdReason.WORSE_THAN_CHANCE
@@ -225,6 +236,32 @@ class Evidence:
         if summary.has_threshold_statistic:
             is_too_coarse = is_too_coarse[summary.get(CONFUSION).slice]
         return np.asarray(is_too_coarse)
+
+    @property
+    @np.errstate(all="ignore")
+    def rests_on_few_large_amounts(self) -> Array:
+        """Whether each entry needs the interval of a metric of money with a long tail of amounts.
+
+        Much of such a tail's money is in amounts larger than any that a sample holds. Tests of a
+        difference are exempt, since withholding their verdicts would also hide a change.
+        """
+        plan = self.summary.plan
+        tests_a_difference = plan.champion is not None or plan.slicing.has_linked_slices
+        if self.metric.population != AMOUNTS or not plan.with_variance or tests_a_difference:
+            return np.zeros(len(self.has_too_few_labels), bool)
+
+        money = self._population_per_class.get(CONFUSION)
+        rows = _per_class(self.summary).get(CONFUSION).reweighted
+        cells_read = self.metric.cells_read
+        reads_negatives = not cells_read <= set(POSITIVE_CELLS)
+        is_read = np.isin(CELLS, [*POSITIVE_CELLS, *(ALERT_CELLS if reads_negatives else ())])
+        largest = np.fmax.reduce(money.row_weights("heaviest")[is_read])
+        total = money.cells[is_read].sum(axis=0)
+        # Heavy sample weights alone make no long tail, and the interval allows for them already.
+        heaviest_row = np.fmax.reduce(rows.row_weights("heaviest")[is_read])
+        mean = heaviest_row * total / rows.cells[is_read].sum(axis=0)
+        has_long_tail = (largest > _LARGE_SHARE * total) & (largest > _LARGE_MULTIPLE * mean)
+        return self._max_over_classes(has_long_tail.astype(float)) > 0
 
     @property
     def measures_model_quality(self) -> bool:
@@ -457,6 +494,7 @@ def reasons_as_note_bits(reasons: Array) -> Array:
         unscored=reasons == WithholdReason.UNSCORED,
         worse_than_chance=reasons == WithholdReason.WORSE_THAN_CHANCE,
         one_class=reasons == WithholdReason.ONE_CLASS,
+        few_large_amounts=reasons == WithholdReason.FEW_LARGE_AMOUNTS,
     )
 
 

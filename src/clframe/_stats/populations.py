@@ -18,6 +18,7 @@ import numpy as np
 import polars as pl
 
 from clframe._spec.plan import EveryScore, Plan
+from clframe._spec.schema import CELLS
 from clframe._spec.types import AnyExpr, Array
 from clframe._stats.confusion import CONFUSION
 from clframe._stats.counts import Counts
@@ -253,6 +254,9 @@ def _with_unseen_amounts(money: Counts, rows: Counts) -> Counts:
     # A class without any money borrows the other class's amount.
     large_amount = np.where(large_amount > 0, large_amount, large_amount[SAME_DECISION])
     one_more = np.fmax(large_amount * rows.row_weights("next"), money.row_weights("heaviest"))
+    # The next miss could be as large as the largest positive, even if that one was caught.
+    caught, missed = CELLS.index("tp"), CELLS.index("fn")
+    one_more[missed] = np.fmax(one_more[missed], money.row_weights("heaviest")[caught])
     first = large_amount * rows.row_weights("first")
     return money.with_unseen_weights(one_more, first)
 
