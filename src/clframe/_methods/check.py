@@ -14,7 +14,7 @@ from typing import Unpack, cast
 import numpy as np
 import polars as pl
 
-from clframe._call import metric_columns, over_folds
+from clframe._call import absent_segments, metric_columns, over_folds
 from clframe._call.argument_types import (
     At,
     Average,
@@ -25,6 +25,7 @@ from clframe._call.argument_types import (
     MetricTargets,
 )
 from clframe._call.assembly import assemble, first_matching_status, interleave, stack_metrics
+from clframe._call.call import Provisional
 from clframe._call.metric_spec import MetricSpec
 from clframe._call.requirements import (
     Requirement,
@@ -43,16 +44,21 @@ from clframe._inference.evidence import (
 )
 from clframe._inference.ratios import EstimateWithInterval
 from clframe._metrics.definitions.counts import COVERAGE
+from clframe._metrics.definitions.probabilities import ceiling_by_chance
+from clframe._metrics.definitions.ranking import with_untied_positives
+from clframe._saved import order_in_bins
 from clframe._spec.roles import Roles
 from clframe._spec.schema import Schema
 from clframe._spec.types import Array
+from clframe._stats.confusion import CONFUSION
+from clframe._stats.curve import CurveSums
 from clframe._stats.missing_rows import NonRandomShare
 from clframe._stats.summary import Summary
 from clframe.errors import SchemaError
 
 SCHEMA = Schema(
     "check",
-    ("metric", "bound", "value", "status", "n", "value_low", "value_high", "notes"),
+    ("metric", "bound", "value", "status", "n", "value_low", "value_high", "notes", "threshold"),
     identifying_columns=("metric", "bound", "status"),
 )
 
@@ -128,7 +134,9 @@ def check(
         The slice's `grouped_by`, `model_column`, keys, `window_start`, `window_end` and
         `class_label`, as far as they apply. Then `metric`, `bound`, `value` and `status`: "pass",
         "fail", "inconclusive", "unlabelled" or "no_evidence". Then `n`; under `confidence` the
-        one-sided confidence bounds `value_low` and `value_high`; and `notes`.
+        one-sided confidence bounds `value_low` and `value_high`; `notes`; and under `at` the
+        slice's `threshold`. If `by` has the keys of a policy, each segment that the policy names
+        and the frame lacks follows at the end, as "no_evidence".
 
     Raises
     ------
@@ -176,9 +184,13 @@ def check(
 
     models = call.deciding_models(spec, slicing, thresholding)
     budgeted = [requested.metric for requested in named_metrics]
-    request = call.request(slicing, models, spec, budgeted=budgeted)
+    ceilings = [ceiling_by_chance(metric) for metric in spec.metrics]
+    by_chance = [ceiling.statistic for ceiling in ceilings if ceiling]
+    request = call.request(slicing, models, spec, extra_statistics=by_chance, budgeted=budgeted)
     tabulate = partial(_tabulate, requirements=requirements, spec=spec, allowances=allowances)
-    return cast(FrameT, call.run(request, tabulate))
+    expected = absent_segments.expected_segments(call, slicing, models, thresholding)
+    finalize = partial(absent_segments.with_absent_segments, expected, requirements)
+    return cast(FrameT, call.run_and_finalize(request, tabulate, finalize))
 
 
 def _is_floor_on_a_count(requirement: Requirement) -> bool:
@@ -204,7 +216,7 @@ def _allow_for_coverage_floors(
 
 def _tabulate(
     summary: Summary, requirements: list[Requirement], spec: MetricSpec, allowances: Allowances
-) -> pl.DataFrame:
+) -> Provisional:
     """Return the result for the slices of one summary, with a row for each slice and requirement.
 
     `spec` has one metric for each requirement, in the same order.
@@ -218,6 +230,11 @@ def _tabulate(
         observed = metric_columns.estimate_with_interval(measured, position)
         evidence = Evidence(summary, requirement.requested.metric, allowances)
         columns = _judge(requirement, observed, evidence, spec)
+        if _needs_unknown_order(summary, requirement):
+            passes_in_any_order = _passes_in_any_order(summary, requirement, spec, allowances)
+            rests_on_order = (columns["status"] == "pass") & ~passes_in_any_order
+            columns["status"][rests_on_order] = "inconclusive"
+            columns["notes"] |= notes.bits_where(coarse_grid=rests_on_order)
         columns["notes"] |= slice_notes
         columns_per_requirement.append(columns)
 
@@ -229,11 +246,40 @@ def _tabulate(
         is_shown_per_requirement.append(is_shown)
 
     slice_of_row, stacked = stack_metrics(len(summary), spec.requested, columns_per_requirement)
+    model = summary.plan.model
+    if model.operating_point:
+        thresholds = model.negate_if_low_alerts(summary.get(CONFUSION).threshold)
+        stacked["threshold"] = thresholds.gather(slice_of_row)
     table = assemble(SCHEMA, summary.keys.result_columns(), slice_of_row, (), **stacked)
     if summary.keys.folds:
         n_folds_left_out = interleave(list(metric_columns.folds_left_out(measured, len(summary))))
-        return over_folds.merge_folds(table, summary, n_folds_left_out).drop_nulls("bound")
-    return table.filter(interleave(is_shown_per_requirement))
+        table = over_folds.merge_folds(table, summary, n_folds_left_out).drop_nulls("bound")
+    else:
+        table = table.filter(interleave(is_shown_per_requirement))
+    # No verdict waits for the other batches, so there are no alternatives.
+    return Provisional(table, pl.DataFrame())
+
+
+def _needs_unknown_order(summary: Summary, requirement: Requirement) -> bool:
+    """Return whether the requirement is on a ranking metric of a saved sweep."""
+    is_ranking_metric = isinstance(requirement.requested.metric.statistic, CurveSums)
+    return is_ranking_metric and order_in_bins.has_unknown_order(summary)
+
+
+def _passes_in_any_order(
+    summary: Summary, requirement: Requirement, spec: MetricSpec, allowances: Allowances
+) -> Array:
+    """Return whether each slice of a saved sweep passes in both extreme orders within its bins."""
+    if requirement.is_floor:
+        requirement = requirement.with_metric(with_untied_positives(requirement.requested.metric))
+    spec = replace(spec, requested=[requirement.requested])
+    passes = np.ones(len(summary), bool)
+    for positives_first in (False, True):
+        reordered = order_in_bins.with_one_class_first(summary, positives_first=positives_first)
+        observed = metric_columns.estimate_with_interval(metric_columns.measure(reordered, spec), 0)
+        evidence = Evidence(reordered, requirement.requested.metric, allowances)
+        passes &= _judge(requirement, observed, evidence, spec)["status"] == "pass"
+    return passes
 
 
 def _judge(
@@ -270,11 +316,12 @@ def _judge(
         return requirement.is_met(bound, target)
 
     reasons = np.where(is_met, evidence.withhold_reasons(is_met_in_worst_case), WithholdReason.NONE)
+    is_broken = ~requirement.is_met(best_bound, target) & ~np.isnan(best_bound)
     status = first_matching_status(
         status_unless_withheld(reasons, "pass"),
         unlabelled=is_pending,
         no_evidence=np.isnan(observed.value),
-        fail=~requirement.is_met(best_bound, target) & ~np.isnan(best_bound),
+        fail=is_broken & ~_could_be_chance(requirement, observed.value, evidence.summary),
         inconclusive=~is_met,
     )
     columns = {
@@ -288,6 +335,17 @@ def _judge(
         columns["value_low"] = observed.low
         columns["value_high"] = observed.high
     return columns
+
+
+def _could_be_chance(requirement: Requirement, value: Array, summary: Summary) -> Array:
+    """Return whether a calibrated model could show as high a calibration error in each slice."""
+    ceiling = ceiling_by_chance(requirement.requested.metric)
+    if ceiling is None or requirement.is_floor:
+        return np.zeros(len(value), bool)
+    measured = metric_columns.measure(
+        summary, MetricSpec([requirement.with_metric(ceiling).requested])
+    )
+    return np.asarray(value <= metric_columns.estimate_with_interval(measured, 0).value)
 
 
 def _worst_and_best_bound(

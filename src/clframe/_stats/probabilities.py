@@ -5,16 +5,19 @@ on. Most read only the summary's sums: records that each stand for the rows that
 label and score bin, and that hold the weighted totals of the statistic's `score_terms`.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
 import numpy as np
 import polars as pl
 
+from clframe._spec.plan import Plan
 from clframe._spec.types import AnyExpr, Array
+from clframe._stats.influence import INFLUENCE
 from clframe._stats.ordering import sort_by_score, sums_before
 from clframe._stats.records import Records
+from clframe._stats.request import ScanRequirements
 from clframe._stats.summary import Statistic, Summary
 
 Binned: TypeAlias = tuple[pl.DataFrame, Array, Summary]
@@ -25,6 +28,8 @@ Binned: TypeAlias = tuple[pl.DataFrame, Array, Summary]
 - A summary in which each bin is a slice, so that any metric can be computed for it.
 """
 
+_CHANCE_QUANTILE = 0.975
+"""It is above 0.95 so that the approximation is exceeded in at most 5% of small samples too."""
 _ROUNDING_ERROR = 1e-9
 """Keeps a row that lies exactly on a quantile from falling into the bin below it."""
 
@@ -128,13 +133,81 @@ class ScoreBins(Statistic[pl.DataFrame]):
     def _gaps(self, summary: Summary) -> Array:
         """Return the gaps at any assumed prevalence, of shape `(n_slices, n_bins)`."""
         sums = summary.sums
-        n_slices = len(summary)
-        n_bins = len(self.edges) - 1
         observed = sums.weight * sums.positive
         predicted = sums.weighted_total("score")
         gaps = (observed - predicted) * _prevalence_scale_of_sums(summary)
-        flat_bin_ids = sums.slice * n_bins + sums["score_bin"]
-        return np.bincount(flat_bin_ids, gaps, n_slices * n_bins).reshape(n_slices, n_bins)
+        return self._sum_by_bin(summary, gaps)
+
+    def _sum_by_bin(self, summary: Summary, values: Array) -> Array:
+        """Return the totals of a value for each of the summary's sums, as `(n_slices, n_bins)`."""
+        n_slices = len(summary)
+        n_bins = len(self.edges) - 1
+        flat_bin_ids = summary.sums.slice * n_bins + summary.sums["score_bin"]
+        return np.bincount(flat_bin_ids, values, n_slices * n_bins).reshape(n_slices, n_bins)
+
+
+@dataclass(frozen=True)
+class GapsByChance(ScoreBins):
+    """The same bins, with the gaps that calibrated scores could show on these rows by chance."""
+
+    def dependencies(self, plan: Plan) -> Iterable[ScanRequirements]:
+        return [INFLUENCE] if plan.cluster else []
+
+    def squared_row_terms(self, plan: Plan, col: Callable[[str], AnyExpr]) -> dict[str, AnyExpr]:
+        # The term is 1 on every row, so its sum is that of the squared weights.
+        return {"squared_weight": col("weight") * 0 + 1} if plan.weight else {}
+
+    @np.errstate(all="ignore")
+    def compute(self, summary: Summary) -> pl.DataFrame:
+        """Return each slice's total `weight`, and as `gap` a high quantile of its sum of gaps.
+
+        Each bin's absolute gap is about half-normal. Their sum is taken to follow the gamma
+        distribution that has the same mean and variance.
+        """
+        from scipy.special import gammaincinv
+
+        variances = self._gap_variances(summary) * self._design_effect(summary)[:, None]
+        mean = np.sqrt(2 / np.pi * variances).sum(axis=1)
+        variance = (1 - 2 / np.pi) * variances.sum(axis=1)
+        quantile = gammaincinv(mean**2 / variance, _CHANCE_QUANTILE) * variance / mean
+        gap = np.where(variance > 0, quantile, 0)
+        return super().compute(summary).with_columns(gap=pl.Series(gap, dtype=pl.Float64))
+
+    def _gap_variances(self, summary: Summary) -> Array:
+        """Return each gap's variance if the scores are calibrated, as `(n_slices, n_bins)`."""
+        sums = summary.sums
+        scale = _prevalence_scale_of_sums(summary)
+        weights = sums.weight * scale
+        squares_column = "total_squared_weight" if summary.plan.weight else "weight"
+        squared_weights = sums[squares_column] * scale**2
+        bin_weight = self._sum_by_bin(summary, weights)
+
+        def row_weight(is_in_class: Array) -> Array:
+            """Return what a typical row of the class weighs in each bin."""
+            squares = self._sum_by_bin(summary, squared_weights * is_in_class)
+            totals = self._sum_by_bin(summary, weights * is_in_class)
+            # Sampling may have gone by class or by score, so an empty bin takes the heavier guess.
+            by_class = squares.sum(axis=1, keepdims=True) / totals.sum(axis=1, keepdims=True)
+            by_score = self._sum_by_bin(summary, squared_weights) / bin_weight
+            return np.where(totals > 0, squares / totals, np.fmax(by_class, by_score))
+
+        positive_weight = row_weight(sums.positive)
+        negative_weight = row_weight(~sums.positive)
+        p = self._sum_by_bin(summary, sums.weighted_total("score") * scale) / bin_weight
+        # With the chance p a row is a positive, whose residual is 1 - p. Else its residual is p.
+        squared_residual = p * (1 - p) * (positive_weight * (1 - p) + negative_weight * p)
+        return np.asarray(np.fmax(bin_weight * squared_residual, 0))
+
+    def _design_effect(self, summary: Summary) -> Array:
+        """Return the factor, at least 1, by which clusters raise the variances in each slice."""
+        if not summary.plan.cluster:
+            return np.ones(len(summary))
+        rows = summary.rows
+        sample = summary.get(INFLUENCE)
+        residuals = sample.mean_gradient(rows.positive - rows.score)
+        by_row, by_cluster = sample.variances(residuals, within_class=False)
+        design_effect = by_cluster / by_row
+        return np.where(np.isfinite(design_effect), np.maximum(design_effect, 1), 1)
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,7 @@ name has nothing to do with the model's scores. Their *jump* is what one more ro
 value. The larger it is, the more the interval is skewed upwards.
 """
 
+from dataclasses import replace
 from functools import partial
 from math import inf
 
@@ -32,7 +33,7 @@ from clframe._spec.types import AnyExpr, Array
 from clframe._stats.calibration_fit import PROBABILITY_EPSILON, CalibrationEstimate, CalibrationFit
 from clframe._stats.influence import INFLUENCE
 from clframe._stats.missing_rows import MissingWeights, missing_weight
-from clframe._stats.probabilities import Losses, ScoreBins
+from clframe._stats.probabilities import GapsByChance, Losses, ScoreBins
 from clframe._stats.summary import Summary
 
 _UNSEEN_JUMP_SHARE = 1 / 2
@@ -138,6 +139,21 @@ def _ece_worst_case(summary: Summary, value: Array, missing: MissingWeights) -> 
     missing_share = missing.total / (missing.total + summary.class_totals.sum(0))
     known_part = value * (1 - missing_share)
     return known_part - missing_share, known_part + missing_share
+
+
+def ceiling_by_chance(metric: Metric) -> Metric | None:
+    """Return the most that a calibration error shows by chance, as a metric. Others have None.
+
+    ECE adds up absolute gaps, so on a sample it is above zero even for a calibrated model.
+    """
+    bins = metric.statistic
+    if not isinstance(bins, ScoreBins):
+        return None
+    form = metric.multiclass_form
+    if isinstance(form, AsBinary) and form.metric:
+        form = replace(form, metric=ceiling_by_chance(form.metric))
+    statistic = GapsByChance(bins.edges, bins.is_of_distribution)
+    return replace(metric, statistic=statistic, multiclass_form=form)
 
 
 # Calibration slope and intercept

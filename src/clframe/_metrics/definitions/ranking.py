@@ -171,6 +171,31 @@ def _average_precision_terms() -> dict[str, pl.Expr]:
     }
 
 
+def _untied_precision_terms() -> dict[str, pl.Expr]:
+    """Return terms that bound average precision from below, if a step's positives are not tied.
+
+    Tied positives all get the precision at the end of their step. One after another, the earlier
+    ones get less, but at least the integral of `tp / (tp + fp)` over the step's range of tp.
+    """
+    fp = Step.fp * Step.negative_scale
+    alerts_before = Step.tp - Step.positives_here + fp
+    lost = pl.when(fp > 0).then(fp * (Step.positives_here / alerts_before).log1p()).otherwise(0)
+    return {
+        "ranked_positives": pl.when(Step.negative_scale > 0).then(Step.positives_here),
+        "precision_sum": pl.when(Step.positives_here > 0).then(Step.positives_here - lost),
+    }
+
+
+def with_untied_positives(metric: Metric) -> Metric:
+    """Return a ranking metric at its worst, if positives that share a score may in truth differ.
+
+    Only average precision depends on that.
+    """
+    if metric.statistic != _AVERAGE_PRECISION.statistic:
+        return metric
+    return replace(metric, statistic=CurveSums.from_terms(_untied_precision_terms))
+
+
 def _average_precision_stages() -> Iterator[dict[str, pl.Expr]]:
     """Yield the gradient stages of average precision.
 
