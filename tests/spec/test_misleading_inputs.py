@@ -117,7 +117,7 @@ def test_a_true_score_beside_a_better_models_prediction_is_accepted():
     random = np.random.default_rng(0)
     score = random.uniform(0.5, 1, 300_000)
     y_true = random.random(len(score)) < score
-    y_pred = 4 * (score - 0.75) + y_true + random.normal(0, 0.5, len(score)) > 0.5
+    y_pred = 4 * (score - 0.75) + y_true + random.normal(0, 0.5, len(score)) > 0.1
     table = pl.DataFrame({"y_true": y_true, "y_pred": y_pred, "y_score": score}).clf.report(
         metrics="brier"
     )
