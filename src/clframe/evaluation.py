@@ -88,7 +88,7 @@ class Evaluation(FrameWithRoles[FrameT]):
         The zone, or an offset such as "+05:30", whose calendar a zoned column uses.
     labelled_until : date, datetime, timedelta or str
         Rows from then on count as unlabelled, whatever `y_true` holds. A duration, such as
-        "30d", is counted back from the frame's last time.
+        "30d", is counted back from the frame's last time. "all" says that every label is final.
     costs : dict
         From "tp", "fp", "fn" and "tn" to a number or a column. An outcome left out costs
         nothing.

@@ -168,7 +168,8 @@ def test_labels_from_another_file(run, kind):
     frauds = ROWS.filter(y_true=1).select("id", "y_true")
     line = f"report scores.{kind} --labels-from labels.csv --on id"
     frauds.write_csv("labels.csv")
-    for more, unlabelled in (("", len(ROWS) - len(frauds)), ("--otherwise 0", 0)):
+    filled = "--otherwise 0 --labelled-until all"
+    for more, unlabelled in (("", len(ROWS) - len(frauds)), (filled, 0)):
         assert run(f"{line} {more} --out out.parquet")[0] == 0
         assert pl.read_parquet("out.parquet")["n_unlabelled"].item() == unlabelled
     assert_same(pl.read_parquet("out.parquet"), ROWS.clf.report())
@@ -179,8 +180,30 @@ def test_labels_from_another_file(run, kind):
         (frauds.with_columns(pl.col("id") + 10**6), "No row has"),
     ):
         labels.write_csv("labels.csv")
-        code, _, message = run(f"{line} --otherwise 0")
+        code, _, message = run(f"{line} {filled}")
         assert (code, said in message) == (2, True)
+
+
+def test_filled_in_labels_need_a_date(run):
+    # The model finds half the frauds, and February's miss has not been reported yet.
+    Path("scores.csv").write_text(
+        "id,day,y_score\n1,2026-01-01,0.9\n2,2026-01-01,0.1\n3,2026-01-01,0.1\n"
+        "4,2026-02-01,0.9\n5,2026-02-01,0.1\n"
+    )
+    Path("labels.csv").write_text("id,y_true\n1,1\n2,1\n4,1\n")
+    line = "report scores.csv --labels-from labels.csv --on id --otherwise 0 --out out.parquet"
+    for undated in ("", "--labelled-until none"):
+        assert run(f"{line} {undated}")[0] == 2
+    assert "pass --labelled-until 'all'" in run(line)[2]
+    for dated, recall in (("all", 2 / 3), ("2026-01-15 --time day", 1 / 2)):
+        assert run(f"{line} --labelled-until {dated}")[0] == 0
+        assert pl.read_parquet("out.parquet")["recall"].item() == recall
+
+    job = 'data = "scores.csv"\nlabels_from = "labels.csv"\non = "id"\notherwise = 0\n'
+    steps = '[report]\nlabelled_until = "all"\n[check]\nat_least = { recall = 0.6 }\n'
+    Path("job.toml").write_text(job + steps)
+    code, _, message = run("run job.toml")
+    assert (code, "labelled_until='all'" in message) == (2, True)
 
 
 def test_a_policy_and_a_reference_as_files(run):

@@ -130,7 +130,10 @@ FILE_OPTIONS = {
     "column_names": Option("Sequence[str]", "The columns of a file without a header, in order."),
     "labels_from": Option("str", "A file, glob or folder with the labels, to join to the rows."),
     "on": Option("Sequence[str]", "The column or columns to join them on."),
-    "otherwise": Option("Any", "The label of rows without a match, which are else unlabelled."),
+    "otherwise": Option(
+        "Any",
+        "The label of rows without a match, which are else unlabelled. It needs labelled_until.",
+    ),
 }
 _OUT = Option(
     "str", "Write the whole table to this .parquet, .csv, .xlsx, .json, .jsonl or .md file."

@@ -5,7 +5,7 @@ import os
 import re
 import signal
 import sys
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
@@ -107,6 +107,7 @@ def _from_job_file(path: Path, until: str | None) -> tuple[Inputs, list[Step]]:
     """Return the rows of a job, read once for all its steps, and those steps."""
     with progress(f"Reading {path}"):
         settings, steps = read_job(path, until)
+    _require_date_for_filled_labels(settings, steps)
     wanted = WantedColumns({})
     for step in steps:
         wanted |= step.wanted_columns()
@@ -135,6 +136,7 @@ def _from_words(method: str, words: dict[str, list[str]]) -> tuple[Inputs, list[
     pieces = [piece for word in whole_words for piece in re.split("[,=]", word)]
     settings = parse(columns=()) | {"data": data}
     provisional = as_step(parse(columns=()))
+    _require_date_for_filled_labels(settings, [provisional])
     wanted = provisional.wanted_columns()
     for columns in (whole_words, pieces):
         wanted |= columns_for_call(method, parse(columns))
@@ -148,6 +150,17 @@ def _from_words(method: str, words: dict[str, list[str]]) -> tuple[Inputs, list[
                 name, words[name], ()
             )
     return inputs, [as_step(arguments)]
+
+
+def _require_date_for_filled_labels(settings: Mapping[str, Any], steps: Sequence[Step]) -> None:
+    """Refuse `otherwise` unless every step says until when the file of labels is complete."""
+    is_undated = any(step.arguments.get("labelled_until") is None for step in steps)
+    if settings.get("otherwise") is not None and is_undated:
+        raise SchemaError(
+            "Filling in labels would hide each miss that has not been reported yet. Say how long "
+            "labels take to come, as in labelled_until='30d' with time= for the column of times. "
+            "If every label is final, pass labelled_until='all'."
+        )
 
 
 def _model_columns(steps: Sequence[Step]) -> list[object]:

@@ -227,7 +227,7 @@ class Columns:
     def _labelled_until(self) -> Instant | None:
         """Return the time from which labels are still pending, if `labelled_until` gives one."""
         argument = self.roles.get("labelled_until")
-        if argument is None:
+        if argument is None or (isinstance(argument, str) and argument == "all"):
             return None
         calendar = self.calendar("labelled_until=")
         return Instant(calendar.time, read_labelled_until(argument, self.source, calendar))

@@ -155,7 +155,7 @@ def _read_datetime(argument: object, name: str) -> datetime:
     if not isinstance(argument, date) or argument != argument:
         message = f"{name} takes a date or a datetime, such as '2026-11-01', not {argument!r}."
         if name == "labelled_until=":
-            message += " It also takes a duration, such as '30d' or '2mo'."
+            message += " It also takes a duration, such as '30d' or '2mo', or 'all'."
         raise SchemaError(message)
     if isinstance(argument, datetime):
         return argument
