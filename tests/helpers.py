@@ -47,6 +47,16 @@ def with_released_columns(table, released):
     return table if "tp" in released else table[:, : released.width]
 
 
+def without_wider_money_bounds(table, released):
+    """Both tables without the bounds that now allow for a larger miss. None may be narrower."""
+    money = "^amount_(recall|missed)_(low|high)$"
+    for name in released.select(money).columns:
+        outwards = (table[name] - released[name]) * (1 if name.endswith("_high") else -1)
+        assert (outwards >= -1e-7 * released[name].abs()).all()
+        assert table[name].is_null().equals(released[name].is_null())
+    return table.drop(money), released.drop(money)
+
+
 @st.composite
 def scored_rows(draw, min_size=1, max_size=40, scores=None):
     """Small frames with many ties, two keys, weights and amounts."""

@@ -173,7 +173,8 @@ METHODS = {
     "pick_threshold": {"metrics": FEW},
     "check": {"at_least": {"recall": 0.4, "precision": 0.6}, "confidence": 0.9},
     "compare": {"challenger": "challenger"},
-    "leaderboard": MODELS,
+    # The release's default. Naming it is the changelog's step for keeping that ranking.
+    "leaderboard": MODELS | {"metric": "mcc"},
     "weak_slices": {"columns": SEARCHED, "q": 0.5},
     "disparity": {"groups": "region"},
     "monitor": {"reference": WINTER, "time": "time", "every": "2w"},
@@ -350,7 +351,11 @@ VERDICTS = {
     "leaderboard_predictions": call("leaderboard", metric="recall", **PREDICTIONS),
     "leaderboard_policy": under(POLICY, "leaderboard", by="region", **MODELS),
     "leaderboard_allowed": call(
-        "leaderboard", y_true="y_true_or_null", y_score=["y_score_or_null", "blend"], **AT_RANDOM
+        "leaderboard",
+        metric="mcc",
+        y_true="y_true_or_null",
+        y_score=["y_score_or_null", "blend"],
+        **AT_RANDOM,
     ),
     "bands_deciles": call("bands", **MONEY),
     "bands_edges": call("bands", [0.1, 0.5, 0.995], ci=0.9, **MONEY, **WEIGHTED),

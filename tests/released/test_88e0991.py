@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 
 import clframe
-from tests.helpers import assert_same, with_released_columns
+from tests.helpers import assert_same, with_released_columns, without_wider_money_bounds
 from tests.released.calls import FEW, MISSING, arguments
 from tests.released.more_calls import CALLS, KINDS, SUMS
 
@@ -44,6 +44,7 @@ CORRECTED = {
 @pytest.mark.parametrize("name", CALLS)
 def test_a_call_gives_the_released_table(name):
     now, then = with_released_columns(CALLS[name](ROWS), stored(name)), stored(name)
+    now, then = without_wider_money_bounds(now, then)
     if name == "weak_ranges":
         # Neighbouring ranges are now one finding, of the same rows.
         assert (len(now), now["n"].sum()) == (len(then) - 1, then["n"].sum())

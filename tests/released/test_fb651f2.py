@@ -1,4 +1,4 @@
-"""Every column of what release fb651f2 gave on synthetic rows, with no corrections."""
+"""Every column of what release fb651f2 gave on synthetic rows, but for the changelog's list."""
 
 import json
 from pathlib import Path
@@ -10,6 +10,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import clframe
+from tests.helpers import without_wider_money_bounds
 from tests.released.calls import arguments
 from tests.released.calls_of_fb651f2 import CALLS, KINDS
 
@@ -28,7 +29,32 @@ def saved(kind):
     return pl.read_parquet(RELEASE / f"{kind}.parquet")
 
 
-def assert_as_released(now, then):
+ADDED_COLUMNS = {
+    "estimate": ["assumes"],
+    "check_with_at": ["threshold"],
+    "leaderboard": ["value_low", "value_high"],
+    "disparity": ["other_group", "other_value"],
+}
+NARROWLY_FAILED = ("disparity_with_windows", "disparity_with_trailing", "disparity_with_weights")
+
+
+def without_corrections(name, now, then):
+    """Both tables, without what CHANGELOG.md lists as changed."""
+    added = [column for part in ADDED_COLUMNS if part in name for column in ADDED_COLUMNS[part]]
+    assert set(now.columns[then.width :]) <= set(added)
+    now = now[:, : then.width]
+    if name.startswith("compare_margin"):
+        now = now.filter(pl.col("metric") != "precision")
+    if name in NARROWLY_FAILED:
+        # One row of each is now inconclusive, which stops the gate too.
+        assert (now["status"] != then["status"]).sum() == 1
+        stops = pl.col("status").replace("fail", "inconclusive")
+        now, then = now.with_columns(stops), then.with_columns(stops)
+    return without_wider_money_bounds(now, then)
+
+
+def assert_as_released(name, now, then):
+    now, then = without_corrections(name, now, then)
     assert list(now.schema.items()) == list(then.schema.items())
     # An interval from finite differences keeps only about eight digits, even from one run of the
     # release to the next. The absolute tolerance is for values that are zero but for rounding.
@@ -43,18 +69,20 @@ def test_every_stored_table_has_its_call(stored):
 
 @pytest.mark.parametrize("name", CALLS)
 def test_a_call_gives_the_released_table(name, stored):
-    assert_as_released(CALLS[name](ROWS), stored[name])
+    assert_as_released(name, CALLS[name](ROWS), stored[name])
 
 
 @pytest.mark.parametrize("name", ARGUMENTS)
 def test_a_released_name_keeps_its_arguments_and_defaults(name):
     now = arguments(name)
+    if name == "Evaluation.leaderboard":
+        now["metric"] = now["metric"].replace("None", "'mcc'")
     assert {argument: now.get(argument) for argument in ARGUMENTS[name]} == ARGUMENTS[name]
 
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_each_kind_of_table_is_saved_as_it_was(kind):
-    assert_as_released(KINDS[kind](ROWS), saved(kind))
+    assert_as_released(kind, KINDS[kind](ROWS), saved(kind))
 
 
 @pytest.mark.parametrize("kind", KINDS)

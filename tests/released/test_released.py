@@ -9,7 +9,7 @@ import polars.selectors as cs
 import pytest
 from polars.testing import assert_frame_equal
 
-from tests.helpers import with_released_columns
+from tests.helpers import with_released_columns, without_wider_money_bounds
 from tests.released.calls import CALLS, arguments
 from tests.released.test_88e0991 import CORRECTED
 
@@ -66,6 +66,7 @@ def test_a_call_gives_the_released_table(name, rows, stored):
     table = with_released_columns(CALLS[name](rows), stored[name])
     assert list(table.schema.items()) == list(stored[name].schema.items())
     now, then = (without_corrections(name, version) for version in (table, stored[name]))
+    now, then = without_wider_money_bounds(now, then)
     assert_frame_equal(now, then, rel_tol=1e-9, abs_tol=1e-9)
 
 
