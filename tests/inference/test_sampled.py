@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 from scipy.stats import binom
@@ -38,11 +38,23 @@ def test_a_light_miss_does_not_rule_out_heavy_ones():
 @given(STRATA, st.sampled_from(ERRORS), WEIGHTS, st.sampled_from(["auto", "exact"]))
 def test_one_more_error_never_raises_a_lower_bound(strata, error, weight, method):
     (metric, cell), options = error, {"ci": 0.95, "ci_method": method}
+    # The next test has the first row of a class.
+    assume(any(OUTCOMES[seen][0] == OUTCOMES[cell][0] for seen, _, _ in strata))
     before, after = (
         one(sample(*rows).report(metrics=metric, **options))[f"{metric}_low"]
         for rows in (strata, [*strata, (cell, weight, 1)])
     )
     assert before is None or after <= before + 1e-9
+
+
+def test_the_first_row_of_a_class_shows_how_that_class_was_sampled():
+    negatives = ("tn", 50, 300)
+    unseen, heavy, light = (
+        one(sample(negatives, *misses).report(metrics="npv", ci=0.95))["npv_low"]
+        for misses in ([], [("fn", 50, 1)], [("fn", 1, 1)])
+    )
+    assert unseen == close(300 / (300 + 1.959963984540054**2))
+    assert heavy < unseen < light < 15_000 / 15_001
 
 
 @given(

@@ -35,7 +35,8 @@ def unseen_row_weights(
 ) -> tuple[Array, Array]:
     """Return the weights to allow for in the rows that each cell may have missed.
 
-    Adding a row to a cell lowers neither weight, so an error never improves a confidence bound.
+    Once a class has a row, adding another lowers neither weight, so an error never improves a
+    confidence bound. Its first row can, by showing that the class is lighter than the other.
 
     Parameters
     ----------
