@@ -108,7 +108,7 @@ def mixed_groupings(model):
             DataError,
             "straddles",
         ),
-        (lambda m: m.report(assume_prevalence=0.1), {}, DataError, "Restated"),
+        (lambda m: m.report(assume_prevalence=0.1), {}, DataError, "Reweighted rows"),
         (lambda m: m.report(y_pred="y_true", average="macro"), {}, DataError, "Averaged"),
         (lambda m: m.report(cluster="customer"), {"ci": 0.9}, DataError, "clustered"),
         (
