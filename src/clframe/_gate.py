@@ -47,6 +47,14 @@ _ADVICE = {
     ("inconclusive", "coarse_grid"): (
         "Many scores lie between the same two saved thresholds. Save a finer grid, or use the rows."
     ),
+    ("inconclusive", "few_large_amounts"): (
+        "A few amounts hold much of the total, so no interval can be trusted. Pool more rows, or "
+        "cap the amounts."
+    ),
+    ("no_evidence", "no_data"): (
+        "A slice has no rows that count. If its segment has been retired, remove it from the "
+        "policy."
+    ),
     ("no_evidence", "one_class"): (
         "All labels in the frame are of one class, as after an inner join with the positives."
     ),

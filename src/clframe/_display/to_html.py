@@ -176,7 +176,12 @@ def to_html(
         name: value for name, value in vars(page_options).items() if value is not defaults[name]
     }
     recorded = {**self._roles, **roles, **passed}
-    recorded = {name: value for name, value in recorded.items() if value is not None}
+    # None is as good as absent, except that it turns off the default weights.
+    recorded = {
+        name: value
+        for name, value in recorded.items()
+        if value is not None or name == "sample_weight"
+    }
 
     with plot_extra():
         from clframe._display.page.write import write_page

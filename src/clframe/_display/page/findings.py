@@ -152,9 +152,8 @@ def _overall_findings(overview: Overview, sections: Sections) -> Iterator[Findin
         row["n_unlabelled"] > (row["n_positive"] or row["n"])
         and not sections.call.allowances.unlabelled
     )
-    if (
-        "unlabelled" in notes or (could_be_hidden and "sample_weight" not in sections.call.roles)
-    ) and row["n"]:
+    is_weighted = sections.call.roles.get("sample_weight") is not None
+    if ("unlabelled" in notes or (could_be_hidden and not is_weighted)) and row["n"]:
         text = (
             "The model cannot be judged in full yet: {} of the rows have no label. The figures "
             "here are of the others, and may change."
