@@ -8,6 +8,8 @@ import polars as pl
 from benchmarks.markdown import show
 from benchmarks.simulation import (
     classes,
+    comparisons,
+    confidence,
     decisions,
     few_labels,
     intervals,
@@ -15,6 +17,8 @@ from benchmarks.simulation import (
     monitoring,
     nights,
     page,
+    requirements,
+    small_evidence,
     verdicts,
 )
 from benchmarks.simulation.population import DESIGNS
@@ -225,6 +229,11 @@ PARTS = {
         averages,
         averages_at,
     )
+} | {
+    "requirements": requirements.main,
+    "comparisons": comparisons.main,
+    "small_evidence": small_evidence.main,
+    "confidence": confidence.main,
 }
 
 for part in sys.argv[1:] or PARTS:

@@ -84,7 +84,3 @@ def main():
     show(pl.DataFrame([disparity_fails(*design) for design in designs]))
     challengers = {"as good": (0, 0), "better": (0.2, 0), "alerts far more": (0.5, 0.5)}
     show(pl.DataFrame([margin_passes(*challenger) for challenger in challengers.items()]))
-
-
-if __name__ == "__main__":
-    main()

@@ -103,7 +103,3 @@ def main():
         for name, draw in DESIGNS.items()
     ]
     show(pl.DataFrame(rows))
-
-
-if __name__ == "__main__":
-    main()

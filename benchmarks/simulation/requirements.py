@@ -90,7 +90,3 @@ def main():
     show(
         pl.DataFrame(calibration_error(name, size) for name in designs for size in (50, 500, 2000))
     )
-
-
-if __name__ == "__main__":
-    main()

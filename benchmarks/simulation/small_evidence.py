@@ -127,7 +127,3 @@ def main():
     ]
     estimates = [recall_estimate(*change, size) for change in changes for size in (5000, 30_000)]
     show(pl.DataFrame(estimates))
-
-
-if __name__ == "__main__":
-    main()
