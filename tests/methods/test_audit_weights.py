@@ -64,9 +64,16 @@ def test_an_empty_text_is_no_label():
         rows.with_columns(pl.col("y_true").cast(pl.String).fill_null("")).clf.report()
 
 
-def test_weights_on_some_of_the_labelled_rows_are_ignored(source):
-    rows = pl.concat([SAMPLE, UNDRAWN.with_columns(y_true=pl.Series([1, 0]))], how="diagonal")
-    assert recall(clframe.evaluate(source(rows))) == 0.5
+def test_one_row_without_a_weight_does_not_turn_the_weights_off(source):
+    rows = pl.concat([SAMPLE, UNDRAWN[0].with_columns(y_true=0)], how="diagonal_relaxed")
+    with pytest.raises(SchemaError, match="1 of them have none"):
+        clframe.evaluate(source(rows)).report()
+    assert recall(clframe.evaluate(source(rows)), sample_weight=None) == pytest.approx(2 / 3)
+
+
+def test_weights_on_few_of_the_labelled_rows_are_ignored(source):
+    others = pl.DataFrame({"y_true": [1, 0, 0, 0, 0], "y_score": 0.1})
+    assert recall(clframe.evaluate(source(pl.concat([SAMPLE, others], how="diagonal")))) == 0.5
 
 
 def test_a_gate_on_a_sample_stops_a_model_that_misses_its_floor():

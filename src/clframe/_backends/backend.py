@@ -57,7 +57,7 @@ class Backend(Source):
     def presence_patterns(self, columns: Mapping[str, Field]) -> pl.DataFrame:
         """Read the rows now, and return each combination of these columns having a value or not.
 
-        The result has a Boolean column under each of the given names.
+        The result has a Boolean column under each of the given names, and the count of rows in `n`.
         """
 
     def draw_weighted_rows(self, request: Request, weigh: Weigh) -> Table:

@@ -15,8 +15,9 @@ from clframe.errors import SchemaError
 def is_audit_sample(backend: Backend, roles: Mapping[str, object]) -> bool:
     """Return whether every row has an audit weight. A frame that has the column is read for this.
 
-    If only the labelled rows have one, a sample was joined back to the rows that it was drawn from.
-    The weights then suit some figures and not others, so the user is asked to choose.
+    If only most of the labelled rows have one, the user is asked to choose. Either a sample was
+    joined back to the rows that it was drawn from, and its weights suit some figures and not
+    others, or a few rows of a sample have lost theirs.
     """
     if AUDIT_WEIGHT not in backend.names:
         return False
@@ -30,14 +31,22 @@ def is_audit_sample(backend: Backend, roles: Mapping[str, object]) -> bool:
 
     label = columns.per_model()[0].any_label_field()
     patterns = backend.presence_patterns({"weight": weight, "label": label})
-    labelled_row_has_weight = patterns.filter("label")["weight"]
-    if labelled_row_has_weight.any() and labelled_row_has_weight.all():
+    labelled = patterns.filter("label")
+    n_weighted = labelled.filter("weight")["n"].sum()
+    n_unweighted = labelled["n"].sum() - n_weighted
+    if n_weighted <= n_unweighted:
+        return False
+    if n_unweighted:
         raise SchemaError(
-            f"The labelled rows have an {AUDIT_WEIGHT}, and other rows have none. If the labelled "
-            f"rows are a sample that stands for all, pass sample_weight={AUDIT_WEIGHT!r}. To count "
-            "each row once, pass sample_weight=None."
+            f"Most labelled rows have an {AUDIT_WEIGHT}, but {n_unweighted:,} of them have none. "
+            "Drop those or give them a weight, since a sample misleads without its weights. To "
+            "count each row once, pass sample_weight=None."
         )
-    return False
+    raise SchemaError(
+        f"The labelled rows have an {AUDIT_WEIGHT}, and other rows have none. If the labelled "
+        f"rows are a sample that stands for all, pass sample_weight={AUDIT_WEIGHT!r}. To count "
+        "each row once, pass sample_weight=None."
+    )
 
 
 def refuse_weights_on_one_side(

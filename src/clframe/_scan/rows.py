@@ -149,13 +149,13 @@ def read_rows(select: SelectColumns, plan: Plan, dialect: Dialect, **carried: An
 def presence_patterns(
     select: SelectColumns, columns: Mapping[str, Field], dialect: Dialect
 ) -> AnyFrame:
-    """Return the query for each distinct combination of these columns having a value or not."""
+    """Return the query that counts, in `n`, each combination of columns having a value or not."""
     values = select({name: dialect.read_column(column) for name, column in columns.items()})
     has_value = {
         name: ~units.null_if_missing_word(name, column, (), dialect.ns).is_null()
         for name, column in columns.items()
     }
-    return values.select(**has_value).unique()
+    return values.select(**has_value).group_by(*columns).agg(n=dialect.ns.len())
 
 
 def _negate(value: AnyExpr) -> AnyExpr:

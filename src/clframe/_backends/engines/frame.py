@@ -109,7 +109,7 @@ class EngineBackend(Backend):
         dialect = NarwhalsDialect(self._native, self._working_frame(), self._used_columns)
         query = presence_patterns(column_selector(dialect.frame), columns, dialect)
         # Some databases give Booleans as integers.
-        return self._fetch(query).cast(pl.Boolean)
+        return self._fetch(query).cast(dict.fromkeys(columns, pl.Boolean))
 
     def in_memory(self) -> Backend:
         """Fetch the whole frame, unless it is too long, and return a polars backend for it."""
