@@ -38,7 +38,8 @@ _ADVICE = {
     ("inconclusive", "never_alerts"): "A slice has no alerts at all. Is the model alive there?",
     ("inconclusive", "no_positives"): "A slice has no positives at all. Are its labels whole?",
     ("inconclusive", "unscored"): (
-        "A model gave no answer on some rows, which could change the verdict. If those are missing "
+        "A model gave no answer on some rows, which could change the verdict. A floor on coverage "
+        "excuses abstentions only if it holds in each true class. If the answers are missing "
         "at random, pass allow_unscored=True, or the share of rows to allow."
     ),
     ("inconclusive", "worse_than_chance"): (
@@ -47,9 +48,15 @@ _ADVICE = {
     ("inconclusive", "coarse_grid"): (
         "Many scores lie between the same two saved thresholds. Save a finer grid, or use the rows."
     ),
+    ("inconclusive", "within_chance"): (
+        "A calibrated model could show this error by chance on so few rows. Pool more rows."
+    ),
     ("inconclusive", "few_large_amounts"): (
         "A few amounts hold much of the total, so no interval can be trusted. Pool more rows, or "
         "cap the amounts."
+    ),
+    ("no_evidence", "coarse_grid"): (
+        "The saved thresholds cannot rank the rows. Save `sweep('logit')`, or use the rows."
     ),
     ("no_evidence", "no_data"): (
         "A slice has no rows that count. If its segment has been retired, remove it from the "

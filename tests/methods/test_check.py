@@ -179,6 +179,8 @@ def test_ece_fails_only_beyond_chance(anywhere, positives, status):
     # The number of positives among 100 rows that score 0.5 has a standard deviation of 5.
     rows = {"y_true": [1] * positives + [0] * (100 - positives), "y_score": [0.5] * 100}
     assert statuses(anywhere(rows).check(at_most={"ece": 0.05})) == [status]
+    notes = pl.DataFrame(rows).clf.check(at_most={"ece": 0.05})["notes"].item()
+    assert (notes == "within_chance") == (status == "inconclusive")
 
 
 @pytest.mark.parametrize("roles", [{}, {"cluster": "case"}, {"fold": "fold"}])

@@ -173,6 +173,8 @@ def test_a_floor_on_precision_needs_ten_alerts(thresholds, weight, floor):
     statuses = ["inconclusive", "inconclusive", "ok", "infeasible", "inconclusive"]
     assert policy["status"].to_list() == statuses
     assert policy["threshold"].is_not_null().to_list() == [False, False, True, False, False]
+    has_note = policy["notes"].str.contains("few_alerts").fill_null(False)
+    assert has_note.equals(policy["status"] == "inconclusive")
 
 
 @pytest.mark.parametrize("thresholds", ["all", [0.5]])

@@ -64,6 +64,8 @@ class WithholdReason(IntEnum):
     """The thresholds of a saved sweep are too far apart to rank the rows by."""
     FEW_LARGE_AMOUNTS = 6
     """A few amounts hold much of the total, so the confidence interval cannot be trusted."""
+    FEW_ALERTS = 7
+    """A search met a floor on precision only with too few alerts to show anything."""
 
 
 _STATUS_OF_REASON = {
@@ -74,6 +76,7 @@ _STATUS_OF_REASON = {
     WithholdReason.ONE_CLASS: "no_evidence",
     WithholdReason.COARSE_GRID: "inconclusive",
     WithholdReason.FEW_LARGE_AMOUNTS: "inconclusive",
+    WithholdReason.FEW_ALERTS: "inconclusive",
 }
 
 
@@ -495,6 +498,7 @@ def reasons_as_note_bits(reasons: Array) -> Array:
         worse_than_chance=reasons == WithholdReason.WORSE_THAN_CHANCE,
         one_class=reasons == WithholdReason.ONE_CLASS,
         few_large_amounts=reasons == WithholdReason.FEW_LARGE_AMOUNTS,
+        few_alerts=reasons == WithholdReason.FEW_ALERTS,
     )
 
 

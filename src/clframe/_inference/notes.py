@@ -49,6 +49,8 @@ NOTES = (
     "coarse_grid",
     "pooled",
     "few_large_amounts",
+    "few_alerts",
+    "within_chance",
 )
 """Every note, in the order in which they are shown. A note's position is the number of its bit."""
 

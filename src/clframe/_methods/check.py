@@ -287,8 +287,8 @@ def _judge(
 ) -> dict[str, Array]:
     """Return the result's columns for one requirement, each with a value for every slice.
 
-    The notes are bits, and say only why a pass was withheld. Without `confidence`, both bounds of
-    `observed` equal its value.
+    The notes are bits, and say only why a verdict was withheld. Without `confidence`, both bounds
+    of `observed` equal its value.
     """
     population = evidence.metric.population_summary(evidence.summary)
     target = requirement.slice_targets(evidence.summary)
@@ -317,11 +317,12 @@ def _judge(
 
     reasons = np.where(is_met, evidence.withhold_reasons(is_met_in_worst_case), WithholdReason.NONE)
     is_broken = ~requirement.is_met(best_bound, target) & ~np.isnan(best_bound)
+    is_within_chance = is_broken & _could_be_chance(requirement, observed.value, evidence.summary)
     status = first_matching_status(
         status_unless_withheld(reasons, "pass"),
         unlabelled=is_pending,
         no_evidence=np.isnan(observed.value),
-        fail=is_broken & ~_could_be_chance(requirement, observed.value, evidence.summary),
+        fail=is_broken & ~is_within_chance,
         inconclusive=~is_met,
     )
     columns = {
@@ -329,7 +330,7 @@ def _judge(
         "value": observed.value,
         "status": status,
         "n": population.row_counts["n"].to_numpy(),
-        "notes": reasons_as_note_bits(reasons),
+        "notes": reasons_as_note_bits(reasons) | notes.bits_where(within_chance=is_within_chance),
     }
     if spec.alpha is not None:
         columns["value_low"] = observed.low

@@ -494,7 +494,6 @@ def _search_status(
         # Where labels are missing, that is the likelier reason for a missing class.
         reasons = np.where(reasons == WithholdReason.UNLABELLED, reasons, WithholdReason.ONE_CLASS)
     outcome = np.where(choice.entries < 0, "infeasible", "ok").astype(object)
-    outcome[choice.has_too_few_alerts] = "inconclusive"
     status = first_matching_status(
         evidence.status_unless_withheld(reasons, outcome),
         unlabelled=objective_evidence.has_only_pending_labels,

@@ -69,8 +69,6 @@ class Choice(NamedTuple):
     """Where all entries that meet the requirements had to be passed over, why the best one was."""
     has_evidence: Array
     """Whether the slice has rows, and a threshold at which the objective is defined."""
-    has_too_few_alerts: Array
-    """Whether it has no entry only because too few alerts stand behind a floor on precision."""
 
 
 @dataclass(frozen=True)
@@ -96,16 +94,15 @@ def choose_thresholds(sweep: Summary, goal: Goal) -> Choice:
     candidates = _Candidates(sweep, starts, merit)
 
     if goal.budget is None:
-        entries, reasons, has_too_few_alerts = _best_within_requirements(candidates, goal)
+        entries, reasons = _best_within_requirements(candidates, goal)
     else:
         entries = _best_within_budget(candidates, goal, goal.budget)
         reasons = np.zeros(len(sweep), int)
-        has_too_few_alerts = np.zeros(len(sweep), bool)
-    return Choice(entries, reasons, has_evidence, has_too_few_alerts)
+    return Choice(entries, reasons, has_evidence)
 
 
-def _best_within_requirements(candidates: _Candidates, goal: Goal) -> tuple[Array, Array, Array]:
-    """Return each slice's `entries`, `withhold_reasons` and `has_too_few_alerts` for a `Choice`.
+def _best_within_requirements(candidates: _Candidates, goal: Goal) -> tuple[Array, Array]:
+    """Return each slice's `entries` and `withhold_reasons` for a `Choice`.
 
     An entry must meet each requirement as the rows are, and also whatever the missing rows hold.
     """
@@ -116,14 +113,14 @@ def _best_within_requirements(candidates: _Candidates, goal: Goal) -> tuple[Arra
         is_met &= meets_this
         reasons = np.maximum(reasons, reasons_against_this)
 
-    lacks_alerts = _lacks_alerts(candidates.sweep, goal)
-    chosen = _best_entries(candidates, is_met & (reasons == WithholdReason.NONE) & ~lacks_alerts)
-    if not (reasons.any() or lacks_alerts.any()):
-        return chosen, np.zeros(len(chosen), int), np.zeros(len(chosen), bool)
+    lacks_only_alerts = _lacks_alerts(candidates.sweep, goal) & (reasons == WithholdReason.NONE)
+    reasons[lacks_only_alerts] = WithholdReason.FEW_ALERTS
+    chosen = _best_entries(candidates, is_met & (reasons == WithholdReason.NONE))
+    if not reasons.any():
+        return chosen, np.zeros(len(chosen), int)
     best_as_observed = _best_entries(candidates, is_met)
     is_withheld = (chosen < 0) & (best_as_observed >= 0)
-    slice_reasons = np.where(is_withheld, reasons[best_as_observed], WithholdReason.NONE)
-    return chosen, slice_reasons, is_withheld & (slice_reasons == WithholdReason.NONE)
+    return chosen, np.where(is_withheld, reasons[best_as_observed], WithholdReason.NONE)
 
 
 def _lacks_alerts(sweep: Summary, goal: Goal) -> Array:
