@@ -48,6 +48,11 @@ _ADVICE = {
     ("inconclusive", "coarse_grid"): (
         "Many scores lie between the same two saved thresholds. Save a finer grid, or use the rows."
     ),
+    ("inconclusive", "could_be_worse"): (
+        "Rows without a label or an answer, or a class that the frame lacks, could hide a loss. "
+        "Add them. If they are missing at random, pass allow_unlabelled=True or "
+        "allow_unscored=True."
+    ),
     ("inconclusive", "within_chance"): (
         "A calibrated model could show this error by chance on so few rows. Pool more rows."
     ),
@@ -85,7 +90,7 @@ def assert_passed(table: Table, *, latest: str | timedelta | None = None) -> Non
         A table from `check`, `disparity`, `monitor` or `compare`. One from `monitor` passes if
         any row could be judged, and none is "worse", "changed", "missing" or "inconclusive". One
         from `compare` with a `margin` passes if each metric that has one is "better" or
-        "no_worse", and no other is "worse", or would be but for missing rows.
+        "no_worse", and no other is "worse", or could be once the missing rows are known.
     latest : str or timedelta, optional
         For a table from `monitor`, a stretch at its end, such as "60d". Within it, each slice and
         metric is held only to the latest window that it could judge, and to any outage since.
@@ -186,10 +191,11 @@ def _rows_to_judge(rows: pl.DataFrame, status: pl.Expr) -> tuple[pl.DataFrame, p
 
 
 def _looks_worse(rows: pl.DataFrame, status: pl.Expr) -> pl.Expr:
-    """Return whether each row of a comparison is "worse", or would be if that were not withheld.
+    """Return whether each row of a comparison is "worse", or could be but for missing rows.
 
     Missing labels or scores withhold the verdict "worse" too, and that must not open the gate. So
     such a row counts as worse if the whole interval of its difference is on the bad side of zero.
+    So does one with the note `could_be_worse`, where the loss may lie in the missing rows alone.
     """
     if not {"difference_low", "difference_high", "notes"} <= set(rows.columns):
         return status == "worse"
@@ -201,7 +207,8 @@ def _looks_worse(rows: pl.DataFrame, status: pl.Expr) -> pl.Expr:
     notes = pl.col("notes").cast(pl.String)
     has_withholding_note = notes.str.contains("unscored|worse_than|one_class")
     is_worse_but_withheld = (best_gain < 0) & ((status == "unlabelled") | has_withholding_note)
-    return (status == "worse") | is_worse_but_withheld.fill_null(False)
+    could_be_worse = notes.str.contains("could_be_worse")
+    return (status == "worse") | (is_worse_but_withheld | could_be_worse).fill_null(False)
 
 
 def _describe_failures(failures: pl.DataFrame) -> list[str]:

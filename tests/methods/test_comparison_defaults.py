@@ -45,6 +45,41 @@ def test_a_timid_challenger_does_not_pass_on_false_alarms_alone(alerts):
         clframe.assert_passed(table)
 
 
+def paired_decisions(*groups):
+    """Rows from groups of a label, the champion's decision, the challenger's, and a size."""
+    rows = [group[:3] for group in groups for _ in range(group[3])]
+    return pl.DataFrame(rows, dict.fromkeys(["y_true", "y_pred", "new"], pl.Int8), orient="row")
+
+
+ALIKE = [(1, 1, 1, 1600), (1, 0, 0, 400), (0, 1, 1, 400), (0, 0, 0, 17_000)]
+NEARLY_ALIKE = [*ALIKE, (0, 1, 0, 20), (0, 0, 1, 20), (1, 0, 1, 5), (1, 1, 0, 5)]
+
+
+@pytest.mark.parametrize("labelled", [ALIKE, NEARLY_ALIKE])
+@pytest.mark.parametrize(
+    ("missing", "allowance"),
+    [((None, 0, 1, 150), "allow_unlabelled"), ((0, 0, None, 5000), "allow_unscored")],
+)
+def test_missing_rows_cannot_hide_the_other_kind_of_error(labelled, missing, allowance):
+    rows, margin = paired_decisions(*labelled, missing), {"recall": 0.02}
+    with pytest.raises(CheckFailed, match=r"1 of 2 checks.*\n.*metric=precision.*could_be_worse"):
+        clframe.assert_passed(rows.clf.compare("new", margin=margin))
+    clframe.assert_passed(rows.clf.compare("new", margin=margin, **{allowance: True}))
+
+
+@pytest.mark.parametrize("labelled", [ALIKE, NEARLY_ALIKE])
+@pytest.mark.parametrize("missing", [(None, 0, 1, 2), (None, 0, 0, 150), (0, 0, None, 2)])
+def test_missing_rows_that_can_hide_no_loss_do_not_stop_the_gate(labelled, missing):
+    rows = paired_decisions(*labelled, missing)
+    clframe.assert_passed(rows.clf.compare("new", margin={"recall": 0.02}))
+
+
+def test_always_alerting_does_not_pass_on_a_frame_of_positives():
+    table = paired_decisions((1, 1, 1, 60), (1, 0, 1, 40)).clf.compare("new", margin={"recall": 0})
+    with pytest.raises(CheckFailed, match=r"metric=precision.*could_be_worse"):
+        clframe.assert_passed(table)
+
+
 def test_a_better_challenger_still_passes(alerts):
     table = alerts.clf.compare("challenger", threshold=0.2, match="alerts", margin={"recall": 0.02})
     clframe.assert_passed(table)

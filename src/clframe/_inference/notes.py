@@ -51,6 +51,7 @@ NOTES = (
     "few_large_amounts",
     "few_alerts",
     "within_chance",
+    "could_be_worse",
 )
 """Every note, in the order in which they are shown. A note's position is the number of its bit."""
 

@@ -287,8 +287,10 @@ def _tabulate(
     champion_notes = notes.bits_per_slice_and_threshold(champion)
     slice_notes = champion_notes | notes.bits_per_slice_and_threshold(challenger)
 
-    def verdict_columns(verdicts: Verdicts) -> dict[str, Array]:
+    def verdict_columns(verdicts: Verdicts, could_be_worse: Array) -> dict[str, Array]:
         verdict_notes = evidence.reasons_as_note_bits(verdicts.withhold_reasons)
+        is_in_doubt = could_be_worse & (verdicts.statuses != "worse")
+        verdict_notes |= notes.bits_where(could_be_worse=is_in_doubt)
         return {"verdict": verdicts.statuses, "notes": slice_notes | verdict_notes}
 
     columns_by_metric = []
@@ -301,14 +303,18 @@ def _tabulate(
         pair = ModelPair(champion_evidence, challenger_evidence, difference)
         margin = margins.get(requested.column, np.nan)
         if_significant, if_not_significant = pair.verdicts(margin, alpha)
+        # In a gate, a metric without a margin passes unless it is worse, so that must be ruled out.
+        could_be_worse = np.zeros(n_slices, bool)
+        if margins and requested.column not in margins:
+            could_be_worse = pair.could_be_worse(alpha)
 
         # The fields of a `Difference` are named as their columns.
-        columns = vars(difference) | verdict_columns(if_significant)
+        columns = vars(difference) | verdict_columns(if_significant, could_be_worse)
         columns["n"] = metric.population_summary(champion).row_counts["n"].to_numpy()
         if margins:
             columns["margin"] = np.full(n_slices, margin)
         columns_by_metric.append(columns)
-        alternatives_by_metric.append(verdict_columns(if_not_significant))
+        alternatives_by_metric.append(verdict_columns(if_not_significant, could_be_worse))
 
     table = _assemble_table(champion, challenger, spec, columns_by_metric)
     _, alternatives = stack_metrics(n_slices, spec.requested, alternatives_by_metric)

@@ -25,6 +25,7 @@ _UNSEEN_ROWS = 0.5
 
 It was tuned on simulated ROC AUC with 30 positives.
 """
+_ROUNDING_ERROR = 1e-12
 
 
 class Verdicts(NamedTuple):
@@ -66,6 +67,27 @@ class ModelPair:
             np.where(sign_decides, by_sign.withhold_reasons, by_margin.withhold_reasons),
         )
         return if_significant, by_margin
+
+    def could_be_worse(self, alpha: float) -> Array:
+        """Return where rows that are missing could hide a significant loss by the challenger.
+
+        They could in any slice, if the metric reads a class that the whole frame lacks.
+        """
+        direction = self.challenger.metric.direction
+        gain = self.observed.difference * direction
+        if self.challenger.needs_absent_class:
+            return np.full(len(gain), direction != 0)
+        share = self.challenger.with_missing_labels_of(self.champion).non_random_share
+        if not (self.challenger.has_missing_rows and np.any(share) and direction):
+            return np.zeros(len(gain), bool)
+
+        best_end = self.observed.difference_low if direction < 0 else self.observed.difference_high
+        # Models that agree on every labelled row have no interval.
+        half_width = np.nan_to_num(best_end * direction - gain)
+        least_gain = self._least_lead(share, challenger_leads=True)
+        half_width = self.challenger.widen_half_width(half_width, gain - least_gain, alpha)
+        depends_on_missing_rows = least_gain < gain - _ROUNDING_ERROR
+        return np.asarray(depends_on_missing_rows & (least_gain + half_width < 0))
 
     def reasons_against_lead(self, *, challenger_leads: bool) -> Array:
         """Return the reasons to withhold the claim that the challenger, or the champion, leads."""
