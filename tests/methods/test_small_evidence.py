@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
+from scipy.special import expit, logit
 
 import clframe
 from clframe._methods.pick_threshold import pick_threshold as method
@@ -223,3 +224,21 @@ def test_recall_of_a_half_blind_model_is_not_taken_from_the_reference():
     healthy = alerts.with_columns(pl.when(pl.col("y_score") >= 0.2).then("y_true"))
     table = healthy.clf.estimate(alerts, threshold=0.2, metrics="recall")
     assert table["assumes"].item() == "calibration"
+
+
+def test_a_surprise_among_fully_labelled_alerts_refutes_calibration():
+    random = np.random.default_rng(1)
+
+    def draw(size, separation):
+        y_true = random.random(size) < 0.05
+        signal = random.normal(size=size) + separation * y_true
+        return pl.DataFrame({"y_true": y_true, "y_score": expit(3 * signal - 4.5 + logit(0.05))})
+
+    reference = draw(100_000, 3)
+    half_blind = pl.concat([draw(50_000, 3), draw(50_000, 0)])
+    truth = half_blind.clf.report()["recall"].item()
+    live = half_blind.with_columns(pl.when(pl.col("y_score") >= 0.5).then("y_true"))
+    recall = live.clf.estimate(reference, metrics="recall").row(0, named=True)
+    assert "refuted_calibration" in recall["notes"]
+    assert recall["estimate"] is None
+    assert recall["estimate_low"] < truth < recall["estimate_high"]

@@ -64,14 +64,18 @@ class Calibration:
         self._surprise = np.fmax.reduce(surplus_in_errors) * has_too_few_labels
         rarer_class = np.minimum(labelled.positives, labelled.weight - labelled.positives)
         tolerant_variance = labelled.variance + (TOLERATED_ERROR * rarer_class) ** 2
-        self.is_surprised = chi_square_refutes(np.fmax.reduce(surplus**2 / tolerant_variance), 1)
+        is_side_surprised = chi_square_refutes(surplus**2 / tolerant_variance, 1)
+        self.is_surprised = is_side_surprised.any(axis=0)
 
         # Both forecasts come from one calibration, so their standard errors are added.
         joint_variance = (np.sqrt(unlabelled.variance) + np.sqrt(labelled.variance)) ** 2
         self._under_selection = Forecast(
             unlabelled.weight, unlabelled.positives - surplus, joint_variance
         )
-        self.is_refuted = self.is_surprised & ~self._could_be_selection(observed_positives)
+        # On a side where every row has a label, no selection can have taken place.
+        is_plainly_wrong = (is_side_surprised & (unlabelled.weight == 0)).any(axis=0)
+        could_be_selection = self._could_be_selection(observed_positives) & ~is_plainly_wrong
+        self.is_refuted = self.is_surprised & ~could_be_selection
 
     def _could_be_selection(self, observed_positives: Array) -> Array:
         """Return for each slice whether labels that come by class would explain those observed."""
