@@ -72,7 +72,8 @@ class FrameWithRoles(Generic[FrameT]):
         roles = _without_none({**self._roles, **roles})
         is_saved = method.needs_saved or _is_saved_table(backend, roles)
         call_class = SavedCall if is_saved else Call
-        if not is_saved and "sample_weight" not in roles and is_audit_sample(backend, roles):
+        may_be_audit = AUDIT_WEIGHT in backend.names and "sample_weight" not in roles
+        if may_be_audit and not is_saved and is_audit_sample(backend, roles):
             roles["sample_weight"] = AUDIT_WEIGHT
         return call_class(
             method, backend, roles, average, classes, assume_prevalence, allowances or Allowances()

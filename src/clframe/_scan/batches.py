@@ -217,7 +217,11 @@ class Batches:
             .collect(engine="in-memory")
         )
         guards.check_counted_rows(sums, model.request)
-        confidence.check_score_is_not_confidence(sums, plan)
+        if any(
+            each and each.prediction_beside_score
+            for each in (plan.model, plan.champion, *plan.rivals)
+        ):
+            confidence.check_score_is_not_confidence(sums, plan)
 
         slices_with_traffic = None
         if plan.slicing.tracks_traffic:

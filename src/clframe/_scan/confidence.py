@@ -34,14 +34,13 @@ Where `y_pred` comes from a better model, the trends can diverge too, but they s
 
 
 def terms(model: Model, prefix: str, labelling: Labelling, ns: ModuleType) -> dict[str, AnyExpr]:
-    """Return the terms to sum for the check, which are none unless the model has both outputs.
+    """Return the terms to sum for the check, for a model that has a prediction beside its score.
 
     They count the scores that no confidence could be, and give the moments of the scores among the
     predicted positives and the predicted negatives. `ns` is polars or narwhals.
     """
     prediction = model.prediction_beside_score
-    if prediction is None:
-        return {}
+    assert prediction is not None
     score = ns.col(f"{prefix}score")
     is_in_range = (score >= 0.5) & (score <= 1)
     is_predicted_positive = is_positive_class(f"{prefix}stated_label", prediction, labelling, ns)

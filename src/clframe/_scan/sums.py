@@ -254,8 +254,10 @@ class _AggregationBuilder:
             original_score = model.negate_if_low_alerts(self._ns.col(f"{prefix}score"))
             self._add_count(f"{prefix}outside_0_to_1", (original_score < 0) | (original_score > 1))
 
-        for name, term in confidence.terms(model, prefix, self._plan.labelling, self._ns).items():
-            self._add_sum(f"{prefix}{name}", term)
+        if model.prediction_beside_score:
+            terms = confidence.terms(model, prefix, self._plan.labelling, self._ns)
+            for name, term in terms.items():
+                self._add_sum(f"{prefix}{name}", term)
 
         has_threshold_per_row = isinstance(model.rule, Policy | ThresholdColumn)
         if has_threshold_per_row and (is_comparison or model.has_uniform_threshold):

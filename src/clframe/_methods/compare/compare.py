@@ -289,8 +289,8 @@ def _tabulate(
 
     def verdict_columns(verdicts: Verdicts, could_be_worse: Array) -> dict[str, Array]:
         verdict_notes = evidence.reasons_as_note_bits(verdicts.withhold_reasons)
-        is_in_doubt = could_be_worse & (verdicts.statuses != "worse")
-        verdict_notes |= notes.bits_where(could_be_worse=is_in_doubt)
+        is_noted = could_be_worse & (verdicts.statuses != "worse")
+        verdict_notes |= notes.bits_where(could_be_worse=is_noted)
         return {"verdict": verdicts.statuses, "notes": slice_notes | verdict_notes}
 
     columns_by_metric = []
