@@ -71,6 +71,9 @@ NOTE_MEANINGS = {
     "surprising_labels": "the labels in hand are not what the reference would predict",
     "pooled": "the slice has too few rows of a class, so it has the threshold of all slices",
     "few_large_amounts": "a few amounts hold much of the total, so the interval is too narrow",
+    "few_alerts": "the floor on precision is met only on under 10 alerts",
+    "within_chance": "a calibrated model could show this error by chance on so few rows",
+    "could_be_worse": "rows that are missing could make the challenger worse",
 }
 
 
