@@ -10,7 +10,7 @@ from datetime import timedelta
 import polars as pl
 
 from clframe._backends.frames import table_to_polars
-from clframe._methods.monitor.latest import latest_windows
+from clframe._methods.monitor.gate import latest_windows
 from clframe._metrics import registry
 from clframe._spec.slices import with_times_as_text
 from clframe._spec.types import Table

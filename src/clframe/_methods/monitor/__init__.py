@@ -5,5 +5,5 @@
 - `drift.py` predicts a metric from the reference, and tests each window against that.
 - `scales.py` has the transformations on which those tests are made.
 - `outages.py` tests whether a window has far fewer scored rows than it should.
-- `latest.py` picks, from a finished table, the rows that `assert_passed(latest=...)` judges.
+- `gate.py` picks, from a finished table, the rows that `assert_passed(latest=...)` judges.
 """
