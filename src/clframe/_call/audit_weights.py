@@ -32,8 +32,8 @@ def is_audit_sample(backend: Backend, roles: Mapping[str, object]) -> bool:
     label = columns.per_model()[0].any_label_field()
     patterns = backend.presence_patterns({"weight": weight, "label": label})
     labelled = patterns.filter("label")
-    n_weighted = labelled.filter("weight")["n"].sum()
-    n_unweighted = labelled["n"].sum() - n_weighted
+    n_weighted = int(labelled.filter("weight")["n"].sum())
+    n_unweighted = int(labelled["n"].sum()) - n_weighted
     if n_weighted <= n_unweighted:
         return False
     if n_unweighted:

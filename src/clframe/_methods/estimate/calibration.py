@@ -65,7 +65,7 @@ class Calibration:
         rarer_class = np.minimum(labelled.positives, labelled.weight - labelled.positives)
         tolerant_variance = labelled.variance + (TOLERATED_ERROR * rarer_class) ** 2
         is_side_surprised = chi_square_refutes(surplus**2 / tolerant_variance, 1)
-        self.is_surprised = is_side_surprised.any(axis=0)
+        self.is_surprised = np.asarray(is_side_surprised.any(axis=0))
 
         # Both forecasts come from one calibration, so their standard errors are added.
         joint_variance = (np.sqrt(unlabelled.variance) + np.sqrt(labelled.variance)) ** 2
