@@ -176,6 +176,7 @@ class Call:
         reference: object,
         by: object = None,
         every: object = None,
+        totals: object = False,
         *,
         needs_labels: bool = True,
     ) -> tuple[Self, Slicing]:
@@ -189,7 +190,7 @@ class Call:
         if is_frame(reference):
             call = self._stacked_with(open_backend(reference), needs_labels)
             reference = REFERENCE_FLAG
-        slicing = call.slicing(by, every)
+        slicing = call.slicing(by, every, totals=totals)
         return call, replace(slicing, reference=read_reference(call.columns, reference))
 
     def _stacked_with(self, reference: Backend, needs_labels: bool) -> Self:

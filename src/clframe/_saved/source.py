@@ -186,7 +186,7 @@ class SavedTable:
 
         slice_keys = layout.slices
         if slicing.tracks_traffic:
-            slice_keys = with_traffic(slice_keys, self._traffic(grouped_rows), slicing)
+            slice_keys = with_traffic(layout, self._traffic(grouped_rows), slicing)
 
         # With 0 records held and 1 result row for each slice, batches have the default size.
         batches = layout.split_into_batches(

@@ -226,7 +226,7 @@ class Batches:
         slices_with_traffic = None
         if plan.slicing.tracks_traffic:
             traffic = _traffic_records(sums)
-            slices_with_traffic = with_traffic(self.layout.slices, traffic, plan.slicing)
+            slices_with_traffic = with_traffic(self.layout, traffic, plan.slicing)
             sums = sums.drop(_TIME_EXTREMES)
         return replace(
             model,

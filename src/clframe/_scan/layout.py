@@ -217,10 +217,17 @@ class SliceLayout:
         sums = sums.drop("group", "first", "last")
         return pooling.pool_over_ranges(sums, sum_columns, start, stop)
 
+    @property
+    def _columns_besides_step(self) -> list[str]:
+        """The keys, and the flag that sets later rows apart from a reference without windows."""
+        return [
+            name for name in finest_group_columns(self._slicing) if name not in ("step", "grouping")
+        ]
+
     def _lay_out_overlapping_slices(self) -> None:
         """Set `slices` to all totals and trailing windows, and `_ranges` to their groups."""
         slicing = self._slicing
-        keys = key_columns(slicing)
+        keys = self._columns_besides_step
         series_columns = ["grouping", *keys]
         members, occupied_steps = self._pool_keys()
         occupied_steps = self._number_windows(occupied_steps, series_columns)
@@ -238,7 +245,7 @@ class SliceLayout:
             .select(*keys, "grouped_by", end=pl.col("end") + pl.col("steps_later"))
         )
         # A frame without rows still has its grand total, unless that is divided further.
-        is_total_divided = slicing.windows or slicing.n_group_keys or slicing.n_fold_keys
+        is_total_divided = slicing.windows or slicing.has_linked_slices or slicing.n_fold_keys
         if self.slices.is_empty() and not is_total_divided:
             self.slices = self.slices.clear(1).with_columns(grouped_by=pl.lit(ALL_KEYS_POOLED))
 
@@ -270,7 +277,7 @@ class SliceLayout:
             members = members.with_columns(*null_keys, grouping=pl.lit(grouping, pl.Int32))
             all_members.append(members)
             # If no key is pooled, the groups are distinct and sorted already.
-            steps = members.select("grouping", *keys, "end")
+            steps = members.select("grouping", *self._columns_besides_step, "end")
             all_steps.append(_distinct_sorted(steps) if null_keys else steps)
         return pl.concat(all_members), pl.concat(all_steps)
 

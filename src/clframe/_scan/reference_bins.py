@@ -10,6 +10,7 @@ bin each, and the rare or new ones share bin 0.
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial, reduce
 from operator import or_
 from types import ModuleType
@@ -75,6 +76,35 @@ def with_reference_bins(
     if category_columns:
         return _with_category_bins(rows, reference, keys, prefix, ns, join)
     return _with_quantile_bins(rows, reference, keys, prefix, bins, ns, join)
+
+
+def with_bins_of_whole(
+    rows: AnyFrame,
+    unbinned: AnyFrame,
+    request: Request,
+    prefix: str,
+    model: Model,
+    ns: ModuleType,
+    join: Callable[..., AnyFrame],
+) -> AnyFrame:
+    """Return the rows with `<prefix>whole_reference_bin`, their bin in all segments' reference.
+
+    A total needs these, as each segment has bins of its own. The arguments are as above.
+    """
+    assert model.score is not None
+    names = ["score", "category"] if is_text(model.score.dtype) else ["score"]
+    copies = {f"{prefix}whole_{name}": ns.col(f"{prefix}{name}") for name in names}
+    plan = replace(request.plan, slicing=replace(request.plan.slicing, keys=()))
+    rows = with_reference_bins(
+        rows.with_columns(**copies),
+        unbinned.with_columns(**copies),
+        request.with_plan(plan),
+        f"{prefix}whole_",
+        model,
+        ns,
+        join,
+    )
+    return rows.drop([f"{prefix}whole_score"])
 
 
 def _with_category_bins(

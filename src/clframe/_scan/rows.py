@@ -112,10 +112,12 @@ def prepare_rows(
     # passes of the models before it.
     unbinned = rows
     for prefix, model in models.items():
-        if model.score:
-            rows = reference_bins.with_reference_bins(
-                rows, unbinned, request, prefix, model, dialect.ns, dialect.join_derived_table
-            )
+        if not model.score:
+            continue
+        arguments = (unbinned, request, prefix, model, dialect.ns, dialect.join_derived_table)
+        if plan.slicing.totals:
+            rows = reference_bins.with_bins_of_whole(rows, *arguments)
+        rows = reference_bins.with_reference_bins(rows, *arguments)
     return rows
 
 

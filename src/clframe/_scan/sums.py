@@ -225,6 +225,8 @@ class _AggregationBuilder:
             self.keys.append(f"{prefix}score_bin")
         if model.score and self._request.reference_bins:
             self.keys.append(f"{prefix}reference_bin")
+            if self._plan.slicing.totals:
+                self.keys.append(f"{prefix}whole_reference_bin")
 
     def _add_score_totals(self, prefix: str) -> None:
         """Add the weighted totals of the terms that the statistics derive from a model's score."""

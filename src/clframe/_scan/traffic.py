@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
+from clframe._scan.layout import SliceLayout
 from clframe._spec.plan import Reference, Slicing
 
 HOUR_US = 3600 * 10**6
@@ -35,10 +36,10 @@ class _Period(NamedTuple):
         return ((self.start < _WINDOW_END) & (self.end > _WINDOW_START)).fill_null(False)
 
 
-def with_traffic(slices: pl.DataFrame, records: pl.DataFrame, slicing: Slicing) -> pl.DataFrame:
+def with_traffic(layout: SliceLayout, records: pl.DataFrame, slicing: Slicing) -> pl.DataFrame:
     """Return the slices with their numbers of rows, and with what monitoring needs of their times.
 
-    `records` have the `group` that matches a slice's, the flag `reference`, and the counts `rows`,
+    `records` have their `group` in the layout, the flag `reference`, and the counts `rows`,
     `scored_rows` and `pending_rows`, for which labels are not due yet. With windows they also have
     `lowest_time` and `highest_time`, and those of a saved table have their window's `saved_end`.
 
@@ -52,6 +53,8 @@ def with_traffic(slices: pl.DataFrame, records: pl.DataFrame, slicing: Slicing) 
     | `covered_from`, `covered_to` | with windows, the part of the window that the frame spans |
     | `first_scored`, `last_scored` | with windows, the stretch that its scored rows span |
     """
+    slices = layout.slices
+    records = layout.assign_slices(records, range(len(slices)))
     if slicing.windows is None:
         return _with_row_counts(slices, records).with_columns(
             is_reference=~pl.col("is_later"),
@@ -60,7 +63,7 @@ def with_traffic(slices: pl.DataFrame, records: pl.DataFrame, slicing: Slicing) 
         )
 
     assert slicing.reference is not None
-    window_bounds = slices.select(start=_WINDOW_START, end=_WINDOW_END)[records["group"]]
+    window_bounds = slices.select(start=_WINDOW_START, end=_WINDOW_END)[records["slice"]]
     resolution = _time_resolution(records, window_bounds["start"])
     records = _widen_times(records, window_bounds, resolution)
     is_scored = pl.col("scored_rows") > 0
@@ -86,13 +89,13 @@ def _with_row_counts(
     slices: pl.DataFrame, records: pl.DataFrame, **other_aggregations: pl.Expr
 ) -> pl.DataFrame:
     """Return the slices with their records' counts added up, which are 0 if they have none."""
-    totals = records.group_by("group").agg(
+    totals = records.group_by("slice").agg(
         pl.col("rows", "scored_rows", "pending_rows").sum(),
         reference_rows=_ROWS.filter(pl.col("reference")).sum(),
         **other_aggregations,
     )
-    slices = slices.join(totals, "group", "left", maintain_order="left")
-    return slices.with_columns(pl.col("^.*rows$").fill_null(0))
+    slices = slices.with_row_index("slice").join(totals, "slice", "left", maintain_order="left")
+    return slices.drop("slice").with_columns(pl.col("^.*rows$").fill_null(0))
 
 
 def _time_resolution(records: pl.DataFrame, window_starts: pl.Series) -> int:

@@ -149,6 +149,8 @@ class Slicing:
     windows: Windows | None = None
     totals: bool = False
     """Whether to add slices that pool the keys: by each key alone, and all rows together."""
+    has_subtotals: bool = True
+    """Whether the totals include those by each key alone."""
 
     n_group_keys: int = 0
     """How many of the last keys form groups that are compared within a slice, as in `disparity`.
@@ -194,7 +196,7 @@ class Slicing:
         finest_name = ", ".join(names) or ALL_KEYS_POOLED
         groupings = {finest_name: positions}
         if self.totals:
-            for position in poolable:
+            for position in poolable if self.has_subtotals else ():
                 groupings[names[position]] = (position, *always_kept)
             groupings[ALL_KEYS_POOLED] = always_kept
         return groupings

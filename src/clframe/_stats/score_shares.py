@@ -12,6 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from clframe._spec.plan import Plan, is_text
+from clframe._spec.schema import ALL_KEYS_POOLED, GROUPED_BY
 from clframe._spec.types import Array
 from clframe._stats.clusters import Clusters
 from clframe._stats.request import ReferenceBins, ScanRequirements
@@ -59,6 +60,9 @@ class ScoreShares(Statistic[BinWeights]):
         sums = summary.sums
         n_slices = len(summary)
         bin_ids = sums["reference_bin"]
+        if "whole_reference_bin" in sums.frame:
+            is_whole = (summary.slices[GROUPED_BY] == ALL_KEYS_POOLED).to_numpy()
+            bin_ids = np.where(is_whole[sums.slice], sums["whole_reference_bin"], bin_ids)
         # The number is even, so that each bin has one for ties after it.
         n_bins = int(bin_ids.max(initial=0)) // 2 * 2 + 2
 
