@@ -20,6 +20,7 @@ from benchmarks.simulation import (
     requirements,
     small_evidence,
     verdicts,
+    weekly_gate,
 )
 from benchmarks.simulation.population import DESIGNS
 
@@ -122,24 +123,12 @@ def monitor():
 
 
 def nightly():
+    # Holidays are 91 days apart, so nights that are 13 apart would never follow one.
     show(
         pl.DataFrame(
-            {"year": name} | nights.gate(every, years=2, apart=9 if design else 2, **design)
+            {"year": name} | nights.gate(every, 2, 9 if "holiday" in design else 13, **design)
             for name, design in nights.YEARS.items()
             for every in ("1d", "1w")
-        )
-    )
-
-
-def recovery():
-    show(
-        pl.DataFrame(
-            {"positives a week": positives, "weeks": weeks}
-            | {
-                name: nights.after_an_alarm(positives, recall, weeks, 500)
-                for name, recall in (("still broken", 0.3), ("mended", 0.8))
-            }
-            for positives, weeks in product((5, 20, 100), (1, 4, 12))
         )
     )
 
@@ -221,7 +210,6 @@ PARTS = {
         pages,
         monitor,
         nightly,
-        recovery,
         estimate,
         sampling,
         rare_classes,
@@ -234,6 +222,7 @@ PARTS = {
     "comparisons": comparisons.main,
     "small_evidence": small_evidence.main,
     "confidence": confidence.main,
+    "weekly_gate": weekly_gate.main,
 }
 
 for part in sys.argv[1:] or PARTS:

@@ -19,6 +19,9 @@ def _weeks(runs, later):
     return pl.DataFrame({"run": run, "window_start": np.datetime64(_MONDAY) + 7 * week}), week
 
 
+_ANY_CHANGE = {"by": "run", "totals": False, "every": "1w", "margin": 0}
+
+
 def _alarms(table):
     """Each run is a slice that is monitored alone, so its q-value would be its p-value."""
     judged = table.filter(pl.col("status") != "reference")
@@ -39,7 +42,7 @@ def count_alarm_rates(positives, wobble, runs, recall=0.8, seed=0):
         tp=tp, fp=fp, fn=n_positive - tp, tn=20 * positives - n_positive - fp
     )
     metrics = ["alert_rate", "prevalence", "recall", "precision", "mcc"]
-    table = saved.clf.monitor(_REFERENCE, by="run", every="1w", metrics=metrics)
+    table = saved.clf.monitor(_REFERENCE, **_ANY_CHANGE, metrics=metrics)
     return {"positives": positives, "wobble": wobble, **_alarms(table)}
 
 
@@ -60,6 +63,6 @@ def score_alarm_rates(rows, wobble, runs, shift=0.0, seed=0):
 
     model = _scored(rows, runs, 8, move, random).clf(time="time")
     table = model.monitor(
-        _REFERENCE, by="run", every="1w", metrics=["psi", "mean_score", "roc_auc", "brier"]
+        _REFERENCE, **_ANY_CHANGE, metrics=["psi", "mean_score", "roc_auc", "brier"]
     )
     return {"rows": rows, "wobble": wobble, "shift": shift, **_alarms(table)}

@@ -22,7 +22,8 @@ def _monitored(recall, positives, reference, step, random):
         {"run": run, "window_start": start, "tp": tp, "fp": 0, "fn": positives - tp, "tn": 1000}
     )
     end = datetime(2025, 1, 6) + reference * step
-    return saved.clf.monitor((None, end), by="run", every=step, metrics="recall")
+    options = {"by": "run", "totals": False, "metrics": "recall", "margin": 0}
+    return saved.clf.monitor((None, end), every=step, **options)
 
 
 def _p_values(recall, positives, reference, step, random):
@@ -82,7 +83,7 @@ FALLS = {
 }
 
 
-def year(seed=0, *, growth=2.0, trend=1.0, holiday=1.0, turnover=False):
+def year(seed=0, *, growth=1.3, trend=1.0, holiday=1.0, turnover=False):
     """Daily counts of 50 segments, of 20 to 20,000 rows a day, as they are once all is labelled.
 
     Traffic grows by `growth` in the year and the base rate by `trend`. Weekends have less traffic,
@@ -133,37 +134,26 @@ def _fails(table):
     return False
 
 
-def stops(counts, night, every, moving=False):
+def stops(counts, night, every):
     """The guide's gate."""
-    monday = night - timedelta(days=night.weekday())
-    start = monday - timedelta(weeks=16) if moving else MONDAY
-    table = as_of(counts, night).clf.monitor(
-        (start, start + timedelta(weeks=12)), by="segment", every=every, until=night
-    )
+    reference = (MONDAY, MONDAY + timedelta(weeks=12))
+    table = as_of(counts, night).clf.monitor(reference, by="segment", every=every, until=night)
     return _fails(table)
 
 
-def after_an_alarm(positives, recall, weeks, runs):
-    """The share of runs that pass, so many small weeks after a large one at a recall of 0.3."""
-    recalls = np.tile([0.8] * 12 + [0.3] + [recall] * weeks, (runs, 1))
-    sizes = [positives] * 12 + [500] + [positives] * weeks
-    table = _monitored(recalls, sizes, 12, timedelta(weeks=1), np.random.default_rng(0))
-    return np.mean([not _fails(run_table) for run_table in table.partition_by("run")])
-
-
-def gate(every, years=1, apart=1, moving=False, **design):
+def gate(every, years=1, apart=1, **design):
     """The share of healthy nights that it stops on, and of outages that it stops on at once."""
     healthy, outages = [], []
     for seed in range(years):
         counts = year(seed, **design)
         for day in range(16 * 7, 364, apart):
             night = MONDAY + timedelta(days=day)
-            healthy.append(stops(counts, night, every, moving))
+            healthy.append(stops(counts, night, every))
             if len(healthy) % 5 == 0:
                 # Not the segments that are new, which no reference holds.
                 dead = pl.col("segment") == 1 + day % 9 + day % 5 * 10
                 lost = dead & (pl.col("window_end") == night)
-                outages.append(stops(counts.filter(~lost), night, every, moving))
+                outages.append(stops(counts.filter(~lost), night, every))
     return {
         "every": every,
         "nights": len(healthy),
@@ -173,10 +163,10 @@ def gate(every, years=1, apart=1, moving=False, **design):
 
 
 YEARS = {
-    "growth": {},
+    "as described": {},
+    "traffic doubles": {"growth": 2.0},
     "holidays with 70% of the traffic": {"holiday": 0.7},
     "holidays with 30% of the traffic": {"holiday": 0.3},
     "five new segments": {"turnover": True},
     "base rate up by half": {"trend": 1.5},
-    "the same, with a moving reference": {"trend": 1.5, "moving": True},
 }

@@ -10,13 +10,18 @@ from datetime import timedelta
 import polars as pl
 
 from clframe._backends.frames import table_to_polars
-from clframe._methods.monitor.gate import latest_windows
+from clframe._methods.monitor import gate as monitor_gate
 from clframe._metrics import registry
-from clframe._spec.slices import with_times_as_text
+from clframe._spec.schema import ALL_KEYS_POOLED, GROUPED_BY
+from clframe._spec.slices import checked_duration, with_times_as_text
 from clframe._spec.types import Table
 from clframe.errors import CheckFailed, SchemaError, listing
 
 _MAX_ROWS_SHOWN = 20
+_LASTING_ADVICE = (
+    "An alarm with the note 'lasting' rests on earlier windows too, so the latest may look "
+    "ordinary. After a repair it ends within a few windows."
+)
 # Each text says what evidence is missing and what to do. It is shown if a row that did not pass has
 # this status and this note. The empty note matches every row.
 _ADVICE = {
@@ -30,6 +35,20 @@ _ADVICE = {
         "the reference has all of them yet, end the reference earlier. If the reference itself is "
         "missing labels at random, pass allow_unlabelled=True."
     ),
+    ("feed_stopped", ""): (
+        "A whole window has passed on the clock since the last row. Has the feed stopped? To judge "
+        "old rows as of their end, pass until='last'."
+    ),
+    ("no_evidence", "noisy_reference"): (
+        "The reference windows differ so much that even a grave change would look ordinary. Choose "
+        "a calmer reference or longer windows, or hold that metric to a fixed bound with check."
+    ),
+    ("inconclusive", "no_reference"): (
+        "Many rows are in slices that the reference lacks. Is a key or a time null or "
+        "misspelt after a join? If the segment is new, move the reference to include it."
+    ),
+    ("worse", "lasting"): _LASTING_ADVICE,
+    ("changed", "lasting"): _LASTING_ADVICE,
     ("unlabelled", ""): (
         "Labels are missing that could change the verdict. If they come late, say until when they "
         "are complete with labelled_until=. If they are missing at random, pass "
@@ -61,7 +80,8 @@ _ADVICE = {
         "cap the amounts."
     ),
     ("no_evidence", "coarse_grid"): (
-        "The saved thresholds cannot rank the rows. Save `sweep('logit')`, or use the rows."
+        "The saved thresholds cannot rank the rows. Save a sweep with thresholds='logit', or use "
+        "the rows."
     ),
     ("no_evidence", "no_data"): (
         "A slice has no rows that count. If its segment has been retired, remove it from the "
@@ -75,9 +95,9 @@ _NO_MARGIN_ADVICE = (
     "A metric without a margin stops the gate whenever it is clearly worse. If some loss in it can "
     "be borne, add it to margin=."
 )
-_STANDING_ALARM_ADVICE = (
-    "An alarm stands until later windows show a return to the expected value. If the new level is "
-    "ordinary, move the reference past it."
+_ALARM_ADVICE = (
+    "To see which segments and errors moved, use explain_change. If a change of this size can be "
+    "borne, widen margin=. If the new level is ordinary, move the reference past it."
 )
 
 
@@ -88,14 +108,15 @@ def assert_passed(table: Table, *, latest: str | timedelta | None = None) -> Non
     ----------
     table : frame
         A table from `check`, `disparity`, `monitor` or `compare`. One from `monitor` passes if
-        any row could be judged, and none is "worse", "changed", "missing" or "inconclusive". One
+        any row could be judged, and none is "worse", "changed", "missing" or "inconclusive", and
+        the reference of all slices together is not too noisy to show a grave change. One
         from `compare` with a `margin` passes if each metric that has one is "better" or
         "no_worse", and no other is "worse", or could be once the missing rows are known.
     latest : str or timedelta, optional
-        For a table from `monitor`, a stretch at its end, such as "60d". Within it, each slice and
-        metric is held only to the latest window that it could judge, and to any outage since.
-        Alarms allow for the number of metrics, and stand at any age until later windows show a
-        recovery. A metric that is judged nowhere in it fails.
+        A stretch at the end of a table by windows, such as "60d". Only the windows that end within
+        it are judged. For `monitor`, each slice and metric is held to the latest window that it
+        could judge, and to any outage since. The gate also stops if a metric is judged nowhere in
+        the stretch, or if the table has no `until` and its last window is over a window ago.
 
     Returns
     -------
@@ -143,10 +164,18 @@ def judge(table: Table, latest: str | timedelta | None) -> Failure | None:
     rows = table_to_polars(table)
     is_comparison = "margin" in rows and "verdict" in rows
     status = pl.col("verdict" if is_comparison else "status").cast(pl.String)
-    if latest is None:
-        rows, passes = _rows_to_judge(rows, status)
+    is_from_monitor = {"metric", "value", "expected", "status"} <= set(rows.columns) and (
+        "bound" not in rows and "ratio" not in rows
+    )
+    if not is_from_monitor:
+        recent_rows = rows if latest is None else rows.filter(_is_recent(rows, latest))
+        rows, passes = _rows_to_judge(recent_rows, status)
+    elif latest is None:
+        rows, passes = monitor_gate.rows_of_all_windows(rows), monitor_gate.PASSES
     else:
-        rows, passes = latest_windows(rows, latest)
+        # Without windows, all rows outside the reference are the latest.
+        is_recent = _is_recent(rows, latest) if "window_end" in rows else pl.lit(True)
+        rows, passes = monitor_gate.rows_of_latest_windows(rows, is_recent), monitor_gate.PASSES
     if rows.is_empty():
         raise CheckFailed(
             "The table has no rows to judge, so nothing was checked. Was the frame empty, or "
@@ -156,7 +185,21 @@ def judge(table: Table, latest: str | timedelta | None) -> Failure | None:
     if failures.is_empty():
         return None
     summary = f"{len(failures):,} of {len(rows):,} checks did not pass"
-    return Failure(summary, failures, _advice_for(failures, status, has_latest=latest is not None))
+    return Failure(summary, failures, _advice_for(failures, status))
+
+
+def _is_recent(rows: pl.DataFrame, latest: str | timedelta) -> pl.Expr:
+    """Return whether each row's window ends within `latest` of the table's last, or is unknown."""
+    length = checked_duration(latest, "latest")
+    if "window_end" not in rows:
+        raise SchemaError("latest= needs a table by windows. Add every=, or leave latest= out.")
+    if not rows.schema["window_end"].is_temporal():
+        raise SchemaError(
+            "latest= needs window_end as dates or times. Parse that column first, as with "
+            "try_parse_dates=True."
+        )
+    end = pl.col("window_end")
+    return (end > end.max().dt.offset_by(f"-{length}")).fill_null(True)
 
 
 def _rows_to_judge(rows: pl.DataFrame, status: pl.Expr) -> tuple[pl.DataFrame, pl.Expr]:
@@ -182,12 +225,7 @@ def _rows_to_judge(rows: pl.DataFrame, status: pl.Expr) -> tuple[pl.DataFrame, p
             f"margin=; this one lacks {listing(absent_columns)}."
         )
     # Reference rows are what the other rows are judged against.
-    rows = rows.filter(status.ne_missing("reference"))
-    is_from_monitor = "expected" in rows and "bound" not in rows and "ratio" not in rows
-    if is_from_monitor:
-        is_judged = ~status.is_in(["unlabelled", "no_evidence"]).fill_null(False)
-        return rows.filter(is_judged), status.is_in(["steady", "better"])
-    return rows, status == "pass"
+    return rows.filter(status.ne_missing("reference")), status == "pass"
 
 
 def _looks_worse(rows: pl.DataFrame, status: pl.Expr) -> pl.Expr:
@@ -214,19 +252,22 @@ def _looks_worse(rows: pl.DataFrame, status: pl.Expr) -> pl.Expr:
 def _describe_failures(failures: pl.DataFrame) -> list[str]:
     """Return a line of `column=value` pairs for each of the first rows, and a count of the rest.
 
-    Nulls are left out, except in a key or in `value`, where a null says something. A row with the
-    status "not_judged" shows no nulls at all.
+    Nulls are left out, except in a key or in `value`, where a null says something. A row that is
+    about all slices shows none, and `grouped_by` is shown only where it explains a null key.
     """
     key_names = failures.columns[: failures.columns.index("metric")]
-    shown_if_null = [*key_names, "value"]
     first_rows = failures.drop("ci", strict=False).head(_MAX_ROWS_SHOWN)
     lines = []
     for row in with_times_as_text(first_rows).to_dicts():
-        is_judged = row.get("status") != "not_judged"
+        if all(row[name] is not None for name in key_names):
+            row.pop(GROUPED_BY, None)
+        is_total = row.get(GROUPED_BY) == ALL_KEYS_POOLED
+        is_about_all = is_total or row.get("status") in ("not_judged", "feed_stopped")
+        shown_if_null = [] if is_about_all else [*key_names, "value"]
         pairs = [
             f"{name}={value}"
             for name, value in row.items()
-            if value is not None or (is_judged and name in shown_if_null)
+            if value is not None or name in shown_if_null
         ]
         lines.append(", ".join(pairs))
     if len(failures) > _MAX_ROWS_SHOWN:
@@ -234,7 +275,7 @@ def _describe_failures(failures: pl.DataFrame) -> list[str]:
     return lines
 
 
-def _advice_for(failures: pl.DataFrame, status: pl.Expr, *, has_latest: bool) -> list[str]:
+def _advice_for(failures: pl.DataFrame, status: pl.Expr) -> list[str]:
     """Return each piece of advice that applies to any of the rows that did not pass."""
     notes = pl.col("notes").cast(pl.String).fill_null("") if "notes" in failures else pl.lit("")
     advice = []
@@ -244,6 +285,6 @@ def _advice_for(failures: pl.DataFrame, status: pl.Expr, *, has_latest: bool) ->
             advice.append(text)
     if "verdict" in failures and "margin" in failures and failures["margin"].has_nulls():
         advice.append(_NO_MARGIN_ADVICE)
-    if has_latest and not failures.filter(status.is_in(["worse", "changed"])).is_empty():
-        advice.append(_STANDING_ALARM_ADVICE)
-    return advice
+    if "expected" in failures and len(failures.filter(status.is_in(["worse", "changed"]))):
+        advice.append(_ALARM_ADVICE)
+    return list(dict.fromkeys(advice))

@@ -367,7 +367,7 @@ def compare(table: Table, metric: str | None = None) -> "Chart":
 
 
 def monitor(table: Table, metric: str | None = None) -> "Chart":
-    """Draw a metric over time, with its expected band and its alarms.
+    """Draw a metric over time, with its expected band, its margin and its alarms.
 
     Parameters
     ----------

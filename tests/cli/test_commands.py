@@ -57,7 +57,7 @@ COMMANDS = {
         "--groups channel --metrics accuracy",
         {"groups": "channel", "metrics": "accuracy"},
     ),
-    "monitor": (f"{IN_WORDS} --every 1w", WINTER | {"every": "1w"}),
+    "monitor": (f"{IN_WORDS} --every 1w --until last", WINTER | {"every": "1w", "until": "last"}),
     "estimate": (f"{IN_WORDS} --labelled-until 2w", WINTER | {"labelled_until": "2w"}),
     "explain_change": (IN_WORDS, WINTER),
     "labels_needed": ("--within 0.05", {"within": 0.05}),
@@ -220,11 +220,14 @@ def test_the_guides_file(run):
     rows.filter(y_true=1).select("payment", fraud="y_true").write_csv("job/chargebacks.csv")
     text = re.search(r"(?s)```toml\n(.*?)```", guide)[1]
     Path("job/review.toml").write_text(text)
-    assert run("run job/review.toml")[0] == 0
+    assert run("run job/review.toml --until last")[0] == 0
     assert all(Path("job", name).exists() for name in re.findall(r'out = "(.*)"', text))
     Path("job/review.html").unlink()
     Path("job/review.toml").write_text(text.replace("recall = 0.5", "recall = 0.99"))
-    assert (run("run job/review.toml")[0], Path("job/review.html").exists()) == (1, True)
+    assert (run("run job/review.toml --until last")[0], Path("job/review.html").exists()) == (
+        1,
+        True,
+    )
 
 
 @pytest.mark.parametrize(

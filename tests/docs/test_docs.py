@@ -126,6 +126,9 @@ SHARED_ARGUMENTS += ["allow_unlabelled", "threshold", "classes", "roles"]
 @pytest.mark.parametrize("name", SHARED_ARGUMENTS)
 def test_an_argument_that_methods_share_is_described_alike(name):
     methods = [method for key, method in vars(clframe.Evaluation).items() if key[0] != "_"]
+    if name == "totals":
+        # It adds only the whole, and nothing for each key alone.
+        methods.remove(clframe.Evaluation.monitor)
     entry = re.compile(rf"(?m)^\**{name}\b(?: : .*)?\n(?: .*\n)+")
     entries = [text for method in methods for text in entry.findall(inspect.getdoc(method))]
     assert len(entries) > 1

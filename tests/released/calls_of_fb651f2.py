@@ -251,7 +251,8 @@ PAIRS = {
     f"{method}_with_{feature}": paired(method, feature)
     for method in METHODS
     for feature in FEATURES
-    if takes(method, FEATURES[feature])
+    # `monitor` gained `totals` after the release.
+    if takes(method, FEATURES[feature]) and (method, feature) != ("monitor", "totals")
 }
 
 ROLES = {

@@ -42,7 +42,7 @@ CORRECTED = {
 
 
 @pytest.mark.parametrize("name", CALLS)
-def test_a_call_gives_the_released_table(name):
+def test_a_call_gives_the_released_table(name, upgraded):
     now, then = with_released_columns(CALLS[name](ROWS), stored(name)), stored(name)
     now, then = without_wider_money_bounds(now, then)
     if name == "weak_ranges":
@@ -50,8 +50,9 @@ def test_a_call_gives_the_released_table(name):
         assert (len(now), now["n"].sum()) == (len(then) - 1, then["n"].sum())
         return
     if "expected" in then:
-        # The values of `monitor` stand. What it expects of them is new, as are those two.
-        now, then = (t.filter(~pl.col("metric").is_in(["psi", "coverage"])) for t in (now, then))
+        # The values of `monitor` stand. What it expects of them is new, as are these metrics.
+        newer = ["psi", "coverage", *{"total_scored"} - set(then["metric"])]
+        now, then = (t.filter(~pl.col("metric").is_in(newer)) for t in (now, then))
         now, then = (t[:, : t.columns.index("expected")] for t in (now, then))
     # Some intervals rest on finite differences, which keep about eight digits.
     assert_same(*(version.drop(CORRECTED.get(name, [])) for version in (now, then)), tolerance=1e-7)

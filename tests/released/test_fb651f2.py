@@ -13,6 +13,7 @@ import clframe
 from tests.helpers import without_wider_money_bounds
 from tests.released.calls import arguments
 from tests.released.calls_of_fb651f2 import CALLS, KINDS
+from tests.released.monitor_upgrade import without_new_rules
 
 RELEASE = Path(__file__).parents[1] / "saved" / "fb651f2"
 ARGUMENTS = json.loads((RELEASE / "arguments.json").read_text())
@@ -34,7 +35,10 @@ ADDED_COLUMNS = {
     "check_with_at": ["threshold"],
     "leaderboard": ["value_low", "value_high"],
     "disparity": ["other_group", "other_value"],
+    "monitor": ["margin_low", "margin_high", "until"],
 }
+# The first has many rows without a reference. The second's alarm takes some windows to end.
+GATES_THAT_NOW_STOP = ("gate_after_new_segment", "gate_after_stuck_scores")
 NARROWLY_FAILED = ("disparity_with_windows", "disparity_with_trailing", "disparity_with_weights")
 
 
@@ -50,6 +54,13 @@ def without_corrections(name, now, then):
         assert (now["status"] != then["status"]).sum() == 1
         stops = pl.col("status").replace("fail", "inconclusive")
         now, then = now.with_columns(stops), then.with_columns(stops)
+    if name in GATES_THAT_NOW_STOP:
+        then = then.with_columns(passed=False)
+    if name == "monitor_after_late_labels":
+        # A test is now of the value that the missing labels make least alarming.
+        now, then = now.drop("p_value", "q_value"), then.drop("p_value", "q_value")
+    if "expected" in then:
+        now, then = without_new_rules(now, then)
     return without_wider_money_bounds(now, then)
 
 
@@ -68,7 +79,7 @@ def test_every_stored_table_has_its_call(stored):
 
 
 @pytest.mark.parametrize("name", CALLS)
-def test_a_call_gives_the_released_table(name, stored):
+def test_a_call_gives_the_released_table(name, stored, upgraded):
     assert_as_released(name, CALLS[name](ROWS), stored[name])
 
 
@@ -81,7 +92,7 @@ def test_a_released_name_keeps_its_arguments_and_defaults(name):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_each_kind_of_table_is_saved_as_it_was(kind):
+def test_each_kind_of_table_is_saved_as_it_was(kind, upgraded):
     assert_as_released(kind, KINDS[kind](ROWS), saved(kind))
 
 

@@ -66,7 +66,10 @@ def test_picking_from_a_sweep(clf, goal):
 
 
 def test_default_metrics_shrink_to_the_saved_columns():
-    for saved, expected in ((SWEEP, [*WATCHED, "coverage"]), (SWEEP.drop(TOTALS), WATCHED[1:])):
+    for saved, expected in (
+        (SWEEP, [*WATCHED, "coverage", "total_scored"]),
+        (SWEEP.drop(TOTALS), WATCHED[1:]),
+    ):
         table = saved.clf.monitor(WINTER, every="1w")
         assert table["metric"].unique(maintain_order=True).to_list() == expected
 

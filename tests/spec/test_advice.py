@@ -189,6 +189,7 @@ CASES = [
     case("check", at_least={"recall": {1: 0.5}}, **TWO_CLASSES, average="macro"),
     case("report", ci=0.9, ci_method="exact", metrics="mcc"),
     case("compare", challenger="other", margin=0.02),
+    case("monitor", reference=EARLY, time="ts", margin=0.02),
     case("decide", changed(y_score=[0.9] * 4), at={"total_alerts": 2}),
     case("weak_slices", changed(y_true=[1, 0, None, 0]), columns="country"),
     case("explain_change", changed(y_score=[0.9, None, 0.6, 0.1]), reference=EARLY, time="ts"),

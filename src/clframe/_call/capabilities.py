@@ -224,6 +224,7 @@ METHODS = {
                 "recall",
                 "precision",
                 "coverage",
+                "total_scored",
             ),
             defaults_are_optional=True,
             metric_requirement=MetricRequirement(

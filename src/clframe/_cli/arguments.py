@@ -98,7 +98,8 @@ def flag(name: str) -> str:
 
 def as_options(message: str) -> str:
     """Return a message of the library with its plain arguments as they are typed in a command."""
-    names = {*ROLE_OPTIONS, *(name for method in METHODS for name in _parameters(method))}
+    parameters = (name for method in METHODS for name in _parameters(method))
+    names = {*ROLE_OPTIONS, *parameters, "latest"}
 
     def as_option(match: re.Match[str]) -> str:
         name = match["name"]
@@ -138,7 +139,14 @@ FILE_OPTIONS = {
 _OUT = Option(
     "str", "Write the whole table to this .parquet, .csv, .xlsx, .json, .jsonl or .md file."
 )
-_LATEST = Option("str", "The stretch at the end that decides the exit code. By default 90d.")
+_LATEST = {
+    "check": Option("str", "With every, the stretch at the end that decides the exit code."),
+    "monitor": Option(
+        "str",
+        "The stretch at the end that decides the exit code. By default it is two windows, plus "
+        "the delay of labelled_until or else 30 days.",
+    ),
+}
 
 
 def method_options(method: str) -> dict[str, Option]:
@@ -152,8 +160,8 @@ def method_options(method: str) -> dict[str, Option]:
         if name not in ("self", "roles")
     }
     options["out"] = options.pop("path", _OUT)
-    if method == "monitor":
-        options["latest"] = _LATEST
+    if method in _LATEST:
+        options["latest"] = _LATEST[method]
     return options
 
 

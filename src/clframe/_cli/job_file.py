@@ -10,6 +10,9 @@ from clframe._cli.arguments import FILE_OPTIONS, ROLE_OPTIONS, method_options
 from clframe._cli.steps import Step
 from clframe.errors import SchemaError, closest_match
 
+_NOT_SHARED = {"monitor": "margin", "check": "latest"}
+"""At the top of a file, `margin` is the challenger's and `latest` is the monitor's."""
+
 
 def read_job(path: Path, until: str | None) -> tuple[dict[str, Any], list[Step]]:
     """Return the settings at the top of a job file, and its steps.
@@ -21,7 +24,12 @@ def read_job(path: Path, until: str | None) -> tuple[dict[str, Any], list[Step]]
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
         raise SchemaError(f"{path} is not TOML: {error}") from error
     tables = _pop_step_tables(settings)
-    step_options = {name for method, _ in tables for name in method_options(method)} - {"out"}
+    step_options = {
+        name
+        for method, _ in tables
+        for name in method_options(method)
+        if name not in ("out", _NOT_SHARED.get(method))
+    }
     if "columns" in settings and "columns" not in step_options:
         settings["column_names"] = settings.pop("columns")
     known = ["data", *FILE_OPTIONS, *ROLE_OPTIONS, *step_options]
@@ -33,9 +41,9 @@ def read_job(path: Path, until: str | None) -> tuple[dict[str, Any], list[Step]]
     for method, table in tables:
         known = [*method_options(method), *ROLE_OPTIONS]
         _refuse_unknown(table, known, f"[{method}] of {path}")
-        arguments = _with_shared(
-            table, {name: settings[name] for name in settings if name in known}
-        )
+        shared_names = set(known) - {_NOT_SHARED.get(method)}
+        shared = {name: settings[name] for name in settings if name in shared_names}
+        arguments = _with_shared(table, shared)
         if until and "until" in known and "every" in arguments:
             arguments["until"] = until
         steps.append(Step.from_arguments(method, arguments, path.parent))

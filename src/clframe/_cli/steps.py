@@ -13,6 +13,7 @@ from clframe._call.capabilities import METHODS
 from clframe._cli import output
 from clframe._cli.arguments import as_options, method_options
 from clframe._cli.inputs import Inputs
+from clframe._cli.latest import default_latest
 from clframe._cli.progress import progress
 from clframe._display.text_table import MAIN_METRICS, print_result, print_rows
 from clframe._files.alignment import align_text, refuse_near_misses
@@ -32,7 +33,6 @@ from clframe.errors import CheckFailed, SchemaError
 from clframe.evaluation import Evaluation
 
 _GATES = ("check", "disparity", "monitor")
-_DEFAULT_LATEST = "90d"
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Step:
     """The files of the arguments that are tables: a reference or a policy."""
     out: Path | None
     latest: str | None
-    """For `monitor`, the stretch at the end that its gate judges."""
+    """For `monitor` and `check`, the stretch at the end that the gate judges, if it was given."""
 
     @classmethod
     def from_arguments(cls, method: str, arguments: Mapping[str, Any], folder: Path) -> "Step":
@@ -61,8 +61,10 @@ class Step:
             if method != "to_html":
                 output.require_known_format(out)
         latest = None
-        if method == "monitor":
-            latest = checked_duration(arguments.pop("latest", _DEFAULT_LATEST), "latest")
+        if "latest" in arguments:
+            latest = checked_duration(arguments.pop("latest"), "latest")
+            if method == "check" and "every" not in arguments:
+                raise SchemaError("latest= needs windows. Add every=, as in every='1w'.")
         if isinstance(arguments.get("reference"), list):
             arguments["reference"] = [
                 None if end in ("", "none") else end for end in arguments["reference"]
@@ -154,21 +156,24 @@ class Step:
 
     def _passes(self, table: pl.DataFrame) -> bool:
         """Return whether the gate passes, and say so or why not on standard error."""
+        latest = self.latest
+        if latest is None and self.method == "monitor" and "window_end" in table:
+            latest = default_latest(table, self.arguments.get("labelled_until"))
+        elif latest is None and self.method == "monitor":
+            # Without windows, any stretch holds all the rows.
+            latest = "1d"
         try:
-            failure = judge(table, self.latest)
+            failure = judge(table, latest)
         except CheckFailed as nothing_to_judge:
             output.warn(str(nothing_to_judge))
             return False
         if failure is None:
             output.warn(f"{self.method} passed.")
             return True
-        output.warn(
-            f"{failure.summary} in the last {self.latest}."
-            if self.latest
-            else f"{failure.summary}."
-        )
+        stretch = f" in the last {latest}" if latest and "window_end" in table else ""
+        output.warn(f"{failure.summary}{stretch}.")
         # The rows at fault are in view already, unless they are few among many or in a file.
-        if self.out or self.latest:
+        if self.out or latest:
             print_result(failure.rows, sys.stderr)
         for advice in failure.advice:
             output.warn(as_options(advice))

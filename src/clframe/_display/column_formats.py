@@ -43,6 +43,8 @@ _COLUMNS_ON_METRIC_SCALE = (
     "reference_value",
     "other_value",
     "expected",
+    "margin_low",
+    "margin_high",
     "observed",
     "lowest",
     "highest",
@@ -73,7 +75,7 @@ def column_text(result: ResultTable, name: str) -> pl.Series:
         return result.key_text(name)
     if name == "actual":
         return words.key_text(result[name])
-    if name == "other_group":
+    if name in ("other_group", "since", "until"):
         return words.key_text(result[name]).fill_null("")
     if name in WINDOW:
         return words.key_text(result[name]).fill_null("(missing)")

@@ -74,6 +74,9 @@ NOTE_MEANINGS = {
     "few_alerts": "the floor on precision is met only on under 10 alerts",
     "within_chance": "a calibrated model could show this error by chance on so few rows",
     "could_be_worse": "rows that are missing could make the challenger worse",
+    "lasting": "the alarm rests on earlier windows too, and not on this one alone",
+    "noisy_reference": "the reference windows differ too much to show even a grave change",
+    "no_reference": "the reference has no rows of this slice, or these rows have no time",
 }
 
 

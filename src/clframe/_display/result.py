@@ -22,7 +22,7 @@ from clframe._methods.audit import labels_needed
 from clframe._methods.compare import compare, leaderboard
 from clframe._methods.estimate import estimate
 from clframe._methods.explain_change import explain_change
-from clframe._methods.monitor import monitor
+from clframe._methods.monitor import statuses
 from clframe._methods.weak_slices import slice_search
 from clframe._metrics import values
 from clframe._metrics.metric import Metric
@@ -42,7 +42,7 @@ _LENGTH_PER_EXTRA_KEY = 12
 _TOKEN = re.compile(r"\d+|[^\W\d_]+|.", re.DOTALL)
 
 _SCHEMAS = (
-    monitor.SCHEMA,
+    statuses.SCHEMA,
     estimate.SCHEMA,
     labels_needed.SCHEMA,
     explain_change.SCHEMA,

@@ -26,7 +26,7 @@ _LONGEST_CELL = 64
 _SHOWN_IF_ANY = ("n_unlabelled", "n_unscored", "n_unpaired")
 """Counts of rows that are left out, which matter only where they are not all zero."""
 _SHOWN_BELOW_IF_CONSTANT = ("threshold", "challenger_threshold", "design")
-_LEFT_TO_FILES = ("ci", "window_end", "p_value", *CELLS)
+_LEFT_TO_FILES = ("ci", "window_end", "p_value", "until", *CELLS)
 _FIRST_TO_GO = (
     "q_value",
     "half_width",
@@ -35,6 +35,8 @@ _FIRST_TO_GO = (
     "n_before",
     "n_after",
     "margin",
+    "margin_high",
+    "margin_low",
     *_SHOWN_IF_ANY,
 )
 _MAIN_COLUMNS = {

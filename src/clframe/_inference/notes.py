@@ -52,6 +52,9 @@ NOTES = (
     "few_alerts",
     "within_chance",
     "could_be_worse",
+    "lasting",
+    "noisy_reference",
+    "no_reference",
 )
 """Every note, in the order in which they are shown. A note's position is the number of its bit."""
 

@@ -54,11 +54,11 @@ def read_reference(columns: Columns, reference: object) -> Reference:
 
 
 def with_until(slicing: Slicing, until: object) -> Slicing:
-    """Return the slicing with its windows going on up to the time `until`, if that is not None.
+    """Return the slicing with its windows going on up to `until`, if that is a time.
 
     The slicing must have a reference already.
     """
-    if until is None:
+    if until is None or is_last_row(until):
         return slicing
     windows = slicing.windows
     if windows is None:
@@ -69,6 +69,11 @@ def with_until(slicing: Slicing, until: object) -> Slicing:
     if reference.end and not _is_before(reference.end, instant):
         raise SchemaError(f"until={until!r} must come after the end of the reference.")
     return replace(slicing, reference=replace(reference, until=instant))
+
+
+def is_last_row(until: object) -> bool:
+    """Return whether `until` is the word that stands for the time of the frame's last row."""
+    return isinstance(until, str) and until == "last"
 
 
 def _is_single_date(reference: object, source: Source) -> bool:

@@ -20,7 +20,7 @@ _MICROSECONDS_PER_QUARTER_HOUR = 15 * 60 * 10**6
 _QUARTER_HOURS_PER_DAY = 96
 _OFFSET_WITH_MINUTES = r"[+-](0\d|1[0-4]):(?!00)[0-5]\d"
 """Matches an offset from UTC that is not a whole number of hours, such as +05:30."""
-_DURATION_PATTERN = r"(\d+(us|s|h|d|w|mo|q|y))+"
+DURATION_PATTERN = r"(\d+(us|s|h|d|w|mo|q|y))+"
 
 
 def read_calendar(source: Source, column: object, zone: object, format: object) -> Calendar:
@@ -112,7 +112,7 @@ def read_labelled_until(argument: object, source: Source, calendar: Calendar) ->
     if isinstance(argument, timedelta) and argument >= timedelta():
         days, remainder = divmod(argument, timedelta(days=1))
         argument = f"{days}d{remainder // _MICROSECOND}us"
-    is_duration = isinstance(argument, str) and re.fullmatch(_DURATION_PATTERN, argument)
+    is_duration = isinstance(argument, str) and re.fullmatch(DURATION_PATTERN, argument)
     if not is_duration:
         return to_microseconds(argument, "labelled_until=", calendar)
     zone = _zone_name(calendar)

@@ -34,7 +34,9 @@ def weeks(caught, positives=200, **keys):
 
 def test_the_prediction_interval_against_statsmodels(anywhere):
     caught = np.array([160, 140, 170, 150, 175, 145, 158, 166, 110])
-    table = anywhere(weeks(caught), time="time").monitor(WINTER, every="1w", metrics="recall")
+    table = anywhere(weeks(caught), time="time").monitor(
+        WINTER, every="1w", metrics="recall", margin=0
+    )
     angles, variance = np.arcsin(np.sqrt((caught + 3 / 8) / 200.75)), 1 / 802
     between_variance = combine_effects(angles[:8], np.full(8, variance), method_re="dl").tau2
     centre = np.arcsin(np.sqrt((caught[:8].mean() + 3 / 8) / 200.75))
@@ -57,22 +59,26 @@ def test_each_status(clf):
         ]
     )
     model = clf(rows, time="time", labelled_until=MARCH + timedelta(weeks=3))
-    table = model.monitor(WINTER, by="shop", every="1w", metrics=["recall", "total_alert_rate"])
+    table = model.monitor(
+        WINTER, by="shop", totals=False, every="1w", metrics=["recall", "total_alert_rate"]
+    )
     later = table.filter(pl.col("window_start") >= MARCH)
     assert later.group_by("shop", "metric", maintain_order=True).agg("status")[
         "status"
     ].to_list() == [
-        ["no_evidence"],
-        ["no_evidence"],
+        ["inconclusive"],
+        ["inconclusive"],
         ["steady", "worse", "better", "unlabelled"],
-        ["steady", "changed", "changed", "steady"],
+        ["steady", "changed", "changed", "changed"],
     ]
     assert (
         later["notes"].str.contains("few_reference_windows").to_list() == [True] * 2 + [False] * 8
     )
 
     clframe.assert_passed(
-        table.filter(pl.col("window_start") != MARCH + timedelta(weeks=1), metric="recall")
+        table.filter(
+            pl.col("window_start") != MARCH + timedelta(weeks=1), metric="recall", shop="old"
+        )
     )
     for failing in (
         table.filter(metric="recall"),
@@ -87,7 +93,7 @@ def test_alarms_are_adjusted_across_the_slices_of_a_window(clf):
     rows = pl.concat(weeks([160] * 8 + [last], shop=i) for i, last in enumerate([141] + [158] * 9))
     table = (
         clf(rows, time="time")
-        .monitor(WINTER, by="shop", every="1w", metrics="recall")
+        .monitor(WINTER, by="shop", totals=False, every="1w", metrics="recall", margin=0)
         .drop_nulls("p_value")
     )
     assert table["q_value"].to_numpy() == pytest.approx(false_discovery_control(table["p_value"]))
@@ -111,6 +117,7 @@ def test_psi_by_hand(anywhere, alerts):
         "total_alert_rate",
         "psi",
         "coverage",
+        "total_scored",
     ]
     day, app_rows = pl.col("time").dt.date(), rows.filter(channel="app")
     before, now = (
@@ -136,7 +143,7 @@ def test_psi_by_hand(anywhere, alerts):
 )
 def test_values_are_those_of_the_report(clf, alerts, roles):
     metrics = ["total_scored", "total_alerts", "mean_score", "recall", "mcc", "roc_auc", "brier"]
-    options = {"by": "channel", "metrics": metrics, **WEEKLY}
+    options = {"by": "channel", "totals": True, "metrics": metrics, **WEEKLY}
     model = clf(alerts, time="time", **roles)
     table = model.monitor((None, MARCH), **options)
     assert table["value"].fill_null(np.nan).to_numpy() == pytest.approx(
@@ -151,7 +158,11 @@ def test_values_are_those_of_the_report(clf, alerts, roles):
 def test_every_kind_of_reference(clf, alerts):
     rows = alerts.filter(pl.col("time").dt.date() >= WINTER[0])
     is_old = pl.col("time").dt.date() < MARCH
-    expected = clf(alerts, time="time").monitor(WINTER, **WEEKLY)
+    # A total is left out, as its expected value depends on when the last row of the reference came.
+    options = WEEKLY | {
+        "metrics": ["total_alert_rate", "psi", "prevalence", "recall", "precision", "coverage"]
+    }
+    expected = clf(alerts, time="time").monitor(WINTER, **options)
     model = clf(rows.with_columns(old=is_old), time="time")
     for reference in (
         "old",
@@ -159,9 +170,9 @@ def test_every_kind_of_reference(clf, alerts):
         ("2025-01-06", datetime(2025, 3, 3, tzinfo=UTC)),
         (None, MARCH),
     ):
-        assert_same(model.monitor(reference, **WEEKLY), expected)
+        assert_same(model.monitor(reference, **options), expected)
     assert_same(
-        clf(rows.filter(~is_old), time="time").monitor(clf(rows.filter(is_old)).frame, **WEEKLY),
+        clf(rows.filter(~is_old), time="time").monitor(clf(rows.filter(is_old)).frame, **options),
         expected,
     )
 
@@ -171,7 +182,7 @@ def test_an_operating_point_is_met_once_on_the_reference(clf, alerts):
     policy = reference.clf.report(by="channel", at={"fpr": 0.02})
     model = clf(alerts, time="time")
     for method, options in (
-        ("monitor", {"every": "1w"}),
+        ("monitor", {"every": "1w", "totals": False}),
         ("estimate", {"every": "1w"}),
         ("explain_change", {}),
     ):
@@ -282,8 +293,8 @@ def test_without_windows_all_other_rows_are_one(anywhere):
     before = pl.concat(weeks([160], shop=shop) for shop in "abc")
     after = pl.concat([weeks([155], shop="a"), weeks([90], shop="b")])
     table = anywhere(after).monitor(anywhere(before).frame, by="shop", metrics="recall")
-    assert table["status"].to_list()[1::2] == ["steady", "worse", "missing"]
-    assert table["value"].to_list() == [0.8, 0.775, 0.8, 0.45, 0.8, None]
+    assert table["status"].to_list()[1::2] == ["steady", "worse", "missing", "worse"]
+    assert table["value"].to_list() == [0.8, 0.775, 0.8, 0.45, 0.8, None, 0.8, 0.6125]
     with pytest.raises(SchemaError, match="only in windows"):
         after.clf.monitor(before, metrics="total_alerts")
 

@@ -36,6 +36,7 @@ _CAUSE_LABELS = {
     "from_fpr": "False positive rate",
 }
 _MAX_NAMED_STEPS = 8
+_MARGINS = ("margin_low", "margin_high")
 
 
 def monitor(table: object, metric: str | None) -> Chart:
@@ -53,6 +54,8 @@ def monitor(table: object, metric: str | None) -> Chart:
     times, x = window_times_and_axis(result, "monitor")
     points = _monitor_points(result, times)
     remarks = ["The band is what the reference makes ordinary."]
+    if points["margin_low"].count():
+        remarks.append("A change within the dashed lines is too small to be an alarm.")
     if "missing" in points["status"]:
         remarks.append("A red bar is an outage.")
     if "outlier" in points["status"]:
@@ -84,6 +87,11 @@ def _monitor_points(result: ResultTable, times: pl.Series) -> pl.DataFrame:
         x=times,
         window=result.window_text(),
         status=status,
+        # A table that an earlier release saved has no margins.
+        **{
+            name: result[name] if result.has(name) else pl.lit(None, pl.Float64)
+            for name in _MARGINS
+        },
     )
     points = points.drop_nulls("x")
     drawing.refuse_too_many("monitor", len(points), MAX_CHART_ROWS, "rows")
@@ -98,7 +106,7 @@ def _monitor_points(result: ResultTable, times: pl.Series) -> pl.DataFrame:
 def _monitor_layers(
     points: pl.DataFrame, x: alt.X, metric: str, slice_title: str
 ) -> list[alt.Chart]:
-    """Return, from back to front: bars on windows that lack data, the band, the line, the marks."""
+    """Return, from back to front: bars on windows that lack data, the band, lines and marks."""
     base = alt.Chart().encode(x=x)
     y_title = drawing.safe_title(words.heading(metric))
     unlabelled_bars = base.transform_filter("datum.status == 'unlabelled'").mark_rule(
@@ -116,6 +124,9 @@ def _monitor_layers(
         y=alt.Y("judged:Q", title=y_title)
     )
 
+    dashed = base.mark_line(color=drawing.BLUE, strokeWidth=1, strokeDash=[4, 3], aria=False)
+    margin_lines = [dashed.encode(y=alt.Y(f"{name}:Q", title=y_title)) for name in _MARGINS]
+
     y_axis = drawing.metric_axis(metric)
     colour, shape = drawing.status_colour_and_shape("status", _STATUS_STYLES, points["status"])
     is_alarm = "indexof(['worse', 'better', 'changed'], datum.status) >= 0"
@@ -132,7 +143,7 @@ def _monitor_layers(
             alt.Tooltip("status:N", title="Status"),
         ],
     )
-    return [unlabelled_bars, outage_bars, expected_band, line, status_marks]
+    return [unlabelled_bars, outage_bars, expected_band, *margin_lines, line, status_marks]
 
 
 def change(table: object) -> Chart:

@@ -112,13 +112,14 @@ def _monitor_tables(
     level: float = _LEVEL,
 ) -> list[pl.DataFrame]:
     """Return the result of `monitor` on all rows, and then by segment if there are keys."""
-    return [
+    tables = [
         run_method(
             monitor,
             call,
             thresholding,
             reference=reference,
             by=by,
+            totals=False,
             every=every,
             metrics=metrics,
             ci=level,
@@ -126,6 +127,10 @@ def _monitor_tables(
         )
         for by in [None, *([overview.by] if overview.keys else [])]
     ]
+    if metrics is None:
+        # `_volume_alarms` judges the traffic, against a reference of its own.
+        return [table.filter(pl.col("metric") != "total_scored") for table in tables]
+    return tables
 
 
 def _volume_alarms(
@@ -220,5 +225,9 @@ def _with_segment_names(table: pl.DataFrame) -> pl.DataFrame:
     columns = {name: result[name] if result.has(name) else no_dates for name in WINDOW}
     columns |= {name: result[name].cast(pl.Float64) for name in ("value", "expected", "q_value")}
     columns |= {name: result[name].cast(pl.String) for name in ("metric", "status", "notes")}
+    # An alarm may outlast its cause by a window or two, which are no part of the episode.
+    is_tolerated = result["value"].is_between(result["margin_low"], result["margin_high"])
+    has_outlasted_cause = is_tolerated & result["notes"].str.contains("lasting")
+    columns["status"] = columns["status"].set(has_outlasted_cause.fill_null(False), "steady")
     name = result.segment_phrases() if result.keys else None
     return pl.DataFrame(columns).with_columns(name=pl.lit(name, pl.String))

@@ -27,6 +27,7 @@ _IS_JUDGED, _ALERT_RATE = pl.col("q_value").is_not_null(), "total_alert_rate"
 _FAULTS = {
     "unscored": "The model lacks scores",
     "worse_than_chance": "The model does worse than chance",
+    "no_reference": "Many rows are in segments that the reference lacks, and cannot be judged",
     "": "There are no alerts, no positives or no negatives",
 }
 

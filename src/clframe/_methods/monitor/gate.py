@@ -1,111 +1,170 @@
-"""The rows of a monitor's table that say how things stand now."""
+"""The rows of a finished monitor's table on which its gate is decided.
 
-from datetime import timedelta
+The table may have been read back from a file, so all that is needed is taken from its columns. The
+rows gain `since`, the start of the run of windows that have had their status. What the gate cannot
+see gets a row with the status "not_judged" or "feed_stopped".
+"""
+
+from datetime import UTC, datetime, timedelta
 
 import polars as pl
 
-from clframe._methods.monitor.monitor import SCHEMA
-from clframe._metrics.uncertainty.proportions import critical_value
-from clframe._spec.schema import MODEL, WINDOW
-from clframe._spec.slices import checked_duration
+from clframe._methods.monitor.statuses import SCHEMA
+from clframe._spec.schema import ALL_KEYS_POOLED, CLASS, GROUPED_BY, MODEL
 from clframe.errors import SchemaError
 
-_STATUS = pl.col("status")
-_RECENT, _STANDS = "(is recent)", "(an alarm stands)"
-_NUMBERS = ("value", "expected", "expected_low", "expected_high", "q_value")
-_ODDS_OF_RECOVERY = 10
-_GREATEST_FAULT = 4
-"""In a window's standard deviations. Else half a recovery from a great fall would end its alarm."""
+PASSES = pl.col("status").is_in(["steady", "better"])
+
+_NUMBERS = ("value", "expected")
+_STATUS, _START, _END = pl.col("status"), pl.col("window_start"), pl.col("window_end")
+_IS_RECENT = pl.col("(is recent)")
+_IS_UNJUDGED = _STATUS.is_in(["reference", "unlabelled", "no_evidence"])
+# A window that is too small or too noisy to be called steady can still show that an alarm is over.
+_WAS_TESTED = ~_IS_UNJUDGED | (
+    (_STATUS == "no_evidence") & pl.all_horizontal(pl.col(_NUMBERS).is_not_null())
+)
 
 
-def latest_windows(table: pl.DataFrame, latest: str | timedelta) -> tuple[pl.DataFrame, pl.Expr]:
-    """Return the rows of a monitor's table that bear on the gate, and the condition for passing.
+def rows_of_all_windows(table: pl.DataFrame) -> pl.DataFrame:
+    """Return the rows that bear on a gate over the whole table."""
+    table = _prepared(table)
+    return _for_reading(table.filter(~_IS_UNJUDGED.fill_null(False) | _is_noisy_whole(table)))
 
-    For each slice and metric, those are its last judged windows within `latest` of the table's end,
-    and any alarm that still stands. What could not be judged gets a row with status "not_judged".
-    """
-    length = checked_duration(latest, "latest")
-    if not {"metric", "n", "status", "notes", *_NUMBERS} <= set(table.columns):
-        raise SchemaError("latest= takes a whole table from monitor. For any other, leave it out.")
-    if WINDOW[1] in table and not table.schema[WINDOW[1]].is_temporal():
-        raise SchemaError(f"latest= needs {WINDOW[1]} as dates or times. Parse that column first.")
-    # In a CSV file, a column that is all null has no type.
+
+def rows_of_latest_windows(table: pl.DataFrame, is_recent: pl.Expr) -> pl.DataFrame:
+    """Return the rows that say how things stand now. `is_recent` marks the latest stretch."""
+    if not {"n", "notes"} <= set(table.columns):
+        raise SchemaError("latest= takes a whole table from monitor, with all its columns.")
+    table = _prepared(table).with_columns(is_recent.alias("(is recent)"))
+    if "window_end" not in table:
+        # All rows outside the reference are then one window, which comes after it.
+        table = table.with_columns((_STATUS != "reference").cast(pl.Int8).alias("window_end"))
+    last_tested = _last_tested_windows(_without_ended_incidents(table))
+    is_judged = ~_IS_UNJUDGED | _is_noisy_whole(table)
+    recently_judged = table.filter(_IS_RECENT, is_judged)
+    unseen = [
+        _stopped_feed(table),
+        _metrics_judged_nowhere(table, recently_judged),
+        _slices_without_labels(table, recently_judged),
+    ]
+    rows = pl.concat([last_tested.filter(is_judged), *unseen], how="diagonal_relaxed")
+    return _for_reading(rows)
+
+
+def _prepared(table: pl.DataFrame) -> pl.DataFrame:
+    """Return the table with `since`, and with types for columns that a CSV file left all null."""
+    if "notes" not in table:
+        table = table.with_columns(notes=None)
     table = table.with_columns(
         pl.col("status", "notes").cast(pl.String), pl.col(_NUMBERS).cast(pl.Float64)
     )
-    end = pl.col(WINDOW[1]) if WINDOW[1] in table else pl.col("status").is_null().cast(pl.Int8)
-    recent = end > end.max().dt.offset_by(f"-{length}") if WINDOW[1] in table else pl.lit(True)
-    table, is_recent = table.with_columns(recent.alias(_RECENT)), pl.col(_RECENT)
-    series = pl.struct(pl.selectors.by_name(*SCHEMA.key_names(table.schema), "metric"))
-    # A small slice may never be judged again, and its outage is over once labelled rows are back.
-    back = pl.when(_STATUS == "no_evidence", pl.col("n") > 0).then(end).max().over(series)
-    table = table.filter(~((_STATUS == "missing") & (end < back)).fill_null(False))
-    alpha = 1 - (pl.col("ci") if "ci" in table else pl.lit(0.99))
-    could_be_chance = pl.col("q_value") * table["metric"].n_unique() > alpha
-    is_alarm = _STATUS.is_in(["worse", "changed"]) & ~could_be_chance
-    # An alarm does not lapse with age, unless a later reference has taken it for ordinary.
-    is_later = (end > pl.when(_STATUS == "reference").then(end).max()).fill_null(True)
-    is_judged = ~_STATUS.is_in(["reference", "unlabelled", "no_evidence"])
-    judged = table.filter(is_recent | is_later, is_judged)
-    # A window that has only begun says too little to take the place of the one before it.
-    is_whole = ~pl.col("notes").str.contains("partial_window").fill_null(False)
-    judged = _with_standing_alarms(judged, is_alarm, alpha, series, end)
-    has_moved_on = is_whole & (_STATUS != "missing") & (is_alarm | ~pl.col(_STANDS))
-    since = pl.when(has_moved_on).then(end).max().over(series)
-    judged = judged.filter((end >= since).fill_null(True), is_recent | is_alarm)
-    unjudged = _not_judged(table, judged.filter(is_recent), series)
-    rows = pl.concat([judged, unjudged], how="diagonal").drop(_RECENT, _STANDS)
-    passes = _STATUS.is_in(["steady", "better"]) | (
-        _STATUS.is_in(["worse", "changed"]) & could_be_chance
-    )
-    return rows, passes
+    if "window_start" not in table:
+        return table
+    series = _series(table)
+    status = pl.when(_WAS_TESTED).then(_STATUS).forward_fill()
+    table = table.with_columns(status.rle_id().over(series, order_by=_START).alias("(run)"))
+    since = pl.when(_WAS_TESTED).then(_START.min().over(series, "(run)"))
+    return table.with_columns(since.alias("(since)")).drop("(run)")
 
 
-def _not_judged(table: pl.DataFrame, judged: pl.DataFrame, series: pl.Expr) -> pl.DataFrame:
-    """Return a row for each metric judged nowhere, and each slice unjudged for want of labels."""
-    figures = [name for name in (MODEL, "metric") if name in table]
-    nowhere = table.select(figures).unique(maintain_order=True).join(judged, figures, "anti")
-    is_reference, has_expected = _STATUS == "reference", pl.col("expected").is_not_null()
-    is_now = pl.col(_RECENT) & ~is_reference
-    has_stopped = ((_STATUS == "unlabelled") & has_expected).filter(is_now).all()
-    is_short = pl.col("notes").str.contains("unlabelled").fill_null(False)
-    has_no_reference = (is_short.filter(is_reference).mean() == 1) & ~has_expected.any()
-    slices = table.filter(is_now, (has_stopped | has_no_reference).over(series))
-    slices = slices.filter(series.is_last_distinct()).join(nowhere, figures, "anti")
-    return pl.concat([nowhere, slices], how="diagonal").with_columns(status=pl.lit("not_judged"))
+def _for_reading(rows: pl.DataFrame) -> pl.DataFrame:
+    """Return only the columns that a reader needs to find a fault."""
+    keys = SCHEMA.key_names(rows.schema)
+    if "(since)" in rows:
+        rows = rows.rename({"(since)": "since" if "since" not in keys else "(since)"})
+    shown = [GROUPED_BY, *keys, "window_start", "metric", "status", "since", *_NUMBERS, "notes"]
+    rows = rows.with_columns(pl.col(_NUMBERS).round_sig_figs(4))
+    return rows.select(pl.selectors.by_name(*dict.fromkeys(shown), require_all=False))
 
 
-def _with_standing_alarms(
-    judged: pl.DataFrame, is_alarm: pl.Expr, alpha: pl.Expr, series: pl.Expr, end: pl.Expr
-) -> pl.DataFrame:
-    """Return the judged windows, with a column that says whether an alarm still stands at each.
+def _series(table: pl.DataFrame) -> pl.Expr:
+    """Return what the windows of one slice and metric have in common."""
+    names = [*SCHEMA.key_names(table.schema), "metric", GROUPED_BY]
+    return pl.struct(pl.selectors.by_name(*names, require_all=False))
 
-    An alarm stands until the windows after it favour the expected value over its own. That is
-    Page's cumulative sum of the log-likelihood ratio, so small windows count for little.
+
+def _has_note(note: str) -> pl.Expr:
+    return pl.col("notes").str.contains(note).fill_null(False)
+
+
+def _is_noisy_whole(table: pl.DataFrame) -> pl.Expr:
+    """Return whether a row is about all slices together, and its reference is too noisy."""
+    if GROUPED_BY in table:
+        is_whole = pl.col(GROUPED_BY).cast(pl.String) == ALL_KEYS_POOLED
+    else:
+        is_whole = pl.lit(set(SCHEMA.key_names(table.schema)) <= {MODEL, CLASS})
+    return is_whole & (_STATUS == "no_evidence") & _has_note("noisy_reference")
+
+
+def _without_ended_incidents(table: pl.DataFrame) -> pl.DataFrame:
+    """Return the table without past incidents of slices that may never be tested again."""
+    # The outage of a small slice is over once labelled rows are back.
+    has_rows_again = pl.when(_STATUS == "no_evidence", pl.col("n") > 0).then(_END)
+    is_ended_outage = (_STATUS == "missing") & (has_rows_again.max().over(_series(table)) > _END)
+    # A slice without a reference matters only while it lasts.
+    last_whole_window = pl.when(~_has_note("partial_window")).then(_END).max()
+    is_past_newcomer = _has_note("no_reference") & (last_whole_window > _END)
+    return table.filter(~(is_ended_outage | is_past_newcomer).fill_null(False))
+
+
+def _last_tested_windows(table: pl.DataFrame) -> pl.DataFrame:
+    """Return each series' last whole window that was tested, and any outage or window since.
+
+    They must be recent, except that an alarm does not lapse with age unless the reference has
+    moved past it.
     """
-    expected, gap = pl.col("expected"), pl.col("value") - pl.col("expected")
-    below, above = expected - pl.col("expected_low"), pl.col("expected_high") - expected
-    critical = pl.Series(critical_value(judged.with_columns(alpha=alpha)["alpha"].to_numpy() / 2))
+    end_of_reference = pl.when(_STATUS == "reference").then(_END).max()
+    is_after_reference = (end_of_reference < _END).fill_null(True)
+    tested = table.filter(_WAS_TESTED, _IS_RECENT | is_after_reference)
+    # A window that has only begun says too little to take the place of the one before it.
+    replaces_earlier = (_STATUS != "missing") & ~_has_note("partial_window")
+    # One that could not be judged ends an alarm, but leaves a pass as it is.
+    last_tested_end = pl.when(replaces_earlier).then(_END).max().over(_series(table))
+    last_judged_end = pl.when(replaces_earlier, ~_IS_UNJUDGED).then(_END).max().over(_series(table))
+    last_end = pl.when(PASSES).then(last_judged_end).otherwise(last_tested_end)
+    is_alarm = _STATUS.is_in(["worse", "changed"])
+    return tested.filter((last_end <= _END).fill_null(True), _IS_RECENT | is_alarm)
 
-    def in_deviations(change: pl.Expr) -> pl.Expr:
-        # On the scale of a root, a side under a third of the other was cut off by the range.
-        sides = pl.max_horizontal(below, above / 3), pl.max_horizontal(above, below / 3)
-        return change * critical / pl.when(change < 0).then(sides[0]).otherwise(sides[1])
 
-    # The mildest alarm so far, so that a worse one does not make it easier to pass.
-    alarm = pl.when(is_alarm).then(gap)
-    mildest = (alarm.abs().cum_min() * alarm.sign()).forward_fill().over(series, order_by=end)
-    fault = in_deviations(mildest).clip(-_GREATEST_FAULT, _GREATEST_FAULT)
-    tells = ~(is_alarm | _STATUS.is_in(["missing", "inconclusive"]))
-    steps = judged.select(
-        series=series,
-        end=end,
-        alarms=is_alarm.cum_sum().over(series, order_by=end),
-        ratio=pl.when(tells).then(fault * (fault / 2 - in_deviations(gap))),
+def _stopped_feed(table: pl.DataFrame) -> pl.DataFrame:
+    """Return a row if no present was given, and a whole window has passed on the clock."""
+    end_dtype = table.schema["window_end"]
+    if "until" not in table or table["until"].count() or not end_dtype.is_temporal():
+        return pl.DataFrame()
+    # Times without a zone are taken to be those of this machine's clock.
+    has_zone = isinstance(end_dtype, pl.Datetime) and end_dtype.time_zone is not None
+    now = datetime.now(UTC if has_zone else None).replace(tzinfo=None)
+    now_microseconds = (now - datetime(1970, 1, 1)) // timedelta(microseconds=1)
+    start, end = (pl.col(name).dt.epoch("us") for name in ("window_start", "window_end"))
+    overdue = table.filter(_END.max() == _END, end + (end - start) <= now_microseconds).head(1)
+    return overdue.select(_END.alias("(since)"), status=pl.repeat("feed_stopped", pl.len()))
+
+
+def _metrics_judged_nowhere(table: pl.DataFrame, recently_judged: pl.DataFrame) -> pl.DataFrame:
+    """Return a row for each metric that no recent window judges, in any slice."""
+    names = [name for name in (MODEL, "metric") if name in table]
+    is_noisy = (_IS_RECENT & _has_note("noisy_reference")).any()
+    metrics = table.group_by(names, maintain_order=True).agg(
+        status=pl.when(is_noisy).then(pl.lit("no_evidence")).otherwise(pl.lit("not_judged")),
+        notes=pl.when(is_noisy).then(pl.lit("noisy_reference")),
     )
-    total = pl.col("ratio").fill_nan(None).fill_null(0).cum_sum()
-    # Each window is one more at which a recovery could seem to begin by chance.
-    needed = (_ODDS_OF_RECOVERY * pl.col("ratio").cum_count().clip(1)).log()
-    has_recovered = (total - total.cum_min() - needed).cum_max() >= 0
-    stands = (pl.col("alarms") > 0) & ~has_recovered.over("series", "alarms", order_by="end")
-    return judged.with_columns(steps.select(stands.alias(_STANDS)))
+    return metrics.join(recently_judged, names, "anti")
+
+
+def _slices_without_labels(table: pl.DataFrame, recently_judged: pl.DataFrame) -> pl.DataFrame:
+    """Return a row for each slice that lacks labels, lately or all through its reference.
+
+    Metrics that are judged nowhere are left out, since they have a row already.
+    """
+    series = _series(table)
+    is_reference = _STATUS == "reference"
+    is_now = _IS_RECENT & ~is_reference
+    has_expected = pl.col("expected").is_not_null()
+    labels_stopped = ((_STATUS == "unlabelled") & has_expected).filter(is_now).all()
+    reference_lacks_labels = _has_note("unlabelled").filter(is_reference).mean() == 1
+    lacks_labels = labels_stopped | (reference_lacks_labels & ~has_expected.any())
+
+    last_rows = table.filter(is_now, lacks_labels.over(series)).filter(series.is_last_distinct())
+    names = [name for name in (MODEL, "metric") if name in table]
+    last_rows = last_rows.join(recently_judged, names, "semi")
+    return last_rows.with_columns(status=pl.lit("not_judged"))

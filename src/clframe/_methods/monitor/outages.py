@@ -62,13 +62,14 @@ def _against_windows(windows: MonitoredWindows, baseline: Baseline) -> Array:
     scored, exposure = windows["scored_rows"], windows.exposure()
     habit = _share_empty(baseline.at_finest_season(), scored)
     baseline = baseline.where((scored > 0) | (habit > 0))
-    usual = drift.predict_total(scored, 1.0, exposure, baseline, 0.5)
+    usual = drift.predict_total(scored, 1.0, exposure, baseline)
     spread = np.fmax(
         4 * usual.irreducible_variance * exposure.length / usual.expected, DEFAULT_DEVIATION**2
     )
     p_value = _count_up_to(scored, usual.expected, spread + exposure.relative_variance)
     # That takes the variance as known, which matters little when there are no rows at all.
-    p_value = np.maximum(p_value, np.where(scored > 0, usual.p_value / 2, habit))
+    t_test_p_value = usual.p_value(scored, usual.expected, -1) / 2
+    p_value = np.maximum(p_value, np.where(scored > 0, t_test_p_value, habit))
     # In an unfinished window, it may be too early for the first row.
     wait = baseline.at_finest_season().max(windows["first_scored"] - windows["covered_from"])
     is_early = exposure.is_partial & (exposure.length <= 1.1 * wait)

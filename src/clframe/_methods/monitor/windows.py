@@ -12,6 +12,7 @@ import polars as pl
 
 from clframe._spec.slices import NANOSECONDS_PER_DAY, max_nanoseconds
 from clframe._spec.types import Array
+from clframe._stats.baseline import Baseline
 from clframe._stats.slice_keys import SliceKeys
 
 _WHOLE = 0.95
@@ -83,6 +84,15 @@ class MonitoredWindows:
         has_begun = so_far > (so_far - holds)[self.series]
         is_timed = np.bincount(self.series, holds, len(holds))[self.series] > 0
         return np.asarray(is_reference & np.where(is_timed, has_time & has_begun, ~has_time))
+
+    @cached_property
+    def lacks_reference(self) -> Array:
+        """Whether later rows have nothing to be set against: their slice is new, or lacks times."""
+        reference = Baseline(self.series, self.in_baseline)
+        is_new = (reference.total(self["scored_rows"]) == 0) & self["is_due"]
+        lacks_time = np.isnan(self.length) & (self.keys.slicing.windows is not None)
+        has_later_rows = ~self["is_reference"] & (self["rows"] > 0)
+        return np.asarray((is_new | lacks_time) & has_later_rows)
 
     @cached_property
     def seasons(self) -> tuple[Array, ...]:
