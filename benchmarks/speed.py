@@ -207,7 +207,7 @@ def monitoring():
     }
     weekly = options | {"every": "1w"}
     agree(
-        model.monitor(half, **weekly)["value"],
+        model.monitor(half, **weekly, totals=False)["value"],
         model.report(**weekly)[options["metrics"]].to_numpy().ravel(),
     )
     race(
