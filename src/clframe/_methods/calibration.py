@@ -181,8 +181,8 @@ def _with_row_weights_of_slice(bin_counts: Counts, slice_counts: Counts) -> Coun
     class, the whole slice shows what that row would weigh, even in a bin that lacks the class.
     `slice_counts` has the counts of each bin's slice.
     """
-    # The arrays of weights have a row for each of tp, fp, fn and tn. No row of the data alerts
-    # here, so the positives are all in fn and the negatives in tn.
+    # The first axis of the weights is the cells tp, fp, fn and tn. Calibration has no threshold,
+    # so nothing alerts: the positives are all in fn and the negatives in tn.
     is_occupied_cell = np.array([False, False, True, True])
     lightest = slice_counts.row_weights("lightest")[is_occupied_cell]
     heaviest = slice_counts.row_weights("heaviest")[is_occupied_cell]

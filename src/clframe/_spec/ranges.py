@@ -20,8 +20,9 @@ N_RANGES = 10
 def may_have_ranges(column: Field, in_memory: Callable[[Field], pl.Series]) -> bool:
     """Return whether the column holds numbers or times, and is not known to have few values.
 
-    `in_memory` returns a column's values, or none if the frame is not in memory. Upper edges double
-    the keys to group by, so it pays to rule ranges out early.
+    `in_memory` returns a column's values, or an empty series if the frame is not in memory. A
+    column with ranges takes two keys to group by, one for each edge, so it pays to rule ranges out
+    early.
     """
     if not (column.dtype.is_numeric() or column.dtype.is_temporal()):
         return False

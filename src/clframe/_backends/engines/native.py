@@ -59,12 +59,16 @@ class Native(ABC):
     ) -> tuple[AnyFrame, str]:
         """Return the frame with an expression of this engine added, and the engine's name for it.
 
-        The new column comes last and is called `name`. The engine's name is the one to show.
+        The new column comes last and is called `name`. The returned name is what the engine would
+        have called the expression, and is the one to show to the user.
         """
 
     @abstractmethod
     def with_readable_copy(self, frame: AnyFrame, name: str, column: str) -> AnyFrame:
-        """Add a copy of `column` as `name`, in a type that narwhals knows."""
+        """Add a copy of `column` as `name`, in a form that narwhals and the engine read correctly.
+
+        For example, a Spark ML vector becomes an array, and -0.0 becomes 0.0 on DataFusion.
+        """
 
     @abstractmethod
     def to_arrow(self, frame: AnyFrame) -> pa.Table:

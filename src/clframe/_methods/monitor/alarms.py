@@ -2,7 +2,11 @@
 
 `table` has the rows of the result, and `evidence` has for each of them the columns that
 `statuses.py` left to settle it. A *family* is the rows that share an error rate: those of one
-metric in one window. The rows for all slices together form families of their own.
+metric in one window, over all slices and models. With totals, each value of `grouped_by` has
+families of its own.
+
+A row has an alarm if its own q-value is significant, or else if a cumulative sum over its windows
+so far has passed its threshold. An alarm of the second kind has the note `lasting`.
 """
 
 from typing import Literal
@@ -26,7 +30,8 @@ def settle(
 ) -> pl.DataFrame:
     """Return the finished table.
 
-    `until` is the present in microseconds, if the user gave it, and `are_defaults` says that the
+    `level` is the confidence level. `until` is the present in microseconds since 1970, "last" for
+    the time of the frame's last row, or None if the user gave none. `are_defaults` says that the
     user did not name the metrics.
     """
     table, evidence = rows
@@ -42,6 +47,7 @@ def settle(
     rises = np.where(is_significant, rises_alone, has_risen)
 
     def chosen(name: str) -> pl.Series:
+        """Return each row's "status" or "notes" for what it shows: a fall, a rise or neither."""
         if_no_fall = evidence[f"{name}_if_rise"].zip_with(
             pl.Series(rises), evidence[f"{name}_if_none"]
         )
@@ -68,6 +74,7 @@ def settle(
 
 
 def _present_columns(table: pl.DataFrame, *names: str) -> list[str]:
+    """Return those of the names that are columns of the table."""
     return [name for name in names if name in table]
 
 
@@ -81,7 +88,12 @@ def _q_values(table: pl.DataFrame, p_values: pl.Series) -> pl.Series:
 def _lasting_changes(
     table: pl.DataFrame, evidence: pl.DataFrame, is_outage: pl.Series, alpha: float
 ) -> tuple[Array, Array]:
-    """Return where the cumulative sums show a fall, and where they show a rise."""
+    """Return where the cumulative sums show a fall, and where they show a rise.
+
+    The threshold grows with the number of slices that have an expected value. A window with an
+    outage leaves the sums as they are.
+    """
+    # The windows of one slice and metric are identified by the position of the first of them.
     series = np.arange(len(table)) - evidence["rows_since_series_began"].to_numpy()
     metric_and_grouping = _present_columns(table, "metric", GROUPED_BY)
     members = table.select(*metric_and_grouping, "expected", series=pl.Series(series))
@@ -115,7 +127,7 @@ def _has_too_many_rows_without_reference(table: pl.DataFrame, evidence: pl.DataF
 def _present(
     table: pl.DataFrame, evidence: pl.DataFrame, until: int | Literal["last"] | None
 ) -> pl.Expr:
-    """Return the column `until`, as a time in the zone of the windows."""
+    """Return the column `until`: the present in the zone of the windows, or null if not given."""
     microseconds = evidence["covered_to"].max() if until == "last" else until
     window_dtype = table.schema.get("window_end")
     zone = window_dtype.time_zone if isinstance(window_dtype, pl.Datetime) else None

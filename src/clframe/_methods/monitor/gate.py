@@ -1,8 +1,15 @@
-"""The rows of a finished monitor's table on which its gate is decided.
+"""Select the rows of a finished monitor's table on which its gate is decided.
+
+The *gate* is the check that raises `CheckFailed` unless every selected row satisfies `PASSES`. A
+*series* is the windows of one slice and metric. A window is *judged* unless its status is
+"reference", "unlabelled" or "no_evidence". It was *tested* if it is judged, or if it is
+"no_evidence" but has both a value and an expected value.
 
 The table may have been read back from a file, so all that is needed is taken from its columns. The
 rows gain `since`, the start of the run of windows that have had their status. What the gate cannot
-see gets a row with the status "not_judged" or "feed_stopped".
+see in the latest windows gets a failing row with the status "not_judged" or "feed_stopped", or
+"no_evidence" if the reference is noisy. Working columns have names in parentheses, to set them
+apart from the user's keys.
 """
 
 from datetime import UTC, datetime, timedelta
@@ -26,13 +33,16 @@ _WAS_TESTED = ~_IS_UNJUDGED | (
 
 
 def rows_of_all_windows(table: pl.DataFrame) -> pl.DataFrame:
-    """Return the rows that bear on a gate over the whole table."""
+    """Return the judged rows, and those for all slices together whose reference is too noisy."""
     table = _prepared(table)
     return _for_reading(table.filter(~_IS_UNJUDGED.fill_null(False) | _is_noisy_whole(table)))
 
 
 def rows_of_latest_windows(table: pl.DataFrame, is_recent: pl.Expr) -> pl.DataFrame:
-    """Return the rows that say how things stand now. `is_recent` marks the latest stretch."""
+    """Return the latest judged rows of each series, and a failing row for whatever is unseen.
+
+    `is_recent` is true for the windows that end within `latest=` of the table's last.
+    """
     if not {"n", "notes"} <= set(table.columns):
         raise SchemaError("latest= takes a whole table from monitor, with all its columns.")
     table = _prepared(table).with_columns(is_recent.alias("(is recent)"))
@@ -52,7 +62,11 @@ def rows_of_latest_windows(table: pl.DataFrame, is_recent: pl.Expr) -> pl.DataFr
 
 
 def _prepared(table: pl.DataFrame) -> pl.DataFrame:
-    """Return the table with `since`, and with types for columns that a CSV file left all null."""
+    """Return the table with types for columns that a CSV file left all null.
+
+    A table with windows also gains `(since)`. An untested window has none, and does not break a run
+    of one status.
+    """
     if "notes" not in table:
         table = table.with_columns(notes=None)
     table = table.with_columns(
@@ -78,17 +92,21 @@ def _for_reading(rows: pl.DataFrame) -> pl.DataFrame:
 
 
 def _series(table: pl.DataFrame) -> pl.Expr:
-    """Return what the windows of one slice and metric have in common."""
+    """Return a struct of the columns that identify a series, for use as a key to group by."""
     names = [*SCHEMA.key_names(table.schema), "metric", GROUPED_BY]
     return pl.struct(pl.selectors.by_name(*names, require_all=False))
 
 
 def _has_note(note: str) -> pl.Expr:
+    """Return whether each row's notes contain this text."""
     return pl.col("notes").str.contains(note).fill_null(False)
 
 
 def _is_noisy_whole(table: pl.DataFrame) -> pl.Expr:
-    """Return whether a row is about all slices together, and its reference is too noisy."""
+    """Return whether a row is about all slices together, and unjudged for a noisy reference.
+
+    Such a row fails the gate, whereas that of a single slice is left out.
+    """
     if GROUPED_BY in table:
         is_whole = pl.col(GROUPED_BY).cast(pl.String) == ALL_KEYS_POOLED
     else:
@@ -118,7 +136,7 @@ def _last_tested_windows(table: pl.DataFrame) -> pl.DataFrame:
     tested = table.filter(_WAS_TESTED, _IS_RECENT | is_after_reference)
     # A window that has only begun says too little to take the place of the one before it.
     replaces_earlier = (_STATUS != "missing") & ~_has_note("partial_window")
-    # One that could not be judged ends an alarm, but leaves a pass as it is.
+    # A later window that was tested but not judged ends an alarm, but leaves a pass as it is.
     last_tested_end = pl.when(replaces_earlier).then(_END).max().over(_series(table))
     last_judged_end = pl.when(replaces_earlier, ~_IS_UNJUDGED).then(_END).max().over(_series(table))
     last_end = pl.when(PASSES).then(last_judged_end).otherwise(last_tested_end)
@@ -127,7 +145,11 @@ def _last_tested_windows(table: pl.DataFrame) -> pl.DataFrame:
 
 
 def _stopped_feed(table: pl.DataFrame) -> pl.DataFrame:
-    """Return a row if no present was given, and a whole window has passed on the clock."""
+    """Return a "feed_stopped" row if the last window ended a window's length ago or more.
+
+    That is measured by this machine's clock, and only if the monitor was given no `until`.
+    Otherwise the result is empty.
+    """
     end_dtype = table.schema["window_end"]
     if "until" not in table or table["until"].count() or not end_dtype.is_temporal():
         return pl.DataFrame()

@@ -1,8 +1,11 @@
-"""What each window of a batch of slices shows by itself.
+"""Judge each window of a batch of slices by itself, against the reference of its slice.
 
 Whether a window has an alarm depends on the windows before it and on the slices of other batches.
 So this file gives each row three statuses: for no alarm, for a fall and for a rise. `alarms.py`
 chooses among them. Every array has a value for each slice and window.
+
+A window is *due* if it is in the monitored time after the reference, and has rows or could have
+had them. A *series* is all the windows of one slice.
 """
 
 from collections.abc import Sequence
@@ -93,7 +96,10 @@ def tabulate(
     alpha: float,
     allowances: Allowances,
 ) -> Provisional:
-    """Return a row for each window and metric, and the columns by which `alarms.py` settles it."""
+    """Return a row for each window and metric, and the columns by which `alarms.py` settles it.
+
+    The two tables have the same rows. `margins` has a margin for each metric of `spec`.
+    """
     windows = MonitoredWindows(summary.keys)
     outage_tests = outages.find_outages(windows, alpha)
     has_rows = windows["rows"] > 0
@@ -113,6 +119,8 @@ def tabulate(
         "later_rows": windows["rows"] - windows["reference_rows"],
         "lacks_reference": windows.lacks_reference,
         "covered_to": windows["covered_to"],
+        # This counts rows of the result, back to the first window of the same slice and metric.
+        # Unlike a position, it stays true when the batches are joined.
         "rows_since_series_began": (np.arange(len(summary)) - windows.series) * len(margins),
     }
 
@@ -156,7 +164,12 @@ def _measure(summary: Summary, spec: MetricSpec) -> list[EstimateWithInterval | 
 def _judge_metric(
     batch: _Batch, metric: Metric, estimate: EstimateWithInterval | None, margin: Margin
 ) -> tuple[Columns, Columns]:
-    """Return one metric's columns of the table, and what it takes to settle their statuses."""
+    """Return one metric's columns of the table, and what it takes to settle their statuses.
+
+    The second result has `status_if_*` and `notes_if_*` for each of "none", "fall" and "rise". It
+    also has `rises`, which says that a rise has the smaller p-value, `is_judged`, and the steps of
+    the cumulative sums. `estimate` is None for PSI.
+    """
     windows = batch.windows
     evidence = Evidence(batch.summary, metric, batch.allowances)
     prediction, baseline = _predict(batch, evidence, estimate)
@@ -164,7 +177,8 @@ def _judge_metric(
     ordinary_range = prediction.ordinary_range((margin_low, margin_high), batch.alpha)
     expected_low, expected_high = prediction.expected_range(batch.alpha)
 
-    # Each side is tested where the missing labels speak least for it.
+    # Missing labels leave a range of possible values. A fall is tested at the highest of them and
+    # a rise at the lowest, so that an alarm holds whatever those labels turn out to be.
     gaps = UnusualGaps(evidence, prediction.value, baseline.where(windows["rows"] > 0))
     lowest, highest = gaps.range_over_labels()
     fall_p_value = prediction.p_value(highest, margin_low, -1)
@@ -177,7 +191,7 @@ def _judge_metric(
     unjudged["no_evidence"] |= np.isnan(p_value)
     is_judged = ~np.any(list(unjudged.values()), axis=0)
     allows_anything = (expected_low <= metric.range[0]) & (expected_high >= metric.range[1])
-    # Outages stand guard over the traffic, however much it varies.
+    # A metric of the traffic is never called too noisy, as the tests for an outage still cover it.
     is_about_traffic = metric.is_total or is_coverage(metric)
     is_too_noisy = prediction.is_too_noisy(metric) & (not is_about_traffic)
 
@@ -262,7 +276,8 @@ def _reasons_not_to_judge(
 def _should_have_a_value(evidence: Evidence, baseline: Baseline) -> Array:
     """Return where an undefined value is a fault, and not the chance of a small window."""
     lacks_labels = evidence.has_too_few_labels | evidence.has_only_pending_labels
-    # A few rows share a bin of a saved sweep by chance.
+    # A value is undefined if too many scores share a bin of a saved sweep. That can happen to a few
+    # rows by chance, so a metric that needs labels is at fault only with many of each class.
     is_blurred = evidence.rests_on_coarse_grid
     if evidence.metric.needs_labels:
         is_blurred = is_blurred & (evidence.summary.class_totals.min(axis=0) >= _MANY_ROWS)
@@ -289,7 +304,11 @@ def _lacks_a_kind_of_row(evidence: Evidence, baseline: Baseline) -> Array:
 
 
 def _alarm_outcome(gain: int, against_better: Array) -> tuple[str, Array]:
-    """Return the verdict for an alarm whose sign of gain is this, and any reason to withhold it."""
+    """Return the status for an alarm, and each window's reason to withhold it, if any.
+
+    `gain` is 1 if the change is for the better, -1 if it is for the worse, and 0 if the metric has
+    no better side. Only "better" is ever withheld.
+    """
     if gain > 0:
         return "better", against_better
     return "worse" if gain < 0 else "changed", np.full_like(against_better, WithholdReason.NONE)
@@ -305,7 +324,7 @@ def _is_reversed(evidence: Evidence) -> Array:
 def _steps(
     prediction: AnyPrediction, values: Interval, limits: Interval, windows: MonitoredWindows
 ) -> Columns:
-    """Return what each window adds to the sums for a fall and for a rise.
+    """Return what each window adds to the cumulative sums for a fall and for a rise.
 
     `values` are the least and the most that its value could be, and `limits` the tolerated range.
     """

@@ -33,7 +33,7 @@ class Pools(NamedTuple):
 
 
 def is_small(summary: Summary) -> Array:
-    """Return whether each slice has labelled rows, but too few of either class."""
+    """Return whether each slice has labelled rows, but a class with too few rows or no weight."""
     n_rows = summary.slices["n"].to_numpy()
     n_positive = summary.slices["n_positive"].to_numpy()
     n_in_rarer_class = np.minimum(n_positive, n_rows - n_positive)
@@ -83,10 +83,12 @@ def covers_each_row_once(summary: Summary) -> Array:
 
 
 def _was_saved_at_unlike_thresholds(sweep: Summary) -> bool:
-    """Return whether the sweep is from a saved table that cannot count its slices alike.
+    """Return whether the sweep is from a saved table whose slices cannot be pooled.
 
-    A report under a policy is such a table. A sweep over every score is not, though its slices
-    differ in their thresholds, because none of its rows is below them all.
+    That is so if the slices were saved at different thresholds, and some rows lie below all the
+    thresholds of their slice. The table cannot say whether those rows would alert at the threshold
+    of another slice. A report under a policy is such a table. A sweep over every score is not,
+    because it has no such rows. `is_offered` marks the rows whose score is a saved threshold.
     """
     if sweep.kept_rows is None or "is_offered" not in sweep.rows.frame:
         return False
@@ -106,7 +108,8 @@ def with_every_score_as_candidate(sweep: Summary, is_pooled: Array) -> Summary:
     rule = sweep.plan.model.rule
     if not (isinstance(rule, EveryScore) and rule.only_positive_class_scores):
         return sweep
-    # The index reads the labels only to find its candidates, so it is built on other labels.
+    # `DistinctScores` reads the labels only to find its candidates. So it is built on a copy in
+    # which every row of a flagged slice is positive, and then cached beside the true labels.
     rows = sweep.rows
     is_candidate = pl.Series(rows.positive | is_pooled[rows["slice"]])
     relabelled = replace(sweep, kept_rows=rows.with_columns(actual=is_candidate))
