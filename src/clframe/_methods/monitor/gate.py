@@ -86,7 +86,17 @@ def _for_reading(rows: pl.DataFrame) -> pl.DataFrame:
     keys = SCHEMA.key_names(rows.schema)
     if "(since)" in rows:
         rows = rows.rename({"(since)": "since" if "since" not in keys else "(since)"})
-    shown = [GROUPED_BY, *keys, "window_start", "metric", "status", "since", *_NUMBERS, "notes"]
+    shown = [
+        GROUPED_BY,
+        *keys,
+        "window_start",
+        "metric",
+        "status",
+        "since",
+        "(since)",
+        *_NUMBERS,
+        "notes",
+    ]
     rows = rows.with_columns(pl.col(_NUMBERS).round_sig_figs(4))
     return rows.select(pl.selectors.by_name(*dict.fromkeys(shown), require_all=False))
 

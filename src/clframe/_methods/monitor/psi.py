@@ -91,8 +91,8 @@ def predict_psi(shares: BinWeights, baseline: Baseline, has_windows: bool) -> Ps
     excess = _index(shares, rest) - by_sampling
     weights = 1 / (by_sampling + np.maximum(baseline.mean(excess), 0))
     n_windows = baseline.n_windows
-    lacking_share = np.maximum(1 - (n_windows - 1) / LEAST_FREEDOM, 0)
-    for_few_windows = DEFAULT_DEVIATION**2 * lacking_share * has_windows
+    share_of_default = np.maximum(1 - (n_windows - 1) / LEAST_FREEDOM, 0)
+    for_few_windows = DEFAULT_DEVIATION**2 * share_of_default * has_windows
     estimate = np.fmax(baseline.mean(excess, weights), like.mean(excess, weights))
     between_index = np.fmax(estimate, for_few_windows)
 

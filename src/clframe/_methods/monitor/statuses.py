@@ -287,9 +287,9 @@ def _should_have_a_value(evidence: Evidence, baseline: Baseline) -> Array:
 def _lacks_a_kind_of_row(evidence: Evidence, baseline: Baseline) -> Array:
     """Return whether a window has no positive, negative or alert, where it should have many."""
     sample = evidence.metric.population_summary(evidence.summary)
-    is_lacking = np.zeros(len(sample), bool)
+    has_empty_kind = np.zeros(len(sample), bool)
     if isinstance(sample, AveragedSummary):
-        return is_lacking
+        return has_empty_kind
     weights_by_kind = list(sample.class_totals) if evidence.metric.needs_labels else []
     if sample.has_threshold_statistic:
         tp, fp, _, _ = sample.get(CONFUSION).cells
@@ -299,8 +299,8 @@ def _lacks_a_kind_of_row(evidence: Evidence, baseline: Baseline) -> Array:
     reference_weight = baseline.total(sample.class_totals.sum(axis=0))
     for weight in weights_by_kind:
         n_expected = n_rows * baseline.total(weight) / reference_weight
-        is_lacking |= (weight == 0) & (n_expected >= _MANY_ROWS)
-    return is_lacking
+        has_empty_kind |= (weight == 0) & (n_expected >= _MANY_ROWS)
+    return has_empty_kind
 
 
 def _alarm_outcome(gain: int, against_better: Array) -> tuple[str, Array]:
