@@ -129,7 +129,7 @@ def print_result(
     names = [column.name for column in columns]
     droppable = [name for name in _FIRST_TO_GO if name in names]
     droppable += [name for name in reversed(names[1:]) if name not in (*droppable, *_NEVER_DROPPED)]
-    kept = [*result.keys, _MAIN_COLUMNS.get(result.kind or "", "value")]
+    kept = [*result.keys, "value", _MAIN_COLUMNS.get(result.kind or "", "value")]
     droppable = [name for name in droppable if name not in kept]
     _print(columns, droppable, [*explanations, *constants, *remarks], len(rows), file)
 
