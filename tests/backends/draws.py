@@ -200,6 +200,8 @@ def _drop_most_clashes(arguments, roles, average, rng):
         "threshold": "y_score" not in roles,
         "at": "y_score" not in roles or bool({"threshold", "thresholds"} & arguments.keys()),
         "classes": average == "binary",
+        "default_threshold": "at" in arguments,
+        "maximize": arguments.get("maximize") == "roc_auc",
         "until": "every" not in arguments,
     }
     for name, clash in clashes.items():

@@ -31,6 +31,7 @@ def saved(kind):
 
 
 ADDED_COLUMNS = {
+    "compare": ["n_fixed", "n_broken"],
     "estimate": ["assumes"],
     "check_with_at": ["threshold"],
     "leaderboard": ["value_low", "value_high"],
@@ -54,6 +55,8 @@ def without_corrections(name, now, then):
         assert (now["status"] != then["status"]).sum() == 1
         stops = pl.col("status").replace("fail", "inconclusive")
         now, then = now.with_columns(stops), then.with_columns(stops)
+    if name == "list_metrics":
+        now = now.filter(~pl.col("name").is_in(["d2_brier", "d2_log_loss"]))
     if name in GATES_THAT_NOW_STOP:
         then = then.with_columns(passed=False)
     if name == "monitor_after_late_labels":

@@ -82,8 +82,8 @@ def has_interval(metric: Metric, plan: Plan) -> bool:
     if isinstance(form, AsBinary):
         binary_metric = form.metric or metric
         return binary_metric.has_interval(plan)
-    if form and form.gradient:
-        return True
+    if form and (form.gradient or not metric.at_threshold):
+        return form.gradient is not None
     # The delta method needs a smooth metric of the labelled rows. Others, such as unlabelled rows,
     # have no place in the confusion matrix, and so none among its influences.
     is_smooth = not isinstance(metric.interval_form, LargerShare)

@@ -21,6 +21,7 @@ from clframe._metrics.definitions import (
     multiclass,
     probabilities,
     ranking,
+    skill,
 )
 from clframe._metrics.metric import Metric
 from clframe._spec import options
@@ -32,6 +33,7 @@ METRICS = (
     *counts.METRICS,
     *ranking.METRICS,
     *probabilities.METRICS,
+    *skill.METRICS,
     *label_free.METRICS,
     counts.COVERAGE,
     *amounts.METRICS,

@@ -60,7 +60,8 @@ class Losses(Statistic[pl.DataFrame]):
     def compute(self, summary: Summary) -> pl.DataFrame:
         """Return each slice's total `weight`, the weight of its `positives`, and its total `loss`.
 
-        All three are reweighted to any assumed prevalence.
+        `positive_loss` is the part of the loss that the positives have. All are reweighted to any
+        assumed prevalence.
         """
         sums = summary.sums
         scale = _prevalence_scale_of_sums(summary)
@@ -73,6 +74,7 @@ class Losses(Statistic[pl.DataFrame]):
             "weight": sums.weight * scale,
             "positives": sums.weight * scale * sums.positive,
             "loss": loss * scale,
+            "positive_loss": np.where(sums.positive, loss * scale, 0),
         }
         totals = {name: np.bincount(sums.slice, term, len(summary)) for name, term in terms.items()}
         return pl.DataFrame(totals).cast(pl.Float64)

@@ -42,7 +42,7 @@ _UNSEEN_JUMP_SHARE = 1 / 2
 A weighted sample may miss a positive of large weight, which would raise the intercept. The
 simulation of the intervals' coverage checks this share on weighted samples.
 """
-_BAD_MISS_LOG_LOSS = 4.6
+BAD_MISS_LOG_LOSS = 4.6
 """The log loss of a confident miss, which gives the actual class a probability of 1 in 100."""
 
 
@@ -63,8 +63,8 @@ def _log_losses(score: AnyExpr) -> tuple[AnyExpr, AnyExpr]:
     return if_positive, if_negative
 
 
-_BRIER_LOSSES = Losses("brier", _squared_errors)
-_LOG_LOSSES = Losses("log_loss", _log_losses, is_of_distribution=True)
+BRIER_LOSSES = Losses("brier", _squared_errors)
+LOG_LOSSES = Losses("log_loss", _log_losses, is_of_distribution=True)
 _mean_loss = pl.col("loss") / pl.col("weight")
 
 
@@ -282,8 +282,8 @@ METRICS = (
         formula=_mean_loss,
         better="lower",
         aliases=("brier_score", "brier_score_loss"),
-        statistic=_BRIER_LOSSES,
-        inference=_mean_loss_inference(_BRIER_LOSSES, bad_miss_loss=1.0, max_loss=1.0),
+        statistic=BRIER_LOSSES,
+        inference=_mean_loss_inference(BRIER_LOSSES, bad_miss_loss=1.0, max_loss=1.0),
     ),
     Metric(
         name="log_loss",
@@ -291,9 +291,9 @@ METRICS = (
         formula=_mean_loss,
         better="lower",
         range=(0, inf),
-        statistic=_LOG_LOSSES,
+        statistic=LOG_LOSSES,
         inference=_mean_loss_inference(
-            _LOG_LOSSES, bad_miss_loss=_BAD_MISS_LOG_LOSS, max_loss=-np.log(PROBABILITY_EPSILON)
+            LOG_LOSSES, bad_miss_loss=BAD_MISS_LOG_LOSS, max_loss=-np.log(PROBABILITY_EPSILON)
         ),
         # With several classes, it is the binary log loss of a problem in which every row is a
         # positive, and has the score of its actual class.
