@@ -36,7 +36,7 @@ def _printed_tables(doctest_namespace):
 def pytest_collection_modifyitems(items):
     for item in items:
         has_browser = "browser" in getattr(item, "fixturenames", ())
-        if has_browser or re.search("spark|ibis|postgres|firefox|page_picture", item.nodeid):
+        if has_browser or re.search("spark|ibis|postgres|mlflow|firefox|page_picture", item.nodeid):
             item.add_marker("external")
     # All that has been imported stays, and the collector need not look through it again and again.
     gc.freeze()

@@ -7,7 +7,7 @@ class AttachedMethods(griffe.Extension):
     def on_class(self, *, cls, **_):
         for name, member in cls.attributes.items():
             imported = cls.module.members.get(name)
-            if str(member.value) == name and imported is not None:
+            if str(member.value).endswith(f"({name})") and imported is not None:
                 function = imported.final_target
                 method = griffe.Function(
                     name,

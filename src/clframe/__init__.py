@@ -6,6 +6,8 @@ The names below are the public surface; every other module is private.
 from clframe import datasets, plot
 from clframe._accessors import evaluate
 from clframe._display.entry import style
+from clframe._display.flat_names import to_dict
+from clframe._display.show import show
 from clframe._gate import assert_passed
 from clframe._metrics.registry import list_metrics, metric
 from clframe._scorer import scorer
@@ -26,5 +28,7 @@ __all__ = [
     "metric",
     "plot",
     "scorer",
+    "show",
     "style",
+    "to_dict",
 ]

@@ -5,6 +5,7 @@ Importing this module adds `.clf` to polars and pandas frames.
 
 from collections.abc import Callable, Mapping, Sequence
 from os import PathLike
+from types import ModuleType
 from typing import TYPE_CHECKING, Any, Protocol, Unpack, cast, overload
 
 import polars as pl
@@ -13,6 +14,7 @@ from numpy.typing import ArrayLike
 from clframe._backends.frames import is_frame, open_backend
 from clframe._file_evaluation import FileEvaluation, Files
 from clframe._files.paths import find_files
+from clframe._forms import grouped
 from clframe._import_hook import when_imported
 from clframe._spec.roles import StandingRoles
 from clframe.errors import SchemaError
@@ -28,10 +30,16 @@ def _add_accessor(frame_class: Any) -> None:
     frame_class.clf = property(Evaluation, doc=Evaluation.__doc__)
 
 
-_add_accessor(pl.DataFrame)
-_add_accessor(pl.LazyFrame)
+def _add_to_pandas(pandas: ModuleType) -> None:
+    _add_accessor(pandas.DataFrame)
+    for name in grouped.PANDAS_GROUPINGS:
+        _add_accessor(getattr(pandas.api.typing, name))
+
+
+for _class in (pl.DataFrame, pl.LazyFrame, *grouped.POLARS_GROUPINGS):
+    _add_accessor(_class)
 # Loading pandas takes longer than most commands do, so that is left to whoever uses it.
-when_imported("pandas", lambda pandas: _add_accessor(pandas.DataFrame))
+when_imported("pandas", _add_to_pandas)
 
 
 class EngineFrame(Protocol):
@@ -140,7 +148,7 @@ def evaluate(
     if not is_frame(frame) and (isinstance(frame, Mapping) or hasattr(frame, "__arrow_c_stream__")):
         frame = _to_polars(frame)
     # This refuses an unsupported frame now, and not at the first call of a method.
-    open_backend(frame)
+    open_backend(grouped.ungroup(frame)[0])
     return Evaluation(frame, **roles)
 
 

@@ -1,6 +1,5 @@
 """An evaluation of files, whose methods first read the columns that they name."""
 
-import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import wraps
@@ -10,6 +9,7 @@ from clframe._call.capabilities import METHODS
 from clframe._files.paths import InputFile
 from clframe._files.reading import read_files
 from clframe._files.wanted_columns import columns_for_call
+from clframe._forms.keywords import Signature
 from clframe.evaluation import Evaluation
 
 
@@ -32,8 +32,8 @@ def _reading_first(name: str) -> Callable[..., object]:
 
     @wraps(method)
     def read_and_run(self: FileEvaluation, *args: object, **kwargs: object) -> object:
-        arguments = inspect.signature(method).bind(self, *args, **kwargs).arguments
-        wanted = columns_for_call(name, self._roles | arguments | kwargs)
+        arguments = Signature.of(method).name_arguments(args, kwargs)
+        wanted = columns_for_call(name, self._roles | arguments)
         assert isinstance(self._frame, Files)
         rows = read_files(self._frame.files, wanted, self._frame.column_names)
         roles: Any = self._roles

@@ -4,9 +4,13 @@ Whatever a message puts in backticks can be pasted into the call, and makes it s
 each of these suggestions.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from difflib import get_close_matches
 from itertools import islice
+
+_ADVISES_PANDAS = ContextVar("advises_pandas", default=False)
 
 
 class ClframeError(ValueError):
@@ -59,3 +63,23 @@ def did_you_mean(name: object, known: Iterable[object], argument: str = "") -> s
         return ""
     how_to_pass = f" Pass `{argument}={suggestion!r}`." if argument.isidentifier() else ""
     return f" Did you mean {suggestion!r}?{how_to_pass}"
+
+
+@contextmanager
+def advising_pandas(uses_pandas: bool) -> Iterator[None]:
+    """Write the code in messages for pandas while the block runs, if the user's frame is in it."""
+    token = _ADVISES_PANDAS.set(uses_pandas or _ADVISES_PANDAS.get())
+    try:
+        yield
+    finally:
+        _ADVISES_PANDAS.reset(token)
+
+
+def code(*, polars: str, pandas: str) -> str:
+    """Return the one of two lines of code that suits the user's frame."""
+    return pandas if _ADVISES_PANDAS.get() else polars
+
+
+def column_code(name: str) -> str:
+    """Return the code for a column of the user's frame, to which arithmetic can be added."""
+    return code(polars=f"pl.col({name!r})", pandas=f"df[{name!r}]")

@@ -6,11 +6,15 @@ its name, under `_methods` or, for `to_html`, under `_display`.
 """
 
 from textwrap import shorten
-from typing import Unpack, cast
+from typing import TYPE_CHECKING, Any, Unpack, cast
 
 from clframe._backends.frames import is_frame
+from clframe._call.capabilities import METHODS
 from clframe._call.start import FrameT, FrameWithRoles
 from clframe._display.to_html import to_html
+from clframe._forms.column_values import is_array
+from clframe._forms.entry import with_everyday_forms
+from clframe._forms.keywords import refuse_unknown, unknown_method_error
 from clframe._methods.audit.audit_sample import audit_sample
 from clframe._methods.audit.labels_needed import labels_needed
 from clframe._methods.bands import bands
@@ -31,13 +35,15 @@ from clframe._methods.sweep import sweep
 from clframe._methods.weak_slices.weak_slices import weak_slices
 from clframe._spec.options import is_expression
 from clframe._spec.roles import StandingRoles
+from clframe.errors import SchemaError
 
 
 class Evaluation(FrameWithRoles[FrameT]):
     """A frame and the roles of its columns, as `df.clf` and `clframe.evaluate` return them.
 
     Each method answers one question, and returns the kind of frame that went in. A column is given
-    by its name (for pandas, any column label) or as a polars expression. In another engine, it can
+    by its name or as a polars expression. A frame in memory also takes a Series or an array, and
+    pandas any label, a level of the index, a `pd.Grouper` or `pd.col`. In another engine, it can
     be that engine's own expression or a narwhals one. Every method also takes any role as a
     keyword, which then applies to that call alone.
 
@@ -80,7 +86,8 @@ class Evaluation(FrameWithRoles[FrameT]):
     amount : column
         The money at stake on each row.
     time : column
-        When each row happened: a Date, a Datetime, text or a number.
+        When each row happened: a Date, a Datetime, text or a number. By default a pandas
+        frame's `DatetimeIndex`.
     time_format : str
         How it is written: a strptime format, "s", "ms", "us", "ns" or "excel". A frame in memory
         needs none if only one usual format fits.
@@ -105,29 +112,50 @@ class Evaluation(FrameWithRoles[FrameT]):
     """
 
     # Each of these is a function that takes the evaluation as its first argument.
-    report = report
-    sweep = sweep
-    rollup = rollup
-    confusion_matrix = confusion_matrix
-    calibration = calibration
-    pick_threshold = pick_threshold
-    check = check
-    compare = compare
-    leaderboard = leaderboard
-    bands = bands
-    weak_slices = weak_slices
-    disparity = disparity
-    monitor = monitor
-    estimate = estimate
-    labels_needed = labels_needed
-    audit_sample = audit_sample
-    explain_change = explain_change
-    decide = decide
-    to_html = to_html
+    report = with_everyday_forms(report)
+    sweep = with_everyday_forms(sweep)
+    rollup = with_everyday_forms(rollup)
+    confusion_matrix = with_everyday_forms(confusion_matrix)
+    calibration = with_everyday_forms(calibration)
+    pick_threshold = with_everyday_forms(pick_threshold)
+    check = with_everyday_forms(check)
+    compare = with_everyday_forms(compare)
+    leaderboard = with_everyday_forms(leaderboard)
+    bands = with_everyday_forms(bands)
+    weak_slices = with_everyday_forms(weak_slices)
+    disparity = with_everyday_forms(disparity)
+    monitor = with_everyday_forms(monitor)
+    estimate = with_everyday_forms(estimate)
+    labels_needed = with_everyday_forms(labels_needed)
+    audit_sample = with_everyday_forms(audit_sample)
+    explain_change = with_everyday_forms(explain_change)
+    decide = with_everyday_forms(decide)
+    to_html = with_everyday_forms(to_html)
 
-    def __call__(self, **roles: Unpack[StandingRoles]) -> "Evaluation[FrameT]":
-        """Return a new evaluation with these roles added. None takes a role away."""
-        return type(self)(self._frame, **cast(StandingRoles, {**self._roles, **roles}))
+    def __init__(self, frame: object, **roles: Unpack[StandingRoles]) -> None:
+        refuse_unknown(roles, StandingRoles.__annotations__, "df.clf")
+        super().__init__(frame, **roles)
+
+    def __call__(self, *columns: Any, **roles: Unpack[StandingRoles]) -> "Evaluation[FrameT]":
+        """Return a new evaluation with these roles added. None takes a role away.
+
+        `columns` are `y_true` and then `y_score`, as in `df.clf("target", "proba")`.
+        """
+        positional = dict(zip(("y_true", "y_score"), columns, strict=False))
+        if len(columns) > len(positional) or positional.keys() & roles.keys():
+            raise SchemaError(
+                "df.clf takes y_true and then y_score by position, and each once. Name any other "
+                "role, as in df.clf('label', 'score', time='day')."
+            )
+        return type(self)(self._frame, **cast(StandingRoles, self._roles | positional | roles))
+
+    # Type checkers must go on reporting a method that does not exist.
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> object:
+            if name.startswith("_"):
+                raise AttributeError(name)
+            raise unknown_method_error(name, list(METHODS))
 
     def __repr__(self) -> str:
         parts = [type(self._frame).__name__]
@@ -138,7 +166,7 @@ class Evaluation(FrameWithRoles[FrameT]):
 
 
 def _format_role(value: object) -> str:
-    """Return a role's value as `repr` shows it, but only the type of a table."""
-    if is_frame(value):
+    """Return a role's value as `repr` shows it, but only the type of a table or an array."""
+    if is_frame(value) or is_array(value):
         return type(value).__name__
     return str(value) if is_expression(value) else repr(value)

@@ -6,10 +6,10 @@ the counts tp, fp, fn and tn can be drawn even if the table has no column for it
 without an interval.
 """
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from clframe._display.entry import plot_extra
+from clframe._display.entry import plot_extra, refusing_matplotlib_arguments
 from clframe._spec.types import Table
 
 if TYPE_CHECKING:
@@ -34,15 +34,20 @@ __all__ = [
 ]
 
 
-def trend(table: Table, metric: str | None = None) -> "Chart":
-    """Draw a metric over time.
+@refusing_matplotlib_arguments
+def trend(
+    table: Table, metric: str | Sequence[str] | None = None, *, x: str | None = None
+) -> "Chart":
+    """Draw metrics over time, or along an ordered key such as a month or bins.
 
     Parameters
     ----------
     table : frame
-        A result of `report(every=...)`.
-    metric : str, optional
-        The metric to draw. By default recall, or else the table's first.
+        A result of `report`, with `every` or with an ordered key in `by`.
+    metric : str or list of str, optional
+        The metric or metrics to draw. By default recall, or else the table's first.
+    x : str, optional
+        The key to draw along. By default the windows, or else the one key that is ordered.
 
     Returns
     -------
@@ -64,12 +69,15 @@ def trend(table: Table, metric: str | None = None) -> "Chart":
     'Recall over time'
     """
     with plot_extra():
-        from clframe._display.charts import report_charts
-    return report_charts.trend(table, metric)
+        from clframe._display.charts import trend_charts
+    return trend_charts.trend(table, metric, x)
 
 
+@refusing_matplotlib_arguments
 def slices(table: Table, metric: str | None = None) -> "Chart":
-    """Draw a metric for each of up to 200 slices, lowest first.
+    """Draw a metric for each of up to 200 slices: lowest first, or in the order of their keys.
+
+    Bins, numbers, times and ordered categories keep the order that they have in the table.
 
     Parameters
     ----------
@@ -102,7 +110,13 @@ def slices(table: Table, metric: str | None = None) -> "Chart":
     return report_charts.slices(table, metric)
 
 
-def sweep(table: Table, metric: str | Sequence[str] | None = None) -> "Chart":
+@refusing_matplotlib_arguments
+def sweep(
+    table: Table,
+    metric: str | Sequence[str] | None = None,
+    *,
+    threshold: float | Table | Mapping[Hashable, float] | None = None,
+) -> "Chart":
     """Draw metrics against the threshold.
 
     Parameters
@@ -111,6 +125,8 @@ def sweep(table: Table, metric: str | Sequence[str] | None = None) -> "Chart":
         A result of `sweep`.
     metric : str or list of str, optional
         The metric or metrics to draw. By default recall, precision and MCC.
+    threshold : float, frame or dict, optional
+        A threshold to mark, or a policy or a dict with one for each slice.
 
     Returns
     -------
@@ -133,11 +149,12 @@ def sweep(table: Table, metric: str | Sequence[str] | None = None) -> "Chart":
     """
     with plot_extra():
         from clframe._display.charts import sweep_charts
-    return sweep_charts.sweep(table, metric)
+    return sweep_charts.sweep(table, metric, threshold)
 
 
+@refusing_matplotlib_arguments
 def roc(table: Table) -> "Chart":
-    """Draw the ROC curve: recall against the false positive rate.
+    """Draw the ROC curve: recall against the false positive rate. The legend gives its area.
 
     Parameters
     ----------
@@ -168,8 +185,9 @@ def roc(table: Table) -> "Chart":
     return sweep_charts.roc(table)
 
 
+@refusing_matplotlib_arguments
 def pr(table: Table) -> "Chart":
-    """Draw precision against recall, with the base rate as the chance line.
+    """Draw precision against recall. The legend gives the average precision.
 
     Parameters
     ----------
@@ -200,6 +218,7 @@ def pr(table: Table) -> "Chart":
     return sweep_charts.pr(table)
 
 
+@refusing_matplotlib_arguments
 def scores(table: Table) -> "Chart":
     """Draw a histogram of the scores for each of the two classes.
 
@@ -232,6 +251,7 @@ def scores(table: Table) -> "Chart":
     return sweep_charts.scores(table)
 
 
+@refusing_matplotlib_arguments
 def calibration(table: Table) -> "Chart":
     """Draw the observed share of positives against the predicted probability.
 
@@ -264,6 +284,7 @@ def calibration(table: Table) -> "Chart":
     return class_charts.calibration(table)
 
 
+@refusing_matplotlib_arguments
 def confusion(table: Table) -> "Chart":
     """Draw a confusion matrix of up to 40 classes, shaded by the share of each actual class.
 
@@ -296,6 +317,7 @@ def confusion(table: Table) -> "Chart":
     return class_charts.confusion(table)
 
 
+@refusing_matplotlib_arguments
 def disparity(table: Table, metric: str | None = None, *, tolerance: float = 0.8) -> "Chart":
     """Draw each group's ratio to the reference group.
 
@@ -332,6 +354,7 @@ def disparity(table: Table, metric: str | None = None, *, tolerance: float = 0.8
     return difference_charts.disparity(table, metric, tolerance)
 
 
+@refusing_matplotlib_arguments
 def compare(table: Table, metric: str | None = None) -> "Chart":
     """Draw the challenger's difference from the champion in each slice.
 
@@ -366,6 +389,7 @@ def compare(table: Table, metric: str | None = None) -> "Chart":
     return difference_charts.compare(table, metric)
 
 
+@refusing_matplotlib_arguments
 def monitor(table: Table, metric: str | None = None) -> "Chart":
     """Draw a metric over time, with its expected band, its margin and its alarms.
 
@@ -400,6 +424,7 @@ def monitor(table: Table, metric: str | None = None) -> "Chart":
     return change_charts.monitor(table, metric)
 
 
+@refusing_matplotlib_arguments
 def change(table: Table) -> "Chart":
     """Draw a waterfall of the causes that lead from the value before to the value after.
 
@@ -432,6 +457,7 @@ def change(table: Table) -> "Chart":
     return change_charts.change(table)
 
 
+@refusing_matplotlib_arguments
 def gains(table: Table) -> "Chart":
     """Draw the cumulative gains curve: recall against the share of rows that alert.
 
@@ -464,6 +490,7 @@ def gains(table: Table) -> "Chart":
     return sweep_charts.gains(table)
 
 
+@refusing_matplotlib_arguments
 def leaderboard(table: Table) -> "Chart":
     """Draw how far each model is behind the best, with its interval.
 
@@ -497,6 +524,7 @@ def leaderboard(table: Table) -> "Chart":
     return difference_charts.leaderboard(table)
 
 
+@refusing_matplotlib_arguments
 def bands(table: Table) -> "Chart":
     """Draw the prevalence in each band of the score.
 

@@ -269,7 +269,9 @@ def test_expressions_as_columns(engine, load, rows):
         model.report(by=pl.col("amount") > 5)
     with pytest.raises(clframe.SchemaError, match="does not give one column"):
         model.report(by=own_column(engine, "contry"))
-    with pytest.raises(clframe.SchemaError, match="takes a column name or a polars expression"):
+    with pytest.raises(
+        clframe.SchemaError, match="takes the name of a column, a polars expression"
+    ):
         rows.clf.report(by=own_column(engine, "country"))
 
 

@@ -81,7 +81,8 @@ def test_awkward_names_are_drawn_as_text(name, alerts):
     key = '^a.b[0] it\'s "x"\\$'
     values = pl.Series(AWKWARD).gather(np.arange(len(alerts)) % len(AWKWARD)).alias(key)
     table = TABLES[name](alerts.hstack([values]).clf(time="time"), by=key, totals=True)
-    assert {*AWKWARD[:-1], "(missing)", "(all)"} <= texts(getattr(plot, name)(table))
+    shown = {re.sub(r": (AUC|AP) [\d.]+$", "", text) for text in texts(getattr(plot, name)(table))}
+    assert {*AWKWARD[:-1], "(missing)", "(all)"} <= shown
 
 
 @each_plot

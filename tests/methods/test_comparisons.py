@@ -16,7 +16,7 @@ def test_columns_and_rows_that_only_one_model_scored(clf):
     assert table.columns == [
         *("metric", "n", "n_unpaired", "threshold", "challenger_threshold", "champion"),
         *("challenger", "difference", "difference_low", "difference_high", "p_value", "q_value"),
-        *("verdict", "notes"),
+        *("verdict", "notes", "n_fixed", "n_broken"),
     ]
     assert table["metric"].to_list() == ["recall", "precision", "mcc"]
     assert table.row(0)[:8] == ("recall", 2, 2, 0.5, 0.6, 0.5, 1, 0.5)

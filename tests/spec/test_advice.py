@@ -8,8 +8,10 @@ import re
 from datetime import datetime, timedelta
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import polars as pl
+import polars.selectors as cs
 import pytest
 
 import clframe
@@ -168,7 +170,7 @@ CASES = [
     case("report", ZONED, time_zone="Europe/Berlin", every="45m", time="ts"),
     case("report", changed(ts=["2026-03-02T10:00Z"] * 4), **WEEKLY),
     case("report", changed(ts=["2026-03-02"] * 4), time_zone="UTC", **WEEKLY),
-    case("report", ROWS.to_pandas().set_index("country"), by="country"),
+    case("report", every="2W", time="ts"),
     case("report", ROWS.to_pandas().assign(country=["a", 1] * 2), by="country"),
     case("report", at={"fpr": 0.1}, threshold=0.5),
     case("report", at={"fpr": 0.1, "recall": 0.5}),
@@ -238,7 +240,7 @@ CASES = [
     case("rollup", ROWS.clf.report(by="country", totals=True).drop("grouped_by")),
     case("to_html", path=None),
     case("to_html", path="page.html", title=3),
-    case(lambda df: clframe.style(df.select("y_true"))),
+    case(lambda df: clframe.style(df[["y_true"]])),
     case(lambda df, **more: clframe.datasets.make_alerts(10, **more), label_delay=30),
 ]
 
@@ -269,7 +271,7 @@ def pasted(frame, method, arguments):
         arguments = {name: value for name, value in arguments.items() if name != misspelt[1]}
     for line in re.findall("`(.*?)`", message):
         df = frame.copy() if isinstance(frame, pd.DataFrame) else frame
-        names = {"df": df, "pl": pl, "clframe": clframe, "timedelta": timedelta}
+        names = {"df": df, "pl": pl, "pd": pd, "np": np, "clframe": clframe, "timedelta": timedelta}
         if line.startswith(("df.", "clframe.")):
             yield eval(line, names)
         elif line.startswith(("df =", "df[")):
@@ -284,11 +286,28 @@ def test_each_line_works(slip):
     assert list(pasted(*slip))
 
 
+@pytest.mark.parametrize("slip", CASES)
+def test_each_line_works_in_pandas_and_is_written_for_it(slip):
+    frame, method, arguments = slip
+    if isinstance(frame, pl.DataFrame) and pl.Array not in frame.dtypes:
+        frame = frame.to_pandas()
+    assert list(pasted(frame, method, arguments))
+    is_about_polars = "pl." in repr(arguments) or "Expr" in repr(arguments)
+    if isinstance(frame, pd.DataFrame) and not is_about_polars:
+        assert "pl." not in message_of(frame, method, arguments)
+
+
 @pytest.mark.parametrize("calls", RESPELT)
 def test_each_line_gives_what_the_clean_input_does(calls):
     slip, *clean = calls
     for actual, call in zip(pasted(*slip), clean, strict=True):
         assert_same(actual, run(*call))
+    frame, method, arguments = slip
+    if isinstance(frame, pl.DataFrame) and pl.Array not in frame.dtypes:
+        for actual, call in zip(pasted(frame.to_pandas(), method, arguments), clean, strict=True):
+            assert actual.select_dtypes("number").to_numpy(float) == pytest.approx(
+                run(*call).select(cs.numeric()).to_numpy().astype(float), nan_ok=True
+            )
 
 
 @pytest.mark.parametrize(
@@ -303,9 +322,9 @@ def test_each_line_gives_what_the_clean_input_does(calls):
             "softmax",
         ),
         (case("estimate", SAVED), "takes report, sweep, rollup"),
-        (case("report", threshold={"a": 0.2}), "For one in each segment"),
+        (case("report", threshold={"a": 0.2}), "one key in by="),
         (case("report", changed(y_true=["bad", "ok", "pending", "ok"]), pos_label="bad"), "null"),
-        (case("pick_threshold", at={"fpr": 0.1}), "'at_most'"),
+        (case("pick_threshold", at={"fpr": 0.1}), "at_most="),
         (case("rollup", ROWS.clf.report(by="country", at={"recall": 1})), "drop that column"),
     ],
 )

@@ -37,15 +37,15 @@ def _engine_name(frame: object) -> str | None:
     return None
 
 
-def _is_pandas_frame(value: object) -> "TypeGuard[pd.DataFrame]":
+def is_pandas_frame(value: object) -> "TypeGuard[pd.DataFrame]":
     """Return whether this is a pandas frame, without loading pandas for those who have none."""
     pandas = sys.modules.get("pandas")
     return pandas is not None and isinstance(value, pandas.DataFrame)
 
 
 def is_frame(value: object) -> bool:
-    """Return whether the value is a frame of any library that clframe supports."""
-    if isinstance(value, pl.DataFrame | pl.LazyFrame) or _is_pandas_frame(value):
+    """Return whether the value is a frame of any library that clframe supports, or its backend."""
+    if isinstance(value, pl.DataFrame | pl.LazyFrame | Backend) or is_pandas_frame(value):
         return True
     return _engine_name(value) is not None
 
@@ -58,7 +58,7 @@ def open_backend(frame: object) -> Backend:
         return EagerBackend(frame.lazy())
     if isinstance(frame, pl.LazyFrame):
         return LazyBackend(frame)
-    if _is_pandas_frame(frame):
+    if is_pandas_frame(frame):
         from clframe._backends.in_pandas import PandasBackend
 
         return PandasBackend(frame)

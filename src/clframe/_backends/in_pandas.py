@@ -5,8 +5,9 @@ result is converted back, and its key columns (those of `by=`) get the pandas la
 that they came with. Columns are tracked by position, since pandas allows any label, even twice.
 """
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from datetime import timezone
+from typing import TypeAlias
 
 import pandas as pd
 import polars as pl
@@ -17,23 +18,33 @@ from clframe._backends.in_polars import PolarsBackend, max_rows_to_process
 from clframe._spec import unstable
 from clframe._spec.plan import Field
 from clframe._spec.schema import WINDOW
+from clframe._spec.source import AddedLabel
 from clframe._spec.types import Table
 from clframe._spec.unstable import collect_by_size
 from clframe._stats.request import Request
 from clframe.errors import SchemaError
 
+ComputeColumn: TypeAlias = Callable[[pd.DataFrame], pandas_columns.PandasColumn]
+
 
 class PandasBackend(PolarsBackend):
     """The backend of a pandas frame.
 
-    If the frame was made by stacking a frame and its reference, `stacked_from` has the backends
-    of those two.
+    `added` has further columns by label, such as the levels of the index, which are computed when
+    they are first used. If the frame was made by stacking a frame and its reference,
+    `stacked_from` has the backends of those two.
     """
 
     library_name = "pandas"
 
-    def __init__(self, frame: pd.DataFrame, stacked_from: Sequence["PandasBackend"] = ()) -> None:
+    def __init__(
+        self,
+        frame: pd.DataFrame,
+        added: Mapping[Hashable, ComputeColumn] | None = None,
+        stacked_from: Sequence["PandasBackend"] = (),
+    ) -> None:
         self._frame = frame
+        self._added = added or {}
         self._stacked_from = stacked_from
         self._pandas_columns: dict[int, pandas_columns.PandasColumn] = {}
         """The columns that have been read so far, by position, in dtypes that polars can take."""
@@ -41,7 +52,7 @@ class PandasBackend(PolarsBackend):
         """The columns that have been converted so far, by their names in our queries."""
         self._key_positions: dict[str, int] = {}
         """The position in the frame of each key column, by its name in the result."""
-        self.names = list(frame.columns)
+        self.names = [*frame.columns, *self._added]
         self.index_names = [name for name in frame.index.names if name is not None]
 
     def key_field(self, column: object, role: str) -> Field:
@@ -84,7 +95,8 @@ class PandasBackend(PolarsBackend):
             if name in table.columns:
                 original = self._pandas_column(position)
                 result[name] = pandas_columns.to_pandas_like(table.get_column(name), original)
-                original_labels[name] = self.names[position]
+                label = self.names[position]
+                original_labels[name] = label.name if isinstance(label, AddedLabel) else label
         if self.window_offset:
             # polars has no zone for an offset such as +05:30, and held these times in UTC.
             for name in set(WINDOW) & set(table.columns):
@@ -111,7 +123,7 @@ class PandasBackend(PolarsBackend):
         """Return a backend of both frames' rows, under a new index."""
         assert isinstance(reference, PandasBackend)
         frames = [self._frame_to_stack(False), reference._frame_to_stack(True)]
-        return PandasBackend(pd.concat(frames, ignore_index=True), (self, reference))
+        return PandasBackend(pd.concat(frames, ignore_index=True), stacked_from=(self, reference))
 
     def _frame_to_stack(self, is_reference: bool) -> pd.DataFrame:
         """Return the frame with `REFERENCE_FLAG`, and without Arrow types that cannot stack."""
@@ -119,12 +131,17 @@ class PandasBackend(PolarsBackend):
         for position, dtype in enumerate(self._frame.dtypes):
             if isinstance(dtype, pd.ArrowDtype):
                 frame.isetitem(position, self._pandas_column(position).array)
+        for position, label in enumerate(self._added, start=self._frame.shape[1]):
+            frame[label] = self._pandas_column(position).array
         return frame
 
     def _pandas_column(self, position: int) -> pandas_columns.PandasColumn:
         """Return the column at this position, with any unusual Arrow type replaced."""
         if position not in self._pandas_columns:
-            column = self._frame.iloc[:, position]
+            if position < self._frame.shape[1]:
+                column = self._frame.iloc[:, position]
+            else:
+                column = self._added[self.names[position]](self._frame)
             self._pandas_columns[position] = pandas_columns.simplify_arrow_dtype(column)
         return self._pandas_columns[position]
 
@@ -138,7 +155,10 @@ class PandasBackend(PolarsBackend):
         if alias not in self._polars_columns:
             self._polars_columns[alias] = self._convert(position, keep_order, allow_utc=True)
         dtype = self._polars_columns[alias].dtype
-        return Field(str(self.names[position]), dtype, pl.col(alias), utc_offset)
+        label = self.names[position]
+        # With an alias it is no plain column, which advice could refer to by name.
+        values = pl.col(alias).alias(alias) if isinstance(label, AddedLabel) else pl.col(alias)
+        return Field(str(label), dtype, values, utc_offset)
 
     def _convert(
         self, position: int, keep_order: bool = False, allow_utc: bool = False

@@ -178,9 +178,9 @@ class PolarsFrameBackend(PolarsBackend):
         Those columns are carried through the query under names of ours. They cannot be put beside
         it afterwards, since a second scan of a lazy frame need not keep the order of the first.
         """
-        carried = {f"input_{position}": pl.nth(position) for position in range(len(self.names))}
+        carried = {f"input_{position}": pl.nth(position) for position in range(len(self._schema))}
         user_columns = [
-            pl.col(alias).alias(str(name)) for alias, name in zip(carried, self.names, strict=True)
+            pl.col(alias).alias(name) for alias, name in zip(carried, self._schema, strict=True)
         ]
         return self._decide_rows(request, **carried), user_columns
 
@@ -209,7 +209,22 @@ class PolarsFrameBackend(PolarsBackend):
         """Return the column at this position."""
         name = str(self.names[position])
         # It is read by position, because pl.col would take names such as "^s$" and "*" as patterns.
-        return Field(name, self._schema[name], pl.nth(position))
+        column = Field(name, self._schema[name], pl.nth(position))
+        return _as_text(column) if _is_pandas_extension(column.dtype) else column
+
+
+def _is_pandas_extension(dtype: pl.DataType) -> bool:
+    """Return whether this is how polars reads the intervals or periods that pandas has saved."""
+    return unstable.extension_name(dtype) in ("pandas.interval", "pandas.period")
+
+
+def _as_text(column: Field) -> Field:
+    """Return a column of pandas' intervals or periods as their text, such as "2026-03"."""
+    # This module imports pandas.
+    from clframe._backends.pandas_columns import extension_to_text
+
+    text = column.expr.map_batches(extension_to_text, pl.String, is_elementwise=True)
+    return Field(column.name, pl.String(), text)
 
 
 class LazyBackend(PolarsFrameBackend):
@@ -269,7 +284,24 @@ def _load_all_rows(query: pl.LazyFrame, first_rows: pl.DataFrame) -> pl.DataFram
 
 
 class EagerBackend(PolarsFrameBackend):
-    """The backend of a polars DataFrame, whose results are computed at once."""
+    """The backend of a polars DataFrame, whose results are computed at once.
+
+    `added` has further columns by label, with a value for each of the frame's rows.
+    """
+
+    def __init__(
+        self, frame: pl.LazyFrame, added: Mapping[Hashable, pl.Series] | None = None
+    ) -> None:
+        super().__init__(frame)
+        self._added = added or {}
+        self.names += self._added
+
+    def _field_at(self, position: int) -> Field:
+        label = self.names[position]
+        if label not in self._added:
+            return super()._field_at(position)
+        values = self._added[label]
+        return Field(str(label), values.dtype, pl.lit(values.alias("values")))
 
     @cached_property
     def _max_rows_to_process(self) -> int:

@@ -5,6 +5,7 @@ fails on several Arrow types. So a column goes through `simplify_arrow_dtype` an
 A result comes back through `to_pandas`, and its key columns through `to_pandas_like`.
 """
 
+import json
 from collections.abc import Iterator
 from datetime import datetime, timedelta
 from typing import Any, TypeAlias
@@ -216,6 +217,20 @@ def _is_interval_or_period(dtype: object) -> bool:
     return isinstance(dtype, pd.IntervalDtype | pd.PeriodDtype)
 
 
+def extension_to_text(column: pl.Series) -> pl.Series:
+    """Return intervals or periods that polars has read from pandas' parquet file, as text."""
+    stored, metadata = unstable.extension_parts(column)
+    settings = json.loads(metadata)
+    values: Any
+    if "freq" in settings:
+        ordinals = stored.fill_null(pd.NaT.value).to_numpy()
+        values = pd.arrays.PeriodArray(ordinals, pd.PeriodDtype(settings["freq"]))
+    else:
+        left, right = (edge.to_pandas() for edge in stored.struct.unnest())
+        values = pd.arrays.IntervalArray.from_arrays(left, right, settings["closed"])
+    return to_polars(pd.Series(values)).cast(pl.String)
+
+
 def fractional_hour_offset(dtype: Dtype) -> timedelta | None:
     """Return the fixed UTC offset of a dtype of times, if it is not a whole number of hours.
 
@@ -287,12 +302,16 @@ def to_pandas_like(column: pl.Series, original: PandasColumn) -> PandasColumn:
     """Return a key column of a result in the dtype of the `original` column that it came from.
 
     Integers or Booleans that have gained nulls, as in a row of totals, get the nullable version of
-    that dtype. Intervals and periods stay an ordered categorical of their text.
+    that dtype. A categorical of intervals or periods becomes a plain column of them, which
+    merges with it and, unlike it, can be written to parquet.
     """
+    if original.dtype == object and pd.api.types.infer_dtype(original) in ("interval", "period"):
+        # Stacking a frame on a reference with other bins gives such a column.
+        original = original.infer_objects()
     dtype: Dtype = original.dtype
     value_dtype = dtype.categories.dtype if isinstance(dtype, pd.CategoricalDtype) else dtype
     if _is_interval_or_period(value_dtype):
-        return to_pandas(column.to_frame())[column.name]
+        return _to_intervals_or_periods(column, original)
     if isinstance(dtype, pd.SparseDtype):
         dtype = dtype.subtype
     if isinstance(dtype, pd.CategoricalDtype):
@@ -308,6 +327,20 @@ def to_pandas_like(column: pl.Series, original: PandasColumn) -> PandasColumn:
             return nullable
         return nullable.astype(dtype)
     return column.to_pandas().astype(dtype)
+
+
+def _to_intervals_or_periods(texts: pl.Series, original: PandasColumn) -> PandasColumn:
+    """Return the intervals or periods of the `original` column that have these texts."""
+    categories = original.astype("category").cat.categories
+    positions = pd.Index(categories.map(str), dtype=object).get_indexer(pd.Index(texts.to_list()))
+    if (
+        texts.has_nulls()
+        and isinstance(categories, pd.IntervalIndex)
+        and categories.left.dtype.kind in "iu"
+    ):
+        # Intervals between whole numbers cannot be missing. Those between floats equal them.
+        categories = categories.astype(pd.IntervalDtype("float64", categories.closed))
+    return pd.Series(categories.array.take(positions, allow_fill=texts.has_nulls()))
 
 
 def _to_categorical(column: pl.Series, dtype: pd.CategoricalDtype) -> PandasColumn:

@@ -39,4 +39,6 @@ OneMetric: TypeAlias = str | pl.Expr | RequestedMetric
 Metrics: TypeAlias = OneMetric | Sequence[OneMetric] | None
 MetricTargets: TypeAlias = Mapping[Any, float | Mapping[Label, float]] | None
 """For `at_least` and `at_most`: for each metric, one target or a target for each class."""
+Level: TypeAlias = float | bool
+"""For `ci` and `confidence`: a confidence level, or True for 0.95."""
 CiMethod: TypeAlias = Literal["auto", "exact", "delong"]

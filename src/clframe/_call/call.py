@@ -54,6 +54,14 @@ class Provisional(NamedTuple):
     """What it takes to settle each row's verdict. It is as long as `table`."""
 
 
+class RehearsalEnded(Exception):
+    """Raised in place of reading the rows, by a call that was only to check its arguments."""
+
+    def __init__(self, request: Request, backend: Backend) -> None:
+        self.request = request
+        self.backend = backend
+
+
 def ready_to_tabulate(summary: Summary) -> Summary:
     """Return the summary with any operating point met, and its classes chosen or averaged."""
     if summary.plan.model.operating_point:
@@ -81,6 +89,7 @@ class Call:
     classes: object = None
     assume_prevalence: object = None
     allowances: Allowances = field(default_factory=Allowances)
+    is_rehearsal: bool = False
     columns: Columns = field(init=False)
     """The roles, as columns of the frame."""
 
@@ -369,6 +378,8 @@ class Call:
             refuse_unfit_for_unscored_wrong(request, self.method, spec.metrics)
         if plan.unit:
             refuse_unfit_for_units(request, self.method)
+        if self.is_rehearsal:
+            raise RehearsalEnded(request, self.backend)
         return request
 
     def _plan(

@@ -13,7 +13,7 @@ from clframe._spec.types import Array
 from clframe._stats.folds import Folds
 from clframe._stats.summary import Summary
 
-_COUNT_COLUMNS = {*ROW_COUNTS, "n_unpaired", *CELLS}
+_COUNT_COLUMNS = {*ROW_COUNTS, "n_unpaired", "n_fixed", "n_broken", *CELLS}
 _THRESHOLD_COLUMNS = {"threshold", "challenger_threshold"}
 
 

@@ -4,8 +4,7 @@ A *role* says which column holds what, such as `y_true` or `sample_weight`. The 
 those that the evaluation was made with. They apply to every call that does not replace them.
 """
 
-import inspect
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Generic, TypeVar, Unpack
 
 import polars as pl
@@ -19,26 +18,11 @@ from clframe._call.capabilities import METHODS
 from clframe._call.saved_call import SavedCall
 from clframe._inference.allowances import Allowances
 from clframe._spec import options
-from clframe._spec.roles import Roles, StandingRoles
+from clframe._spec.roles import StandingRoles
 from clframe._spec.schema import AUDIT_WEIGHT, CELLS, CLASS
 from clframe._spec.thresholds import PolicyTable, Thresholding
-from clframe.errors import SchemaError, closest_match, listing
 
 FrameT = TypeVar("FrameT")
-
-# For each of our arguments, what other libraries call it.
-_SYNONYMS = {
-    "sample_weight": ("weight", "weights"),
-    "by": ("group_by", "groupby", "group", "segment"),
-    "y_score": ("score", "y_prob", "y_proba"),
-    "y_true": ("label", "target", "y"),
-    "every": ("freq", "window"),
-    "threshold": ("cutoff",),
-    # These are what our own other methods call the most similar argument.
-    "confidence": ("ci",),
-    "ci": ("confidence",),
-    "against": ("reference",),
-}
 
 
 class FrameWithRoles(Generic[FrameT]):
@@ -47,8 +31,10 @@ class FrameWithRoles(Generic[FrameT]):
     `Evaluation` is this class with the methods attached. `FrameT` is the type of their results.
     """
 
+    _is_rehearsal = False
+    """Whether its calls stop once their arguments have been accepted."""
+
     def __init__(self, frame: object, **roles: Unpack[StandingRoles]) -> None:
-        _refuse_unknown(roles, list(StandingRoles.__annotations__))
         self._frame = frame
         self._roles = _without_none(roles)
 
@@ -65,10 +51,6 @@ class FrameWithRoles(Generic[FrameT]):
         """Return a call of the public method `name`, in which `roles` replace the standing ones."""
         method = METHODS[name]
         backend = open_backend(self._frame)
-        if roles.keys() - Roles.__annotations__.keys():
-            parameters = inspect.signature(getattr(self, name)).parameters
-            arguments = [argument for argument in parameters if argument != "roles"]
-            _refuse_unknown(roles, [*arguments, *Roles.__annotations__])
         roles = _without_none({**self._roles, **roles})
         is_saved = method.needs_saved or _is_saved_table(backend, roles)
         call_class = SavedCall if is_saved else Call
@@ -76,7 +58,14 @@ class FrameWithRoles(Generic[FrameT]):
         if may_be_audit and not is_saved and is_audit_sample(backend, roles):
             roles["sample_weight"] = AUDIT_WEIGHT
         return call_class(
-            method, backend, roles, average, classes, assume_prevalence, allowances or Allowances()
+            method,
+            backend,
+            roles,
+            average,
+            classes,
+            assume_prevalence,
+            allowances or Allowances(),
+            self._is_rehearsal,
         )
 
     def _thresholding(
@@ -91,7 +80,7 @@ class FrameWithRoles(Generic[FrameT]):
         names_predictions = roles.get("y_pred") is not None
         has_only_predictions = "y_pred" in self._roles and not has_score
         if threshold is None and at is None and not (names_predictions or has_only_predictions):
-            threshold = self._roles.get("threshold")
+            threshold = open_threshold(self._roles.get("threshold"), is_standing=True)
         # A table or a column of thresholds may have none for some rows, which then get the default.
         may_miss_rows = threshold is not None and not options.is_number(threshold)
         if default_threshold is None and may_miss_rows:
@@ -101,19 +90,27 @@ class FrameWithRoles(Generic[FrameT]):
         return Thresholding(threshold, default_threshold, operating_point)
 
 
-def open_threshold(threshold: object) -> object:
+def open_threshold(threshold: object, *, is_standing: bool = False) -> object:
     """Return a table or a dict of thresholds as a `PolicyTable`, and anything else as it is."""
     if isinstance(threshold, Mapping):
-        by_class = {
-            CLASS: [options.to_python_scalar(label) for label in threshold],
+        columns = {
+            CLASS: [_as_key(label) for label in threshold],
             "threshold": [
                 options.number(value, "Each of threshold=") for value in threshold.values()
             ],
         }
-        threshold = pl.DataFrame(by_class, strict=False)
+        table = open_backend(pl.DataFrame(columns, strict=False))
+        return PolicyTable(table, is_dict=True, is_standing=is_standing)
     if is_frame(threshold):
         return PolicyTable(open_backend(threshold).in_memory())
     return threshold
+
+
+def _as_key(label: object) -> object:
+    """Return a key of a dict as polars holds it, which for pandas' bins and periods is as text."""
+    if type(label).__name__ in ("Interval", "Period"):
+        return str(label)
+    return options.to_python_scalar(label)
 
 
 def _is_saved_table(backend: Backend, roles: Mapping[str, object]) -> bool:
@@ -131,31 +128,3 @@ def _without_none(roles: Mapping[str, object]) -> dict[str, object]:
     return {
         name: value for name, value in roles.items() if value is not None or name == "sample_weight"
     }
-
-
-def _refuse_unknown(keywords: Mapping[str, object], known: Sequence[str]) -> None:
-    """Refuse a keyword that is not among the known ones, and suggest the one that may be meant."""
-    unknown = keywords.keys() - known
-    if unknown:
-        name = next(iter(unknown))
-        fix = _suggest_keyword(name, keywords[name], known)
-        raise SchemaError(
-            f"{name}= is neither an argument of this method nor a role.{fix} It takes: "
-            f"{listing(known, limit=40)}."
-        )
-
-
-def _suggest_keyword(name: str, value: object, known: Sequence[str]) -> str:
-    """Return sentences that name the known keyword closest to `name`, or "" if none is close."""
-    keyword_by_synonym = {
-        synonym: keyword for keyword in known for synonym in (keyword, *_SYNONYMS.get(keyword, ()))
-    }
-    closest = closest_match(name, keyword_by_synonym, min_similarity=0.7)
-    if closest is None:
-        return ""
-    keyword = keyword_by_synonym[str(closest)]
-    suggestion = f" Did you mean {keyword!r}?"
-    # A plural, such as `thresholds` for `threshold`, may not take the same value.
-    if isinstance(value, str | float | int) and keyword != f"{name}s":
-        suggestion += f" In its place, pass `{keyword}={value!r}`."
-    return suggestion

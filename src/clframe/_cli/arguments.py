@@ -239,8 +239,7 @@ def _add_options(command: ArgumentParser, method: str) -> None:
             group.add_argument(
                 *flags,
                 dest=name,
-                nargs=_number_of_words(option),
-                action="extend",
+                **_how_to_collect(option),
                 type=_as_typed,
                 metavar="X",
                 required=option.is_required,
@@ -248,8 +247,11 @@ def _add_options(command: ArgumentParser, method: str) -> None:
             )
 
 
-def _number_of_words(option: Option) -> int | str:
-    """Return argparse's `nargs` for an option. One that can be True needs no word."""
-    if "bool" in option.annotation:
-        return "*"
-    return "+" if option.takes_several else 1
+def _how_to_collect(option: Option) -> dict[str, Any]:
+    """Return how argparse is to collect an option's words. One that can be True needs none."""
+    can_be_true = "bool" in option.annotation
+    if option.takes_several:
+        return {"action": "extend", "nargs": "*" if can_be_true else "+"}
+    if can_be_true:
+        return {"action": "append", "nargs": "?", "const": "true"}
+    return {"action": "extend", "nargs": 1}

@@ -27,6 +27,7 @@ from clframe._files.wanted_columns import (
     policy_keys,
 )
 from clframe._files.writing import nested_as_json
+from clframe._forms.shorthands import as_duration
 from clframe._gate import judge
 from clframe._spec.slices import checked_duration
 from clframe.errors import CheckFailed, SchemaError
@@ -62,7 +63,7 @@ class Step:
                 output.require_known_format(out)
         latest = None
         if "latest" in arguments:
-            latest = checked_duration(arguments.pop("latest"), "latest")
+            latest = checked_duration(as_duration(arguments.pop("latest"), "latest"), "latest")
             if method == "check" and "every" not in arguments:
                 raise SchemaError("latest= needs windows. Add every=, as in every='1w'.")
         if isinstance(arguments.get("reference"), list):
@@ -158,7 +159,9 @@ class Step:
         """Return whether the gate passes, and say so or why not on standard error."""
         latest = self.latest
         if latest is None and self.method == "monitor" and "window_end" in table:
-            latest = default_latest(table, self.arguments.get("labelled_until"))
+            latest = default_latest(
+                table, as_duration(self.arguments.get("labelled_until"), "labelled_until")
+            )
         elif latest is None and self.method == "monitor":
             # Without windows, any stretch holds all the rows.
             latest = "1d"

@@ -1,18 +1,43 @@
-"""The public `style`, and the guard around imports that need the `plot` extra.
+"""The public `style`, and the guards around charts and the imports that they need.
 
 The extra's libraries are optional, so they load on first use and not with clframe.
 """
 
-from collections.abc import Iterator
+import inspect
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from functools import wraps
+from typing import TYPE_CHECKING, ParamSpec, TypeVar
 
 from clframe._spec.types import Table
+from clframe.errors import SchemaError, did_you_mean
 
 if TYPE_CHECKING:
     from great_tables import GT
 
 _EXTRA_LIBRARIES = ("altair", "great_tables", "vl_convert", "jinja2", "markupsafe")
+
+Parameters = ParamSpec("Parameters")
+Drawn = TypeVar("Drawn")
+
+
+def refusing_matplotlib_arguments(draw: Callable[Parameters, Drawn]) -> Callable[Parameters, Drawn]:
+    """Return the plot function, made to explain an unknown keyword such as `ax` or `figsize`."""
+    known = list(inspect.signature(draw).parameters)
+
+    @wraps(draw)
+    def check_and_draw(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Drawn:
+        for name in kwargs.keys() - known:
+            raise SchemaError(
+                f"plot.{draw.__name__} takes no {name}=.{did_you_mean(name, known)} It returns an "
+                "Altair chart, and does not draw with matplotlib. To size or title it, call "
+                "chart.properties(width=600, height=300, title='...'). To combine charts, write "
+                "left | right or top & bottom. To save one, call chart.save('chart.png'), or .svg, "
+                ".pdf or .html."
+            )
+        return draw(*args, **kwargs)
+
+    return check_and_draw
 
 
 @contextmanager

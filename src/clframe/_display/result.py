@@ -23,10 +23,11 @@ from clframe._methods.compare import compare, leaderboard
 from clframe._methods.estimate import estimate
 from clframe._methods.explain_change import explain_change
 from clframe._methods.monitor import statuses
-from clframe._methods.weak_slices import slice_search
+from clframe._methods.weak_slices import findings_table
 from clframe._metrics import values
 from clframe._metrics.metric import Metric
 from clframe._metrics.registry import is_metric, lookup
+from clframe._spec.bins import are_bins, distinct_in_order
 from clframe._spec.plan import is_text
 from clframe._spec.schema import CELLS, MODEL, REPORT, WINDOW, Schema
 from clframe._stats.confusion import CONFUSION
@@ -38,6 +39,7 @@ MISSING = "(missing)"
 # An axis or a legend has room for this many characters of one key, and for more with each other.
 _MAX_LABEL_LENGTH = 26
 _LENGTH_PER_EXTRA_KEY = 12
+_PERIOD_AS_TEXT = r"^\d{4}(-\d\d|-?Q\d|-W\d\d)"
 # A token is a number, a word, or any other single character.
 _TOKEN = re.compile(r"\d+|[^\W\d_]+|.", re.DOTALL)
 
@@ -52,7 +54,7 @@ _SCHEMAS = (
     compare.SCHEMA,
     disparity.SCHEMA,
     check.SCHEMA,
-    slice_search.SCHEMA,
+    findings_table.SCHEMA,
 )
 
 
@@ -160,6 +162,17 @@ class ResultTable:
         needs_only_counts = metric.statistic == CONFUSION and not metric.population
         return needs_only_counts and self.has(*CELLS) and not self.is_averaged
 
+    @property
+    def ordered_keys(self) -> list[str]:
+        """Return the keys whose values have an order, as numbers, times and bins do."""
+        return [key for key in self.keys if _is_ordered(self[key])]
+
+    def values_in_order(self, key: str) -> pl.Series:
+        """Return the distinct values of a key as text, in their own order."""
+        if self[key].dtype == pl.Enum:
+            return self[key].drop_nulls().unique().sort().cast(pl.String)
+        return distinct_in_order(self[key])
+
     def key_text(self, key: str) -> pl.Series:
         """Return a key's values as text. A null is "(all)" in a pooled row, else "(missing)"."""
         text = words.key_text(self[key]).fill_null(MISSING)
@@ -250,6 +263,15 @@ class ResultTable:
             return False
         windows = self.table.select(WINDOW).unique().sort("window_start")
         return bool((windows["window_start"] < windows["window_end"].shift()).any())
+
+
+def _is_ordered(key: pl.Series) -> bool:
+    """Return whether a key holds numbers, times, ordered categories, or bins or months as text."""
+    if key.dtype.is_numeric() or key.dtype.is_temporal() or key.dtype == pl.Enum:
+        return True
+    if not is_text(key.dtype) or not key.count():
+        return False
+    return are_bins(key) or bool(key.cast(pl.String).str.contains(_PERIOD_AS_TEXT).all())
 
 
 def read_result(table: object) -> ResultTable:

@@ -19,6 +19,7 @@ from clframe._spec.schema import CELLS, CLASS, MODEL
 from clframe.errors import listing
 
 MAIN_METRICS = ("prevalence", "recall", "precision", "mcc", "accuracy")
+_IN_A_FILE = "which --out writes"
 _MOST_ROWS = 60
 _WIDTH_IN_A_PIPE = 100
 _GAP = 2
@@ -29,6 +30,8 @@ _SHOWN_BELOW_IF_CONSTANT = ("threshold", "challenger_threshold", "design")
 _LEFT_TO_FILES = ("ci", "window_end", "p_value", "until", *CELLS)
 _FIRST_TO_GO = (
     "q_value",
+    "n_broken",
+    "n_fixed",
     "half_width",
     "share",
     "score_high",
@@ -107,10 +110,11 @@ def print_result(
     file: TextIO,
     metrics: Sequence[str] = MAIN_METRICS,
     remarks: Sequence[str] = (),
+    elsewhere: str = _IN_A_FILE,
 ) -> None:
     """Print the first rows of a result, with failures first and these remarks below.
 
-    Of a report's metrics, only `metrics` are shown.
+    Of a report's metrics, only `metrics` are shown. `elsewhere` says where the rest can be seen.
     """
     result = read_result(table)
     rows = _failures_first(result)
@@ -119,7 +123,7 @@ def print_result(
         if 0 < len(later) < len(rows):
             remarks = [
                 *remarks,
-                f"The reference has {len(rows) - len(later):,} more rows, which --out writes.",
+                f"The reference has {len(rows) - len(later):,} more rows, {elsewhere}.",
             ]
             rows = later
     columns = text_columns(rows.head(_MOST_ROWS))
@@ -131,19 +135,26 @@ def print_result(
     droppable += [name for name in reversed(names[1:]) if name not in (*droppable, *_NEVER_DROPPED)]
     kept = [*result.keys, "value", _MAIN_COLUMNS.get(result.kind or "", "value")]
     droppable = [name for name in droppable if name not in kept]
-    _print(columns, droppable, [*explanations, *constants, *remarks], len(rows), file)
+    _print(columns, droppable, [*explanations, *constants, *remarks], len(rows), file, elsewhere)
 
 
-def print_rows(table: pl.DataFrame, file: TextIO, named: Collection[str]) -> None:
+def print_rows(
+    table: pl.DataFrame, file: TextIO, named: Collection[str], elsewhere: str = _IN_A_FILE
+) -> None:
     """Print the first of the user's own rows. The `named` columns are the last to give way."""
     columns = [plain_column(column) for column in table.head(_MOST_ROWS)]
     # The first column tends to name a row.
     droppable = sorted(table.columns[:0:-1], key=lambda name: name in named)
-    _print(columns, droppable, [], len(table), file)
+    _print(columns, droppable, [], len(table), file, elsewhere)
 
 
 def _print(
-    columns: list[TextColumn], droppable: list[str], remarks: list[str], n_rows: int, file: TextIO
+    columns: list[TextColumn],
+    droppable: list[str],
+    remarks: list[str],
+    n_rows: int,
+    file: TextIO,
+    elsewhere: str,
 ) -> None:
     """Print the columns as far as they fit, and below them the remarks and what was left out."""
     width = shutil.get_terminal_size((_WIDTH_IN_A_PIPE, 24)).columns
@@ -151,11 +162,13 @@ def _print(
     if not n_rows:
         remarks = [*remarks, "There are no rows."]
     if n_rows > _MOST_ROWS:
-        remarks = [*remarks, f"There are {n_rows - _MOST_ROWS:,} more rows, which --out writes."]
+        remarks = [*remarks, f"There are {n_rows - _MOST_ROWS:,} more rows, {elsewhere}."]
     if layout.dropped:
-        remarks = [*remarks, f"There is no room for {listing(layout.dropped)}, which --out writes."]
+        remarks = [*remarks, f"There is no room for {listing(layout.dropped)}, {elsewhere}."]
 
-    console = Console(file=file, width=max(width, layout.width), highlight=False)
+    console = Console(
+        file=file, force_jupyter=False, width=max(width, layout.width), highlight=False
+    )
     with console.capture() as capture:
         console.print(_as_rich_table(layout))
         if remarks:

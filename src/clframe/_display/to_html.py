@@ -11,6 +11,7 @@ from clframe._call.argument_types import (
     Classes,
     Decision,
     Length,
+    Level,
     Metrics,
     MetricTargets,
     Moment,
@@ -38,7 +39,7 @@ def to_html(
     metrics: Metrics = None,
     at_least: MetricTargets = None,
     at_most: MetricTargets = None,
-    confidence: float | None = None,
+    confidence: Level | None = None,
     challenger: Column | Sequence[Column] | Mapping[Label, Column] = None,
     challenger_threshold: Decision = None,
     match: Literal["alerts"] | None = None,
@@ -67,13 +68,13 @@ def to_html(
     by : column or list of columns, optional
         The keys to slice by. Each combination that occurs is a slice.
     every : str or timedelta, optional
-        Calendar windows, such as "1d", "1w" or "1mo". It needs the role `time`.
+        Calendar windows, such as "day", "week", "month" or "6h". It needs the role `time`.
     until : date, datetime or str, optional
         The present, so that rows which have stopped coming are an outage, as in `monitor`.
     threshold : float, column, frame or dict, optional
         A row alerts when its score is at or above this. A frame is a policy, as `pick_threshold`
-        gives, and a dict has one for each class. Without it `y_pred` decides, or else a threshold
-        of 0.5.
+        gives. A dict has one for each class or, with two classes, for each value of the one key in
+        `by`. Without it `y_pred` decides, or else a threshold of 0.5.
     default_threshold : float, optional
         For the rows to which a policy or a column gives none.
     at : dict, optional

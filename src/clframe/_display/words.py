@@ -36,6 +36,8 @@ _HEADINGS = {
     "n_unlabelled": "Unlabelled",
     "n_unscored": "Unscored",
     "n_unpaired": "Unpaired",
+    "n_fixed": "Fixed",
+    "n_broken": "Broken",
     "ci": "Level",
     "p_value": "p-value",
     "q_value": "q-value",

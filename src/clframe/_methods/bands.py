@@ -21,7 +21,7 @@ from typing import NamedTuple, TypeAlias, Unpack, cast
 import numpy as np
 import polars as pl
 
-from clframe._call.argument_types import Average, By, Classes, Length
+from clframe._call.argument_types import Average, By, Classes, Length, Level
 from clframe._call.assembly import assemble, expand_slices, nullable_floats
 from clframe._call.start import FrameT, FrameWithRoles
 from clframe._inference import chance, intervals, notes
@@ -96,7 +96,7 @@ def bands(
     every: Length = None,
     period: Length = None,
     totals: bool = False,
-    ci: float | None = None,
+    ci: Level | None = None,
     average: Average = "binary",
     classes: Classes = None,
     **roles: Unpack[Roles],
@@ -112,7 +112,7 @@ def bands(
     by : column or list of columns, optional
         The keys to slice by. Each combination that occurs is a slice.
     every : str or timedelta, optional
-        Calendar windows, such as "1d", "1w" or "1mo". It needs the role `time`.
+        Calendar windows, such as "day", "week", "month" or "6h". It needs the role `time`.
     period : str or timedelta, optional
         Makes each window a trailing one of this length, such as "28d": a whole number of `every`.
     totals : bool

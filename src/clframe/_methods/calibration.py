@@ -13,7 +13,7 @@ from typing import Literal, Unpack, cast
 import numpy as np
 import polars as pl
 
-from clframe._call.argument_types import Average, By, Classes, Length
+from clframe._call.argument_types import Average, By, Classes, Length, Level
 from clframe._call.assembly import assemble, nullable_floats
 from clframe._call.call import as_probabilities
 from clframe._call.start import FrameT, FrameWithRoles
@@ -60,7 +60,7 @@ def calibration(
     totals: bool = False,
     bins: int | Sequence[float] | Literal["logit"] = 10,
     strategy: Literal["uniform", "quantile"] = "uniform",
-    ci: float | None = None,
+    ci: Level | None = None,
     average: Average = "binary",
     classes: Classes = None,
     **roles: Unpack[Roles],
@@ -72,7 +72,7 @@ def calibration(
     by : column or list of columns, optional
         The keys to slice by. Each combination that occurs is a slice.
     every : str or timedelta, optional
-        Calendar windows, such as "1d", "1w" or "1mo". It needs the role `time`.
+        Calendar windows, such as "day", "week", "month" or "6h". It needs the role `time`.
     period : str or timedelta, optional
         Makes each window a trailing one of this length, such as "28d": a whole number of `every`.
     totals : bool
@@ -83,7 +83,7 @@ def calibration(
     strategy : {"uniform", "quantile"}
         Whether the bins have equal widths, or hold equal shares of each slice.
     ci : float, optional
-        A confidence level, such as 0.95. It adds `observed_low` and `observed_high`.
+        A confidence level, or True for 0.95. It adds `observed_low` and `observed_high`.
     average : {"binary", "per_class"}
         For more than two classes, "per_class" sets each class against the rest.
     classes : list, optional

@@ -71,15 +71,15 @@ def confusion_matrix(
     by : column or list of columns, optional
         The keys to slice by. Each combination that occurs is a slice.
     every : str or timedelta, optional
-        Calendar windows, such as "1d", "1w" or "1mo". It needs the role `time`.
+        Calendar windows, such as "day", "week", "month" or "6h". It needs the role `time`.
     period : str or timedelta, optional
         Makes each window a trailing one of this length, such as "28d": a whole number of `every`.
     totals : bool
         Add pooled rows for each key alone and for the whole, named in `grouped_by`.
     threshold : float, column, frame or dict, optional
         A row alerts when its score is at or above this. A frame is a policy, as `pick_threshold`
-        gives, and a dict has one for each class. Without it `y_pred` decides, or else a threshold
-        of 0.5.
+        gives. A dict has one for each class or, with two classes, for each value of the one key in
+        `by`. Without it `y_pred` decides, or else a threshold of 0.5.
     default_threshold : float, optional
         For the rows to which a policy or a column gives none.
     at : dict, optional

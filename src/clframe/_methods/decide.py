@@ -21,7 +21,7 @@ from clframe._spec.plan import OWN_CLASS, Grid, Model, Policy, Slicing
 from clframe._spec.roles import Roles
 from clframe._spec.schema import CLASS_DECISIONS, DECISIONS
 from clframe._stats.populations import SCORED_ROWS
-from clframe.errors import SchemaError, listing
+from clframe.errors import SchemaError, code, listing
 
 
 def decide(
@@ -45,8 +45,8 @@ def decide(
         The windows within which `at` is met.
     threshold : float, column, frame or dict, optional
         A row alerts when its score is at or above this. A frame is a policy, as `pick_threshold`
-        gives, and a dict has one for each class. Without it `y_pred` decides, or else a threshold
-        of 0.5.
+        gives. A dict has one for each class or, with two classes, for each value of the one key in
+        `by`. Without it `y_pred` decides, or else a threshold of 0.5.
     default_threshold : float, optional
         For the rows to which a policy or a column gives none.
     at : dict, optional
@@ -157,10 +157,15 @@ def _new_columns(
 def _refuse_existing_columns(call: Call, new_columns: list[str]) -> None:
     """Refuse a frame that already has a column with one of the new names."""
     # Most engines take "Alert" and "alert" for the same column.
-    clashes = [name for name in map(str, call.backend.names) if name.casefold() in new_columns]
+    clashes = [
+        name
+        for name in call.backend.names
+        if isinstance(name, str) and name.casefold() in new_columns
+    ]
     if clashes:
         renames = {name: f"{name}_before" for name in clashes}
+        arguments = code(polars=f"{renames}", pandas=f"columns={renames}")
         raise SchemaError(
             f"decide adds the columns {listing(new_columns)}, and the frame has {listing(clashes)} "
-            f"already. Drop or rename what it has, in polars with `df = df.rename({renames})`."
+            f"already. Drop or rename what it has, as with `df = df.rename({arguments})`."
         )

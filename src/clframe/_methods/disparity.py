@@ -21,7 +21,7 @@ import numpy as np
 import polars as pl
 
 from clframe._call import metric_columns
-from clframe._call.argument_types import At, Average, By, Classes, Decision, Length, Metrics
+from clframe._call.argument_types import At, Average, By, Classes, Decision, Length, Level, Metrics
 from clframe._call.assembly import assemble, first_matching_status, stack_metrics
 from clframe._call.metric_spec import MetricSpec
 from clframe._call.start import FrameT, FrameWithRoles
@@ -79,7 +79,7 @@ def disparity(
     at: At = None,
     metrics: Metrics = None,
     against: object = None,
-    ci: float = 0.95,
+    ci: Level = 0.95,
     tolerance: float = 0.8,
     allow_unscored: bool | float = False,
     allow_unlabelled: bool | float = False,
@@ -99,15 +99,15 @@ def disparity(
     by : column or list of columns, optional
         The keys to slice by. Each combination that occurs is a slice.
     every : str or timedelta, optional
-        Calendar windows, such as "1d", "1w" or "1mo". It needs the role `time`.
+        Calendar windows, such as "day", "week", "month" or "6h". It needs the role `time`.
     period : str or timedelta, optional
         Makes each window a trailing one of this length, such as "28d": a whole number of `every`.
     totals : bool
         Add pooled rows for each key alone and for the whole, named in `grouped_by`.
     threshold : float, column, frame or dict, optional
         A row alerts when its score is at or above this. A frame is a policy, as `pick_threshold`
-        gives, and a dict has one for each class. Without it `y_pred` decides, or else a threshold
-        of 0.5.
+        gives. A dict has one for each class or, with two classes, for each value of the one key in
+        `by`. Without it `y_pred` decides, or else a threshold of 0.5.
     default_threshold : float, optional
         For the rows to which a policy or a column gives none.
     at : dict, optional

@@ -25,6 +25,7 @@ from clframe._call.argument_types import (
     Classes,
     Decision,
     Length,
+    Level,
     Metrics,
     Rate,
 )
@@ -35,8 +36,8 @@ from clframe._spec.roles import Roles
 
 def report(
     self: FrameWithRoles[FrameT],
-    *,
     by: By = None,
+    *,
     every: Length = None,
     period: Length = None,
     totals: bool = False,
@@ -44,7 +45,7 @@ def report(
     default_threshold: float | None = None,
     at: At = None,
     metrics: Metrics = None,
-    ci: float | None = None,
+    ci: Level | None = None,
     ci_method: CiMethod = "auto",
     assume_prevalence: Rate = None,
     zero_division: float | None = None,
@@ -59,15 +60,15 @@ def report(
     by : column or list of columns, optional
         The keys to slice by. Each combination that occurs is a slice.
     every : str or timedelta, optional
-        Calendar windows, such as "1d", "1w" or "1mo". It needs the role `time`.
+        Calendar windows, such as "day", "week", "month" or "6h". It needs the role `time`.
     period : str or timedelta, optional
         Makes each window a trailing one of this length, such as "28d": a whole number of `every`.
     totals : bool
         Add pooled rows for each key alone and for the whole, named in `grouped_by`.
     threshold : float, column, frame or dict, optional
         A row alerts when its score is at or above this. A frame is a policy, as `pick_threshold`
-        gives, and a dict has one for each class. Without it `y_pred` decides, or else a threshold
-        of 0.5.
+        gives. A dict has one for each class or, with two classes, for each value of the one key in
+        `by`. Without it `y_pred` decides, or else a threshold of 0.5.
     default_threshold : float, optional
         For the rows to which a policy or a column gives none.
     at : dict, optional
@@ -76,9 +77,9 @@ def report(
         0.01}`.
     metrics : str, expression or list of them, optional
         Names from `list_metrics`, or aliased polars expressions over `tp`, `fp`, `fn` and `tn`. By
-        default, the first ten of that list.
+        default, the first ten of that list. "all" is every metric that the roles allow.
     ci : float, optional
-        A confidence level, such as 0.95. It adds `<metric>_low` and `<metric>_high`.
+        A confidence level, or True for 0.95. It adds `<metric>_low` and `<metric>_high`.
     ci_method : {"auto", "exact", "delong"}
         "exact" gives Clopper and Pearson's interval for proportions, and "delong" DeLong's for ROC
         AUC.

@@ -12,6 +12,7 @@ from clframe._call.argument_types import (
     CiMethod,
     Classes,
     Length,
+    Level,
     Metrics,
     Rate,
     Thresholds,
@@ -38,7 +39,7 @@ def sweep(
     totals: bool = False,
     at: Mapping[str, Iterable[float] | float] | None = None,
     metrics: Metrics = None,
-    ci: float | None = None,
+    ci: Level | None = None,
     ci_method: CiMethod = "auto",
     assume_prevalence: Rate = None,
     zero_division: float | None = None,
@@ -57,7 +58,7 @@ def sweep(
     by : column or list of columns, optional
         The keys to slice by. Each combination that occurs is a slice.
     every : str or timedelta, optional
-        Calendar windows, such as "1d", "1w" or "1mo". It needs the role `time`.
+        Calendar windows, such as "day", "week", "month" or "6h". It needs the role `time`.
     period : str or timedelta, optional
         Makes each window a trailing one of this length, such as "28d": a whole number of `every`.
     totals : bool
@@ -69,7 +70,7 @@ def sweep(
         Names from `list_metrics`, or aliased polars expressions over `tp`, `fp`, `fn` and `tn`. By
         default, the first ten of that list.
     ci : float, optional
-        A confidence level, such as 0.95. It adds `<metric>_low` and `<metric>_high`.
+        A confidence level, or True for 0.95. It adds `<metric>_low` and `<metric>_high`.
     ci_method : {"auto", "exact", "delong"}
         "exact" gives Clopper and Pearson's interval for proportions, and "delong" DeLong's for ROC
         AUC.

@@ -21,7 +21,7 @@ from clframe._spec import unstable
 from clframe._spec.plan import Slicing
 from clframe._spec.schema import ALL_KEYS_POOLED, CELLS, ROW_COUNTS, WINDOW
 from clframe._spec.slices import describe_slices, with_times_as_text
-from clframe.errors import DataError, listing
+from clframe.errors import DataError, code, listing
 
 _MIN_CASES_OF_A_TOTAL = 100
 """A row with fewer cases than this may equal the sum of other rows by chance."""
@@ -128,11 +128,18 @@ def check_no_unmarked_totals(rows: pl.DataFrame, saved: SavedColumns) -> None:
     for key, column in zip(saved.keys, saved.key_columns, strict=True):
         if rows[column].has_nulls() and _null_key_looks_like_total(rows, saved, column):
             grouping = ", ".join(field.name for field in saved.keys)
+            dropped = code(
+                polars=f"drop_nulls({key.name!r})", pandas=f"dropna(subset={key.name!r})"
+            )
+            marked = code(
+                polars=f"with_columns(grouped_by=pl.lit({grouping!r}))",
+                pandas=f"assign(grouped_by={grouping!r})",
+            )
             raise DataError(
                 f"A row without a {key.name!r} equals the sum of the others, so it looks like a "
                 "total that lost its grouped_by, and its cases would count twice. Drop it: "
-                f"`df = df.drop_nulls({key.name!r})`. If it is a segment of its own, say so: "
-                f"`df = df.with_columns(grouped_by=pl.lit({grouping!r}))`."
+                f"`df = df.{dropped}`. If it is a segment of its own, say so: "
+                f"`df = df.{marked}`."
             )
 
 

@@ -20,7 +20,7 @@ from clframe._spec.label_variants import NUMERIC_LABELS
 from clframe._spec.plan import Field, Labelling, Model, Plan, is_text
 from clframe._spec.types import AnyExpr
 from clframe._stats.records import indicator, paired_models_by_prefix
-from clframe.errors import DataError
+from clframe.errors import DataError, code, column_code
 
 _MAX_Z_AMONG_NEGATIVES = -3.0
 """Among predicted negatives, the score must fall with the label by this many standard errors."""
@@ -109,20 +109,25 @@ def _confidence_error(model: Model, labelling: Labelling) -> DataError:
     score, prediction = model.score, model.prediction_beside_score
     assert score is not None
     assert prediction is not None
-    column = f"pl.col({score.name!r})"
+    column = column_code(score.name)
     is_positive = _code_for_positive_prediction(prediction, labelling)
+    probability = code(
+        polars=f"pl.when({is_positive}).then({column}).otherwise(1 - {column})",
+        pandas=f"{column}.where({is_positive}, 1 - {column})",
+    )
     return DataError(
         f"Score column {score.name!r} looks like the confidence in {prediction.name!r}: it is "
         "never below 0.5, and where the prediction is negative, a higher score means fewer "
         "positives. For the probability of the positive class, pass "
-        f"y_score=pl.when({is_positive}).then({column}).otherwise(1 - {column}). If it is that "
+        f"y_score={probability}. If it is that "
         "already, pass y_pred=None."
     )
 
 
 def _code_for_positive_prediction(prediction: Field, labelling: Labelling) -> str:
-    """Return polars code for whether a row is predicted positive, to show in a message."""
-    column = f"pl.col({prediction.name!r})"
+    """Return code for whether a row is predicted positive, to show in a message."""
+    column = column_code(prediction.name)
+    is_in = code(polars="is_in", pandas="isin")
     positives = list(labelling.positives or (1,))
     if prediction.dtype == pl.Boolean:
         true_is_positive = 1 in positives or not labelling.is_coded_like_labels(prediction)
@@ -131,9 +136,10 @@ def _code_for_positive_prediction(prediction: Field, labelling: Labelling) -> st
         return (
             f"{column} == {positives[0]!r}"
             if len(positives) == 1
-            else f"{column}.is_in({positives})"
+            else f"{column}.{is_in}({positives})"
         )
     if labelling.positives:
-        return f"{column}.is_in({list(map(str, positives))})"
+        return f"{column}.{is_in}({list(map(str, positives))})"
     words = ["1", *(word for word, number in NUMERIC_LABELS.items() if number == 1)]
-    return f"{column}.cast(pl.String).str.to_lowercase().is_in({words})"
+    lower_case = code(polars=".cast(pl.String).str.to_lowercase()", pandas=".str.lower()")
+    return f"{column}{lower_case}.{is_in}({words})"

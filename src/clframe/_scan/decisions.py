@@ -28,7 +28,7 @@ from clframe._stats.probabilities import Losses
 from clframe._stats.records import finest_group_columns, indicator, model_prefix
 from clframe._stats.request import Request
 from clframe._stats.summary import Summary
-from clframe.errors import DataError
+from clframe.errors import DataError, code, column_code
 
 _PREFIX = model_prefix(0)
 
@@ -70,13 +70,12 @@ def _refuse_ties_that_block_all_alerts(summary: Summary) -> None:
     n_blocked = int(is_cut_short_by_ties(summary, to_nothing=True).sum())
     if n_blocked == 0:
         return
-    column = f"pl.col({score.name!r})"
-    if score.dtype.is_float():
-        column += ".fill_nan(None)"
+    without_nan = ".fill_nan(None)" if score.dtype.is_float() else ""
+    rank = code(polars=f"{without_nan}.rank('ordinal')", pandas=".rank(method='first')")
     raise DataError(
         f"More rows share the highest score than at= allows to alert, so {n_blocked:,} of the "
         "slices would get no alert at all. Allow more, or break the ties, here by the order "
-        f"of the rows: `y_score={column}.rank('ordinal')`."
+        f"of the rows: `y_score={column_code(score.name)}{rank}`."
     )
 
 

@@ -25,7 +25,7 @@ from clframe._spec.slices import describe_slices
 from clframe._stats.records import paired_models_by_prefix
 from clframe._stats.request import Request
 from clframe._stats.summary import Summary
-from clframe.errors import DataError, listing
+from clframe.errors import DataError, code, column_code, listing
 
 # To polars these are minutes. To pandas, and to most people, they are months.
 _STEPS_LIKE_MONTHS = ("1m", "2m", "3m", "4m", "6m", "12m")
@@ -118,21 +118,22 @@ def _check_score_range(low: float, high: float, model: Model, bin_edges: tuple[f
             )
     if model.threshold_may_be_percent and low >= 0 and 0 < high < 1:
         (threshold,) = model.negate_if_low_alerts(model.grid_edges)
+        constant = code(polars=f"pl.lit({threshold:g})", pandas=f"np.full(len(df), {threshold:g})")
         raise DataError(
             f"{finding} A threshold of {threshold:g} alerts on none. If it is in percent, pass "
             f"{threshold / 100:g}: `threshold={threshold / 100:g}`. If it is meant, pass "
-            f"`threshold=pl.lit({threshold:g})`."
+            f"`threshold={constant}`."
         )
     if may_lose_digits(model) and max(-low, high) >= _FIRST_INEXACT_INTEGER:
         raise DataError(
             f"{finding} Whole numbers that large cannot be told apart as floats. Subtract an "
-            f"offset, or use their order: `y_score=pl.col({name!r}).rank('dense')`."
+            f"offset, or use their order: `y_score={column_code(name)}.rank(method='dense')`."
         )
     if model.must_be_score and model.score.dtype.is_integer() and low >= -1 and high <= 1:
         raise DataError(
             f"{finding} It looks like predicted labels, and the champion is a score. Pass the "
             "challenger's score, or the champion's labels as y_pred=; if it is a score, "
-            f"say so with `challenger=pl.col({name!r}).cast(pl.Float64)`."
+            f"say so with `challenger={column_code(name)} * 1.0`."
         )
 
 
@@ -152,11 +153,12 @@ def _explain_non_probabilities(low: float, high: float, model: Model) -> str:
 def _suggest_conversion(low: float, high: float, model: Model) -> str:
     """Return advice on making probabilities, with code only if the range shows the scale well."""
     assert model.score is not None
-    column = f"pl.col({model.score.name!r})"
+    column = column_code(model.score.name)
     if model.class_scores or not model.score.is_plain_column:
         return "Turn logits into them with a softmax, or a sigmoid where a row has several labels."
     if -50 < low < 0 < high < 50 and high - low > 2:
-        return f"If they are logits, pass `y_score=1 / (1 + (-{column}).exp())`."
+        odds_against = code(polars=f"(-{column}).exp()", pandas=f"np.exp(-{column})")
+        return f"If they are logits, pass `y_score=1 / (1 + {odds_against})`."
     if low >= 0 and 10 < high <= 100:
         return f"If they are in percent, pass `y_score={column} / 100`."
     return "Points must first be mapped to them. Ranking metrics such as roc_auc take any scale."
@@ -316,10 +318,11 @@ def _check_numeric_column(
     fix = "Correct those rows, or filter them out."
     is_fixed_by_zero = not (bad_values or has_units) and name != "prevalence"
     if is_fixed_by_zero:
-        expression = f"pl.col({column.name!r})"
-        filled = f"{expression}.fill_nan(None).fill_null(0)"
-        code = f"df = df.with_columns({filled})" if is_cost else f"{rule.role}={filled}"
-        fix = f"Filter those rows out, or give them a value, as in `{code}`."
+        values = column_code(column.name)
+        filled = values + code(polars=".fill_nan(None).fill_null(0)", pandas=".fillna(0)")
+        in_frame = code(polars=f"df = df.with_columns({filled})", pandas=f"{values} = {filled}")
+        line = in_frame if is_cost else f"{rule.role}={filled}"
+        fix = f"Filter those rows out, or give them a value, as in `{line}`."
     raise DataError(
         f"{rule.role} column {column.name!r} must be {rule.description} on every row that counts, "
         f"but has {' and '.join(problems)}. {fix}"
@@ -330,7 +333,7 @@ def _check_weight_scale(counted: pl.DataFrame, weight: Field) -> None:
     """Refuse weights so large or so small that their products overflow or underflow."""
     _, heaviest = _value_range(counted, "weight") or (0, 0)
     if heaviest and not 1e-60 < heaviest < 1e60:
-        expression = f"pl.col({weight.name!r})"
+        expression = column_code(weight.name)
         raise DataError(
             f"sample_weight column {weight.name!r} reaches {heaviest!r}, and products of "
             "such weights do not fit a float. Divide the column by its mean: "
@@ -350,11 +353,14 @@ def _check_cluster_ids(used: pl.DataFrame, plan: Plan) -> None:
     name = plan.cluster.name
     if plan.unit:
         raise DataError(f"cluster column {name!r} is missing{_UNEVEN}. Correct it.")
+    own_ids = code(
+        polars=".cast(pl.Int64).fill_null(-pl.int_range(pl.len()))",
+        pandas=".fillna(pd.Series(-np.arange(len(df)), index=df.index))",
+    )
     raise DataError(
-        f"cluster column {name!r} is missing on {n_missing:,} of the rows that "
-        "count. Filter them out or, if each is independent, give it an id of its own: "
-        f"`cluster=pl.col({name!r}).rank('dense').cast(pl.Int64)"
-        ".fill_null(-pl.int_range(pl.len()))`."
+        f"cluster column {name!r} is missing on {n_missing:,} of the rows that count. Filter them "
+        "out or, if each is independent, give it an id of its own: "
+        f"`cluster={column_code(name)}.rank(method='dense'){own_ids}`."
     )
 
 

@@ -18,6 +18,7 @@ import polars as pl
 
 from clframe._scan import calendar, pooling
 from clframe._spec import unstable
+from clframe._spec.bins import are_bins, distinct_in_order
 from clframe._spec.plan import Slicing, is_text
 from clframe._spec.schema import ALL_KEYS_POOLED
 from clframe._spec.size_limits import refuse_huge_result
@@ -398,10 +399,10 @@ def _distinct_sorted(frame: pl.DataFrame) -> pl.DataFrame:
     sort_keys = []
     for column in distinct:
         sort_key = pl.col(column.name)
-        if frame.width > 1 and isinstance(column.dtype, pl.String | pl.Categorical):
-            # Beside other columns, text sorts several times more slowly than an Enum of it.
-            categories = column.unique().drop_nulls().cast(pl.String).sort()
-            sort_key = sort_key.cast(pl.Enum(categories))
+        is_unordered_text = isinstance(column.dtype, pl.String | pl.Categorical)
+        # Beside other columns, text sorts several times more slowly than an Enum of it.
+        if is_unordered_text and (frame.width > 1 or are_bins(column)):
+            sort_key = sort_key.cast(pl.Enum(distinct_in_order(column)))
         sort_keys.append(sort_key)
     return distinct.sort(sort_keys, nulls_last=True)
 

@@ -40,7 +40,7 @@ def arrays_to_columns(
     if "sample_weight" in roles:
         implied_roles["sample_weight"] = roles["sample_weight"]
     roles = {role: value for role, value in roles.items() if value is not None}
-    columns = {name: _as_column(array) for name, array in arrays.items()}
+    columns = {name: as_column(array) for name, array in arrays.items()}
     name_by_role = _column_names_by_role(roles, columns)
 
     table_by_role = {
@@ -243,7 +243,7 @@ def _rows_add_up_to_one(column: Any) -> bool:
 # Single arrays
 
 
-def _as_column(array: Any) -> Any:
+def as_column(array: Any) -> Any:
     """Return one array-like as a series, or as a numpy array that polars can take.
 
     Masked values become null, or NaN in a wide array. What is not recognised is returned as it is,

@@ -20,7 +20,7 @@ from clframe._spec.number_formats import parse_numbers
 from clframe._spec.plan import NO_LABELS, Calendar, Field, Instant, Labelling, is_text
 from clframe._spec.roles import Roles
 from clframe._spec.schema import CELLS
-from clframe._spec.source import Source, example_values_phrase, list_once_advice
+from clframe._spec.source import AddedLabel, Source, example_values_phrase, list_once_advice
 from clframe._spec.times import read_calendar, read_labelled_until
 from clframe._spec.types import Label
 from clframe.errors import SchemaError, did_you_mean, listing
@@ -249,7 +249,11 @@ class Columns:
 
     def _direction_of_this_model(self, direction_by_column: Mapping[object, object]) -> object:
         """Return the entry for this model's score column, or "higher" if there is none."""
-        unknown_names = direction_by_column.keys() - {*self.source.names, self.model_name}
+        unknown_names = direction_by_column.keys() - {
+            *self.source.names,
+            *map(str, self.source.names),
+            self.model_name,
+        }
         if unknown_names:
             name = next(iter(unknown_names))
             raise SchemaError(
@@ -259,7 +263,7 @@ class Columns:
         score = self.roles.get("y_score")
         if isinstance(score, Mapping):
             raise SchemaError("The scores of all classes have one direction. Pass it as text.")
-        if options.is_expression(score):
+        if options.is_expression(score) or isinstance(score, AddedLabel):
             score = self.source.field(score, "y_score").name
         return direction_by_column.get(score, "higher")
 

@@ -17,6 +17,11 @@ from clframe._spec.plan import Labelling
 from clframe._spec.types import AnyExpr, Label
 from clframe.errors import DataError, listing
 
+ABSTENTIONS_AS_ERRORS = (
+    "Such rows are then left out. To count them as errors, add unscored='wrong'."
+)
+"""Follows any advice to pass `abstain`, which alone flatters a model that refuses hard rows."""
+
 WORDS_FOR_MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "\\n")
 """The texts, once normalised, that files have in place of a missing value. Hive writes \\N."""
 
@@ -168,6 +173,7 @@ class LabelEncoding:
                 f"abstain=True takes every prediction that is no class for no answer, and only "
                 f"{listing(self.known_classes) or 'nothing'} is known to be a class, so {value!r} "
                 "could be either. List the classes in labels=, or what means no answer in abstain=."
+                f" {ABSTENTIONS_AS_ERRORS}"
             )
         return None
 

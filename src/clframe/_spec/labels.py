@@ -12,6 +12,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from clframe._spec.label_variants import (
+    ABSTENTIONS_AS_ERRORS,
     WORDS_FOR_MISSING,
     label_as_number,
     normalise_as_text,
@@ -21,7 +22,7 @@ from clframe._spec.options import is_number
 from clframe._spec.plan import Field, Labelling, Plan
 from clframe._spec.size_limits import MAX_CLASSES
 from clframe._spec.types import Label
-from clframe.errors import DataError, SchemaError, did_you_mean, listing
+from clframe.errors import DataError, SchemaError, code, column_code, did_you_mean, listing
 
 _TAGS_AS_TEXT = r"""\[(['"][^'"\\]*['"](, ?(?=['"])|(?=\])))*\]"""
 """Matches a list of strings that was written out as text, such as "['cat', 'dog']"."""
@@ -226,7 +227,7 @@ def _refuse_mixed_types(labelling: Labelling, observed: ObservedLabels) -> None:
     if len(types) > 1 or (labelling.multiclass and has_boolean_column and len(labels) > 2):
         ending = ", or pass a Boolean y_pred."
         if labelling.multiclass:
-            ending = ". If some mean no answer, list those in abstain=."
+            ending = f". If some mean no answer, list those in abstain=. {ABSTENTIONS_AS_ERRORS}"
         raise observed.error(
             "They mix values of different types. Write predictions as the actual labels are written"
             + ending
@@ -243,7 +244,9 @@ def _refuse_undeclared(labelling: Labelling, observed: ObservedLabels) -> None:
     if not strays:
         return
     are_only_predicted = set(strays).isdisjoint(observed.true_labels)
-    abstain_advice = " For no answer, see abstain=." if are_only_predicted else ""
+    abstain_advice = ""
+    if are_only_predicted:
+        abstain_advice = f" For no answer, see abstain=. {ABSTENTIONS_AS_ERRORS}"
     raise observed.error(
         f"Not among the classes given ({listing(declared)}): {listing(strays)}."
         f"{did_you_mean(strays[0], declared)} Correct those rows, or give each class "
@@ -263,8 +266,14 @@ def _refuse_tags_as_text(labelling: Labelling, observed: ObservedLabels) -> None
             name_by_role[role] = column.name
     if not name_by_role or labelling.declared_classes is not None:
         return
-    parse = r""".cast(pl.String).str.replace_all("'", '"').str.json_decode(pl.List(pl.String))"""
-    arguments = [f"{role}=pl.col({name!r}){parse}" for role, name in name_by_role.items()]
+    parse = code(
+        polars=(
+            r""".cast(pl.String).str.replace_all("'", '"')"""
+            ".str.json_decode(pl.List(pl.String))"
+        ),
+        pandas=r""".str.findall("['\"](.*?)['\"]")""",
+    )
+    arguments = [f"{role}={column_code(name)}{parse}" for role, name in name_by_role.items()]
     if not labelling.multiclass:
         arguments.append("average='per_class'")
     raise observed.error(f"These are lists of tags as text. Read them: `{', '.join(arguments)}`.")
@@ -296,8 +305,10 @@ def _code_to_null_missing_words(observed: ObservedLabels) -> str:
             {label.strip() for label in labels if normalise_label(label) in WORDS_FOR_MISSING}
         )
         if words:
-            expression = (
-                f"pl.col({column.name!r}).cast(pl.String).str.strip_chars().replace({words}, None)"
+            values = column_code(column.name)
+            expression = code(
+                polars=f"{values}.cast(pl.String).str.strip_chars().replace({words}, None)",
+                pandas=f"{values}.mask({values}.str.strip().isin({words}))",
             )
             arguments.append(f"{role}={expression}")
     return f"`{', '.join(arguments)}`"
@@ -342,8 +353,8 @@ def _refuse_predictions_of_no_class(observed: ObservedLabels) -> None:
                 f"Column {column.name!r} predicts {listing(strays, 3)}, which is no class "
                 f"({listing(sorted(classes, key=str))}). If that means no answer, "
                 + fix
-                + ". If it is a class, list all of them in labels=, and the positive ones in "
-                "pos_label=."
+                + f". {ABSTENTIONS_AS_ERRORS} If it is a class, list all of them in labels=, and "
+                "the positive ones in pos_label=."
             )
 
 

@@ -7,7 +7,7 @@ one mark fits all its values, or if both give the same numbers. Nothing is guess
 import polars as pl
 
 from clframe._spec.label_variants import WORDS_FOR_MISSING, normalise_text
-from clframe.errors import SchemaError, listing
+from clframe.errors import SchemaError, code, column_code, listing
 
 _CURRENCY_SIGN = r"\p{Sc}"
 _SPACE_OR_APOSTROPHE = r"[\s']"
@@ -126,6 +126,17 @@ def _code_to_fix_mark(name: str, mark: str) -> str:
     before four, which cannot be a separator.
     """
     separator = _THOUSANDS_SEPARATOR[mark]
-    code = f"pl.col({name!r}).cast(pl.String).str.replace_all({separator!r}, '', literal=True)"
-    code += f".str.replace(r'\\{mark}(\\d{{3}})\\b', '.${{1}}0')"
-    return f"`df = df.with_columns({code})`"
+    column = column_code(name)
+    before_three_digits = f"r'\\{mark}(\\d{{3}})\\b'"
+    line = code(
+        polars=(
+            f"df = df.with_columns({column}.cast(pl.String)"
+            f".str.replace_all({separator!r}, '', literal=True)"
+            f".str.replace({before_three_digits}, '.${{1}}0'))"
+        ),
+        pandas=(
+            f"{column} = {column}.str.replace({separator!r}, '')"
+            f".str.replace({before_three_digits}, r'.\\g<1>0', regex=True)"
+        ),
+    )
+    return f"`{line}`"

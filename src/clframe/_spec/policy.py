@@ -15,19 +15,24 @@ from clframe._spec.plan import OWN_CLASS, Field, Policy, Slicing, is_text
 from clframe._spec.schema import ADDITIVE_METRICS, CELLS, CLASS, GROUPED_BY, MODEL, REPORT, WINDOW
 from clframe._spec.slices import describe_slices
 from clframe._spec.source import Source
-from clframe.errors import DataError, SchemaError, listing
+from clframe.errors import DataError, SchemaError, code, listing
 
 _INTEGER_METRICS = ("alerts", *ADDITIVE_METRICS)
 """The metrics that need not be floats, and so could be mistaken for keys."""
 
 
 def read_policy(
-    source: Source, columns: Columns, slicing: Slicing, default: float | None
+    source: Source,
+    columns: Columns,
+    slicing: Slicing,
+    default: float | None,
+    key_of_dict: Field | None = None,
 ) -> Policy:
     """Return the policy in the table `source`, for the model and the frame of `columns`.
 
     Each key is matched with a column of that frame, or with an expression among the keys of
-    `slicing`. `default` is the threshold for rows that the policy does not cover. The policy's
+    `slicing`. The one key of a dict has no name, and is matched with `key_of_dict` if that is
+    passed. `default` is the threshold for rows that the policy does not cover. The policy's
     columns are checked now, and its rows when it is collected.
     """
     key_names = _key_names(source)
@@ -42,7 +47,8 @@ def read_policy(
     frame_keys = []
     key_dtypes = []
     for name, policy_key in zip(key_names, policy_keys, strict=True):
-        frame_key, dtype = _match_key(name, policy_key, columns, slicing)
+        candidates = [key_of_dict] if key_of_dict else _candidate_keys(name, columns, slicing)
+        frame_key, dtype = _match_key(policy_key, candidates)
         frame_keys.append(frame_key)
         key_dtypes.append(dtype)
 
@@ -51,7 +57,7 @@ def read_policy(
     is_lower = _was_made_for_low_scores(source, columns)
     # The keys are named by position, so that none can clash with the two columns after them.
     cast_keys = [
-        key.values.cast(key_dtypes[position]).alias(str(position))
+        _as_in_frame(key, frame_keys[position], key_dtypes[position]).alias(str(position))
         for position, key in enumerate(policy_keys)
     ]
     table = (
@@ -116,41 +122,61 @@ def _refuse_misplaced_keys(policy: Source, frame: Source) -> None:
             )
 
 
-def _match_key(
-    name: Hashable, policy_key: Field, columns: Columns, slicing: Slicing
-) -> tuple[Field, pl.DataType]:
-    """Return the evaluated frame's field for a key of the policy, and the type to match them in.
+def _candidate_keys(name: Hashable, columns: Columns, slicing: Slicing) -> list[Field]:
+    """Return the evaluated frame's fields that a key of the policy may mean.
 
-    That field is the column or the expression in `by` of the same name, whichever has a type that
-    fits. With several classes, the key `class_label` is the class that is being evaluated.
+    They are the column and the computed key in `by` of the same name. With several classes, the
+    key `class_label` is the class that is being evaluated.
     """
     if name == CLASS and columns.average != "binary":
-        return OWN_CLASS, pl.String()
+        return [OWN_CLASS]
     if name == CLASS and name not in columns.source.names:
         raise _thresholds_by_class_error(columns.takes_classes)
-
-    candidates = [key for key in slicing.keys if key.name == name and not key.is_plain_column]
+    candidates = [key for key in slicing.keys if key.name == str(name) and not key.is_plain_column]
     if name in columns.source.names or not candidates:
         candidates.append(columns.scalar_field(name, "policy key"))
+    return candidates
+
+
+def _match_key(policy_key: Field, candidates: Sequence[Field]) -> tuple[Field, pl.DataType]:
+    """Return the one candidate whose type fits a key of the policy, and the type to match in."""
+    if candidates[0] == OWN_CLASS:
+        return OWN_CLASS, pl.String()
     matches = []
     for candidate in candidates:
         dtype = _common_dtype(candidate.dtype, policy_key.dtype)
         if dtype is not None:
             matches.append((candidate, dtype))
 
+    name = candidates[0].name
     if len(matches) > 1:
+        rename = code(polars=".alias('...')", pandas=".rename('...')")
         raise SchemaError(
             f"The policy's key {name!r} could be the column or the expression of that name in by=. "
-            "Give the expression a name of its own with .alias('...'), and if it is the key, pick "
-            "the policy under that name too."
+            f"Give the expression a name of its own with {rename}, and if it is the key, pick the "
+            "policy under that name too."
         )
     if not matches:
         raise SchemaError(
-            f"Key {name!r} is {policy_key.dtype} in the policy and {candidates[0].dtype} in the "
-            "frame, so no row would match. Load the policy with the frame's type for it: parquet "
-            "keeps types, and CSV loses them along with leading zeros."
+            f"Key {name!r} is {policy_key.dtype.base_type()} in the policy and "
+            f"{candidates[0].dtype.base_type()} in the frame, so no row would match. If the policy "
+            "is by bins, pass the same bins in by= here. Otherwise give it the frame's type: "
+            "parquet keeps types, and CSV loses them along with leading zeros."
         )
     return matches[0]
+
+
+def _as_in_frame(policy_key: Field, frame_key: Field, dtype: pl.DataType) -> pl.Expr:
+    """Return a key of the policy in the type for matching, with bins written as in the frame.
+
+    pandas widens the bin "(0, 10]" to "(0.0, 10.0]" in a column that also has a missing key.
+    """
+    values = policy_key.values.cast(dtype)
+    if not isinstance(frame_key.dtype, pl.Enum):
+        return values
+    bins = frame_key.dtype.categories
+    widened = bins.str.replace(r"^([(\[]-?\d+), (-?\d+)([)\]])$", "${1}.0, ${2}.0${3}")
+    return values.replace(widened, bins) if widened.is_unique().all() else values
 
 
 def _thresholds_by_class_error(method_takes_classes: bool) -> SchemaError:
@@ -160,11 +186,7 @@ def _thresholds_by_class_error(method_takes_classes: bool) -> SchemaError:
             "These thresholds are by class, and this method is for one class against the rest. "
             "Pass that class's score as y_score=, the class as pos_label=, and its threshold."
         )
-    return SchemaError(
-        "These thresholds are by class, as those of a dict are, and so need an average=. For "
-        "one in each segment, pass a frame with the segment's column and then threshold, such as "
-        "pl.DataFrame({'country': ['US'], 'threshold': [0.2]})."
-    )
+    return SchemaError("These thresholds are by class, and so need an average=.")
 
 
 def _common_dtype(in_frame: pl.DataType, in_policy: pl.DataType) -> pl.DataType | None:

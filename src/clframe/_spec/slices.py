@@ -16,7 +16,7 @@ from clframe._spec.columns import Columns, require_scalar_values
 from clframe._spec.plan import Duration, Field, Slicing, Windows
 from clframe._spec.schema import ALL_KEYS_POOLED, GROUPED_BY
 from clframe._spec.source import Source, list_once_advice
-from clframe.errors import SchemaError, did_you_mean, listing
+from clframe.errors import SchemaError, code, column_code, did_you_mean, listing
 
 NANOSECONDS_PER_DAY = 86_400 * 10**9
 NANOSECONDS_PER_TICK = {"ns": 1, "us": 10**3, "ms": 10**6}
@@ -62,7 +62,7 @@ def read_slicing(
     if totals and any(key.name == ALL_KEYS_POOLED for key in keys):
         raise SchemaError(
             "With totals=True, a key named 'all' could not be told from the grand total in "
-            "grouped_by. Rename it, as with pl.col('all').alias('all_')."
+            f"grouped_by. Rename it, as with {_renamed('all')}."
         )
     if any(key.name == GROUPED_BY for key in keys):
         raise reserved_key_name_error(GROUPED_BY)
@@ -98,8 +98,13 @@ def reserved_key_name_error(name: str) -> SchemaError:
     """Return the error for a key that has the name of one of the result's own columns."""
     return SchemaError(
         f"The key {name!r} is named like a column of the result. Rename it, as in "
-        f"`by=pl.col({name!r}).alias({name + '_'!r})`."
+        f"`by={_renamed(name)}`."
     )
+
+
+def _renamed(name: str) -> str:
+    """Return the code for a column under its name with an underscore added."""
+    return f"{column_code(name)}.{code(polars='alias', pandas='rename')}({name + '_'!r})"
 
 
 # Windows and durations

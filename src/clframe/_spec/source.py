@@ -12,7 +12,7 @@ columns have been selected.
 import pickle
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import partial
 from typing import TypeAlias, cast
@@ -26,7 +26,7 @@ from clframe._spec.plan import Field, is_text
 from clframe._spec.ranges import range_edge_fields
 from clframe._spec.time_formats import TimeParser
 from clframe._spec.types import Label
-from clframe.errors import ClframeError, DataError, SchemaError, did_you_mean, listing
+from clframe.errors import ClframeError, DataError, SchemaError, code, did_you_mean, listing
 
 Transform: TypeAlias = Callable[[pl.Series], pl.Series]
 """A function that makes a derived column, value by value, and may raise a `ClframeError`."""
@@ -39,6 +39,23 @@ _N_TRIAL_ROWS = 101
 """An expression is tried on this many rows. It is unlikely to give that length by accident."""
 
 
+@dataclass(frozen=True, eq=False)
+class AddedLabel:
+    """The label of a column that was passed as values, such as a Series.
+
+    It reads as its name, but equals no other label. So bins that are named "amount" do not hide the
+    frame's own column of that name.
+    """
+
+    name: Hashable
+
+    def __str__(self) -> str:
+        return str(self.name)
+
+    def __repr__(self) -> str:
+        return repr(self.name)
+
+
 class Source(ABC):
     """The user's frame for the length of one call.
 
@@ -49,7 +66,7 @@ class Source(ABC):
     names: list[Hashable]
     """The names of the columns, in order."""
     index_names: Sequence[Hashable] = ()
-    """The names of a pandas index's levels, which cannot serve as columns."""
+    """The names of a pandas index's levels."""
     unusable_columns: Mapping[Hashable, str] = {}
     """The error message for each column that cannot be used, with "{role}" to be filled in.
 
@@ -114,18 +131,11 @@ class Source(ABC):
 
     def _column_position(self, name: object, role: str) -> int:
         """Return a column's position in `names`, and refuse a name that is no usable column."""
-        if (
-            not isinstance(name, Hashable)
-            or isinstance(name, pl.Series)
-            or is_engine_expression(name)
-        ):
+        if not isinstance(name, Hashable) or is_engine_expression(name):
             raise SchemaError(
-                f"{role}= takes a column name or a polars expression, not a "
-                f"{type(name).__name__}. Add the values to the frame and pass the column's name."
-            )
-        if name not in self.names and name in self.index_names:
-            raise SchemaError(
-                f"{role}={name!r} is in the index. First run `df = df.reset_index()`."
+                f"{role}= takes the name of a column, a polars expression, a Series or an array, "
+                "and not "
+                f"a {type(name).__name__}."
             )
         if name not in self.names:
             raise SchemaError(
@@ -416,4 +426,5 @@ def list_once_advice(listed: Sequence[object], role: str) -> str:
     """Return the advice for a list of columns that has one name twice."""
     if all(isinstance(column, str) for column in listed):
         return f"List each once: `{role}={list(dict.fromkeys(listed))!r}`."
-    return "List each once, or give an expression a name of its own with .alias."
+    rename = code(polars=".alias('...')", pandas=".rename('...')")
+    return f"List each once, or give it a name of its own with {rename}."

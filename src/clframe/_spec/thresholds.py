@@ -5,6 +5,7 @@ predictions. `bins` becomes the edges of the bins of a calibration table.
 """
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from itertools import pairwise
@@ -14,6 +15,7 @@ from clframe._spec.columns import Columns
 from clframe._spec.plan import (
     DecisionRule,
     EveryScore,
+    Field,
     Grid,
     OperatingPoint,
     Policy,
@@ -21,10 +23,11 @@ from clframe._spec.plan import (
     ThresholdColumn,
 )
 from clframe._spec.policy import read_policy
+from clframe._spec.schema import CLASS
 from clframe._spec.size_limits import MAX_THRESHOLDS
 from clframe._spec.slices import find_keys
 from clframe._spec.source import Source
-from clframe.errors import SchemaError
+from clframe.errors import SchemaError, code
 
 DEFAULT_THRESHOLD = 0.5
 
@@ -36,6 +39,10 @@ class PolicyTable:
     source: Source
     by: object = None
     """More expressions that its keys may name, for a call that is not sliced by them."""
+    is_dict: bool = False
+    """Whether it was a dict, whose keys are then in the column `class_label`."""
+    is_standing: bool = False
+    """Whether it was set on the evaluation, for all calls."""
 
 
 @dataclass(frozen=True)
@@ -98,9 +105,27 @@ def _read_policy_table(
 ) -> Policy:
     """Return the policy, whose keys may name those of the table's `by` as well as the slicing's."""
     extra_keys = find_keys(columns.source, table.by, "by")
+    if table.is_dict and columns.average == "binary" and CLASS not in columns.source.names:
+        n_segment_keys = len(slicing.keys) - slicing.n_group_keys
+        key = _key_of_dict(table, extra_keys or slicing.keys[:n_segment_keys])
+        return read_policy(table.source, columns, slicing, default, key)
     key_by_name = {key.name: key for key in (*extra_keys, *slicing.keys)}
     slicing = replace(slicing, keys=tuple(key_by_name.values()))
     return read_policy(table.source, columns, slicing, default)
+
+
+def _key_of_dict(table: PolicyTable, keys: Sequence[Field]) -> Field:
+    """Return the key by which a dict of thresholds for two classes goes, or refuse the dict."""
+    if len(keys) == 1 and not table.is_standing:
+        return keys[0]
+    # A standing dict would silently go by another key in each call.
+    frame = code(polars="pl.DataFrame", pandas="pd.DataFrame")
+    raise SchemaError(
+        "For two classes, a dict of thresholds goes by the one key in by=, and both must be passed "
+        "to the method. Or pass a table that names its key, such as "
+        f"threshold={frame}({{'country': ['US'], 'threshold': [0.2]}}). Thresholds by class need "
+        "an average=, or for one class against the rest its column as y_score= and pos_label=."
+    )
 
 
 def _refuse_list_of_thresholds(threshold: object, name: str) -> None:
@@ -168,7 +193,8 @@ def _read_threshold_list(thresholds: object) -> list[float]:
     if not listed:
         raise SchemaError(
             f"thresholds={thresholds!r} must be a list, as in `thresholds=[0.2, 0.5]`; a count of "
-            f"at least 2, as in `thresholds=101`; `thresholds='logit'`; or `thresholds='all'`."
+            f"at least 2, as in `thresholds=101`; `thresholds='logit'`; or `thresholds='all'`. "
+            "To slice by a column, name it in by=."
         )
     values = _read_numbers(listed, "thresholds")
     _refuse_long_grid(len(set(values)), "thresholds")

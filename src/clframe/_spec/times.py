@@ -13,7 +13,7 @@ import polars as pl
 from clframe._spec.plan import Calendar, Field, is_text
 from clframe._spec.source import Source, example_values_phrase
 from clframe._spec.time_formats import ISO_PATTERN, MICROSECONDS_PER_UNIT, TimeParser
-from clframe.errors import SchemaError, did_you_mean, listing
+from clframe.errors import SchemaError, code, column_code, did_you_mean, listing
 
 _MICROSECOND = timedelta(microseconds=1)
 _MICROSECONDS_PER_QUARTER_HOUR = 15 * 60 * 10**6
@@ -33,10 +33,14 @@ def read_calendar(source: Source, column: object, zone: object, format: object) 
     if zone is None:
         return Calendar(times, times.dtype, times.utc_offset)
     if not isinstance(times.dtype, pl.Datetime) or times.dtype.time_zone is None:
+        in_utc = code(
+            polars=f"{column_code(times.name)}.cast(pl.Datetime).dt.replace_time_zone('UTC')",
+            pandas=f"pd.to_datetime({column_code(times.name)}, utc=True)",
+        )
         raise SchemaError(
             f"time_zone={zone!r} needs times with a zone, and {times.name!r} is {times.dtype}. If "
             "they are local already, pass `time_zone=None`. Or say which zone they are in: "
-            f"`time=pl.col({times.name!r}).cast(pl.Datetime).dt.replace_time_zone('UTC')`."
+            f"`time={in_utc}`."
         )
 
     zone_name = str(zone).removeprefix("UTC") or "UTC"

@@ -30,6 +30,17 @@ def private_categorical() -> pl.Categorical:
     return pl.Categorical(pl.Categories.random())
 
 
+def extension_name(dtype: pl.DataType) -> str | None:
+    """Return the name of an Arrow extension type, such as "pandas.period", or else None."""
+    return dtype.ext_name() if isinstance(dtype, pl.BaseExtension) else None
+
+
+def extension_parts(column: pl.Series) -> tuple[pl.Series, str]:
+    """Return the stored values of a column of an extension type, and that type's metadata."""
+    assert isinstance(column.dtype, pl.BaseExtension)
+    return column.ext.storage(), column.dtype.ext_metadata() or ""
+
+
 def concat_to_array(columns: Sequence[str]) -> pl.Expr:
     """Return an expression that holds each row's values of these columns as one Array."""
     return pl.concat_arr(columns)

@@ -10,8 +10,8 @@ import polars as pl
 from clframe._display import words
 from clframe._display.charts import drawing
 from clframe._display.charts.drawing import Chart
-from clframe._display.charts.report_charts import window_times_and_axis
 from clframe._display.charts.thinning import MAX_CHART_ROWS
+from clframe._display.charts.trend_charts import window_times_and_axis
 from clframe._display.result import ResultTable, read_result_for_plot, wrong_table_error
 from clframe._spec.schema import ALL_KEYS_POOLED
 

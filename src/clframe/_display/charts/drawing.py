@@ -52,8 +52,7 @@ def refuse_too_many(plot: str, count: int, limit: int, noun: str = "slices") -> 
     if count > limit:
         raise DataError(
             f"plot.{plot} can show {limit:,} {noun} legibly, and the table has {count:,}. Filter "
-            "the table to those you want, as in table.filter(pl.col('country').is_in(['BR', "
-            "'US'])), or make it with fewer keys in by= or a longer every=."
+            "the table to those you want, or make it with fewer keys in by= or a longer every=."
         )
 
 
@@ -123,13 +122,16 @@ def safe_title(title: str | None) -> str | None:
     return words.visible_text(" ".join(title.split()))
 
 
-def line_colour(points: pl.DataFrame, title: str | None) -> alt.Color:
+def line_colour(
+    points: pl.DataFrame, title: str | None, *, legend_for_one: bool = False
+) -> alt.Color:
     """Return an encoding with a colour for each `line`, and a legend if there are several."""
     lines = points["line"].unique(maintain_order=True).to_list() or [""]
     if title and title.startswith(MODEL):
         title = "Model"
     title = safe_title(title)
-    legend = alt.Legend(title=title, symbolOpacity=1, labelLimit=0) if len(lines) > 1 else None
+    has_legend = len(lines) > 1 or legend_for_one
+    legend = alt.Legend(title=title, symbolOpacity=1, labelLimit=0) if has_legend else None
     scale = alt.Scale(domain=lines, range=list(PALETTE[: len(lines)]))
     return alt.Color("line:N", scale=scale, legend=legend, title=title)
 
@@ -178,8 +180,8 @@ def value_tooltips(points: pl.DataFrame, metric: str) -> list[alt.Tooltip]:
     """Return the tooltip for `value`, and then those for its interval if there is one."""
     tooltips = [number_tooltip("value", metric)]
     if has_intervals(points):
-        tooltips.append(number_tooltip("low", metric, "Lower limit"))
-        tooltips.append(number_tooltip("high", metric, "Upper limit"))
+        tooltips.append(number_tooltip("low", metric, "Lower bound"))
+        tooltips.append(number_tooltip("high", metric, "Upper bound"))
     return tooltips
 
 

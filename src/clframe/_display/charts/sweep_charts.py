@@ -14,12 +14,12 @@ import numpy as np
 import polars as pl
 
 from clframe._display import words
-from clframe._display.charts import drawing
+from clframe._display.charts import drawing, several_metrics
+from clframe._display.charts.areas import AVERAGE_PRECISION, ROC_AUC, Area, area_labels
 from clframe._display.charts.drawing import Chart
-from clframe._display.result import POOLED, ResultTable, read_result_for_plot, wrong_table_error
-from clframe._spec.options import is_list
+from clframe._display.charts.threshold_marks import marked_thresholds, threshold_mark_layers
+from clframe._display.result import ResultTable, read_result_for_plot, wrong_table_error
 from clframe._spec.schema import CELLS
-from clframe.errors import SchemaError
 
 _ZERO_TO_ONE = alt.Scale(domain=[0, 1])
 # An infinite score offers the largest float as its threshold, and no axis can hold that either.
@@ -27,83 +27,37 @@ _THRESHOLD_FITS_AXIS = pl.col("threshold").abs() < np.finfo(float).max
 _N_HISTOGRAM_BARS = 50
 
 
-def sweep(table: object, metric: str | Sequence[str] | None) -> Chart:
-    """Return one or several metrics against the threshold."""
+def sweep(table: object, metric: str | Sequence[str] | None, threshold: object = None) -> Chart:
+    """Return one or several metrics against the threshold, with a mark at `threshold` if given."""
     result = _read_sweep(table, "sweep", needs_counts=False)
-    metrics = _choose_metrics(result, metric)
-    has_several = len(metrics) > 1
-    # Several models take the colours, and then each metric gets panels of its own.
-    is_coloured_by_metric = has_several and result.model_names is None
-
-    layout = drawing.assign_lines_and_panels("sweep", result, is_colour_taken=is_coloured_by_metric)
-    points = pl.concat(_metric_points(result, name, layout, has_several) for name in metrics)
+    usual: list[str] = [name for name in ("recall", "precision", "mcc") if name in result.metrics]
+    metrics = several_metrics.choose("sweep", metric, usual or [result.default_metric()])
+    lines = several_metrics.MetricLines("sweep", result, metrics)
+    points = lines.points(threshold=result["threshold"], mark=marked_thresholds(result, threshold))
     points = drawing.sort_within_curves(points.filter(_THRESHOLD_FITS_AXIS), "threshold")
     points = drawing.prepare_curves(points.rename({"threshold": "x"}))
 
-    # The metrics share an axis, which is in percent only if all of them are.
-    format_like = metrics[0]
-    if has_several and not all(map(words.is_percentage, metrics)):
-        format_like = "value"
     x = alt.X("x:Q", title="Threshold", scale=alt.Scale(zero=False), axis=alt.Axis(tickCount=6))
-    y_title = "Value" if has_several else drawing.safe_title(words.heading(metrics[0]))
-    y = alt.Y("value:Q", title=y_title, axis=drawing.metric_axis(format_like))
-
-    tooltips = drawing.segment_tooltips(result.slice_title())
-    tooltips.append(alt.Tooltip("x:Q", title="Threshold", format=".7~g"))
-    if is_coloured_by_metric:
-        tooltips.append(alt.Tooltip("line:N", title="Metric"))
-    value_tooltips = drawing.value_tooltips(points, format_like)
-    if has_several:
-        value_tooltips[0] = drawing.number_tooltip("value", format_like, "Value")
-
-    colour = drawing.line_colour(points, None if is_coloured_by_metric else result.slice_title())
-    return drawing.assemble_chart(
-        drawing.curve_layers(points, x, y, colour, tooltips + value_tooltips),
-        points,
-        title=f"{', '.join(map(words.heading, metrics))} by threshold",
-        remarks=[],
-        size=drawing.WIDE,
-    )
-
-
-def _choose_metrics(result: ResultTable, metric: str | Sequence[str] | None) -> list[str]:
-    """Return the names of the metrics that `sweep` is to draw, and refuse more than it can."""
-    if metric is None:
-        usual = [name for name in ("recall", "precision", "mcc") if name in result.metrics]
-        metric = usual or result.default_metric()
-    names = list(map(str, metric)) if is_list(metric) else [str(metric)]
-    if not 0 < len(names) <= len(drawing.PALETTE):
-        raise SchemaError(
-            f"plot.sweep draws 1 to {len(drawing.PALETTE)} metrics, not {len(names)}. Name them, "
-            "as in plot.sweep(table, ['recall', 'precision'])."
-        )
-    return names
-
-
-def _metric_points(
-    result: ResultTable, metric: str, layout: Mapping[str, pl.Series], is_one_of_several: bool
-) -> pl.DataFrame:
-    """Return a metric at each `threshold`, with the `line`, `panel` and `segment` of `layout`.
-
-    One of several metrics names its line, or its panel if the lines are models.
-    """
-    points = result.values_with_interval(metric).with_columns(
-        **layout, threshold=result["threshold"]
-    )
-    if not is_one_of_several:
-        return points
-    metric_heading = pl.lit(words.heading(metric))
-    if result.model_names is None:
-        return points.with_columns(line=metric_heading)
-    slice_name = pl.when(pl.col("panel") != POOLED).then("panel")
-    panel = pl.concat_str(metric_heading, slice_name, separator=", ", ignore_nulls=True)
-    return points.with_columns(panel=panel)
+    tooltips = lines.tooltips(points, alt.Tooltip("x:Q", title="Threshold", format=".7~g"))
+    colour = lines.colour(points)
+    layers = drawing.curve_layers(points, x, lines.y, colour, tooltips)
+    remarks = []
+    if threshold is not None:
+        differs_by_line = points.n_unique(["panel", "mark"]) > points["panel"].n_unique()
+        layers += threshold_mark_layers(colour if differs_by_line else None)
+        remarks.append("A dashed line marks the chosen threshold.")
+        if points["mark"].has_nulls():
+            remarks.append("A slice without one has no threshold, or never alerts.")
+    title = f"{lines.title} by threshold"
+    return drawing.assemble_chart(layers, points, title, remarks, drawing.WIDE)
 
 
 def roc(table: object) -> Chart:
     """Return recall against the false positive rate."""
     result = _read_sweep(table, "roc")
-    return _recall_curve(result, "roc", "fpr", title="ROC curve", slice_needs="both classes")
+    return _recall_curve(
+        result, "roc", "fpr", title="ROC curve", slice_needs="both classes", area=ROC_AUC
+    )
 
 
 def gains(table: object) -> Chart:
@@ -116,7 +70,13 @@ def gains(table: object) -> Chart:
 
 
 def _recall_curve(
-    result: ResultTable, plot: str, x_metric: str, *, title: str, slice_needs: str
+    result: ResultTable,
+    plot: str,
+    x_metric: str,
+    *,
+    title: str,
+    slice_needs: str,
+    area: Area | None = None,
 ) -> Chart:
     """Return recall against `x_metric`, as a curve from (0, 0) to (1, 1) for each slice.
 
@@ -128,13 +88,18 @@ def _recall_curve(
     curves = curves.unique(maintain_order=True)
     no_alerts = curves.with_columns(x=0.0, value=0.0, threshold=np.inf)
     all_alerts = curves.with_columns(x=1.0, value=1.0, threshold=-np.inf)
-    points = _prepare_curve_points(pl.concat([points, no_alerts, all_alerts], how="diagonal"))
+    points = pl.concat([points, no_alerts, all_alerts], how="diagonal")
+    points = _prepare_curve_points(points, result, area)
 
     layers = [
         drawing.dashed_diagonal(),
         *_curve_layers(result, points, x_metric, "recall", "linear"),
     ]
-    remarks = ["The dashed line is chance.", _missing_curve_remark(points, slice_needs)]
+    remarks = [
+        "The dashed line is chance.",
+        area.remark(result) if area else None,
+        _missing_curve_remark(points, slice_needs),
+    ]
     return drawing.assemble_chart(layers, points, title, remarks, drawing.SQUARE)
 
 
@@ -148,9 +113,9 @@ def pr(table: object) -> Chart:
     threshold = pl.col("threshold")
     highest_with_alerts = threshold.filter(pl.col("value").is_not_null()).max().over("segment")
     starts = points.filter(threshold == highest_with_alerts, pl.col("x") > 0).with_columns(x=0.0)
-    points = _prepare_curve_points(pl.concat([starts, points]))
+    points = _prepare_curve_points(pl.concat([starts, points]), result, AVERAGE_PRECISION)
 
-    colour = drawing.line_colour(points, result.slice_title())
+    colour = _curve_colour(result, points)
     chance_lines = (
         alt.Chart()
         .transform_aggregate(chance="mean(chance)", groupby=["line"])
@@ -161,6 +126,7 @@ def pr(table: object) -> Chart:
     layers = [chance_lines, *_curve_layers(result, points, "recall", "precision", "step-before")]
     remarks = [
         "The dashed line is chance: the base rate.",
+        AVERAGE_PRECISION.remark(result),
         _missing_curve_remark(points, "a positive and an alert"),
     ]
     return drawing.assemble_chart(layers, points, "Precision-recall curve", remarks, drawing.SQUARE)
@@ -198,9 +164,13 @@ def _curve_points(result: ResultTable, plot: str, x_metric: str, y_metric: str) 
     return points.with_columns(pl.when(has_x).then(pl.col("value", "low", "high")))
 
 
-def _prepare_curve_points(points: pl.DataFrame) -> pl.DataFrame:
+def _prepare_curve_points(
+    points: pl.DataFrame, result: ResultTable, area: Area | None
+) -> pl.DataFrame:
     """Return the points from the fewest alerts to the most, thinned, with the user's thresholds."""
     points = drawing.sort_within_curves(points, "threshold", descending=True)
+    if area:
+        points = area.named_in(points, result)
     points = drawing.prepare_curves(points)
     # The threshold becomes text, because JSON has no infinity.
     threshold_text = _on_user_scale(pl.col("threshold")).round_sig_figs(7).cast(pl.String)
@@ -230,8 +200,17 @@ def _curve_layers(
         drawing.number_tooltip("x", x_metric),
         *drawing.value_tooltips(points, y_metric),
     ]
-    colour = drawing.line_colour(points, result.slice_title())
-    return drawing.curve_layers(points, x, y, colour, tooltips, interpolate)
+    colour = _curve_colour(result, points)
+    layers = drawing.curve_layers(points, x, y, colour, tooltips, interpolate)
+    if "area" in points:
+        layers.append(area_labels(colour))
+    return layers
+
+
+def _curve_colour(result: ResultTable, points: pl.DataFrame) -> alt.Color:
+    """Return the colour of each curve, with a legend even for one if that gives its area."""
+    names_area = "is_area_in_legend" in points
+    return drawing.line_colour(points, result.slice_title() or None, legend_for_one=names_area)
 
 
 def _missing_curve_remark(points: pl.DataFrame, slice_needs: str) -> str | None:

@@ -18,7 +18,7 @@ from markupsafe import Markup
 from clframe._call.call import Call
 from clframe._call.requirements import distinct_metrics, read_requirements
 from clframe._display import column_formats
-from clframe._display.charts import class_charts, difference_charts, report_charts
+from clframe._display.charts import class_charts, difference_charts, report_charts, trend_charts
 from clframe._display.charts.drawing import MAX_PANELS
 from clframe._display.page.changes import ChangesSection, changes_section
 from clframe._display.page.explorer import ScoresSection, scores_section
@@ -262,7 +262,7 @@ class Sections:
             n_undated_rows=cast(float, windows.filter(pl.col("window_start").is_null())["n"].sum()),
             has_too_few_labels=drawn["notes"].str.contains("unlabelled").any(),
             charts=[
-                render_svg(report_charts.trend(drawn, name), height=200)
+                render_svg(trend_charts.trend(drawn, name, None), height=200)
                 for name in self.overview.metric_names[:2]
             ],
         )

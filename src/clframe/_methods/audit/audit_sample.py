@@ -64,8 +64,8 @@ def audit_sample(
         The keys to slice by. Each slice gets a share of the sample.
     threshold : float, column, frame or dict, optional
         A row alerts when its score is at or above this. A frame is a policy, as `pick_threshold`
-        gives, and a dict has one for each class. Without it `y_pred` decides, or else a threshold
-        of 0.5.
+        gives. A dict has one for each class or, with two classes, for each value of the one key in
+        `by`. Without it `y_pred` decides, or else a threshold of 0.5.
     default_threshold : float, optional
         For the rows to which a policy or a column gives none.
     at : dict, optional

@@ -15,7 +15,7 @@ import numpy as np
 import polars as pl
 
 from clframe._call import metric_columns
-from clframe._call.argument_types import At, Average, By, Classes, Decision, Metrics
+from clframe._call.argument_types import At, Average, By, Classes, Decision, Level, Metrics
 from clframe._call.assembly import assemble, stack_metrics
 from clframe._call.metric_spec import MetricSpec
 from clframe._call.start import FrameT, FrameWithRoles
@@ -51,7 +51,7 @@ def labels_needed(
     default_threshold: float | None = None,
     at: At = None,
     metrics: Metrics = None,
-    ci: float = 0.95,
+    ci: Level = 0.95,
     average: Average = "binary",
     classes: Classes = None,
     **roles: Unpack[Roles],
@@ -69,8 +69,8 @@ def labels_needed(
         The keys to slice by. Each combination that occurs is a slice.
     threshold : float, column, frame or dict, optional
         A row alerts when its score is at or above this. A frame is a policy, as `pick_threshold`
-        gives, and a dict has one for each class. Without it `y_pred` decides, or else a threshold
-        of 0.5.
+        gives. A dict has one for each class or, with two classes, for each value of the one key in
+        `by`. Without it `y_pred` decides, or else a threshold of 0.5.
     default_threshold : float, optional
         For the rows to which a policy or a column gives none.
     at : dict, optional

@@ -23,6 +23,7 @@ from clframe._call.argument_types import (
     Classes,
     Decision,
     Length,
+    Level,
     Metrics,
 )
 from clframe._call.assembly import assemble, interleave, stack_metrics
@@ -35,6 +36,7 @@ from clframe._inference.evidence import Evidence
 from clframe._inference.significance import q_values
 from clframe._methods.compare import paired
 from clframe._methods.compare.challenger import challenger_models
+from clframe._methods.compare.disagreements import count_fixed_and_broken
 from clframe._methods.compare.error_kinds import metrics_for_uncovered_errors
 from clframe._methods.compare.verdicts import ModelPair, Verdicts
 from clframe._metrics import registry, values
@@ -69,6 +71,8 @@ SCHEMA = Schema(
         "verdict",
         "margin",
         "notes",
+        "n_fixed",
+        "n_broken",
     ),
     identifying_columns=("metric", "champion", "challenger"),
 )
@@ -88,7 +92,7 @@ def compare(
     challenger_threshold: Decision = None,
     match: Literal["alerts"] | None = None,
     metrics: Metrics = None,
-    ci: float = 0.95,
+    ci: Level = 0.95,
     margin: Mapping[Any, float] | None = None,
     allow_unscored: bool | float = False,
     allow_unlabelled: bool | float = False,
@@ -106,15 +110,15 @@ def compare(
     by : column or list of columns, optional
         The keys to slice by. Each combination that occurs is a slice.
     every : str or timedelta, optional
-        Calendar windows, such as "1d", "1w" or "1mo". It needs the role `time`.
+        Calendar windows, such as "day", "week", "month" or "6h". It needs the role `time`.
     period : str or timedelta, optional
         Makes each window a trailing one of this length, such as "28d": a whole number of `every`.
     totals : bool
         Add pooled rows for each key alone and for the whole, named in `grouped_by`.
     threshold : float, column, frame or dict, optional
         A row alerts when its score is at or above this. A frame is a policy, as `pick_threshold`
-        gives, and a dict has one for each class. Without it `y_pred` decides, or else a threshold
-        of 0.5.
+        gives. A dict has one for each class or, with two classes, for each value of the one key in
+        `by`. Without it `y_pred` decides, or else a threshold of 0.5.
     default_threshold : float, optional
         For the rows to which a policy or a column gives none.
     at : dict, optional
@@ -155,7 +159,8 @@ def compare(
         `class_label`, as far as they apply. Then `metric`, `n`, `n_unpaired`, `threshold`,
         `challenger_threshold`, `champion`, `challenger`, `difference`, `difference_low`,
         `difference_high`, `p_value`, `q_value`, `verdict`, any `margin`, and `notes`. The verdict
-        is "better", "no_worse", "worse", "inconclusive" or "unlabelled".
+        is "better", "no_worse", "worse", "inconclusive" or "unlabelled". Last come `n_fixed` and
+        `n_broken`, the rows that only the challenger or only the champion decides correctly.
 
     Raises
     ------
@@ -354,6 +359,9 @@ def _assemble_table(
         for name, summary in (("threshold", champion), ("challenger_threshold", challenger)):
             thresholds = summary.get(CONFUSION).threshold.gather(row_slices)
             columns[name] = summary.plan.model.negate_if_low_alerts(thresholds)
+        n_fixed, n_broken = count_fixed_and_broken(champion, challenger)
+        columns["n_fixed"] = n_fixed.gather(row_slices)
+        columns["n_broken"] = n_broken.gather(row_slices)
     # The p-values hold the place of the q-values, which need the tests of all batches.
     columns["q_value"] = columns["p_value"]
     columns["n_unpaired"] = champion.row_counts["n_unscored"][row_slices]

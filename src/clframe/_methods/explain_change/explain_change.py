@@ -25,6 +25,7 @@ from clframe._call.argument_types import (
     By,
     Classes,
     Decision,
+    Level,
     OneMetric,
     ReferenceRows,
 )
@@ -74,7 +75,7 @@ def explain_change(
     default_threshold: float | None = None,
     at: At = None,
     metric: OneMetric = "precision",
-    ci: float = 0.95,
+    ci: Level = 0.95,
     allow_unscored: bool | float = False,
     allow_unlabelled: bool | float = False,
     average: Average = "binary",
@@ -96,8 +97,8 @@ def explain_change(
         The keys to slice by. Each combination that occurs is a slice.
     threshold : float, column, frame or dict, optional
         A row alerts when its score is at or above this. A frame is a policy, as `pick_threshold`
-        gives, and a dict has one for each class. Without it `y_pred` decides, or else a threshold
-        of 0.5.
+        gives. A dict has one for each class or, with two classes, for each value of the one key in
+        `by`. Without it `y_pred` decides, or else a threshold of 0.5.
     default_threshold : float, optional
         For the rows to which a policy or a column gives none.
     at : dict, optional

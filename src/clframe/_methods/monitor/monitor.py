@@ -17,6 +17,7 @@ from clframe._call.argument_types import (
     Classes,
     Decision,
     Length,
+    Level,
     Metrics,
     Moment,
     ReferenceRows,
@@ -50,7 +51,7 @@ def monitor(
     at: At = None,
     metrics: Metrics = None,
     margin: Mapping[Any, float] | float | None = None,
-    ci: float = 0.99,
+    ci: Level = 0.99,
     allow_unscored: bool | float = False,
     allow_unlabelled: bool | float = False,
     average: Average = "binary",
@@ -79,8 +80,8 @@ def monitor(
         With `by`, add rows for all slices together, which have "all" in `grouped_by`.
     threshold : float, column, frame or dict, optional
         A row alerts when its score is at or above this. A frame is a policy, as `pick_threshold`
-        gives, and a dict has one for each class. Without it `y_pred` decides, or else a threshold
-        of 0.5.
+        gives. A dict has one for each class or, with two classes, for each value of the one key in
+        `by`. Without it `y_pred` decides, or else a threshold of 0.5.
     default_threshold : float, optional
         For the rows to which a policy or a column gives none.
     at : dict, optional

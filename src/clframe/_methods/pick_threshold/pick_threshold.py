@@ -21,6 +21,7 @@ from clframe._call.argument_types import (
     By,
     Classes,
     Length,
+    Level,
     Metrics,
     MetricTargets,
     OneMetric,
@@ -71,7 +72,7 @@ def pick_threshold(
     totals: bool = False,
     at_least: MetricTargets = None,
     at_most: MetricTargets = None,
-    confidence: float | None = None,
+    confidence: Level | None = None,
     maximize: OneMetric | None = None,
     minimize: OneMetric | None = None,
     thresholds: Thresholds = "all",
@@ -98,7 +99,7 @@ def pick_threshold(
     by : column or list of columns, optional
         The keys to slice by. Each combination that occurs is a slice.
     every : str or timedelta, optional
-        Calendar windows, such as "1d", "1w" or "1mo". It needs the role `time`.
+        Calendar windows, such as "day", "week", "month" or "6h". It needs the role `time`.
     period : str or timedelta, optional
         Makes each window a trailing one of this length, such as "28d": a whole number of `every`.
     totals : bool

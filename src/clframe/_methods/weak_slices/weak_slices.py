@@ -25,7 +25,9 @@ from clframe._call.metric_spec import MetricSpec
 from clframe._call.start import FrameT, FrameWithRoles
 from clframe._inference import evidence
 from clframe._inference.allowances import Allowances
+from clframe._methods.weak_slices import findings_table
 from clframe._methods.weak_slices.errors_by_group import ErrorsByGroup, LossByGroup
+from clframe._methods.weak_slices.searched_columns import read_searched_columns
 from clframe._methods.weak_slices.slice_search import SliceSearch
 from clframe._metrics import averages, registry
 from clframe._metrics.metric import Metric
@@ -67,11 +69,12 @@ def weak_slices(
     ----------
     columns : column or list of columns
         Each of their values is tested against all other rows. Numbers, dates and times with over
-        100 values are searched as ten ranges, and neighbours that are weak are joined.
+        100 values are searched as ten ranges, and numbers with 11 to 100 values both by value and
+        by range. Neighbours that are weak are joined.
     threshold : float, column, frame or dict, optional
         A row alerts when its score is at or above this. A frame is a policy, as `pick_threshold`
-        gives, and a dict has one for each class. Without it `y_pred` decides, or else a threshold
-        of 0.5.
+        gives. A dict has one for each class or, with two classes, for each value of the one key in
+        `by`. Without it `y_pred` decides, or else a threshold of 0.5.
     default_threshold : float, optional
         For the rows to which a policy or a column gives none.
     at : dict, optional
@@ -235,12 +238,18 @@ def _search(
     summary: Summary, missing_weights: pl.DataFrame, settings: _SearchSettings
 ) -> pl.DataFrame:
     """Return the table of findings among the finest groups of a two-class summary."""
-    higher_is_better = settings.metric.better == "higher"
-    search = SliceSearch(
-        summary, missing_weights, settings.range_positions, settings.errors, higher_is_better
-    )
+    columns = read_searched_columns(summary, settings.range_positions)
+    search = SliceSearch(summary, columns, missing_weights, settings.errors)
     findings = search.find_weak_groups(settings.depth, settings.false_discovery_rate)
-    return search.result_table(findings)
+    findings = search.against_all_other_rows(findings_table.join_neighbours(findings, columns))
+    is_by_class = summary.plan.labelling.average == "per_class"
+    return findings_table.result_table(
+        findings,
+        columns,
+        class_keys=summary.keys.result_columns()[:1] if is_by_class else [],
+        higher_is_better=settings.metric.better == "higher",
+        worst_loss=settings.errors.worst_loss,
+    )
 
 
 def _missing_weights(

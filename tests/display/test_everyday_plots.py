@@ -1,0 +1,96 @@
+"""Trends of several metrics and along keys, bins in order, areas in legends, marked thresholds."""
+
+import pandas as pd
+import polars as pl
+import pytest
+import vl_convert
+from sklearn import metrics as sk
+
+import clframe
+from clframe import SchemaError, plot
+
+ROWS = clframe.datasets.make_alerts(6000, seed=5)
+IN_PANDAS = ROWS.with_columns(pl.col("time").dt.replace_time_zone(None)).to_pandas()
+BINS = pd.cut(IN_PANDAS["amount"], [0, 5, 20, 100, 10**6])
+BIN_NAMES = list(map(str, BINS.cat.categories))
+
+
+def drawn(chart):
+    return vl_convert.vegalite_to_svg(chart.to_json())
+
+
+def test_a_trend_has_a_line_for_each_metric():
+    report = ROWS.clf.report(time="time", every="month", threshold=0.2)
+    points = plot.trend(report, ["recall", "precision"]).data
+    assert points.filter(line="Precision")["value"].to_list() == report["precision"].to_list()
+    assert points.filter(line="Recall")["value"].to_list() == report["recall"].to_list()
+
+
+@pytest.mark.parametrize(
+    "key",
+    [
+        IN_PANDAS["time"].dt.to_period("M"),
+        IN_PANDAS["time"].dt.month,
+        IN_PANDAS["time"].dt.strftime("%Y-%m"),
+        pd.Grouper(key="time", freq="MS"),
+        BINS,
+    ],
+)
+def test_a_trend_runs_along_an_ordered_key(key):
+    report = IN_PANDAS.clf.report(["channel", key], threshold=0.2, totals=True)
+    chart = plot.trend(report.iloc[::-1], "accuracy")
+    web = report[(report["channel"] == "web") & report.iloc[:, 2].notna()]
+    assert chart.data.filter(line="web")["value"].to_list() == web["accuracy"].tolist()
+    assert "Accuracy by" in drawn(chart)
+
+
+def test_a_trend_asks_which_key_if_that_is_not_plain():
+    report = ROWS.clf.report("country")
+    with pytest.raises(SchemaError, match="x='country'"):
+        plot.trend(report)
+    assert plot.trend(report, x="country").data["window"].to_list() == report["country"].to_list()
+
+
+def test_slices_keep_the_order_of_bins():
+    report = IN_PANDAS.clf.report(BINS, threshold=0.2)
+    for table in (report, report.astype({"amount": str})):
+        svg = drawn(plot.slices(table, "prevalence"))
+        assert sorted(BIN_NAMES, key=lambda name: svg.index(f">{name}<")) == BIN_NAMES
+
+
+@pytest.mark.parametrize(
+    ("draw", "area", "short"),
+    [(plot.roc, sk.roc_auc_score, "AUC"), (plot.pr, sk.average_precision_score, "AP")],
+)
+def test_a_legend_gives_the_area(draw, area, short):
+    def expected(rows, score="y_score"):
+        return f"{short} {area(rows['y_true'], rows[score]):.3f}<"
+
+    web = ROWS.filter(channel="web")
+    assert f">{expected(ROWS)}" in drawn(draw(ROWS.clf.sweep("all")))
+    assert f">web: {expected(web)}" in drawn(draw(ROWS.clf.sweep("all", by="channel")))
+    coarse = ROWS.clf.sweep(5, metrics=["roc_auc", "average_precision"])
+    assert f">{expected(ROWS)}" in drawn(draw(coarse))
+    assert "as drawn" in drawn(draw(ROWS.clf.sweep(5)))
+    panels = drawn(draw(ROWS.clf.sweep("all", by="channel", y_score=["y_score", "challenger"])))
+    assert f">{expected(web, 'challenger')}" in panels
+
+
+def test_a_sweep_marks_a_threshold_or_a_policy():
+    assert ">0.23<" in drawn(plot.sweep(ROWS.clf.sweep(), threshold=0.23))
+    sweep = ROWS.clf.sweep(by="channel")
+    policy = ROWS.clf.pick_threshold(by="channel", maximize="f1")
+    chosen = dict(policy["channel", "threshold"].rows())
+    for metric in ("f1", ["f1", "recall"]):
+        for threshold in (policy, policy.to_pandas(), chosen):
+            chart = plot.sweep(sweep, metric, threshold=threshold)
+            assert dict(chart.data["segment", "mark"].unique().rows()) == chosen
+        assert "stroke-dasharray" in drawn(chart)
+    with pytest.raises(SchemaError, match="same by="):
+        plot.sweep(ROWS.clf.sweep(), threshold=policy)
+
+
+@pytest.mark.parametrize("name", plot.__all__)
+def test_an_argument_of_matplotlib_is_told_the_way(name):
+    with pytest.raises(SchemaError, match=r"no ax=.*properties\(width.*left \| right.*save\("):
+        getattr(plot, name)(ROWS.clf.report(), ax=None)
