@@ -154,6 +154,62 @@ def small():
         )
 
 
+def expressions():
+    label, few = pl.col("y_true").clf, make_rows(1000)
+    y, alerts = few["y_true"].to_numpy(), (few["y_score"] >= 0.5).to_numpy().astype(np.int8)
+    contenders = {
+        "scikit-learn": lambda: sk.f1_score(y, alerts),
+        "clframe": lambda: few.select(label.f1("y_score", threshold=0.5)).item(),
+    }
+    agree(*(run() for run in contenders.values()))
+    race("F1 of 1,000 rows as an expression", "scikit-learn", contenders, tries=300)
+
+    is_positive, alerts = pl.col("y_true") == 1, pl.col("y_score") >= 0.5
+    tp, fp, fn, tn = (
+        (actual & decision).sum().cast(pl.Float64)
+        for decision in (alerts, ~alerts)
+        for actual in (is_positive, ~is_positive)
+    )
+    mcc = (tp * tn - fp * fn) / ((tp + fp) * (tp + fn) * (tn + fp) * (tn + fn)).sqrt()
+    in_polars_ds = polars_ds.query_binary_metrics(pl.col("y_true").cast(pl.UInt32), "y_score")
+    counts = {
+        "by hand": {"recall": tp / (tp + fn), "precision": tp / (tp + fp), "mcc": mcc},
+        "clframe": {
+            name: label.metric(name, "y_score", threshold=0.5)
+            for name in ("recall", "precision", "mcc")
+        },
+        "polars-ds": {
+            "recall": in_polars_ds.struct.field("recall"),
+            "precision": in_polars_ds.struct.field("precision"),
+            "mcc": polars_ds.query_mcc("y_true", alerts.cast(pl.Int8)),
+        },
+    }
+    areas = {
+        "polars-ds": {"auc": polars_ds.query_roc_auc(pl.col("y_true").cast(pl.UInt32), "y_score")},
+        "clframe": {"auc": label.roc_auc("y_score")},
+    }
+
+    def side_by_side(title, frame, aggregations, tries):
+        def run(named):
+            table = frame.group_by("segment").agg(**named).sort("segment").drop("segment")
+            return table.lazy().collect()
+
+        contenders = {name: partial(run, named) for name, named in aggregations.items()}
+        # The peers fill in a value where a small group's is undefined.
+        tables = [contender() for contender in contenders.values()]
+        is_defined = run(aggregations["clframe"]).select(pl.all_horizontal(pl.all() > 0))
+        agree(*(table.filter(is_defined.to_series()) for table in tables), tolerance=1e-6)
+        race(title, next(iter(contenders)), contenders, tries)
+
+    rows = make_rows()
+    side_by_side("recall, precision and MCC, lazy", rows.lazy(), counts, 9)
+    side_by_side("recall, precision and MCC, eager", rows, counts, 5)
+    side_by_side("ROC AUC as an expression", rows.lazy(), areas, 3)
+    rows = make_rows(segments=100_000, prevalence=0.2)
+    side_by_side("three metrics in 100,000 groups", rows.lazy(), dict([*counts.items()][:2]), 3)
+    side_by_side("ROC AUC in 100,000 groups", rows.lazy(), areas, 1)
+
+
 def windows():
     rows = make_rows(with_time=True)
     daily = rows.group_by(pl.col("time").dt.truncate("1d")).len().sort("time")
@@ -440,6 +496,7 @@ PARTS = {
     for part in (
         counts,
         small,
+        expressions,
         windows,
         monitoring,
         models,

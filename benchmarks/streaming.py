@@ -14,6 +14,7 @@ from benchmarks.rows import ROWS, make_rows
 
 COPIES = 100
 WEEKLY = {"reference": (None, "2025-03-31"), "by": "segment", "every": "1w"}
+EXPRESSIONS = "recall, MCC and Brier as expressions"
 CALLS = {
     "report": lambda m: m.report(by="segment"),
     "sweep": lambda m: m.sweep(by="segment"),
@@ -27,8 +28,14 @@ CALLS = {
 
 def _sunk(call, path, copies):
     start = time.perf_counter()
-    model = clframe.evaluate(pl.scan_parquet([path] * copies), time="time")
-    CALLS[call](model).sink_parquet(f"{path}.out")
+    rows = pl.scan_parquet([path] * copies)
+    if call == EXPRESSIONS:
+        label = pl.col("y_true").clf
+        metrics = [label.metric(name, "y_score", threshold=0.5) for name in ("recall", "mcc")]
+        query = rows.group_by("segment").agg(*metrics, label.brier("y_score"))
+    else:
+        query = CALLS[call](clframe.evaluate(rows, time="time"))
+    query.sink_parquet(f"{path}.out")
     measurement = time.perf_counter() - start, round(peak_megabytes())
     if call == "report":
         agree(copies * ROWS, pl.read_parquet(f"{path}.out")["n"].sum())
@@ -42,6 +49,10 @@ def main():
         measurements = [("sweep of 1,000 segments", 10 * ROWS, *alone(_sunk, "sweep", path, 10))]
         make_rows(with_time=True).write_parquet(path)
         measurements += [(call, COPIES * ROWS, *alone(_sunk, call, path, COPIES)) for call in CALLS]
+        for copies in (1, 10, COPIES):
+            measurements.append(
+                (EXPRESSIONS, copies * ROWS, *alone(_sunk, EXPRESSIONS, path, copies))
+            )
     show(
         pl.DataFrame(
             measurements, ["parquet to parquet", "rows", "seconds", "peak MB"], orient="row"

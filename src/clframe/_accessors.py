@@ -1,6 +1,6 @@
 """The two ways to get an `Evaluation`: the `.clf` property of a frame, and `evaluate`.
 
-Importing this module adds `.clf` to polars and pandas frames.
+Importing this module adds `.clf` to polars and pandas frames, and to polars expressions.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -12,6 +12,7 @@ import polars as pl
 from numpy.typing import ArrayLike
 
 from clframe._backends.frames import is_frame, open_backend
+from clframe._expressions.namespace import ExpressionMetrics
 from clframe._file_evaluation import FileEvaluation, Files
 from clframe._files.paths import find_files
 from clframe._forms import grouped
@@ -38,6 +39,7 @@ def _add_to_pandas(pandas: ModuleType) -> None:
 
 for _class in (pl.DataFrame, pl.LazyFrame, *grouped.POLARS_GROUPINGS):
     _add_accessor(_class)
+pl.Expr.clf = property(ExpressionMetrics, doc=ExpressionMetrics.__doc__)  # type: ignore[attr-defined]
 # Loading pandas takes longer than most commands do, so that is left to whoever uses it.
 when_imported("pandas", _add_to_pandas)
 

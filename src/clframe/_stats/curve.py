@@ -81,17 +81,19 @@ def placement_values() -> Iterator[dict[str, pl.Expr]]:
 
 
 class Curve:
-    """The steps of all slices of a summary's labelled rows, by slice and then by rising score.
+    """The steps of all slices of some labelled rows, by slice and then by rising score.
 
     Keyword arguments of its methods have a value for each slice. They become columns of the steps,
     which the expressions can read by those names.
     """
 
     @np.errstate(all="ignore")
-    def __init__(self, summary: Summary) -> None:
-        """Sort the rows, and build the table of steps with the columns that `Step` names."""
-        rows = summary.rows
-        self._order = sort_by_score(rows["slice"], len(summary), rows.score, rows.positive)
+    def __init__(self, rows: Records, n_slices: int, negative_scale: Array | None = None) -> None:
+        """Sort the rows, and build the table of steps with the columns that `Step` names.
+
+        `negative_scale` has a value for each slice, if a prevalence is assumed.
+        """
+        self._order = sort_by_score(rows["slice"], n_slices, rows.score, rows.positive)
         self._step_starts = _find_step_starts(self._order)
         positives_here, negatives_here = _class_weights(rows, self._order, self._step_starts)
 
@@ -117,10 +119,9 @@ class Curve:
         )
 
         self._negative_scale = pl.lit(1.0)
-        if summary.plan.prevalence is not None:
-            negative_scale, positive_scale = summary.class_scales
-            relative_scale = (negative_scale / positive_scale).repeat(steps_per_slice)
-            self._negative_scale = pl.lit(pl.Series(relative_scale, nan_to_null=True))
+        if negative_scale is not None:
+            scale_by_step = negative_scale.repeat(steps_per_slice)
+            self._negative_scale = pl.lit(pl.Series(scale_by_step, nan_to_null=True))
 
     def slice_totals(self, aggregations: Aggregations, **slice_values: Array) -> pl.DataFrame:
         """Return a row for each slice, with the sum or the maximum of each term over its steps.
@@ -207,8 +208,12 @@ class ScoreCurve(Statistic[Curve]):
     needs_rows = True
     needs_score = True
 
+    @np.errstate(all="ignore")
     def compute(self, summary: Summary) -> Curve:
-        return Curve(summary)
+        if summary.plan.prevalence is None:
+            return Curve(summary.rows, len(summary))
+        negative_scale, positive_scale = summary.class_scales
+        return Curve(summary.rows, len(summary), negative_scale / positive_scale)
 
 
 CURVE = ScoreCurve()
