@@ -45,10 +45,22 @@ def test_a_trend_runs_along_an_ordered_key(key):
 
 
 def test_a_trend_asks_which_key_if_that_is_not_plain():
-    report = ROWS.clf.report("country")
-    with pytest.raises(SchemaError, match="x='country'"):
+    report = IN_PANDAS.clf.report([BINS, IN_PANDAS["time"].dt.month])
+    with pytest.raises(SchemaError, match="x='time'"):
         plot.trend(report)
-    assert plot.trend(report, x="country").data["window"].to_list() == report["country"].to_list()
+    assert plot.trend(report, x="amount").data["line"].n_unique() == 3
+    with pytest.raises(SchemaError, match=r"plot\.slices"):
+        plot.trend(ROWS.clf.report("country"), x="country")
+
+
+@pytest.mark.parametrize("as_period", [False, True])
+def test_a_month_without_rows_breaks_the_line(as_period):
+    months = pd.Series(pd.to_datetime(["2025-01-09", "2025-02-09", "2025-06-09", "2025-07-09"]))
+    frame = pd.DataFrame({"y_true": 1, "y_pred": 1, "time": months})
+    key = (
+        months.dt.to_period("M").rename("month") if as_period else pd.Grouper(key="time", freq="ME")
+    )
+    assert plot.trend(frame.clf.report(key)).data["run"].to_list() == [0, 0, 1, 1]
 
 
 def test_slices_keep_the_order_of_bins():
@@ -71,7 +83,8 @@ def test_a_legend_gives_the_area(draw, area, short):
     assert f">web: {expected(web)}" in drawn(draw(ROWS.clf.sweep("all", by="channel")))
     coarse = ROWS.clf.sweep(5, metrics=["roc_auc", "average_precision"])
     assert f">{expected(ROWS)}" in drawn(draw(coarse))
-    assert "as drawn" in drawn(draw(ROWS.clf.sweep(5)))
+    assert "as drawn" in drawn(draw(ROWS.clf.sweep()))
+    assert "may be far off" in drawn(draw(ROWS.clf.sweep(y_score=pl.col("y_score") / 50)))
     panels = drawn(draw(ROWS.clf.sweep("all", by="channel", y_score=["y_score", "challenger"])))
     assert f">{expected(web, 'challenger')}" in panels
 

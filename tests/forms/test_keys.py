@@ -322,3 +322,34 @@ def test_a_series_does_not_copy_the_frame():
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert peak < frame.memory_usage().sum() / 20
+
+
+@pytest.mark.parametrize(
+    "key", [lambda df: df["amount"] // 20 * 20, lambda df: pd.Grouper(key="time", freq="MS")]
+)
+def test_a_policy_by_a_computed_key_is_not_matched_with_its_column(key):
+    frame = rows(10, 900)
+    policy = frame.clf.pick_threshold(by=key(frame), maximize="f1")
+    assert frame.clf.report(key(frame), threshold=policy)["tp"].tolist() == policy["tp"].tolist()
+    with pytest.raises(clframe.DataError, match="same key in by="):
+        frame.clf.decide(threshold=policy, default_threshold=0.5)
+
+
+def test_a_policy_by_other_quantiles_is_told_how_to_cut_the_rows():
+    training, df = rows(11, 600), rows(12, 600)
+    policy = training.clf.pick_threshold(by=pd.qcut(training["amount"], 3))
+    with pytest.raises(SchemaError, match="other edges") as raised:
+        df.clf.report(pd.qcut(df["amount"], 3), threshold=policy, default_threshold=0.5)
+    bins = eval(str(raised.value).split("by=")[1].rstrip("."))
+    assert df.clf.report(bins, threshold=policy)["amount"].equals(policy["amount"])
+
+
+def test_nan_in_a_dict_of_thresholds_is_the_missing_key():
+    frame = pd.DataFrame({"y_true": 1, "y_score": 0.3, "shop": ["a", None]})
+    report = frame.clf.report("shop", threshold={"a": 0.4, np.nan: 0.2}, default_threshold=0.9)
+    assert report["tp"].tolist() == [0, 1]
+
+
+def test_keys_in_the_index_of_a_result_are_still_keys():
+    report = rows(0).clf.report("text")
+    assert clframe.to_dict(report.set_index("text")).keys() == clframe.to_dict(report).keys()

@@ -141,6 +141,10 @@ def test_the_command_takes_the_shorthands(tmp_path):
         (lambda df: df.clf.calibration("country"), "by='country'"),
         (lambda df: df.clf.pick_threshold("f1"), "maximize='f1'"),
         (lambda df: df.clf.check({"recall": 0.5}), "at_least={'recall': 0.5}"),
+        (lambda df: df.clf.pick_threshold(metric="f1"), "`maximize='f1'`"),
+        (lambda df: df.clf.compare("y_score", "challenger"), r"df.clf\(y_score='old'\)"),
+        (lambda df: df.clf.weak_slices(), "needs columns="),
+        (lambda df: df.clf.report(threshold=df.clf.pick_threshold()["threshold"]), "whole table"),
         (lambda df: df.clf.sweep("country"), "name it in by="),
     ],
 )

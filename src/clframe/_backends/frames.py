@@ -83,6 +83,10 @@ def open_backend(frame: object) -> Backend:
 
 def table_to_polars(table: object) -> pl.DataFrame:
     """Return a result that the user hands back, of any library, in polars with NaN as null."""
+    if is_pandas_frame(table):
+        # Keys that were moved to the index are still keys.
+        levels = [name for name in table.index.names if name is not None and name not in table]
+        table = table.reset_index(levels) if levels else table
     backend = open_backend(table).in_memory()
     fields = [backend.key_field(name, "table") for name in backend.names]
     columns = backend.lazy().select(field.expr.alias(field.name) for field in fields)

@@ -110,6 +110,9 @@ def _as_key(label: object) -> object:
     """Return a key of a dict as polars holds it, which for pandas' bins and periods is as text."""
     if type(label).__name__ in ("Interval", "Period"):
         return str(label)
+    # pandas writes a missing key as NaN, NaT or NA.
+    if type(label).__name__ in ("NAType", "NaTType") or label != label:
+        return None
     return options.to_python_scalar(label)
 
 

@@ -28,7 +28,8 @@ def to_dict(table: Table) -> dict[str, float]:
     Parameters
     ----------
     table : frame
-        A result of clframe. Select columns first to log fewer.
+        A result of clframe. To log less, select some metrics with the keys and any `grouped_by`.
+        Every column in front of the counts is a key, so join your own figures on the right.
 
     Returns
     -------

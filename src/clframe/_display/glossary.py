@@ -70,6 +70,7 @@ NOTE_MEANINGS = {
     "refuted_random_labels": "the labelled rows score unlike the others, so are no random sample",
     "surprising_labels": "the labels in hand are not what the reference would predict",
     "pooled": "the slice has too few rows of a class, so it has the threshold of all slices",
+    "computed_key": "a key was computed from the column of its name, so apply it by the same key",
     "few_large_amounts": "a few amounts hold much of the total, so the interval is too narrow",
     "few_alerts": "the floor on precision is met only on under 10 alerts",
     "within_chance": "a calibrated model could show this error by chance on so few rows",

@@ -296,7 +296,7 @@ def wrong_table_error(plot: str, example_call: str, fault: str) -> SchemaError:
     """Return the error for a table that a plot cannot draw, naming a call that gives one it can."""
     return SchemaError(
         f"plot.{plot} draws the table that df.clf.{example_call} gives, and this one {fault}. "
-        f"Call clframe.plot.{plot} on that."
+        f"Make that table, and call clframe.plot.{plot} on it."
     )
 
 

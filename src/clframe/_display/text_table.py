@@ -126,6 +126,8 @@ def print_result(
                 f"The reference has {len(rows) - len(later):,} more rows, {elsewhere}.",
             ]
             rows = later
+    if result.kind == "weak_slices" and rows.is_empty():
+        remarks = [*remarks, "No slice is worse than the rest by more than chance."]
     columns = text_columns(rows.head(_MOST_ROWS))
     columns, constants = _columns_worth_showing(result, columns, metrics)
     columns, explanations = _with_numbered_notes(columns, result.keys)

@@ -22,7 +22,7 @@ IntoColumn: TypeAlias = str | pl.Expr
 _SCORE_METHODS = ("roc_auc", "average_precision", "brier", "log_loss")
 
 _DECISION_PARAMETERS = """prediction : str or expression
-    The predicted label, written like the true one or Boolean. With `threshold`, the score.
+    The predicted label, written like the true one or Boolean. With a threshold, the score.
 threshold : float, str or expression, optional
     A row alerts when its score is at or above this. Pass it, and do not compare the score
     yourself: in polars, NaN is above every number."""

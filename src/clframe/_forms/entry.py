@@ -29,9 +29,10 @@ def with_everyday_forms(method: PublicMethod) -> PublicMethod:
             if group_keys:
                 arguments = grouped.with_keys_in_by(arguments, group_keys, signature)
             evaluation, arguments = _translate(self, frame, arguments)
-            if isinstance(arguments.get("metrics"), str) and arguments["metrics"] == "all":
-                arguments["metrics"] = allowed_metrics(method, evaluation, arguments)
             try:
+                signature.require_all(arguments)
+                if isinstance(arguments.get("metrics"), str) and arguments["metrics"] == "all":
+                    arguments["metrics"] = allowed_metrics(method, evaluation, arguments)
                 return method(evaluation, **arguments)
             except SchemaError as error:
                 advice = pivot_advice(error, signature.name, evaluation, arguments)

@@ -24,6 +24,7 @@ _SYNONYMS = {
     "threshold": ("cutoff",),
     "totals": ("margins", "overall", "include_overall"),
     "metrics": ("scoring",),
+    "maximize": ("metric", "objective", "optimize", "criterion"),
     "pos_label": ("positive", "positive_class"),
     "seed": ("random_state",),
     # These are what our own other methods call the most similar argument.
@@ -45,6 +46,17 @@ _EXPLANATIONS = {
 }
 """What to say about a keyword of pandas or scikit-learn that has no counterpart here."""
 
+_EXAMPLES = {
+    "challenger": "'new_score'",
+    "columns": "['country', 'age']",
+    "groups": "'sex'",
+    "n": "1000",
+    "path": "'review.html'",
+    "reference": "(None, '2026-03-01')",
+    "within": "0.05",
+}
+"""A value for each argument that has no default."""
+
 _METHOD_SYNONYMS = {
     "report": ("classification_report", "metrics", "evaluate", "describe", "summary", "agg"),
     "sweep": ("roc_curve", "precision_recall_curve", "pr_curve", "thresholds"),
@@ -60,6 +72,7 @@ class Signature:
 
     name: str
     positional: tuple[str, ...]
+    required: tuple[str, ...]
     keywords: tuple[str, ...]
     """Every name that it takes, its roles included."""
 
@@ -70,6 +83,7 @@ class Signature:
         return cls(
             method.__name__,
             tuple(p.name for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD),
+            tuple(p.name for p in parameters if p.default is p.empty),
             (*(p.name for p in parameters), *Roles.__annotations__),
         )
 
@@ -83,6 +97,14 @@ class Signature:
         refuse_unknown(kwargs, self.keywords, f"df.clf.{self.name}")
         return arguments | dict(kwargs)
 
+    def require_all(self, arguments: Arguments) -> None:
+        """Refuse a call that lacks an argument without a default."""
+        for name in self.required:
+            if name not in arguments:
+                raise SchemaError(
+                    f"{self.name} needs {name}=, as in df.clf.{self.name}({_EXAMPLES[name]})."
+                )
+
     def _positional_error(self, value: object, kwargs: Collection[str]) -> SchemaError:
         """Return the error for one positional argument too many, with its likeliest keyword."""
         if options.is_number(value):
@@ -91,6 +113,11 @@ class Signature:
             candidates = ["at_least", "threshold"]
         elif _names_metrics(value):
             candidates = ["maximize", "metrics", "metric"]
+        elif "challenger" in self.positional:
+            return SchemaError(
+                "compare takes only the challenger by position. The champion is the evaluation's "
+                "own model, as in df.clf(y_score='old').compare('new', by='country')."
+            )
         elif "by" in self.positional:
             # As in scikit-learn's order of label and score, or as a second key.
             return SchemaError(

@@ -61,6 +61,11 @@ class PandasColumns:
             return series.rename("threshold").reset_index()
         if self._is_reordered:
             raise self._reordered_error(argument)
+        if argument in column_values.THRESHOLD_ARGUMENTS and len(series) != len(self._frame):
+            raise SchemaError(
+                f"{argument}= has one column of a table. Pass the whole table that pick_threshold "
+                "gives, as its keys say where each threshold applies."
+            )
         raise SchemaError(
             f"The Series in {argument}= has another index than the frame, so their rows may not "
             "belong together. To match them by index, add .reindex(df.index) to it. To match them "

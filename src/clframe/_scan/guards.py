@@ -96,7 +96,10 @@ def _check_thresholds_exist(sums: pl.DataFrame, model: Model, prefix: str) -> No
     if keys:
         uncovered_slices = without_threshold.select(keys).unique().sort(keys)
         where = describe_slices(uncovered_slices, model.rule.keys)
-    raise DataError(f"The policy has no threshold for {where} ({rows}). {fix}")
+    raise DataError(
+        f"The policy has no threshold for {where} ({rows}). It lacks that slice, or its status "
+        f"there says that none was found. {fix}"
+    )
 
 
 def _check_score_range(low: float, high: float, model: Model, bin_edges: tuple[float, ...]) -> None:

@@ -23,5 +23,20 @@ def distinct_in_order(texts: pl.Series) -> pl.Series:
     distinct = texts.unique().drop_nulls().cast(pl.String).sort()
     if not are_bins(distinct):
         return distinct
-    lower_edges = distinct.str.extract(BIN_PATTERN).cast(pl.Float64, strict=False)
-    return distinct.gather(lower_edges.to_numpy().argsort(kind="stable"))
+    return distinct.gather(_edges(distinct)["low"].to_numpy().argsort(kind="stable"))
+
+
+def overlap_in_part(first: pl.Series, second: pl.Series) -> bool:
+    """Return whether both columns hold bins, and two that differ overlap."""
+    if not (are_bins(first) and are_bins(second)):
+        return False
+    pairs = _edges(first).join(_edges(second), how="cross")
+    overlaps = (pl.col("low") < pl.col("high_right")) & (pl.col("low_right") < pl.col("high"))
+    differs = (pl.col("low") != pl.col("low_right")) | (pl.col("high") != pl.col("high_right"))
+    return bool(pairs.select((overlaps & differs).any()).item())
+
+
+def _edges(bins: pl.Series) -> pl.DataFrame:
+    """Return the edges of the bins as the floats `low` and `high`."""
+    edges = bins.str.extract_groups(BIN_PATTERN).struct.rename_fields(["low", "high"])
+    return edges.struct.unnest().cast(pl.Float64, strict=False)

@@ -10,6 +10,7 @@ from collections.abc import Hashable, Sequence
 import polars as pl
 
 from clframe._spec import unstable
+from clframe._spec.bins import overlap_in_part
 from clframe._spec.columns import Columns
 from clframe._spec.plan import OWN_CLASS, Field, Policy, Slicing, is_text
 from clframe._spec.schema import ADDITIVE_METRICS, CELLS, CLASS, GROUPED_BY, MODEL, REPORT, WINDOW
@@ -17,6 +18,12 @@ from clframe._spec.slices import describe_slices
 from clframe._spec.source import Source
 from clframe.errors import DataError, SchemaError, code, listing
 
+COMPUTED_KEY = "computed_key"
+"""The note of a policy whose key was computed, as decades are, and has the name of a column."""
+_PASS_THE_SAME_KEY = (
+    "If it was picked by bins or another computed key, pass the same key in by=, or put it in the "
+    "frame in place of that column."
+)
 _INTEGER_METRICS = ("alerts", *ADDITIVE_METRICS)
 """The metrics that need not be floats, and so could be mistaken for keys."""
 
@@ -46,16 +53,23 @@ def read_policy(
 
     frame_keys = []
     key_dtypes = []
+    ambiguous_names = []
     for name, policy_key in zip(key_names, policy_keys, strict=True):
         candidates = [key_of_dict] if key_of_dict else _candidate_keys(name, columns, slicing)
-        frame_key, dtype = _match_key(policy_key, candidates)
+        (frame_key, dtype), *other_matches = _matching_keys(policy_key, candidates)
+        _refuse_other_bins(policy_key, frame_key)
+        if other_matches:
+            ambiguous_names.append(frame_key.name)
         frame_keys.append(frame_key)
         key_dtypes.append(dtype)
 
     applies = _is_row_of_model(source, columns) if is_for_one_model else pl.lit(True)
     # This must come first, as `source.lazy()` has only the columns that were already looked up.
     is_lower = _was_made_for_low_scores(source, columns)
-    # The keys are named by position, so that none can clash with the two columns after them.
+    has_computed_key = _has_computed_key(source)
+    if ambiguous_names and "notes" not in source.names:
+        raise _ambiguous_key_error(ambiguous_names[0])
+    # The keys are named by position, so that none can clash with the columns after them.
     cast_keys = [
         _as_in_frame(key, frame_keys[position], key_dtypes[position]).alias(str(position))
         for position, key in enumerate(policy_keys)
@@ -64,10 +78,13 @@ def read_policy(
         source.lazy()
         .filter(applies)
         .select(
-            *cast_keys, threshold=threshold.expr.cast(pl.Float64).fill_nan(None), is_lower=is_lower
+            *cast_keys,
+            threshold=threshold.expr.cast(pl.Float64).fill_nan(None),
+            is_lower=is_lower,
+            has_computed_key=has_computed_key,
         )
     )
-    table = _with_row_checks(table, policy_keys, columns.low_scores_alert)
+    table = _with_row_checks(table, frame_keys, ambiguous_names, columns.low_scores_alert)
     return Policy(table, tuple(frame_keys), tuple(key_dtypes), default, is_for_one_model)
 
 
@@ -138,32 +155,68 @@ def _candidate_keys(name: Hashable, columns: Columns, slicing: Slicing) -> list[
     return candidates
 
 
-def _match_key(policy_key: Field, candidates: Sequence[Field]) -> tuple[Field, pl.DataType]:
-    """Return the one candidate whose type fits a key of the policy, and the type to match in."""
+def _matching_keys(
+    policy_key: Field, candidates: Sequence[Field]
+) -> list[tuple[Field, pl.DataType]]:
+    """Return the candidates whose type fits a key of the policy, each with the type to match in."""
     if candidates[0] == OWN_CLASS:
-        return OWN_CLASS, pl.String()
+        return [(OWN_CLASS, pl.String())]
     matches = []
     for candidate in candidates:
         dtype = _common_dtype(candidate.dtype, policy_key.dtype)
         if dtype is not None:
             matches.append((candidate, dtype))
-
-    name = candidates[0].name
-    if len(matches) > 1:
-        rename = code(polars=".alias('...')", pandas=".rename('...')")
-        raise SchemaError(
-            f"The policy's key {name!r} could be the column or the expression of that name in by=. "
-            f"Give the expression a name of its own with {rename}, and if it is the key, pick the "
-            "policy under that name too."
-        )
     if not matches:
-        raise SchemaError(
-            f"Key {name!r} is {policy_key.dtype.base_type()} in the policy and "
-            f"{candidates[0].dtype.base_type()} in the frame, so no row would match. If the policy "
-            "is by bins, pass the same bins in by= here. Otherwise give it the frame's type: "
-            "parquet keeps types, and CSV loses them along with leading zeros."
+        in_policy = (
+            "bins or categories" if policy_key.dtype == pl.Enum else policy_key.dtype.base_type()
         )
-    return matches[0]
+        raise SchemaError(
+            f"Key {candidates[0].name!r} is {in_policy} in the policy and "
+            f"{candidates[0].dtype.base_type()} in the frame, so no row would match. "
+            f"{_PASS_THE_SAME_KEY} Otherwise give the policy the frame's type: parquet keeps "
+            "types, and CSV loses them along with leading zeros."
+        )
+    return matches
+
+
+def could_be_taken_for_column(key: Field, source: Source) -> bool:
+    """Return whether a computed key has the name of a column, and a type that would match it."""
+    if key.is_plain_column or key.name not in source.names:
+        return False
+    return _common_dtype(source.field(key.name, "by").dtype, key.dtype) is not None
+
+
+def _has_computed_key(policy: Source) -> pl.Expr:
+    """Return an expression for whether a row of the policy has the note `COMPUTED_KEY`."""
+    if "notes" not in policy.names[policy.names.index("threshold") :]:
+        return pl.lit(False)
+    notes = policy.field("notes", "policy").expr.cast(pl.String)
+    return notes.str.contains(COMPUTED_KEY).fill_null(False)
+
+
+def _ambiguous_key_error(name: str) -> SchemaError:
+    rename = code(polars=".alias('...')", pandas=".rename('...')")
+    return SchemaError(
+        f"The policy's key {name!r} could be the column or the expression of that name in by=. "
+        f"Give the expression a name of its own with {rename}, and if it is the key, pick the "
+        "policy under that name too."
+    )
+
+
+def _refuse_other_bins(policy_key: Field, frame_key: Field) -> None:
+    """Refuse bins that overlap the frame's without being the same, as other quantiles do."""
+    if not (isinstance(policy_key.dtype, pl.Enum) and isinstance(frame_key.dtype, pl.Enum)):
+        return
+    if overlap_in_part(policy_key.dtype.categories, frame_key.dtype.categories):
+        name = frame_key.name
+        same_bins = code(
+            polars="the edges that it was picked with",
+            pandas=f"by=pd.cut(df[{name!r}], pd.IntervalIndex(policy[{name!r}].dropna()))",
+        )
+        raise SchemaError(
+            f"The bins of {name!r} have other edges in the policy than here, so rows would miss "
+            f"their thresholds. Cut these rows into the policy's bins, with {same_bins}."
+        )
 
 
 def _as_in_frame(policy_key: Field, frame_key: Field, dtype: pl.DataType) -> pl.Expr:
@@ -234,21 +287,35 @@ def _was_made_for_low_scores(policy: Source, columns: Columns) -> pl.Expr:
 
 
 def _with_row_checks(
-    table: pl.LazyFrame, keys: Sequence[Field], low_scores_alert: bool
+    table: pl.LazyFrame, keys: Sequence[Field], ambiguous_names: list[str], low_scores_alert: bool
 ) -> pl.LazyFrame:
-    """Return the table without its column `is_lower`, and with checks that run at collection.
+    """Return the table without its two flags, and with checks that run at collection.
 
-    They refuse a row of the other direction than the call's, and several thresholds for a segment.
+    They refuse a row of the other direction than the call's, a computed key that is matched with a
+    plain column or the reverse, and several thresholds for a segment. `ambiguous_names` are the
+    keys that were matched with an expression, though a column would fit too.
     """
+    flags = ("is_lower", "has_computed_key")
+    are_all_columns = all(key == OWN_CLASS or key.is_plain_column for key in keys)
 
     def check(rows: pl.DataFrame) -> pl.DataFrame:
         if (rows["is_lower"] != low_scores_alert).any():
             raise direction_mismatch_error("policy", table_is_lower=not low_scores_alert)
-        rows = rows.drop("is_lower")
+        if ambiguous_names and not rows["has_computed_key"].all():
+            raise _ambiguous_key_error(ambiguous_names[0])
+        if keys and are_all_columns and rows["has_computed_key"].any():
+            raise DataError(
+                f"The policy was picked by a key that was computed from a column of the same name "
+                f"({listing(key.name for key in keys)}), so the column itself would match the "
+                "wrong "
+                "rows. Pass the same key in by=. If the column now holds that key, drop the "
+                "policy's notes."
+            )
+        rows = rows.drop(flags)
         _refuse_repeated_keys(rows, keys)
         return rows
 
-    return unstable.map_whole_frame(table, check, table.drop("is_lower").collect_schema())
+    return unstable.map_whole_frame(table, check, table.drop(flags).collect_schema())
 
 
 def _refuse_repeated_keys(policy: pl.DataFrame, keys: Sequence[Field]) -> None:

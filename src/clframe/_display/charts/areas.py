@@ -8,6 +8,9 @@ import polars as pl
 from clframe._display.result import POOLED, ResultTable
 
 _LINE_HEIGHT = 13
+# A curve is coarse if one step holds over this share of the positives, and over this many.
+_LARGE_STEP = 0.2
+_FEW_POSITIVES = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +55,12 @@ class Area:
         """Return a warning that the area depends on the thresholds, unless the table has it."""
         if self.metric in result.metrics:
             return None
+        recall = result.values_with_interval("recall")["value"]
+        rows = pl.DataFrame({"recall": recall, "slice": result.slice_names(), "tp": result["tp"]})
+        step = pl.col("recall", "tp").sort().diff().max()
+        steps = rows.group_by("slice").agg(step)
+        if ((steps["recall"] > _LARGE_STEP) & (steps["tp"] > _FEW_POSITIVES)).any():
+            return f'The steps are coarse, so {self.abbreviation} may be far off. Try sweep("all").'
         return f'{self.abbreviation} is of the curve as drawn, and exact for sweep("all").'
 
 

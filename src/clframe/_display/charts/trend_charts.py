@@ -12,10 +12,17 @@ from clframe._display.charts import drawing, several_metrics
 from clframe._display.charts.drawing import Chart
 from clframe._display.charts.report_charts import CHANCE_REMARK, chance_level_of, read_report
 from clframe._display.result import POOLED, ResultTable, wrong_table_error
+from clframe._spec.plan import is_text
 from clframe._spec.schema import WINDOW
 from clframe.errors import SchemaError, listing
 
 _EXAMPLE_CALL = "report(time='...', every='1w')"
+_PERIOD_START = (
+    r"^(?<year>\d{4})(?:-?Q(?<quarter>[1-4])|-(?<month>\d\d)(?:-(?<day>\d\d))?)(?:/.*)?$"
+)
+_LONGEST_STEP = 1.5
+"""Months differ in length, so a step up to this many times the shortest is not a gap."""
+_MAX_LABELS = 30
 _MAX_TIME_TICKS = 5
 # A first or last window is partial if it has under this share of the rows of every other window.
 _PARTIAL_SHARE = 0.9
@@ -99,7 +106,8 @@ def _key_axis(result: ResultTable, x: str | None) -> _Axis:
     values = rows.get_column(key).alias("key")
     text = replace(result, table=rows).key_text(key)
     title = drawing.safe_title(key) or ""
-    ranks = values.rank("dense").cast(pl.Int64)
+    if is_text(values.dtype) and values.cast(pl.String).str.contains(_PERIOD_START).all():
+        values = _period_starts(values.cast(pl.String))
     if values.dtype in (pl.Date, pl.Datetime):
         positions, encoding = _times_and_axis(values, title)
     elif values.dtype.is_numeric():
@@ -107,33 +115,52 @@ def _key_axis(result: ResultTable, x: str | None) -> _Axis:
         ticks = alt.Axis(format="d", tickMinStep=1) if values.dtype.is_integer() else alt.Axis()
         encoding = alt.X("x:Q", title=title, scale=alt.Scale(zero=False, nice=False), axis=ticks)
     else:
+        texts = values.cast(pl.String)
         in_order = result.values_in_order(key)
-        ranks = values.cast(pl.String).cast(pl.Enum(in_order)).to_physical().cast(pl.Int64)
-        positions = ranks
+        positions = texts.cast(pl.Enum(in_order)).to_physical().cast(pl.Int64)
         labels = words.key_text(in_order).to_list()
-        slanted = alt.Axis(labelAngle=-30, labelOverlap=True)
+        slanted = alt.Axis(labelAngle=-40, labelOverlap=len(labels) > _MAX_LABELS)
         encoding = alt.X("window:O", title=title, scale=alt.Scale(domain=labels), axis=slanted)
+
+    ranks = positions.rank("dense").cast(pl.Int64)
+    after_gap = pl.col("start").diff() > 1
+    if values.dtype.is_temporal():
+        # A month without rows has no place in the table, and must still break the line.
+        steps = positions.drop_nulls().unique().sort().diff().to_physical().drop_nulls().to_numpy()
+        after_gap |= pl.col("x").diff().to_physical() > _LONGEST_STEP * steps.min(initial=2**62)
 
     columns = {"x": positions, "start": ranks, "window": text, "partial": False}
     curves = replace(
         result, table=rows.drop(key), keys=[name for name in result.keys if name != key]
     )
-    after_gap = (pl.col("start").diff() > 1).fill_null(False)
-    return _Axis(curves, pl.DataFrame(columns), encoding, after_gap, key)
+    return _Axis(curves, pl.DataFrame(columns), encoding, after_gap.fill_null(False), key)
+
+
+def _period_starts(periods: pl.Series) -> pl.Series:
+    """Return the first day of periods that are written as "2026-03", "2026Q1" or "2026-03-02"."""
+    parts = periods.str.extract_groups(_PERIOD_START).struct.unnest().cast(pl.Int32)
+    month = pl.coalesce("month", pl.col("quarter") * 3 - 2)
+    day = pl.col("day").fill_null(1)
+    text = pl.format("{}-{}-{}", "year", month, day)
+    return parts.select(text.str.to_date("%Y-%m-%d", strict=False)).to_series()
 
 
 def _choose_key(result: ResultTable, x: str | None) -> str:
     """Return the key to draw along, or refuse a table that has none or several."""
-    if x in result.keys:
+    ordered_keys = result.ordered_keys
+    if x in ordered_keys:
         return str(x)
-    if x is None and len(result.ordered_keys) == 1:
-        return result.ordered_keys[0]
-    if not result.keys:
-        raise wrong_table_error("trend", _EXAMPLE_CALL, "has no windows")
+    if x is None and len(ordered_keys) == 1:
+        return ordered_keys[0]
+    if ordered_keys:
+        raise SchemaError(
+            f"The table's ordered keys are {listing(ordered_keys)}. Name the one to draw along, as "
+            f"in x={ordered_keys[-1]!r}."
+        )
+    error = wrong_table_error("trend", _EXAMPLE_CALL, "has no windows")
     raise SchemaError(
-        f"plot.trend draws along the windows of df.clf.{_EXAMPLE_CALL}, or along an ordered key. "
-        f"The table's keys are {listing(result.keys)}. Name one, as in x={result.keys[-1]!r}, or "
-        "draw them with plot.slices."
+        f"{error} It also draws along a key of numbers, times, bins or ordered categories. For "
+        "other keys, call plot.slices."
     )
 
 
@@ -201,8 +228,7 @@ def _follows_absent_window(result: ResultTable) -> pl.Expr:
     """
     if result.has_trailing_windows:
         steps = result["window_end"].unique().sort().diff().to_physical().drop_nulls().to_numpy()
-        # Calendar steps such as months differ a little in length.
-        longest_single_step = 1.5 * float(steps.min())
+        longest_single_step = _LONGEST_STEP * float(steps.min())
         return (pl.col("end").diff().to_physical() > longest_single_step).fill_null(False)
     if not result.has("window_end"):
         # Gaps cannot be seen without the ends. No point has a null start, so this is all false.

@@ -51,6 +51,7 @@ from clframe._metrics.metric import Metric
 from clframe._metrics.registry import RequestedMetric
 from clframe._spec import options
 from clframe._spec.plan import EveryScore, Model, Slicing
+from clframe._spec.policy import COMPUTED_KEY, could_be_taken_for_column
 from clframe._spec.roles import Roles
 from clframe._spec.types import Array
 from clframe._stats.confusion import CONFUSION
@@ -212,7 +213,16 @@ def pick_threshold(
     if budget is not None or (goal.pools_small_slices and _may_need_pool(call, slicing, request)):
         # Slices that compete for one budget, or that are pooled, must all be in one batch.
         request = replace(request, batch_scope="all")
-    return cast(FrameT, call.run(request, partial(_tabulate, goal=goal, spec=spec)))
+    tabulate = partial(_tabulate, goal=goal, spec=spec)
+    if any(could_be_taken_for_column(key, call.backend) for key in slicing.keys):
+        return cast(FrameT, call.run(request, lambda sweep: _with_computed_key(tabulate(sweep))))
+    return cast(FrameT, call.run(request, tabulate))
+
+
+def _with_computed_key(policy: pl.DataFrame) -> pl.DataFrame:
+    """Return the policy with the note that keeps it from being applied to the plain column."""
+    notes = pl.concat_str("notes", pl.lit(COMPUTED_KEY), separator=", ", ignore_nulls=True)
+    return policy.with_columns(notes=notes)
 
 
 # Reading the arguments
