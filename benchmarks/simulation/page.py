@@ -35,10 +35,10 @@ def first_screen(rows, **options):
     """The headline and then each finding, as text. No chart is drawn."""
     with (
         tempfile.TemporaryDirectory() as folder,
-        mock.patch("clframe._display.page.sections.render_svg"),
-        mock.patch("clframe._display.page.changes.render_svg"),
-        mock.patch("clframe._display.page.sections.report_charts"),
-        mock.patch("clframe._display.page.write._curve_charts", return_value=[]),
+        mock.patch("clframe._review.page.sections.render_svg"),
+        mock.patch("clframe._review.page.changes.render_svg"),
+        mock.patch("clframe._review.page.sections.report_charts"),
+        mock.patch("clframe._review.page.write._curve_charts", return_value=[]),
     ):
         rows.clf.to_html(path := Path(folder, "page.html"), **options)
         top = path.read_text("utf-8").split('id="verdict"')[1].split("</section>")[0]

@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any, Unpack, cast
 from clframe._backends.frames import is_frame
 from clframe._call.capabilities import METHODS
 from clframe._call.start import FrameT, FrameWithRoles
-from clframe._display.to_html import to_html
 from clframe._forms.column_values import is_array
 from clframe._forms.entry import with_everyday_forms
 from clframe._forms.keywords import refuse_unknown, unknown_method_error
@@ -33,6 +32,7 @@ from clframe._methods.report import report
 from clframe._methods.rollup import rollup
 from clframe._methods.sweep import sweep
 from clframe._methods.weak_slices.weak_slices import weak_slices
+from clframe._review.methods import to_html
 from clframe._spec.options import is_expression
 from clframe._spec.roles import StandingRoles
 from clframe.errors import SchemaError

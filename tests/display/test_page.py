@@ -221,7 +221,7 @@ def test_thousands_of_segments_and_windows_are_capped_and_counted(review, alerts
 
 
 def test_what_is_too_costly_is_left_out_and_said(review, alerts, monkeypatch):
-    monkeypatch.setattr("clframe._display.page.explorer.MAX_ROWS_RANKED", 1000)
+    monkeypatch.setattr("clframe._review.page.explorer.MAX_ROWS_RANKED", 1000)
     page = review(alerts.with_row_index("payment"), by="payment")
     assert "left out above 1,000 rows" in page.inner_text("#curves")
     assert "too many segments" in page.inner_text("#explorer")

@@ -251,7 +251,11 @@ def test_importing_clframe_loads_none_of_the_extra():
 def test_without_the_extra_each_call_says_what_to_install(monkeypatch, alerts, tmp_path):
     for library in ("altair", "great_tables", "vl_convert"):
         monkeypatch.setitem(sys.modules, library, None)
-    for module in [name for name in sys.modules if name.startswith("clframe._display.")]:
+    for module in [
+        name
+        for name in sys.modules
+        if name.startswith(("clframe._display.", "clframe._review.page"))
+    ]:
         monkeypatch.delitem(sys.modules, module)
         monkeypatch.delattr(module, raising=False)
     calls = [getattr(plot, name) for name in plot.__all__]

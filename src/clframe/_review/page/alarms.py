@@ -10,10 +10,10 @@ import polars as pl
 
 from clframe._call.call import Call
 from clframe._display import words
-from clframe._display.page.overview import Overview
-from clframe._display.page.public_tables import run_method
 from clframe._display.result import read_result
 from clframe._methods.monitor.monitor import monitor
+from clframe._review.page.overview import Overview
+from clframe._review.public_tables import run_method
 from clframe._spec.schema import WINDOW
 from clframe._spec.thresholds import Thresholding
 

@@ -19,8 +19,8 @@ from clframe._call.argument_types import (
 )
 from clframe._call.start import FrameT, FrameWithRoles
 from clframe._display.entry import plot_extra
-from clframe._display.page.options import PageOptions
 from clframe._inference.allowances import Allowances
+from clframe._review.options import PageOptions
 from clframe._spec.roles import Roles
 from clframe._spec.types import Column, Label
 
@@ -185,5 +185,5 @@ def to_html(
     }
 
     with plot_extra():
-        from clframe._display.page.write import write_page
+        from clframe._review.page.write import write_page
     write_page(call, path, thresholding, page_options, recorded)

@@ -22,16 +22,16 @@ from clframe._call.requirements import read_requirements
 from clframe._display import glossary, words
 from clframe._display.atomic_write import atomic_write
 from clframe._display.charts import class_charts, sweep_charts
-from clframe._display.page import explorer
-from clframe._display.page.explorer import ScoresSection
-from clframe._display.page.findings import collect_findings, headline
-from clframe._display.page.options import PageOptions
-from clframe._display.page.overview import Overview, compute_overview, tile_metrics
-from clframe._display.page.provenance import columns_in_use, describe_provenance
-from clframe._display.page.public_tables import run_method
-from clframe._display.page.sections import Sections
-from clframe._display.page.svg import render_svg
 from clframe._methods.report import report
+from clframe._review.options import PageOptions
+from clframe._review.page import explorer
+from clframe._review.page.explorer import ScoresSection
+from clframe._review.page.findings import collect_findings, headline
+from clframe._review.page.overview import Overview, compute_overview, tile_metrics
+from clframe._review.page.sections import Sections
+from clframe._review.page.svg import render_svg
+from clframe._review.provenance import columns_in_use, describe_provenance
+from clframe._review.public_tables import run_method
 from clframe._spec.plan import Field, Reference
 from clframe._spec.reference import with_until
 from clframe._spec.thresholds import PolicyTable, Thresholding
@@ -231,7 +231,7 @@ def _curve_charts(scores: ScoresSection | None) -> list[Markup]:
 def _template() -> jinja2.Template:
     """Return the page's template, which escapes all text and fails on an unknown name."""
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("clframe._display.page", "assets"),
+        loader=jinja2.PackageLoader("clframe._review.page", "assets"),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,

@@ -9,10 +9,10 @@ from typing import Any
 import polars as pl
 
 from clframe._call.call import Call
-from clframe._display.page.public_tables import run_method
 from clframe._display.result import read_result
 from clframe._methods.check import check
 from clframe._metrics.registry import RequestedMetric
+from clframe._review.public_tables import run_method
 from clframe._spec.thresholds import Thresholding
 
 _FALSE_ALARM_RATE = 0.025

@@ -11,14 +11,14 @@ from markupsafe import Markup
 
 from clframe._call.call import Call
 from clframe._display.charts import change_charts
-from clframe._display.page.alarms import Monitoring, can_choose_reference, run_monitoring
-from clframe._display.page.options import PageOptions
-from clframe._display.page.overview import Overview
-from clframe._display.page.public_tables import run_method
-from clframe._display.page.svg import render_svg
-from clframe._display.page.tables import PageTable, page_table, sort_by_urgency
 from clframe._inference.evidence import TooManyMissingRows
 from clframe._methods.explain_change.explain_change import explain_change
+from clframe._review.options import PageOptions
+from clframe._review.page.alarms import Monitoring, can_choose_reference, run_monitoring
+from clframe._review.page.overview import Overview
+from clframe._review.page.svg import render_svg
+from clframe._review.page.tables import PageTable, page_table, sort_by_urgency
+from clframe._review.public_tables import run_method
 from clframe._spec.thresholds import Thresholding
 from clframe.errors import ClframeError
 

@@ -11,7 +11,7 @@ from typing import Any
 import polars as pl
 from markupsafe import Markup
 
-from clframe._display.page.tables import PageTable
+from clframe._review.page.tables import PageTable
 
 
 @dataclass(frozen=True)

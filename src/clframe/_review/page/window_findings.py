@@ -10,8 +10,8 @@ import polars as pl
 from markupsafe import Markup
 
 from clframe._display import column_formats, words
-from clframe._display.page.alarms import Monitoring
-from clframe._display.page.finding import (
+from clframe._review.page.alarms import Monitoring
+from clframe._review.page.finding import (
     MAX_NAMED,
     Finding,
     Kind,
@@ -20,7 +20,7 @@ from clframe._display.page.finding import (
     metric_terms,
     strong,
 )
-from clframe._display.page.outliers import FLOOD_RATIO
+from clframe._review.page.outliers import FLOOD_RATIO
 
 _STATUS, _METRIC, _IS_TOTAL = pl.col("status"), pl.col("metric"), pl.col("name").is_null()
 _IS_JUDGED, _ALERT_RATE = pl.col("q_value").is_not_null(), "total_alert_rate"

@@ -12,7 +12,9 @@ import polars as pl
 from markupsafe import Markup
 
 from clframe._display import column_formats, glossary, words
-from clframe._display.page.finding import (
+from clframe._display.result import read_result
+from clframe._inference.notes import MAX_MISSING_SHARE
+from clframe._review.page.finding import (
     MAX_NAMED,
     Finding,
     Kind,
@@ -23,17 +25,15 @@ from clframe._display.page.finding import (
     rank_findings,
     strong,
 )
-from clframe._display.page.overview import Overview
-from clframe._display.page.section_types import (
+from clframe._review.page.overview import Overview
+from clframe._review.page.section_types import (
     ChallengerSection,
     GateSection,
     RankedSection,
     TableSection,
 )
-from clframe._display.page.sections import Sections
-from clframe._display.page.window_findings import window_findings
-from clframe._display.result import read_result
-from clframe._inference.notes import MAX_MISSING_SHARE
+from clframe._review.page.sections import Sections
+from clframe._review.page.window_findings import window_findings
 from clframe._spec.schema import MODEL
 
 _STATUS = pl.col("status")

@@ -20,30 +20,6 @@ from clframe._call.requirements import distinct_metrics, read_requirements
 from clframe._display import column_formats
 from clframe._display.charts import class_charts, difference_charts, report_charts, trend_charts
 from clframe._display.charts.drawing import MAX_PANELS
-from clframe._display.page.changes import ChangesSection, changes_section
-from clframe._display.page.explorer import ScoresSection, scores_section
-from clframe._display.page.options import PageOptions
-from clframe._display.page.outliers import find_outliers, is_testable
-from clframe._display.page.overview import (
-    MAX_SEGMENTS_DRAWN,
-    MAX_SEGMENTS_LISTED,
-    MAX_WINDOWS_DRAWN,
-    Overview,
-    positions_worst_first,
-)
-from clframe._display.page.public_tables import run_method
-from clframe._display.page.section_types import (
-    ChallengerResult,
-    ChallengerSection,
-    GateSection,
-    GroupsSection,
-    RankedSection,
-    TableSection,
-    TrendSection,
-    WeakSlicesSection,
-)
-from clframe._display.page.svg import render_svg
-from clframe._display.page.tables import page_table, sort_by_urgency, sparkline_paths
 from clframe._display.result import read_result
 from clframe._inference.evidence import TooManyMissingRows
 from clframe._inference.notes import MAX_MISSING_SHARE
@@ -57,6 +33,30 @@ from clframe._methods.report import report
 from clframe._methods.weak_slices.weak_slices import weak_slices
 from clframe._metrics import registry
 from clframe._metrics.registry import RequestedMetric
+from clframe._review.options import PageOptions
+from clframe._review.page.changes import ChangesSection, changes_section
+from clframe._review.page.explorer import ScoresSection, scores_section
+from clframe._review.page.outliers import find_outliers, is_testable
+from clframe._review.page.overview import (
+    MAX_SEGMENTS_DRAWN,
+    MAX_SEGMENTS_LISTED,
+    MAX_WINDOWS_DRAWN,
+    Overview,
+    positions_worst_first,
+)
+from clframe._review.page.section_types import (
+    ChallengerResult,
+    ChallengerSection,
+    GateSection,
+    GroupsSection,
+    RankedSection,
+    TableSection,
+    TrendSection,
+    WeakSlicesSection,
+)
+from clframe._review.page.svg import render_svg
+from clframe._review.page.tables import page_table, sort_by_urgency, sparkline_paths
+from clframe._review.public_tables import run_method
 from clframe._spec.schema import ALL_KEYS_POOLED, CLASS, GROUPED_BY, MODEL
 from clframe._spec.thresholds import PolicyTable, Thresholding
 from clframe.errors import SchemaError

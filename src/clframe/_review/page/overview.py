@@ -15,10 +15,10 @@ import polars as pl
 from clframe._call.call import Call
 from clframe._call.requirements import distinct_metrics
 from clframe._display import words
-from clframe._display.page.public_tables import run_method
 from clframe._methods.report import report
 from clframe._metrics import registry
 from clframe._metrics.registry import RequestedMetric
+from clframe._review.public_tables import run_method
 from clframe._spec.schema import ALL_KEYS_POOLED, WINDOW
 from clframe._spec.thresholds import Thresholding
 

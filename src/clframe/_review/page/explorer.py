@@ -12,13 +12,13 @@ from typing import Any
 import polars as pl
 
 from clframe._call.call import Call
-from clframe._display.page.overview import Overview, pooled_rows, segment_rows
-from clframe._display.page.public_tables import run_method
-from clframe._display.page.score_grid import ScoreGrid, find_score_grid
 from clframe._display.result import read_result
 from clframe._methods.calibration import calibration
 from clframe._methods.report import report
 from clframe._methods.sweep import sweep
+from clframe._review.page.overview import Overview, pooled_rows, segment_rows
+from clframe._review.public_tables import run_method
+from clframe._review.score_grid import ScoreGrid, find_score_grid
 from clframe._spec.plan import DecisionRule, Model, Policy
 from clframe._spec.schema import CELLS
 from clframe.errors import DataError
