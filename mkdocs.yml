@@ -34,6 +34,7 @@ plugins:
 nav:
   - index.md
   - tutorial.md
+  - expressions.md
   - Choosing a model:
       - choosing/cross-validation.md
       - choosing/uncertainty.md
@@ -53,6 +54,7 @@ nav:
       - production/monitoring.md
       - production/late-labels.md
       - production/command-line.md
+      - production/review.md
       - production/pictures.md
   - Working at scale:
       - scale/saved-tables.md

@@ -103,7 +103,7 @@ def pages():
     show(
         pl.DataFrame(
             {"segments": count, "rows each": rows, "prevalence": rate, "every": every or ""}
-            | {"named": page.like_segments(count, rows, 100, rate, every=every, time="time")}
+            | {"fault": page.false_faults(count, rows, 100, rate, every=every, time="time")}
             for count, (rows, rate), every in designs
         )
     )

@@ -1,19 +1,12 @@
-"""How often the review page names a segment, when all are alike."""
+"""How often a review finds a fault in a sound model."""
 
-import html
-import re
-import tempfile
 from datetime import datetime
-from pathlib import Path
-from unittest import mock
 
 import numpy as np
 import polars as pl
 from scipy.special import expit
 
 import clframe  # noqa: F401
-
-CULPRIT = re.compile(r"(?:(?:the whole|got worse|changed|missing|jumped) in|left out:) country \d")
 
 
 def healthy(segments, rows, seed, prevalence=0.2):
@@ -31,23 +24,8 @@ def healthy(segments, rows, seed, prevalence=0.2):
     )
 
 
-def first_screen(rows, **options):
-    """The headline and then each finding, as text. No chart is drawn."""
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        mock.patch("clframe._review.page.sections.render_svg"),
-        mock.patch("clframe._review.page.changes.render_svg"),
-        mock.patch("clframe._review.page.sections.report_charts"),
-        mock.patch("clframe._review.page.write._curve_charts", return_value=[]),
-    ):
-        rows.clf.to_html(path := Path(folder, "page.html"), **options)
-        top = path.read_text("utf-8").split('id="verdict"')[1].split("</section>")[0]
-    said = re.findall(r'<p class="headline[^>]*>(.*?)</p>|<li[^>]*>(.*?) <a ', top)
-    return [html.unescape(re.sub("<[^>]*>", "", "".join(fragments))) for fragments in said]
-
-
-def like_segments(segments, rows_each, runs, prevalence=0.2, **options):
-    """The share of pages that name one."""
+def false_faults(segments, rows_each, runs, prevalence=0.2, **options):
+    """The share of reviews with a fault, when all segments and weeks are alike."""
     frames = (healthy(segments, segments * rows_each, seed, prevalence) for seed in range(runs))
-    pages = (first_screen(rows, by="country", **options) for rows in frames)
-    return np.mean([bool(CULPRIT.search(" ".join(said))) for said in pages])
+    reviews = (rows.clf.review(by="country", **options) for rows in frames)
+    return np.mean([(review.findings["severity"] == "fault").any() for review in reviews])

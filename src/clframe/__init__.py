@@ -10,6 +10,7 @@ from clframe._display.flat_names import to_dict
 from clframe._display.show import show
 from clframe._gate import assert_passed
 from clframe._metrics.registry import list_metrics, metric
+from clframe._review.review import Review
 from clframe._scorer import scorer
 from clframe.errors import CheckFailed, ClframeError, DataError, SchemaError
 from clframe.evaluation import Evaluation
@@ -20,6 +21,7 @@ __all__ = [
     "ClframeError",
     "DataError",
     "Evaluation",
+    "Review",
     "SchemaError",
     "assert_passed",
     "datasets",

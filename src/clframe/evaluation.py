@@ -2,7 +2,7 @@
 
 A role says what a column means, as `y_true` or `sample_weight` does. This file documents the roles
 and attaches the methods. A method's signature, docstring and body stand together in the file of
-its name, under `_methods` or, for `to_html`, under `_display`.
+its name, under `_methods` or, for `review` and `to_html`, under `_review`.
 """
 
 from textwrap import shorten
@@ -32,7 +32,7 @@ from clframe._methods.report import report
 from clframe._methods.rollup import rollup
 from clframe._methods.sweep import sweep
 from clframe._methods.weak_slices.weak_slices import weak_slices
-from clframe._review.methods import to_html
+from clframe._review.methods import review, to_html
 from clframe._spec.options import is_expression
 from clframe._spec.roles import StandingRoles
 from clframe.errors import SchemaError
@@ -130,6 +130,7 @@ class Evaluation(FrameWithRoles[FrameT]):
     audit_sample = with_everyday_forms(audit_sample)
     explain_change = with_everyday_forms(explain_change)
     decide = with_everyday_forms(decide)
+    review = with_everyday_forms(review)
     to_html = with_everyday_forms(to_html)
 
     def __init__(self, frame: object, **roles: Unpack[StandingRoles]) -> None:

@@ -131,7 +131,7 @@ class Draw:
 
 def draw(seed):
     rng = random.Random(seed)
-    method = METHODS[rng.choice([name for name in METHODS if name != "to_html"])]
+    method = METHODS[rng.choice([name for name in METHODS if name not in ("review", "to_html")])]
     parameters = inspect.signature(getattr(clframe.Evaluation, method.name)).parameters
     averages = ["binary"] * 3 + ["per_class"]
     if method.takes_averages:

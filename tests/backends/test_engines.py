@@ -223,13 +223,12 @@ def test_the_documented_queries_bring_back_rows_only_where_they_say(
         )
         eval(f"model.{call}", {"model": clframe.evaluate(duckdb.from_arrow(frame), time="time")})
         assert len(fetched) == int(count)
-        needs_rows = bool(re.search(r"pick_|bands\(\)|auc|cluster|at=|quantile|to_html", call))
-        # The page ranks the rows for its areas, and again for its bands.
-        return sum(fetched) - size * needs_rows * (1 + call.startswith("to_html"))
+        needs_rows = bool(re.search(r"pick_|bands\(\)|auc|cluster|at=|quantile|review", call))
+        return sum(fetched) - size * needs_rows
 
     few, many = brought_back(20_000), brought_back(200_000)
     # The bins of a histogram fill up.
-    most = 2.5 if call.startswith(("monitor", "estimate((", "sweep", "to_html")) else 1.1
+    most = 2.5 if call.startswith(("monitor", "estimate((", "sweep", "review", "to_html")) else 1.1
     assert 0 < many <= most * few
 
 

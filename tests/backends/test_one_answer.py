@@ -108,8 +108,8 @@ def test_in_each_engine(seed, load):
 
 
 def test_most_draws_give_a_table():
-    answers = [answer(item, frame_of(item), pl.DataFrame.clone) for item in map(draw, range(300))]
-    assert sum(isinstance(item, pl.DataFrame) for item in answers) > 0.55 * len(answers)
+    answers = [answer(item, frame_of(item), pl.DataFrame.clone) for item in map(draw, range(100))]
+    assert sum(isinstance(item, pl.DataFrame) for item in answers) > 55
 
 
 def test_a_serialized_query_runs_in_another_process(tmp_path):

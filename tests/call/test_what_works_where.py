@@ -43,6 +43,7 @@ FEATURES = {
 }
 ARGUMENTS = {
     "pick_threshold": {"thresholds": 11},
+    "review": {"at_least": {"recall": 0.99}},
     "check": {"at_least": {"recall": 0.1}},
     "leaderboard": {"y_score": ["y_score", "challenger"]},
     "labels_needed": {"within": 0.05},
@@ -109,7 +110,7 @@ def as_polars(method, features, place, tmp_path):
         # Each chart of a page has ids of its own, and its record has the time.
         page = (tmp_path / "page.html").read_text("utf-8").split('<section id="audit">')[0]
         return pl.DataFrame({"page": [re.sub(r"(?s)<svg.*?</svg>", "", page)]})
-    table = table_to_polars(actual)
+    table = table_to_polars(actual.findings if method == "review" else actual)
     return table.sort("time", "customer", "y_score") if method == "decide" else table
 
 

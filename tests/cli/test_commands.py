@@ -18,6 +18,7 @@ from clframe._cli.main import main
 from clframe._display.glossary import NOTE_MEANINGS
 from clframe._display.text_table import MAIN_METRICS
 from clframe._inference.notes import NOTES
+from clframe._spec.policy import COMPUTED_KEY
 from tests.helpers import assert_same
 
 SCRIPT = Path(sys.executable).with_name("clframe")
@@ -82,7 +83,7 @@ def run(capsys):
 
 
 def test_every_method_is_tried():
-    assert {*COMMANDS, "to_html"} == set(METHODS)
+    assert {*COMMANDS, "review", "to_html"} == set(METHODS)
 
 
 @pytest.mark.parametrize("method", COMMANDS)
@@ -293,7 +294,7 @@ def test_the_table_is_one_block_with_its_notes_below(run, monkeypatch):
         "",
         "1 few_positives: fewer than ten positives, so the figures are rough.",
         "2 few_negatives: fewer than ten negatives, so the figures are rough.",
-        "3 no_positives: there was nothing to catch.",
+        "3 no_positives: there is no positive to find.",
         "4 never_alerts: the model raised no alert.",
         "In every row, the threshold is 0.5.",
     ]
@@ -304,7 +305,7 @@ def test_the_table_is_one_block_with_its_notes_below(run, monkeypatch):
 
 
 def test_every_note_is_explained():
-    assert set(NOTES) == NOTE_MEANINGS.keys()
+    assert {*NOTES, COMPUTED_KEY} == NOTE_MEANINGS.keys()
 
 
 def test_a_submission_beside_its_solution(run):

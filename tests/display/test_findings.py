@@ -1,4 +1,4 @@
-"""Each fault is planted in synthetic rows, and the page's first screen must name it."""
+"""Each fault is planted in synthetic rows, and the review must name it."""
 
 import html
 import re
@@ -9,7 +9,7 @@ import polars as pl
 import pytest
 
 import clframe
-from benchmarks.simulation.page import CULPRIT, first_screen, healthy, like_segments
+from benchmarks.simulation.page import false_faults, healthy
 
 ROWS = healthy(6, 78_000, seed=0)
 SCORE, IS_C = pl.col("y_score"), pl.col("country") == "country 2"
@@ -19,12 +19,19 @@ WITH_REFERENCE = WEEKLY | {"reference": (None, "2025-03-03")}
 EITHER = pytest.mark.parametrize("options", [WEEKLY, WITH_REFERENCE], ids=["halves", "reference"])
 
 
+def first_screen(rows, **options):
+    """The headline, and then the message of each finding."""
+    review = rows.clf.review(**options)
+    return [review.headline, *review.findings["message"]]
+
+
 def scored(where, score):
     return ROWS.with_columns(y_score=pl.when(where).then(score).otherwise(SCORE))
 
 
 def countries(said):
-    return set(re.findall(r"country \d+", " ".join(said)))
+    """The countries that are blamed, and not only named as the yardstick."""
+    return set(re.findall(r"(?<!typical segment \()country \d+", " ".join(said)))
 
 
 @EITHER
@@ -32,7 +39,7 @@ def test_healthy_rows(options):
     headline, *said = first_screen(ROWS, **options)
     assert headline.startswith("Nothing stands out")
     assert not countries(said)
-    assert "no clear change for the worse" in said[0]
+    assert "no clear change for the worse" in said[-1]
 
 
 @EITHER
@@ -40,14 +47,15 @@ def test_healthy_rows(options):
 def test_an_outage(rows, options):
     headline, first, *_ = first_screen(rows, **options, at_least={"mcc": 0.1})
     assert "there is an outage" in headline
-    assert "missing in country 2, 10 March to 6 April 2025" in first
+    assert "outage in country 2 from 10 March to 6 April 2025" in first
 
 
 @EITHER
 def test_a_flood_of_alerts(options):
     headline, *said = first_screen(scored(IS_C & IN_MARCH, 0.99), **options)
     assert "a flood of alerts" in headline
-    assert re.search(r"country 2, 10 March to 6 April 2025 \(100\.0% where 1\d\.\d% was", said[0])
+    rise = r"rose in country 2 from 10 March to 6 April 2025, as far as 100\.0% where 1\d\.\d% was"
+    assert re.search(rise, " ".join(said))
     assert countries(said) == {"country 2"}
 
 
@@ -55,8 +63,8 @@ def test_a_flood_of_alerts(options):
 def test_a_flood_throughout_does_not_blame_the_others(kept):
     rows = scored(IS_C, 0.99).filter(pl.col("country").is_in(kept))
     headline, *said = first_screen(rows, by="country")
-    assert "a flood of alerts" in headline
-    assert "country 2 (100.0%)" in said[0]
+    assert "far more false alarms" in headline
+    assert "False positive rate is 100.0% in country 2" in " ".join(said)
     assert countries(said) == {"country 2"}
 
 
@@ -66,8 +74,7 @@ def test_a_fall_in_one_segment_for_four_weeks(factor, options):
     rows = scored(IS_C & IN_MARCH & (pl.col("y_true") == 1), SCORE * factor)
     headline, *said = first_screen(rows, **options)
     assert "performance has fallen" in headline
-    assert said[0].startswith("Recall (the share of positives that are caught) got worse in")
-    assert "country 2, 10 March to 6 April 2025" in said[0]
+    assert said[0].startswith("Recall fell in country 2 from 10 March to 6 April 2025")
     assert countries(said) == {"country 2"}
 
 
@@ -81,7 +88,7 @@ def test_reversed_scores(threshold):
 @pytest.mark.parametrize("roles", [{}, {"y_pred": SCORE > 0.5}])
 def test_a_model_no_better_than_chance(roles):
     rows = ROWS.with_columns(SCORE.shuffle(seed=1))
-    assert "not clearly better than chance" in first_screen(rows, **roles)[0]
+    assert "not clearly better than a constant guess" in first_screen(rows, **roles)[0]
 
 
 @EITHER
@@ -92,13 +99,15 @@ def test_late_labels(options, is_declared):
     until = {"labelled_until": date(2025, 3, 10)} if is_declared else {}
     headline, *said = first_screen(rows, **options, **until)
     assert headline == "Not everything can be judged from these rows."
-    assert re.search(r"recall.* cannot be judged yet.* 10 March to 6 April 2025", " ".join(said))
+    assert re.search(
+        r"Recall[^.]* cannot be judged in all rows from 10 March to 6 April 2025", " ".join(said)
+    )
     assert not re.search("no clear change.*recall", " ".join(said))
 
 
 def test_dates_end_where_the_rows_do():
     rows = scored(IS_C & IN_MARCH, None).filter(pl.col("time") < datetime(2025, 4, 3))
-    assert "country 2, 10 March to 2 April 2025" in first_screen(rows, **WEEKLY)[1]
+    assert "country 2 from 10 March to 2 April 2025" in first_screen(rows, **WEEKLY)[1]
 
 
 def test_a_fault_in_the_reference_is_no_all_clear():
@@ -117,24 +126,34 @@ TWO_OUTAGES = IS_C & (DAY.is_between(63, 69) | DAY.is_between(77, 83))
 @pytest.mark.parametrize(
     ("rows", "options", "headline", "words"),
     [
-        (scored(IS_POSITIVE & (SCORE < 0.5), None), {}, "Not everything", "With those as misses"),
+        (scored(IS_POSITIVE & (SCORE < 0.5), None), {}, "get no answer", "With those as misses"),
         (
             scored(OTHER < 0.6, NOISE),
             {"reference": healthy(6, 9000, 1)},
             "attention",
             "since the ref",
         ),
-        (scored(~IS_C, NOISE), {"by": "country"}, "a flood", "and 2 more"),
-        (scored(IS_C, 0), {"by": "country", "metrics": "fpr"}, "in places", "country 2 (0.0%)"),
+        (
+            scored(~IS_C, NOISE),
+            {"by": "country"},
+            "does not work in some",
+            "In country 0 the model",
+        ),
+        (
+            scored(IS_C, 0),
+            {"by": "country", "metrics": "fpr"},
+            "clearly worse",
+            "0.0% in country 2",
+        ),
         (scored(IS_C, 1 - SCORE), {"fold": "country"}, "worse than chance", "In some fold"),
         (ROWS, {"costs": {"fp": 100, "fn": 1}}, "costs more than none", "with no model"),
-        (ROWS.filter(~(IS_C & (DAY > 34))), WEEKLY, "outage", "country 2, 10 February to"),
-        (ROWS.filter(~TWO_OUTAGES), WEEKLY, "outage", "country 2, 2 windows within 10 March to 30"),
+        (ROWS.filter(~(IS_C & (DAY > 34))), WEEKLY, "outage", "country 2 from 10 February to"),
+        (ROWS.filter(~TWO_OUTAGES), WEEKLY, "outage", "2 in 2 windows from 10 March to 30"),
         (pl.concat([ROWS, *[ROWS.filter(DAY > 83)] * 5]), WEEKLY, "changed", "number of scored"),
         (ROWS.filter(~DAY.is_between(7, 13)), WEEKLY, "Not everything", "no row at all"),
         (ROWS, WEEKLY | {"every": "1mo"}, "Not everything", "Nothing was checked for outages"),
         (scored(IS_C, 0).rename({"country": "expected"}), {"by": "expected"}, "", "in country 2"),
-        (scored(IS_C, 0), {"by": IS_C.alias("is_c")}, "in places", "in true (is_c)"),
+        (scored(IS_C, 0), {"by": IS_C.alias("is_c")}, "clearly worse", "in is_c=true"),
         (ROWS, WEEKLY | {"metrics": "roc_auc"}, "Nothing stands out", "in ROC AUC"),
     ],
 )
@@ -157,17 +176,15 @@ def test_windows_that_are_empty_by_chance_are_no_outage():
 
 def test_a_segment_that_cannot_be_judged():
     headline, first, *_ = first_screen(scored(IS_C, None), by="country")
-    assert headline == "Not everything can be judged from these rows."
-    assert "no answer on 16." in first
+    assert headline == "This needs attention: many rows get no answer."
+    assert "In country 2 the model gave no answer on 13,169" in first
 
 
 def test_each_challenger_has_a_sentence_on_the_metric_asked_for():
     noise = np.random.default_rng(0).normal(size=len(ROWS))
     rows = ROWS.with_columns(good=SCORE + 0.1 * pl.col("y_true"), bad=SCORE + 0.2 * noise)
-    good, bad = first_screen(rows, challenger=["good", "bad"], metrics=["gini"])[1:]
-    assert re.match(
-        r"The challenger good is better on Gini \(.+\) at 0\.\d+ against 0\.\d+\.", good
-    )
+    bad, good = first_screen(rows, challenger=["good", "bad"], metrics=["gini"])[1:]
+    assert re.match(r"The challenger good is better on Gini \(0\.\d+ against 0\.\d+\)\.", good)
     assert bad.startswith("The challenger bad is worse on Gini")
 
 
@@ -190,7 +207,7 @@ def test_models_and_folds(tmp_path):
     rows = ROWS.with_columns(good=SCORE + 0.1 * pl.col("y_true"), fold=pl.int_range(pl.len()) % 5)
     roles = {"y_score": ["y_score", "good"], "fold": "fold"}
     page = page_of(rows, tmp_path, **roles, metrics="roc_auc")
-    assert re.search("Of 2 models, the best by ROC AUC .* is <strong>good<", page)
+    assert re.search("Of the models, the best by ROC AUC is good", page)
     assert "about the first model, y_score" in page
     mean = rows.clf.report(fold="fold", metrics="roc_auc", ci=0.95)
     interval = f"{mean['roc_auc_low'].item():.3f} to {mean['roc_auc_high'].item():.3f}"
@@ -235,8 +252,8 @@ def test_a_lazy_frame_is_read_once(tmp_path):
 
 @pytest.mark.parametrize("segments", [20, 50])
 def test_like_segments_are_seldom_named(segments):
-    assert like_segments(segments, 400, runs=40) <= 0.05
-    assert CULPRIT.search(" ".join(first_screen(scored(IS_C, SCORE * 0.8), by="country")))
+    assert false_faults(segments, 400, runs=40) <= 0.05
+    assert countries(first_screen(scored(IS_C, SCORE * 0.8), by="country")) == {"country 2"}
 
 
 @EITHER

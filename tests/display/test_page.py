@@ -124,8 +124,8 @@ def test_both_sliders_and_the_picker_give_what_report_gives(kind, review, alerts
 def test_the_verdict_on_predicted_labels(review):
     page = review(pl.DataFrame(from_counts(4, 20, 6, 970)))
     verdict = page.inner_text("#verdict")
-    assert "caught 4 of 10 positives and missed 6. It raised 20 false alarms." in verdict
-    assert "accuracy is 97.4%. Never alerting would score 99.0%." in verdict
+    assert "finds 4 of 10 positives, and raises 20 false alarms." in verdict
+    assert "accuracy is 97.4%. A constant guess would score 99.0%." in verdict
     assert "Accuracy flatters" in verdict
     assert "need scores" in page.inner_text("#no-scores")
     assert page.locator("#explorer, #curves").count() == 0
@@ -221,7 +221,7 @@ def test_thousands_of_segments_and_windows_are_capped_and_counted(review, alerts
 
 
 def test_what_is_too_costly_is_left_out_and_said(review, alerts, monkeypatch):
-    monkeypatch.setattr("clframe._review.page.explorer.MAX_ROWS_RANKED", 1000)
+    monkeypatch.setattr("clframe._review.score_tables.MAX_ROWS_RANKED", 1000)
     page = review(alerts.with_row_index("payment"), by="payment")
     assert "left out above 1,000 rows" in page.inner_text("#curves")
     assert "too many segments" in page.inner_text("#explorer")
@@ -294,7 +294,7 @@ def test_a_table_of_many_metrics_fits_the_paper(review, alerts):
 
 def test_a_rescaled_challenger_is_explained(review, alerts):
     page = review(alerts, threshold=0.2, challenger=pl.col("y_score").sqrt())
-    assert re.search("is better on recall .*; worse on precision", page.inner_text("#verdict"))
+    assert re.search("(?s)is worse on precision.*is better on recall", page.inner_text("#verdict"))
     assert "the same threshold" in page.inner_text("#challenger")
 
 
@@ -311,13 +311,13 @@ def test_the_whole_review(review, alerts, tmp_path):
         "1 January to 31 March 2025",
         "positive when y_true is 1",
         "None is unlabelled or unscored",
-        f"does not meet its bounds: {(gate['status'] == 'fail').sum()} of 7 checks",
+        f"does not meet its requirements: {(gate['status'] == 'fail').sum()} of 7 checks",
         "in BR, and must be at least 58.0%",
-        "weakest spot is country=BR, channel=app",
+        "weak spot is country=BR, channel=app",
         "challenger is better on recall",
     ):
         assert words in first_screen
-    last_fault = page.locator(".findings .worse").last.bounding_box()
+    last_fault = page.locator(".findings .fault").last.bounding_box()
     assert last_fault["y"] + last_fault["height"] < 720
     assert not re.search(r"\bF[PN]R\b|hollow point has", page.inner_text("main"))
     assert column(page, "weak-table", 1)[0] == "country=BR, channel=app"
@@ -388,14 +388,16 @@ def test_300_segments_are_worst_first_sorted_and_searched(review):
         page.locator(f"#segment-table {part}").first.bounding_box() for part in ("th", ".scrolls")
     )
     assert heading["y"] == pytest.approx(box["y"], abs=1)
-    page.get_by_role("searchbox").fill("SHOP 29")
+    page.get_by_role("searchbox", name="Table of segments").fill("SHOP 29")
     assert sorted(column(page, "segment-table", 1)) == [
         "shop 29",
         *(f"shop 29{i}" for i in range(10)),
     ]
 
 
-@pytest.mark.parametrize(("floor", "words"), [(0.3, "meets its bounds"), (0.41, "cannot show")])
+@pytest.mark.parametrize(
+    ("floor", "words"), [(0.3, "meets its requirements"), (0.41, "cannot show")]
+)
 def test_the_headline_follows_the_gate(review, alerts, floor, words):
     assert words in review(alerts, at_least={"recall": floor}, confidence=0.99).inner_text(
         ".headline"
@@ -558,9 +560,58 @@ def test_firefox_on_a_dark_phone_and_with_the_rules_for_paper(tmp_path):
     )
 
 
+WHAT_IS_SHOWN = """<script type="module">
+const isShown = (each) => each.checkVisibility();
+const shown = (selector) => [...document.querySelectorAll(selector)].filter(isShown).length;
+const found = { findings: shown(".findings li"), passes: shown("#gate-passes tbody tr") };
+dump(`found ${JSON.stringify(found)}\\n`);
+</script>"""
+
+
+def test_firefox_shows_everything_without_the_scripts(tmp_path):
+    review = shops().clf.review(by="shop", at_least={"recall": 0.5})
+    review.save(path := tmp_path / "review.html")
+    path.write_text(re.sub(r"(?s)<script.*?</script>", "", path.read_text("utf-8")), "utf-8")
+    assert in_firefox(tmp_path, WHAT_IS_SHOWN) == {"findings": len(review.findings), "passes": 217}
+
+
 def test_firefox_computes_the_same(alerts, tmp_path):
     alerts.clf.to_html(tmp_path / "review.html", by="country", threshold=0.2)
     observed = in_firefox(tmp_path, USED_IN_FIREFOX)
     expected = one(alerts.filter(country="BR").clf.report(threshold=observed["threshold"]))
     assert (observed["threshold"] < 0.2, observed["first"]) == (True, "BR")
     assert [observed[name] for name in READOUTS] == [close(expected[name]) for name in READOUTS]
+
+
+def test_the_picker_is_searched_and_shows_the_whole_name(review):
+    rows = shops().with_columns(pl.col("shop").replace(LONG.format(7), "İstanbul"))
+    page = review(rows, by="shop")
+    page.fill("#segment-search input", "istanbul")
+    assert page.input_value("#segment") == "İstanbul"
+    assert_explorer_equals_report(page, rows.filter(shop="İstanbul"))
+    page.fill("#segment-search input", "shop 17,")
+    assert page.inner_text("#picked") == LONG.format(17)
+
+
+def test_print_has_long_keys_whole_and_the_closed_lists(review):
+    rows = shops().head(1200).with_columns(link=pl.lit("w" * 279 + "Z"))
+    page = review(rows, by=["shop", "link"], at_least={"recall": 0.5})
+    assert column(page, "gate-passes", 1) == []
+    assert printed_width(page) <= PAPER
+    checks = rows.clf.check(by=["shop", "link"], at_least={"recall": 0.5})
+    assert len(column(page, "gate-passes", 1)) >= (checks["status"] == "pass").sum() > 0
+    assert set(column(page, "segment-table", 2)) == {"w" * 279 + "Z"}
+
+
+def test_without_javascript_everything_but_the_explorer_is_there(browser, tmp_path):
+    review = shops().clf.review(by="shop", at_least={"recall": 0.5})
+    review.save(tmp_path / "review.html")
+    with browser.new_context(offline=True, java_script_enabled=False) as context:
+        page = context.new_page()
+        page.goto((tmp_path / "review.html").as_uri())
+        assert page.inner_text(".headline") == review.headline
+        assert page.locator(".findings li:visible").count() == len(review.findings)
+        assert len(column(page, "segment-table", 1)) == 300
+        assert len(column(page, "gate-passes", 1)) == 217
+        assert page.locator("#curves svg").first.is_visible()
+        assert "JavaScript" in page.inner_text("#explorer")

@@ -336,14 +336,13 @@ def test_the_page_says_what_it_cannot_judge(tmp_path):
 
 
 @pytest.mark.parametrize(("caught", "is_said"), [(68, False), (50, True)])
-def test_the_worst_of_many_segments_is_worse_only_if_significant(caught, is_said, tmp_path):
+def test_the_worst_of_many_segments_is_worse_only_if_significant(caught, is_said):
     # 68 of 100 is under the whole's 79% at a level of 5%, and not at a twentieth of that.
     def segment(name, caught):
         return blocks((caught, 1, 1), (100 - caught, 1, 0), (100, 0, 0)).with_columns(g=name)
 
     frame = pl.concat(segment(k, 80 if k else caught) for k in range(20))
-    frame.clf.to_html(tmp_path / "p.html", by="g")
-    assert ("clearly worse than the whole" in (tmp_path / "p.html").read_text("utf-8")) == is_said
+    assert ("weak_segment" in frame.clf.review(by="g").findings["kind"]) == is_said
 
 
 def test_simulated_gates():

@@ -39,6 +39,8 @@ class Backend(Source):
 
     library_name: str
     """The library that holds the frame, as messages name it: "polars", "DuckDB" and so on."""
+    origin: Mapping[str, str] = {}
+    """For rows that were read from files, which those were, as a text for each heading."""
 
     @abstractmethod
     def run(
@@ -81,11 +83,11 @@ class Backend(Source):
     def cache_columns(self, names: Sequence[Hashable], max_rows: int) -> "Backend":
         """Return a backend for many calls in a row that read only the named columns.
 
-        A lazy polars frame of at most `max_rows` rows loads them once. Other frames stay as is.
+        A lazy polars frame of at most `max_rows` rows loads them once.
         """
         return self
 
-    def fingerprint(self, names: Sequence[Hashable]) -> str | None:
+    def fingerprint(self, columns: Sequence[Field]) -> str | None:
         """Return a hash of these columns that ignores row order, or None in another engine."""
         return None
 

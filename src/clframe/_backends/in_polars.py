@@ -31,7 +31,7 @@ from clframe._scan import decisions, rows, sums
 from clframe._scan.batches import Batches
 from clframe._scan.dialect import PolarsDialect, finalize_lazily
 from clframe._spec import unstable
-from clframe._spec.plan import Field
+from clframe._spec.plan import Field, is_text
 from clframe._spec.size_limits import refuse_huge_scan
 from clframe._spec.types import Table
 from clframe._spec.unstable import collect_by_size
@@ -65,16 +65,16 @@ class PolarsBackend(Backend):
         query: pl.LazyFrame = rows.presence_patterns(self.select, columns, PolarsDialect())
         return query.collect(engine="streaming")
 
-    def fingerprint(self, names: Sequence[Hashable]) -> str:
-        """Return 16 hex digits that depend on these columns' values, but not on any order."""
-        fields = [self.field(name, "fingerprint") for name in sorted(names, key=str)]
-        columns = self.select({str(position): field.expr for position, field in enumerate(fields)})
-        # Categories are hashed as text, so that their codes play no part.
-        columns = columns.with_columns((cs.categorical() | cs.enum()).cast(pl.String))
+    def fingerprint(self, columns: Sequence[Field]) -> str:
+        """Return 16 hex digits that depend on these columns' values, but not on order or types."""
+        in_order = sorted(columns, key=lambda column: column.name)
+        values = self.select(
+            {str(position): _in_common_type(column) for position, column in enumerate(in_order)}
+        )
         # Objects cannot be hashed. The constant keeps the struct from being empty without them.
         row_hashes = pl.struct(cs.all() - cs.object(), one=pl.lit(1)).hash(0)
         # A sum ignores the order of the rows. Each half is summed apart, so that none overflows.
-        hash_sums = columns.select(high=(row_hashes // 2**32).sum(), low=(row_hashes % 2**32).sum())
+        hash_sums = values.select(high=(row_hashes // 2**32).sum(), low=(row_hashes % 2**32).sum())
         return sha256(repr(hash_sums.collect().row(0)).encode()).hexdigest()[:16]
 
     def _decide_rows(self, request: Request, **carried: pl.Expr) -> pl.LazyFrame:
@@ -117,6 +117,24 @@ class PolarsBackend(Backend):
         Here the query gives them all. A lazy frame, whose length is unknown, needs more care.
         """
         return prepared_rows, lambda all_rows: all_rows
+
+
+def _in_common_type(column: Field) -> pl.Expr:
+    """Return a column in a type that does not depend on the format that it was saved in."""
+    dtype = column.dtype
+    if dtype in (pl.Date, pl.Datetime):
+        return column.expr.dt.epoch("us")
+    if dtype == pl.Float32:
+        # Its shortest text is what a CSV file has.
+        return column.values.cast(pl.String).cast(pl.Float64).hash(0)
+    if dtype.is_numeric() or dtype == pl.Boolean:
+        floats = column.values.cast(pl.Float64)
+        if dtype in unstable.WIDE_INTEGERS:
+            return (
+                pl.when(floats.abs() >= 2**53).then(column.expr.hash(0)).otherwise(floats.hash(0))
+            )
+        return floats.hash(0)
+    return column.expr.cast(pl.String) if is_text(dtype) else column.expr
 
 
 def max_rows_to_process(height: int, width: int) -> int:
@@ -259,6 +277,7 @@ class LazyBackend(PolarsFrameBackend):
         if len(first_rows) > max_rows:
             return self
         cached = EagerBackend(first_rows.lazy())
+        cached.origin = self.origin
         cached.unusable_columns = dict.fromkeys(
             unused_names, "{role}= reads a column that it does not name."
         )

@@ -295,6 +295,7 @@ METHODS = {
             why_no_units="it decides on rows. Pass a report of the cases at= as threshold=",
             ignores_folds=True,
         ),
+        Method("review"),
         Method("to_html"),
     )
 }

@@ -94,7 +94,7 @@ def open_threshold(threshold: object, *, is_standing: bool = False) -> object:
     """Return a table or a dict of thresholds as a `PolicyTable`, and anything else as it is."""
     if isinstance(threshold, Mapping):
         columns = {
-            CLASS: [_as_key(label) for label in threshold],
+            CLASS: [options.as_key(label) for label in threshold],
             "threshold": [
                 options.number(value, "Each of threshold=") for value in threshold.values()
             ],
@@ -104,16 +104,6 @@ def open_threshold(threshold: object, *, is_standing: bool = False) -> object:
     if is_frame(threshold):
         return PolicyTable(open_backend(threshold).in_memory())
     return threshold
-
-
-def _as_key(label: object) -> object:
-    """Return a key of a dict as polars holds it, which for pandas' bins and periods is as text."""
-    if type(label).__name__ in ("Interval", "Period"):
-        return str(label)
-    # pandas writes a missing key as NaN, NaT or NA.
-    if type(label).__name__ in ("NAType", "NaTType") or label != label:
-        return None
-    return options.to_python_scalar(label)
 
 
 def _is_saved_table(backend: Backend, roles: Mapping[str, object]) -> bool:

@@ -139,6 +139,9 @@ FILE_OPTIONS = {
 _OUT = Option(
     "str", "Write the whole table to this .parquet, .csv, .xlsx, .json, .jsonl or .md file."
 )
+_OUT_OF_REVIEW = Option(
+    "str", "Write the page to this .html file, or the findings to a table's file."
+)
 _LATEST = {
     "check": Option("str", "With every, the stretch at the end that decides the exit code."),
     "monitor": Option(
@@ -159,7 +162,7 @@ def method_options(method: str) -> dict[str, Option]:
         for name, parameter in inspect.signature(function).parameters.items()
         if name not in ("self", "roles")
     }
-    options["out"] = options.pop("path", _OUT)
+    options["out"] = options.pop("path", _OUT_OF_REVIEW if method == "review" else _OUT)
     if method in _LATEST:
         options["latest"] = _LATEST[method]
     return options
@@ -207,7 +210,7 @@ def _parser(chosen: str, version: str) -> ArgumentParser:
             _add_options(command, method)
     run = commands.add_parser("run", help="Run the steps of a TOML file.")
     run.add_argument("file")
-    run.add_argument("--until", metavar="X", help="The present, for each monitor and page in it.")
+    run.add_argument("--until", metavar="X", help="The present, for each monitor and review in it.")
     example = commands.add_parser("example", help="Write a file of synthetic predictions.")
     example.add_argument("file")
     return parser

@@ -71,8 +71,11 @@ def read_inputs(
     joined = _join_labels(
         rows, labels, keys, label, joined_name, settings.get("otherwise"), keeps_all_labels
     )
+    label_origin = f"{labels.origin['Files']}, joined on {listing(keys)}"
+    if settings.get("otherwise") is not None:
+        label_origin += f", and otherwise {settings['otherwise']!r}"
     return Inputs(
-        joined,
+        replace(joined, origin={**rows.origin, "Labels from": label_origin}),
         paths + _paths(label_files, settings["labels_from"], folder),
         column_names,
         {label: joined_name},

@@ -48,7 +48,9 @@ def read_job(path: Path, until: str | None) -> tuple[dict[str, Any], list[Step]]
             arguments["until"] = until
         steps.append(Step.from_arguments(method, arguments, path.parent))
     if until and not any("until" in step.arguments for step in steps):
-        raise SchemaError(f"--until is for a [monitor] or a page with every, and {path} has none.")
+        raise SchemaError(
+            f"--until is for a [monitor] or a review with every, and {path} has none."
+        )
     return settings, steps
 
 

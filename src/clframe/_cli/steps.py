@@ -29,6 +29,7 @@ from clframe._files.wanted_columns import (
 from clframe._files.writing import nested_as_json
 from clframe._forms.shorthands import as_duration
 from clframe._gate import judge
+from clframe._review.review import Review
 from clframe._spec.slices import checked_duration
 from clframe.errors import CheckFailed, SchemaError
 from clframe.evaluation import Evaluation
@@ -59,7 +60,7 @@ class Step:
         if "out" in arguments:
             name = str(arguments.pop("out"))
             out = Path("/dev/stdout") if name == "-" else folder / Path(name).expanduser()
-            if method != "to_html":
+            if method != "to_html" and not (method == "review" and _is_page(out)):
                 output.require_known_format(out)
         latest = None
         if "latest" in arguments:
@@ -91,10 +92,14 @@ class Step:
         with progress(f"Running {self.method}"):
             evaluation, arguments = self._evaluation_and_arguments(inputs)
             if self.method == "to_html":
-                assert self.out is not None
-                evaluation.to_html(self.out, **arguments)
-                return True
-            table = getattr(evaluation, self.method)(**arguments).lazy().collect()
+                arguments["path"] = self.out
+            result = getattr(evaluation, self.method)(**arguments)
+            table = result.collect() if isinstance(result, pl.LazyFrame) else result
+        if isinstance(result, Review):
+            self._print_or_save(result)
+        if not isinstance(table, pl.DataFrame):
+            # A review is no gate.
+            return True
         if self.out:
             with progress(f"Writing {self.out}"):
                 output.write_table(table, self.out)
@@ -110,6 +115,15 @@ class Step:
             )
         is_gate = self.method in _GATES or bool(self.arguments.get("margin"))
         return self._passes(table) if is_gate else True
+
+    def _print_or_save(self, review: Review) -> None:
+        """Print the review, or write its page or its findings to the step's file."""
+        if self.out is None:
+            print(review, flush=True)
+        elif _is_page(self.out):
+            review.save(self.out)
+        else:
+            output.write_table(review.findings, self.out)
 
     def _evaluation_and_arguments(self, inputs: Inputs) -> tuple[Evaluation[Any], dict[str, Any]]:
         """Return the rows with this step's roles, and the other arguments with their files read."""
@@ -181,6 +195,10 @@ class Step:
         for advice in failure.advice:
             output.warn(as_options(advice))
         return False
+
+
+def _is_page(path: Path) -> bool:
+    return path.suffix.lower() in (".html", ".htm")
 
 
 def refuse_overwriting(steps: Sequence[Step], inputs: Sequence[Path]) -> None:

@@ -1,5 +1,5 @@
-"""Plots, styled tables and the review page.
+"""Plots, styled tables and results as text.
 
-Much of this package needs the libraries of the `plot` extra. The modules that clframe imports at
-start-up, `entry` and `to_html`, therefore import the rest only when they are called.
+Much of this package needs the libraries of the `plot` extra. `entry`, which clframe imports at
+start-up, therefore imports those parts only when they are called.
 """

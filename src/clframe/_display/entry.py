@@ -49,7 +49,8 @@ def plot_extra() -> Iterator[None]:
         if error.name not in _EXTRA_LIBRARIES:
             raise
         raise ModuleNotFoundError(
-            f"Plots, styled tables and to_html need {error.name}, which comes with the extra "
+            f"Plots, styled tables and the review's page need {error.name}, which comes with the "
+            "extra "
             "clframe[plot]. In a clone of clframe, run: pip install '.[plot]'",
             name=error.name,
         ) from error

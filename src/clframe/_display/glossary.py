@@ -11,8 +11,8 @@ from clframe._display import words
 from clframe._metrics.registry import lookup
 
 _METRIC_MEANINGS = {
-    "recall": "the share of positives that are caught",
-    "precision": "the share of alerts that are right",
+    "recall": "the share of positives that are found",
+    "precision": "the share of positive predictions that are right",
     "fpr": "the share of negatives that get a false alarm",
     "fnr": "the share of positives that are missed",
     "specificity": "the share of negatives that are left alone",
@@ -31,12 +31,12 @@ _METRIC_MEANINGS = {
     "baseline_cost": "the cost with no model",
     "lift": "how many times the base rate",
     "psi": "how far the scores have moved from the reference's",
-    "tp": "positives caught",
+    "tp": "positives found",
     "fp": "false alarms",
     "fn": "positives missed",
 }
 PLAIN_NAMES = {
-    "total_alert_rate": "the share of rows that alert",
+    "total_alert_rate": "the share of rows predicted positive",
     "prevalence": "the share of positives",
     "coverage": "the share of rows answered",
     "psi": "the distribution of scores",
@@ -45,7 +45,7 @@ PLAIN_NAMES = {
 """Metrics that a sentence calls by an everyday phrase, which then needs no explanation."""
 NOTE_MEANINGS = {
     "no_data": "no row has both a label and the model's output",
-    "no_positives": "there was nothing to catch",
+    "no_positives": "there is no positive to find",
     "no_negatives": "every row is positive",
     "few_positives": "fewer than ten positives, so the figures are rough",
     "few_negatives": "fewer than ten negatives, so the figures are rough",
@@ -96,7 +96,7 @@ def metric_meaning(name: str) -> str | None:
         return _METRIC_MEANINGS.get(name)
     if metric.name in _METRIC_MEANINGS:
         return _METRIC_MEANINGS[metric.name]
-    return metric.definition[:1].lower() + metric.definition[1:]
+    return words.in_sentence(metric.definition)
 
 
 def distinct_notes(notes: pl.Series) -> list[str]:

@@ -101,6 +101,10 @@ class _Layout:
         return replace(self, columns=columns, dropped=(name, *self.dropped))
 
 
+def terminal_width() -> int:
+    return shutil.get_terminal_size((_WIDTH_IN_A_PIPE, 24)).columns
+
+
 def _widest(cells: Sequence[str]) -> int:
     return max((cell_len(line) for cell in cells for line in cell.split("\n")), default=0)
 
@@ -159,7 +163,7 @@ def _print(
     elsewhere: str,
 ) -> None:
     """Print the columns as far as they fit, and below them the remarks and what was left out."""
-    width = shutil.get_terminal_size((_WIDTH_IN_A_PIPE, 24)).columns
+    width = terminal_width()
     layout = _fit(columns, droppable, width)
     if not n_rows:
         remarks = [*remarks, "There are no rows."]

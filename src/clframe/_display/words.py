@@ -11,11 +11,13 @@ from datetime import date, datetime, time, timedelta
 import polars as pl
 
 from clframe._metrics.registry import lookup
+from clframe._spec.bins import without_idle_decimals
 from clframe._spec.schema import CELLS
 
 UNDEFINED = "undefined"
 _MAX_KEY_LENGTH = 300
 _MAX_PERCENT_DECIMALS = 6
+_NAMES = ("Brier", "Cohen", "Gini", "Hand ", "Kolmogorov", "Matthews", "Youden")
 
 # Unicode has a picture for each control character, from U+2400 on. The two non-characters, which
 # XML does not allow either, become the replacement character.
@@ -56,9 +58,13 @@ def heading(column: str) -> str:
 
 def name_in_sentence(column: str) -> str:
     """Return a column's heading for the middle of a sentence: "recall", but "MCC" and "F1"."""
-    text = heading(column)
-    is_acronym = text[1:2].isupper() or text[1:2].isdigit()
-    if is_acronym or text.startswith(("Gini", "Brier")):
+    return in_sentence(heading(column))
+
+
+def in_sentence(text: str) -> str:
+    """Return the text with a small first letter, unless it begins with a name or an acronym."""
+    is_acronym = not text[1:2].islower()
+    if is_acronym or text.startswith(_NAMES):
         return text
     return text[:1].lower() + text[1:]
 
@@ -139,7 +145,7 @@ def key_text(values: pl.Series) -> pl.Series:
     elif values.dtype == pl.Binary:
         text = values.bin.encode("hex")
     else:
-        text = values.cast(pl.String)
+        text = without_idle_decimals(values.cast(pl.String))
     text = visible_series(text).replace("", "(empty)")
     return shorten(text, _MAX_KEY_LENGTH)
 

@@ -1,7 +1,7 @@
 """Reading the files of one table as one frame."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 from typing import Any
 
@@ -26,6 +26,8 @@ class Rows:
     """All the columns of the files, in order."""
     is_lazy: bool
     """Whether the frame is a scan of parquet files, and not in memory."""
+    origin: Mapping[str, str] = field(default_factory=dict)
+    """Which files they came from, as a text for each heading."""
 
     def as_frame(self) -> pl.DataFrame | pl.LazyFrame:
         return self.frame if self.is_lazy else self.frame.collect()
@@ -39,6 +41,7 @@ class Rows:
         backend.unusable_columns = dict.fromkeys(
             unread, "{role}= reads a column that it does not name."
         )
+        backend.origin = self.origin
         return backend
 
 
@@ -86,7 +89,7 @@ def read_files(
     if not is_lazy:
         # JSON has no infinity, so a threshold may be text there.
         frame = _typed(frame, {name: kind for name, kind in kinds.items() if kind == Kind.NUMBER})
-    return Rows(frame, names, is_lazy)
+    return Rows(frame, names, is_lazy, {"Files": listing((file.name for file in files), 20)})
 
 
 def _read_parts(

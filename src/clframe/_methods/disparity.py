@@ -35,6 +35,7 @@ from clframe._inference.evidence import (
 )
 from clframe._inference.ratios import EstimateWithInterval
 from clframe._spec import options
+from clframe._spec.bins import without_idle_decimals
 from clframe._spec.plan import Field, Slicing
 from clframe._spec.roles import Roles
 from clframe._spec.schema import Schema
@@ -258,7 +259,8 @@ def _choose_reference_keys(
         # A missing value is a group of its own, but is the reference only if there is no other.
         return pl.concat([largest_first.drop_nulls(), largest_first]).head(1)
 
-    groups = largest_first.rows()
+    groups = [tuple(map(_comparable, group)) for group in largest_first.rows()]
+    reference_group = tuple(map(_comparable, reference_group))
     if reference_group not in groups:
         slicing = summary.plan.slicing
         group_keys = slicing.keys[-slicing.n_group_keys :]
@@ -267,6 +269,14 @@ def _choose_reference_keys(
             f"{describe_slices(largest_first, group_keys)}."
         )
     return largest_first[groups.index(reference_group)]
+
+
+def _comparable(key: object) -> object:
+    """Return a key's value in the one form that a bin or a period has, however it was passed."""
+    text = options.as_key(key)
+    if isinstance(text, str) and text.endswith((".0]", ".0)")):
+        return without_idle_decimals(pl.Series([text])).item()
+    return text
 
 
 def _estimates_at(estimate: EstimateWithInterval, positions: Array) -> EstimateWithInterval:

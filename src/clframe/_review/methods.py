@@ -1,4 +1,4 @@
-"""`to_html`: a review of the model as one page."""
+"""The methods `review` and `to_html`, which are attached to `Evaluation`."""
 
 from collections.abc import Mapping, Sequence
 from os import PathLike
@@ -18,11 +18,169 @@ from clframe._call.argument_types import (
     ReferenceRows,
 )
 from clframe._call.start import FrameT, FrameWithRoles
-from clframe._display.entry import plot_extra
 from clframe._inference.allowances import Allowances
-from clframe._review.options import PageOptions
+from clframe._review.gathering import gather
+from clframe._review.options import ReviewOptions
+from clframe._review.review import Review, resolve_path
 from clframe._spec.roles import Roles
 from clframe._spec.types import Column, Label
+
+
+def review(
+    self: FrameWithRoles[FrameT],
+    by: By = None,
+    *,
+    every: Length = None,
+    until: Moment = None,
+    threshold: Decision = None,
+    default_threshold: float | None = None,
+    at: At = None,
+    title: str | None = None,
+    metrics: Metrics = None,
+    at_least: MetricTargets = None,
+    at_most: MetricTargets = None,
+    confidence: Level | None = None,
+    challenger: Column | Sequence[Column] | Mapping[Label, Column] = None,
+    challenger_threshold: Decision = None,
+    match: Literal["alerts"] | None = None,
+    margin: Mapping[Any, float] | None = None,
+    search: By = None,
+    reference: ReferenceRows = None,
+    groups: By = None,
+    allow_unscored: bool | float = False,
+    allow_unlabelled: bool | float = False,
+    average: Average = "binary",
+    classes: Classes = None,
+    **roles: Unpack[Roles],
+) -> Review:
+    """What is wrong with the model? The answer comes as findings, in sentences.
+
+    It looks at all rows, at the segments of `by`, at the windows of `every`, and at whatever else
+    the arguments name. A list of models adds a leaderboard, and the rest is then about the first
+    model. A lazy frame is read at once.
+
+    Parameters
+    ----------
+    by : column or list of columns, optional
+        The keys to slice by. Each combination that occurs is a slice.
+    every : str or timedelta, optional
+        Calendar windows, such as "day", "week", "month" or "6h". It needs the role `time`.
+    until : date, datetime or str, optional
+        The present, so that rows which have stopped coming are an outage, as in `monitor`.
+    threshold : float, column, frame or dict, optional
+        A row alerts when its score is at or above this. A frame is a policy, as `pick_threshold`
+        gives. A dict has one for each class or, with two classes, for each value of the one key in
+        `by`. Without it `y_pred` decides, or else a threshold of 0.5.
+    default_threshold : float, optional
+        For the rows to which a policy or a column gives none.
+    at : dict, optional
+        An operating point as in `report`, met on all rows together.
+    title : str, optional
+        The heading of the page.
+    metrics : str, expression or list of them, optional
+        The metrics that the tables show. The first decides which segment is worst, and ranks a
+        list of models.
+    at_least : dict, optional
+        The least value that each of some metrics may have, as in `{"precision": 0.8}`. With a row
+        for each class, a value may be a dict from class to number.
+    at_most : dict, optional
+        The greatest value that each of some metrics may have.
+    confidence : float, optional
+        How sure to be that the requirements hold in the population, and not just in these rows.
+    challenger : column, list of columns or dict, optional
+        Adds a table from `compare`, under the same `threshold` or `at`.
+    challenger_threshold : float, column, frame or dict, optional
+        As in `compare`.
+    match : {"alerts"}, optional
+        As in `compare`.
+    margin : dict, optional
+        As in `compare`.
+    search : column or list of columns, optional
+        Adds a table from `weak_slices`, which searches these columns.
+    reference : pair of dates, column or frame, optional
+        Adds a table from `explain_change` and, with `every`, from `monitor`. Without it, if there
+        are eight or more windows, the first half of them is the reference.
+    groups : column or list of columns, optional
+        Adds a table from `disparity`.
+    allow_unscored : bool or float
+        Take rows that the model gave no answer for as missing at random: all, or up to this share.
+        Otherwise a favourable verdict must hold whatever those answers are.
+    allow_unlabelled : bool or float
+        The same for rows without a label. Otherwise no favourable verdict is given either where
+        over a tenth of the labels are missing.
+    average : {"binary", "per_class", "macro", "weighted", "micro"}
+        For more than two classes: a row for each class against the rest, or one for all of them.
+    classes : list, optional
+        The classes to show or to average over, if not all.
+    **roles
+        What the columns mean, for this call alone: `y_true`, `y_score`, `time` and the others that
+        `Evaluation` describes.
+
+    Returns
+    -------
+    Review
+        Print it, read its `findings` and `tables`, or `save` it as a page. A notebook shows the
+        page.
+
+    Raises
+    ------
+    SchemaError
+        At the call, for a wrong argument, column or type.
+    DataError
+        When the query runs, for a wrong value.
+
+    Examples
+    --------
+    >>> import clframe
+    >>> df = clframe.datasets.make_alerts(100_000)
+    >>> df.clf.review(by="country", threshold=0.2).findings["message"][0]
+    'Recall is 42.4% in BR, against 64.9% in a typical segment (US).'
+    """
+    allowances = Allowances.from_arguments(allow_unlabelled, allow_unscored)
+    call = self._start_call(
+        "review", roles, average=average, classes=classes, allowances=allowances
+    )
+    thresholding = self._thresholding(roles, threshold, default_threshold, at)
+    options = ReviewOptions(
+        by=by,
+        every=every,
+        until=until,
+        threshold=threshold,
+        default_threshold=default_threshold,
+        at=at,
+        title=title,
+        metrics=metrics,
+        at_least=at_least,
+        at_most=at_most,
+        confidence=confidence,
+        challenger=challenger,
+        challenger_threshold=challenger_threshold,
+        match=match,
+        margin=margin,
+        search=search,
+        reference=reference,
+        groups=groups,
+        allow_unscored=allow_unscored,
+        allow_unlabelled=allow_unlabelled,
+        average=average,
+        classes=classes,
+    )
+
+    # The review records every role and argument that is not at its default.
+    defaults = review.__kwdefaults__ or {}
+    passed = {
+        name: value for name, value in vars(options).items() if value is not defaults.get(name)
+    }
+    recorded = {**self._roles, **roles, **passed}
+    # None is as good as absent, except that it turns off the default weights.
+    recorded = {
+        name: value
+        for name, value in recorded.items()
+        if value is not None or name == "sample_weight"
+    }
+
+    material, tables = gather(call, thresholding, options, recorded)
+    return Review(material, tables.as_given, in_pandas=call.backend.library_name == "pandas")
 
 
 def to_html(
@@ -55,11 +213,8 @@ def to_html(
 ) -> None:
     """Write a review as one page that works offline. It needs the `plot` extra.
 
-    The first screen sums up what matters most in the sections below it. Those show the segments of
-    `by`, the trend over `every` and, if there are scores, the curves and an explorer of
-    thresholds. A list of models adds a leaderboard, and the rest of the page is then about the
-    first model. A lazy frame is read at once. If anything fails, a page that is already at `path`
-    stays as it was.
+    This is `review(...).save(path)`. If anything fails, a page that is already at `path` stays as
+    it was.
 
     Parameters
     ----------
@@ -80,7 +235,7 @@ def to_html(
     at : dict, optional
         An operating point as in `report`, met on all rows together.
     title : str, optional
-        The page's heading.
+        The heading of the page.
     metrics : str, expression or list of them, optional
         The metrics that the tables show. The first decides which segment is worst, and ranks a
         list of models.
@@ -92,7 +247,7 @@ def to_html(
     confidence : float, optional
         How sure to be that the requirements hold in the population, and not just in these rows.
     challenger : column, list of columns or dict, optional
-        Adds a section from `compare`, under the same `threshold` or `at`.
+        Adds a table from `compare`, under the same `threshold` or `at`.
     challenger_threshold : float, column, frame or dict, optional
         As in `compare`.
     match : {"alerts"}, optional
@@ -100,12 +255,12 @@ def to_html(
     margin : dict, optional
         As in `compare`.
     search : column or list of columns, optional
-        Adds a section from `weak_slices`, which searches these columns.
+        Adds a table from `weak_slices`, which searches these columns.
     reference : pair of dates, column or frame, optional
-        Adds a section from `explain_change` and, with `every`, from `monitor`. Without it, if there
+        Adds a table from `explain_change` and, with `every`, from `monitor`. Without it, if there
         are eight or more windows, the first half of them is the reference.
     groups : column or list of columns, optional
-        Adds a section from `disparity`.
+        Adds a table from `disparity`.
     allow_unscored : bool or float
         Take rows that the model gave no answer for as missing at random: all, or up to this share.
         Otherwise a favourable verdict must hold whatever those answers are.
@@ -141,12 +296,10 @@ def to_html(
     ...     "meets" in path.read_text("utf-8")
     True
     """
-    allowances = Allowances.from_arguments(allow_unlabelled, allow_unscored)
-    call = self._start_call(
-        "to_html", roles, average=average, classes=classes, allowances=allowances
-    )
-    thresholding = self._thresholding(roles, threshold, default_threshold, at)
-    page_options = PageOptions(
+    # A wrong path is refused before any row is read.
+    resolve_path(path)
+    review(
+        self,
         by=by,
         every=every,
         until=until,
@@ -169,21 +322,5 @@ def to_html(
         allow_unlabelled=allow_unlabelled,
         average=average,
         classes=classes,
-    )
-
-    # The page records every role and argument that is not at its default.
-    defaults = to_html.__kwdefaults__ or {}
-    passed = {
-        name: value for name, value in vars(page_options).items() if value is not defaults[name]
-    }
-    recorded = {**self._roles, **roles, **passed}
-    # None is as good as absent, except that it turns off the default weights.
-    recorded = {
-        name: value
-        for name, value in recorded.items()
-        if value is not None or name == "sample_weight"
-    }
-
-    with plot_extra():
-        from clframe._review.page.write import write_page
-    write_page(call, path, thresholding, page_options, recorded)
+        **roles,
+    ).save(path)

@@ -1,11 +1,11 @@
-"""The arguments of `to_html`, which say what the page is to hold."""
+"""The arguments of `review`, which say what it is to look at."""
 
 from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
-class PageOptions:
-    """The keyword arguments of `to_html`, as the user passed them and in the same order."""
+class ReviewOptions:
+    """The keyword arguments of `review`, as the user passed them and in the same order."""
 
     by: object
     every: object

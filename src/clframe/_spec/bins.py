@@ -40,3 +40,11 @@ def _edges(bins: pl.Series) -> pl.DataFrame:
     """Return the edges of the bins as the floats `low` and `high`."""
     edges = bins.str.extract_groups(BIN_PATTERN).struct.rename_fields(["low", "high"])
     return edges.struct.unnest().cast(pl.Float64, strict=False)
+
+
+def without_idle_decimals(texts: pl.Series) -> pl.Series:
+    """Return the texts with a bin such as "(0.0, 10.0]" as "(0, 10]", which is the same bin.
+
+    pandas turns the second into the first in a column that also has a missing key.
+    """
+    return texts.str.replace(r"^([(\[]-?\d+)\.0, (-?\d+)\.0([)\]])$", "${1}, ${2}${3}")

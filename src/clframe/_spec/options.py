@@ -102,3 +102,13 @@ def choice(value: object, name: str, options: Sequence[str]) -> str:
 def to_python_scalar(value: object) -> Label:
     """Return a numpy scalar as the Python value that it stands for, and others unchanged."""
     return value.item() if isinstance(value, np.generic) else value
+
+
+def as_key(value: object) -> object:
+    """Return the value of a key as polars holds it, which for pandas' bins and periods is text."""
+    if type(value).__name__ in ("Interval", "Period"):
+        return str(value)
+    # pandas writes a missing key as NaN, NaT or NA.
+    if type(value).__name__ in ("NAType", "NaTType") or value != value:
+        return None
+    return to_python_scalar(value)

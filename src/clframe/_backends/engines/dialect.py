@@ -53,6 +53,8 @@ class NarwhalsDialect:
         The start of each period of `every=`, ascending. It is empty until `with_steps` has run.
     has_given_rows : bool
         Whether an earlier query of this call has shown that the source has rows.
+    time_ranges : dict
+        The first and the last time of each column for which a query has found them.
     """
 
     ns: ModuleType = nw
@@ -63,6 +65,7 @@ class NarwhalsDialect:
         self._native = native
         self.step_starts = pl.Series()
         self.has_given_rows = False
+        self.time_ranges: dict[str, pl.DataFrame] = {}
         may_hold_nan = []
         for name, dtype in used_columns.items():
             if dtype in (pl.Date, pl.Datetime):
@@ -93,7 +96,11 @@ class NarwhalsDialect:
         This runs a query for the first and the last time. polars lists the starts of the periods
         between them, and the engine only counts how many of those each row has reached.
         """
-        extremes = self.fetch(rows.select(first=nw.col("step").min(), last=nw.col("step").max()))
+        column = windows.time.expr.meta.output_name()
+        if column not in self.time_ranges:
+            step = nw.col("step")
+            self.time_ranges[column] = self.fetch(rows.select(first=step.min(), last=step.max()))
+        extremes = self.time_ranges[column]
         microseconds = pl.concat(extremes.cast(pl.Int64)).drop_nulls()
         first_and_last = _from_microseconds(microseconds, windows.dtype)
         has_times = len(first_and_last) > 0

@@ -11,7 +11,8 @@ The engine's columns go by names of ours, so that no name of the user's needs es
 - `added<number>` and `r<position>_time` are derived from those.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from copy import copy
 from functools import partial, reduce
 from importlib import import_module
 from math import inf
@@ -82,6 +83,8 @@ class EngineBackend(Backend):
         """The checks of values that are to run before the next request."""
         self._had_rows: bool | None = None
         """Whether the source had rows before a query ahead of the request, or None if none ran."""
+        self._time_ranges: dict[str, pl.DataFrame] | None = None
+        """The ranges of time columns that several calls share, or None if each finds its own."""
 
     # Running requests
 
@@ -110,6 +113,12 @@ class EngineBackend(Backend):
         query = presence_patterns(column_selector(dialect.frame), columns, dialect)
         # Some databases give Booleans as integers.
         return self._fetch(query).cast(dict.fromkeys(columns, pl.Boolean))
+
+    def cache_columns(self, names: Sequence[Hashable], max_rows: int) -> Backend:
+        """Return a backend that asks for a time column's range only once. The rows stay put."""
+        shared = copy(self)
+        shared._time_ranges = {}
+        return shared
 
     def in_memory(self) -> Backend:
         """Fetch the whole frame, unless it is too long, and return a polars backend for it."""
@@ -152,6 +161,8 @@ class EngineBackend(Backend):
         self._pending_checks.clear()
         dialect = NarwhalsDialect(self._native, frame, self._used_columns)
         dialect.has_given_rows = bool(self._had_rows)
+        if self._time_ranges is not None:
+            dialect.time_ranges = self._time_ranges
         return Queries(dialect, self._used_columns, request)
 
     def _renamed_frame(self) -> AnyFrame:

@@ -1,5 +1,5 @@
-"""The review page that `to_html` writes.
+"""The review as a page. It shows the review's tables and findings, and computes nothing itself.
 
-`write` is the entry point. `overview` and `sections` get the figures from the public methods,
-`findings` turns them into the sentences of the first screen, and `assets/` holds the templates.
+`write` is the entry point, `sections` prepares the tables and charts, and `assets/` holds the
+templates.
 """

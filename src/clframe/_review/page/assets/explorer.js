@@ -107,12 +107,12 @@ function histogram(above, below, direction) {
 }
 
 function remark(counts, metrics) {
-  if (!counts) return "This segment lacks a class, so it cannot be restated for another base rate.";
+  if (!counts) return "This segment lacks a class, so it cannot be reweighted for another base rate.";
   if (counts.tp + counts.tn >= 9 * (counts.fp + counts.fn) && counts.tp < counts.fn) {
     return `The accuracy trap: ${percent(metrics.accuracy)} accurate, yet most positives are missed.`;
   }
   if (counts.fp > counts.tp && counts.tp > 0) {
-    return "Never alerting would be more accurate than this model, and would catch nothing.";
+    return "Calling every row negative would be more accurate than this model, and would find nothing.";
   }
   return "";
 }
@@ -130,6 +130,8 @@ function render() {
   byId("alerting").setAttribute("width", 100 - x);
 
   byId("segment").selectedIndex = state.segment;
+  // A closed list cuts a long name, so it is also written out whole.
+  byId("picked").textContent = segment.name.length > 24 ? segment.name : "";
   byId("threshold").value = place;
   const rule = show("threshold", threshold, (value) => `score ${data.sign < 0 ? "≤" : "≥"} ${score(data.sign * value + 0)}`, "as in force");
   byId("threshold").setAttribute("aria-valuetext", rule);
@@ -174,6 +176,16 @@ Object.assign(byId("threshold"), { min: lowest, max: highest });
 byId("base-rate").max = ROUND_RATES.length;
 
 byId("segment").onchange = ({ target }) => change({ segment: target.selectedIndex });
+// A search leaves the segments that match in the list, and picks the first of them.
+const segmentSearch = byId("segment-search");
+segmentSearch.hidden = data.segments.length <= 15;
+segmentSearch.oninput = ({ target }) => {
+  const options = [...byId("segment").options];
+  options.forEach((option) => (option.hidden = !hasText(option.text, target.value)));
+  const first = options.findIndex((option) => !option.hidden);
+  if (first >= 0) change({ segment: first });
+  else byId("picked").textContent = "No segment has that in its name.";
+};
 byId("threshold").oninput = ({ target }) => change({ stop: nearestStop(target.valueAsNumber) });
 // The stops are uneven, so the browser's own step could snap back to the same one.
 byId("threshold").onkeydown = (event) => {
@@ -184,5 +196,9 @@ byId("threshold").onkeydown = (event) => {
   change({ stop: Math.min(Math.max(from + step, 0), stops.length - 1) });
 };
 byId("base-rate").oninput = ({ target }) => change({ assumed: rates()[target.valueAsNumber] });
-byId("reset").onclick = () => change(START);
+byId("reset").onclick = () => {
+  segmentSearch.querySelector("input").value = "";
+  for (const option of byId("segment").options) option.hidden = false;
+  change(START);
+};
 render();

@@ -1,5 +1,14 @@
-// Sorting and search. Without a script, every table is still whole and worst first.
-"use strict";
+// Folding, sorting and search. Without a script, every table is still whole and worst first.
+
+// A list is folded by the script, so that it is open without one. Paper always has it open.
+for (const list of document.querySelectorAll(".folds")) {
+  const button = document.createElement("button");
+  button.className = "unfold";
+  button.textContent = list.dataset.label;
+  button.onclick = () => (button.ariaExpanded = !list.classList.toggle("folded"));
+  list.before(button);
+  button.click();
+}
 
 for (const box of document.querySelectorAll(".table")) {
   const body = box.querySelector("tbody");
@@ -33,8 +42,8 @@ for (const box of document.querySelectorAll(".table")) {
   if (search) {
     search.hidden = false;
     search.oninput = ({ target }) => {
-      const query = target.value.toLowerCase();
-      const matchesQuery = (cell) => !cell.matches(".number") && cell.textContent.toLowerCase().includes(query);
+      const query = target.value;
+      const matchesQuery = (cell) => !cell.matches(".number") && hasText(cell.textContent, query);
       rows.forEach((row) => (row.hidden = ![...row.cells].some(matchesQuery)));
       const shown = rows.filter((row) => !row.hidden).length;
       const summary = `Showing ${shown} of ${rows.length} rows: those with “${target.value}”.`;
