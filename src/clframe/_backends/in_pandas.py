@@ -105,7 +105,9 @@ class PandasBackend(PolarsBackend):
 
     def rows_with_decisions(self, request: Request, added: Sequence[str]) -> Table:
         """Return the user's frame with its index, followed by the columns named in `added`."""
-        decided = self._decide_rows(request).select(added).collect().to_pandas()
+        decided = collect_by_size(
+            self._decide_rows(request).select(added), len(self._frame)
+        ).to_pandas()
         # These may be missing, which numpy's bool cannot hold.
         boolean_names = {"alert", "correct"} & set(added)
         decided = decided.astype(dict.fromkeys(boolean_names, "boolean"))
@@ -114,7 +116,7 @@ class PandasBackend(PolarsBackend):
 
     def draw_weighted_rows(self, request: Request, weigh: Weigh) -> Table:
         """Return the user's rows to which `weigh` gives a weight, with that as the last column."""
-        weights = weigh(self._decide_rows(request).collect())
+        weights = weigh(collect_by_size(self._decide_rows(request), len(self._frame)))
         drawn_positions = weights.is_not_null().arg_true().to_numpy()
         drawn_rows = self._frame.iloc[drawn_positions]
         return drawn_rows.assign(**{weights.name: weights.drop_nulls().to_numpy()})

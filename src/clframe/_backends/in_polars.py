@@ -338,5 +338,5 @@ class EagerBackend(PolarsFrameBackend):
     def rows_with_decisions(self, request: Request, added: Sequence[str]) -> Table:
         """Return the user's frame, followed by the columns named in `added`."""
         user_rows = self.lazy().collect()
-        added_columns = self._decide_rows(request).select(added).collect()
+        added_columns = collect_by_size(self._decide_rows(request).select(added), len(user_rows))
         return user_rows.hstack(added_columns)

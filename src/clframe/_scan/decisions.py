@@ -20,6 +20,7 @@ import polars as pl
 from clframe._scan import long_form
 from clframe._scan.dialect import Dialect
 from clframe._scan.rows import SelectColumns, prepare_rows, read_rows
+from clframe._spec import unstable
 from clframe._spec.plan import Grid, Plan, Policy
 from clframe._spec.schema import CELLS
 from clframe._spec.types import AnyExpr, AnyFrame
@@ -105,8 +106,8 @@ def _with_binary_decisions(
     plan = request.plan
     model = plan.model
     ns = dialect.ns
-    # Each batch lists the labels again. The cache keeps two joins from running the scan twice.
-    lookup = lookup.unique().cache()
+    # Each batch lists the labels again.
+    lookup = unstable.computed_once(lookup.unique())
     rows = _join_label_codes(rows, lookup, plan, dialect)
     score = ns.col(f"{_PREFIX}score")
 

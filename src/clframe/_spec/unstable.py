@@ -72,6 +72,12 @@ def map_whole_frame(
     return query.map_batches(finish, schema=schema, **_NO_PUSHDOWN)
 
 
+def computed_once(query: pl.LazyFrame) -> pl.LazyFrame:
+    """Return the query such that it runs once, however many parts of one plan read it."""
+    # polars drops a cache if it can push different filters into it, so they are stopped before it.
+    return map_whole_frame(query.cache(), lambda table: table)
+
+
 def map_whole_frame_in_parts(
     query: pl.LazyFrame, parts: Callable[[pl.DataFrame], Iterator[pl.DataFrame]]
 ) -> pl.LazyFrame:
