@@ -180,28 +180,6 @@ class PolarsFrameBackend(PolarsBackend):
         """Return the names of the Date and Datetime columns."""
         return [name for name, dtype in self._schema.items() if dtype in (pl.Date, pl.Datetime)]
 
-    def draw_weighted_rows(self, request: Request, weigh: Weigh) -> Table:
-        """Return the user's rows to which `weigh` gives a weight, with that as the last column."""
-        query, user_columns = self._decide_with_user_columns(request)
-
-        def keep_drawn_rows(decided_rows: pl.DataFrame) -> pl.DataFrame:
-            weights = weigh(decided_rows)
-            return decided_rows.select(*user_columns, weights).drop_nulls(weights.name)
-
-        return self.deliver(query, keep_drawn_rows)
-
-    def _decide_with_user_columns(self, request: Request) -> tuple[pl.LazyFrame, list[pl.Expr]]:
-        """Return a query for the decided rows, and expressions for the user's columns in it.
-
-        Those columns are carried through the query under names of ours. They cannot be put beside
-        it afterwards, since a second scan of a lazy frame need not keep the order of the first.
-        """
-        carried = {f"input_{position}": pl.nth(position) for position in range(len(self._schema))}
-        user_columns = [
-            pl.col(alias).alias(name) for alias, name in zip(carried, self._schema, strict=True)
-        ]
-        return self._decide_rows(request, **carried), user_columns
-
     def with_null_column(self, name: str) -> Backend:
         return type(self)(self._frame.with_columns(pl.lit(None).alias(name)))
 
@@ -292,6 +270,28 @@ class LazyBackend(PolarsFrameBackend):
         query, user_columns = self._decide_with_user_columns(request)
         return query.select(*user_columns, *added)
 
+    def draw_weighted_rows(self, request: Request, weigh: Weigh) -> Table:
+        """Return the user's rows to which `weigh` gives a weight, with that as the last column."""
+        query, user_columns = self._decide_with_user_columns(request)
+
+        def keep_drawn_rows(decided_rows: pl.DataFrame) -> pl.DataFrame:
+            weights = weigh(decided_rows)
+            return decided_rows.select(*user_columns, weights).drop_nulls(weights.name)
+
+        return self.deliver(query, keep_drawn_rows)
+
+    def _decide_with_user_columns(self, request: Request) -> tuple[pl.LazyFrame, list[pl.Expr]]:
+        """Return a query for the decided rows, and expressions for the user's columns in it.
+
+        Those columns are carried through the query under names of ours. They cannot be put beside
+        it afterwards, since a second scan of a lazy frame need not keep the order of the first.
+        """
+        carried = {f"input_{position}": pl.nth(position) for position in range(len(self._schema))}
+        user_columns = [
+            pl.col(alias).alias(name) for alias, name in zip(carried, self._schema, strict=True)
+        ]
+        return self._decide_rows(request, **carried), user_columns
+
 
 def _load_all_rows(query: pl.LazyFrame, first_rows: pl.DataFrame) -> pl.DataFrame:
     """Return all rows of a query whose first rows are at hand, or refuse too many to hold."""
@@ -340,3 +340,9 @@ class EagerBackend(PolarsFrameBackend):
         user_rows = self.lazy().collect()
         added_columns = collect_by_size(self._decide_rows(request).select(added), len(user_rows))
         return user_rows.hstack(added_columns)
+
+    def draw_weighted_rows(self, request: Request, weigh: Weigh) -> Table:
+        """Return the user's rows to which `weigh` gives a weight, with that as the last column."""
+        user_rows = self.lazy().collect()
+        weights = weigh(collect_by_size(self._decide_rows(request), len(user_rows)))
+        return user_rows.filter(weights.is_not_null()).with_columns(weights.drop_nulls())
