@@ -11,7 +11,6 @@ from duckdb import (
     Expression,
     FunctionExpression,
     LambdaExpression,
-    SQLExpression,
     StarExpression,
     sqltype,
 )
@@ -31,10 +30,10 @@ class DuckDB(Native):
 
     def rename_columns(self, frame: AnyFrame, names: Sequence[str]) -> AnyFrame:
         """Rename all columns by position. In DuckDB's SQL, `#1` is the first column."""
-        columns = [
-            SQLExpression(f"#{number}").alias(name) for number, name in enumerate(names, start=1)
-        ]
-        return frame.project(*columns)
+        # This is one text, because DuckDB takes quadratic time over many expression objects.
+        escaped_names = [name.replace('"', '""') for name in names]
+        columns = [f'#{number} as "{name}"' for number, name in enumerate(escaped_names, start=1)]
+        return frame.project(", ".join(columns))
 
     def with_expression(
         self, frame: AnyFrame, name: str, expression: AnyExpr
