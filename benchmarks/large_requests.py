@@ -42,6 +42,11 @@ def _write_report(path):
     rows.clf.sweep(by="segment", every="1d", time="time").write_parquet(path)
 
 
+def _write_sweep(path):
+    rows = make_rows(2_000_000, segments=10_000)
+    rows.lazy().clf.sweep("logit", by="segment", metrics=[]).sink_parquet(path)
+
+
 ROTATED = {k: f"p_{(k + 1) % 1000}" for k in range(1000)}
 REQUESTS = {
     "`estimate` by week, a million rows in 100,000 segments": (
@@ -69,8 +74,12 @@ REQUESTS = {
         _file,
         lambda m: m.rollup(by="segment"),
     ),
+    "ROC AUC from a saved sweep of 10,000 segments": (
+        _file,
+        lambda m: m.report(by="segment", metrics="roc_auc"),
+    ),
 }
-WRITERS = {"`sweep`": _write_segments, "`rollup`": _write_report}
+WRITERS = {"ROC": _write_sweep, "`sweep`": _write_segments, "`rollup`": _write_report}
 
 
 def _cost(request, path):

@@ -210,6 +210,35 @@ def expressions():
     side_by_side("ROC AUC in 100,000 groups", rows.lazy(), areas, 1)
 
 
+def sweeps():
+    rows, score = make_rows(), pl.col("y_score")
+    nearest = (score * 100 + 0.5).cast(pl.Int32)
+    reached = (nearest + (score >= nearest / 100)).alias("bin")
+
+    def by_hand(*keys):
+        return rows.lazy().group_by("segment", *keys).len().collect(engine="streaming")
+
+    at_half = by_hand("y_true", reached).filter(pl.col("bin") > 50, y_true=1)["len"].sum()
+    agree([rows.clf.sweep(by="segment").filter(threshold=0.5)["tp"].sum()], [at_half])
+    contenders = {
+        "by hand, a packed key": partial(by_hand, reached * 2 + pl.col("y_true")),
+        "by hand, three keys": partial(by_hand, "y_true", reached),
+        "clframe sweep": partial(rows.clf.sweep, by="segment"),
+    }
+    race("101 thresholds", "by hand, a packed key", contenders, tries=11)
+
+    rows = make_rows(with_time=True)
+    day, alert = pl.col("time").dt.date(), score >= 0.5
+    contenders = {
+        "by hand, a packed key": partial(
+            by_hand, day.cast(pl.Int32) * 4 + pl.col("y_true") * 2 + alert
+        ),
+        "by hand, four keys": partial(by_hand, day, "y_true", alert),
+        "clframe report": partial(rows.clf.report, by="segment", every="1d", time="time"),
+    }
+    race("zoned days by segment", "by hand, a packed key", contenders, tries=5)
+
+
 def windows():
     rows = make_rows(with_time=True)
     daily = rows.group_by(pl.col("time").dt.truncate("1d")).len().sort("time")
@@ -392,7 +421,10 @@ def operating_points():
             "roc_auc": lambda: model.report(by="segment", metrics="roc_auc"),
             "at 1% false positives": lambda: model.report(by="segment", at={"fpr": 0.01}),
             "at 200 alerts": lambda: model.report(by="segment", at={"total_alerts": 200}),
+            "decide at 200 alerts": lambda: model.decide(by="segment", at={"total_alerts": 200}),
+            "audit_sample": lambda: model.audit_sample(2000, by="segment"),
         },
+        tries=4,
     )
 
 
@@ -497,6 +529,7 @@ PARTS = {
         counts,
         small,
         expressions,
+        sweeps,
         windows,
         monitoring,
         models,
