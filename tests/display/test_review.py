@@ -210,3 +210,37 @@ def test_the_command_prints_and_saves(alerts, tmp_path, capsys, monkeypatch):
         assert name in page
         fingerprints.add(re.search(r"rows</dt><dd>([0-9a-f]{16})<", page)[1])
     assert len(fingerprints) == 1
+
+
+def page_text(path):
+    return " ".join(
+        html.unescape(re.sub("(?s)<svg.*?</svg>|<[^>]*>", " ", path.read_text("utf-8"))).split()
+    )
+
+
+def test_the_record_has_the_labels_file_and_long_expressions(alerts, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    rows = alerts.head(5000).with_row_index("id")
+    rows.select("id", "y_score").write_csv("scores.csv")
+    rows.filter(y_true=1).select("id", "y_true").write_csv("frauds.csv")
+    options = "--labels-from frauds.csv --on id --otherwise 0 --labelled-until all --out page.html"
+    assert main(["review", "scores.csv", *options.split()]) == 0
+    record = page_text(tmp_path / "page.html").split("For the record")[-1]
+    assert all(word in record for word in ("scores.csv", "frauds.csv", "otherwise"))
+
+    key = pl.sum_horizontal(pl.col("amount") > 1000 + step for step in range(40)).alias("size")
+    rows.clf.review(key).save("page.html")
+    assert "1039" in page_text(tmp_path / "page.html").split("For the record")[-1]
+
+
+def test_the_page_has_what_its_findings_cite(tmp_path):
+    rows = rescored(in_country(1) & ~IS_POSITIVE, SCORE + 0.2)(sound_rows(0))
+    policy = pl.DataFrame({"country": ["country 0", "country 1"], "threshold": [0.45, None]})
+    review = rows.clf.review("country", threshold=policy, default_threshold=0.55, metrics="ks")
+    assert ("false_alarms", "country=country 1") in faults(review)
+    review.save(tmp_path / "page.html")
+    page = (tmp_path / "page.html").read_text("utf-8")
+    assert "False positive rate" in page.split('id="segment-table"')[1].split("</thead>")[0]
+    thresholds = page.split('id="policy-table"')[1].split("</table>")[0]
+    assert ("0.55" in thresholds, "undefined" in thresholds) == (True, False)
+    assert "kolmogorov" not in page

@@ -96,7 +96,7 @@ def test_every_role_is_described():
 
 def test_every_public_name_is_on_the_site():
     shown = re.findall(
-        r"(?m)^::: clframe\.(\w+)", (ROOT / "docs/reference/api.md").read_text("utf-8")
+        r"(?m)^::: clframe\.(?!_)(\w+)", (ROOT / "docs/reference/api.md").read_text("utf-8")
     )
     assert sorted(shown) == sorted(clframe.__all__)
 
