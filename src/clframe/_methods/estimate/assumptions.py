@@ -87,8 +87,7 @@ class Assumptions:
         They are if they hold significantly more or fewer positives than calibration forecasts.
         """
         binned = with_reference.get(BinnedLabels())
-        series = with_reference.keys.first_of_each_series()
-        calibration = Calibration(binned, series, notes.slices_with_too_few_labels(summary))
+        calibration = Calibration(binned, notes.slices_with_too_few_labels(summary))
         error_rates = ErrorRates(binned, could_be_random=self._could_be_random)
 
         # Labels in hand outrank a forecast. But a calibration that is only outranked may still

@@ -40,7 +40,6 @@ _MIN_WINDOWS = 3
 class Calibration:
     """The estimate under the assumption "calibration", and the tests of that assumption.
 
-    `series` has a number for each slice, which the time windows of one group of rows share.
     `has_too_few_labels` marks the slices with so many labels missing that selection could matter.
 
     Attributes
@@ -51,8 +50,8 @@ class Calibration:
         Whether they do, and selection cannot explain it.
     """
 
-    def __init__(self, binned: BinnedSums, series: Array, has_too_few_labels: Array) -> None:
-        self._series = series
+    def __init__(self, binned: BinnedSums, has_too_few_labels: Array) -> None:
+        self._series = binned.series
         self._reference_cells = _confusion_cells(binned.reference)
         self._forecasts = forecast_by_calibration(binned)
         unlabelled = self._forecasts.unlabelled

@@ -12,6 +12,7 @@ An array by bin has shape `(n_slices, n_bins)`, with the bins of those two sides
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -44,35 +45,35 @@ class _Histogram:
     row_weight: Array
     """For each slice, the weight that counts as one independent row."""
 
-    @property
+    @cached_property
     def total(self) -> Array:
         """The weight of all rows in each slice."""
         return np.asarray(self.weights.sum(axis=1))
 
-    @property
+    @cached_property
     def shares(self) -> Array:
         """Each bin's share of its slice's weight."""
         return np.asarray(self.weights / self.total[:, None])
 
-    @property
+    @cached_property
     def effective_rows(self) -> Array:
         """The number of independent, unweighted rows that would be as informative."""
         return np.asarray(self.total / self.row_weight)
 
-    @property
+    @cached_property
     def by_side(self) -> Array:
         """The weight of the predicted negatives, and that of the alerts."""
         n_slices, n_bins = self.weights.shape
         return np.asarray(self.weights.reshape(n_slices, 2, n_bins // 2).sum(axis=2).T)
 
-    @property
+    @cached_property
     def alert_rate(self) -> Array:
         """The share of each slice's weight that alerts."""
         return np.asarray(self.by_side[1] / self.total)
 
     def mean(self, bin_values: Array) -> Array:
         """Return the mean over each slice's rows of a value that is given by bin."""
-        return np.asarray((self.shares * bin_values).sum(axis=1))
+        return np.asarray(np.einsum("sb,sb->s", self.shares, bin_values))
 
     def variance(self, bin_values: Array) -> Array:
         """Return the variance over each slice's rows of a value that is given by bin."""
@@ -94,8 +95,14 @@ class ErrorRates:
     """
 
     def __init__(self, binned: BinnedSums, *, could_be_random: Array) -> None:
+        # A slice without unlabelled rows has nothing to estimate, and so nothing to refute.
+        self._slices = np.flatnonzero(binned.unlabelled[WEIGHT].any(axis=(0, 2)))
+        self.is_refuted = np.zeros(len(could_be_random), bool)
+        binned = binned.take(self._slices)
+
         design_effect = binned.design_effect
-        self._positives, self._negatives = _class_histograms(binned.series_reference, design_effect)
+        reference = binned.series_reference[:, :, binned.series]
+        self._positives, self._negatives = _class_histograms(reference, design_effect)
         labelled_positives, labelled_negatives = _class_histograms(binned.labelled, design_effect)
         unlabelled = _histogram(binned.unlabelled[WEIGHT], binned.unlabelled, design_effect)
         all_sums = binned.labelled[:POSITIVES] + binned.unlabelled
@@ -122,8 +129,9 @@ class ErrorRates:
         is_impossible = is_out_of_reach(self._unlabelled_positives, variance, unlabelled_weight)
         base_rate = all_positives.sum(axis=0) / all_rows.total
         is_no_mixture = self._is_no_mixture(all_rows, base_rate)
-        is_contradicted = labels_differ & could_be_random
-        self.is_refuted = (is_contradicted | is_impossible | is_no_mixture) & ~is_unusable
+        is_contradicted = labels_differ & could_be_random[self._slices]
+        is_refuted = (is_contradicted | is_impossible | is_no_mixture) & ~is_unusable
+        self.is_refuted[self._slices] = is_refuted
 
     def estimate(self, completion: Completion, alpha: float) -> Array:
         """Return the metric's value, lower bound and upper bound, with shape `(3, n_slices)`.
@@ -132,13 +140,19 @@ class ErrorRates:
         """
         z = proportions.critical_value(alpha)
         unlabelled = completion.unlabelled
-        positives = _fit_into_sides(self._unlabelled_positives, unlabelled)
+        positives = _fit_into_sides(self._for_all_slices(self._unlabelled_positives), unlabelled)
         error_ends = []
-        for standard_error in np.nan_to_num(self._standard_errors):
+        for standard_error in self._for_all_slices(np.nan_to_num(self._standard_errors)):
             low_end = _fit_into_sides(positives - z * standard_error, unlabelled)
             high_end = _fit_into_sides(positives + z * standard_error, unlabelled)
             error_ends.append((low_end, high_end))
         return completion.value_and_interval(positives, error_ends)
+
+    def _for_all_slices(self, figures: Array) -> Array:
+        """Return figures that have slices on their last axis, with 0 for those not estimated."""
+        padded = np.zeros((*figures.shape[:-1], len(self.is_refuted)))
+        padded[..., self._slices] = figures
+        return padded
 
     def _fit(self, rows: _Histogram) -> tuple[Array, Array]:
         """Return the positives among these rows by side, and three independent errors of that.
@@ -274,8 +288,9 @@ def _histogram(weights: Array, sums: Array, design_effect: Array) -> _Histogram:
     _, n_slices, n_fine_bins = weights.shape
     # A model without scores has a single bin on each side, which stays as it is.
     bins_merged = min(n_fine_bins, _BINS_MERGED)
-    merged = weights.reshape(2, n_slices, n_fine_bins // bins_merged, bins_merged).sum(axis=-1)
-    non_alerts, alerts = merged
+    merged = weights.reshape(2, n_slices, n_fine_bins // bins_merged, bins_merged)
+    # Over so short an axis, einsum is several times as fast as `sum`.
+    non_alerts, alerts = np.einsum("...b->...", merged)
     typical_weight = sums[SQUARED_WEIGHT].sum(axis=(0, 2)) / sums[WEIGHT].sum(axis=(0, 2))
     row_weight = np.nan_to_num(typical_weight, nan=1) * design_effect
     return _Histogram(np.hstack([non_alerts, alerts]), row_weight)

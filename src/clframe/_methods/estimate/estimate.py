@@ -11,7 +11,7 @@ out to be. The *estimate*, with its interval, rests on an assumption about those
 """
 
 from functools import partial
-from typing import Literal, Unpack, cast
+from typing import Literal, NamedTuple, Unpack, cast
 
 import numpy as np
 import polars as pl
@@ -194,21 +194,23 @@ def _tabulate(
     `with_reference` holds the sums of all rows, those of any reference included. `alpha` is the
     probability beyond each end of the estimate's interval.
     """
-    has_reference = with_reference.plan.slicing.reference is not None
-    summary = with_reference.select_rows(in_reference=False) if has_reference else with_reference
-    labelled_cells = summary.get(CONFUSION).cells
-    scored_cells = summary.get(SCORED_ROWS).get(CONFUSION).cells
-    # This has shape (2, n_slices): the unlabelled predicted negatives, and the unlabelled alerts.
-    unlabelled = np.maximum(weight_by_side(scored_cells) - weight_by_side(labelled_cells), 0)
+    summary = _outside_reference(with_reference)
+    # Where no label is missing, every figure is the observed value. Only the rest takes work.
+    lacks_labels = _unlabelled_by_side(summary).sum(axis=0) > 0
+    is_needed = _is_needed_to_estimate(with_reference, lacks_labels)
+    figures_by_metric, assumption_bits = _bound_and_estimate(
+        with_reference.subset(is_needed), spec, alpha, assumed
+    )
+
+    def where_labels_lack(of_needed_slices: Array, otherwise: Array) -> Array:
+        column = otherwise.copy()
+        column[lacks_labels] = of_needed_slices[lacks_labels[is_needed]]
+        return column
 
     has_unknown_weights = _has_unknown_weights(summary)
     # A slice's notes are the bits of one integer, until the table is assembled.
     note_bits = notes.bits_per_slice(summary) | notes.bits_where(unlabelled=has_unknown_weights)
-    assumptions = None
-    if has_reference or assumed:
-        assumptions = Assumptions(with_reference, summary, assumed)
-        # An assumption matters only where some label is missing.
-        note_bits |= np.where(unlabelled.sum(axis=0) > 0, assumptions.note_bits, 0)
+    note_bits |= where_labels_lack(assumption_bits, np.zeros_like(note_bits))
     slice_columns = {
         "n": summary.row_counts["n"].to_numpy(),
         "n_unlabelled": summary.row_counts["n_unlabelled"].to_numpy(),
@@ -216,32 +218,83 @@ def _tabulate(
     }
 
     columns_by_metric = []
-    for requested in spec.requested:
-        metric = requested.metric
-        formula = values.as_formula(cast(Counts, summary.get(metric.statistic)), metric)
-        # This gives the metric for any number of positives among the unlabelled rows.
-        completion = Completion(labelled_cells, unlabelled, formula)
-        observed = values.as_floats(summary, metric)
-        lowest, highest = _worst_case_bounds(summary, metric, completion, observed)
-        figures = {"lowest": lowest, "highest": highest}
-        if assumptions:
-            value_and_interval, assumption = assumptions.estimate(completion, alpha)
-            figures |= _estimate_columns(value_and_interval, lowest, highest)
+    for requested, (figures, assumption) in zip(spec.requested, figures_by_metric, strict=True):
+        observed = values.as_floats(summary, requested.metric)
         # A row of unknown weight could move the metric by any amount, so its slice gets no figures.
         columns = {
-            name: np.where(has_unknown_weights, np.nan, figure) for name, figure in figures.items()
+            name: np.where(has_unknown_weights, np.nan, where_labels_lack(figure, observed))
+            for name, figure in figures.items()
         }
-        if assumptions:
-            is_known = (lowest == highest) | (unlabelled.sum(axis=0) == 0)
+        if assumption is not None:
+            is_known = columns["lowest"] == columns["highest"]
             rests_on_assumption = np.isfinite(columns["estimate"]) & ~is_known
+            assumption = where_labels_lack(assumption, np.full(len(summary), "", object))
             columns["assumes"] = np.where(rests_on_assumption, assumption, "")
         columns_by_metric.append(columns | {"observed": observed} | slice_columns)
 
-    row_slices, stacked = stack_metrics(len(summary), spec.requested, columns_by_metric)
-    if assumptions:
+    shown = np.flatnonzero(summary.n_all_rows > 0) if summary.plan.slicing.reference else None
+    n_shown = len(summary if shown is None else shown)
+    row_slices, stacked = stack_metrics(n_shown, spec.requested, columns_by_metric, shown)
+    if "assumes" in stacked:
         stacked["assumes"] = stacked["assumes"].replace("", None)
-    table = assemble(SCHEMA, summary.keys.result_columns(), row_slices, (), **stacked)
-    return table.filter(summary.n_all_rows[row_slices] > 0) if has_reference else table
+    return assemble(SCHEMA, summary.keys.result_columns(), row_slices, (), **stacked)
+
+
+def _outside_reference(summary: Summary) -> Summary:
+    """Return the same slices without the rows of the reference, if there is one."""
+    return summary.select_rows(in_reference=False) if summary.plan.slicing.reference else summary
+
+
+def _unlabelled_by_side(summary: Summary) -> Array:
+    """Return the unlabelled predicted negatives and the unlabelled alerts, as `(2, n_slices)`."""
+    labelled = weight_by_side(summary.get(CONFUSION).cells)
+    scored = weight_by_side(summary.get(SCORED_ROWS).get(CONFUSION).cells)
+    return np.asarray(np.maximum(scored - labelled, 0))
+
+
+def _is_needed_to_estimate(with_reference: Summary, lacks_labels: Array) -> Array:
+    """Return whether each slice lacks labels, or has reference rows for a slice that does."""
+    if not with_reference.plan.slicing.reference:
+        return lacks_labels
+    series = with_reference.keys.first_of_each_series()
+    has_reference_rows = with_reference.select_rows(in_reference=True).n_all_rows > 0
+    return np.asarray(lacks_labels | (has_reference_rows & np.isin(series, series[lacks_labels])))
+
+
+class _Figures(NamedTuple):
+    """What can be said of one metric in each slice, beyond its observed value."""
+
+    columns: dict[str, Array]
+    """The bounds and, if there is an assumption to rest on, the estimate with its interval."""
+    assumption: Array | None
+    """The name of the assumption behind each estimate."""
+
+
+def _bound_and_estimate(
+    with_reference: Summary, spec: MetricSpec, alpha: float, assumed: str | None
+) -> tuple[list[_Figures], Array]:
+    """Return the figures of each metric, and the bits of each slice's notes on the assumptions."""
+    summary = _outside_reference(with_reference)
+    unlabelled = _unlabelled_by_side(summary)
+    assumptions = None
+    if with_reference.plan.slicing.reference or assumed:
+        assumptions = Assumptions(with_reference, summary, assumed)
+
+    figures_by_metric = []
+    for metric in spec.metrics:
+        formula = values.as_formula(cast(Counts, summary.get(metric.statistic)), metric)
+        # This gives the metric for any number of positives among the unlabelled rows.
+        completion = Completion(summary.get(CONFUSION).cells, unlabelled, formula)
+        observed = values.as_floats(summary, metric)
+        lowest, highest = _worst_case_bounds(summary, metric, completion, observed)
+        columns = {"lowest": lowest, "highest": highest}
+        assumption = None
+        if assumptions:
+            value_and_interval, assumption = assumptions.estimate(completion, alpha)
+            columns |= _estimate_columns(value_and_interval, lowest, highest)
+        figures_by_metric.append(_Figures(columns, assumption))
+    note_bits = assumptions.note_bits if assumptions else np.zeros(len(summary), np.uint32)
+    return figures_by_metric, note_bits
 
 
 def _has_unknown_weights(summary: Summary) -> Array:

@@ -9,6 +9,7 @@ A *side* of the threshold is 0 for the predicted negatives and 1 for the alerts.
 
 from dataclasses import dataclass
 from math import prod
+from typing import NamedTuple
 
 import numpy as np
 
@@ -40,7 +41,9 @@ class BinnedSums:
     reference: Array
     """The labelled reference rows of the slice itself."""
     series_reference: Array
-    """The labelled reference rows of all windows in the slice's series."""
+    """The labelled reference rows of all windows of a series. It has series in place of slices."""
+    series: Array
+    """For each slice, the position of its series in `series_reference`."""
     labelled: Array
     """The labelled rows outside the reference."""
     unlabelled: Array
@@ -51,6 +54,19 @@ class BinnedSums:
     """For each side and slice, whether all its reference was left out for having too few labels."""
     reference_lacks_labels: Array
     """The same, or whether the labels that its reference lacks could double its positives."""
+
+    def take(self, slices: Array) -> "BinnedSums":
+        """Return the sums of the slices at these positions. The series stay as they are."""
+        return BinnedSums(
+            reference=self.reference[:, :, slices],
+            series_reference=self.series_reference,
+            series=self.series[slices],
+            labelled=self.labelled[:, :, slices],
+            unlabelled=self.unlabelled[:, :, slices],
+            design_effect=self.design_effect[slices],
+            is_reference_unusable=self.is_reference_unusable[:, slices],
+            reference_lacks_labels=self.reference_lacks_labels[:, slices],
+        )
 
 
 @dataclass(frozen=True)
@@ -92,36 +108,35 @@ class BinnedLabels(Statistic[BinnedSums]):
         """Return the sums, without those parts of the reference that have too few labels."""
         inside = summary.select_rows(in_reference=True)
         outside = summary.select_rows(in_reference=False)
-        series = summary.keys.first_of_each_series()
+        _, series = np.unique(summary.keys.first_of_each_series(), return_inverse=True)
 
         reference = _sum_labelled_rows(inside)
         labelled = _sum_labelled_rows(outside)
         records = outside.unlabelled_with_decisions
         unlabelled = _sum_by_bin(outside, records, [records.weight, records.squared_weight])
         records = inside.unlabelled_with_decisions
-        missing = _sum_by_bin(inside, records, [missing_weight(records)])
+        missing = _sum_by_bin(inside, records, [missing_weight(records)])[0].sum(axis=-1)
 
         # Which rows get a label may depend on the label, so a side that lacks many is not used.
-        has_too_few_labels = are_labels_scarce(
-            missing.sum(axis=-1, keepdims=True), reference[WEIGHT].sum(axis=-1, keepdims=True)
-        )
-        reference = reference * ~has_too_few_labels
-        missing = missing * ~has_too_few_labels
-        series_reference = _sum_over_series(reference, series)
+        has_too_few_labels = are_labels_scarce(missing, reference[WEIGHT].sum(axis=-1))
+        reference[:, has_too_few_labels] = 0
+        missing[has_too_few_labels] = 0
+        series_reference = _sum_over_series(reference, series, axis=2)
 
-        # From here on, the arrays have shape (2, n_slices).
-        n_windows_left_out = _sum_over_series(has_too_few_labels.astype(float), series)[0, ..., 0]
-        is_unusable = (n_windows_left_out > 0) & (series_reference[WEIGHT].sum(axis=-1) == 0)
-        series_missing = _sum_over_series(missing, series)[WEIGHT].sum(axis=-1)
-        could_double_positives = series_missing > series_reference[POSITIVES].sum(axis=-1)
+        # From here on, the arrays have shape (2, n_series).
+        series_weight, _, series_positives = series_reference.sum(axis=-1)
+        n_windows_left_out = _sum_over_series(has_too_few_labels, series, axis=1)
+        is_unusable = (n_windows_left_out > 0) & (series_weight == 0)
+        could_double_positives = _sum_over_series(missing, series, axis=1) > series_positives
         return BinnedSums(
             reference=reference,
             series_reference=series_reference,
+            series=series,
             labelled=labelled,
             unlabelled=unlabelled,
             design_effect=positives_per_cluster(inside, series),
-            is_reference_unusable=is_unusable,
-            reference_lacks_labels=is_unusable | could_double_positives,
+            is_reference_unusable=is_unusable[:, series],
+            reference_lacks_labels=(is_unusable | could_double_positives)[:, series],
         )
 
 
@@ -142,54 +157,89 @@ def _sum_by_bin(summary: Summary, records: Records, terms: list[Array]) -> Array
     is_alert = records["decision"] > 0
     positions = (is_alert * n_slices + records.slice) * n_bins + bins
     shape = (2, n_slices, n_bins)
-    sums = [np.bincount(positions, np.nan_to_num(term), prod(shape)) for term in terms]
-    return np.array(sums, float).reshape(len(terms), *shape)
+    sums = np.zeros((len(terms), prod(shape)))
+    for total, term in zip(sums, terms, strict=True):
+        np.add.at(total, positions, np.nan_to_num(term).astype(float))
+    return sums.reshape(len(terms), *shape)
 
 
-def _sum_over_series(sums: Array, series: Array) -> Array:
-    """Return, in place of each slice's sums, those of its whole series. Slices are on axis 2.
+def _sum_over_series(sums: Array, series: Array, axis: int) -> Array:
+    """Return the sums of each series, in place of those of the slices that are on this axis."""
+    by_slice = np.moveaxis(sums, axis, 0)
+    totals = np.zeros((series.max(initial=-1) + 1, *by_slice.shape[1:]))
+    # Most windows have no reference rows, and so nothing to add.
+    adds = np.flatnonzero(by_slice.any(axis=tuple(range(1, sums.ndim))))
+    np.add.at(totals, series[adds], by_slice[adds].astype(float))
+    return np.moveaxis(totals, 0, axis)
 
-    `series` has for each slice the position of the first slice in its series.
-    """
-    totals = np.zeros_like(sums)
-    np.add.at(np.moveaxis(totals, 2, 0), series, np.moveaxis(sums, 2, 0))
-    return totals[:, :, series]
+
+class _Fits(NamedTuple):
+    """Calibrations, each on one side of some training rows, in arrays of `(n_fits, n_bins)`."""
+
+    rate: Array
+    """The share of positives to expect. It is NaN for a fit without training rows."""
+    label_variance: Array
+    n_training_rows: Array
 
 
 @np.errstate(all="ignore")
 def forecast_by_calibration(binned: BinnedSums) -> Forecasts:
     """Return the positives to expect if each score bin keeps its rate from the reference."""
-    series_reference = binned.series_reference
-    other_windows = series_reference - binned.reference
-    # Where a window is all of its series' reference, only rounding error remains.
-    other_windows = np.where(other_windows > 1e-9 * series_reference, other_windows, 0)
+    n_sums, _, n_series, n_bins = binned.series_reference.shape
+    fits = _fit(binned.series_reference.reshape(n_sums, 2 * n_series, n_bins))
+    fit_of_side = np.array([binned.series, n_series + binned.series])
     return Forecasts(
-        unlabelled=_forecast(binned.unlabelled, series_reference, binned.design_effect),
-        labelled=_forecast(binned.labelled, series_reference, binned.design_effect),
-        held_out=_forecast(binned.reference, other_windows, binned.design_effect),
+        unlabelled=_forecast(binned.unlabelled, fits, fit_of_side, binned.design_effect),
+        labelled=_forecast(binned.labelled, fits, fit_of_side, binned.design_effect),
+        held_out=_forecast_held_out(binned),
     )
 
 
-def _forecast(target: Array, training: Array, design_effect: Array) -> Forecast:
-    """Return the forecast for the `target` rows, calibrated on the labelled `training` rows.
+def _forecast_held_out(binned: BinnedSums) -> Forecast:
+    """Return the forecast for each window's reference rows, calibrated on the other windows."""
+    # Each side of a window needs a fit of its own, but only if it has rows to forecast.
+    has_rows = binned.reference[WEIGHT].any(axis=-1)
+    sides, slices = np.nonzero(has_rows)
+    all_windows = binned.series_reference[:, sides, binned.series[slices]]
+    other_windows = all_windows - binned.reference[:, sides, slices]
+    # Where a window is all of its series' reference, only rounding error remains.
+    other_windows = np.where(other_windows > 1e-9 * all_windows, other_windows, 0)
+    fit_of_side = np.cumsum(has_rows).reshape(has_rows.shape) - 1
+    return _forecast(binned.reference, _fit(other_windows), fit_of_side, binned.design_effect)
 
-    Both are arrays of `BinnedSums`. The forecast is NaN on a side with rows but no training rows.
-    """
-    weight = target[WEIGHT]
-    training_weight, training_squares, training_positives = training
-    rate = _isotonic_rates(training_positives, training_weight)
+
+def _fit(training: Array) -> _Fits:
+    """Return the calibrations on sums of labelled rows, of shape `(3, n_fits, n_bins)`."""
+    weight, squared_weight, positives = training
+    rate = _isotonic_rates(positives, weight)
     # One more positive and one more negative on each side keep a flawless record from being sure.
-    side_weight = training_weight.sum(axis=-1, keepdims=True)
-    one_row_share = training_squares.sum(axis=-1, keepdims=True) / side_weight**2
-    label_variance = rate * (1 - rate) + one_row_share
+    side_weight = weight.sum(axis=-1, keepdims=True)
+    one_row_share = squared_weight.sum(axis=-1, keepdims=True) / side_weight**2
     # A bin without training rows knows no more than one row would.
-    n_training_rows = np.fmax(training_weight**2 / training_squares, 1)
-    bin_variance = label_variance * (target[SQUARED_WEIGHT] + weight**2 / n_training_rows)
+    n_training_rows = np.fmax(weight**2 / squared_weight, 1)
+    return _Fits(rate, rate * (1 - rate) + one_row_share, n_training_rows)
 
-    has_rows = weight > 0
-    positives = np.where(has_rows, weight * rate, 0).sum(axis=-1)
-    variance = np.where(has_rows, bin_variance, 0).sum(axis=-1)
-    return Forecast(weight.sum(axis=-1), positives, variance * design_effect)
+
+def _forecast(target: Array, fits: _Fits, fit_of_side: Array, design_effect: Array) -> Forecast:
+    """Return the forecast for the `target` rows, which are an array of `BinnedSums`.
+
+    `fit_of_side` has, for each side of each slice that has rows, its position in `fits`.
+    """
+    # Where slices are many, nearly all bins are empty. Only the others are worked on.
+    sides, slices, bins = np.nonzero(target[WEIGHT] > 0)
+    weight, squared_weight = target[:POSITIVES, sides, slices, bins]
+    fit_of_bin = fit_of_side[sides, slices]
+    rate, label_variance, n_training_rows = (figure[fit_of_bin, bins] for figure in fits)
+    variance = label_variance * (squared_weight + weight**2 / n_training_rows)
+
+    def sum_by_side(term: Array) -> Array:
+        sums = np.zeros(fit_of_side.shape)
+        np.add.at(sums, (sides, slices), term)
+        return sums
+
+    return Forecast(
+        sum_by_side(weight), sum_by_side(weight * rate), sum_by_side(variance) * design_effect
+    )
 
 
 def _isotonic_rates(positives: Array, weight: Array) -> Array:
