@@ -278,3 +278,14 @@ def test_rows_without_a_weight_allow_no_bounds():
     rows = answers(1, 0, 0, 1, 0, 2).with_columns(w=pl.col("y_true") * 0 + 1)
     row = one(rows.clf.estimate(sample_weight="w", metrics="recall"))
     assert (row["observed"], row["lowest"], row["highest"]) == (1, None, None)
+
+
+def test_a_reference_without_positives_gives_no_recall_in_any_segment():
+    random = np.random.default_rng(0)
+    rows = pl.DataFrame({"segment": np.arange(6000) // 20, "y_score": random.random(6000)})
+    is_old = pl.int_range(pl.len()) % 20 < 14
+    rows = rows.with_columns(is_old=is_old, y_true=pl.when(is_old).then(0))
+    table = rows.clf.estimate(
+        pl.col("is_old"), by="segment", metrics="recall", assume="calibration", threshold=0.5
+    )
+    assert table.filter(pl.col("lowest") < pl.col("highest"))["estimate"].is_null().all()

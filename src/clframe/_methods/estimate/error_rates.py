@@ -73,7 +73,7 @@ class _Histogram:
 
     def mean(self, bin_values: Array) -> Array:
         """Return the mean over each slice's rows of a value that is given by bin."""
-        return np.asarray(np.einsum("sb,sb->s", self.shares, bin_values))
+        return np.asarray((self.shares * bin_values).sum(axis=1))
 
     def variance(self, bin_values: Array) -> Array:
         """Return the variance over each slice's rows of a value that is given by bin."""

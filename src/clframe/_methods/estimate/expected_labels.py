@@ -259,7 +259,12 @@ def _isotonic_rates(positives: Array, weight: Array) -> Array:
     if has_rows.any():
         share = (weight / weight.sum(axis=-1, keepdims=True))[has_rows]
         fit = isotonic_regression(offset + positives[has_rows] / weight[has_rows], weights=share)
-        rate[has_rows] = np.clip(fit.x - offset, 0, 1)
+        # Taking the offset off again would leave rounding error where a rate is exactly 0, and so
+        # give a value to a recall that has none. Each block of pooled bins is summed afresh.
+        starts = fit.blocks[:-1]
+        block_positives = np.add.reduceat(positives[has_rows], starts)
+        block_rates = block_positives / np.add.reduceat(weight[has_rows], starts)
+        rate[has_rows] = np.clip(block_rates, 0, 1).repeat(np.diff(fit.blocks))
     from_below = np.fmax.accumulate(rate, axis=-1)
     lowest_rate = np.fmin.reduce(rate, axis=-1, keepdims=True)
     return np.where(np.isnan(from_below), lowest_rate, from_below)
