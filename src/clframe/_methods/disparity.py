@@ -436,18 +436,23 @@ def _tabulate(
         compares_all_pairs=compares_all_pairs,
     )
 
-    measured = metric_columns.measure(summary, spec)
     group_notes = notes.bits_per_slice_and_threshold(summary)
     columns_per_metric = []
-    for position, requested in enumerate(spec.requested):
-        observed = metric_columns.estimate_with_interval(measured, position)
+    for requested in spec.requested:
+        measured = metric_columns.measure(summary, replace(spec, requested=[requested]))
+        observed = metric_columns.estimate_with_interval(measured, 0)
         evidence = Evidence(summary, requested.metric, allowances)
         columns = _judge(test, observed, evidence)
         columns["notes"] |= group_notes
         columns_per_metric.append(columns)
 
     order = summary.keys.groups_in_slice_order()
-    group_of_row, stacked = stack_metrics(len(summary), spec.requested, columns_per_metric, order)
+    stacked: dict[str, pl.Series] = {}
+    # Each column is let go once it is stacked, so that the result is never in memory twice.
+    for name in list(columns_per_metric[0]):
+        parts = [{name: columns.pop(name)} for columns in columns_per_metric]
+        group_of_row, column = stack_metrics(len(summary), spec.requested, parts, order)
+        stacked |= column
     other_positions = stacked["other_group"].replace(-1, None)
     stacked["other_group"] = _group_names(group_keys).gather(other_positions)
     return assemble(SCHEMA, summary.keys.result_columns(), group_of_row, (), **stacked)
