@@ -147,8 +147,7 @@ def _influences_from_matrix(
     # Each row is a positive in just one class slice, that of its actual class.
     records = records.where(actual=True)
     actual = records.slice
-    # The class slices of one slice are consecutive, and in the order of the classes.
-    predicted = actual - actual % len(summary.classes) + records["predicted_class"]
+    predicted = summary.slices_of_classes(actual, records["predicted_class"])
 
     form = metric.multiclass_form
     if isinstance(form, OverClasses) and form.gradient:

@@ -1,7 +1,8 @@
 """Turn a problem with several classes into binary ones, each setting a class against the rest.
 
 A slice is the set of rows behind one line of the result. Class k of slice s becomes the slice
-`s * n_classes + k`, in which k is the positive class, so that every binary statistic applies.
+`s * n_classes + k`, in which k is the positive class, so that every binary statistic applies. If
+the request allows it, absent classes are then left out and the remaining slices are renumbered.
 
 A record is a single row or a row of sums. With class scores, the scan has already made a record for
 each class, which is called the long form. With predicted labels alone, a record has the positions
@@ -19,6 +20,7 @@ from clframe._spec.labels import class_label_series
 from clframe._spec.plan import Plan
 from clframe._spec.schema import CLASS
 from clframe._spec.types import Array, Label
+from clframe._stats.classes import CLASS_POSITION, WithoutAbsentClasses
 from clframe._stats.clusters import Clusters
 from clframe._stats.confusion import Confusion
 from clframe._stats.counts import CELL_PRODUCTS
@@ -64,6 +66,11 @@ def split_by_class(
         sums = _reweight(sums, scales, sum_columns)
         rows = None if rows is None else _reweight(rows, scales, sum_columns)
 
+    is_kept = np.ones((len(slices), n_classes), bool)
+    if WithoutAbsentClasses() in request.statistics and not plan.is_long_form and rows is None:
+        is_kept = _may_occur(sums, len(slices), n_classes)
+    original_slice, class_position = np.nonzero(is_kept)
+
     cluster_products = None
     if not plan.is_long_form:
         if rows is not None:
@@ -73,16 +80,31 @@ def split_by_class(
                 rows = _as_binary(_repeat_for_every_class(rows, n_classes))
             else:
                 rows = _as_binary(_repeat_for_involved_classes(rows))
-        sums = _binary_sums(sums, sum_columns, n_classes)
+        pairs = pl.DataFrame({"slice": original_slice, "class": class_position})
+        sums = _binary_sums(sums, sum_columns, pairs.cast({"slice": sums["slice"].dtype}))
 
-    original_slice, class_position = np.divmod(np.arange(len(slices) * n_classes), n_classes)
     class_labels = class_label_series(CLASS, list(classes), plan)
-    return BinarySlices(
-        slices[original_slice].with_columns(class_labels.gather(class_position)),
-        _with_class_slices(sums, n_classes),
-        None if rows is None else _with_class_slices(rows, n_classes),
-        cluster_products,
-    )
+    slices = slices[original_slice].with_columns(class_labels.gather(class_position))
+    sums = _with_class_slices(sums, n_classes)
+    if not is_kept.all():
+        slices = slices.with_columns(pl.Series(CLASS_POSITION, class_position))
+        renumbered = np.flatnonzero(is_kept).searchsorted(sums["slice"].to_numpy())
+        sums = sums.with_columns(pl.Series("slice", renumbered, pl.UInt32))
+    rows = None if rows is None else _with_class_slices(rows, n_classes)
+    return BinarySlices(slices, sums, rows, cluster_products)
+
+
+def _may_occur(sums: pl.DataFrame, n_slices: int, n_classes: int) -> Array:
+    """Return whether each class may occur in each slice, with shape `(n_slices, n_classes)`."""
+    may_occur = np.zeros((n_slices, n_classes), bool)
+    for name in _class_columns(sums):
+        involved = sums.select("slice", name).drop_nulls()
+        may_occur[involved["slice"].to_numpy(), involved[name].to_numpy()] = True
+    # A missing label or answer could be any class.
+    may_occur[sums["slice"].filter(~sums["counts"]).to_numpy()] = True
+    # The first class is always kept, so that a slice without rows is not lost.
+    may_occur[:, 0] = True
+    return may_occur
 
 
 def _needs_only_cluster_products(request: Request) -> bool:
@@ -155,8 +177,8 @@ def _as_binary(records: pl.DataFrame) -> pl.DataFrame:
     return records.with_columns(*predicted_classes, alerts, actual=is_positive)
 
 
-def _binary_sums(sums: pl.DataFrame, sum_columns: SumColumns, n_classes: int) -> pl.DataFrame:
-    """Return the sums of each `class` against the rest.
+def _binary_sums(sums: pl.DataFrame, sum_columns: SumColumns, pairs: pl.DataFrame) -> pl.DataFrame:
+    """Return the sums of a class against the rest, for each `slice` and `class` in `pairs`.
 
     A class's true negatives are found by subtracting the sums that involve it from those of the
     whole slice, so that the work follows the number of sums and not that of classes squared.
@@ -178,7 +200,7 @@ def _binary_sums(sums: pl.DataFrame, sum_columns: SumColumns, n_classes: int) ->
     involved_totals = involved.group_by(*keys, "class").agg(
         pl.col(additive).sum().name.prefix("involved_")
     )
-    totals = slice_totals.join(pl.DataFrame({"class": np.arange(n_classes)}), how="cross")
+    totals = slice_totals.join(pairs, on="slice")
     totals = totals.join(involved_totals, on=[*keys, "class"], how="left")
 
     no_alert = pl.when("scored").then(pl.lit(0, pl.Int8))

@@ -24,12 +24,24 @@ from clframe._stats.confusion import CONFUSION
 from clframe._stats.counts import Counts
 from clframe._stats.populations import Population
 from clframe._stats.records import Records, key_columns
-from clframe._stats.request import Request
+from clframe._stats.request import Request, ScanRequirements
 from clframe._stats.summary import Statistic, Summary
 from clframe.errors import DataError
 
 _ROW_COUNT_PATTERN = "^(.*__)?n(_unlabelled|_unscored)?$"
 """Matches `n`, `n_unlabelled` and `n_unscored`, also with a prefix such as `reference__`."""
+
+CLASS_POSITION = "__class_position"
+"""Where absent classes are left out, this column of the slices says which class each one is."""
+
+
+@dataclass(frozen=True)
+class WithoutAbsentClasses(ScanRequirements):
+    """Lets the scan leave out a class of a slice in which no row has it or predicts it.
+
+    With many slices and many classes, nearly all pairs are such. It is for a request that reads
+    only means over the classes that occur, and binary problems such as `right_or_wrong`.
+    """
 
 
 def select_or_average_classes(summary: Summary) -> Summary:
@@ -137,6 +149,18 @@ class AveragedSummary(Summary):
         n_thresholds = self.plan.model.n_thresholds
         entries = self.parent_slice[:, None] * n_thresholds + np.arange(n_thresholds)
         return np.asarray(entries).ravel()
+
+    def slices_of_classes(self, class_slices: Array, classes: Array) -> Array:
+        """Return the slices of `per_class` that have these classes and the same parents as those.
+
+        `classes` are positions among all classes, and each must occur in its parent slice.
+        """
+        n_classes = len(self.classes)
+        every_class = pl.Series(np.arange(len(self.per_class)) % n_classes)
+        positions = self.per_class.slices.get_column(CLASS_POSITION, default=every_class)
+        # The classes of a slice are consecutive and in order, so these numbers are sorted.
+        pairs = self.parent_slice * n_classes + positions.to_numpy()
+        return np.asarray(pairs.searchsorted(self.parent_slice[class_slices] * n_classes + classes))
 
     @property
     def has_rows(self) -> Array:

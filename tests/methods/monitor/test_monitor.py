@@ -9,6 +9,7 @@ from scipy.stats import false_discovery_control, t
 from statsmodels.stats.meta_analysis import combine_effects
 
 import clframe
+from benchmarks.rows import make_classes
 from benchmarks.simulation import monitoring, nights
 from clframe import DataError, SchemaError
 from tests.helpers import assert_same, close
@@ -374,3 +375,19 @@ def test_a_total_that_was_zero_all_through_the_reference(metric):
     rows = rows.with_columns(y_true=pl.int_range(1000) % 5 == 0, y_pred=pl.int_range(1000) >= 950)
     table = rows.clf(time="time").monitor((None, "2025-01-14"), every="1d", metrics=metric)
     assert table.select("expected", "status").rows()[-2:] == [(0, "steady"), (0, "changed")]
+
+
+@pytest.mark.parametrize("average", ["macro", "weighted"])
+def test_leaving_out_absent_classes_changes_nothing(average):
+    rows = make_classes(1500, segments=4, classes=40)
+    is_missing = pl.int_range(pl.len()) % 100 == 0
+    model = clframe.evaluate(rows.with_columns(y_true=pl.when(~is_missing).then("y_true")))
+    arguments = {"by": "segment", "every": "1w", "time": "time", "average": average}
+    # MCC needs every class of every window, so asking for it keeps them all.
+    alone, beside_mcc = (
+        model.monitor((None, MARCH), metrics=metrics, **arguments)
+        .filter(metric="f1")
+        .select("segment", "window_start", "value", "expected_low", "expected_high")
+        for metrics in (["f1"], ["f1", "mcc"])
+    )
+    assert_same(alone, beside_mcc)

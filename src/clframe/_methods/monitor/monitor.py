@@ -28,12 +28,14 @@ from clframe._call.start import FrameT, FrameWithRoles
 from clframe._inference.allowances import Allowances
 from clframe._methods.monitor import alarms, drift, statuses
 from clframe._methods.monitor.margins import read_margins
+from clframe._metrics.metric import OverClasses
 from clframe._spec import options
 from clframe._spec.models import feature_as_model
-from clframe._spec.plan import Slicing
+from clframe._spec.plan import Plan, Slicing
 from clframe._spec.reference import is_last_row, with_until
 from clframe._spec.roles import Roles
 from clframe._spec.thresholds import Thresholding
+from clframe._stats.classes import WithoutAbsentClasses
 from clframe._stats.request import Request
 from clframe.errors import SchemaError
 
@@ -205,4 +207,18 @@ def _request(call: Call, slicing: Slicing, spec: MetricSpec, threshold: Threshol
             )
     if statuses.is_of_a_feature(spec) and call.has_rows and call.average == "binary":
         return call.request(slicing, call.models(feature_as_model), spec)
-    return call.request(slicing, call.deciding_models(spec, slicing, threshold), spec)
+    request = call.request(slicing, call.deciding_models(spec, slicing, threshold), spec)
+    if _reads_absent_classes(request.plan, spec) or not call.has_rows:
+        return request
+    return replace(request, statistics=(*request.statistics, WithoutAbsentClasses()))
+
+
+def _reads_absent_classes(plan: Plan, spec: MetricSpec) -> bool:
+    """Return whether a class that no row of a window has or predicts can affect the result."""
+    if plan.labelling.average not in ("macro", "weighted") or plan.labelling.chosen_classes:
+        return True
+    # The interval of a formula over all classes, such as MCC, allows for an error in each of them.
+    return any(
+        not metric.at_threshold or isinstance(metric.multiclass_form, OverClasses)
+        for metric in spec.metrics
+    )
