@@ -27,15 +27,24 @@ def mid_p_mcnemar(won: Array, lost: Array) -> Array:
 
     `won` counts the rows that only one model got right, and `lost` those that only the other did.
     """
-    from scipy.stats import binom
-
     n_fewer = np.minimum(won, lost)
     n_discordant = won + lost
-    point_probability = binom.pmf(n_fewer, n_discordant, 0.5)
-    p_value = 2 * binom.cdf(n_fewer, n_discordant, 0.5) - point_probability
+    at_most = _chance_of_at_most(n_fewer, n_discordant)
+    below = _chance_of_at_most(n_fewer - 1, n_discordant)
     # At a tie the two tails share their middle term. Without discordant rows, the p-value is 1.
-    p_value_at_tie = 1 - point_probability / 2 * (n_discordant > 0)
-    return np.where(won == lost, p_value_at_tie, p_value)
+    p_value_at_tie = 1 - (at_most - below) / 2 * (n_discordant > 0)
+    # Each of the two tails counts its last term by half.
+    return np.where(won == lost, p_value_at_tie, at_most + below)
+
+
+def _chance_of_at_most(n_heads: Array, n_tosses: Array) -> Array:
+    """Return the probability that a fair coin gives at most this many heads."""
+    # `scipy.stats.binom` gives the same, but takes several times as long to import.
+    from scipy.special import betainc
+
+    probability = betainc(n_tosses - n_heads, n_heads + 1, 0.5)
+    # The beta function is defined only between these two certain cases.
+    return np.select([n_heads < 0, n_heads >= n_tosses], [0.0, 1.0], probability)
 
 
 def fisher_more_errors(rate: Array, size: Array, other_rate: Array, other_size: Array) -> Array:
