@@ -78,11 +78,20 @@ def bits_where(**conditions: Array) -> Array:
 
 def bits_to_text(bits: Array | pl.Series) -> pl.Series:
     """Return the `notes` column: each row's notes joined by commas, or null if it has none."""
-    row_bits = pl.Series(bits, dtype=pl.UInt32)
+    row_bits = np.asarray(bits, np.uint32)
     # Few combinations occur, so each is written out only once.
-    combinations = row_bits.unique().sort()
-    texts = pl.Series("notes", [_join_notes(bits) for bits in combinations], pl.String)
-    return texts.gather(combinations.search_sorted(row_bits))
+    combinations = _distinct_in_order(row_bits)
+    texts = pl.Series("notes", [_join_notes(bits) for bits in combinations.tolist()], pl.String)
+    # Indexing, unlike `gather`, runs no query.
+    return texts[np.searchsorted(combinations, row_bits).astype(np.uint32)]
+
+
+def _distinct_in_order(bits: Array) -> Array:
+    """Return what `np.unique` does. Where few values repeat often, a sort is faster than it."""
+    in_order = np.sort(bits)
+    is_new = np.ones(len(in_order), bool)
+    is_new[1:] = in_order[1:] != in_order[:-1]
+    return np.asarray(in_order[is_new])
 
 
 def _join_notes(bits: int) -> str | None:
