@@ -157,7 +157,9 @@ def summarise_rows(request: Request, prepared_rows: pl.DataFrame) -> Iterator[Su
         for column, key in zip(key_columns(slicing), slicing.keys, strict=True)
         if key.dtype == pl.String
     ]
-    coded_rows = collect_by_size(prepared_rows.lazy().with_columns(keys_as_categories), n_rows)
+    coded_rows = prepared_rows
+    if keys_as_categories:
+        coded_rows = collect_by_size(prepared_rows.lazy().with_columns(keys_as_categories), n_rows)
     row_sums = collect_by_size(sums.aggregate(coded_rows.lazy(), request, PolarsDialect()), n_rows)
     return Batches(request, row_sums).summaries(coded_rows if request.needs_rows else None)
 

@@ -8,6 +8,7 @@ sums cannot give, also the single rows.
 `Batches` checks the sums, encodes their labels, lays out the slices and cuts them into batches.
 """
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -15,7 +16,12 @@ import numpy as np
 import polars as pl
 
 from clframe._scan import against_rest, confidence, guards, pooling
-from clframe._scan.label_encoding import encode_labels, infer_encoding
+from clframe._scan.label_encoding import (
+    DistinctValues,
+    encode_labels,
+    find_distinct_values,
+    infer_encoding,
+)
 from clframe._scan.layout import SliceLayout, fewest_slices
 from clframe._scan.sums import select_model, sum_columns
 from clframe._scan.traffic import with_traffic
@@ -29,7 +35,7 @@ from clframe._spec.size_limits import (
 )
 from clframe._spec.types import Array, Label
 from clframe._stats.clusters import ClusterProducts
-from clframe._stats.records import REFERENCE_SIDE_PREFIXES, Records, SumColumns
+from clframe._stats.records import REFERENCE_SIDE_PREFIXES, Records, SumColumns, replace_columns
 from clframe._stats.request import Request
 from clframe._stats.summary import Summary
 
@@ -37,8 +43,9 @@ from clframe._stats.summary import Summary
 _MANY_SUMS = 1_000_000
 # Up to this many copies of each record, repeating it for each of its slices is faster than merging.
 _MOST_REPEATS = 32
+_DECISIONS = "^.*decision$"
 # A record is scored only if the model, and each model that it is paired with, made a decision.
-_IS_SCORED = pl.all_horizontal(pl.col("^.*decision$").is_not_null())
+_IS_SCORED = pl.all_horizontal(pl.col(_DECISIONS).is_not_null())
 _TIME_EXTREMES = "^(low|high)est_time$"
 
 
@@ -206,16 +213,10 @@ class Batches:
         decisions, and the flags `scored`, `labelled` and, where both hold, `counts`.
         """
         plan = model.request.plan
-        is_labelled = pl.col("actual").is_not_null()
-        # Without weights, a sum of weights or of their squares is a count.
-        unit_weights = {} if plan.weight else {"weight": "n", "squared_weight": "n"}
-        sums = (
-            self.layout.assign_groups(model.sums)
-            .lazy()
-            .with_columns(**model.encoded_columns, **unit_weights)
-            .with_columns(scored=_IS_SCORED, labelled=is_labelled, counts=_IS_SCORED & is_labelled)
-            .collect(engine="in-memory")
-        )
+        sums = _with_flags(_with_codes(self.layout.assign_groups(model.sums), model))
+        if not plan.weight:
+            # Without weights, a sum of weights or of their squares is a count.
+            sums = sums.hstack([sums["n"].alias("weight"), sums["n"].alias("squared_weight")])
         guards.check_counted_rows(sums, model.request)
         if any(
             each and each.prediction_beside_score
@@ -242,10 +243,7 @@ class Batches:
         rows = select_model(prepared_rows, position)
         if model.request.plan.slicing.reference:
             rows = rows.drop_nulls("reference")
-        rows = self.layout.assign_groups(rows)
-        # Only the new columns go through the query, so that the others are not copied.
-        codes = rows.lazy().with_columns(**model.encoded_columns).select(*model.encoded_columns)
-        return rows.with_columns(unstable.collect_by_size(codes, len(rows))).drop("label")
+        return replace_columns(_with_codes(self.layout.assign_groups(rows), model), ["label"])
 
     def _refuse_too_many_scores(self, request: Request, rows: pl.DataFrame) -> None:
         """Refuse a sweep over every score if the slices have too many distinct scores in all."""
@@ -274,29 +272,59 @@ def _split_by_model(all_sums: pl.DataFrame, request: Request) -> list[_ModelSums
         guards.check_reference(all_sums, request, all_sums["label"].is_not_null())
         # A null marks rows that are neither in the reference nor judged against it.
         all_sums = all_sums.drop_nulls("reference")
-    encoding = infer_encoding(all_sums, plan)
     sums_by_model = [select_model(all_sums, position) for position in range(len(plan.models))]
+    values_by_model = [find_distinct_values(sums) for sums in sums_by_model]
+    encoding = infer_encoding(values_by_model, plan)
     guards.check_one_scale(sums_by_model, plan)
     return [
-        _check_and_encode(sums, request.with_plan(plan.for_model(model)), encoding)
-        for model, sums in zip(plan.models, sums_by_model, strict=True)
+        _check_and_encode(sums, distinct, request.with_plan(plan.for_model(model)), encoding)
+        for model, sums, distinct in zip(plan.models, sums_by_model, values_by_model, strict=True)
     ]
 
 
-def _check_and_encode(sums: pl.DataFrame, request: Request, encoding: LabelEncoding) -> _ModelSums:
+def _check_and_encode(
+    sums: pl.DataFrame, distinct: DistinctValues, request: Request, encoding: LabelEncoding
+) -> _ModelSums:
     """Check one model's scores and labels, and return its sums with the way to encode them."""
     guards.check_scores(sums, request)
-    encoded_columns, classes = encode_labels(sums, request.plan, encoding)
+    encoded_columns, classes = encode_labels(distinct, request.plan, encoding)
     return _ModelSums(request, sums, sum_columns(request), encoded_columns, classes)
+
+
+def _with_codes(records: pl.DataFrame, model: _ModelSums) -> pl.DataFrame:
+    """Return sums or rows with the model's coded labels and decisions."""
+    names = list(model.encoded_columns)
+    # Only the new columns go through the query, so that the others are not copied.
+    query = records.lazy().with_columns(**model.encoded_columns).select(names)
+    codes = unstable.collect_by_size(query, len(records))
+    return replace_columns(records, names, *codes.get_columns())
+
+
+def _with_flags(sums: pl.DataFrame) -> pl.DataFrame:
+    """Return coded sums with the flags `scored`, `labelled` and, where both hold, `counts`."""
+    is_scored = _have_values(sums, [name for name in sums.columns if re.match(_DECISIONS, name)])
+    is_labelled = _have_values(sums, ["actual"])
+    flags = {"scored": is_scored, "labelled": is_labelled, "counts": is_scored & is_labelled}
+    return sums.hstack([flag.alias(name) for name, flag in flags.items()])
+
+
+def _have_values(sums: pl.DataFrame, names: list[str]) -> pl.Series:
+    """Return whether each row has a value in all the named columns."""
+    have_values = pl.Series(np.ones(len(sums), bool))
+    for name in names:
+        # `is_not_null` runs a query, which most columns can do without.
+        if sums[name].has_nulls():
+            have_values &= sums[name].is_not_null()
+    return have_values
 
 
 def _holds_one_class(sums: pl.DataFrame) -> bool:
     """Return whether all the labelled rows that have any weight are of the same class."""
-    labelled = sums.filter(pl.col("actual").is_not_null(), pl.col("weight") > 0)
-    if "raw_label" in labelled:
+    is_used = sums["labelled"] & (sums["weight"] > 0)
+    if "raw_label" in sums:
         # Each row has an entry for every class, so `actual` is always both True and False.
-        return labelled.filter("actual")["class"].n_unique() == 1
-    return labelled["actual"].n_unique() == 1
+        return sums["class"].filter(is_used & sums["actual"]).n_unique() == 1
+    return sums["actual"].filter(is_used).n_unique() == 1
 
 
 def _traffic_records(sums: pl.DataFrame) -> pl.DataFrame:
@@ -394,7 +422,11 @@ def _count_rows(sums: pl.DataFrame, n_slices: int) -> pl.DataFrame:
     weight = sums["weight"].to_numpy()
     is_labelled = sums["labelled"].to_numpy()
     is_counted = sums["scored"].to_numpy() & is_labelled
-    is_positive = is_counted & sums["actual"].fill_null(False).to_numpy()
+    actual = sums["actual"]
+    # `fill_null` runs a query even if there is nothing to fill.
+    is_positive = (
+        is_counted & (actual.fill_null(False) if actual.has_nulls() else actual).to_numpy()
+    )
 
     def total_per_slice(values: Array, where: Array) -> Array:
         return np.bincount(slice_of_sum[where], values[where], n_slices)

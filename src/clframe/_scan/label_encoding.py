@@ -9,7 +9,8 @@ no label, or no answer.
 In the long form, where each row has an entry for every class, both say whether it is that class.
 """
 
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
 from math import inf
 from typing import TypeAlias
 
@@ -27,20 +28,35 @@ Encoded: TypeAlias = tuple[dict[str, pl.Expr], tuple[Label, ...]]
 """The expressions for the coded columns by name, and the classes in order, or () if binary."""
 
 
-def infer_encoding(sums: pl.DataFrame, plan: Plan) -> LabelEncoding:
+DistinctValues: TypeAlias = Mapping[str, pl.Series]
+"""The values that occur in each column of labels or predictions, without null, by its name."""
+
+
+def find_distinct_values(sums: pl.DataFrame) -> DistinctValues:
+    """Return the values in one model's labels and predictions, and in those it is paired with."""
+    values_by_column = {}
+    for name in sums.columns:
+        if name.endswith(("label", "prediction")):
+            values = sums[name].unique()
+            # `drop_nulls` runs a query even if there is nothing to drop.
+            values_by_column[name] = values.drop_nulls() if values.has_nulls() else values
+    return values_by_column
+
+
+def infer_encoding(values_by_model: Sequence[DistinctValues], plan: Plan) -> LabelEncoding:
     """Return which class each value among the labels and the predictions stands for.
 
-    `sums` are those of all models, so that every model names each class in the same way.
+    It takes the values of all models, so that every model names each class in the same way.
     """
+    # All models share the labels.
+    actual = _list_values(values_by_model[0], ".*label")
+    predicted = [
+        value for distinct in values_by_model for value in _list_values(distinct, ".*prediction")
+    ]
+    return LabelEncoding(plan.labelling, actual, predicted)
 
-    def values_of(name: str) -> list[Label]:
-        columns = sums.select(rf"^(.*_)?{name}$")
-        return [value for column in columns for value in _distinct_values(column)]
 
-    return LabelEncoding(plan.labelling, values_of("label"), values_of("prediction"))
-
-
-def encode_labels(sums: pl.DataFrame, plan: Plan, encoding: LabelEncoding) -> Encoded:
+def encode_labels(distinct: DistinctValues, plan: Plan, encoding: LabelEncoding) -> Encoded:
     """Check the values in one model's sums, and return how to code them and which classes exist.
 
     The expressions give `actual`, and a `decision` for each model whose decision they change. With
@@ -48,16 +64,16 @@ def encode_labels(sums: pl.DataFrame, plan: Plan, encoding: LabelEncoding) -> En
     """
     models = paired_models_by_prefix(plan) | {"": plan.model}
     if plan.is_long_form:
-        columns, classes = _encode_long_form(sums, plan, models, encoding)
+        columns, classes = _encode_long_form(distinct, plan, models, encoding)
     else:
-        columns, classes = _encode_plain_rows(sums, plan, models, encoding)
+        columns, classes = _encode_plain_rows(distinct, plan, models, encoding)
     if plan.labelling.unscored_are_wrong:
         return _with_unscored_as_wrong(columns, classes, plan, models)
     return columns, classes
 
 
 def _encode_plain_rows(
-    sums: pl.DataFrame, plan: Plan, models: Mapping[str, Model], encoding: LabelEncoding
+    distinct: DistinctValues, plan: Plan, models: Mapping[str, Model], encoding: LabelEncoding
 ) -> Encoded:
     """Return the coded columns and the classes, for rows that are not repeated for each class."""
     labelling = plan.labelling
@@ -65,7 +81,7 @@ def _encode_plain_rows(
     for prefix, model in models.items():
         if model.prediction and labelling.is_coded_like_labels(model.prediction):
             fields[f"{prefix}prediction"] = model.prediction
-    meanings = {name: _class_of_each_value(sums, name, encoding) for name in fields}
+    meanings = {name: _class_of_each_value(distinct, name, encoding) for name in fields}
     observed = _observed_labels(fields, meanings, encoding)
     labels.refuse_swapped_label_and_score(observed, plan)
     classes, code_by_class = _class_codes(labelling, observed)
@@ -73,7 +89,7 @@ def _encode_plain_rows(
     code_dtype = pl.Int64 if labelling.multiclass else pl.Boolean
     coded = {}
     for name, class_by_value in meanings.items():
-        values = sums[name].drop_nulls().unique()
+        values = distinct[name]
         codes = [code_by_class.get(class_by_value[value]) for value in values]
         coded[name] = _replace_with_codes(values, pl.Series(codes, dtype=code_dtype))
 
@@ -128,7 +144,7 @@ def _replace_with_codes(values: pl.Series, codes: pl.Series) -> pl.Expr:
 
 
 def _encode_long_form(
-    sums: pl.DataFrame, plan: Plan, models: Mapping[str, Model], encoding: LabelEncoding
+    distinct: DistinctValues, plan: Plan, models: Mapping[str, Model], encoding: LabelEncoding
 ) -> Encoded:
     """Return the coded columns and the declared classes, for rows with an entry for each class.
 
@@ -142,9 +158,9 @@ def _encode_long_form(
         if model.prediction and model.prediction != HIGHEST_SCORE:
             fields[f"{prefix}{raw}prediction"] = model.prediction
     if labelling.indicators:
-        _check_indicators(sums, fields)
+        _check_indicators(distinct, fields)
     else:
-        meanings = {name: _class_of_each_value(sums, name, encoding) for name in fields}
+        meanings = {name: _class_of_each_value(distinct, name, encoding) for name in fields}
         # This is called only for its checks, which refuse a value that is no declared class.
         labels.ordered_classes(labelling, _observed_labels(fields, meanings, encoding))
 
@@ -157,10 +173,10 @@ def _encode_long_form(
     return columns, labelling.declared_classes or ()
 
 
-def _check_indicators(sums: pl.DataFrame, fields: Mapping[str, Field]) -> None:
+def _check_indicators(distinct: DistinctValues, fields: Mapping[str, Field]) -> None:
     """Refuse anything but 0 and 1 in the columns that say whether a row has a class."""
     for name, field in fields.items():
-        stray_values = sorted(set(_distinct_values(sums[name])) - {0, 1})
+        stray_values = sorted(set(_list_values(distinct, name)) - {0, 1})
         if stray_values:
             raise DataError(
                 f"Column {field.name!r} says whether a row has a class, so it must be Boolean or "
@@ -203,13 +219,14 @@ def _highest_decision(model: Model) -> int:
     return n_finite + 1 if inf in model.rule.thresholds else n_finite
 
 
-def _distinct_values(column: pl.Series) -> list[Label]:
-    """Return the distinct values that are not null, but at most one more than is allowed."""
-    return column.drop_nulls().unique().head(MAX_CLASSES + 1).to_list()
+def _list_values(distinct: DistinctValues, pattern: str) -> list[Label]:
+    """Return the values of the columns whose names match, and of each at most one too many."""
+    columns = [values for name, values in distinct.items() if re.fullmatch(pattern, name)]
+    return [value for values in columns for value in values.head(MAX_CLASSES + 1).to_list()]
 
 
 def _class_of_each_value(
-    sums: pl.DataFrame, name: str, encoding: LabelEncoding
+    distinct: DistinctValues, name: str, encoding: LabelEncoding
 ) -> dict[Label, Label]:
     """Return the class, or None, that each value in a column of labels or predictions stands for.
 
@@ -218,8 +235,8 @@ def _class_of_each_value(
     """
     class_of = encoding.actual_class if name.endswith("label") else encoding.predicted_class
     model_name, _, plain_name = name.rpartition("__")
-    columns = sums.select(rf"^{model_name}_*((least|most)_)?{plain_name}$")
-    return {value: class_of(value) for column in columns for value in _distinct_values(column)}
+    values = _list_values(distinct, rf"{model_name}_*((least|most)_)?{plain_name}")
+    return {value: class_of(value) for value in values}
 
 
 def _observed_labels(

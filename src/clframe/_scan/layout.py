@@ -23,7 +23,7 @@ from clframe._spec.plan import Slicing, is_text
 from clframe._spec.schema import ALL_KEYS_POOLED
 from clframe._spec.size_limits import refuse_huge_result
 from clframe._spec.types import Array
-from clframe._stats.records import SumColumns, finest_group_columns, key_columns
+from clframe._stats.records import SumColumns, finest_group_columns, key_columns, replace_columns
 from clframe._stats.request import BatchScope
 
 # About this many records are handled at once. Overlapping slices repeat records, and must not
@@ -74,7 +74,7 @@ class SliceLayout:
         """Return the records with their keys and step replaced by the number of their `group`."""
         group_columns = finest_group_columns(self._slicing)
         if not group_columns:
-            return frame.with_columns(group=pl.lit(0, pl.UInt32))
+            return replace_columns(frame, [], pl.Series("group", np.zeros(len(frame), np.uint32)))
         # Only the keys go through the query, so that no other column is copied.
         keys = frame.lazy().select(group_columns)
         first_key_dtype = self.groups.schema[group_columns[0]]
@@ -85,7 +85,7 @@ class SliceLayout:
                 self.groups.lazy(), group_columns, "left", nulls_equal=True, maintain_order="left"
             )
         group = unstable.collect_by_size(keys.select("group"), len(frame)).to_series()
-        return _replace_columns(frame, group_columns, group)
+        return replace_columns(frame, group_columns, group)
 
     def _group_of_category(self, key: str) -> pl.Expr:
         """Return each record's group by indexing with its category's code, which beats a join."""
@@ -196,7 +196,7 @@ class SliceLayout:
         if self._ranges is None:
             if len(span) < len(self.slices):
                 frame = _select_groups(frame, span)
-            return _replace_columns(frame, ["group"], (frame["group"] - span.start).alias("slice"))
+            return replace_columns(frame, ["group"], (frame["group"] - span.start).alias("slice"))
         pairs = self.group_slice_pairs(span)
         # A cheap filter first leaves fewer records for the join.
         groups = pl.lit(pairs["group"])
@@ -424,10 +424,3 @@ def _select_groups(frame: pl.DataFrame, span: range) -> pl.DataFrame:
         return frame[start:stop]
     in_span = pl.col("group").is_between(span.start, span.stop, closed="left")
     return unstable.collect_by_size(frame.lazy().filter(in_span), len(frame))
-
-
-def _replace_columns(frame: pl.DataFrame, names: list[str], new_column: pl.Series) -> pl.DataFrame:
-    """Return the frame without the named columns, and with the new one at its end."""
-    # `with_columns` would copy every column, to give all of them the same chunks.
-    kept_columns = [column for column in frame if column.name not in names]
-    return pl.DataFrame([*kept_columns, new_column])

@@ -25,7 +25,7 @@ from clframe._stats.ordering import (
     sum_runs,
     sums_onward,
 )
-from clframe._stats.records import Records
+from clframe._stats.records import Records, replace_columns
 from clframe._stats.request import ScanRequirements
 from clframe._stats.summary import Statistic, Summary
 
@@ -163,7 +163,7 @@ class Curve:
         columns = {
             name: values.repeat(self._steps_per_slice) for name, values in slice_values.items()
         }
-        return self._table.with_columns(negative_scale=self._negative_scale, **columns).lazy()
+        return self._table.lazy().with_columns(negative_scale=self._negative_scale, **columns)
 
 
 def _find_step_starts(order: Order) -> Array:
@@ -258,6 +258,8 @@ def one_row_per_slice(table: pl.DataFrame, n_slices: int) -> pl.DataFrame:
 
     The other slices get nulls, and the column `slice` is dropped.
     """
-    all_slices = pl.DataFrame({"slice": np.arange(n_slices, dtype=np.uint32)})
-    table = table.cast({"slice": pl.UInt32})
-    return all_slices.join(table, on="slice", how="left", maintain_order="left").drop("slice")
+    # Indexing by position is several times faster than a join. A null position gives a null row.
+    row_of_slice = np.full(n_slices, np.nan)
+    row_of_slice[table["slice"].to_numpy()] = np.arange(len(table))
+    positions = pl.Series(row_of_slice, nan_to_null=True).cast(pl.UInt32)
+    return replace_columns(table, ["slice"])[positions]

@@ -66,7 +66,15 @@ def without_prefix(frame: pl.DataFrame, prefix: str) -> pl.DataFrame:
     # `drop` and `rename` would each run a query, which shows on small frames. The prefixed columns
     # are sorted last, so that they win in the dict.
     columns = sorted(frame.get_columns(), key=lambda column: column.name.startswith(prefix))
-    return pl.DataFrame({column.name.removeprefix(prefix): column for column in columns})
+    by_plain_name = {column.name.removeprefix(prefix): column for column in columns}
+    return pl.DataFrame([column.alias(name) for name, column in by_plain_name.items()])
+
+
+def replace_columns(frame: pl.DataFrame, names: list[str], *new_columns: pl.Series) -> pl.DataFrame:
+    """Return the frame without the named columns, and with the new ones at its end."""
+    # `with_columns` would run a query, and copy every column to give all of them the same chunks.
+    kept_columns = [column for column in frame.get_columns() if column.name not in names]
+    return pl.DataFrame([*kept_columns, *new_columns])
 
 
 def key_columns(slicing: Slicing) -> list[str]:
