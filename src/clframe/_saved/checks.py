@@ -16,8 +16,8 @@ from collections.abc import Sequence
 import polars as pl
 
 from clframe._saved.columns import SavedColumns
+from clframe._saved.runs import distinct_rows, first_rows_of_runs
 from clframe._scan import calendar
-from clframe._spec import unstable
 from clframe._spec.plan import Slicing
 from clframe._spec.schema import ALL_KEYS_POOLED, CELLS, ROW_COUNTS, WINDOW
 from clframe._spec.slices import describe_slices, with_times_as_text
@@ -280,11 +280,15 @@ def check_all_labelled(rows: pl.DataFrame) -> None:
 
 def check_no_repeated_rows(rows: pl.DataFrame, saved: SavedColumns) -> None:
     """Refuse two rows with the same keys, window, class and threshold."""
+    # No row is repeated if each slice is one run of rising thresholds, as it is when it is saved.
+    if "threshold" in saved.fields:
+        runs = first_rows_of_runs(rows, saved.slice_columns, rising="threshold")
+        if _have_distinct_hashes(runs):
+            return
     identity = [*saved.key_columns, *saved.window_class_and_threshold]
     # Without any such column, all rows are the same one.
     identities = rows.select(identity or pl.repeat(0, pl.len()))
-    # Distinct hashes prove distinct rows, in a fraction of the time and memory.
-    if identities.hash_rows().n_unique() == len(identities):
+    if _have_distinct_hashes(identities):
         return
     repeated = identities.filter(identities.is_duplicated())
     if len(repeated):
@@ -296,6 +300,11 @@ def check_no_repeated_rows(rows: pl.DataFrame, saved: SavedColumns) -> None:
         )
 
 
+def _have_distinct_hashes(rows: pl.DataFrame) -> bool:
+    """Return whether hashes prove the rows distinct, in a fraction of the usual time and memory."""
+    return rows.hash_rows().n_unique() == len(rows)
+
+
 # Windows
 
 
@@ -305,7 +314,7 @@ def check_no_overlapping_windows(rows: pl.DataFrame, saved: SavedColumns) -> Non
         return
     start = pl.col("window_start")
     end = pl.col("window_end")
-    windows = _distinct_rows(rows.select(*saved.key_columns, start, end)).sort(start)
+    windows = distinct_rows(rows, [*saved.key_columns, *WINDOW]).sort(start)
     starts_before_previous_ends = (start < end.shift(1)).over(saved.key_columns or pl.lit(0))
     overlapping = windows.filter(starts_before_previous_ends)
     if len(overlapping):
@@ -355,8 +364,11 @@ def _first_window_as_text(rows: pl.DataFrame) -> tuple[object, ...]:
 # Thresholds and classes
 
 
-def check_same_grid(pooled: pl.DataFrame, saved: SavedColumns) -> None:
-    """Refuse to add saved slices unless all of them have the same thresholds and classes."""
+def check_same_grid(pooled: pl.DataFrame, counts: pl.DataFrame, saved: SavedColumns) -> None:
+    """Refuse to add saved slices unless all of them have the same thresholds and classes.
+
+    `counts` has the sums of `pooled`, with the number of rows in each sum as `n_added`.
+    """
     grid_columns = saved.class_and_threshold
     if not grid_columns:
         return
@@ -365,13 +377,13 @@ def check_same_grid(pooled: pl.DataFrame, saved: SavedColumns) -> None:
     source_columns = saved.key_columns
     if "window_start" in saved.fields:
         source_columns = [*source_columns, "window_start"]
-    sources = _distinct_rows(pooled.select("slice", *source_columns))
+    sources = distinct_rows(pooled, ["slice", *source_columns])
     sources_per_slice = sources.group_by("slice").len("n_sources")
-    rows_per_point = pooled.lazy().group_by("slice", *grid_columns).len("n_rows")
-    sizes = unstable.collect_by_size(rows_per_point, len(pooled)).join(
-        sources_per_slice, on="slice"
-    )
-    incomplete = sizes.filter(pl.col("n_rows") != pl.col("n_sources")).select(grid_columns)
+    if "reference" in counts:
+        # The two sides of the reference were added up apart.
+        counts = counts.group_by("slice", *grid_columns).agg(pl.sum("n_added"))
+    sizes = counts.select("slice", *grid_columns, "n_added").join(sources_per_slice, on="slice")
+    incomplete = sizes.filter(pl.col("n_added") != pl.col("n_sources")).select(grid_columns)
     if len(incomplete):
         fields = [saved.fields[name] for name in grid_columns]
         examples = describe_slices(incomplete.unique().sort(grid_columns), fields, limit=3)
@@ -418,8 +430,3 @@ def check_same_cases_at_each_threshold(counts: pl.DataFrame, class_columns: Sequ
             "A slice has other numbers of positives or negatives at one threshold than at another, "
             "so its thresholds cannot be compared. Save them from the same rows, as sweep does."
         )
-
-
-def _distinct_rows(rows: pl.DataFrame) -> pl.DataFrame:
-    """Return `rows.unique()`, by whichever polars engine suits their number."""
-    return unstable.collect_by_size(rows.lazy().unique(), len(rows))

@@ -69,11 +69,16 @@ class SavedColumns:
         return [name for name in ("window_start", CLASS, "threshold") if name in self.fields]
 
     @property
+    def slice_columns(self) -> list[str]:
+        """The columns that tell one saved slice from another: its keys, window and class."""
+        window_and_class = [name for name in ("window_start", CLASS) if name in self.fields]
+        return [*self.key_columns, *window_and_class]
+
+    @property
     def slice_identity(self) -> pl.Expr:
         """A struct that the rows of one saved slice share, at all of its thresholds."""
-        window_and_class = [name for name in ("window_start", CLASS) if name in self.fields]
         # The column of zeros keeps the struct from being empty in a table of one slice.
-        return pl.struct(*self.key_columns, *window_and_class, zero=pl.col("n") * 0)
+        return pl.struct(*self.slice_columns, zero=pl.col("n") * 0)
 
     def selection(self) -> dict[str, pl.Expr]:
         """Return expressions, by name, that read the table into a standard form.

@@ -45,6 +45,13 @@ from clframe._stats.request import Request
 from clframe._stats.summary import Summary
 from clframe.errors import DataError, listing
 
+_LOAD_OF_SWEPT_ROW = 64
+"""How many of a scan's records one row of a sweep counts as, when the slices are cut into batches.
+
+It is decoded into several wide records, which are then ranked in three orders. With batches this
+small, all that takes little memory beside the table itself.
+"""
+
 
 @dataclass(frozen=True)
 class SavedTableRequirements:
@@ -188,10 +195,9 @@ class SavedTable:
         if slicing.tracks_traffic:
             slice_keys = with_traffic(layout, self._traffic(grouped_rows), slicing)
 
+        load = rows_per_slice * (_LOAD_OF_SWEPT_ROW if self._is_read_as_sweep else 1)
         # With 0 records held and 1 result row for each slice, batches have the default size.
-        batches = layout.split_into_batches(
-            rows_per_slice, 0, 1, request.batch_scope, are_sums=False
-        )
+        batches = layout.split_into_batches(load, 0, 1, request.batch_scope, are_sums=False)
         for slice_range in batches:
             pooled = layout.assign_slices(grouped_rows, slice_range)
             batch_keys = slice_keys[slice_range.start : slice_range.stop]
@@ -226,9 +232,9 @@ class SavedTable:
         that it goes into, with that slice's position as `slice`.
         """
         plan = request.plan
-        checks.check_same_grid(pooled, self.columns)
-        checks.check_units_not_added(pooled, self.columns)
         counts = _add_up(pooled, self.columns)
+        checks.check_same_grid(pooled, counts, self.columns)
+        checks.check_units_not_added(pooled, self.columns)
         counts = _with_empty_slices(counts, len(slice_keys), self._splitting_columns)
         counts = self._sort_counts(counts, plan.labelling.declared_classes)
         if self._is_read_as_sweep:
@@ -383,17 +389,18 @@ def _add_up(pooled: pl.DataFrame, saved: SavedColumns) -> pl.DataFrame:
     """Return the sums of the saved rows by `slice`, class, threshold and side of the reference.
 
     Each word of `design` becomes a Boolean column, which is true if any added row has that word.
+    `n_added` is the number of saved rows in each sum.
     """
     group_columns = ["slice", *saved.class_and_threshold]
     if "reference" in pooled:
         group_columns.append("reference")
 
-    aggregations = [pl.col(*ROW_COUNTS, *CELLS).sum()]
+    aggregations = [pl.col(*ROW_COUNTS, *CELLS).sum(), pl.len().alias("n_added")]
     for name in (*ADDITIVE_METRICS, *AMOUNT_SUMS, "total_score", "cost"):
         if name in pooled:
             # A file that was saved without this column leaves the sum unknown, and so null.
             aggregations.append(pl.when(~pl.col(name).has_nulls()).then(pl.sum(name)))
-    aggregations.append(pl.col(*DESIGNS, "has_unlabelled_note").any())
+    aggregations.append(pl.col("has_unlabelled_note").any())
     if "total_score" in pooled:
         mean_score = pl.sum("total_score") / pl.sum("total_scored")
         aggregations.append(mean_score.fill_nan(0).alias("mean_score"))
@@ -404,10 +411,15 @@ def _add_up(pooled: pl.DataFrame, saved: SavedColumns) -> pl.DataFrame:
     if "applied_threshold" in pooled:
         aggregations.append(_value_if_constant("applied_threshold"))
 
-    design = pl.col("design") if "design" in pooled else pl.lit(None, pl.String)
+    rows = pooled.lazy()
+    if "design" not in pooled:
+        # Constants are added afterwards, since each would take as long to aggregate as a count.
+        counts = rows.group_by(group_columns).agg(aggregations)
+        return counts.with_columns(**dict.fromkeys(DESIGNS, False)).collect()
+    design = pl.col("design")
     has_word = {word: design.str.contains(word, literal=True).fill_null(False) for word in DESIGNS}
-    query = pooled.lazy().with_columns(**has_word).group_by(group_columns).agg(aggregations)
-    return query.collect()
+    aggregations.append(pl.col(*DESIGNS).any())
+    return rows.with_columns(**has_word).group_by(group_columns).agg(aggregations).collect()
 
 
 def _with_empty_slices(
@@ -417,7 +429,8 @@ def _with_empty_slices(
 
     Such a slice gets a row for each class and threshold in `splitting_columns` that others have.
     """
-    empty_slices = np.setdiff1d(np.arange(n_slices, dtype=np.uint32), counts["slice"])
+    rows_per_slice = np.bincount(counts["slice"].to_numpy(), minlength=n_slices)
+    empty_slices = np.flatnonzero(rows_per_slice == 0).astype(np.uint32)
     if len(empty_slices) == 0:
         return counts
     new_rows = pl.DataFrame({"slice": empty_slices})

@@ -19,6 +19,7 @@ import polars as pl
 
 from clframe._saved.checks import shared_design
 from clframe._saved.columns import SavedColumns
+from clframe._saved.runs import distinct_rows
 from clframe._scan.dialect import PolarsDialect
 from clframe._spec.plan import DecisionRule, EveryScore, Grid, Policy, ThresholdColumn
 from clframe._spec.schema import ALERT_CELLS
@@ -170,7 +171,7 @@ def _select_with_policy(
 
 
 def _has_one_row_per_slice(rows: pl.DataFrame, saved: SavedColumns) -> bool:
-    return bool(rows.select(saved.slice_identity.is_unique().all()).item())
+    return len(distinct_rows(rows, saved.slice_columns)) == len(rows)
 
 
 def _with_never_alerting_rows(
