@@ -79,17 +79,23 @@ def read_searched_columns(summary: Summary, range_positions: list[int]) -> list[
     columns = []
     for position, values in enumerate(keys[:n_searched]):
         name = summary.plan.slicing.keys[position].name
-        finest = values.to_frame().with_row_index()
-        codes = finest.select(pl.col("index").min().over("value")).to_series()
+        codes, distinct_values = _encode(values)
         codes = codes.alias(f"column_{position}")
         upper_edges = edges_by_position.get(position)
         if upper_edges is not None and upper_edges.count():
             columns.append(SearchedColumn(name, values, codes, upper_edges=upper_edges))
-        elif values.dtype.is_numeric() and values.drop_nulls().n_unique() > N_RANGES:
+        elif values.dtype.is_numeric() and distinct_values.count() > N_RANGES:
             columns.append(_by_value_and_range(name, values, codes, summary))
         else:
             columns.append(SearchedColumn(name, values, codes))
     return columns
+
+
+def _encode(values: pl.Series) -> tuple[pl.Series, pl.Series]:
+    """Return the code of each of these values, and the distinct ones among them."""
+    finest = values.to_frame().with_row_index()
+    codes = finest.select(pl.col("index").first().over("value")).to_series()
+    return codes, values.filter(codes == finest["index"])
 
 
 def _by_value_and_range(
