@@ -45,25 +45,3 @@ def _chance_of_at_most(n_heads: Array, n_tosses: Array) -> Array:
     probability = betainc(n_tosses - n_heads, n_heads + 1, 0.5)
     # The beta function is defined only between these two certain cases.
     return np.select([n_heads < 0, n_heads >= n_tosses], [0.0, 1.0], probability)
-
-
-def fisher_more_errors(rate: Array, size: Array, other_rate: Array, other_size: Array) -> Array:
-    """Return the one-sided p-value of Fisher's exact test that a group errs more than another.
-
-    Each group has an error rate and an effective number of rows, and the two are rounded to whole
-    counts. A group that errs no more than the other, or has no rows to be compared with, gets 1.
-    """
-    from scipy.stats import hypergeom
-
-    # A size of under a half would be rounded to no rows.
-    is_tested = (rate > other_rate) & (size >= 0.5) & (other_size >= 0.5)
-    n_rows = np.rint(size[is_tested])
-    n_other_rows = np.rint(other_size[is_tested])
-    n_errors = np.rint(rate[is_tested] * n_rows)
-    n_other_errors = np.rint(other_rate[is_tested] * n_other_rows)
-
-    p_values = np.ones(len(rate))
-    p_values[is_tested] = hypergeom.sf(
-        n_errors - 1, n_rows + n_other_rows, n_errors + n_other_errors, n_rows
-    )
-    return p_values
