@@ -60,14 +60,16 @@ def counts(decisions: Decisions) -> pl.Expr:
     return _finished(decisions.classes, decisions.sums(set(CELLS)), pl.DataFrame.to_struct, dtype)
 
 
-def of_counts(metric: Metric, decisions: Decisions) -> pl.Expr:
+def count_metric(metric: Metric, decisions: Decisions) -> pl.Expr:
     """Return a metric of the four counts. Only those that its formula reads are added up."""
     dtype = decisions.count_dtype if metric.is_count else pl.Float64()
     sums = decisions.sums(metric.cells_read)
     return _finished(decisions.classes, sums, partial(_apply_formula, metric), dtype)
 
 
-def of_losses(metric: Metric, classes: Classes, score: pl.Expr, weight: pl.Expr | None) -> pl.Expr:
+def loss_metric(
+    metric: Metric, classes: Classes, score: pl.Expr, weight: pl.Expr | None
+) -> pl.Expr:
     """Return a metric of the probabilities, from the sums that `Losses` gives a report."""
     assert isinstance(metric.statistic, Losses)
     positive = classes.actual.positive
@@ -81,7 +83,9 @@ def of_losses(metric: Metric, classes: Classes, score: pl.Expr, weight: pl.Expr 
     return _finished(classes, sums, partial(_apply_formula, metric), pl.Float64())
 
 
-def of_ranking(metric: Metric, classes: Classes, score: pl.Expr, weight: pl.Expr | None) -> pl.Expr:
+def ranking_metric(
+    metric: Metric, classes: Classes, score: pl.Expr, weight: pl.Expr | None
+) -> pl.Expr:
     """Return a metric of the order of the scores. It needs each group's rows, as lists."""
     rows = {"actual": classes.actual.positive, "score": columns.ranked_scores(score)}
     if weight is not None:

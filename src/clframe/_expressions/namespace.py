@@ -150,7 +150,7 @@ class ExpressionMetrics:
         declared = requested.metric
         if _is_of_counts(declared):
             decisions = self._decisions(prediction, threshold, pos_label, sample_weight)
-            return aggregates.of_counts(declared, decisions).alias(requested.column)
+            return aggregates.count_metric(declared, decisions).alias(requested.column)
 
         if not isinstance(declared.statistic, CurveSums | Losses) or not _is_plain(declared):
             raise SchemaError(
@@ -160,7 +160,7 @@ class ExpressionMetrics:
         if threshold is not None:
             raise SchemaError(f"{requested.column} is of the scores. Leave out threshold=.")
         is_ranking = isinstance(declared.statistic, CurveSums)
-        aggregate = aggregates.of_ranking if is_ranking else aggregates.of_losses
+        aggregate = aggregates.ranking_metric if is_ranking else aggregates.loss_metric
         classes = self._classes(None, pos_label)
         score = _as_expression(prediction, "score")
         return aggregate(declared, classes, score, _weight(sample_weight)).alias(requested.column)
