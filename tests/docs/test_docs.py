@@ -26,6 +26,7 @@ EXAMPLE = re.compile(
 )
 def test_examples(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("COLUMNS", "100")
     names = {}
     for code, shown in EXAMPLE.findall(page.read_text("utf-8")):
         exec(compile(code, page.name, "exec"), names)

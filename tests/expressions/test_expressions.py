@@ -187,6 +187,8 @@ def test_a_bad_value_is_an_error_when_the_query_runs(columns, expression, words,
     rows = ROWS.with_columns(
         pl.Series(name, column, strict=False) for name, column in columns.items()
     )
+    # An error lists the values of one batch, and polars cuts a frame into one for each thread.
+    rows = pl.concat([rows] * 500, rechunk=True)
     for query in (rows.lazy().select(expression), rows.lazy().group_by(pl.lit(0)).agg(expression)):
         with pytest.raises(DataError, match=words):
             query.collect(engine=engine)

@@ -236,7 +236,8 @@ def _no_class_error(observed: labels.ObservedLabels, pos_label: Label) -> DataEr
     if has_numbers_as_predictions and len(observed.true_labels) <= 2 < len(values):
         fix = "If the second column is a score, say where it alerts, as in threshold=0.5."
     elif len(values) <= 2 and pos_label not in values:
-        fix = f"Name the positive class as it is written, as in pos_label={values[0]!r}."
+        # A streaming query shows only one batch of the rows, so there may be other values.
+        fix = f"If there are no others, name the positive class, as in pos_label={values[0]!r}."
     else:
         fix = "For more classes, or predictions that mean no answer, call df.clf.report()."
     return observed.error(
