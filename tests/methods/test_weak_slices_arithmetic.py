@@ -1,12 +1,10 @@
 """The arithmetic that makes `weak_slices` fast, against the plain way to each answer."""
 
 import numpy as np
-import polars as pl
 import pytest
 from scipy.stats import hypergeom
 
 from clframe._methods.weak_slices.fisher import fisher_more_errors
-from clframe._methods.weak_slices.group_numbers import GroupNumbers
 
 
 @pytest.mark.parametrize("most_rows", [3, 100, 20_000, 10_000_000])
@@ -21,14 +19,3 @@ def test_fishers_test_agrees_with_scipy(most_rows, largest_gap):
     expected = hypergeom.sf(wrong - 1, size + other_size, wrong + other_wrong, size)
     p_values = fisher_more_errors(rate, size, other_rate, other_size)
     assert p_values == pytest.approx(expected, rel=1e-7, abs=1e-280)
-
-
-@pytest.mark.parametrize("n_rows", [0, 1, 500])
-@pytest.mark.parametrize("n_codes", [3, 400])
-def test_groups_are_numbered_in_order_without_gaps(n_rows, n_codes):
-    random = np.random.default_rng(0)
-    codes = pl.DataFrame({name: random.integers(n_codes, size=n_rows) for name in "abc"})
-    codes = codes.cast(pl.UInt32).with_columns(b=pl.when(pl.col("b") != 1).then("b"))
-
-    expected = codes.select(pl.struct("a", "b", "c").rank("dense") - 1).to_series()
-    assert GroupNumbers(codes).of_each_row(["a", "b", "c"]).tolist() == expected.to_list()

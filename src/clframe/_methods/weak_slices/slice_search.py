@@ -32,7 +32,6 @@ from clframe._inference.significance import q_values
 from clframe._methods.weak_slices.design_effects import DesignEffects
 from clframe._methods.weak_slices.errors_by_group import SUMS, ErrorsByGroup
 from clframe._methods.weak_slices.fisher import fisher_more_errors
-from clframe._methods.weak_slices.group_numbers import GroupNumbers
 from clframe._methods.weak_slices.searched_columns import SearchedColumn
 from clframe._metrics.uncertainty import proportions
 from clframe._spec.types import Array
@@ -81,7 +80,6 @@ class SliceSearch:
         finest = sums.hstack(codes).with_row_index("finest_position")
         # For recall, most finest groups hold no positive, and so say nothing.
         self._finest = finest.filter(SIZE > 0).with_columns(_ALL_ROWS)
-        self._group_numbers = GroupNumbers(self._finest.select(self._code_columns))
 
         self._design_effects = DesignEffects(summary, errors) if summary.plan.cluster else None
         self._overall_rate = sums.select((pl.col("wrong").sum() / SIZE.sum()).fill_nan(0)).item()
@@ -122,27 +120,19 @@ class SliceSearch:
 
     def _make_groups(self, grouping: list[str], depth: int) -> pl.DataFrame:
         """Return the groups of these code columns, with `depth`, `design_effect` and `clusters`."""
-        numbers = self._group_numbers.of_each_row(grouping)
-        sums = {name: np.bincount(numbers, self._finest[name].to_numpy()) for name in SUMS}
-        n_groups = len(sums["right"])
-        # Any one member of a group has its codes.
-        member = np.zeros(n_groups, np.uint32)
-        member[numbers] = np.arange(len(numbers), dtype=np.uint32)
-        codes = {name: self._finest[name].gather(member) for name in grouping}
-
-        # Without clusters the variance is not inflated, and no degrees of freedom are lost.
-        design_effect, n_clusters = np.ones(n_groups), np.full(n_groups, np.inf)
-        if self._design_effects is not None:
-            # Finest groups without any rows that count stay in group 0, to which they add nothing.
-            group_of_finest = np.zeros(len(self._finest_counts), int)
-            group_of_finest[self._finest["finest_position"]] = numbers
-            design_effect, n_clusters = self._design_effects.for_grouping(group_of_finest)
-        figures = sums | {"design_effect": design_effect, "clusters": n_clusters}
-        floats = {name: values[:n_groups].astype(float) for name, values in figures.items()}
-        groups = pl.DataFrame({**codes, **floats, "depth": np.full(n_groups, depth)})
-        # A null code marks the rows that are in no group of this kind.
-        has_null_code = any(code.has_nulls() for code in codes.values())
-        return groups.drop_nulls(grouping) if has_null_code else groups
+        groups = _add_up(self._finest, grouping).with_columns(depth=depth)
+        if self._design_effects is None:
+            # Without clusters the variance is not inflated, and no degrees of freedom are lost.
+            return groups.with_columns(design_effect=1.0, clusters=np.inf).drop_nulls(grouping)
+        numbered = groups.select(grouping).with_row_index()
+        members = self._finest.join(numbered, on=grouping, nulls_equal=True)
+        # Finest groups without any rows that count stay in group 0, to which they add nothing.
+        group_of_finest = np.zeros(len(self._finest_counts), int)
+        group_of_finest[members["finest_position"]] = members["index"]
+        design_effect, n_clusters = self._design_effects.for_grouping(group_of_finest)
+        return groups.with_columns(
+            design_effect=design_effect[: len(groups)], clusters=n_clusters[: len(groups)]
+        ).drop_nulls(grouping)
 
     def against_all_other_rows(self, groups: pl.DataFrame) -> pl.DataFrame:
         """Return the groups with the sums of all rows outside each, as `other_<sum>`."""
