@@ -17,6 +17,8 @@ Row: TypeAlias = Mapping[str, Any]
 
 WHOLE = "all"
 """The `slice` of a finding about all rows."""
+HIGH_ACCURACY = 0.9
+"""An accuracy of at least this hides a model that misses most of what it looks for."""
 _MAX_NAMED = 3
 
 

@@ -8,6 +8,7 @@ import polars as pl
 from clframe._display import column_formats, glossary, words
 from clframe._inference.notes import MAX_MISSING_SHARE
 from clframe._review.findings.finding import (
+    HIGH_ACCURACY,
     Finding,
     Severity,
     false_alarms,
@@ -29,7 +30,6 @@ _USEFUL_ROC_AUC = 0.7
 _GRAVE_CALIBRATION_GAP = 0.3
 _MISCALIBRATED_SHARE = 0.25
 """Scores get a warning if this share of the rows are in bins with a grave gap."""
-_HIGH_ACCURACY = 0.9
 _TOLERATED_RECALL_RATIO = 0.95
 
 
@@ -132,7 +132,7 @@ def miscalibration(material: Material) -> Iterator[Finding]:
 def accuracy_trap(material: Material) -> Iterator[Finding]:
     """Yield a finding if accuracy is high while most positives, classes or tags are missed."""
     row = material.answered
-    if row["recall"] is None or row["recall"] >= 0.5 or row["accuracy"] < _HIGH_ACCURACY:
+    if row["recall"] is None or row["recall"] >= 0.5 or row["accuracy"] < HIGH_ACCURACY:
         return
     if material.setting.average is None:
         outcome = f"it {what_it_finds(row)}"

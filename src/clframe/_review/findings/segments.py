@@ -8,6 +8,7 @@ from clframe._display import column_formats, words
 from clframe._inference.notes import MAX_MISSING_SHARE
 from clframe._metrics.registry import lookup
 from clframe._review.findings.finding import (
+    HIGH_ACCURACY,
     Finding,
     Severity,
     false_alarms,
@@ -150,7 +151,7 @@ def weak_classes(material: Material) -> Iterator[Finding]:
     median = classes["recall"].quantile(0.5, "higher")
     assert median is not None
     noun = "tag" if material.setting.has_tags else "class"
-    is_accurate = (material.overall["accuracy"] or 0) >= 0.9
+    is_accurate = (material.overall["accuracy"] or 0) >= HIGH_ACCURACY
     for row in classes.filter(_STATUS == "fail").sort("recall").to_dicts():
         label = row["slice"].partition("=")[2]
         value, usual = column_formats.format_pair("recall", row["recall"], median)
