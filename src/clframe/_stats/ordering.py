@@ -172,16 +172,21 @@ def _differs_from_previous(keys: Array, low_bits: int) -> Array:
     return differs
 
 
+def tied_places(is_new: Array) -> Array:
+    """Return the places of a sorted order that tie with a neighbour, given its `is_new`."""
+    # A row is in a tie if it continues one, or if the next row does.
+    is_tied = ~is_new
+    is_tied[:-1] |= is_tied[1:]
+    return np.flatnonzero(is_tied)
+
+
 def _settle_near_ties(rows: Array, is_new: Array, scores: Array) -> Array:
     """Sort each run of near ties by its whole scores, and return the places that were sorted again.
 
     A run is a stretch of the sorted order whose keys agree in group and score bits. `rows` and
     `is_new` are those of an `Order`, and are corrected in place. `scores` is in the original order.
     """
-    # A row is in a run if it continues one, or if the next row does.
-    is_in_run = ~is_new
-    is_in_run[:-1] |= is_in_run[1:]
-    places = np.flatnonzero(is_in_run)
+    places = tied_places(is_new)
 
     # From here on, arrays have a value for each of `places`.
     whole_scores = scores.take(rows.take(places))

@@ -14,7 +14,13 @@ import polars as pl
 from clframe._spec.schema import AUDIT_WEIGHT
 from clframe._spec.types import Array
 from clframe._spec.unstable import collect_by_size
-from clframe._stats.ordering import Order, sort_by_score, sum_runs
+from clframe._stats.ordering import (
+    Order,
+    group_ids_from_sizes,
+    sort_by_score,
+    sum_runs,
+    tied_places,
+)
 from clframe._stats.records import model_prefix
 from clframe.errors import DataError
 
@@ -114,9 +120,7 @@ def _number_slices(rows: pl.DataFrame) -> tuple[Array, int]:
 
 
 def _find_ties(order: Order) -> _Ties:
-    is_tied = ~order.is_new
-    is_tied[:-1] |= is_tied[1:]
-    places = np.flatnonzero(is_tied)
+    places = tied_places(order.is_new)
     return _Ties(places, np.cumsum(order.is_new[places]) - 1)
 
 
@@ -189,7 +193,7 @@ def _group_sums(values: Array, group_sizes: Array) -> Array:
 
     The last digit of a sum can decide which rows a seed draws, so the order of adding is fixed.
     """
-    return np.bincount(np.repeat(np.arange(len(group_sizes)), group_sizes), values)
+    return np.bincount(group_ids_from_sizes(group_sizes), values)
 
 
 def _allocate(budgets: Array, group_sizes: Array, priority: Array, cap: Array | int) -> Array:
@@ -224,7 +228,7 @@ def _systematic_sample(
     # Neighbours are shuffled first, or there would be only as many samples as the step is long.
     run = np.cumsum(probabilities).astype(np.uint32) // _DRAWS_PER_SHUFFLED_RUN
     # This makes a new run begin with each slice too.
-    run += np.repeat(np.arange(len(slice_sizes), dtype=np.uint32), slice_sizes)
+    run += group_ids_from_sizes(slice_sizes)
     order = sort_by_score(run, int(run[-1]) + 1, random.random(len(run))).rows
 
     draws_so_far = np.cumsum(probabilities[order]) + random.random()
