@@ -85,8 +85,8 @@ def sort_by_score(groups: Array, n_groups: int, scores: Array, tags: Array | Non
 
     keys, has_whole_scores = _leading_bits(scores, score_bits)
     _pack_in_place(keys, groups, tags, score_bits, low_bits)
-    # The name is reused so that the unsorted keys are freed.
-    keys = pl.Series(keys).sort().to_numpy()
+    # numpy sorts integers in place with vector instructions. That beats polars on two cores.
+    keys.sort()
 
     rows = _unpack_positions(keys, low_bits)
     is_new = _differs_from_previous(keys, low_bits)
