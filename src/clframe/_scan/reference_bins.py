@@ -12,7 +12,7 @@ bin each, and the rare or new ones share bin 0.
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial, reduce
-from operator import or_
+from operator import add, or_
 from types import ModuleType
 
 import polars as pl
@@ -158,7 +158,9 @@ def _with_quantile_bins(
 
     score = ns.col(f"{prefix}score")
     edges = [ns.col(name) for name in edge_names]
-    score_bin = 2 * ns.sum_horizontal(*(indicator(score > edge, ns) for edge in edges))
+    # Plain additions keep to one byte a row, where `sum_horizontal` would widen every term.
+    n_edges_below = reduce(add, (indicator(score > edge, ns) for edge in edges))
+    score_bin = 2 * n_edges_below.cast(ns.Int16)
     if bins.separates_ties:
         is_on_edge = reduce(or_, (score == edge for edge in edges))
         score_bin = score_bin + indicator(is_on_edge, ns)

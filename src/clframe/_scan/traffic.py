@@ -108,9 +108,10 @@ def _time_resolution(records: pl.DataFrame, window_starts: pl.Series) -> int:
     highest = records["highest_time"]
     if (lowest == window_starts).all() and (highest == window_starts).all():
         return _LONGER_THAN_ANY_WINDOW
-    times = np.unique(pl.concat([lowest, highest]).drop_nulls())
+    times = pl.concat([lowest, highest]).drop_nulls().to_numpy()
+    since_first = times - times.min()
     for hours in _RESOLUTIONS_IN_HOURS:
-        remainders = (times - times[0]) % (hours * HOUR_US)
+        remainders = since_first % (hours * HOUR_US)
         # The clocks may have changed by an hour, either way, between two of the times.
         allowed_remainders = [0, HOUR_US, (hours - 1) * HOUR_US] if hours > 1 else [0]
         if np.isin(remainders, allowed_remainders).all():
