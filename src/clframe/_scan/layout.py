@@ -404,7 +404,7 @@ def _distinct_sorted(frame: pl.DataFrame) -> pl.DataFrame:
         if is_unordered_text and (frame.width > 1 or are_bins(column)):
             sort_key = sort_key.cast(pl.Enum(distinct_in_order(column)))
         sort_keys.append(sort_key)
-    return distinct.sort(sort_keys, nulls_last=True)
+    return unstable.collect_by_size(distinct.lazy().sort(sort_keys, nulls_last=True), len(distinct))
 
 
 def _find_variants(values: pl.Series) -> pl.Series:
