@@ -24,7 +24,7 @@ from clframe._stats.classes import CLASS_POSITION, WithoutAbsentClasses
 from clframe._stats.clusters import Clusters
 from clframe._stats.confusion import Confusion
 from clframe._stats.counts import CELL_PRODUCTS
-from clframe._stats.records import SumColumns
+from clframe._stats.records import SumColumns, replace_columns
 from clframe._stats.request import Request
 from clframe.errors import DataError
 
@@ -128,7 +128,8 @@ def _needs_true_negative_rows(request: Request) -> bool:
 
 def _with_class_slices(records: pl.DataFrame, n_classes: int) -> pl.DataFrame:
     """Return the records with `slice` renumbered, so that each `class` has a slice of its own."""
-    return records.with_columns((pl.col("slice") * n_classes + pl.col("class")).cast(pl.UInt32))
+    class_slices = records["slice"] * n_classes + records["class"].cast(pl.UInt32)
+    return replace_columns(records, ["slice"], class_slices)
 
 
 # Repeating records for their classes
