@@ -14,7 +14,7 @@ have shape `(n_slices,)` unless said otherwise. A *cell* is one of tp, fp, fn an
 `alpha` is always the probability beyond each end of the interval.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -264,6 +264,16 @@ def _mcnemar(
     return low, high, p_value
 
 
+@dataclass(frozen=True)
+class _RowGradient(Statistic[Array]):
+    """A metric's derivative in each row's weight, cached as a leaderboard reuses each model."""
+
+    gradient: Callable[[Summary], Array]
+
+    def compute(self, summary: Summary) -> Array:
+        return self.gradient(summary)
+
+
 def _score_metric_variances(
     champion: Summary, challenger: Summary, metric: Metric, change: Array
 ) -> list[_Variance]:
@@ -274,7 +284,8 @@ def _score_metric_variances(
     if inference is None:
         return [_Variance(np.zeros(len(change)))]
     sample = challenger.get(INFLUENCE)
-    gradient = inference.gradient(challenger) - inference.gradient(champion)
+    row_gradient = _RowGradient(inference.gradient)
+    gradient = challenger.get(row_gradient) - champion.get(row_gradient)
     by_row, *by_cluster = sample.variances(gradient, within_class=inference.within_class)
     # Some metrics have a part of their variance that the gradients miss.
     hidden = inference.hidden_variance(champion, challenger) if inference.hidden_variance else 0
@@ -330,12 +341,14 @@ def _gradients_from_rows(
     champion: Summary, challenger: Summary, inference: Inference
 ) -> _CountGradients:
     """Return the gradients of a count metric that has a derivative of its own for each row."""
-    gradient = inference.gradient(challenger) - inference.gradient(champion)
+    champion_gradient = champion.get(_RowGradient(inference.gradient))
+    challenger_gradient = challenger.get(_RowGradient(inference.gradient))
+    gradient = challenger_gradient - champion_gradient
     return _CountGradients(
         estimated=gradient,
         under_null=gradient,
-        champion_by_cell=_mean_per_cell(inference.gradient(champion), champion),
-        challenger_by_cell=_mean_per_cell(inference.gradient(challenger), challenger),
+        champion_by_cell=_mean_per_cell(champion_gradient, champion),
+        challenger_by_cell=_mean_per_cell(challenger_gradient, challenger),
         extra_variance=np.zeros(len(champion)),
     )
 
