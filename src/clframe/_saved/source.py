@@ -378,10 +378,10 @@ def _split_by_model(rows: pl.DataFrame) -> dict[str | None, pl.DataFrame]:
 
 def _holds_one_class(rows: pl.DataFrame) -> bool:
     """Return whether exactly one class occurs among the labels that the whole table counts."""
-    has_positives = (rows["tp"] + rows["fn"]) > 0
+    has_positives = (rows["tp"] > 0) | (rows["fn"] > 0)
     if CLASS in rows and rows[CLASS].n_unique() > 1:
         return rows[CLASS].filter(has_positives).n_unique() == 1
-    has_negatives = (rows["fp"] + rows["tn"]) > 0
+    has_negatives = (rows["fp"] > 0) | (rows["tn"] > 0)
     return has_positives.any() != has_negatives.any()
 
 
