@@ -51,7 +51,9 @@ def trend(table: object, metric: str | Sequence[str] | None, x: str | None) -> C
     lines = several_metrics.MetricLines("trend", axis.result, metrics, with_windows=not has_windows)
 
     notes = axis.result.notes().fill_null("none")
-    points = lines.points(*axis.positions, notes=notes).drop_nulls("x")
+    # Late labels make recent windows look better or worse than they are.
+    lacks_labels = notes.str.contains("unlabelled")
+    points = lines.points(*axis.positions, notes=notes, lacks_labels=lacks_labels).drop_nulls("x")
     points = drawing.sort_within_curves(points, "start")
     points = points.with_columns(after_gap=axis.after_gap.over("panel", "line"))
     points = drawing.prepare_curves(points.drop("start", "end", strict=False))
@@ -63,7 +65,7 @@ def trend(table: object, metric: str | Sequence[str] | None, x: str | None) -> C
     tooltips = [*lines.tooltips(points, position), alt.Tooltip("notes:N", title="Notes")]
     hollow_points = (
         alt.Chart()
-        .transform_filter("datum.partial")
+        .transform_filter("datum.partial || datum.lacks_labels")
         .mark_point(size=70, fill="white", opacity=1, aria=False)
         .encode(x=axis.encoding, y=lines.y, color=colour, tooltip=tooltips)
     )
@@ -78,11 +80,18 @@ def trend(table: object, metric: str | Sequence[str] | None, x: str | None) -> C
     remarks = [
         CHANCE_REMARK if chance_level is not None else None,
         "A gap is a window where it is undefined." if points["value"].has_nulls() else None,
-        "A hollow point is a partial window." if points["partial"].any() else None,
+        _hollow_points_remark(points),
         f"Rows without a {axis.name} are left out." if axis.positions["x"].has_nulls() else None,
     ]
     title = f"{lines.title} over time" if has_windows else f"{lines.title} by {axis.name}"
     return drawing.assemble_chart(layers, points, title, remarks, drawing.WIDE)
+
+
+def _hollow_points_remark(points: pl.DataFrame) -> str | None:
+    """Return the sentence that says what the hollow points are, or None if there are none."""
+    meanings = {"partial": "is a partial window", "lacks_labels": "lacks many of its labels"}
+    present = [meaning for flag, meaning in meanings.items() if points[flag].any()]
+    return f"A hollow point {', or '.join(present)}." if present else None
 
 
 def _window_axis(result: ResultTable) -> _Axis:
