@@ -1,5 +1,8 @@
 """Trends of several metrics and along keys, bins in order, areas in legends, marked thresholds."""
 
+import re
+from datetime import timedelta
+
 import pandas as pd
 import polars as pl
 import pytest
@@ -107,3 +110,18 @@ def test_a_sweep_marks_a_threshold_or_a_policy():
 def test_an_argument_of_matplotlib_is_told_the_way(name):
     with pytest.raises(SchemaError, match=r"no ax=.*properties\(width.*left \| right.*save\("):
         getattr(plot, name)(ROWS.clf.report(), ax=None)
+
+
+def test_a_trend_marks_the_windows_that_lack_their_labels():
+    rows = clframe.datasets.make_alerts(20_000, label_delay=timedelta(days=30))
+    chart = plot.trend(rows.clf.report(time="time", every="month", threshold=0.2), "precision")
+    assert chart.data["lacks_labels"].to_list() == [False, False, True]
+    assert "A hollow point lacks many of its labels." in drawn(chart)
+    assert "lacks many" not in drawn(plot.trend(ROWS.clf.report(time="time", every="month")))
+
+
+def test_large_numbers_on_an_axis_are_written_out():
+    costs = ROWS.clf.sweep(11, metrics="cost", costs={"fp": 500, "fn": 5000})
+    ticks = re.findall(r">([\d,.e+]+)</text>", drawn(plot.sweep(costs, "cost")))
+    assert [tick for tick in ticks if "e" in tick] == []
+    assert any(tick.endswith(",000") for tick in ticks)

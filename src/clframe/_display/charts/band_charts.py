@@ -46,7 +46,7 @@ def bands(table: object) -> Chart:
         [bars, intervals, drawing.undefined_labels(base)],
         points,
         title="Prevalence by band",
-        remarks=["The most alerting band is first."],
+        remarks=["The riskiest band is first."],
         size=(300, drawing.height_of_rows(len(band_names))),
         shrink_panels=False,
     )

@@ -53,7 +53,7 @@ def monitor(table: object, metric: str | None) -> Chart:
 
     times, x = window_times_and_axis(result, "monitor")
     points = _monitor_points(result, times)
-    remarks = ["The band is what the reference makes ordinary."]
+    remarks = ["An unchanged model would stay within the band."]
     if points["margin_low"].count():
         remarks.append("A change within the dashed lines is too small to be an alarm.")
     if "missing" in points["status"]:

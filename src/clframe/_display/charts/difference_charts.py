@@ -19,7 +19,8 @@ from clframe._spec.schema import MODEL
 _MAX_ROWS = 200
 # The colour and the shape for each status or verdict.
 _OUTCOME_STYLES = {
-    **dict.fromkeys(("pass", "better", "best", "tied"), (drawing.BLUE, "circle")),
+    **dict.fromkeys(("pass", "better", "best"), (drawing.BLUE, "circle")),
+    "tied": (drawing.BLUE, "square"),
     **dict.fromkeys(("fail", "worse"), (drawing.VERMILION, "triangle-down")),
     "inconclusive": (drawing.GREY, "diamond"),
     "unlabelled": (drawing.ORANGE, "cross"),
@@ -63,7 +64,7 @@ def compare(table: object, metric: str | None) -> Chart:
         outcome_column="verdict",
         compared_with="champion",
         background=[drawing.dashed_line(x=alt.datum(0))],
-        remark="Challenger less champion.",
+        remark="The challenger's value minus the champion's.",
     )
 
 

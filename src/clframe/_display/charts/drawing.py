@@ -155,7 +155,8 @@ def status_colour_and_shape(
 
 def metric_axis(metric: str) -> alt.Axis:
     """Return an axis with ticks in percent or plain numbers, whichever suits the metric."""
-    return alt.Axis(format=".3~%" if words.is_percentage(metric) else ",~g", tickCount=6)
+    # The format "g" would write a cost of 350,000 as 3.5e+5.
+    return alt.Axis(format=".3~%" if words.is_percentage(metric) else ",~r", tickCount=6)
 
 
 def segment_rows(names: Sequence[str]) -> alt.Y:
