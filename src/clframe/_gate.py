@@ -40,7 +40,7 @@ _ADVICE = {
         "old rows as of their end, pass until='last'."
     ),
     ("no_evidence", "noisy_reference"): (
-        "The reference windows differ so much that even a grave change would look ordinary. Choose "
+        "The reference windows differ so much that even a large change would look ordinary. Choose "
         "a calmer reference or longer windows, or hold that metric to a fixed bound with check."
     ),
     ("inconclusive", "no_reference"): (
@@ -109,7 +109,7 @@ def assert_passed(table: Table, *, latest: str | timedelta | None = None) -> Non
     table : frame
         A table from `check`, `disparity`, `monitor` or `compare`. One from `monitor` passes if
         any row could be judged, and none is "worse", "changed", "missing" or "inconclusive", and
-        the reference of all slices together is not too noisy to show a grave change. One
+        the reference of all slices together is not too noisy to show a large change. One
         from `compare` with a `margin` passes if each metric that has one is "better" or
         "no_worse", and no other is "worse", or could be once the missing rows are known.
     latest : str or timedelta, optional

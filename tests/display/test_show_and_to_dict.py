@@ -6,6 +6,8 @@ import pytest
 
 import clframe
 from clframe._cli.main import main
+from clframe._display.glossary import DESIGN_MEANINGS
+from clframe._spec.schema import DESIGNS
 from tests.released.calls_of_fb651f2 import KINDS
 from tests.released.test_fb651f2 import ROWS as RELEASED_ROWS
 
@@ -84,3 +86,10 @@ def test_mlflow_logs_every_name_and_gives_it_back(tmp_path, monkeypatch):
     with mlflow.start_run() as run:
         mlflow.log_metrics(flat)
     assert mlflow.get_run(run.info.run_id).data.metrics == pytest.approx(flat, nan_ok=True)
+
+
+def test_show_says_in_words_how_the_counts_were_made(capsys):
+    clframe.show(ROWS.clf.report(sample_weight="amount", direction="lower", threshold=0.01))
+    last_lines = capsys.readouterr().out.splitlines()[-2:]
+    assert last_lines == ["The rows are weighted.", "Low scores alert."]
+    assert sorted(DESIGN_MEANINGS) == sorted(DESIGNS)

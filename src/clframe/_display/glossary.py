@@ -67,7 +67,8 @@ NOTE_MEANINGS = {
     "refuted_calibration": "the rows show that scores no longer mean what they did in the "
     "reference",
     "refuted_error_rates": "the rows show that the classes no longer score as in the reference",
-    "refuted_random_labels": "the labelled rows score unlike the others, so are no random sample",
+    "refuted_random_labels": "the labelled rows score unlike the others, so they are not a random "
+    "sample",
     "surprising_labels": "the labels in hand are not what the reference would predict",
     "pooled": "the slice has too few rows of a class, so it has the threshold of all slices",
     "computed_key": "a key was computed from the column of its name, so apply it by the same key",
@@ -76,9 +77,19 @@ NOTE_MEANINGS = {
     "within_chance": "a calibrated model could show this error by chance on so few rows",
     "could_be_worse": "rows that are missing could make the challenger worse",
     "lasting": "the alarm rests on earlier windows too, and not on this one alone",
-    "noisy_reference": "the reference windows differ too much to show even a grave change",
+    "noisy_reference": "the reference windows differ too much to show even a large change",
     "no_reference": "the reference has no rows of this slice, or these rows have no time",
 }
+DESIGN_MEANINGS = {
+    "weighted": "The rows are weighted.",
+    "clustered": "Any intervals allow for the clusters.",
+    "restated": "The rows are reweighted to the assumed prevalence.",
+    "lower": "Low scores alert.",
+    "units": "The rows of each unit count as one case.",
+    "unscored_wrong": "A row without an answer counts as an error.",
+    "folds": "The metrics are means over the folds.",
+}
+"""A sentence for each word in a result's `design` column."""
 
 
 def note_meaning(note: str) -> str:

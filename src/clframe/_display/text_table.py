@@ -198,18 +198,27 @@ def _columns_worth_showing(
     """Return the columns that say something, and a sentence for what is the same in every row."""
     # A policy is all about its thresholds.
     is_policy = result.has("status", "tp")
-    shown, constants = [], []
+    shown, constants, design_sentences = [], [], []
     for column in columns:
         name = column.name
         may_be_constant = name in _SHOWN_BELOW_IF_CONSTANT and name not in result.keys
         if may_be_constant and not is_policy and result[name].n_unique() == 1:
-            if result[name].count():
+            if name == "design":
+                design_sentences = _explain_design(result[name][0])
+            elif result[name].count():
                 constants.append(f"the {name} is {column.cells[0]}")
         elif _says_something(result, column, metrics):
             shown.append(column)
     if result.kind == "report":
         shown = _in_order_of(shown, list(metrics))
-    return shown, [f"In every row, {words.join_with_and(constants)}."] if constants else []
+    sentences = [f"In every row, {words.join_with_and(constants)}."] if constants else []
+    return shown, sentences + design_sentences
+
+
+def _explain_design(design: object) -> list[str]:
+    """Return a sentence for each word in a cell of the column `design`."""
+    design_words = str(design).split(", ")
+    return [text for word, text in glossary.DESIGN_MEANINGS.items() if word in design_words]
 
 
 def _says_something(result: ResultTable, column: TextColumn, metrics: Sequence[str]) -> bool:

@@ -26,7 +26,7 @@ class Review:
     headline : str
         The sentence that sums up the findings.
     findings : frame
-        A row for each finding, the gravest first: `severity` ("fault", "warning" or "note"),
+        A row for each finding, the most serious first: `severity` ("fault", "warning" or "note"),
         `kind`, `slice`, `window_start`, `window_end`, `metric`, `value`, `expected` and
         `message`.
     tables : dict
