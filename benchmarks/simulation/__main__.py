@@ -1,4 +1,4 @@
-"""`python -m benchmarks.simulation [part ...]` prints the tables of the methods page."""
+"""`python -m benchmarks.simulation [part ...]` prints the tables of the simulations page."""
 
 import sys
 from itertools import product

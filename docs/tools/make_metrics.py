@@ -7,8 +7,9 @@ import clframe
 PAGE = Path(__file__).parents[1] / "reference" / "metrics.md"
 OPENING = """# Metrics
 
-This is `clframe.list_metrics()`. A column is named as you asked for it, alias or not. `monitor`
-also takes `psi`.
+`clframe.list_metrics()` returns this list. You can ask for a metric by its name or by an alias, and
+its column has the name that you used. `monitor` also takes [`psi`](../operate/drift.md).
+[Concepts](../concepts.md#alerts-and-the-four-counts) defines `tp`, `fp`, `fn` and `tn`.
 """
 HEAD = "| name | aliases | definition | range | better |\n| --- | --- | --- | --- | --- |\n"
 MOST_NEEDED = (

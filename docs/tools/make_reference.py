@@ -11,30 +11,50 @@ ARGUMENTS = {"segments": "by", "windows": "every", "totals": "totals"}
 ARGUMENTS |= {"policies": "threshold", "at": "at", "classes": "average"}
 TEXT = """# What works with what
 
-This holds for polars, lazy and pandas frames, and for [Spark, DuckDB and Ibis](../scale/engines.md), which refuse only `audit_sample`. A pair marked "no" is refused at the call, with the reason.
-Every method takes weights and clusters. Those without "repeats" take one column as `fold`, and pool its rows.
+The first table says which features each method supports. A pair that is marked "no" is refused when
+you call the method, with the reason. Every method takes weights and clusters. The table holds for
+polars and pandas, and for [Spark, DuckDB and Ibis](engines.md), which refuse only `audit_sample`.
 
 {features}
 
-For `rollup`, weights, clusters, models and classes are those of the table that was saved. `compare` takes one champion, and a list of challengers. `decide` refuses `unit` only with `at`.
+- *segments*, *windows* and *totals* are the arguments `by`, `every` and `totals`.
+- *policies* is a table as `threshold`, and *at* is an operating point.
+- *classes* is `average="per_class"`, and *averages* is `"macro"`, `"weighted"` or `"micro"`.
+- *models* is a list of models. `compare` takes one champion and a list of challengers.
+- *repeats* is repeated cross-validation. A method without it takes one column as `fold`, and pools
+  the rows of all folds.
+- *saved* is a [saved table](saved-tables.md) in place of the rows. `rollup` uses the weights,
+  clusters, models and classes that the table was saved with.
+- *units* is the role `unit`. `decide` refuses it only together with `at`.
 
 ## Metrics
 
-A method that is not listed takes no metric, or any. `compare` takes no `coverage`, as it is of the rows that both models answered. An optional default is left out where the frame cannot give it, and under an average if it has no direction.
+A method that is not listed here takes any metric, or none. `compare` does not take `coverage`,
+because it uses only the rows that both models answered. Where the defaults are marked as optional,
+one is left out if the frame cannot give it. With an average, one is also left out if it is neither
+better high nor better low.
 
 {metrics}
 
 ## What averages and saved tables refuse
 
-- An average has intervals and tests at one threshold or operating point for each class, and not over a sweep. It has none for money, label-free metrics but `coverage`,
-  `baseline_accuracy` or `roc_auc_ovo`. It needs a grid, and not `thresholds="all"`.
-- A [saved table](../scale/saved-tables.md) gives metrics of counts and sums, and a sweep those of ranks too. It has intervals only for plain counts and without an average.
-- Saved `coverage` needs `total_scored`, and rows without weights. Under `unscored="wrong"`, a saved table cannot pick a threshold, or give `mcc` or `kappa` of all classes.
-- From weighted rows, `labels_needed` takes only metrics of the counts at a threshold, without an average or clusters.
-- With `fold`, a sweep needs a grid, and `pick_threshold` takes no limit on a count, and with repeats no `confidence`. No method takes a saved table of folds.
-- Label-free metrics, also in `at`, cannot be reweighted by `assume_prevalence`.
-- `monitor` and `estimate` with windows meet `at` once on the whole reference, so they take a share of the rows and not a number of alerts.
-"""  # noqa: E501
+- An average has no intervals or tests in a sweep, and a sweep of an average needs a grid in place
+  of `thresholds="all"`.
+- An average never has intervals for metrics of money, `baseline_accuracy` or `roc_auc_ovo`. Among
+  the label-free metrics, it has them only for `coverage`.
+- A saved report gives the metrics that come from counts and sums. A saved sweep gives ranking
+  metrics too. Both have intervals only for plain counts, and without an average.
+- A saved table gives `coverage` only if it has `total_scored`, and the rows had no weights.
+- A table that was saved with `unscored="wrong"` cannot pick a threshold. Nor can it give `mcc` or
+  `kappa` for all classes together.
+- For weighted rows, `labels_needed` takes only count metrics at a threshold, without an average or
+  clusters.
+- With `fold`, a sweep needs a grid, and `pick_threshold` takes no limit on a count. With repeats,
+  it takes no `confidence` either. No method takes a saved table of means over folds.
+- `assume_prevalence` cannot reweight a label-free metric, even one in `at`.
+- With windows, `monitor` and `estimate` take a share of the rows in `at`, and not a number of
+  alerts.
+"""
 
 
 def features(method):

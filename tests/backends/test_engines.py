@@ -22,7 +22,7 @@ from clframe._scan import layout
 from clframe._spec import size_limits
 from tests.helpers import assert_same
 
-ENGINES_PAGE = (Path(__file__).parents[2] / "docs/scale/engines.md").read_text("utf-8")
+ENGINES_PAGE = (Path(__file__).parents[2] / "docs/reference/engines.md").read_text("utf-8")
 ODD_NAME = "it's a.\"b`"
 ODD_VALUE = "x'); drop table t; --"
 

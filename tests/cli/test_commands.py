@@ -214,7 +214,7 @@ def test_a_policy_and_a_reference_as_files(run):
 
 
 def test_the_guides_file(run):
-    guide = (Path(__file__).parents[2] / "docs/production/command-line.md").read_text("utf-8")
+    guide = (Path(__file__).parents[2] / "docs/operate/command-line.md").read_text("utf-8")
     Path("job/scores").mkdir(parents=True)
     rows = clframe.datasets.make_alerts(60_000).with_row_index("payment")
     rows.drop("y_true").write_parquet("job/scores/all.parquet")
@@ -405,7 +405,7 @@ def test_the_version(capsys):
 
 
 def test_the_guides_table(run):
-    guide = (Path(__file__).parents[2] / "docs/production/command-line.md").read_text("utf-8")
+    guide = (Path(__file__).parents[2] / "docs/operate/command-line.md").read_text("utf-8")
     line, printed = re.search(r"(?s)```text\n\$ clframe (.*?)\n(.*?)```", guide).groups()
     run("example scores.csv")
     assert run(line)[1] == printed

@@ -1,47 +1,114 @@
-"""Every Python block in the docs runs, and prints what the text block after it shows."""
+"""The manual agrees with the code: its examples run, and it leaves out no name, plot or note."""
 
 import inspect
 import re
 import runpy
+import shutil
 import subprocess
 import sys
-from pathlib import Path
+import tomllib
 
+import altair as alt
 import pytest
 from sklearn import metrics as sk
 
 import clframe
 from clframe import demo
+from clframe._display.glossary import note_meaning
+from clframe._inference.notes import NOTES
 from clframe._spec.roles import StandingRoles
+from docs.tools.run_examples import EXAMPLE, PAGES, ROOT, TERMINAL_WIDTH, draw, run
 
-ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
-EXAMPLE = re.compile(
-    r"^```python\n(.*?)^```\n(?:\n```text\n(.*?)^```\n)?", re.DOTALL | re.MULTILINE
-)
+
+def examples_in(page):
+    return list(EXAMPLE.finditer(page.read_text("utf-8")))
 
 
 @pytest.mark.parametrize(
-    "page", [p for p in PAGES if EXAMPLE.search(p.read_text("utf-8"))], ids=lambda page: page.name
+    "page", [*filter(examples_in, PAGES)], ids=lambda page: page.relative_to(ROOT).as_posix()
 )
-def test_examples(page, tmp_path, monkeypatch, capsys):
+def test_examples(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("COLUMNS", "100")
+    monkeypatch.setenv("COLUMNS", TERMINAL_WIDTH)
     names = {}
-    for code, shown in EXAMPLE.findall(page.read_text("utf-8")):
-        exec(compile(code, page.name, "exec"), names)
-        assert capsys.readouterr().out == shown
+    for example in examples_in(page):
+        printed, drawing = run(example["code"], names)
+        assert printed == (example["output"] or "")
+        assert (drawing is None) == (example["picture"] is None), example["code"]
+        if isinstance(drawing, alt.TopLevelMixin):
+            draw(drawing, tmp_path / "chart.png")
+
+
+def test_every_picture_comes_from_an_example():
+    drawn = [
+        (page.parent / example["picture"]).resolve()
+        for page in PAGES
+        for example in examples_in(page)
+        if example["picture"]
+    ]
+    assert sorted(drawn) == sorted(ROOT.resolve().glob("docs/**/*.png"))
+
+
+def test_the_gallery_draws_every_plot():
+    gallery = examples_in(ROOT / "docs/operate/plots.md")
+    code = "".join(example["code"] for example in gallery if example["picture"])
+    assert sorted(re.findall(r"plot\.(\w+)\(", code)) == sorted(clframe.plot.__all__)
+    assert "clframe.style(" in code
+
+
+@pytest.mark.parametrize("kind", ["review", "style"])
+def test_a_page_picture_can_be_drawn(kind, tmp_path):
+    if not shutil.which("chromium"):
+        pytest.skip("chromium is not on PATH")
+    model = clframe.datasets.make_alerts(2000).clf
+    draw(model.review() if kind == "review" else clframe.style(model.report()), tmp_path / "a.png")
+    assert (tmp_path / "a.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_every_page_is_in_the_sites_navigation():
+    sections = tomllib.loads((ROOT / "zensical.toml").read_text("utf-8"))["project"]["nav"]
+    listed = [name for section in sections for names in section.values() for name in names]
+    pages = [page.relative_to(ROOT / "docs").as_posix() for page in ROOT.glob("docs/**/*.md")]
+    notebooks = [f"notebooks/{path.stem}.md" for path in ROOT.glob("notebooks/*.ipynb")]
+    assert sorted(listed) == sorted([*pages, *notebooks, "CHANGELOG.md"])
+
+
+def explanations(part):
+    """The sections of one part of the page on statuses and notes, by the word that each is for."""
+    page = (ROOT / "docs/reference/statuses-and-notes.md").read_text("utf-8")
+    statuses, notes = page.split("## Notes on the rows")
+    sections = re.findall(
+        r"(?ms)^### `(\w+)`\n(.*?)(?=^#|\Z)", statuses if part == "status" else notes
+    )
+    for word, text in sections:
+        assert "**Why it matters.**" in " ".join(text.split()), word
+        assert "**What to do.**" in " ".join(text.split()), word
+    return {word: " ".join(text.lower().split()) for word, text in sections}
+
+
+def test_every_note_is_explained_in_the_words_that_are_printed():
+    explained = explanations("notes")
+    assert sorted(explained) == sorted([*NOTES, "computed_key", "2_of_10_folds_left_out"])
+    assert [note for note, text in explained.items() if note_meaning(note) not in text] == []
+
+
+def test_every_status_is_explained():
+    judges = ["check", "compare", "disparity", "leaderboard", "monitor", "pick_threshold"]
+    docstrings = [inspect.getdoc(getattr(clframe.Evaluation, name)) for name in judges]
+    results = [text.split("\nReturns\n")[1].split("\nRaises\n")[0] for text in docstrings]
+    statuses = set(re.findall(r'"(\w+)"', " ".join(results)))
+    assert set(explanations("status")) == statuses | {"feed_stopped", "not_judged"}
 
 
 @pytest.mark.parametrize(
     ("page", "codes"),
-    [("language-models/answers.md", "00"), ("production/command-line.md", "0010")],
+    [("cases/language-models.md", "00"), ("operate/command-line.md", "000001")],
 )
 def test_commands(page, codes, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     text, names = (ROOT / "docs" / page).read_text("utf-8"), {}
-    for code, _ in EXAMPLE.findall(text):
-        exec(code, names)
+    for example in EXAMPLE.finditer(text):
+        run(example["code"], names)
     told = f'clframe() {{ {sys.executable} -m clframe "$@" >&2; printf $?; }}\n'
     script = told + "".join(re.findall(r"(?s)```sh\n(.*?)```", text))
     assert subprocess.run(["sh", "-c", script], capture_output=True, text=True).stdout == codes

@@ -1,6 +1,6 @@
 """Confidence intervals: which method each metric gets, and the rules that every interval keeps.
 
-There are three families, whose coverage is measured in docs/evidence/methods.md:
+There are three families, whose coverage is measured in docs/evidence/simulations.md:
 
 - A metric of the confusion counts gets Wilson's interval if it is a proportion, the log method if
   it is a ratio of rates, and otherwise the method of variance estimates recovery (MOVER).

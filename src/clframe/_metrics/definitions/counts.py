@@ -286,7 +286,7 @@ METRICS = (
     ),
     proportion(
         name="npv",
-        meaning="Silences that are right",
+        meaning="Predicted negatives that are right",
         numerator="tn",
         denominator="fn + tn",
         better="higher",
@@ -347,7 +347,7 @@ METRICS = (
     ),
     proportion(
         name="false_omission_rate",
-        meaning="Silences that are wrong",
+        meaning="Predicted negatives that are wrong",
         numerator="fn",
         denominator="fn + tn",
         better="lower",
