@@ -65,10 +65,10 @@ class Evaluation(FrameWithRoles[FrameT]):
     labels : list
         The classes, in order. By default those seen, sorted or in an Enum's order.
     abstain : bool, label or list
-        The predictions that mean no answer, or True for every one that is no class. Such rows
-        are unscored.
+        The predictions that mean that the model gave no answer. True stands for every prediction
+        that is not a class. Such rows are unscored.
     unscored : {"wrong"}
-        Count labelled rows without an answer as errors, and not apart.
+        "wrong" counts labelled rows without an answer as errors. By default they are left out.
     direction : {"higher", "lower"} or dict
         With "lower", a row alerts when its score is at or below the threshold. A dict goes from
         column to direction, and a column that it lacks has "higher".
@@ -79,7 +79,8 @@ class Evaluation(FrameWithRoles[FrameT]):
         What rows share when they are not independent, such as a customer. It changes only
         intervals and tests.
     unit : column or list
-        What makes one case of several rows within a slice, such as a customer.
+        An id, such as a customer's. Within a slice, the rows that share it are merged into one
+        case.
     fold : column or list
         Marks out-of-fold predictions. In a list the last column is the fold, and the others number
         the repeats. A metric is then the mean over folds.
@@ -89,20 +90,20 @@ class Evaluation(FrameWithRoles[FrameT]):
         When each row happened: a Date, a Datetime, text or a number. By default a pandas
         frame's `DatetimeIndex`.
     time_format : str
-        How it is written: a strptime format, "s", "ms", "us", "ns" or "excel". A frame in memory
-        needs none if only one usual format fits.
+        How the time is written. It is a strptime format, or one of the units "s", "ms", "us", "ns"
+        and "excel". A frame in memory needs none if only one usual format fits.
     time_zone : str or tzinfo
         The zone, or an offset such as "+05:30", whose calendar a zoned column uses.
     labelled_until : date, datetime, timedelta or str
         Rows from then on count as unlabelled, whatever `y_true` holds. A duration, such as
         "30d", is counted back from the frame's last time. "all" says that every label is final.
     costs : dict
-        From "tp", "fp", "fn" and "tn" to a number or a column. An outcome left out costs
-        nothing.
+        What each of the outcomes "tp", "fp", "fn" and "tn" costs, as a number or a column. An
+        outcome that is left out costs nothing.
     threshold : float, column, frame or dict
-        For every method that takes one, unless the call has its own or `at`.
+        The threshold for every method that takes one, unless the call has its own or has `at`.
     default_threshold : float
-        Also for every method that takes one, unless the call has its own.
+        The default threshold for every method that takes one, unless the call has its own.
 
     Examples
     --------

@@ -114,9 +114,11 @@ def bands(
     every : str or timedelta, optional
         Calendar windows, such as "day", "week", "month" or "6h". It needs the role `time`.
     period : str or timedelta, optional
-        Makes each window a trailing one of this length, such as "28d": a whole number of `every`.
+        The length of a trailing window that ends with each step of `every`, such as "28d". It must
+        be a whole number of those steps.
     totals : bool
-        Add pooled rows for each key alone and for the whole, named in `grouped_by`.
+        Whether to add rows for each key alone and for the whole frame. The column `grouped_by` then
+        says which is which.
     ci : float, optional
         A confidence level. It adds `prevalence_low` and `prevalence_high`.
     average : {"binary", "per_class"}

@@ -74,12 +74,14 @@ def calibration(
     every : str or timedelta, optional
         Calendar windows, such as "day", "week", "month" or "6h". It needs the role `time`.
     period : str or timedelta, optional
-        Makes each window a trailing one of this length, such as "28d": a whole number of `every`.
+        The length of a trailing window that ends with each step of `every`, such as "28d". It must
+        be a whole number of those steps.
     totals : bool
-        Add pooled rows for each key alone and for the whole, named in `grouped_by`.
+        Whether to add rows for each key alone and for the whole frame. The column `grouped_by` then
+        says which is which.
     bins : int, list of floats or "logit"
-        The number of bins, or their edges. "logit" gives bins that each span half a decade of the
-        odds, which suits rare events.
+        The number of bins, or their edges. "logit" gives bins that get narrower near 0 and 1, which
+        suits rare events.
     strategy : {"uniform", "quantile"}
         Whether the bins have equal widths, or hold equal shares of each slice.
     ci : float, optional

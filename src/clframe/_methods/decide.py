@@ -44,15 +44,15 @@ def decide(
     every : str or timedelta, optional
         The windows within which `at` is met.
     threshold : float, column, frame or dict, optional
-        A row alerts when its score is at or above this. A frame is a policy, as `pick_threshold`
-        gives. A dict has one for each class or, with two classes, for each value of the one key in
-        `by`. Without it `y_pred` decides, or else a threshold of 0.5.
+        A row alerts when its score is at or above this. It may also be a policy, which is a table
+        of thresholds such as `pick_threshold` returns. A dict gives a threshold for each class or,
+        with two classes, for each value of the one key in `by`. By default `y_pred` decides if
+        there is one, and otherwise the threshold is 0.5.
     default_threshold : float, optional
-        For the rows to which a policy or a column gives none.
+        The threshold for rows that a policy or a column of thresholds does not cover.
     at : dict, optional
-        An operating point in place of `threshold`, met in each slice: one of "fpr", "specificity",
-        "recall", "fnr", "total_alerts" and "total_alert_rate", with its value, as in `{"fpr":
-        0.01}`.
+        A target from which each slice's threshold is found, as in `{"fpr": 0.01}`. The metric may
+        be "fpr", "specificity", "recall", "fnr", "total_alerts" or "total_alert_rate".
     metrics : {"log_loss", "brier"} or list, optional
         The losses to add as columns, with each row's own value.
     **roles

@@ -62,19 +62,21 @@ def report(
     every : str or timedelta, optional
         Calendar windows, such as "day", "week", "month" or "6h". It needs the role `time`.
     period : str or timedelta, optional
-        Makes each window a trailing one of this length, such as "28d": a whole number of `every`.
+        The length of a trailing window that ends with each step of `every`, such as "28d". It must
+        be a whole number of those steps.
     totals : bool
-        Add pooled rows for each key alone and for the whole, named in `grouped_by`.
+        Whether to add rows for each key alone and for the whole frame. The column `grouped_by` then
+        says which is which.
     threshold : float, column, frame or dict, optional
-        A row alerts when its score is at or above this. A frame is a policy, as `pick_threshold`
-        gives. A dict has one for each class or, with two classes, for each value of the one key in
-        `by`. Without it `y_pred` decides, or else a threshold of 0.5.
+        A row alerts when its score is at or above this. It may also be a policy, which is a table
+        of thresholds such as `pick_threshold` returns. A dict gives a threshold for each class or,
+        with two classes, for each value of the one key in `by`. By default `y_pred` decides if
+        there is one, and otherwise the threshold is 0.5.
     default_threshold : float, optional
-        For the rows to which a policy or a column gives none.
+        The threshold for rows that a policy or a column of thresholds does not cover.
     at : dict, optional
-        An operating point in place of `threshold`, met in each slice: one of "fpr", "specificity",
-        "recall", "fnr", "total_alerts" and "total_alert_rate", with its value, as in `{"fpr":
-        0.01}`.
+        A target from which each slice's threshold is found, as in `{"fpr": 0.01}`. The metric may
+        be "fpr", "specificity", "recall", "fnr", "total_alerts" or "total_alert_rate".
     metrics : str, expression or list of them, optional
         Names from `list_metrics`, or aliased polars expressions over `tp`, `fp`, `fn` and `tn`. By
         default, the first ten of that list. "all" is every metric that the roles allow.
@@ -84,11 +86,14 @@ def report(
         "exact" gives Clopper and Pearson's interval for proportions, and "delong" DeLong's for ROC
         AUC.
     assume_prevalence : float, column or dict, optional
-        Reweight each slice to this base rate. A dict has one for each class.
+        The share of positives to which each slice is reweighted. With several classes, it is a dict
+        from class to share.
     zero_division : float, optional
         What to show in place of null for an undefined metric.
     average : {"binary", "per_class", "macro", "weighted", "micro"}
-        For more than two classes: a row for each class against the rest, or one for all of them.
+        How to treat more than two classes. "per_class" gives a row for each class against the rest.
+        "macro" is the mean over the classes, "weighted" weights that mean by their sizes, and
+        "micro" adds up their counts first.
     classes : list, optional
         The classes to show or to average over, if not all.
     **roles
@@ -102,7 +107,7 @@ def report(
 
         - `grouped_by`, `model_column`, the keys, `window_start`, `window_end` and `class_label`
           name the slice, as far as they apply.
-        - `threshold` is there if one number decides.
+        - `threshold` is there if all rows of a slice have the same one.
         - `n` and `n_positive` count the rows that are evaluated, and `n_unlabelled` and
           `n_unscored` those that are left out.
         - `tp`, `fp`, `fn` and `tn` are the confusion counts.

@@ -60,9 +60,11 @@ def sweep(
     every : str or timedelta, optional
         Calendar windows, such as "day", "week", "month" or "6h". It needs the role `time`.
     period : str or timedelta, optional
-        Makes each window a trailing one of this length, such as "28d": a whole number of `every`.
+        The length of a trailing window that ends with each step of `every`, such as "28d". It must
+        be a whole number of those steps.
     totals : bool
-        Add pooled rows for each key alone and for the whole, named in `grouped_by`.
+        Whether to add rows for each key alone and for the whole frame. The column `grouped_by` then
+        says which is which.
     at : dict, optional
         Operating points in place of `thresholds`. `{"total_alert_rate": [0.01, 0.1]}` gives the
         gains table.
@@ -75,11 +77,14 @@ def sweep(
         "exact" gives Clopper and Pearson's interval for proportions, and "delong" DeLong's for ROC
         AUC.
     assume_prevalence : float, column or dict, optional
-        Reweight each slice to this base rate. A dict has one for each class.
+        The share of positives to which each slice is reweighted. With several classes, it is a dict
+        from class to share.
     zero_division : float, optional
         What to show in place of null for an undefined metric.
     average : {"binary", "per_class", "macro", "weighted", "micro"}
-        For more than two classes: a row for each class against the rest, or one for all of them.
+        How to treat more than two classes. "per_class" gives a row for each class against the rest.
+        "macro" is the mean over the classes, "weighted" weights that mean by their sizes, and
+        "micro" adds up their counts first.
     classes : list, optional
         The classes to show or to average over, if not all.
     **roles

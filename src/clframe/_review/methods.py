@@ -66,13 +66,14 @@ def review(
     every : str or timedelta, optional
         Calendar windows, such as "day", "week", "month" or "6h". It needs the role `time`.
     until : date, datetime or str, optional
-        The present, so that rows which have stopped coming are an outage, as in `monitor`.
+        Today's date, so that rows which have stopped coming count as an outage, as in `monitor`.
     threshold : float, column, frame or dict, optional
-        A row alerts when its score is at or above this. A frame is a policy, as `pick_threshold`
-        gives. A dict has one for each class or, with two classes, for each value of the one key in
-        `by`. Without it `y_pred` decides, or else a threshold of 0.5.
+        A row alerts when its score is at or above this. It may also be a policy, which is a table
+        of thresholds such as `pick_threshold` returns. A dict gives a threshold for each class or,
+        with two classes, for each value of the one key in `by`. By default `y_pred` decides if
+        there is one, and otherwise the threshold is 0.5.
     default_threshold : float, optional
-        For the rows to which a policy or a column gives none.
+        The threshold for rows that a policy or a column of thresholds does not cover.
     at : dict, optional
         An operating point as in `report`, met on all rows together.
     title : str, optional
@@ -81,12 +82,13 @@ def review(
         The metrics that the tables show. The first decides which segment is worst, and ranks a
         list of models.
     at_least : dict, optional
-        The least value that each of some metrics may have, as in `{"precision": 0.8}`. With a row
-        for each class, a value may be a dict from class to number.
+        The floors that metrics must reach, as in `{"precision": 0.8}`. With a row for each class, a
+        floor may be a dict from class to number.
     at_most : dict, optional
-        The greatest value that each of some metrics may have.
+        The ceilings that metrics must not exceed, as in `{"fpr": 0.01}`.
     confidence : float, optional
-        How sure to be that the requirements hold in the population, and not just in these rows.
+        How sure it must be that the requirements hold for other rows like these, such as 0.95.
+        Without it, they need only hold on these rows.
     challenger : column, list of columns or dict, optional
         Adds a table from `compare`, under the same `threshold` or `at`.
     challenger_threshold : float, column, frame or dict, optional
@@ -103,13 +105,16 @@ def review(
     groups : column or list of columns, optional
         Adds a table from `disparity`.
     allow_unscored : bool or float
-        Take rows that the model gave no answer for as missing at random: all, or up to this share.
-        Otherwise a favourable verdict must hold whatever those answers are.
+        Whether rows that the model did not answer are missing at random, and so may be left out. A
+        number is the largest share of rows that may be. Otherwise a favourable verdict must hold
+        whatever those answers would have been.
     allow_unlabelled : bool or float
-        The same for rows without a label. Otherwise no favourable verdict is given either where
-        over a tenth of the labels are missing.
+        The same for rows without a label. Without it, a favourable verdict is also withheld if over
+        10% of the labels are missing.
     average : {"binary", "per_class", "macro", "weighted", "micro"}
-        For more than two classes: a row for each class against the rest, or one for all of them.
+        How to treat more than two classes. "per_class" gives a row for each class against the rest.
+        "macro" is the mean over the classes, "weighted" weights that mean by their sizes, and
+        "micro" adds up their counts first.
     classes : list, optional
         The classes to show or to average over, if not all.
     **roles
@@ -225,13 +230,14 @@ def to_html(
     every : str or timedelta, optional
         Calendar windows, such as "day", "week", "month" or "6h". It needs the role `time`.
     until : date, datetime or str, optional
-        The present, so that rows which have stopped coming are an outage, as in `monitor`.
+        Today's date, so that rows which have stopped coming count as an outage, as in `monitor`.
     threshold : float, column, frame or dict, optional
-        A row alerts when its score is at or above this. A frame is a policy, as `pick_threshold`
-        gives. A dict has one for each class or, with two classes, for each value of the one key in
-        `by`. Without it `y_pred` decides, or else a threshold of 0.5.
+        A row alerts when its score is at or above this. It may also be a policy, which is a table
+        of thresholds such as `pick_threshold` returns. A dict gives a threshold for each class or,
+        with two classes, for each value of the one key in `by`. By default `y_pred` decides if
+        there is one, and otherwise the threshold is 0.5.
     default_threshold : float, optional
-        For the rows to which a policy or a column gives none.
+        The threshold for rows that a policy or a column of thresholds does not cover.
     at : dict, optional
         An operating point as in `report`, met on all rows together.
     title : str, optional
@@ -240,12 +246,13 @@ def to_html(
         The metrics that the tables show. The first decides which segment is worst, and ranks a
         list of models.
     at_least : dict, optional
-        The least value that each of some metrics may have, as in `{"precision": 0.8}`. With a row
-        for each class, a value may be a dict from class to number.
+        The floors that metrics must reach, as in `{"precision": 0.8}`. With a row for each class, a
+        floor may be a dict from class to number.
     at_most : dict, optional
-        The greatest value that each of some metrics may have.
+        The ceilings that metrics must not exceed, as in `{"fpr": 0.01}`.
     confidence : float, optional
-        How sure to be that the requirements hold in the population, and not just in these rows.
+        How sure it must be that the requirements hold for other rows like these, such as 0.95.
+        Without it, they need only hold on these rows.
     challenger : column, list of columns or dict, optional
         Adds a table from `compare`, under the same `threshold` or `at`.
     challenger_threshold : float, column, frame or dict, optional
@@ -262,13 +269,16 @@ def to_html(
     groups : column or list of columns, optional
         Adds a table from `disparity`.
     allow_unscored : bool or float
-        Take rows that the model gave no answer for as missing at random: all, or up to this share.
-        Otherwise a favourable verdict must hold whatever those answers are.
+        Whether rows that the model did not answer are missing at random, and so may be left out. A
+        number is the largest share of rows that may be. Otherwise a favourable verdict must hold
+        whatever those answers would have been.
     allow_unlabelled : bool or float
-        The same for rows without a label. Otherwise no favourable verdict is given either where
-        over a tenth of the labels are missing.
+        The same for rows without a label. Without it, a favourable verdict is also withheld if over
+        10% of the labels are missing.
     average : {"binary", "per_class", "macro", "weighted", "micro"}
-        For more than two classes: a row for each class against the rest, or one for all of them.
+        How to treat more than two classes. "per_class" gives a row for each class against the rest.
+        "macro" is the mean over the classes, "weighted" weights that mean by their sizes, and
+        "micro" adds up their counts first.
     classes : list, optional
         The classes to show or to average over, if not all.
     **roles

@@ -105,26 +105,28 @@ def compare(
     Parameters
     ----------
     challenger : column, list of columns or dict
-        The other model's score if the champion is a score, and else its prediction. A list has
-        several models, and a dict a score for each class.
+        The new model's score, or its prediction if the champion has no score. A list names several
+        challengers, and a dict gives a score for each class.
     by : column or list of columns, optional
         The keys to slice by. Each combination that occurs is a slice.
     every : str or timedelta, optional
         Calendar windows, such as "day", "week", "month" or "6h". It needs the role `time`.
     period : str or timedelta, optional
-        Makes each window a trailing one of this length, such as "28d": a whole number of `every`.
+        The length of a trailing window that ends with each step of `every`, such as "28d". It must
+        be a whole number of those steps.
     totals : bool
-        Add pooled rows for each key alone and for the whole, named in `grouped_by`.
+        Whether to add rows for each key alone and for the whole frame. The column `grouped_by` then
+        says which is which.
     threshold : float, column, frame or dict, optional
-        A row alerts when its score is at or above this. A frame is a policy, as `pick_threshold`
-        gives. A dict has one for each class or, with two classes, for each value of the one key in
-        `by`. Without it `y_pred` decides, or else a threshold of 0.5.
+        A row alerts when its score is at or above this. It may also be a policy, which is a table
+        of thresholds such as `pick_threshold` returns. A dict gives a threshold for each class or,
+        with two classes, for each value of the one key in `by`. By default `y_pred` decides if
+        there is one, and otherwise the threshold is 0.5.
     default_threshold : float, optional
-        For the rows to which a policy or a column gives none.
+        The threshold for rows that a policy or a column of thresholds does not cover.
     at : dict, optional
-        An operating point in place of `threshold`, met in each slice: one of "fpr", "specificity",
-        "recall", "fnr", "total_alerts" and "total_alert_rate", with its value, as in `{"fpr":
-        0.01}`.
+        A target from which each slice's threshold is found, as in `{"fpr": 0.01}`. The metric may
+        be "fpr", "specificity", "recall", "fnr", "total_alerts" or "total_alert_rate".
     challenger_threshold : float, column, frame or dict, optional
         The challenger's own threshold. By default it takes the champion's.
     match : {"alerts"}, optional
@@ -134,18 +136,21 @@ def compare(
     ci : float
         The confidence level of the interval and of the verdict.
     margin : dict, optional
-        For some metrics, the greatest loss that can be borne, as in `{"recall": 0.02}`. They are
+        The largest loss that you can accept in some metrics, as in `{"recall": 0.02}`. Those are
         then the default `metrics`, and `clframe.assert_passed` takes the table. If they cover only
-        misses, precision joins them, and if only false alarms, recall does. That metric has no
-        margin, and stops the gate when it is "worse".
+        misses, precision is added, and if they cover only false alarms, recall is. The added metric
+        has no margin, and stops the gate when it is "worse".
     allow_unscored : bool or float
-        Take rows that the model gave no answer for as missing at random: all, or up to this share.
-        Otherwise a favourable verdict must hold whatever those answers are.
+        Whether rows that the model did not answer are missing at random, and so may be left out. A
+        number is the largest share of rows that may be. Otherwise a favourable verdict must hold
+        whatever those answers would have been.
     allow_unlabelled : bool or float
-        The same for rows without a label. Otherwise no favourable verdict is given either where
-        over a tenth of the labels are missing.
+        The same for rows without a label. Without it, a favourable verdict is also withheld if over
+        10% of the labels are missing.
     average : {"binary", "per_class", "macro", "weighted", "micro"}
-        For more than two classes: a row for each class against the rest, or one for all of them.
+        How to treat more than two classes. "per_class" gives a row for each class against the rest.
+        "macro" is the mean over the classes, "weighted" weights that mean by their sizes, and
+        "micro" adds up their counts first.
     classes : list, optional
         The classes to show or to average over, if not all.
     **roles

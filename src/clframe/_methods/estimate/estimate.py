@@ -84,7 +84,7 @@ def estimate(
     classes: Classes = None,
     **roles: Unpack[Roles],
 ) -> FrameT:
-    """What could the missing labels make of a metric, and what is to be expected?
+    """What will each metric probably be once the missing labels have come?
 
     The bounds hold whatever those labels turn out to be. The estimate rests on an assumption.
     Both are for one class at a time, so `average` must be "binary" or "per_class".
@@ -92,28 +92,30 @@ def estimate(
     Parameters
     ----------
     reference : pair of dates, column or frame
-        The rows that the others are set against: from a start up to an end, of which one may be
-        None; those where a Boolean column is true; or another frame of the same kind.
+        The rows that the others are compared with. A pair of dates runs from the first up to but
+        not including the second, and one of them may be None. A Boolean column selects the rows
+        where it is true. A frame must be of the same kind as this one.
     assume : {"calibration", "error_rates", "random_labels"}, optional
-        That a score means what it meant in the reference; that each class scores as it did there;
-        or that the labelled rows are a random sample, which needs no reference. By default, with a
-        reference, the estimate is the first of these that the data do not refute, and the interval
-        spans all that they do not. If only "error_rates" is left, recall, the false positive rate
-        and the metrics that follow from those two get no estimate, since it assumes them.
+        "calibration" assumes that a score means what it meant in the reference, and "error_rates"
+        that each class scores as it did there. "random_labels" assumes that the labelled rows are a
+        random sample, and needs no reference. By default, given a reference, the estimate uses the
+        first of these that the data do not refute, and the interval covers all that are not
+        refuted. If only "error_rates" is left, recall, the false positive rate and the metrics that
+        follow from those two get no estimate, since it assumes them.
     by : column or list of columns, optional
         The keys to slice by. Each combination that occurs is a slice.
     every : str or timedelta, optional
         Calendar windows, such as "day", "week", "month" or "6h". It needs the role `time`.
     threshold : float, column, frame or dict, optional
-        A row alerts when its score is at or above this. A frame is a policy, as `pick_threshold`
-        gives. A dict has one for each class or, with two classes, for each value of the one key in
-        `by`. Without it `y_pred` decides, or else a threshold of 0.5.
+        A row alerts when its score is at or above this. It may also be a policy, which is a table
+        of thresholds such as `pick_threshold` returns. A dict gives a threshold for each class or,
+        with two classes, for each value of the one key in `by`. By default `y_pred` decides if
+        there is one, and otherwise the threshold is 0.5.
     default_threshold : float, optional
-        For the rows to which a policy or a column gives none.
+        The threshold for rows that a policy or a column of thresholds does not cover.
     at : dict, optional
-        An operating point in place of `threshold`, met in each slice: one of "fpr", "specificity",
-        "recall", "fnr", "total_alerts" and "total_alert_rate", with its value, as in `{"fpr":
-        0.01}`.
+        A target from which each slice's threshold is found, as in `{"fpr": 0.01}`. The metric may
+        be "fpr", "specificity", "recall", "fnr", "total_alerts" or "total_alert_rate".
     metrics : str or list of str, optional
         The metrics, which must follow from the four counts `tp`, `fp`, `fn` and `tn`.
     ci : float

@@ -67,46 +67,52 @@ def monitor(
     Parameters
     ----------
     reference : pair of dates, column or frame
-        The rows that the others are set against: from a start up to an end, of which one may be
-        None; those where a Boolean column is true; or another frame of the same kind.
+        The rows that the others are compared with. A pair of dates runs from the first up to but
+        not including the second, and one of them may be None. A Boolean column selects the rows
+        where it is true. A frame must be of the same kind as this one.
     every : str or timedelta, optional
         Calendar windows, such as "1d" or "1w". It needs the role `time`. Without it, all rows
         outside the reference are one window.
     until : date, datetime or str, optional
-        The present, up to which windows go on. Rows from then on are not used. "last" judges the
-        frame as of its last row. Without it the windows end there too, but the gate on the latest
-        windows stops if that is over a window ago by the clock.
+        Today's date, so that rows which have stopped coming are noticed. Rows from then on are not
+        used. "last" judges the frame as of its last row. By default the windows also end at the
+        last row, but `assert_passed` with `latest` then stops if that was over a window ago.
     by : column or list of columns, optional
         The keys to slice by. Each combination that occurs is a slice.
     totals : bool
         With `by`, add rows for all slices together, which have "all" in `grouped_by`.
     threshold : float, column, frame or dict, optional
-        A row alerts when its score is at or above this. A frame is a policy, as `pick_threshold`
-        gives. A dict has one for each class or, with two classes, for each value of the one key in
-        `by`. Without it `y_pred` decides, or else a threshold of 0.5.
+        A row alerts when its score is at or above this. It may also be a policy, which is a table
+        of thresholds such as `pick_threshold` returns. A dict gives a threshold for each class or,
+        with two classes, for each value of the one key in `by`. By default `y_pred` decides if
+        there is one, and otherwise the threshold is 0.5.
     default_threshold : float, optional
-        For the rows to which a policy or a column gives none.
+        The threshold for rows that a policy or a column of thresholds does not cover.
     at : dict, optional
-        An operating point in place of `threshold`, met in each slice: one of "fpr", "specificity",
-        "recall", "fnr", "total_alerts" and "total_alert_rate", with its value, as in `{"fpr":
-        0.01}`.
+        A target from which each slice's threshold is found, as in `{"fpr": 0.01}`. The metric may
+        be "fpr", "specificity", "recall", "fnr", "total_alerts" or "total_alert_rate".
     metrics : str or list of str, optional
-        Any with an interval, and "psi". By default `total_alert_rate`, `psi`, `prevalence`,
-        `recall`, `precision`, `coverage` and `total_scored`, as far as the frame can give them.
+        The metrics to watch, which may be "psi" or any that has an interval. By default
+        `total_alert_rate`, `psi`, `prevalence`, `recall`, `precision`, `coverage` and
+        `total_scored`, as far as the frame can give them.
     margin : dict or 0, optional
         The least change that is an alarm, as an absolute difference such as `{"recall": 0.02}`.
         By default it is 0.2 in log-odds, 0.1 for `psi`, and a factor of 1.5 for the default
         `total_scored`. Other totals and your own metrics have none. 0 tests for any change.
     ci : float
-        One less the chance of a false alarm in each window and metric, for a change at the margin.
+        The confidence level of the tests. At 0.99, a window and metric whose true change is no
+        larger than the margin raises a false alarm at most 1% of the time.
     allow_unscored : bool or float
-        Take rows that the model gave no answer for as missing at random: all, or up to this share.
-        Otherwise a favourable verdict must hold whatever those answers are.
+        Whether rows that the model did not answer are missing at random, and so may be left out. A
+        number is the largest share of rows that may be. Otherwise a favourable verdict must hold
+        whatever those answers would have been.
     allow_unlabelled : bool or float
-        The same for rows without a label. Otherwise no favourable verdict is given either where
-        over a tenth of the labels are missing.
+        The same for rows without a label. Without it, a favourable verdict is also withheld if over
+        10% of the labels are missing.
     average : {"binary", "per_class", "macro", "weighted", "micro"}
-        For more than two classes: a row for each class against the rest, or one for all of them.
+        How to treat more than two classes. "per_class" gives a row for each class against the rest.
+        "macro" is the mean over the classes, "weighted" weights that mean by their sizes, and
+        "micro" adds up their counts first.
     classes : list, optional
         The classes to show or to average over, if not all.
     **roles

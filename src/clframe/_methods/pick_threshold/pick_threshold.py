@@ -102,36 +102,40 @@ def pick_threshold(
     every : str or timedelta, optional
         Calendar windows, such as "day", "week", "month" or "6h". It needs the role `time`.
     period : str or timedelta, optional
-        Makes each window a trailing one of this length, such as "28d": a whole number of `every`.
+        The length of a trailing window that ends with each step of `every`, such as "28d". It must
+        be a whole number of those steps.
     totals : bool
-        Add pooled rows for each key alone and for the whole, named in `grouped_by`.
+        Whether to add rows for each key alone and for the whole frame. The column `grouped_by` then
+        says which is which.
     at_least : dict, optional
-        The least value that each of some metrics may have, as in `{"precision": 0.8}`. With a row
-        for each class, a value may be a dict from class to number.
+        The floors that metrics must reach, as in `{"precision": 0.8}`. With a row for each class, a
+        floor may be a dict from class to number.
     at_most : dict, optional
-        The greatest value that each of some metrics may have.
+        The ceilings that metrics must not exceed, as in `{"fpr": 0.01}`.
     confidence : float, optional
-        How sure to be that the requirements hold in the population, and not just in these rows.
+        How sure it must be that the requirements hold for other rows like these, such as 0.95.
+        Without it, they need only hold on these rows.
     maximize : str or expression, optional
-        The count metric to make as high as can be. By default, MCC.
+        The count metric to make as high as possible. The default is MCC.
     minimize : str or expression, optional
-        In its place, one to make as low as can be, such as "cost".
+        A count metric to make as low as possible instead, such as "cost".
     thresholds : int, list of floats, "logit" or "all"
-        How many to spread evenly over 0..1; the thresholds themselves; "logit" for 983 that are
-        dense near 0 and 1, from which a saved sweep can rank; or "all" for each distinct score.
+        The thresholds to try, as in `sweep`. By default, every distinct score is tried.
     shared_alerts : float, optional
-        One budget of alerts, to be spread over all slices.
+        The greatest number of alerts in all slices together.
     metrics : str, expression or list of them, optional
         Names from `list_metrics`, or aliased polars expressions over `tp`, `fp`, `fn` and `tn`. By
         default, the first ten of that list.
     assume_prevalence : float, column or dict, optional
-        Reweight each slice to this base rate. A dict has one for each class.
+        The share of positives to which each slice is reweighted. With several classes, it is a dict
+        from class to share.
     allow_unscored : bool or float
-        Take rows that the model gave no answer for as missing at random: all, or up to this share.
-        Otherwise a favourable verdict must hold whatever those answers are.
+        Whether rows that the model did not answer are missing at random, and so may be left out. A
+        number is the largest share of rows that may be. Otherwise a favourable verdict must hold
+        whatever those answers would have been.
     allow_unlabelled : bool or float
-        The same for rows without a label. Otherwise no favourable verdict is given either where
-        over a tenth of the labels are missing.
+        The same for rows without a label. Without it, a favourable verdict is also withheld if over
+        10% of the labels are missing.
     average : {"binary", "per_class"}
         For more than two classes, "per_class" sets each class against the rest.
     classes : list, optional

@@ -72,29 +72,33 @@ def weak_slices(
         100 values are searched as ten ranges, and numbers with 11 to 100 values both by value and
         by range. Neighbours that are weak are joined.
     threshold : float, column, frame or dict, optional
-        A row alerts when its score is at or above this. A frame is a policy, as `pick_threshold`
-        gives. A dict has one for each class or, with two classes, for each value of the one key in
-        `by`. Without it `y_pred` decides, or else a threshold of 0.5.
+        A row alerts when its score is at or above this. It may also be a policy, which is a table
+        of thresholds such as `pick_threshold` returns. A dict gives a threshold for each class or,
+        with two classes, for each value of the one key in `by`. By default `y_pred` decides if
+        there is one, and otherwise the threshold is 0.5.
     default_threshold : float, optional
-        For the rows to which a policy or a column gives none.
+        The threshold for rows that a policy or a column of thresholds does not cover.
     at : dict, optional
-        An operating point in place of `threshold`, met in each slice: one of "fpr", "specificity",
-        "recall", "fnr", "total_alerts" and "total_alert_rate", with its value, as in `{"fpr":
-        0.01}`.
+        A target from which each slice's threshold is found, as in `{"fpr": 0.01}`. The metric may
+        be "fpr", "specificity", "recall", "fnr", "total_alerts" or "total_alert_rate".
     metric : str
-        A proportion with a direction, such as "recall" or "fpr"; or "log_loss" or "brier".
+        The metric on which to look for weak groups. It is a proportion such as "recall" or "fpr",
+        or else "log_loss" or "brier".
     depth : {1, 2}
         Whether to search single values only, or pairs of values too.
     q : float
-        The false discovery rate.
+        The false discovery rate, which is the share of the findings that may be due to chance.
     allow_unscored : bool or float
-        Take rows that the model gave no answer for as missing at random: all, or up to this share.
-        Otherwise a favourable verdict must hold whatever those answers are.
+        Whether rows that the model did not answer are missing at random, and so may be left out. A
+        number is the largest share of rows that may be. Otherwise a favourable verdict must hold
+        whatever those answers would have been.
     allow_unlabelled : bool or float
-        The same for rows without a label. Otherwise no favourable verdict is given either where
-        over a tenth of the labels are missing.
+        The same for rows without a label. Without it, a favourable verdict is also withheld if over
+        10% of the labels are missing.
     average : {"binary", "per_class", "macro", "weighted", "micro"}
-        For more than two classes: a row for each class against the rest, or one for all of them.
+        How to treat more than two classes. "per_class" gives a row for each class against the rest.
+        "macro" is the mean over the classes, "weighted" weights that mean by their sizes, and
+        "micro" adds up their counts first.
     classes : list, optional
         The classes to show or to average over, if not all.
     **roles
