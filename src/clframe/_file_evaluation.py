@@ -32,7 +32,7 @@ def _reading_first(name: str) -> Callable[..., object]:
 
     @wraps(method)
     def read_and_run(self: FileEvaluation, *args: object, **kwargs: object) -> object:
-        arguments = Signature.of(method).name_arguments(args, kwargs)
+        arguments = Signature.from_method(method).name_arguments(args, kwargs)
         wanted = columns_for_call(name, self._roles | arguments)
         assert isinstance(self._frame, Files)
         rows = read_files(self._frame.files, wanted, self._frame.column_names)

@@ -76,11 +76,11 @@ class Classes:
 
     @cached_property
     def actual(self) -> "Sides":
-        return Sides.of(self._codes[0] == 0)
+        return Sides.from_flag(self._codes[0] == 0)
 
     @cached_property
     def predicted(self) -> "Sides":
-        return Sides.of(self._codes[1] == 0)
+        return Sides.from_flag(self._codes[1] == 0)
 
     @cached_property
     def marks(self) -> pl.Expr:
@@ -96,7 +96,7 @@ class Sides(NamedTuple):
     negative: pl.Expr
 
     @classmethod
-    def of(cls, is_positive: pl.Expr) -> "Sides":
+    def from_flag(cls, is_positive: pl.Expr) -> "Sides":
         return cls(is_positive, ~is_positive)
 
     @property
@@ -254,7 +254,7 @@ def alerts(score: pl.Expr, threshold: float | pl.Expr) -> Sides:
     if isinstance(threshold, pl.Expr):
         check = partial(_alerts_at_own_threshold, column_name(threshold))
         both = pl.struct(score=score, threshold=threshold)
-        return Sides.of(both.map_batches(check, pl.Boolean, is_elementwise=True))
+        return Sides.from_flag(both.map_batches(check, pl.Boolean, is_elementwise=True))
     # In polars, NaN reaches every threshold.
     has_score = score.cast(pl.Float64).is_not_nan()
     if threshold == inf:

@@ -19,7 +19,7 @@ PublicMethod = TypeVar("PublicMethod", bound=Callable[..., Any])
 
 def with_everyday_forms(method: PublicMethod) -> PublicMethod:
     """Return the method, made to take the everyday forms of its frame and its arguments."""
-    signature = Signature.of(method)
+    signature = Signature.from_method(method)
 
     @wraps(method)
     def translate_and_call(self: FrameWithRoles[Any], *args: object, **kwargs: object) -> object:

@@ -77,7 +77,7 @@ class Signature:
     """Every name that it takes, its roles included."""
 
     @classmethod
-    def of(cls, method: Callable[..., object]) -> Self:
+    def from_method(cls, method: Callable[..., object]) -> Self:
         """Return the signature of a function whose parameters are self, others and `**roles`."""
         _, *parameters, _ = inspect.signature(method).parameters.values()
         return cls(
