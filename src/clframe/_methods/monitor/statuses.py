@@ -167,8 +167,8 @@ def _judge_metric(
     """Return one metric's columns of the table, and what it takes to settle their statuses.
 
     The second result has `status_if_*` and `notes_if_*` for each of "none", "fall" and "rise". It
-    also has `rises`, which says that a rise has the smaller p-value, `is_judged`, and the steps of
-    the cumulative sums. `estimate` is None for PSI.
+    also has `rises`, which says that a rise has the smaller p-value, and the steps of the
+    cumulative sums. `estimate` is None for PSI.
     """
     windows = batch.windows
     evidence = Evidence(batch.summary, metric, batch.allowances)
@@ -234,7 +234,7 @@ def _judge_metric(
     columns["n"] = n
     columns["value"] = prediction.value
     columns["p_value"] = np.where(is_judged & ~allows_anything, p_value, np.nan)
-    return columns, alternatives | {"is_judged": is_judged}
+    return columns, alternatives
 
 
 def _predict(
