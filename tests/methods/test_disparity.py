@@ -167,3 +167,13 @@ def test_simulated_coverage_of_the_ratio():
 def test_bad_input(clf, alerts, arguments, error, message):
     with pytest.raises(error, match=message):
         clf(alerts).disparity("country", **arguments)
+
+
+def test_a_model_that_never_alerts_does_not_pass_for_treating_all_groups_alike():
+    rows = clframe.datasets.make_alerts(50_000).with_columns(pl.col("y_score") / 10)
+    table = rows.clf.disparity("channel", metrics="fnr")
+    assert sorted(table["status"]) == ["no_evidence", "no_evidence", "reference"]
+    with pytest.raises(clframe.CheckFailed):
+        clframe.assert_passed(table)
+    ranking = rows.clf.disparity("channel", metrics=["fnr", "roc_auc"]).filter(metric="roc_auc")
+    assert sorted(ranking["status"]) == ["pass", "pass", "reference"]

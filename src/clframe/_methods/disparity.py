@@ -41,6 +41,7 @@ from clframe._spec.roles import Roles
 from clframe._spec.schema import Schema
 from clframe._spec.slices import describe_slices, find_keys, with_times_as_text
 from clframe._spec.types import Array
+from clframe._stats.confusion import CONFUSION
 from clframe._stats.missing_rows import NonRandomShare
 from clframe._stats.summary import Summary
 from clframe.errors import DataError, SchemaError, listing
@@ -486,7 +487,7 @@ def _judge(
         reference=is_reference,
         unlabelled=evidence.has_only_pending_labels,
         fail=fails,
-        no_evidence=np.isnan(difference.value),
+        no_evidence=np.isnan(difference.value) | (is_tolerated & _never_alerts(test, evidence)),
         inconclusive=~is_tolerated,
     )
 
@@ -506,3 +507,16 @@ def _judge(
         columns[f"{name}_low"] = np.where(is_reference, np.nan, estimate.low)
         columns[f"{name}_high"] = np.where(is_reference, np.nan, estimate.high)
     return columns
+
+
+def _never_alerts(test: _RatioTest, evidence: Evidence) -> Array:
+    """Return for each group whether the metric is of decisions, and no row of its slice alerts.
+
+    All groups then have the same error rates, which says nothing about how the model treats them.
+    """
+    slice_of_group = test.slice_of_group
+    if not evidence.metric.statistic.at_threshold:
+        return np.zeros(len(slice_of_group), bool)
+    counts = evidence.metric.population_summary(evidence.summary).get(CONFUSION)
+    alerts_per_slice = np.bincount(slice_of_group, counts["tp"] + counts["fp"])
+    return np.asarray(alerts_per_slice[slice_of_group] == 0)
