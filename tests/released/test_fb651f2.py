@@ -57,6 +57,9 @@ def without_corrections(name, now, then):
         now, then = now.with_columns(stops), then.with_columns(stops)
     if name == "list_metrics":
         now = now.filter(~pl.col("name").is_in(["d2_brier", "d2_log_loss"]))
+        then = then.with_columns(
+            pl.col("definition").str.replace("Silences", "Predicted negatives")
+        )
     if name in GATES_THAT_NOW_STOP:
         then = then.with_columns(passed=False)
     if name == "monitor_after_late_labels":
