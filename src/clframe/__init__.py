@@ -15,7 +15,7 @@ from clframe._scorer import scorer
 from clframe.errors import CheckFailed, ClframeError, DataError, SchemaError
 from clframe.evaluation import Evaluation
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 __all__ = [
     "CheckFailed",
     "ClframeError",
