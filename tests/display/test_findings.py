@@ -262,3 +262,40 @@ def test_a_feed_that_has_stopped(options):
     assert "there is an outage" in first_screen(ROWS, **options, until="2025-04-21")[0]
     with pytest.raises(clframe.SchemaError, match="until= takes a date"):
         first_screen(ROWS, **options, until="Monday")
+
+
+def tagged_posts(dies_where, n_tags=12, seed=0):
+    """Rows with rare tags that are found 85% of the time. The tag t0 is never found in some."""
+    random = np.random.default_rng(seed)
+    rows = ROWS.select("country", "time")
+    for tag in range(n_tags):
+        is_tagged = random.random(len(rows)) < 0.02
+        is_found = random.random(len(rows)) < np.where(is_tagged, 0.85, 0.002)
+        rows = rows.with_columns(**{f"t{tag}": is_tagged, f"p{tag}": is_found})
+    rows = rows.with_columns(p0=pl.col("p0") & ~dies_where)
+    return rows.clf(
+        y_true={f"t{tag}": f"t{tag}" for tag in range(n_tags)},
+        y_pred={f"t{tag}": f"p{tag}" for tag in range(n_tags)},
+    )
+
+
+def test_one_tag_that_dies_is_not_lost_in_the_average():
+    review = tagged_posts(pl.col("time") >= datetime(2025, 3, 24)).review(average="macro", **WEEKLY)
+    (fall,) = review.findings.filter(kind="fall", slice="class_label=t0").to_dicts()
+    assert (fall["severity"], fall["value"]) == ("fault", 0)
+    assert fall["message"].startswith("Recall fell in the tag t0 from 24 March")
+    sound = " ".join(review.findings.filter(kind="sound")["message"])
+    assert "for the worse in recall" not in sound
+
+
+def test_one_tag_that_a_segment_never_finds_is_named():
+    review = tagged_posts(IS_C).review(average="macro", by="country")
+    (lost,) = review.findings.filter(kind="weak_class", severity="fault").to_dicts()
+    assert lost["slice"] == "country=country 2, class_label=t0"
+    assert lost["message"].startswith("Recall is 0.0% for the tag t0 in country 2, against")
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_sound_tags_have_no_fault(seed):
+    review = tagged_posts(pl.lit(False), seed=seed).review(average="macro", **WEEKLY)
+    assert "fault" not in review.findings["severity"]

@@ -48,6 +48,8 @@ _SEGMENT_TOLERANCE = 0.95
 """A segment is not held to the typical one more closely than this ratio."""
 _CLASS_TOLERANCE = 0.8
 """Classes differ by nature, so one is weak only under this share of the median class's recall."""
+_LOST_CLASS_SHARE = 0.5
+"""A segment has lost a class if it has under this share of that class's recall in all rows."""
 _MIN_WINDOWS = 8
 _MAX_MONITORED_SLICES = 200_000
 _MAX_CLASSES_IN_MATRIX = 20
@@ -280,6 +282,8 @@ class _Gatherer:
             floor = {"recall": _CLASS_TOLERANCE * median}
             confidence = 1 - _ERROR_RATE / len(table)
             self._run("class_checks", check, call, at_least=floor, confidence=confidence)
+        if self.keys:
+            self._classes_in_segments(call, table)
 
         # The matrix takes one predicted class for each row, out of all the classes.
         predicts_one = not (
@@ -289,6 +293,20 @@ class _Gatherer:
             labels = call.columns.declared_classes() or table[CLASS].drop_nulls().to_list() or None
             call = replace(call, roles={**call.roles, "labels": labels}, average="binary")
             self._run("confusion_matrix", confusion_matrix, call)
+
+    def _classes_in_segments(self, call: Call, classes: pl.DataFrame) -> None:
+        """Check each class's recall in each segment against its own recall in all rows.
+
+        An average over many classes hardly moves when one of them is not found in a segment.
+        """
+        n_checks = len(segment_rows(self.tables.in_polars["report"], self.keys)) * len(classes)
+        found = classes.filter(pl.col("recall") > 0)
+        if n_checks > _MAX_MONITORED_SLICES:
+            self.skipped["segment_class_checks"] = "there are too many of them"
+        elif n_checks and len(found):
+            floors = dict(found.select(CLASS, pl.col("recall") * _LOST_CLASS_SHARE).rows())
+            arguments = {"at_least": {"recall": floors}, "confidence": 1 - _ERROR_RATE / n_checks}
+            self._run("segment_class_checks", check, call, by=self.options.by, **arguments)
 
     # Time
 
@@ -337,7 +355,10 @@ class _Gatherer:
     def _monitor(
         self, plain_rows: Call, reference: object, traffic_reference: object, n_windows: int
     ) -> None:
-        """Make the tables "monitor", of the model's quality, and "traffic", of the row counts."""
+        """Make the tables "monitor", of the model's quality, and "traffic", of the row counts.
+
+        With several classes, "class_monitor" has the recall of each, in all segments together.
+        """
         names = ["recall", "precision"]
         if self.is_binary:
             names += ["total_alert_rate", "prevalence"]
@@ -359,6 +380,11 @@ class _Gatherer:
         if self.options.every is not None:
             arguments = shared | {"reference": traffic_reference, "metrics": ["total_scored"]}
             self.tables.run("traffic", monitor, plain_rows, None, **arguments)
+        if not self.is_binary:
+            # An average over many classes hardly moves when one of them is no longer found.
+            per_class = replace(self.answered, average="per_class")
+            arguments = shared | {"by": None, "reference": reference, "metrics": ["recall"]}
+            self._run("class_monitor", monitor, per_class, **arguments)
 
     # Other models
 

@@ -22,11 +22,13 @@ _FINDERS = (
     overall.unanswered_positives,
     segments.dead_segments,
     windows.falls,
+    windows.class_falls,
     windows.dead_windows,
     windows.changes,
     segments.weak_segments,
     segments.weak_classes,
     segments.missed_classes,
+    segments.classes_lost_in_segments,
     segments.weak_slices,
     other_models.worse_challengers,
     overall.costs,
@@ -71,7 +73,7 @@ _ALWAYS_IN_HEADLINE = ("chance", "accuracy_trap", "worse_challenger")
 
 
 def collect_findings(material: Material) -> list[Finding]:
-    """Return all findings, the gravest first."""
+    """Return all findings, the most serious first."""
     findings = [finding for find in _FINDERS for finding in find(material)]
     return sorted(findings, key=lambda finding: SEVERITIES.index(finding.severity))
 

@@ -23,6 +23,7 @@ from clframe._review.findings.finding import (
     with_names,
 )
 from clframe._review.material import Material
+from clframe._spec.schema import CLASS
 
 _STATUS = pl.col("status")
 _GRAVE_RATIO = 0.8
@@ -165,6 +166,41 @@ def weak_classes(material: Material) -> Iterator[Finding]:
         severity: Severity = "fault" if row["recall"] < 0.5 else "warning"
         yield Finding(
             severity, kind, "classes", message, row["slice"], "recall", row["recall"], median
+        )
+
+
+def classes_lost_in_segments(material: Material) -> Iterator[Finding]:
+    """Yield a finding for each class or tag that one segment finds far less often than usual."""
+    noun = "tag" if material.setting.has_tags else "class"
+    if "segment_class_checks" in material.skipped:
+        message = (
+            f"The recall of each {noun} was not tested within each segment, as "
+            f"{material.skipped['segment_class_checks']}."
+        )
+        yield Finding("warning", "unjudged", "classes", message)
+    if "segment_class_checks" not in material.tables:
+        return
+    failed = material.tables["segment_class_checks"].filter(_STATUS == "fail").sort("value")
+    usual_recall = dict(material.tables["classes"].select(CLASS, "recall").rows())
+    segments = with_names(failed.drop(CLASS))["where"]
+    labels = words.key_text(failed[CLASS])
+    rows = zip(with_names(failed).to_dicts(), segments, failed[CLASS], labels, strict=True)
+    for row, segment, label, label_text in rows:
+        expected = usual_recall[label]
+        value, usual = column_formats.format_pair("recall", row["value"], expected)
+        message = (
+            f"Recall is {value} for the {noun} {label_text} in {segment}, against {usual} in all "
+            "rows."
+        )
+        yield Finding(
+            "fault",
+            "weak_class",
+            "classes",
+            message,
+            row["slice"],
+            "recall",
+            row["value"],
+            expected,
         )
 
 

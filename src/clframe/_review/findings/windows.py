@@ -183,6 +183,17 @@ def falls(material: Material) -> Iterator[Finding]:
             yield _finding("fault", kind, "monitor", episode, message)
 
 
+def class_falls(material: Material) -> Iterator[Finding]:
+    """Yield a finding for each class or tag that is found less often than in the reference."""
+    if "class_monitor" not in material.tables:
+        return
+    noun = "tag" if material.setting.has_tags else "class"
+    for episode, _ in _alarms(_rows(material, "class_monitor"), "worse"):
+        label = episode["slice"].partition("=")[2]
+        message = _describe_change({**episode, "where": f"the {noun} {label}"}, "fell")
+        yield _finding("fault", "fall", "class_monitor", episode, message)
+
+
 def dead_windows(material: Material) -> Iterator[Finding]:
     """Yield a finding for the windows in which a model that works at other times does not.
 
@@ -355,6 +366,8 @@ def steady_metrics(material: Material) -> Iterator[Finding]:
     is_sound = _STATUS.is_in(["steady", "better"])
     is_harmless = is_sound | ((_STATUS == "no_evidence") & ~_IS_WHOLE)
     steady = later.filter(is_harmless.all().over("metric"))
+    if any(class_falls(material)):
+        steady = steady.filter(_METRIC != "recall")
     if len(steady):
         period = reference_period(material) or "as given"
         message = (

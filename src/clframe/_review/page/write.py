@@ -21,6 +21,7 @@ _SECTION_BY_TABLE = {
     "windows": "trend",
     "monitor": "changes",
     "traffic": "changes",
+    "class_monitor": "changes",
     "compare": "challenger",
     "areas": "curves",
     "classes": "classes",
