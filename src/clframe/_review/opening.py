@@ -69,7 +69,7 @@ def lead(material: Material) -> list[str]:
     name = material.setting.model
     model = f"first model, {words.visible_text(name)}," if name else "model"
     if average:
-        noun = "tags" if material.setting.has_tags else "classes"
+        noun = material.setting.plural_class_noun
         kind = "weighted" if average == "weighted" else f"{average}-averaged"
         f1 = words.format_number(material.overall["f1"])
         outcome = f"Over {len(material.tables['classes']):,} {noun}, the model's {kind} F1 is {f1}."

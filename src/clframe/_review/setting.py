@@ -45,6 +45,16 @@ class Setting:
     record: Mapping[str, str]
     """What it takes to make the review again, as a text for each heading."""
 
+    @property
+    def class_noun(self) -> str:
+        """What a sentence calls one class."""
+        return "tag" if self.has_tags else "class"
+
+    @property
+    def plural_class_noun(self) -> str:
+        """What a sentence calls several classes."""
+        return "tags" if self.has_tags else "classes"
+
 
 def describe_setting(
     call: Call,

@@ -137,7 +137,7 @@ def accuracy_trap(material: Material) -> Iterator[Finding]:
     if material.setting.average is None:
         outcome = f"it {what_it_finds(row)}"
     else:
-        noun = "tags" if material.setting.has_tags else "classes"
+        noun = material.setting.plural_class_noun
         outcome = f"its recall over the {noun} is {figure('recall', row['recall'])}"
     message = (
         f"Accuracy flatters this model: it is {figure('accuracy', row['accuracy'])} accurate, yet "

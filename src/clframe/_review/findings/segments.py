@@ -151,7 +151,7 @@ def weak_classes(material: Material) -> Iterator[Finding]:
     )
     median = classes["recall"].quantile(0.5, "higher")
     assert median is not None
-    noun = "tag" if material.setting.has_tags else "class"
+    noun = material.setting.class_noun
     is_accurate = (material.overall["accuracy"] or 0) >= HIGH_ACCURACY
     for row in classes.filter(_STATUS == "fail").sort("recall").to_dicts():
         label = row["slice"].partition("=")[2]
@@ -171,7 +171,7 @@ def weak_classes(material: Material) -> Iterator[Finding]:
 
 def classes_lost_in_segments(material: Material) -> Iterator[Finding]:
     """Yield a finding for each class or tag that one segment finds far less often than usual."""
-    noun = "tag" if material.setting.has_tags else "class"
+    noun = material.setting.class_noun
     if "segment_class_checks" in material.skipped:
         message = (
             f"The recall of each {noun} was not tested within each segment, as "
@@ -210,7 +210,7 @@ def missed_classes(material: Material) -> Iterator[Finding]:
         return
     missed = with_names(material.tables["classes"].filter(pl.col("recall") == 0))
     if len(missed):
-        noun = "tags" if material.setting.has_tags else "classes"
+        noun = material.setting.plural_class_noun
         labels = some_names(missed["slice"].str.splitn("=", 2).struct[1])
         message = f"The model never finds most {noun}: {labels}."
         yield Finding("fault", "weak_class", "classes", message, metric="recall", value=0)

@@ -187,7 +187,7 @@ def class_falls(material: Material) -> Iterator[Finding]:
     """Yield a finding for each class or tag that is found less often than in the reference."""
     if "class_monitor" not in material.tables:
         return
-    noun = "tag" if material.setting.has_tags else "class"
+    noun = material.setting.class_noun
     for episode, _ in _alarms(_rows(material, "class_monitor"), "worse"):
         label = episode["slice"].partition("=")[2]
         message = _describe_change({**episode, "where": f"the {noun} {label}"}, "fell")
