@@ -300,11 +300,12 @@ class _Gatherer:
         An average over many classes hardly moves when one of them is not found in a segment.
         """
         n_checks = len(segment_rows(self.tables.in_polars["report"], self.keys)) * len(classes)
-        found = classes.filter(pl.col("recall") > 0)
+        classes_with_hits = classes.filter(pl.col("recall") > 0)
         if n_checks > _MAX_MONITORED_SLICES:
             self.skipped["segment_class_checks"] = "there are too many of them"
-        elif n_checks and len(found):
-            floors = dict(found.select(CLASS, pl.col("recall") * _LOST_CLASS_SHARE).rows())
+        elif n_checks and len(classes_with_hits):
+            floor = pl.col("recall") * _LOST_CLASS_SHARE
+            floors = dict(classes_with_hits.select(CLASS, floor).rows())
             arguments = {"at_least": {"recall": floors}, "confidence": 1 - _ERROR_RATE / n_checks}
             self._run("segment_class_checks", check, call, by=self.options.by, **arguments)
 

@@ -181,26 +181,28 @@ def classes_lost_in_segments(material: Material) -> Iterator[Finding]:
     if "segment_class_checks" not in material.tables:
         return
     failed = material.tables["segment_class_checks"].filter(_STATUS == "fail").sort("value")
-    usual_recall = dict(material.tables["classes"].select(CLASS, "recall").rows())
-    segments = with_names(failed.drop(CLASS))["where"]
-    labels = words.key_text(failed[CLASS])
-    rows = zip(with_names(failed).to_dicts(), segments, failed[CLASS], labels, strict=True)
-    for row, segment, label, label_text in rows:
-        expected = usual_recall[label]
-        value, usual = column_formats.format_pair("recall", row["value"], expected)
+    overall_recall = material.tables["classes"].select(CLASS, expected="recall")
+    expected = failed.select(CLASS).join(overall_recall, CLASS, "left", maintain_order="left")
+    rows = with_names(failed).with_columns(
+        expected=expected["expected"],
+        segment=with_names(failed.drop(CLASS))["where"],
+        label=words.key_text(failed[CLASS]),
+    )
+    for row in rows.to_dicts():
+        value, usual = column_formats.format_pair("recall", row["value"], row["expected"])
         message = (
-            f"Recall is {value} for the {noun} {label_text} in {segment}, against {usual} in all "
-            "rows."
+            f"Recall is {value} for the {noun} {row['label']} in {row['segment']}, against {usual} "
+            "in all rows."
         )
         yield Finding(
             "fault",
             "weak_class",
-            "classes",
+            "segment_class_checks",
             message,
             row["slice"],
             "recall",
             row["value"],
-            expected,
+            row["expected"],
         )
 
 

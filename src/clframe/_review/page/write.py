@@ -8,7 +8,7 @@ import jinja2
 from clframe._display import glossary, words
 from clframe._review import opening, score_tables
 from clframe._review.findings.collecting import headline
-from clframe._review.findings.finding import Finding
+from clframe._review.findings.finding import WHOLE, Finding
 from clframe._review.gathering import headline_metrics
 from clframe._review.material import Material
 from clframe._review.page import explorer, sections
@@ -25,6 +25,7 @@ _SECTION_BY_TABLE = {
     "compare": "challenger",
     "areas": "curves",
     "classes": "classes",
+    "segment_class_checks": "classes",
     "folds": "folds",
     "leaderboard": "leaderboard",
 }
@@ -69,7 +70,7 @@ def render_page(material: Material, findings: Sequence[Finding], *, is_inline: b
 
 def _section_of(finding: Finding) -> str:
     """Return the id of the section that shows the figures of a finding."""
-    is_about_segments = finding.slice != "all" or (finding.kind == "unjudged" and finding.metric)
+    is_about_segments = finding.slice != WHOLE or (finding.kind == "unjudged" and finding.metric)
     return _SECTION_BY_TABLE.get(finding.table, "segments" if is_about_segments else "confusion")
 
 
