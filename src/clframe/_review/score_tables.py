@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from clframe._methods.report import report
 from clframe._methods.sweep import sweep
 from clframe._review.public_tables import PublicTables, whole_rows
 from clframe._review.score_grid import ScoreGrid, find_score_grid
-from clframe._spec.plan import Model
+from clframe._spec.plan import negate_if_low_alerts
 from clframe.errors import DataError
 
 MAX_ROWS_RANKED = 10_000_000
@@ -54,7 +55,7 @@ def _edges_near_deciles(grid: ScoreGrid, call: Call) -> list[float]:
     alerts = (grid.sweep["tp"] + grid.sweep["fp"]).to_numpy()
     targets = np.linspace(0.1, 0.9, 9) * alerts.max()
     nearest = np.abs(alerts - targets[:, None]).argmin(axis=1)
-    flip_scale = Model(low_scores_alert=call.columns.low_scores_alert).negate_if_low_alerts
+    flip_scale = partial(negate_if_low_alerts, low_scores_alert=call.columns.low_scores_alert)
     return sorted(set(map(flip_scale, grid.sweep["threshold"].gather(nearest))))
 
 
@@ -67,7 +68,7 @@ def _sweep(
     it covers all the stops of the page's slider.
     """
     # The grid is on a scale on which high scores alert.
-    flip_scale = Model(low_scores_alert=call.columns.low_scores_alert).negate_if_low_alerts
+    flip_scale = partial(negate_if_low_alerts, low_scores_alert=call.columns.low_scores_alert)
     swept: Sequence[float] = []
 
     def run_sweep(thresholds: Sequence[float]) -> pl.DataFrame:

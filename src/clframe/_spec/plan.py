@@ -312,6 +312,14 @@ DecisionRule: TypeAlias = (
 # Models and labels
 
 
+def negate_if_low_alerts(values: Values, low_scores_alert: bool) -> Values:
+    """Return scores or thresholds moved to the scale on which high scores alert, or back."""
+    if not low_scores_alert:
+        return values
+    # Unlike a minus sign, subtracting from zero never gives -0.0.
+    return cast(Values, 0.0 - cast(Any, values))
+
+
 @dataclass(frozen=True, eq=False)
 class Model:
     """One model's output. With a rule the score decides; without one, the prediction if any.
@@ -347,10 +355,7 @@ class Model:
 
     def negate_if_low_alerts(self, values: Values) -> Values:
         """Return scores or thresholds moved from the user's scale to the internal one, or back."""
-        if not self.low_scores_alert:
-            return values
-        # Unlike a minus sign, subtracting from zero never gives -0.0.
-        return cast(Values, 0.0 - cast(Any, values))
+        return negate_if_low_alerts(values, self.low_scores_alert)
 
     def with_grid_on_internal_scale(self) -> "Model":
         """Return the model with any grid moved from the user's scale, and still ascending."""

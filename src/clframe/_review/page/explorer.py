@@ -5,6 +5,7 @@ stops. The stops are on a scale on which high scores alert, so they are negated 
 low scores alert.
 """
 
+from functools import partial
 from typing import Any
 
 import polars as pl
@@ -14,7 +15,7 @@ from clframe._display.result import read_result
 from clframe._review.material import Material
 from clframe._review.page.sections import thresholds_in_force
 from clframe._review.public_tables import segment_rows, whole_rows
-from clframe._spec.plan import Model
+from clframe._spec.plan import negate_if_low_alerts
 from clframe._spec.schema import CELLS, GROUPED_BY
 
 # Weighted counts and costs are rounded to this many digits in the page's JSON.
@@ -26,7 +27,7 @@ def data(material: Material, listed_positions: pl.Series | None) -> dict[str, An
     grid = material.grid
     if grid is None:
         return None
-    flip_scale = Model(low_scores_alert=material.setting.low_scores_alert).negate_if_low_alerts
+    flip_scale = partial(negate_if_low_alerts, low_scores_alert=material.setting.low_scores_alert)
     threshold = material.overall.get("threshold")
     sweep = material.tables["sweep"]
     counts = sweep.filter(flip_scale(pl.col("threshold")).is_in(grid.stops))
